@@ -1,0 +1,34 @@
+.DEFAULT_GOAL := help
+.PHONY: help demo install test lint generate check-generated sandbox
+
+# A pinned tool's path. It is installed into the user's cache on first use.
+which = go run ./cmd/sandbox which
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
+
+demo: ## Take a network function through its life; DEMO_KUBECONFIG=file uses your cluster
+	@go run ./cmd/sandbox demo --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"
+
+install: ## Install kdumgr as one static binary
+	CGO_ENABLED=0 go install ./cmd/kdumgr
+
+# The tests build and start programs, which Go's test cache cannot know of.
+test: ## Run all tests with the race detector; KDUMGR_TEST_CHARTS=dir adds those of public charts
+	go test -race -count=1 -timeout=45m $(TESTFLAGS) ./...
+
+lint: ## Check the protos and the Go code
+	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code
+	go vet ./...
+	lint=$$($(which) golangci-lint) && "$$lint" run
+
+generate: ## Generate the Go code of the protos
+	buf=$$($(which) buf) && find proto internal/proto -name '*.pb.go' -delete && "$$buf" generate
+
+check-generated: ## Fail if the generated code or go.mod is out of date
+	buf=$$($(which) buf) && fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && "$$buf" generate --output "$$fresh" && \
+		diff -ru -x '*.proto' -x doc.go proto "$$fresh/proto" && diff -ru -x '*.proto' internal/proto "$$fresh/internal/proto"
+	go mod tidy -diff
+
+sandbox: ## Run a control plane and MongoDB until Ctrl-C
+	@go run ./cmd/sandbox up

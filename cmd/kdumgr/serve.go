@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/server"
+)
+
+type settings struct {
+	listen, dataDir, mongoURI, files string
+}
+
+func serveCommand() *cobra.Command {
+	var s settings
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Serve the gRPC API",
+		Long:    "Serve the gRPC API. Each flag is also a variable: --mongo-uri is KDUMGR_MONGO_URI. A flag wins over its variable.",
+		Args:    cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return readVariables(cmd.Flags()) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), s) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&s.listen, "listen", "127.0.0.1:50051", "the loopback `address` to serve on")
+	flags.StringVar(&s.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
+	flags.StringVar(&s.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
+	flags.StringVar(&s.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
+	return cmd
+}
+
+// readVariables sets each flag that was not given from its variable, unless that is empty.
+func readVariables(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "KDUMGR_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !flag.Changed {
+			if bad := flag.Value.Set(value); bad != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, bad))
+			}
+		}
+	})
+	return err
+}
+
+func serve(ctx context.Context, s settings) (err error) {
+	ctx, stopListening := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stopListening()
+	// After the first signal, a second has its usual effect.
+	context.AfterFunc(ctx, stopListening)
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	connector.SilenceLibraries()
+
+	listener, err := server.Listen(s.listen)
+	if err != nil {
+		return err
+	}
+	stores, err := openStores(ctx, s, log)
+	defer func() { err = errors.Join(err, stores.close()) }()
+	if err != nil {
+		return err
+	}
+	return server.Serve(ctx, listener, lifecycle.New(stores.records, stores.files, log), stores.records, log)
+}

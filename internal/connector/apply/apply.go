@@ -1,0 +1,120 @@
+// Package apply writes a release's objects and runs its hooks: in Helm's order of kinds, and the
+// objects of one kind concurrently.
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Applier writes for one release.
+type Applier struct {
+	Client     *cluster.Client
+	Owner      Owner
+	Validation cluster.Validation
+	Waiter     health.Waiter
+	// Warn may be called from several goroutines.
+	Warn func(string)
+}
+
+// Item is one object on its way into the cluster, or out of it.
+type Item struct {
+	manifest.Object
+	// Earlier is the object as the revisions in force have it, oldest first.
+	Earlier []*cluster.Object
+	// Reclaim is whether the deployed revision has the object, so that it is the release's even if
+	// somebody has stripped it of its owner.
+	Reclaim bool
+	// Live is the object as last read or written, or nil if it is absent.
+	Live *cluster.Object
+	// Written is whether a write to it has, or may have, taken effect.
+	Written bool
+}
+
+// Subject returns the item for judging.
+func (i *Item) Subject() health.Subject {
+	if i.Live == nil {
+		return health.Subject{Ref: i.Ref, Object: i.Body, Gone: true}
+	}
+	return health.Subject{Ref: i.Ref, Object: i.Live}
+}
+
+// Items returns an item for each object.
+func Items(objects []manifest.Object) []*Item {
+	items := make([]*Item, len(objects))
+	for i, object := range objects {
+		items[i] = &Item{Object: object}
+	}
+	return items
+}
+
+// Read reads all the items at once.
+func Read(ctx context.Context, client *cluster.Client, items []*Item) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(cluster.Concurrency)
+	for _, item := range items {
+		group.Go(func() (err error) {
+			item.Live, err = client.Get(ctx, item.Ref)
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// Wait waits until the items meet the goal.
+func (a *Applier) Wait(ctx context.Context, goal health.Goal, items ...*Item) error {
+	subjects := make([]health.Subject, len(items))
+	for i, item := range items {
+		subjects[i] = item.Subject()
+	}
+	return a.Waiter.Wait(ctx, goal, subjects)
+}
+
+// byKind calls do for each item, concurrently within each run of one kind. A failure stops the later
+// kinds but not its own, so that it is known of every write whether it took effect.
+func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Context, *Item) error) error {
+	for len(items) > 0 {
+		run := slices.IndexFunc(items, func(item *Item) bool { return item.Resource.Kind != items[0].Resource.Kind })
+		if run < 0 {
+			run = len(items)
+		}
+		errs := make([]error, run)
+		var group errgroup.Group
+		group.SetLimit(cluster.Concurrency)
+		for i, item := range items[:run] {
+			group.Go(func() error {
+				errs[i] = do(cluster.WithWarnings(ctx, func(text string) { a.Warn(item.String() + ": " + text) }), item)
+				return nil
+			})
+		}
+		_ = group.Wait()
+		if err := joined(errs); err != nil {
+			return err
+		}
+		items = items[run:]
+	}
+	return nil
+}
+
+// joined returns one error with the first's reason and the messages of the first few.
+func joined(errs []error) error {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if len(errs) < 2 || errors.Is(errs[0], context.DeadlineExceeded) {
+		return cmp.Or(errs...)
+	}
+	var others []string
+	for _, err := range errs[1:] {
+		others = append(others, err.Error())
+	}
+	return fmt.Errorf("%w; %s", errs[0], kdu.Enumerate(others, "; "))
+}

@@ -1,0 +1,64 @@
+package apply
+
+import (
+	"maps"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Helm's marks of ownership.
+const (
+	managedByLabel      = "app.kubernetes.io/managed-by"
+	nameAnnotation      = "meta.helm.sh/release-name"
+	namespaceAnnotation = "meta.helm.sh/release-namespace"
+)
+
+// Owner is a release, as an object's annotations name it. It is zero for an object of no release.
+type Owner struct{ Name, Namespace string }
+
+func ownerOf(object *cluster.Object) Owner {
+	annotations := object.GetAnnotations()
+	return Owner{Name: annotations[nameAnnotation], Namespace: annotations[namespaceAnnotation]}
+}
+
+// Owns reports whether a live object is the release's.
+func (o Owner) Owns(live *cluster.Object) bool { return ownerOf(live) == o }
+
+// Mark returns a copy of the object that says that it is the release's.
+func (o Owner) Mark(object *cluster.Object) *cluster.Object {
+	marked := object.DeepCopy()
+	for field, marks := range map[string]map[string]string{
+		"labels":      {managedByLabel: "Helm"},
+		"annotations": {nameAnnotation: o.Name, namespaceAnnotation: o.Namespace},
+	} {
+		entries := map[string]string{}
+		written, _, _ := unstructured.NestedNullCoercingStringMap(marked.Object, "metadata", field)
+		maps.Copy(entries, written)
+		maps.Copy(entries, marks)
+		// This fails only if metadata is not a map, and the object has a name in it.
+		_ = unstructured.SetNestedStringMap(marked.Object, entries, "metadata", field)
+	}
+	return marked
+}
+
+// Check refuses items that exist and are not the release's to write.
+func (o Owner) Check(items ...*Item) error {
+	var errs []error
+	for _, item := range items {
+		if item.Live == nil {
+			continue
+		}
+		switch other := ownerOf(item.Live); {
+		case other == o, other == Owner{} && item.Reclaim:
+		case other == Owner{}:
+			errs = append(errs, kdu.Errorf(kdu.ObjectNotOwned, "%s already exists, and belongs to no Helm release", item))
+		default:
+			errs = append(errs, kdu.Errorf(kdu.ObjectNotOwned, "%s already exists, and belongs to the release %q in namespace %q",
+				item, other.Name, other.Namespace))
+		}
+	}
+	return joined(errs)
+}

@@ -1,0 +1,108 @@
+package apply
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+type fields = map[string]any
+
+type patch struct {
+	kind types.PatchType
+	body []byte
+}
+
+// newPatch returns the three-way patch that makes live what is wanted, or nil if it already is. It
+// removes what an earlier revision set and wanted does not, and leaves what others have added. It
+// applies only to the live object's resource version.
+func newPatch(earlier []*cluster.Object, wanted, live *cluster.Object) (*patch, error) {
+	// Built-in kinds have a Go type that says how their lists merge. Custom resources have none.
+	typed, _ := scheme.Scheme.New(wanted.GroupVersionKind())
+	wanted = inLiveTerms(wanted, wanted)
+	original, unchanged := fields{}, len(earlier) > 0
+	for _, object := range earlier {
+		object = inLiveTerms(object, wanted)
+		unchanged = unchanged && reflect.DeepEqual(object, wanted)
+		original = union(original, object.Object, typed)
+	}
+	if unchanged && satisfies(live, wanted, typed) {
+		return nil, nil
+	}
+
+	change, err := threeWay(original, wanted.Object, live.Object, typed)
+	if err != nil {
+		return nil, kdu.Errorf(kdu.InvalidObject, "%v", err)
+	}
+	var body fields
+	if err := json.Unmarshal(change.body, &body); err != nil || len(body) == 0 {
+		return nil, err
+	}
+	if err := unstructured.SetNestedField(body, live.GetResourceVersion(), "metadata", "resourceVersion"); err != nil {
+		return nil, err
+	}
+	change.body, err = json.Marshal(body)
+	return change, err
+}
+
+func threeWay(original, wanted, live fields, typed runtime.Object) (change *patch, err error) {
+	// The strategic merge panics on some lists that are not what their type says.
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = fmt.Errorf("it does not fit its kind: %v", recovered)
+		}
+	}()
+	originalJSON, err1 := json.Marshal(original)
+	wantedJSON, err2 := json.Marshal(wanted)
+	liveJSON, err3 := json.Marshal(live)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return nil, err
+	}
+	if typed == nil {
+		body, err := jsonmergepatch.CreateThreeWayJSONMergePatch(originalJSON, wantedJSON, liveJSON)
+		return &patch{types.MergePatchType, body}, err
+	}
+	lists, err := strategicpatch.NewPatchMetaFromStruct(typed)
+	if err != nil {
+		return nil, err
+	}
+	const overwrite = true
+	body, err := strategicpatch.CreateThreeWayMergePatch(originalJSON, wantedJSON, liveJSON, lists, overwrite)
+	return &patch{types.StrategicMergePatchType, body}, err
+}
+
+// inLiveTerms returns a copy of a chart's object in the terms of the live one: at the wanted API
+// version, without what only the server sets, and with a Secret's stringData as the data it becomes.
+func inLiveTerms(object, wanted *cluster.Object) *cluster.Object {
+	out := object.DeepCopy()
+	out.SetAPIVersion(wanted.GetAPIVersion())
+	for _, field := range []string{"resourceVersion", "uid", "creationTimestamp", "generation"} {
+		unstructured.RemoveNestedField(out.Object, "metadata", field)
+	}
+	plain, _, err := unstructured.NestedNullCoercingStringMap(out.Object, "stringData")
+	if out.GroupVersionKind() != cluster.Secrets.GroupVersionKind || err != nil {
+		return out
+	}
+	delete(out.Object, "stringData")
+	data, _ := out.Object["data"].(fields)
+	for key, text := range plain {
+		if data == nil {
+			data = fields{}
+			out.Object["data"] = data
+		}
+		data[key] = base64.StdEncoding.EncodeToString([]byte(text))
+	}
+	return out
+}

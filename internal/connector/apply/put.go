@@ -1,0 +1,96 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/health"
+)
+
+// maxRaces is how often a write is tried again because the object changed after it was read. A
+// controller may update a workload's status many times a second.
+const maxRaces = 20
+
+// Put makes each item's live object what its body says. One that already is gets no write.
+func (a *Applier) Put(ctx context.Context, items []*Item) error {
+	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
+		for race := 0; ; race++ {
+			existed := item.Live != nil
+			err := a.put(ctx, item)
+			raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || existed && apierrors.IsNotFound(err)
+			if !raced || race == maxRaces {
+				return err
+			}
+			if item.Live, err = a.Client.Get(ctx, item.Ref); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+func (a *Applier) put(ctx context.Context, item *Item) error {
+	if err := a.Owner.Check(item); err != nil {
+		return err
+	}
+	if item.Live != nil && item.Live.GetDeletionTimestamp() != nil {
+		if err := a.Wait(ctx, health.Gone, item); err != nil {
+			return err
+		}
+		item.Live = nil
+	}
+	wanted := a.Owner.Mark(item.Body)
+	if item.Live == nil {
+		return a.create(ctx, item, wanted)
+	}
+	earlier := make([]*cluster.Object, len(item.Earlier))
+	for i, object := range item.Earlier {
+		earlier[i] = a.Owner.Mark(object)
+	}
+	change, err := newPatch(earlier, wanted, item.Live)
+	if err != nil {
+		return fmt.Errorf("update %s (%s): %w", item, item.Source, err)
+	}
+	if change == nil {
+		return nil
+	}
+	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, a.Validation)
+	return item.wrote("update", patched, err)
+}
+
+func (a *Applier) create(ctx context.Context, item *Item, body *cluster.Object) error {
+	body = body.DeepCopy()
+	// Charts that were made from `kubectl get` carry one, and Helm drops it too.
+	body.SetResourceVersion("")
+	created, err := a.Client.Create(ctx, item.Ref, body, a.Validation)
+	return item.wrote("create", created, err)
+}
+
+func (i *Item) wrote(verb string, live *cluster.Object, err error) error {
+	i.Written = i.Written || !cluster.IsRefusal(err)
+	if err != nil {
+		return fmt.Errorf("%s %s (%s): %w", verb, i, i.Source, err)
+	}
+	i.Live, i.Name = live, live.GetName()
+	return nil
+}
+
+// CreateMissing creates the items that the cluster lacks, as no release's, and waits until the CRDs
+// among them are established.
+func (a *Applier) CreateMissing(ctx context.Context, items []*Item) error {
+	err := a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
+		err := a.create(ctx, item, item.Body)
+		if apierrors.IsAlreadyExists(err) {
+			item.Live, err = a.Client.Get(ctx, item.Ref)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	crds := slices.DeleteFunc(slices.Clone(items), func(item *Item) bool { return !item.Is(cluster.CRDs) })
+	return a.Wait(ctx, health.Ready, crds...)
+}

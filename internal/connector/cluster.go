@@ -1,0 +1,73 @@
+package connector
+
+import (
+	"context"
+	"time"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kubeconfig"
+	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Cluster is one Kubernetes cluster.
+type Cluster struct{ client *cluster.Client }
+
+// CheckKubeconfigSize refuses a kubeconfig that is too large to be kept.
+func CheckKubeconfigSize(text string) error { return kubeconfig.CheckSize(text) }
+
+// Dial returns a cluster that need not be registered, for the caller to close.
+func Dial(ctx context.Context, id kdu.ClusterID, access Access) (*Cluster, error) {
+	client := cluster.New(id, func(context.Context) (Access, error) { return access, nil })
+	if err := client.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	return &Cluster{client}, nil
+}
+
+// Close drops the connections of a cluster from Dial.
+func (c *Cluster) Close() { c.client.Close() }
+
+// Facts are what a probe learns.
+type Facts struct {
+	Version string
+	// KubeSystemUID tells the cluster from others. It is empty if the credentials may not read it.
+	KubeSystemUID string
+	// Expiry is zero if the credentials do not say when they expire.
+	Expiry time.Time
+}
+
+// Probe checks that the cluster answers and knows the credentials.
+func (c *Cluster) Probe(ctx context.Context) (Facts, error) {
+	// Anybody may ask for the version, but only a known user what the cluster serves.
+	apis, err := c.client.Discover(ctx)
+	if err != nil {
+		return Facts{}, err
+	}
+	facts := Facts{Version: apis.Version.GitVersion}
+	facts.Expiry, _ = c.client.Config().Expiry()
+	system, err := c.client.Get(ctx, cluster.Ref{Resource: cluster.Namespaces, Name: "kube-system"})
+	if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
+		return Facts{}, err
+	}
+	if system != nil {
+		facts.KubeSystemUID = string(system.GetUID())
+	}
+	return facts, nil
+}
+
+// SharedKubeconfig returns the kubeconfig as it goes into the file store.
+func (c *Cluster) SharedKubeconfig() ([]byte, error) { return c.client.Config().Shared() }
+
+// DefaultNamespace returns the kubeconfig's namespace, else "default".
+func (c *Cluster) DefaultNamespace() string { return c.client.Config().Namespace }
+
+// NamespacesWith returns the namespaces that have a Helm release of the name. Credentials that may
+// not look into all namespaces look into their own.
+func (c *Cluster) NamespacesWith(ctx context.Context, name string) ([]string, error) {
+	namespaces, err := record.Namespaces(ctx, c.client, "", name)
+	if kdu.Is(err, kdu.ClusterForbidden) {
+		return record.Namespaces(ctx, c.client, c.DefaultNamespace(), name)
+	}
+	return namespaces, err
+}

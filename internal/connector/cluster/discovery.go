@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
+)
+
+// APIs is what a cluster served at one moment. It does not change.
+type APIs struct {
+	Version version.Info
+
+	kinds map[schema.GroupKind][]Resource
+	// names has each "group/version" and "group/version/Kind".
+	names map[string]bool
+	// unanswered has the groups whose own API server did not say what it serves.
+	unanswered map[string]bool
+}
+
+// Version asks the cluster for its Kubernetes version.
+func (c *Client) Version(ctx context.Context) (version.Info, error) {
+	var body []byte
+	err := c.call(ctx, http.MethodGet, func(s *session) (err error) {
+		body, err = s.rest.Get().AbsPath("/version").MaxRetries(0).DoRaw(ctx)
+		return err
+	})
+	var info version.Info
+	if apierrors.IsNotFound(err) || err == nil && (json.Unmarshal(body, &info) != nil || info.GitVersion == "") {
+		err = errNotKubernetes
+	}
+	return info, err
+}
+
+// KnownAPIs returns the last answer of Discover, or nil.
+func (c *Client) KnownAPIs() *APIs { return c.session.Load().apis.Load() }
+
+// Discover asks the cluster what it serves now.
+func (c *Client) Discover(ctx context.Context) (*APIs, error) {
+	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, unanswered: map[string]bool{}}
+	asked := c.session.Load()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		apis.Version, err = c.Version(ctx)
+		return err
+	})
+	group.Go(func() error {
+		return c.call(ctx, http.MethodGet, func(s *session) error { return apis.read(ctx, s.discovery) })
+	})
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	asked.apis.Store(apis)
+	return apis, nil
+}
+
+func (a *APIs) read(ctx context.Context, client *discovery.DiscoveryClient) error {
+	groups, lists, err := discovery.ServerGroupsAndResourcesWithContext(ctx, client)
+	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
+	if err != nil && !partial {
+		return err
+	}
+	for groupVersion := range failed {
+		a.unanswered[groupVersion.Group] = true
+	}
+	for _, group := range groups {
+		for _, served := range group.Versions {
+			a.names[served.GroupVersion] = true
+		}
+	}
+	for _, list := range lists {
+		groupVersion, err := schema.ParseGroupVersion(list.GroupVersion)
+		if err != nil {
+			return err
+		}
+		for _, resource := range list.APIResources {
+			a.names[list.GroupVersion+"/"+resource.Kind] = true
+			if !strings.Contains(resource.Name, "/") {
+				a.add(Resource{groupVersion.WithKind(resource.Kind), resource.Name, resource.Namespaced})
+			}
+		}
+	}
+	return nil
+}
+
+func (a *APIs) add(resource Resource) {
+	groupVersion := resource.GroupVersion().String()
+	a.names[groupVersion], a.names[groupVersion+"/"+resource.Kind] = true, true
+	a.kinds[resource.GroupKind()] = append(slices.Clip(a.kinds[resource.GroupKind()]), resource)
+}
+
+// Names returns what templates find in .Capabilities.APIVersions.
+func (a *APIs) Names() []string { return slices.Sorted(maps.Keys(a.names)) }
+
+// Serves reports whether the cluster has the API version, such as "apps/v1".
+func (a *APIs) Serves(apiVersion string) bool { return a.names[apiVersion] }
+
+// Versions returns the kind at each version that is served.
+func (a *APIs) Versions(kind schema.GroupKind) []Resource { return a.kinds[kind] }
+
+// Find returns the kind at exactly its version.
+func (a *APIs) Find(kind schema.GroupVersionKind) (Resource, bool) {
+	for _, resource := range a.kinds[kind.GroupKind()] {
+		if resource.Version == kind.Version {
+			return resource, true
+		}
+	}
+	return Resource{}, false
+}
+
+// Unanswered reports whether the group exists and its kinds are unknown.
+func (a *APIs) Unanswered(group string) bool { return a.unanswered[group] }
+
+// With returns the APIs as they will be once a CRD is created, and whether it adds a kind.
+func (a *APIs) With(crd *Object) (*APIs, bool) {
+	text := func(fields ...string) string {
+		value, _, _ := unstructured.NestedString(crd.Object, fields...)
+		return value
+	}
+	kind := schema.GroupKind{Group: text("spec", "group"), Kind: text("spec", "names", "kind")}
+	if len(a.kinds[kind]) > 0 {
+		return a, false
+	}
+	next := &APIs{Version: a.Version, kinds: maps.Clone(a.kinds), names: maps.Clone(a.names), unanswered: a.unanswered}
+	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
+	versions, _ := field.([]any)
+	for _, item := range versions {
+		declared, _ := item.(map[string]any)
+		if name, ok := declared["name"].(string); ok && declared["served"] == true {
+			next.add(Resource{kind.WithVersion(name), text("spec", "names", "plural"), text("spec", "scope") == "Namespaced"})
+		}
+	}
+	return next, true
+}

@@ -1,0 +1,170 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/rest"
+)
+
+// fieldManager is Helm's: Helm 4 moves a release to server-side apply cleanly only from that one.
+const fieldManager = "helm"
+
+// Concurrency is how many requests one operation makes at a time.
+const Concurrency = 48
+
+// Object is a Kubernetes object of any kind.
+type Object = unstructured.Unstructured
+
+// Validation is what the API server does about a field that it does not know.
+type Validation string
+
+// The validations.
+const (
+	Warn   Validation = metav1.FieldValidationWarn
+	Strict Validation = metav1.FieldValidationStrict
+)
+
+func (s *session) request(method string, ref Ref) *rest.Request {
+	root := []string{"/apis", ref.Resource.Group, ref.Resource.Version}
+	if ref.Resource.Group == "" {
+		root[0] = "/api"
+	}
+	req := s.rest.Verb(method).AbsPath(root...).MaxRetries(0).
+		NamespaceIfScoped(ref.Namespace, ref.Namespace != "").Resource(ref.Resource.Plural)
+	if ref.Name != "" {
+		req.Name(ref.Name)
+	}
+	return req
+}
+
+// exchange sends one request and returns the body of its answer.
+func (c *Client) exchange(ctx context.Context, method string, ref Ref, shape func(*rest.Request) *rest.Request) (body []byte, err error) {
+	err = c.call(ctx, method, func(s *session) error {
+		result := shape(s.request(method, ref)).Do(ctx)
+		body, _ = result.Raw()
+		return result.Error()
+	})
+	return body, err
+}
+
+func decode(body []byte, err error) (*Object, error) {
+	if err != nil {
+		return nil, err
+	}
+	object := &Object{}
+	if err := object.UnmarshalJSON(body); err != nil {
+		return nil, errNotKubernetes
+	}
+	return object, nil
+}
+
+// Get returns an object, or nil if it is absent.
+func (c *Client) Get(ctx context.Context, ref Ref) (*Object, error) {
+	object, err := decode(c.exchange(ctx, http.MethodGet, ref, func(r *rest.Request) *rest.Request { return r }))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("read %s: %w", ref, err)
+	}
+	return object, nil
+}
+
+func (q Query) shape(r *rest.Request) *rest.Request {
+	if q.Labels != "" {
+		r.Param("labelSelector", q.Labels)
+	}
+	if q.Fields != "" {
+		r.Param("fieldSelector", q.Fields)
+	}
+	return r
+}
+
+// List is the answer to a query.
+type List struct {
+	Whole   *unstructured.UnstructuredList
+	Objects []*Object
+}
+
+// List returns the objects that a query selects.
+func (c *Client) List(ctx context.Context, q Query) (List, error) {
+	return c.list(ctx, q, "application/json")
+}
+
+// ListMetadata is List for when the objects' metadata is enough.
+func (c *Client) ListMetadata(ctx context.Context, q Query) (List, error) {
+	return c.list(ctx, q, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json")
+}
+
+func (c *Client) list(ctx context.Context, q Query, accept string) (List, error) {
+	body, err := c.exchange(ctx, http.MethodGet, Ref{Resource: q.Resource, Namespace: q.Namespace}, func(r *rest.Request) *rest.Request {
+		return q.shape(r).SetHeader("Accept", accept)
+	})
+	if err != nil {
+		return List{}, err
+	}
+	list := List{Whole: &unstructured.UnstructuredList{}}
+	if err := list.Whole.UnmarshalJSON(body); err != nil {
+		return List{}, errNotKubernetes
+	}
+	for i := range list.Whole.Items {
+		list.Objects = append(list.Objects, &list.Whole.Items[i])
+	}
+	return list, nil
+}
+
+func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, v Validation) (*Object, error) {
+	return decode(c.exchange(ctx, method, ref, func(r *rest.Request) *rest.Request {
+		return r.Param("fieldManager", fieldManager).Param("fieldValidation", string(v)).SetHeader("Content-Type", contentType).Body(body)
+	}))
+}
+
+// Create creates an object, under its own name or a generated one.
+func (c *Client) Create(ctx context.Context, ref Ref, object *Object, v Validation) (*Object, error) {
+	body, err := json.Marshal(object.Object)
+	if err != nil {
+		return nil, err
+	}
+	ref.Name = ""
+	return c.write(ctx, http.MethodPost, ref, "application/json", body, v)
+}
+
+// Update replaces an object, if it is still at the resource version that it carries.
+func (c *Client) Update(ctx context.Context, ref Ref, object *Object) (*Object, error) {
+	body, err := json.Marshal(object.Object)
+	if err != nil {
+		return nil, err
+	}
+	return c.write(ctx, http.MethodPut, ref, "application/json", body, Warn)
+}
+
+// Patch patches an object.
+func (c *Client) Patch(ctx context.Context, ref Ref, kind types.PatchType, patch []byte, v Validation) (*Object, error) {
+	return c.write(ctx, http.MethodPatch, ref, string(kind), patch, v)
+}
+
+// Delete deletes the object with the UID, and leaves its dependants to the garbage collector. It
+// returns the object if it lingers, and nil if it is gone or another has taken its name.
+func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID) (*Object, error) {
+	options, err := json.Marshal(metav1.DeleteOptions{
+		Preconditions:     &metav1.Preconditions{UID: &uid},
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+	if err != nil {
+		return nil, err
+	}
+	answer, err := decode(c.exchange(ctx, http.MethodDelete, ref, func(r *rest.Request) *rest.Request {
+		return r.SetHeader("Content-Type", "application/json").Body(options)
+	}))
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return nil, fmt.Errorf("delete %s: %w", ref, err)
+	}
+	if answer != nil && answer.GetDeletionTimestamp() == nil {
+		answer = nil
+	}
+	return answer, nil
+}

@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Resource is a kind at one of the versions that a cluster serves.
+type Resource struct {
+	schema.GroupVersionKind
+	Plural     string
+	Namespaced bool
+}
+
+func builtIn(group, kind, plural string, namespaced bool) Resource {
+	return Resource{schema.GroupVersionKind{Group: group, Version: "v1", Kind: kind}, plural, namespaced}
+}
+
+// The resources that every cluster serves and that kdumgr itself needs.
+var (
+	Namespaces   = builtIn("", "Namespace", "namespaces", false)
+	Secrets      = builtIn("", "Secret", "secrets", true)
+	Pods         = builtIn("", "Pod", "pods", true)
+	Events       = builtIn("", "Event", "events", true)
+	Claims       = builtIn("", "PersistentVolumeClaim", "persistentvolumeclaims", true)
+	ReplicaSets  = builtIn("apps", "ReplicaSet", "replicasets", true)
+	StatefulSets = builtIn("apps", "StatefulSet", "statefulsets", true)
+	Jobs         = builtIn("batch", "Job", "jobs", true)
+	CRDs         = builtIn("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions", false)
+)
+
+// Ref is the address of one object.
+type Ref struct {
+	Resource Resource
+	// Namespace is empty for a resource that has none.
+	Namespace string
+	Name      string
+}
+
+// ID identifies an object whatever its API version.
+type ID struct {
+	schema.GroupKind
+	Namespace, Name string
+}
+
+// ID returns the object's identity.
+func (r Ref) ID() ID { return ID{r.Resource.GroupKind(), r.Namespace, r.Name} }
+
+// Is reports whether the object is of the resource's kind, at any version.
+func (r Ref) Is(resource Resource) bool { return r.Resource.GroupKind() == resource.GroupKind() }
+
+func (r Ref) String() string {
+	if r.Namespace == "" {
+		return r.Resource.Kind + " " + r.Name
+	}
+	return r.Resource.Kind + " " + r.Namespace + "/" + r.Name
+}
+
+// Query selects objects of one resource. An empty namespace is all of them.
+type Query struct {
+	Resource  Resource
+	Namespace string
+	// Labels and Fields are selectors, built by apimachinery so that their values are escaped.
+	Labels, Fields string
+}

@@ -1,0 +1,83 @@
+// Package connector is kdumgr's only way to Helm and Kubernetes. It plans changes to releases and
+// carries out their steps; package lifecycle puts the steps in order. No Helm or Kubernetes type
+// leaves it.
+package connector
+
+import (
+	"context"
+	"io"
+	"log"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"k8s.io/klog/v2"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kubeconfig"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// maxClients is how many clusters keep their connection and discovery between calls.
+const maxClients = 128
+
+// Access is a kubeconfig with InitCluster's overrides.
+type Access = kubeconfig.Access
+
+// AccessSource returns a registered cluster's current access.
+type AccessSource func(context.Context, kdu.ClusterID) (Access, error)
+
+// Connector reaches the registered clusters. It is safe for concurrent use.
+type Connector struct {
+	source AccessSource
+
+	mu      sync.Mutex
+	clients *simplelru.LRU[kdu.ClusterID, *cluster.Client]
+}
+
+// New returns a connector that reads kubeconfigs from source, again and again while it uses them.
+func New(source AccessSource) *Connector {
+	// The only error is for a size below one.
+	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *cluster.Client) { client.Close() })
+	return &Connector{source: source, clients: clients}
+}
+
+// SilenceLibraries turns off the process-wide loggers of Helm and client-go. Helm prints chart
+// values to its own, and those may be secret.
+func SilenceLibraries() {
+	log.SetOutput(io.Discard)
+	klog.SetLogger(logr.Discard())
+}
+
+// Cluster returns a registered cluster, without contacting it.
+func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, error) {
+	c.mu.Lock()
+	client, known := c.clients.Get(id)
+	c.mu.Unlock()
+	if !known {
+		client = cluster.New(id, func(ctx context.Context) (Access, error) { return c.source(ctx, id) })
+	}
+	if err := client.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	if !known {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if first, ok := c.clients.Get(id); ok {
+			client = first
+		}
+		c.clients.Add(id, client)
+	}
+	return &Cluster{client}, nil
+}
+
+// AccessChanged makes this replica use a cluster's new kubeconfig at once.
+func (c *Connector) AccessChanged(ctx context.Context, id kdu.ClusterID) {
+	c.mu.Lock()
+	client, known := c.clients.Peek(id)
+	c.mu.Unlock()
+	if known {
+		// If this fails, the next call tries again.
+		_ = client.Reload(ctx)
+	}
+}

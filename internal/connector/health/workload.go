@@ -1,0 +1,145 @@
+package health
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// rollout judges a workload that keeps replicas running. It is ready when each is updated and ready.
+func rollout(s Subject, find Finder) Verdict {
+	if verdict := Observed(s, find); !verdict.Ready() {
+		return verdict
+	}
+	wanted, have := count(s.Object, "spec", "replicas"), count(s.Object, "status", "readyReplicas")
+	if s.Resource.Kind == "DaemonSet" {
+		wanted, have = count(s.Object, "status", "desiredNumberScheduled"), count(s.Object, "status", "numberReady")
+	}
+	paused, _, _ := unstructured.NestedBool(s.Object.Object, "spec", "paused")
+	verdict := byKstatus(s.Object)
+	switch {
+	case have < wanted:
+		verdict = progressing("NotReady", "%d of %d replicas are ready", have, wanted)
+	case verdict.Ready(), paused, text(s.Object, "spec", "updateStrategy", "type") == "OnDelete":
+		// The last two update no replica until a person says so.
+		return ready("")
+	}
+	// A Deployment past its progress deadline still finishes when its pods do.
+	verdict.Health = kdumgrv1.Health_HEALTH_PROGRESSING
+	return explain(verdict, s, find)
+}
+
+// explain adds to a workload's verdict what is wrong with its pods, or why it has too few.
+func explain(verdict Verdict, s Subject, find Finder) Verdict {
+	pods := currentPods(s, find)
+	trouble := worstPod(pods, find)
+	if len(trouble.holds) == 0 {
+		if refusal, ok := podsRefused(s, pods, find); ok {
+			trouble = progressing("FailedCreate", "no pod can be created: %s", refusal)
+			trouble.holds = []string{string(s.Object.GetUID())}
+		}
+	}
+	if trouble.Message != "" {
+		verdict.Reason, verdict.Message, verdict.holds = trouble.Reason, verdict.Message+"; "+trouble.Message, trouble.holds
+	}
+	return verdict
+}
+
+// podsRefused returns what a quota or admission said when the workload last tried to create a pod.
+func podsRefused(s Subject, pods []*corev1.Pod, find Finder) (string, bool) {
+	if s.Resource.Kind == "StatefulSet" || s.Resource.Kind == "DaemonSet" || s.Is(cluster.Jobs) {
+		// These have no condition for it. A pod that was created after the refusal ends it.
+		last := lastEvent(s.Object, find)
+		overtaken := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.CreationTimestamp.After(last.time()) })
+		return last.Message, last.Reason == "FailedCreate" && !overtaken
+	}
+	for _, condition := range as[appsv1.ReplicaSet](s.Object).Status.Conditions {
+		if condition.Type == appsv1.ReplicaSetReplicaFailure && condition.Status == corev1.ConditionTrue {
+			return condition.Message, condition.Reason == "FailedCreate"
+		}
+	}
+	return "", false
+}
+
+// selection returns the query for what a workload's selector selects, if it is a workload.
+func selection(s Subject, resource cluster.Resource) (cluster.Query, bool) {
+	var selector labels.Selector
+	switch s.Resource.GroupKind().String() {
+	case "ReplicationController":
+		selector = labels.SelectorFromSet(as[corev1.ReplicationController](s.Object).Spec.Selector)
+	case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch":
+		selector, _ = metav1.LabelSelectorAsSelector(as[appsv1.ReplicaSet](s.Object).Spec.Selector)
+	}
+	if selector == nil || selector.String() == "" {
+		return cluster.Query{}, false
+	}
+	return cluster.Query{Resource: resource, Namespace: s.Namespace, Labels: selector.String()}, true
+}
+
+// Pods returns a workload's pods, or a Pod itself.
+func Pods(s Subject, find Finder) []*corev1.Pod {
+	if s.Gone {
+		return nil
+	}
+	if s.Is(cluster.Pods) {
+		return []*corev1.Pod{as[corev1.Pod](s.Object)}
+	}
+	query, ok := selection(s, cluster.Pods)
+	if !ok {
+		return nil
+	}
+	var pods []*corev1.Pod
+	for _, object := range find(query) {
+		// Selectors of careless charts overlap, so the owner decides.
+		owner := metav1.GetControllerOf(object)
+		if owner != nil && (owner.UID == s.Object.GetUID() ||
+			s.Resource.Kind == "Deployment" && owner.Name == s.Name+"-"+object.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey]) {
+			pods = append(pods, as[corev1.Pod](object))
+		}
+	}
+	return pods
+}
+
+// currentPods leaves out the pods that are being replaced. An upgrade must not fail for the fault
+// that it is mending.
+func currentPods(s Subject, find Finder) []*corev1.Pod {
+	const revision = "deployment.kubernetes.io/revision"
+	outdated := func(*corev1.Pod) bool { return false }
+	switch query, _ := selection(s, cluster.ReplicaSets); s.Resource.Kind {
+	case "Deployment":
+		sets := find(query)
+		outdated = func(pod *corev1.Pod) bool {
+			return !slices.ContainsFunc(sets, func(set *cluster.Object) bool {
+				return metav1.IsControlledBy(pod, set) && set.GetAnnotations()[revision] == s.Object.GetAnnotations()[revision]
+			})
+		}
+	case "DaemonSet":
+		outdated = func(pod *corev1.Pod) bool {
+			return pod.Labels["pod-template-generation"] != s.Object.GetAnnotations()[appsv1.DeprecatedTemplateGeneration]
+		}
+	}
+	// A StatefulSet does wait for an outdated pod to be ready, so all of its pods count.
+	return slices.DeleteFunc(Pods(s, find), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || outdated(pod) })
+}
+
+// Blockers returns the pods that a broken revision left in a StatefulSet's way. Its controller
+// replaces no pod that is not ready, so it would wait for them for ever.
+func Blockers(s Subject, find Finder) []*corev1.Pod {
+	set := as[appsv1.StatefulSet](s.Object)
+	if set.Spec.UpdateStrategy.Type != appsv1.RollingUpdateStatefulSetStrategyType {
+		return nil
+	}
+	return slices.DeleteFunc(Pods(s, find), func(pod *corev1.Pod) bool {
+		revision := pod.Labels[appsv1.StatefulSetRevisionLabel]
+		// A pod of the last good revision may only be restarting.
+		mayRecover := revision == set.Status.CurrentRevision && set.Status.ReadyReplicas > 0
+		return !NotReady(pod) || revision == set.Status.UpdateRevision || mayRecover
+	})
+}

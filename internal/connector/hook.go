@@ -1,0 +1,68 @@
+package connector
+
+import (
+	"context"
+
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// hooks returns a revision's hooks for an event, unless the options skip them.
+func (r *Release) hooks(content *record.Content, event release.HookEvent) []*release.Hook {
+	if r.options.GetSkipHooks() {
+		return nil
+	}
+	return apply.HooksFor(content.Hooks, event)
+}
+
+// runHooks runs an event's hooks. They may take long, so it then checks that no other tool has
+// changed the release and reads the items again.
+func (r *Release) runHooks(ctx context.Context, content *record.Content, event release.HookEvent, items []*apply.Item) error {
+	hooks := r.hooks(content, event)
+	if len(hooks) == 0 {
+		return nil
+	}
+	if err := r.applier.RunHooks(ctx, event, hooks, r.bindHook); err != nil {
+		return err
+	}
+	if err := r.history.CheckNewest(ctx); err != nil {
+		return err
+	}
+	return apply.Read(ctx, r.client, items)
+}
+
+func (r *Release) bindHook(ctx context.Context, hook *release.Hook) ([]manifest.Object, error) {
+	documents, err := manifest.Parse(hook.Manifest, hook.Path)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := manifest.Bind(documents, r.apis, r.target.Namespace)
+	if kdu.Is(err, kdu.KindNotServed) {
+		if err := r.rediscover(ctx); err != nil {
+			return nil, err
+		}
+		return manifest.Bind(documents, r.apis, r.target.Namespace)
+	}
+	return objects, err
+}
+
+// checkHooks finds, before anything is written, the hooks that do not parse or that would replace
+// another release's object. A kind that is not served yet may be by the time its hook runs.
+func (r *Release) checkHooks(ctx context.Context, content *record.Content, events ...release.HookEvent) error {
+	var items []*apply.Item
+	for _, event := range events {
+		for _, hook := range r.hooks(content, event) {
+			documents, err := manifest.Parse(hook.Manifest, hook.Path)
+			if err != nil {
+				return err
+			}
+			objects, _ := manifest.Bind(documents, r.apis, r.target.Namespace)
+			items = append(items, apply.Items(objects)...)
+		}
+	}
+	return r.applier.CheckHook(ctx, items)
+}

@@ -1,0 +1,109 @@
+// Package manifest reads the objects in a rendered chart, and finds their addresses on a cluster.
+package manifest
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Document is an object as a chart wrote it.
+type Document struct {
+	Body *cluster.Object
+	// Source is the chart's file that it came from.
+	Source string
+}
+
+var sourceComment = regexp.MustCompile(`(?m)^# Source: (.+)$`)
+
+// Parse returns the objects in YAML text, with Lists flattened. source names the text, unless its
+// documents have Helm's "# Source:" comments.
+func Parse(text, source string) ([]Document, error) {
+	var documents []Document
+	reader := yaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for {
+		raw, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		}
+		if match := sourceComment.FindSubmatch(raw); match != nil {
+			source = string(match[1])
+		}
+		var fields map[string]any
+		if err == nil {
+			err = yaml.Unmarshal(raw, &fields)
+		}
+		if err == nil && fields != nil {
+			documents, err = appendObject(documents, fields, source)
+		}
+		if err != nil {
+			return nil, kdu.Errorf(kdu.InvalidObject, "%s: %v", source, err)
+		}
+	}
+}
+
+func appendObject(documents []Document, fields map[string]any, source string) ([]Document, error) {
+	object := &cluster.Object{Object: fields}
+	if items, ok := fields["items"]; ok && strings.HasSuffix(object.GetKind(), "List") {
+		list, _ := items.([]any)
+		for _, item := range list {
+			inner, ok := item.(map[string]any)
+			if !ok {
+				return nil, fmt.Errorf("an item of the %s is not an object", object.GetKind())
+			}
+			var err error
+			if documents, err = appendObject(documents, inner, source); err != nil {
+				return nil, err
+			}
+		}
+		return documents, nil
+	}
+	if err := check(object); err != nil {
+		return nil, err
+	}
+	return append(documents, Document{Body: object, Source: source}), nil
+}
+
+// check covers the fields that kdumgr itself reads. The API server judges the rest.
+func check(object *cluster.Object) error {
+	kind := object.GetKind()
+	switch {
+	case kind == "":
+		return errors.New("an object has no kind")
+	case object.GetAPIVersion() == "":
+		return fmt.Errorf("a %s has no apiVersion", kind)
+	}
+	for _, field := range []string{"name", "namespace"} {
+		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", field)
+		text, ok := value.(string)
+		if !ok && value != nil {
+			return fmt.Errorf("metadata.%s of a %s is not text: quote it", field, kind)
+		}
+		if faults := content.IsPathSegmentName(text); len(faults) > 0 {
+			return fmt.Errorf("metadata.%s %q of a %s %s", field, text, kind, faults[0])
+		}
+	}
+	for _, field := range []string{"labels", "annotations"} {
+		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", field)
+		entries, ok := value.(map[string]any)
+		if !ok && value != nil {
+			return fmt.Errorf("metadata.%s of %s %s is not a map", field, kind, object.GetName())
+		}
+		for key, entry := range entries {
+			if _, ok := entry.(string); !ok && entry != nil {
+				return fmt.Errorf("%q in metadata.%s of %s %s is not text: quote it", key, field, kind, object.GetName())
+			}
+		}
+	}
+	return nil
+}

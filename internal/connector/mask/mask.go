@@ -1,0 +1,131 @@
+// Package mask hides the data of a release's Secrets in what is read back.
+package mask
+
+import (
+	"cmp"
+	"encoding/base64"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// minLength is the shortest secret that is looked for in other text, in characters. Shorter ones,
+// such as "true" or "8080", would mask too much that is no secret.
+const minLength = 6
+
+var secretFields = []string{"data", "stringData"}
+
+// Masker knows the secrets of the documents that it was shown. The zero value knows none. It is
+// safe for concurrent use.
+type Masker struct {
+	mu       sync.Mutex
+	secrets  map[string]bool
+	names    []string
+	replacer *strings.Replacer
+}
+
+func isSecret(object *cluster.Object) bool {
+	return object.GroupVersionKind().GroupKind() == cluster.Secrets.GroupKind()
+}
+
+// Learn notes the data of the Secrets among the documents.
+func (m *Masker) Learn(documents []manifest.Document) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.secrets == nil {
+		m.secrets = map[string]bool{}
+	}
+	m.replacer = nil
+	for _, document := range documents {
+		m.names = append(m.names, document.Body.GetName())
+		if !isSecret(document.Body) {
+			continue
+		}
+		for _, field := range secretFields {
+			entries, _ := document.Body.Object[field].(map[string]any)
+			for _, entry := range entries {
+				text, _ := entry.(string)
+				if plain, err := base64.StdEncoding.DecodeString(text); field == "data" && err == nil {
+					text = string(plain)
+				}
+				m.secrets[text], m.secrets[strings.TrimSpace(text)] = true, true
+			}
+		}
+	}
+}
+
+// Text masks every occurrence of a secret: plain, in base64, or escaped inside quotes.
+func (m *Masker) Text(text string) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.replacer == nil {
+		m.replacer = m.newReplacer()
+	}
+	return m.replacer.Replace(text)
+}
+
+func (m *Masker) newReplacer() *strings.Replacer {
+	forms := map[string]bool{}
+	for secret := range m.secrets {
+		// A Secret often holds a user or database named like the release. What is part of an object's
+		// name is public anyway, and masking it would hide which object an error is about.
+		public := slices.ContainsFunc(m.names, func(name string) bool { return strings.Contains(name, secret) })
+		if public || utf8.RuneCountInString(secret) < minLength {
+			continue
+		}
+		quoted := strconv.Quote(secret)
+		forms[secret], forms[quoted[1:len(quoted)-1]], forms[base64.StdEncoding.EncodeToString([]byte(secret))] = true, true, true
+	}
+	// Longest first, so that a secret that starts with another is masked whole.
+	var pairs []string
+	for _, form := range slices.SortedFunc(maps.Keys(forms), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
+		pairs = append(pairs, form, kdu.Mask)
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// Object returns a copy with all its text masked and, if it is a Secret, all its data however short.
+func (m *Masker) Object(object *cluster.Object) *cluster.Object {
+	masked := object.DeepCopy()
+	m.walk(masked.Object)
+	if isSecret(object) {
+		for _, field := range secretFields {
+			entries, ok := masked.Object[field].(map[string]any)
+			if !ok && masked.Object[field] != nil {
+				masked.Object[field] = kdu.Mask
+			}
+			for key := range entries {
+				entries[key] = kdu.Mask
+			}
+		}
+	}
+	return masked
+}
+
+func (m *Masker) walk(value any) any {
+	switch value := value.(type) {
+	case string:
+		return m.Text(value)
+	case int64:
+		// An unquoted PIN or key in a template is parsed as a number.
+		if digits := strconv.FormatInt(value, 10); m.Text(digits) != digits {
+			return kdu.Mask
+		}
+	case map[string]any:
+		for key, inner := range value {
+			value[key] = m.walk(inner)
+		}
+	case []any:
+		for i, inner := range value {
+			value[i] = m.walk(inner)
+		}
+	}
+	return value
+}

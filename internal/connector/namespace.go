@@ -1,0 +1,100 @@
+package connector
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// CheckNamespaceLabels refuses labels that Kubernetes would.
+func CheckNamespaceLabels(wanted map[string]string) error {
+	if faults := metavalidation.ValidateLabels(wanted, field.NewPath("namespace_labels")); len(faults) > 0 {
+		return kdu.FieldErrorf(kdu.InvalidArgument, "namespace_labels", "%s", kdu.Shorten(faults[0].ErrorBody(), 600))
+	}
+	return nil
+}
+
+// namespace is a namespace that has been looked for.
+type namespace struct {
+	client *cluster.Client
+	ref    cluster.Ref
+	live   *cluster.Object
+	// hidden is whether the credentials may not read it, as is usual for those of one namespace.
+	hidden bool
+}
+
+func findNamespace(ctx context.Context, client *cluster.Client, name string) (*namespace, error) {
+	n := &namespace{client: client, ref: cluster.Ref{Resource: cluster.Namespaces, Name: name}}
+	var err error
+	n.live, err = client.Get(ctx, n.ref)
+	if n.hidden = kdu.Is(err, kdu.ClusterForbidden); err != nil && !n.hidden {
+		return nil, err
+	}
+	return n, nil
+}
+
+// check refuses a namespace that cannot take a release.
+func (n *namespace) check(mayCreate bool) error {
+	switch {
+	case n.live == nil && !n.hidden && !mayCreate:
+		return kdu.FieldErrorf(kdu.NamespaceNotFound, "namespace", "%q does not exist, and skip_create_namespace is set", n.ref.Name)
+	case n.live != nil && n.live.GetDeletionTimestamp() != nil:
+		return kdu.FieldErrorf(kdu.ObjectRefused, "namespace", "%q is being deleted", n.ref.Name)
+	}
+	return nil
+}
+
+// create creates the namespace unless it exists, as Helm would or else from the chart's own body
+// for it, and reports whether it did. A hidden one that cannot be created is taken to exist.
+func (n *namespace) create(ctx context.Context, body *cluster.Object, wanted map[string]string) (bool, error) {
+	if n.live != nil {
+		return false, nil
+	}
+	if body == nil {
+		body = &cluster.Object{}
+		body.SetGroupVersionKind(cluster.Namespaces.GroupVersionKind)
+		body.SetName(n.ref.Name)
+		body.SetLabels(map[string]string{"name": n.ref.Name})
+	}
+	body.SetLabels(labels.Merge(body.GetLabels(), wanted))
+	var err error
+	n.live, err = n.client.Create(ctx, n.ref, body, cluster.Warn)
+	if err != nil && !apierrors.IsAlreadyExists(err) && (!n.hidden || !kdu.Is(err, kdu.ClusterForbidden)) {
+		return false, fmt.Errorf("create %s: %w", n.ref, err)
+	}
+	return err == nil, nil
+}
+
+// label adds the labels that the namespace lacks.
+func (n *namespace) label(ctx context.Context, wanted map[string]string) error {
+	if len(wanted) == 0 || n.live != nil && maps.Equal(labels.Merge(n.live.GetLabels(), wanted), n.live.GetLabels()) {
+		return nil
+	}
+	patch, err := json.Marshal(map[string]map[string]map[string]string{"metadata": {"labels": wanted}})
+	if err != nil {
+		return err
+	}
+	if n.live, err = n.client.Patch(ctx, n.ref, types.MergePatchType, patch, cluster.Warn); err != nil {
+		return fmt.Errorf("label %s: %w", n.ref, err)
+	}
+	return nil
+}
+
+// EnsureNamespace creates a namespace unless it exists.
+func (c *Cluster) EnsureNamespace(ctx context.Context, name string) error {
+	n, err := findNamespace(ctx, c.client, name)
+	if err == nil {
+		_, err = n.create(ctx, nil, nil)
+	}
+	return err
+}

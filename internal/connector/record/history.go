@@ -1,0 +1,101 @@
+package record
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"helm.sh/helm/v3/pkg/release"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+)
+
+// History is the revisions of one release, as read and then as written through it.
+type History struct {
+	client          *cluster.Client
+	namespace, name string
+	// Revisions is oldest first. It is empty if there is no such release.
+	Revisions []*Revision
+}
+
+func query(namespace, name string) cluster.Query {
+	return cluster.Query{Resource: cluster.Secrets, Namespace: namespace, Labels: labels.Set{"owner": "helm", "name": name}.String()}
+}
+
+// Read returns a release's history. Unlike Helm, it never takes an error for an absent release.
+func Read(ctx context.Context, client *cluster.Client, namespace, name string) (*History, error) {
+	list, err := client.List(ctx, query(namespace, name))
+	if err != nil {
+		return nil, fmt.Errorf("read the release's history: %w", err)
+	}
+	return &History{client: client, namespace: namespace, name: name, Revisions: revisionsIn(list)}, nil
+}
+
+func revisionsIn(list cluster.List) []*Revision {
+	var revisions []*Revision
+	for _, secret := range list.Objects {
+		if number, err := strconv.ParseInt(secret.GetLabels()["version"], 10, 32); err == nil {
+			revisions = append(revisions, &Revision{Number: int(number), secret: secret})
+		}
+	}
+	slices.SortFunc(revisions, func(a, b *Revision) int { return cmp.Compare(a.Number, b.Number) })
+	return revisions
+}
+
+// Namespaces returns the namespaces that have a release of the name: among all, or just within one.
+func Namespaces(ctx context.Context, client *cluster.Client, within, name string) ([]string, error) {
+	list, err := client.ListMetadata(ctx, query(within, name))
+	if err != nil {
+		return nil, err
+	}
+	var namespaces []string
+	for _, secret := range list.Objects {
+		namespaces = append(namespaces, secret.GetNamespace())
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces), nil
+}
+
+// Newest returns the newest revision, or nil.
+func (h *History) Newest() *Revision {
+	if len(h.Revisions) == 0 {
+		return nil
+	}
+	return h.Revisions[len(h.Revisions)-1]
+}
+
+// NextNumber returns the number that a new revision gets.
+func (h *History) NextNumber() int {
+	if newest := h.Newest(); newest != nil {
+		return newest.Number + 1
+	}
+	return 1
+}
+
+// Deployed returns the newest deployed revision, or nil.
+func (h *History) Deployed() *Revision {
+	for _, revision := range slices.Backward(h.Revisions) {
+		if revision.Status() == release.StatusDeployed {
+			return revision
+		}
+	}
+	return nil
+}
+
+// InForce returns the revisions whose objects may be in the cluster, oldest first: the last that
+// was deployed, and all that failed or stopped after it.
+func (h *History) InForce() []*Revision {
+	deployed := h.Deployed()
+	for i, revision := range slices.Backward(h.Revisions) {
+		switch {
+		case revision.Status() == release.StatusUninstalled:
+			return h.Revisions[i+1:]
+		case revision == deployed, deployed == nil && revision.Status() == release.StatusSuperseded:
+			return h.Revisions[i:]
+		}
+	}
+	return h.Revisions
+}

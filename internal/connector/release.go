@@ -1,0 +1,228 @@
+package connector
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"helm.sh/helm/v3/pkg/release"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/mask"
+	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Release is a Helm release, or the place for one, as one call sees it. It serves one goroutine.
+type Release struct {
+	client  *cluster.Client
+	target  kdu.Target
+	history *record.History
+	apis    *cluster.APIs
+	// parsed has the objects of the revisions that were needed. masker knows their secrets.
+	parsed map[*record.Revision][]manifest.Document
+	masker mask.Masker
+
+	// The rest is set only for a change.
+	operation kdu.OperationID
+	options   kdu.Options
+	applier   *apply.Applier
+	mu        sync.Mutex
+	warnings  []string
+}
+
+// open reads the history and, unless apis is given, what the cluster serves.
+func (c *Cluster) open(ctx context.Context, target kdu.Target, apis *cluster.APIs) (*Release, error) {
+	r := &Release{client: c.client, target: target, apis: apis, parsed: map[*record.Revision][]manifest.Document{}}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		r.history, err = record.Read(ctx, c.client, target.Namespace, target.Name)
+		return err
+	})
+	if apis == nil {
+		group.Go(func() error { return r.rediscover(ctx) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Release) rediscover(ctx context.Context) error {
+	apis, err := r.client.Discover(ctx)
+	if err == nil {
+		r.apis = apis
+	}
+	return err
+}
+
+// Change opens a release for an operation to change.
+func (c *Cluster) Change(ctx context.Context, target kdu.Target, operation kdu.OperationID, options kdu.Options) (*Release, error) {
+	r, err := c.open(ctx, target, nil)
+	if err != nil {
+		return nil, err
+	}
+	r.operation, r.options = operation, options
+	r.applier = &apply.Applier{
+		Client:     c.client,
+		Owner:      apply.Owner{Name: target.Name, Namespace: target.Namespace},
+		Validation: cluster.Warn,
+		Waiter:     health.Waiter{Client: c.client, StuckAfter: options.StuckAfter()},
+		Warn:       r.Warn,
+	}
+	if options.GetStrict() {
+		r.applier.Validation = cluster.Strict
+	}
+	return r, nil
+}
+
+// Exists reports whether the cluster has any record of the release.
+func (r *Release) Exists() bool { return r.history.Newest() != nil }
+
+// RevisionID tells a revision from any other, even from one of the same number.
+type RevisionID struct {
+	Number int32
+	UID    string
+}
+
+func idOf(revision *record.Revision) RevisionID {
+	if revision == nil {
+		return RevisionID{}
+	}
+	return RevisionID{Number: int32(revision.Number), UID: revision.UID()}
+}
+
+// Revisions returns the revisions that the cluster keeps, oldest first.
+func (r *Release) Revisions() []RevisionID {
+	ids := make([]RevisionID, len(r.history.Revisions))
+	for i, revision := range r.history.Revisions {
+		ids[i] = idOf(revision)
+	}
+	return ids
+}
+
+// Instance describes the newest revision, with its secrets masked. The release must exist.
+func (r *Release) Instance() (*kdumgrv1.Instance, error) {
+	newest := r.history.Newest()
+	if _, err := r.documents(newest); err != nil {
+		return nil, err
+	}
+	content, err := newest.Content()
+	if err != nil {
+		return nil, err
+	}
+	instance := r.describe(newest, content)
+	instance.Description = r.masker.Text(instance.Description)
+	return instance, nil
+}
+
+func (r *Release) describe(revision *record.Revision, content *record.Content) *kdumgrv1.Instance {
+	chart := content.ChartInfo()
+	return &kdumgrv1.Instance{
+		ClusterId: string(r.target.Cluster), Namespace: r.target.Namespace, Name: r.target.Name,
+		Revision: int32(revision.Number), State: stateOf(revision.Status()), Description: content.Info.Description,
+		ChartName: chart.Name, ChartVersion: chart.Version, AppVersion: chart.AppVersion,
+		CreateTime: timestamp(content.Info.FirstDeployed.Time), UpdateTime: timestamp(content.Info.LastDeployed.Time),
+	}
+}
+
+func stateOf(status release.Status) kdumgrv1.InstanceState {
+	name := "INSTANCE_STATE_" + strings.ToUpper(strings.ReplaceAll(status.String(), "-", "_"))
+	if state, ok := kdumgrv1.InstanceState_value[name]; ok {
+		return kdumgrv1.InstanceState(state)
+	}
+	return kdumgrv1.InstanceState_INSTANCE_STATE_UNKNOWN
+}
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+// documents returns a revision's objects, hooks apart, and learns the secrets in both.
+func (r *Release) documents(revision *record.Revision) ([]manifest.Document, error) {
+	if documents, ok := r.parsed[revision]; ok {
+		return documents, nil
+	}
+	content, err := revision.Content()
+	if err != nil {
+		return nil, err
+	}
+	for _, hook := range content.Hooks {
+		// A hook that does not parse is reported when its event comes.
+		documents, _ := manifest.Parse(hook.Manifest, hook.Path)
+		r.masker.Learn(documents)
+	}
+	documents, err := manifest.Parse(content.Manifest, "the manifest")
+	if err != nil {
+		return nil, err
+	}
+	r.masker.Learn(documents)
+	r.parsed[revision] = documents
+	return documents, nil
+}
+
+// recorded returns an item for each object that any of the revisions has, as the newest of them has
+// it. The revisions are oldest first.
+func (r *Release) recorded(revisions []*record.Revision) ([]*apply.Item, error) {
+	var items []*apply.Item
+	byID := map[cluster.ID]*apply.Item{}
+	for _, revision := range revisions {
+		documents, err := r.documents(revision)
+		if err != nil {
+			return nil, err
+		}
+		objects, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range objects {
+			item := byID[object.ID()]
+			if item == nil {
+				item = &apply.Item{}
+				byID[object.ID()], items = item, append(items, item)
+			}
+			item.Object, item.Earlier = object, append(item.Earlier, object.Body)
+			item.Reclaim = item.Reclaim || revision.Status() == release.StatusDeployed
+		}
+	}
+	return items, nil
+}
+
+// Warn notes something for the caller. It is safe for concurrent use.
+func (r *Release) Warn(text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.warnings = append(r.warnings, text)
+}
+
+// Warnings returns what was noted so far, masked.
+func (r *Release) Warnings() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	masked := slices.Clone(r.warnings)
+	for i, text := range masked {
+		masked[i] = r.masker.Text(text)
+	}
+	return masked
+}
+
+// Mask returns an error of this release's with its secrets masked. Kubernetes' messages quote objects.
+func (r *Release) Mask(err error) *kdu.Error {
+	masked := kdu.AsError(err)
+	masked.Message = r.masker.Text(masked.Message)
+	for _, resource := range masked.Diagnosis {
+		resource.Message = r.masker.Text(resource.Message)
+	}
+	return masked
+}

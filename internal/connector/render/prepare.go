@@ -1,0 +1,96 @@
+package render
+
+import (
+	"encoding/json"
+	"strings"
+
+	"helm.sh/helm/v3/pkg/chartutil"
+
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/values"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Earlier is what an upgrade may take from the revision that it starts from. It is zero for an install.
+type Earlier struct {
+	Policy kdumgrv1.ValuesPolicy
+	// Values and Chart are as the revision's record has them.
+	Values, Chart json.RawMessage
+}
+
+// Prepared is a chart with its values settled and checked, and with only the subcharts that they enable.
+type Prepared struct {
+	*Chart
+	given values.Values
+}
+
+// Prepare settles the values: given, over what the policy keeps, over the chart's defaults.
+func (c *Chart) Prepare(given values.Values, earlier Earlier) (*Prepared, error) {
+	kept, err := c.keep(earlier)
+	if err != nil {
+		return nil, err
+	}
+	given = chartutil.MergeTables(values.Copy(given), values.Copy(kept))
+	if err := chartutil.ProcessDependenciesWithMerge(c.chart, given); err != nil {
+		return nil, misfit(err)
+	}
+	if len(kept) > 0 {
+		defaults, err := chartutil.CoalesceValues(c.chart, nil)
+		if err != nil {
+			return nil, misfit(err)
+		}
+		values.DropUnset(given, kept, defaults)
+	}
+	all, err := chartutil.CoalesceValues(c.chart, given)
+	if err != nil {
+		return nil, misfit(err)
+	}
+	if err := chartutil.ValidateAgainstSchema(c.chart, values.ForSchema(all)); err != nil {
+		return nil, kdu.FieldErrorf(kdu.SchemaViolation, "values", "they do not meet the schema of %s", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return &Prepared{Chart: c, given: given}, nil
+}
+
+// keep returns the earlier values that the policy keeps. For REUSE it also gives the chart the
+// earlier chart's defaults.
+func (c *Chart) keep(earlier Earlier) (values.Values, error) {
+	if earlier.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE {
+		return values.Values{}, nil
+	}
+	kept, err := values.FromJSON(earlier.Values)
+	if err != nil {
+		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release's record holds no readable values")
+	}
+	if earlier.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
+		old, err := decodeRecorded(earlier.Chart)
+		if err != nil {
+			return nil, err
+		}
+		// Helm folds the earlier values into these defaults, from where no later policy could drop them.
+		c.chart.Values = old.Values
+	}
+	return kept, nil
+}
+
+// misfit reports a subchart whose values are not a map. Helm's message goes on to print them.
+func misfit(err error) error {
+	if subchart, ok := strings.CutPrefix(err.Error(), "type mismatch on "); ok {
+		subchart, _, _ = strings.Cut(subchart, ":")
+		return kdu.FieldErrorf(kdu.InvalidValues, "values", "%s is a subchart, so its values must be a map", subchart)
+	}
+	return kdu.FieldErrorf(kdu.InvalidValues, "values", "%v", err)
+}
+
+// CRDs returns the objects in the enabled charts' crds/ folders.
+func (p *Prepared) CRDs() ([]manifest.Document, error) {
+	var all []manifest.Document
+	for _, file := range p.chart.CRDObjects() {
+		documents, err := manifest.Parse(string(file.File.Data), file.Filename)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, documents...)
+	}
+	return all, nil
+}

@@ -1,0 +1,93 @@
+package values
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math"
+	"math/big"
+	"strconv"
+)
+
+// Helm reads every number in YAML or in a release as a float64. From a million up it prints with an
+// exponent, and past 2^53 it loses digits. Charts are written for those floats, so a whole number
+// stays as near to one as it can while being exact:
+//
+//	below a million         float64, as in Helm
+//	what a float64 holds    wholeFloat: compares as a float, prints whole
+//	the rest of int64       wholeInt: prints exactly under any verb, compares only with integers
+//	beyond                  its digits as text, as `--set` has it
+type (
+	wholeFloat float64
+	wholeInt   int64
+)
+
+// number returns the value for a number's JSON text.
+func number(text json.Number) any {
+	whole, isInteger := new(big.Int).SetString(text.String(), 10)
+	if isInteger && !whole.IsInt64() {
+		return text.String()
+	}
+	float, _ := text.Float64()
+	switch size := math.Abs(float); {
+	case isInteger && new(big.Float).SetInt(whole).Cmp(big.NewFloat(float)) != 0:
+		return wholeInt(whole.Int64())
+	case math.IsInf(float, 0):
+		return text.String()
+	case size >= 1e6 && size < 1<<63 && float == math.Trunc(float):
+		return wholeFloat(float)
+	}
+	return float
+}
+
+func (w wholeFloat) String() string                { return wholeInt(w).String() }
+func (w wholeFloat) Format(f fmt.State, verb rune) { wholeInt(w).Format(f, verb) }
+func (w wholeFloat) MarshalJSON() ([]byte, error)  { return []byte(w.String()), nil }
+func (w wholeFloat) MarshalTOML() ([]byte, error)  { return w.MarshalJSON() }
+func (w wholeFloat) MarshalYAML() (any, error)     { return int64(w), nil }
+
+func (w wholeInt) String() string { return strconv.FormatInt(int64(w), 10) }
+
+func (w wholeInt) Format(f fmt.State, verb rune) {
+	var value any = int64(w)
+	switch verb {
+	case 'e', 'E', 'f', 'F', 'g', 'G':
+		value = new(big.Float).SetInt64(int64(w))
+	case 's', 'q':
+		value = w.String()
+	}
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), value)
+}
+
+func exactLeaf(_ Path, leaf any) any {
+	if text, ok := leaf.(json.Number); ok {
+		return number(text)
+	}
+	return leaf
+}
+
+// FromJSON reads the values that a release keeps, which may be none.
+func FromJSON(text []byte) (Values, error) {
+	var tree Values
+	if len(text) > 0 {
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber()
+		if err := decoder.Decode(&tree); err != nil {
+			return nil, err
+		}
+	}
+	return Transform(tree, exactLeaf), nil
+}
+
+// ForSchema returns a copy whose numbers have types that the schema validator knows.
+func ForSchema(tree Values) Values {
+	return Transform(tree, func(_ Path, leaf any) any {
+		switch whole := leaf.(type) {
+		case wholeFloat:
+			return int64(whole)
+		case wholeInt:
+			return int64(whole)
+		}
+		return leaf
+	})
+}

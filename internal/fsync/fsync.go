@@ -1,0 +1,87 @@
+// Package fsync is the file store that replicas share with each other and with OSM: a directory,
+// or MongoDB GridFS. docs/storage.md describes its layout.
+package fsync
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// fileMode suits every file here: kubeconfigs are secret, and charts may be.
+const fileMode = 0o600
+
+// Store reads and writes the shared files. It is safe for concurrent use.
+type Store struct{ tree tree }
+
+// tree is what a directory and GridFS each provide. Names are valid for io/fs. Links are followed
+// as long as they stay inside the tree.
+type tree interface {
+	// read returns fs.ErrNotExist if there is no such file.
+	read(ctx context.Context, name string) ([]byte, error)
+	// write replaces a file in one step: a reader gets the old content or the new.
+	write(ctx context.Context, name string, content []byte) error
+	exists(ctx context.Context, name string) (bool, error)
+	close() error
+}
+
+// Close releases what the store opened.
+func (s *Store) Close() error { return s.tree.close() }
+
+// kubeconfigName is where OSM keeps a cluster's kubeconfig.
+func kubeconfigName(id kdu.ClusterID) string { return string(id) + "/.kube/config" }
+
+// chartName is under kdumgr/, because OSM deletes what it does not know in a cluster's directory.
+func chartName(digest kdu.Digest) string {
+	return "kdumgr/charts/" + strings.Replace(string(digest), ":", "/", 1) + ".tgz"
+}
+
+// Kubeconfig returns a cluster's kubeconfig, or KubeconfigNotFound.
+func (s *Store) Kubeconfig(ctx context.Context, id kdu.ClusterID) ([]byte, error) {
+	name := kubeconfigName(id)
+	text, err := s.tree.read(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, kdu.Errorf(kdu.KubeconfigNotFound, "the file store has no %s: send the kubeconfig with InitCluster", name)
+	}
+	return text, unavailable("read", name, err)
+}
+
+// PutKubeconfig creates or replaces a cluster's kubeconfig.
+func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, text []byte) error {
+	name := kubeconfigName(id)
+	return unavailable("write", name, s.tree.write(ctx, name, text))
+}
+
+// PutChart keeps a chart archive, and returns the digest that finds it.
+func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error) {
+	digest := kdu.DigestOf(archive)
+	name := chartName(digest)
+	kept, err := s.tree.exists(ctx, name)
+	if err == nil && !kept {
+		err = s.tree.write(ctx, name, archive)
+	}
+	return digest, unavailable("write", name, err)
+}
+
+// Chart returns a kept archive, or ChartNotKept.
+func (s *Store) Chart(ctx context.Context, digest kdu.Digest) ([]byte, error) {
+	name := chartName(digest)
+	archive, err := s.tree.read(ctx, name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, kdu.Errorf(kdu.ChartNotKept, "the file store has no %s: send the chart", name)
+	case err == nil && kdu.DigestOf(archive) != digest:
+		return nil, kdu.Errorf(kdu.ChartNotKept, "%s in the file store is damaged: delete it there, and send the chart", name)
+	}
+	return archive, unavailable("read", name, err)
+}
+
+func unavailable(verb, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return kdu.Errorf(kdu.StoreUnavailable, "cannot %s %s in the file store: %v", verb, name, err)
+}

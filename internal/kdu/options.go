@@ -1,0 +1,58 @@
+package kdu
+
+import (
+	"time"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+const (
+	defaultTimeout      = 300 * time.Second
+	maxTimeout          = 24 * time.Hour
+	defaultStuckAfter   = 120 * time.Second
+	defaultMaxHistory   = 10
+	maxDescriptionBytes = 1024
+)
+
+// Options reads a request's options with their defaults. The message may be nil.
+type Options struct{ *kdumgrv1.Options }
+
+// Timeout is the time that the operation has, and its undo again.
+func (o Options) Timeout() time.Duration {
+	if timeout := o.GetTimeout().AsDuration(); timeout != 0 {
+		return timeout
+	}
+	return defaultTimeout
+}
+
+// StuckAfter is how long a pod may be held by a cause that waiting rarely mends. Zero is for ever.
+func (o Options) StuckAfter() time.Duration {
+	if o.GetStuckAfter() == nil {
+		return defaultStuckAfter
+	}
+	return o.GetStuckAfter().AsDuration()
+}
+
+// MaxHistory is how many revisions to keep. Zero is all.
+func (o Options) MaxHistory() int {
+	if o.Options == nil || o.Options.MaxHistory == nil {
+		return defaultMaxHistory
+	}
+	return int(o.GetMaxHistory())
+}
+
+// Check refuses options that make no sense.
+func (o Options) Check() error {
+	switch {
+	case o.Timeout() < 0 || o.Timeout() > maxTimeout:
+		return FieldErrorf(InvalidArgument, "options.timeout", "%s is not between 0s and %s", o.Timeout(), maxTimeout)
+	case o.StuckAfter() < 0:
+		return FieldErrorf(InvalidArgument, "options.stuck_after", "%s is negative; 0s means never", o.StuckAfter())
+	case o.MaxHistory() < 0:
+		return FieldErrorf(InvalidArgument, "options.max_history", "%d is negative; 0 keeps all revisions", o.MaxHistory())
+	case len(o.GetDescription()) > maxDescriptionBytes:
+		return FieldErrorf(InvalidArgument, "options.description", "has %d bytes, and the limit is %d",
+			len(o.GetDescription()), maxDescriptionBytes)
+	}
+	return CheckEnum("options.crds", o.GetCrds())
+}

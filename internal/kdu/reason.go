@@ -1,0 +1,82 @@
+package kdu
+
+import "google.golang.org/grpc/codes"
+
+// Reason is the stable name of a kind of failure. Callers read it from ErrorInfo.
+type Reason string
+
+// The reasons. docs/errors.md says what each means.
+const (
+	InvalidArgument   Reason = "INVALID_ARGUMENT"
+	InvalidKubeconfig Reason = "INVALID_KUBECONFIG"
+	InvalidChart      Reason = "INVALID_CHART"
+	InvalidValues     Reason = "INVALID_VALUES"
+	SchemaViolation   Reason = "SCHEMA_VIOLATION"
+	TemplateError     Reason = "TEMPLATE_ERROR"
+	InvalidObject     Reason = "INVALID_OBJECT"
+	ReleaseTooLarge   Reason = "RELEASE_TOO_LARGE"
+
+	ClusterNotFound    Reason = "CLUSTER_NOT_FOUND"
+	KubeconfigNotFound Reason = "KUBECONFIG_NOT_FOUND"
+	InstanceNotFound   Reason = "INSTANCE_NOT_FOUND"
+	NamespaceNotFound  Reason = "NAMESPACE_NOT_FOUND"
+	OperationNotFound  Reason = "OPERATION_NOT_FOUND"
+
+	NameInUse Reason = "NAME_IN_USE"
+
+	DifferentCluster    Reason = "DIFFERENT_CLUSTER"
+	IncompatibleCluster Reason = "INCOMPATIBLE_CLUSTER"
+	KindNotServed       Reason = "KIND_NOT_SERVED"
+	ObjectNotOwned      Reason = "OBJECT_NOT_OWNED"
+	ObjectRefused       Reason = "OBJECT_REFUSED"
+	ImmutableField      Reason = "IMMUTABLE_FIELD"
+	ChartNotKept        Reason = "CHART_NOT_KEPT"
+	ReleasePending      Reason = "RELEASE_PENDING"
+	ReleaseUninstalled  Reason = "RELEASE_UNINSTALLED"
+	ReleaseCorrupt      Reason = "RELEASE_CORRUPT"
+	HookFailed          Reason = "HOOK_FAILED"
+	ObjectFailed        Reason = "OBJECT_FAILED"
+	Stuck               Reason = "STUCK"
+
+	Timeout Reason = "TIMEOUT"
+
+	Busy           Reason = "BUSY"
+	ReleaseChanged Reason = "RELEASE_CHANGED"
+	Interrupted    Reason = "INTERRUPTED"
+
+	ClusterForbidden    Reason = "CLUSTER_FORBIDDEN"
+	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
+
+	ClusterUnreachable Reason = "CLUSTER_UNREACHABLE"
+	ClusterError       Reason = "CLUSTER_ERROR"
+	StoreUnavailable   Reason = "STORE_UNAVAILABLE"
+	ShuttingDown       Reason = "SHUTTING_DOWN"
+
+	Internal Reason = "INTERNAL"
+)
+
+// Code returns the reason's class, as a gRPC code.
+func (r Reason) Code() codes.Code {
+	switch r {
+	case InvalidArgument, InvalidKubeconfig, InvalidChart, InvalidValues, SchemaViolation, TemplateError,
+		InvalidObject, ReleaseTooLarge:
+		return codes.InvalidArgument
+	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound:
+		return codes.NotFound
+	case NameInUse:
+		return codes.AlreadyExists
+	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField,
+		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck:
+		return codes.FailedPrecondition
+	case Timeout:
+		return codes.DeadlineExceeded
+	case Busy, ReleaseChanged, Interrupted:
+		return codes.Aborted
+	case ClusterForbidden, CredentialsRejected:
+		return codes.PermissionDenied
+	case ClusterUnreachable, ClusterError, StoreUnavailable, ShuttingDown:
+		return codes.Unavailable
+	case Internal:
+	}
+	return codes.Internal
+}

@@ -1,0 +1,55 @@
+// Package lifecycle says what each call does, step by step: a verb a file. A change is checked, then
+// accepted as an operation, whose handler works from the operation's record alone.
+package lifecycle
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/fsync"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/operation"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Service manages clusters and the instances on them. It is safe for concurrent use.
+type Service struct {
+	store      *store.Store
+	files      *fsync.Store
+	connector  *connector.Connector
+	operations *operation.Runner
+}
+
+// New returns a service over the stores.
+func New(records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
+	s := &Service{store: records, files: files}
+	s.connector = connector.New(s.access)
+	s.operations = operation.New(records, operation.Handlers{
+		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER: s.initCluster,
+		kdumgrv1.OperationKind_OPERATION_KIND_INSTALL:      s.install,
+		kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:      s.upgrade,
+		kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:    s.uninstall,
+	}, log)
+	return s
+}
+
+// Close refuses new changes, and returns when the running ones have ended.
+func (s *Service) Close() { s.operations.Close() }
+
+// access reads a registered cluster's kubeconfig and overrides.
+func (s *Service) access(ctx context.Context, id kdu.ClusterID) (connector.Access, error) {
+	record, err := s.store.Cluster(ctx, id)
+	if err != nil {
+		return connector.Access{}, err
+	}
+	kubeconfig, err := s.files.Kubeconfig(ctx, id)
+	return accessOf(record.GetCluster(), string(kubeconfig)), err
+}
+
+func accessOf(cluster *kdumgrv1.Cluster, kubeconfig string) connector.Access {
+	return connector.Access{
+		Kubeconfig: kubeconfig, Context: cluster.GetContext(), Server: cluster.GetServer(), TLSServerName: cluster.GetTlsServerName(),
+	}
+}

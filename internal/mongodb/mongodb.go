@@ -1,0 +1,43 @@
+// Package mongodb connects to MongoDB for the record store and the file store.
+package mongodb
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+)
+
+// Connect returns the database that the URI's path names, or else defaultName, once it answers.
+// Whatever the URI says, writes need a majority and reads go to the primary: replicas coordinate
+// through what they read here. The caller disconnects the database's client.
+func Connect(ctx context.Context, uri, defaultName string) (*mongo.Database, error) {
+	parsed, err := connstring.ParseAndValidate(uri)
+	if err != nil {
+		return nil, fmt.Errorf("read the MongoDB URI: %w", err)
+	}
+	client, err := mongo.Connect(options.Client().
+		SetAppName("kdumgr").
+		SetServerSelectionTimeout(5 * time.Second).
+		SetTimeout(15 * time.Second).
+		ApplyURI(uri).
+		SetWriteConcern(writeconcern.Majority()).
+		SetReadConcern(readconcern.Majority()).
+		SetReadPreference(readpref.Primary()))
+	if err != nil {
+		return nil, fmt.Errorf("connect to MongoDB: %w", err)
+	}
+	if err := client.Ping(ctx, nil); err != nil {
+		_ = client.Disconnect(ctx)
+		return nil, fmt.Errorf("connect to MongoDB at %s: %w", strings.Join(parsed.Hosts, ","), err)
+	}
+	return client.Database(cmp.Or(parsed.Database, defaultName)), nil
+}

@@ -1,0 +1,142 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// Cluster is a running control plane.
+type Cluster struct {
+	// Config has an administrator's credentials, inline.
+	Config *rest.Config
+	// Client uses Config.
+	Client kubernetes.Interface
+	// Kubeconfig is Config as text, and KubeconfigFile holds that text.
+	Kubeconfig     []byte
+	KubeconfigFile string
+
+	dir, certFile, keyFile string
+}
+
+// StartCluster runs etcd, the API server, the controller manager, the scheduler and one node, and
+// returns once a pod can be created and scheduled. Without conda it returns ErrNoInstaller.
+func (s *Sandbox) StartCluster(ctx context.Context) (*Cluster, error) {
+	c, err := s.StartAPIServer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	common := []string{"--kubeconfig=" + c.KubeconfigFile, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"}
+	controllers, err := s.startTool(ctx, controllerManager, append(common,
+		"--service-account-private-key-file="+c.keyFile,
+		"--root-ca-file="+c.certFile,
+		// With less, a busy machine has its node and all its pods marked not ready for good.
+		"--node-monitor-grace-period=1h",
+	)...)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.startTool(ctx, scheduler, common...); err != nil {
+		return nil, err
+	}
+	if err := s.startNode(ctx, c); err != nil {
+		return nil, err
+	}
+	return c, controllers.Await(ctx, c.takesPods)
+}
+
+// StartAPIServer runs etcd and the API server alone: a cluster that stores objects and acts on none.
+func (s *Sandbox) StartAPIServer(ctx context.Context) (*Cluster, error) {
+	// An install between choosing the ports and binding them would leave time to lose one.
+	for _, tool := range []Tool{etcd, apiServer} {
+		if _, err := tool.Path(ctx); err != nil {
+			return nil, err
+		}
+	}
+	ports, err := freePorts(3)
+	if err != nil {
+		return nil, err
+	}
+	etcdURL, peerURL, apiPort := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1], ports[2]
+	c, err := s.newCluster("https://127.0.0.1:" + apiPort)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.startTool(ctx, etcd, "--data-dir="+filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync",
+		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL,
+		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL)
+	if err != nil {
+		return nil, err
+	}
+	server, err := s.startTool(ctx, apiServer,
+		"--etcd-servers="+etcdURL,
+		"--bind-address=127.0.0.1", "--secure-port="+apiPort,
+		"--tls-cert-file="+c.certFile, "--tls-private-key-file="+c.keyFile, "--client-ca-file="+c.certFile,
+		"--service-account-key-file="+c.keyFile, "--service-account-signing-key-file="+c.keyFile,
+		"--service-account-issuer="+c.Config.Host,
+		"--authorization-mode=RBAC", "--allow-privileged",
+		// Service addresses are on loopback too, so not even a chart's webhook is dialled elsewhere.
+		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.100.0.0/16",
+		// This etcd cannot report watch progress, without which streamed lists hang.
+		"--feature-gates=WatchList=false",
+	)
+	if err != nil {
+		return nil, err
+	}
+	return c, server.Await(ctx, func(ctx context.Context) error {
+		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	})
+}
+
+func (s *Sandbox) newCluster(url string) (*Cluster, error) {
+	dir, err := os.MkdirTemp(s.Dir, "cluster-")
+	if err != nil {
+		return nil, err
+	}
+	certPEM, keyPEM, err := newIdentity()
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		Config: &rest.Config{
+			Host:            url,
+			TLSClientConfig: rest.TLSClientConfig{CAData: certPEM, CertData: certPEM, KeyData: keyPEM},
+			QPS:             -1,
+			WarningHandler:  rest.NoWarnings{},
+		},
+		KubeconfigFile: filepath.Join(dir, "kubeconfig"),
+		dir:            dir,
+		certFile:       filepath.Join(dir, "cert.pem"),
+		keyFile:        filepath.Join(dir, "key.pem"),
+	}
+	if c.Client, err = kubernetes.NewForConfig(c.Config); err != nil {
+		return nil, err
+	}
+	if c.Kubeconfig, err = clientcmd.Write(*c.NewKubeconfig()); err != nil {
+		return nil, err
+	}
+	return c, errors.Join(
+		os.WriteFile(c.certFile, certPEM, 0o600),
+		os.WriteFile(c.keyFile, keyPEM, 0o600),
+		os.WriteFile(c.KubeconfigFile, c.Kubeconfig, 0o600),
+	)
+}
+
+// Entry is the name of the one cluster, user and context in the sandbox's kubeconfigs.
+const Entry = "sandbox"
+
+// NewKubeconfig returns the administrator's kubeconfig, for the caller to alter.
+func (c *Cluster) NewKubeconfig() *clientcmdapi.Config {
+	return &clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{Entry: {Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{Entry: {ClientCertificateData: c.Config.CertData, ClientKeyData: c.Config.KeyData}},
+		Contexts:       map[string]*clientcmdapi.Context{Entry: {Cluster: Entry, AuthInfo: Entry}},
+		CurrentContext: Entry,
+	}
+}

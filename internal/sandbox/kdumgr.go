@@ -1,0 +1,78 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Server is a running `kdumgr serve`, with clients for it.
+type Server struct {
+	*Process
+	kdumgrv1.ClusterServiceClient
+	kdumgrv1.KDUServiceClient
+	kdumgrv1.OperationServiceClient
+
+	Address string
+	Conn    *grpc.ClientConn
+}
+
+// BuildKdumgr compiles kdumgr into the sandbox and returns its path. The working directory must be
+// inside the module.
+func (s *Sandbox) BuildKdumgr(ctx context.Context, flags ...string) (string, error) {
+	binary := filepath.Join(s.Dir, "kdumgr")
+	args := slices.Concat([]string{"build", "-o", binary}, flags, []string{"github.com/kdumgr/kdumgr/cmd/kdumgr"})
+	_, err := output(exec.CommandContext(ctx, "go", args...))
+	return binary, err
+}
+
+var servingLine = regexp.MustCompile(`msg=serving address=(\S+)`)
+
+// StartKdumgr runs `kdumgr serve` on a free port with a new data directory, unless args say
+// otherwise. Of the caller's environment it gets only the proxy settings.
+func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string) (*Server, error) {
+	data, err := os.MkdirTemp(s.Dir, "data-")
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(binary, append([]string{"serve", "--listen=127.0.0.1:0", "--data-dir=" + data}, args...)...)
+	cmd.Dir = data
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return !strings.HasSuffix(strings.ToUpper(name), "_PROXY")
+	})
+	server := &Server{}
+	if server.Process, err = s.Start(cmd); err != nil {
+		return nil, err
+	}
+	err = server.Await(ctx, func(context.Context) error {
+		match := servingLine.FindStringSubmatch(server.Log())
+		if match == nil {
+			return errors.New("it has not logged its address")
+		}
+		server.Address = match[1]
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	server.Conn, err = grpc.NewClient(server.Address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)))
+	if err != nil {
+		return nil, err
+	}
+	server.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(server.Conn)
+	server.KDUServiceClient = kdumgrv1.NewKDUServiceClient(server.Conn)
+	server.OperationServiceClient = kdumgrv1.NewOperationServiceClient(server.Conn)
+	return server, nil
+}

@@ -1,0 +1,165 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// janitorScript waits for its input to end, which happens however the sandbox's owner dies. Then
+// it kills the process group $1 and removes the directory $2.
+const janitorScript = `trap '' HUP INT TERM; cat >/dev/null; kill -s KILL -- "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }`
+
+// Sandbox owns a temporary directory and some processes. None outlives the program that made it,
+// even one that is killed.
+type Sandbox struct {
+	// Dir holds the processes' data and logs.
+	Dir string
+
+	// anchor leads the group that all the processes join, and keeps its id in use.
+	anchor   *exec.Cmd
+	janitor  *exec.Cmd
+	lifeline io.Closer
+	running  sync.WaitGroup
+
+	mu       sync.Mutex
+	cleanups []func() error
+}
+
+// New returns an empty sandbox.
+func New() (*Sandbox, error) {
+	dir, err := os.MkdirTemp("", "kdumgr-sandbox-")
+	if err != nil {
+		return nil, err
+	}
+	s := &Sandbox{Dir: dir, anchor: exec.Command("sleep", "2147483647")}
+	s.anchor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := s.anchor.Start(); err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
+	}
+	s.janitor = exec.Command("sh", "-c", janitorScript, "janitor", strconv.Itoa(s.anchor.Process.Pid), dir)
+	s.janitor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if s.lifeline, err = s.janitor.StdinPipe(); err == nil {
+		err = s.janitor.Start()
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.anchor.Process.Kill(), os.Remove(dir))
+	}
+	return s, nil
+}
+
+// Close ends all the sandbox's processes and removes its directory.
+func (s *Sandbox) Close() error {
+	var errs []error
+	for _, cleanup := range s.cleanups {
+		errs = append(errs, cleanup())
+	}
+	errs = append(errs, s.lifeline.Close(), s.janitor.Wait())
+	_ = s.anchor.Wait() // It was killed.
+	s.running.Wait()
+	return errors.Join(errs...)
+}
+
+// Process is a program that runs in a sandbox.
+type Process struct {
+	cmd     *exec.Cmd
+	logFile string
+	exited  chan struct{}
+	err     error
+}
+
+// Start runs a command in the sandbox, with its output in a log.
+func (s *Sandbox) Start(cmd *exec.Cmd) (*Process, error) {
+	log, err := os.CreateTemp(s.Dir, filepath.Base(cmd.Path)+"-*.log")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }()
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: s.anchor.Process.Pid}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	p := &Process{cmd: cmd, logFile: log.Name(), exited: make(chan struct{})}
+	s.running.Go(func() {
+		p.err = cmd.Wait()
+		close(p.exited)
+	})
+	return p, nil
+}
+
+// startTool runs a tool in an environment of its own, so that it reads nobody's kubeconfig.
+func (s *Sandbox) startTool(ctx context.Context, tool Tool, args ...string) (*Process, error) {
+	path, err := tool.Path(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(path, args...)
+	cmd.Env = []string{"HOME=" + s.Dir, "KWOK_WORKDIR=" + s.Dir}
+	return s.Start(cmd)
+}
+
+// Signal sends the process a signal.
+func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
+
+// Wait returns once the process has exited, with an error unless its status was 0.
+func (p *Process) Wait() error {
+	<-p.exited
+	return p.err
+}
+
+// Log returns all that the process has printed.
+func (p *Process) Log() string {
+	text, err := os.ReadFile(p.logFile)
+	if err != nil {
+		return err.Error()
+	}
+	return string(text)
+}
+
+// Await calls ready until it succeeds. It gives up if the process exits, or after two minutes.
+func (p *Process) Await(ctx context.Context, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for {
+		err := ready(ctx)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+			continue
+		case <-p.exited:
+			err = errors.Join(errors.New("it exited"), p.err)
+		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.Canceled) {
+				return ctx.Err()
+			}
+		}
+		log := p.Log()
+		return fmt.Errorf("%s did not start: %w\n%s", filepath.Base(p.cmd.Path), err, log[max(0, len(log)-4000):])
+	}
+}
+
+// freePorts returns different loopback ports that nothing listens on.
+func freePorts(n int) ([]string, error) {
+	ports := make([]string, n)
+	for i := range ports {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = listener.Close() }()
+		_, ports[i], _ = net.SplitHostPort(listener.Addr().String())
+	}
+	return ports, nil
+}

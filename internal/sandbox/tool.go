@@ -1,0 +1,141 @@
+// Package sandbox runs a real Kubernetes control plane and a real MongoDB on loopback, for tests
+// and the demo. kwok plays the node, so pods get their statuses and no container runs. It is never
+// linked into kdumgr.
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// Tool is a program at a pinned version, installed on first use into the user's cache.
+type Tool struct {
+	program string
+	// condaPackage is its conda-forge package and version. kwok has none.
+	condaPackage string
+}
+
+// The tools.
+var (
+	apiServer         = Tool{"kube-apiserver", kubernetesPackage}
+	controllerManager = Tool{"kube-controller-manager", kubernetesPackage}
+	scheduler         = Tool{"kube-scheduler", kubernetesPackage}
+	etcd              = Tool{"etcd", "etcd=3.4.16"}
+	mongod            = Tool{"mongod", "mongodb=8.0.23"}
+	kwok              = Tool{program: "kwok"}
+
+	Helm3        = Tool{"helm", "kubernetes-helm=3.19.0"}
+	Helm4        = Tool{"helm", "kubernetes-helm=4.2.0"}
+	Grpcurl      = Tool{"grpcurl", "grpcurl=1.9.3"}
+	Buf          = Tool{"buf", "buf=1.66.0"}
+	GolangciLint = Tool{"golangci-lint", "golangci-lint=2.12.2"}
+)
+
+const (
+	kubernetesPackage = "kubernetes-server=1.34.3"
+	kwokModule        = "sigs.k8s.io/kwok"
+	kwokVersion       = "v0.8.0"
+)
+
+// ErrNoInstaller says that a tool is missing and that nothing here can install it.
+var ErrNoInstaller = errors.New("the sandbox installs its programs from conda-forge: " +
+	"put micromamba, mamba or conda on the PATH (https://mamba.readthedocs.io). " +
+	"With Docker instead, the demo and the store tests can run")
+
+// Path returns the tool's executable, after installing it if need be.
+func (t Tool) Path(ctx context.Context) (string, error) {
+	prefix, err := t.prefix(ctx)
+	return filepath.Join(prefix, "bin", t.program), err
+}
+
+func (t Tool) prefix(ctx context.Context) (string, error) {
+	cache := os.Getenv("KDUMGR_TOOLS")
+	if cache == "" {
+		userCache, err := os.UserCacheDir()
+		if err != nil {
+			return "", err
+		}
+		cache = filepath.Join(userCache, "kdumgr", "tools")
+	}
+	name, install := strings.Replace(t.condaPackage, "=", "-", 1), t.installFromConda
+	if t == kwok {
+		name, install = "kwok-"+kwokVersion, installKwok
+	}
+	prefix := filepath.Join(cache, name)
+	installed := filepath.Join(prefix, ".installed")
+	if _, err := os.Stat(installed); err == nil {
+		return prefix, nil
+	}
+
+	// Test packages run side by side, and conda's own cache does not take two installs at once.
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return "", err
+	}
+	lock := flock.New(filepath.Join(cache, ".lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Unlock() }()
+	if _, err := os.Stat(installed); err == nil {
+		return prefix, nil
+	}
+	if err := os.RemoveAll(prefix); err != nil {
+		return "", err
+	}
+	if err := install(ctx, prefix); err != nil {
+		return "", fmt.Errorf("install %s: %w", name, err)
+	}
+	return prefix, os.WriteFile(installed, nil, 0o644)
+}
+
+func (t Tool) installFromConda(ctx context.Context, prefix string) error {
+	for _, name := range []string{"micromamba", "mamba", "conda"} {
+		if installer, err := exec.LookPath(name); err == nil {
+			fmt.Fprintf(os.Stderr, "Installing %s into %s\n", t.condaPackage, prefix)
+			_, err := output(exec.CommandContext(ctx, installer, "create", "--yes", "--quiet", "--prefix", prefix,
+				"--override-channels", "--channel", "conda-forge", t.condaPackage))
+			return err
+		}
+	}
+	return ErrNoInstaller
+}
+
+// installKwok builds kwok, and copies the stages that come with it to prefix/stage.
+func installKwok(ctx context.Context, prefix string) error {
+	fmt.Fprintf(os.Stderr, "Building kwok %s into %s; this takes a few minutes\n", kwokVersion, prefix)
+	goCommand := func(args ...string) ([]byte, error) {
+		cmd := exec.CommandContext(ctx, "go", args...)
+		cmd.Dir = filepath.Dir(prefix)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(prefix, "bin"))
+		return output(cmd)
+	}
+	if _, err := goCommand("install", kwokModule+"/cmd/kwok@"+kwokVersion); err != nil {
+		return err
+	}
+	described, err := goCommand("mod", "download", "-json", kwokModule+"@"+kwokVersion)
+	if err != nil {
+		return err
+	}
+	var module struct{ Dir string }
+	if err := json.Unmarshal(described, &module); err != nil {
+		return err
+	}
+	return os.CopyFS(filepath.Join(prefix, "stage"), os.DirFS(filepath.Join(module.Dir, "kustomize", "stage")))
+}
+
+// output runs a command for its standard output. An error has its standard error.
+func output(cmd *exec.Cmd) ([]byte, error) {
+	out, err := cmd.Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return nil, fmt.Errorf("%s: %w\n%s%s", cmd, err, out, exit.Stderr)
+	}
+	return out, err
+}

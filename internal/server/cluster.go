@@ -1,0 +1,42 @@
+package server
+
+import (
+	"context"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+type clusterService struct {
+	kdumgrv1.UnimplementedClusterServiceServer
+	lifecycle *lifecycle.Service
+	store     *store.Store
+}
+
+func (s clusterService) InitCluster(ctx context.Context, req *kdumgrv1.InitClusterRequest) (*kdumgrv1.InitClusterResponse, error) {
+	return s.lifecycle.InitCluster(ctx, req)
+}
+
+func (s clusterService) GetCluster(ctx context.Context, req *kdumgrv1.GetClusterRequest) (*kdumgrv1.GetClusterResponse, error) {
+	id, err := kdu.ParseClusterID(req.GetClusterId())
+	if err != nil {
+		return nil, err
+	}
+	record, err := s.store.Cluster(ctx, id)
+	return &kdumgrv1.GetClusterResponse{Cluster: record.GetCluster()}, err
+}
+
+func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClustersRequest) (*kdumgrv1.ListClustersResponse, error) {
+	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
+		return nil, err
+	}
+	clusters, next, err := list[map[string]string, *recordv1.Cluster, *kdumgrv1.Cluster]{
+		find: s.store.Clusters,
+		item: (*recordv1.Cluster).GetCluster,
+		key:  (*kdumgrv1.Cluster).GetId,
+	}.page(ctx, req, req.GetLabels())
+	return &kdumgrv1.ListClustersResponse{Clusters: clusters, NextPageToken: next}, err
+}

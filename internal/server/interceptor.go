@@ -1,0 +1,49 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"google.golang.org/grpc"
+)
+
+// interceptors run in this order, outermost first:
+//
+//  1. logging, so that it sees the code that the caller gets;
+//  2. the error mapper;
+//  3. recovery, so that a panic is an internal error like any other.
+func interceptors(log *slog.Logger) []grpc.ServerOption {
+	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
+		// A template's or a schema's error may quote values. Its caller may read that; a log may not.
+		kept := logging.Fields(slices.Clone(fields))
+		kept.Delete("grpc.error")
+		log.Log(ctx, slog.Level(level), message, kept...)
+	})
+	logOptions := []logging.Option{
+		logging.WithLogOnEvents(logging.FinishCall),
+		logging.WithDisableLoggingFields(logging.ComponentFieldKey, logging.SystemTag[0], logging.MethodTypeFieldKey),
+	}
+	asError := recovery.WithRecoveryHandler(func(recovered any) error { return fmt.Errorf("panic: %v\n%s", recovered, debug.Stack()) })
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(
+			logging.UnaryServerInterceptor(logger, logOptions...),
+			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+				resp, err := handler(ctx, req)
+				return resp, toStatus(ctx, log, err)
+			},
+			recovery.UnaryServerInterceptor(asError),
+		),
+		grpc.ChainStreamInterceptor(
+			logging.StreamServerInterceptor(logger, logOptions...),
+			func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+				return toStatus(stream.Context(), log, handler(server, stream))
+			},
+			recovery.StreamServerInterceptor(asError),
+		),
+	}
+}

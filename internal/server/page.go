@@ -1,0 +1,69 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/store"
+)
+
+const (
+	defaultPageSize = 100
+	maxPageSize     = 1000
+)
+
+type pageRequest interface {
+	GetPageSize() int32
+	GetPageToken() string
+}
+
+// list describes how to page through one kind of record.
+type list[Filter, Record, Item any] struct {
+	find func(context.Context, Filter, store.Page) ([]Record, error)
+	item func(Record) Item
+	key  func(Item) string
+}
+
+// page returns the items that the request asks for, and the next page's token. A token is a hash of
+// the filter, then the last key of its page, so records that come and go shift no page.
+func (l list[Filter, Record, Item]) page(ctx context.Context, req pageRequest, filter Filter) ([]Item, string, error) {
+	if req.GetPageSize() < 0 {
+		return nil, "", kdu.FieldErrorf(kdu.InvalidArgument, "page_size", "%d is negative", req.GetPageSize())
+	}
+	size := int(min(cmp.Or(req.GetPageSize(), defaultPageSize), maxPageSize))
+	hash := sha256.Sum256(fmt.Appendf(nil, "%T %#v", l, filter))
+	prefix := hash[:6:6]
+	token, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
+	after, matches := bytes.CutPrefix(token, prefix)
+	if req.GetPageToken() != "" && (err != nil || !matches) {
+		return nil, "", kdu.FieldErrorf(kdu.InvalidArgument, "page_token", "is not a next_page_token of this list with these filters")
+	}
+
+	records, err := l.find(ctx, filter, store.Page{After: string(after), Limit: size + 1})
+	if err != nil {
+		return nil, "", err
+	}
+	items := make([]Item, min(len(records), size))
+	for i := range items {
+		items[i] = l.item(records[i])
+	}
+	if len(records) <= size {
+		return items, "", nil
+	}
+	return items, base64.RawURLEncoding.EncodeToString(append(prefix, l.key(items[size-1])...)), nil
+}
+
+// targetFilter reads a list's filters on cluster, namespace and name, each of which may be empty.
+func targetFilter(req kdu.Located) (kdu.Target, error) {
+	target := kdu.TargetOf(req)
+	var err error
+	if target.Cluster != "" {
+		target.Cluster, err = kdu.ParseClusterID(req.GetClusterId())
+	}
+	return target, cmp.Or(err, kdu.CheckNamespace(target.Namespace), kdu.CheckName(target.Name))
+}

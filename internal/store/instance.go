@@ -1,0 +1,52 @@
+package store
+
+import (
+	"context"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// InstanceFilter selects instances by the fields that are set.
+type InstanceFilter struct {
+	kdu.Target
+	State     kdumgrv1.InstanceState
+	ChartName string
+	Labels    map[string]string
+}
+
+func (f InstanceFilter) tags() tags {
+	return targetTags(f.Target).labels(f.Labels).text("chart", f.ChartName).enum("state", f.State)
+}
+
+func targetTags(t kdu.Target) tags {
+	return tags{}.text("name", t.Name).text("namespace", t.Namespace).text("cluster", string(t.Cluster))
+}
+
+// PutInstance creates or replaces an instance's record.
+func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
+	instance := rec.GetInstance()
+	facts := InstanceFilter{
+		Target:    kdu.TargetOf(instance),
+		State:     instance.GetState(),
+		ChartName: instance.GetChartName(),
+		Labels:    instance.GetLabels(),
+	}
+	return s.put(ctx, instances, facts.Key(), facts.tags(), rec)
+}
+
+// Instance returns an instance's record, or InstanceNotFound.
+func (s *Store) Instance(ctx context.Context, target kdu.Target) (*recordv1.Instance, error) {
+	return get[recordv1.Instance](ctx, s, instances, target.Key(), kdu.Errorf(kdu.InstanceNotFound, "%s is not recorded", target))
+}
+
+// DeleteInstance forgets an instance, if it is recorded.
+func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
+	return unavailable(s.db.delete(ctx, instances, target.Key()))
+}
+
+// Instances lists instances. An instance's key is its target's.
+func (s *Store) Instances(ctx context.Context, filter InstanceFilter, page Page) ([]*recordv1.Instance, error) {
+	return find[recordv1.Instance](ctx, s, instances, query{Page: page, Tags: filter.tags()})
+}
