@@ -84,6 +84,15 @@ func (c *Cluster) Change(ctx context.Context, target kdu.Target, operation kdu.O
 	return r, nil
 }
 
+// Reread reads the history again, after another tool has changed it. Earlier plans are void.
+func (r *Release) Reread(ctx context.Context) error {
+	history, err := record.Read(ctx, r.client, r.target.Namespace, r.target.Name)
+	if err == nil {
+		r.history = history
+	}
+	return err
+}
+
 // Exists reports whether the cluster has any record of the release.
 func (r *Release) Exists() bool { return r.history.Newest() != nil }
 

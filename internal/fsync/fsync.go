@@ -1,5 +1,5 @@
 // Package fsync is the file store that replicas share with each other and with OSM: a directory,
-// or MongoDB GridFS. docs/storage.md describes its layout.
+// or MongoDB GridFS. docs/server.md describes its layout.
 package fsync
 
 import (

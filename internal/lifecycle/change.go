@@ -39,6 +39,11 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 	}
 
 	err := work(ctx, c)
+	if kdu.Is(err, kdu.ReleaseChanged) {
+		if unread := settling(c.release.Reread)(ctx); unread != nil {
+			c.release.Warn(unread.Error())
+		}
+	}
 	if unsaved := settling(c.saveInstance)(ctx); err == nil {
 		err = unsaved
 	} else if unsaved != nil {

@@ -35,6 +35,8 @@ var (
 	Helm3        = Tool{"helm", "kubernetes-helm=3.19.0"}
 	Helm4        = Tool{"helm", "kubernetes-helm=4.2.0"}
 	Grpcurl      = Tool{"grpcurl", "grpcurl=1.9.3"}
+	Kubectl      = Tool{"kubectl", "kubernetes-client=1.34.3"}
+	Jq           = Tool{"jq", "jq=1.8.1"}
 	Buf          = Tool{"buf", "buf=1.66.0"}
 	GolangciLint = Tool{"golangci-lint", "golangci-lint=2.12.2"}
 )

@@ -1,5 +1,5 @@
 // Package store keeps the records of clusters, instances and operations, in MongoDB or in an
-// embedded bbolt file. docs/storage.md describes the documents.
+// embedded bbolt file. docs/server.md describes the documents.
 package store
 
 import (

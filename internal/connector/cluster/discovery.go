@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -8,12 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // APIs is what a cluster served at one moment. It does not change.
@@ -48,15 +50,23 @@ func (c *Client) KnownAPIs() *APIs { return c.session.Load().apis.Load() }
 func (c *Client) Discover(ctx context.Context) (*APIs, error) {
 	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, unanswered: map[string]bool{}}
 	asked := c.session.Load()
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		apis.Version, err = c.Version(ctx)
-		return err
-	})
-	group.Go(func() error {
-		return c.call(ctx, http.MethodGet, func(s *session) error { return apis.read(ctx, s.discovery) })
-	})
-	if err := group.Wait(); err != nil {
+	// Both are asked at once. If both fail, the version's error is the more telling.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	read := make(chan error, 1)
+	go func() {
+		read <- c.call(ctx, http.MethodGet, func(s *session) error { return apis.read(ctx, s.discovery) })
+	}()
+	var err error
+	if apis.Version, err = c.Version(ctx); err != nil {
+		cancel()
+	}
+	err = cmp.Or(err, <-read)
+	if kdu.Is(err, kdu.ClusterForbidden) {
+		return nil, kdu.Errorf(kdu.ClusterForbidden,
+			"cluster %q forbids asking what it serves, which any known user may: does the kubeconfig have credentials?", c.id)
+	}
+	if err != nil {
 		return nil, err
 	}
 	asked.apis.Store(apis)

@@ -41,6 +41,8 @@ func (c *Client) classify(s *session, err error) error {
 	status := refusal.Status()
 	reason, message := kdu.ObjectRefused, quotedPatch.ReplaceAllString(status.Message, "")
 	switch code := status.Code; {
+	case code < http.StatusBadRequest:
+		return errNotKubernetes
 	case code == http.StatusUnauthorized:
 		reason = kdu.CredentialsRejected
 		message = fmt.Sprintf("cluster %q rejects the kubeconfig's credentials (%s): send current ones with InitCluster", c.id, message)
@@ -53,7 +55,7 @@ func (c *Client) classify(s *session, err error) error {
 		reason = kdu.ImmutableField
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusRequestEntityTooLarge:
 		reason = kdu.InvalidObject
-	case code == http.StatusTooManyRequests, code >= http.StatusInternalServerError, code < http.StatusBadRequest:
+	case code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
 		reason = kdu.ClusterError
 		message = fmt.Sprintf("cluster %q answers %d: %s", c.id, code, message)
 	}

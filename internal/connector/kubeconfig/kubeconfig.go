@@ -11,7 +11,10 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
+	"strings"
+	"unicode"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -53,6 +56,9 @@ func CheckSize(text string) error {
 	return nil
 }
 
+// quotedKey is where the parser prints a key that is no text, which may be a token in braces.
+var quotedKey = regexp.MustCompile(`(?s)map key.*`)
+
 // Parse checks and reads the chosen context. The other contexts are not looked at.
 func Parse(access Access) (*Config, error) {
 	if err := CheckSize(access.Kubeconfig); err != nil {
@@ -60,7 +66,7 @@ func Parse(access Access) (*Config, error) {
 	}
 	parsed, err := clientcmd.Load(bytes.TrimPrefix([]byte(access.Kubeconfig), []byte("\uFEFF")))
 	if err != nil {
-		return nil, invalid("is not the text of a kubeconfig: %v", err)
+		return nil, invalid("is not the text of a kubeconfig: %s", quotedKey.ReplaceAllString(err.Error(), "map key"))
 	}
 	name, err := chooseContext(parsed, access.Context)
 	if err != nil {
@@ -158,7 +164,7 @@ func restConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.
 	if server.Scheme == "http" {
 		return config, nil
 	}
-	config.BearerToken, config.Username, config.Password = user.Token, user.Username, user.Password
+	config.BearerToken, config.Username, config.Password = strings.TrimSpace(user.Token), user.Username, user.Password
 	config.TLSClientConfig = rest.TLSClientConfig{
 		Insecure:   cluster.InsecureSkipTLSVerify,
 		ServerName: cmp.Or(access.TLSServerName, cluster.TLSServerName),
@@ -171,6 +177,8 @@ func restConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.
 		return nil, invalid("`client-certificate-data` and `client-key-data` go together, and one is missing")
 	case user.Token != "" && user.Username != "":
 		return nil, invalid("the user has both `token` and `username`: keep one")
+	case strings.ContainsFunc(config.BearerToken, unicode.IsControl):
+		return nil, invalid("`token` has a line break or another control character in it")
 	case user.Token == "REDACTED":
 		return nil, invalid("`token` is REDACTED: print the kubeconfig with `kubectl config view --flatten`")
 	}

@@ -46,8 +46,8 @@ func (c *Chart) Prepare(given values.Values, earlier Earlier) (*Prepared, error)
 	if err != nil {
 		return nil, misfit(err)
 	}
-	if err := chartutil.ValidateAgainstSchema(c.chart, values.ForSchema(all)); err != nil {
-		return nil, kdu.FieldErrorf(kdu.SchemaViolation, "values", "they do not meet the schema of %s", strings.Join(strings.Fields(err.Error()), " "))
+	if err := c.checkSchemas(all); err != nil {
+		return nil, err
 	}
 	return &Prepared{Chart: c, given: given}, nil
 }

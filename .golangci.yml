@@ -1,0 +1,91 @@
+version: "2"
+run:
+  timeout: 30m
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - exhaustive
+    - gocritic
+    - misspell
+    - modernize
+    - nilerr
+    - nolintlint
+    - revive
+    - testifylint
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    testifylint:
+      # Some tests compare JSON as text on purpose: parsed, its long numbers would be rounded.
+      disable: [encoded-compare]
+    # Imports run downwards only. docs/architecture.md has the layers.
+    depguard:
+      rules:
+        helm-and-kubernetes:
+          files: ["!**/internal/connector/**", "!**/internal/sandbox/**", "!**/internal/e2e/**"]
+          deny:
+            - {pkg: helm.sh, desc: only the connector knows Helm}
+            - {pkg: k8s.io, desc: only the connector knows Kubernetes}
+            - {pkg: sigs.k8s.io, desc: only the connector knows Kubernetes}
+            - {pkg: github.com/kdumgr/kdumgr/internal/connector/, desc: the connector's parts have Helm and Kubernetes types}
+        helm-actions:
+          files: [$all]
+          deny:
+            - {pkg: helm.sh/helm/v3/pkg/action, desc: its actions cannot be cancelled or resumed}
+            - {pkg: helm.sh/helm/v3/pkg/kube, desc: it reads and writes one object at a time}
+        product:
+          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**"]
+          deny:
+            - {pkg: github.com/kdumgr/kdumgr/internal/sandbox, desc: the sandbox is never linked into kdumgr}
+            - {pkg: os/exec, desc: kdumgr runs no other program}
+        server:
+          files: ["**/internal/server/**"]
+          list-mode: lax
+          deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
+          allow:
+            - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
+            - &operation github.com/kdumgr/kdumgr/internal/operation
+            - &store github.com/kdumgr/kdumgr/internal/store
+            - &records github.com/kdumgr/kdumgr/internal/proto
+            - &kdu github.com/kdumgr/kdumgr/internal/kdu
+            - &api github.com/kdumgr/kdumgr/proto
+        lifecycle:
+          files: ["**/internal/lifecycle/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*operation, &connector github.com/kdumgr/kdumgr/internal/connector, github.com/kdumgr/kdumgr/internal/fsync, *store, *records, *kdu, *api]
+        operation:
+          files: ["**/internal/operation/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*store, *records, *kdu, *api]
+        connector:
+          files: ["**/internal/connector/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*connector, *kdu, *api]
+        stores:
+          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow: [*records, *kdu, *api]
+        kdu:
+          files: ["**/internal/kdu/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*api]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/kdumgr/kdumgr]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

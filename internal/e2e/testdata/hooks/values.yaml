@@ -1,0 +1,4 @@
+# The event whose Job fails.
+fail: ""
+# Whether the objects that an upgrade can prune are there.
+extras: true

@@ -1,0 +1,228 @@
+package fsync
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/mongodb"
+	"github.com/kdumgr/kdumgr/internal/sandbox"
+)
+
+// osm is the other user of a file store. It goes to the directory or the database itself.
+type osm interface {
+	write(name, content string)
+	link(name, target string)
+	// files returns a line for each entry that is no directory: its name and permissions.
+	files() []string
+}
+
+type osmDir struct {
+	*testing.T
+	root string
+}
+
+func (o osmDir) place(name string) string {
+	require.NoError(o, os.MkdirAll(filepath.Dir(filepath.Join(o.root, name)), 0o755))
+	return filepath.Join(o.root, name)
+}
+
+func (o osmDir) write(name, content string) {
+	require.NoError(o, os.WriteFile(o.place(name), []byte(content), 0o644))
+}
+func (o osmDir) link(name, target string) { require.NoError(o, os.Symlink(target, o.place(name))) }
+
+func (o osmDir) files() (lines []string) {
+	require.NoError(o, fs.WalkDir(os.DirFS(o.root), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		info, err := entry.Info()
+		lines = append(lines, name+" "+info.Mode().Perm().String())
+		return err
+	}))
+	return lines
+}
+
+type osmGridFS struct {
+	*testing.T
+	db *mongo.Database
+}
+
+// upload adds an entry, and leaves out directories and permissions, as OSM may.
+func (o osmGridFS) upload(name, content, kind string) bson.ObjectID {
+	id, err := o.db.GridFSBucket().UploadFromStream(o.Context(), name, strings.NewReader(content), options.GridFSUpload().SetMetadata(bson.M{"type": kind}))
+	require.NoError(o, err)
+	return id
+}
+
+func (o osmGridFS) write(name, content string) { o.upload(name, content, "file") }
+func (o osmGridFS) link(name, target string)   { o.upload(name, target, "sym") }
+func (o osmGridFS) files() []string            { return o.list(bson.M{"$ne": "dir"}) }
+
+func (o osmGridFS) list(kind bson.M) (lines []string) {
+	cursor, err := o.db.Collection("fs.files").Find(o.Context(), bson.M{"metadata.type": kind}, options.Find().SetSort(bson.M{"filename": 1}))
+	require.NoError(o, err)
+	var entries []struct {
+		Filename string
+		Metadata struct{ Permissions uint32 }
+	}
+	require.NoError(o, cursor.All(o.Context(), &entries))
+	for _, e := range entries {
+		lines = append(lines, e.Filename+" "+fs.FileMode(e.Metadata.Permissions).String())
+	}
+	return lines
+}
+
+func TestDir(t *testing.T) {
+	conforms(t, func(t *testing.T) (*Store, osm) {
+		parent := t.TempDir()
+		osmDir{t, parent}.write("outside/.kube/config", "not in the store")
+		root := filepath.Join(parent, "files")
+		s, err := OpenDir(root)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, s.Close()) })
+		return s, osmDir{t, root}
+	})
+}
+
+func TestGridFS(t *testing.T) {
+	uri, err := sandbox.ForTest(t).StartMongo(t.Context())
+	sandbox.Require(t, err)
+	open := func(t *testing.T) (*Store, osmGridFS) {
+		db, err := mongodb.Connect(t.Context(), uri, rand.Text())
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, db.Client().Disconnect(context.WithoutCancel(t.Context()))) })
+		return OpenGridFS(db), osmGridFS{t, db}
+	}
+	conforms(t, func(t *testing.T) (*Store, osm) { return open(t) })
+
+	t.Run("the newest entry counts, and a write leaves one whatever the clocks say", func(t *testing.T) {
+		s, other := open(t)
+		ahead := other.upload("edge1/.kube/config", "newest", "file")
+		_, err := other.db.Collection("fs.files").UpdateByID(t.Context(), ahead, bson.M{"$set": bson.M{"uploadDate": time.Now().Add(time.Hour)}})
+		require.NoError(t, err)
+		other.write("edge1/.kube/config", "older")
+		requireKubeconfig(t, s, "edge1", "newest")
+
+		require.NoError(t, s.PutKubeconfig(t.Context(), "edge1", []byte("ours")))
+		requireKubeconfig(t, s, "edge1", "ours")
+		require.Equal(t, []string{"edge1/.kube/config -rw-------"}, other.files())
+		require.Equal(t, []string{"edge1 ----------", "edge1/.kube ----------"}, other.list(bson.M{"$eq": "dir"}))
+		chunks, err := other.db.Collection("fs.chunks").CountDocuments(t.Context(), bson.M{})
+		require.NoError(t, err)
+		require.EqualValues(t, 1, chunks)
+	})
+}
+
+func requireKubeconfig(t *testing.T, s *Store, id kdu.ClusterID, want string) {
+	t.Helper()
+	text, err := s.Kubeconfig(t.Context(), id)
+	require.NoError(t, err)
+	require.Equal(t, want, string(text))
+}
+
+// conforms is the one suite that every file store passes.
+func conforms(t *testing.T, open func(*testing.T) (*Store, osm)) {
+	t.Helper()
+	for name, test := range map[string]func(*testing.T, *Store, osm){
+		"kubeconfigs are where OSM has them":     kubeconfigsAreShared,
+		"charts are kept once, outside clusters": chartsAreKeptOnce,
+		"links are followed, but not out":        linksStayInside,
+		"readers see whole files":                readersSeeWholeFiles,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, other := open(t)
+			test(t, s, other)
+		})
+	}
+}
+
+func kubeconfigsAreShared(t *testing.T, s *Store, other osm) {
+	other.write("abcd/.kube/config", "another cluster's")
+	other.write("abc:2/.kube/config", "a package's")
+	_, err := s.Kubeconfig(t.Context(), "abc")
+	require.True(t, kdu.Is(err, kdu.KubeconfigNotFound), err)
+
+	other.write("abc/.kube/config", "OSM's")
+	requireKubeconfig(t, s, "abc", "OSM's")
+	require.NoError(t, s.PutKubeconfig(t.Context(), "abc", []byte("ours")))
+	requireKubeconfig(t, s, "abc", "ours")
+	requireKubeconfig(t, s, "abcd", "another cluster's")
+	require.Len(t, other.files(), 3)
+	require.Contains(t, other.files(), "abc/.kube/config -rw-------")
+}
+
+func chartsAreKeptOnce(t *testing.T, s *Store, other osm) {
+	archive := bytes.Repeat([]byte("several chunks "), 1<<16)
+	digest := kdu.DigestOf(archive)
+	_, err := s.Chart(t.Context(), digest)
+	require.True(t, kdu.Is(err, kdu.ChartNotKept), err)
+	for range 2 {
+		kept, err := s.PutChart(t.Context(), archive)
+		require.NoError(t, err)
+		require.Equal(t, digest, kept)
+	}
+	got, err := s.Chart(t.Context(), digest)
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(archive, got))
+	require.Equal(t, []string{"kdumgr/charts/sha256/" + strings.TrimPrefix(string(digest), "sha256:") + ".tgz -rw-------"}, other.files())
+
+	other.write(chartName(kdu.DigestOf([]byte("chart"))), "something else")
+	_, err = s.Chart(t.Context(), kdu.DigestOf([]byte("chart")))
+	require.ErrorContains(t, err, "damaged")
+}
+
+func linksStayInside(t *testing.T, s *Store, other osm) {
+	other.write("real/.kube/config", "linked")
+	other.link("by-file/.kube/config", "../../real/.kube/config")
+	other.link("by-dir", "real")
+	requireKubeconfig(t, s, "by-file", "linked")
+	requireKubeconfig(t, s, "by-dir", "linked")
+
+	other.link("up", "../outside")
+	other.link("absolute", "/real")
+	other.link("loop", "loop")
+	for _, id := range []kdu.ClusterID{"up", "absolute", "loop"} {
+		_, err := s.Kubeconfig(t.Context(), id)
+		require.True(t, kdu.Is(err, kdu.StoreUnavailable), "%s: %v", id, err)
+		require.Error(t, s.PutKubeconfig(t.Context(), id, []byte("x")), id)
+	}
+}
+
+func readersSeeWholeFiles(t *testing.T, s *Store, other osm) {
+	const size = 600_000
+	version := func(letter byte) []byte { return bytes.Repeat([]byte{letter}, size) }
+	require.NoError(t, s.PutKubeconfig(t.Context(), "edge1", version('a')))
+	var users sync.WaitGroup
+	for _, letter := range []byte("bcd") {
+		users.Go(func() {
+			for range 5 {
+				assert.NoError(t, s.PutKubeconfig(t.Context(), "edge1", version(letter)))
+			}
+		})
+		users.Go(func() {
+			for range 20 {
+				if text, err := s.Kubeconfig(t.Context(), "edge1"); assert.NoError(t, err) {
+					assert.Equal(t, size, bytes.Count(text, text[:1]))
+				}
+			}
+		})
+	}
+	users.Wait()
+	require.Equal(t, []string{"edge1/.kube/config -rw-------"}, other.files())
+}

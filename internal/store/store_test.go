@@ -1,0 +1,253 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"google.golang.org/protobuf/testing/protocmp"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/mongodb"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/sandbox"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// opener opens one store, again and again.
+type opener func() *Store
+
+func TestBolt(t *testing.T) {
+	conforms(t, func(t *testing.T) opener {
+		path := filepath.Join(t.TempDir(), "new", "kdumgr.db")
+		return func() *Store {
+			s, err := OpenBolt(path)
+			require.NoError(t, err)
+			t.Cleanup(func() { require.NoError(t, s.Close()) })
+			return s
+		}
+	})
+}
+
+func TestMongo(t *testing.T) {
+	uri, err := sandbox.ForTest(t).StartMongo(t.Context())
+	sandbox.Require(t, err)
+	newDatabase := func(t *testing.T) opener {
+		db, err := mongodb.Connect(t.Context(), uri, rand.Text())
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, db.Client().Disconnect(context.WithoutCancel(t.Context()))) })
+		return func() *Store {
+			s, err := OpenMongo(t.Context(), db)
+			require.NoError(t, err)
+			return s
+		}
+	}
+	conforms(t, newDatabase)
+
+	t.Run("documents are readable", func(t *testing.T) {
+		s := newDatabase(t)()
+		require.NoError(t, s.PutInstance(t.Context(), instance("edge1", "core", "amf", map[string]string{"a.b/c": "d"})))
+		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), bson.M{"record.instance.name": "amf"}).Raw()
+		require.NoError(t, err)
+		text, err := bson.MarshalExtJSON(raw, false, false)
+		require.NoError(t, err)
+		require.JSONEq(t, `{"_id": "edge1/core/amf", "format": 1,
+			"tags": ["name=amf", "namespace=core", "cluster=edge1", "label:a.b/c=d", "state=INSTANCE_STATE_DEPLOYED"],
+			"record": {"instance": {"cluster_id": "edge1", "namespace": "core", "name": "amf", "revision": 2147483647,
+				"state": "INSTANCE_STATE_DEPLOYED", "labels": {"a.b/c": "d"}}}}`, string(text))
+	})
+}
+
+// conforms is the one suite that every database passes.
+func conforms(t *testing.T, newDatabase func(*testing.T) opener) {
+	t.Helper()
+	for name, test := range map[string]func(*testing.T, opener){
+		"records survive reopening":         recordsSurviveReopening,
+		"absent records are not found":      absentRecordsAreNotFound,
+		"filters take text as text":         filtersTakeTextAsText,
+		"pages are stable":                  pagesAreStable,
+		"a target has one active operation": targetHasOneActiveOperation,
+		"an ended operation stays ended":    endedOperationStaysEnded,
+		"a newer format is refused":         newerFormatIsRefused,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
+	}
+}
+
+func instance(cluster, namespace, name string, labels map[string]string) *recordv1.Instance {
+	return &recordv1.Instance{Instance: &kdumgrv1.Instance{
+		ClusterId: cluster, Namespace: namespace, Name: name, Labels: labels,
+		Revision: 1<<31 - 1, State: kdumgrv1.InstanceState_INSTANCE_STATE_DEPLOYED,
+	}}
+}
+
+func operation(id, name string) *recordv1.Operation {
+	return &recordv1.Operation{Operation: &kdumgrv1.Operation{
+		Id: id, ClusterId: "edge1", Namespace: "core", Name: name, State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
+	}}
+}
+
+func ended(rec *recordv1.Operation) *recordv1.Operation {
+	rec.Operation.State, rec.Operation.EndTime = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED, timestamppb.Now()
+	return rec
+}
+
+func requireRecord[R any](t *testing.T, want R) func(R, error) {
+	t.Helper()
+	return func(got R, err error) {
+		t.Helper()
+		require.NoError(t, err)
+		require.Empty(t, cmp.Diff(want, got, protocmp.Transform()))
+	}
+}
+
+func requireReason(t *testing.T, reason kdu.Reason, err error) {
+	t.Helper()
+	require.Error(t, err)
+	require.Equal(t, reason, kdu.AsError(err).Reason, err)
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+const awkward = "$gt {\"$date\":1} \x00 é\n.*"
+
+func recordsSurviveReopening(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	cluster := &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", CreateTime: timestamppb.Now(), Labels: map[string]string{"a.b": awkward}}, KubeSystemUid: "u"}
+	amf := instance("edge1", "core", "amf", nil)
+	amf.Revisions = []*recordv1.Revision{{Number: 1, SecretUid: "u", ChartDigest: "sha256:0"}}
+	op := operation("1", "amf")
+	var err error
+	op.Request, err = anypb.New(&kdumgrv1.InstallRequest{NamespaceLabels: map[string]string{"$oid": awkward}})
+	require.NoError(t, err)
+	require.NoError(t, s.PutCluster(ctx, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", Context: "replaced"}}))
+	require.NoError(t, s.PutCluster(ctx, cluster))
+	require.NoError(t, s.PutInstance(ctx, amf))
+	require.NoError(t, s.AcceptOperation(ctx, op))
+	require.NoError(t, s.Close())
+
+	s = open()
+	target := kdu.TargetOf(amf.GetInstance())
+	requireRecord(t, cluster)(s.Cluster(ctx, "edge1"))
+	requireRecord(t, amf)(s.Instance(ctx, target))
+	requireRecord(t, op)(s.Operation(ctx, "1"))
+	requireRecord(t, op)(s.ActiveOperation(ctx, target))
+}
+
+func absentRecordsAreNotFound(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	amf := instance("edge1", "core", "amf", nil)
+	target := kdu.TargetOf(amf.GetInstance())
+	require.NoError(t, s.PutInstance(ctx, amf))
+	require.NoError(t, s.DeleteInstance(ctx, target))
+	require.NoError(t, s.DeleteInstance(ctx, target))
+	requireReason(t, kdu.InstanceNotFound, errOf(s.Instance(ctx, target)))
+	requireReason(t, kdu.ClusterNotFound, errOf(s.Cluster(ctx, "edge1")))
+	requireReason(t, kdu.OperationNotFound, errOf(s.Operation(ctx, "1")))
+	requireReason(t, kdu.OperationNotFound, errOf(s.ActiveOperation(ctx, target)))
+	requireRecord(t, []*recordv1.Operation{})(s.Operations(ctx, OperationFilter{}, Page{Limit: 1}))
+}
+
+func filtersTakeTextAsText(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	all := []*recordv1.Instance{
+		instance("edge", "core", "amf", map[string]string{"a.b": awkward, "empty": ""}),
+		instance("edge", "ran", "amf", map[string]string{"a.b": "x"}),
+		instance("edge1", "core", "smf", map[string]string{"name": "amf"}),
+	}
+	for _, rec := range all {
+		require.NoError(t, s.PutInstance(ctx, rec))
+	}
+	for _, c := range []struct {
+		filter InstanceFilter
+		want   []*recordv1.Instance
+	}{
+		{InstanceFilter{}, all},
+		{InstanceFilter{Target: kdu.Target{Cluster: "edge"}}, all[:2]},
+		{InstanceFilter{Target: kdu.Target{Name: "amf"}}, all[:2]},
+		{InstanceFilter{Target: kdu.Target{Namespace: "core", Name: "amf"}}, all[:1]},
+		{InstanceFilter{Labels: map[string]string{"a.b": awkward}}, all[:1]},
+		{InstanceFilter{Labels: map[string]string{"empty": ""}}, all[:1]},
+		{InstanceFilter{Labels: map[string]string{"a.b": ".*"}}, all[:0]},
+		{InstanceFilter{Labels: map[string]string{"a.b": "x", "empty": ""}}, all[:0]},
+		{InstanceFilter{State: kdumgrv1.InstanceState_INSTANCE_STATE_FAILED}, all[:0]},
+	} {
+		requireRecord(t, c.want)(s.Instances(ctx, c.filter, Page{Limit: 10}))
+	}
+}
+
+func pagesAreStable(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	var clusters []*recordv1.Cluster
+	var newestFirst []*recordv1.Operation
+	for _, key := range []string{"2", "4", "6"} {
+		clusters = append(clusters, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: key}})
+		newestFirst = append([]*recordv1.Operation{operation(key, key)}, newestFirst...)
+		require.NoError(t, s.PutCluster(ctx, clusters[len(clusters)-1]))
+		require.NoError(t, s.AcceptOperation(ctx, newestFirst[0]))
+	}
+	// An odd key is one whose record has gone since the page before.
+	for after, want := range map[string][]*recordv1.Cluster{"": clusters[:2], "1": clusters[:2], "2": clusters[1:], "5": clusters[2:], "6": {}, "7": {}} {
+		requireRecord(t, want)(s.Clusters(ctx, nil, Page{After: after, Limit: 2}))
+	}
+	for after, want := range map[string][]*recordv1.Operation{"": newestFirst[:2], "7": newestFirst[:2], "6": newestFirst[1:], "3": newestFirst[2:], "2": {}, "1": {}} {
+		requireRecord(t, want)(s.Operations(ctx, OperationFilter{}, Page{After: after, Limit: 2}))
+	}
+}
+
+func targetHasOneActiveOperation(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	var accepted atomic.Int32
+	var callers sync.WaitGroup
+	for i := range 20 {
+		callers.Go(func() {
+			if err := s.AcceptOperation(ctx, operation(fmt.Sprint(i), "amf")); err == nil {
+				accepted.Add(1)
+			} else {
+				assert.True(t, kdu.Is(err, kdu.Busy), err)
+			}
+		})
+	}
+	callers.Wait()
+	require.EqualValues(t, 1, accepted.Load())
+	require.NoError(t, s.AcceptOperation(ctx, operation("other target", "smf")))
+
+	active, err := s.ActiveOperation(ctx, kdu.Target{Cluster: "edge1", Namespace: "core", Name: "amf"})
+	require.NoError(t, err)
+	require.NoError(t, s.UpdateOperation(ctx, active))
+	requireReason(t, kdu.Busy, s.AcceptOperation(ctx, operation("next", "amf")))
+	require.NoError(t, s.UpdateOperation(ctx, ended(active)))
+	require.NoError(t, s.AcceptOperation(ctx, operation("next", "amf")))
+	requireRecord(t, []*recordv1.Operation{active})(s.Operations(ctx, OperationFilter{State: kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED}, Page{Limit: 9}))
+}
+
+func endedOperationStaysEnded(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	first, second := ended(operation("1", "amf")), operation("2", "amf")
+	require.NoError(t, s.AcceptOperation(ctx, operation("1", "amf")))
+	require.NoError(t, s.UpdateOperation(ctx, first))
+	require.NoError(t, s.AcceptOperation(ctx, second))
+
+	requireReason(t, kdu.Interrupted, s.UpdateOperation(ctx, operation("1", "amf")))
+	requireReason(t, kdu.Interrupted, s.UpdateOperation(ctx, ended(operation("1", "amf"))))
+	requireRecord(t, first)(s.Operation(ctx, "1"))
+	requireRecord(t, second)(s.ActiveOperation(ctx, kdu.TargetOf(second.GetOperation())))
+}
+
+func newerFormatIsRefused(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	require.NoError(t, s.db.put(ctx, clusters, document{Key: "same", Format: format, Record: []byte(`{"kube_system_uid": "u", "added": 1}`)}))
+	require.NoError(t, s.db.put(ctx, clusters, document{Key: "newer", Format: format + 1, Record: []byte(`{"kube_system_uid": "u"}`)}))
+	requireRecord(t, &recordv1.Cluster{KubeSystemUid: "u"})(s.Cluster(ctx, "same"))
+	require.ErrorContains(t, errOf(s.Cluster(ctx, "newer")), "run a newer kdumgr")
+}
