@@ -70,7 +70,7 @@ linters:
           files: ["**/internal/connector/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, *kdu, *api]
+          allow: [*connector, *records, *kdu, *api]
         stores:
           files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "!$test"]
           list-mode: lax

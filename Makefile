@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo install test lint generate check-generated sandbox
+.PHONY: help demo install test chaos lint generate check-generated sandbox
 
 # A pinned tool's path. It is installed into the user's cache on first use.
 which = go run ./cmd/sandbox which
@@ -15,7 +15,14 @@ install: ## Install kdumgr as one static binary
 
 # The tests build and start programs, which Go's test cache cannot know of.
 test: ## Run all tests with the race detector; KDUMGR_TEST_CHARTS=dir adds those of public charts
-	go test -race -count=1 -timeout=45m $(TESTFLAGS) ./...
+	go test -race -count=1 -timeout=60m $(TESTFLAGS) ./...
+
+OPERATIONS = 1000
+FAULTS = 100
+SEED = 1
+chaos: ## Run OPERATIONS under FAULTS on three replicas, from a SEED, and check the outcome
+	go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./internal/e2e \
+		-chaos.operations=$(OPERATIONS) -chaos.faults=$(FAULTS) -chaos.seed=$(SEED)
 
 lint: ## Check the protos and the Go code
 	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code

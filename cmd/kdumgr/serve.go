@@ -9,17 +9,33 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/server"
 )
 
 type settings struct {
 	listen, dataDir, mongoURI, files string
+	operations                       operation.Settings
+}
+
+func (s settings) check() error {
+	o := s.operations
+	switch {
+	case o.LeaseTTL < time.Second:
+		return errors.New("--lease-ttl must be 1s or more")
+	case o.Retention < time.Second:
+		return errors.New("--operation-retention must be 1s or more")
+	case min(o.Queue.Total, o.Queue.PerCluster, o.Workers.Total, o.Workers.PerCluster) < 1:
+		return errors.New("--max-operations, --workers and their limits per cluster must be 1 or more")
+	}
+	return nil
 }
 
 func serveCommand() *cobra.Command {
@@ -37,6 +53,13 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&s.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
 	flags.StringVar(&s.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
 	flags.StringVar(&s.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
+	o := &s.operations
+	flags.DurationVar(&o.LeaseTTL, "lease-ttl", 15*time.Second, "how long a silent server keeps its operations before another resumes them")
+	flags.DurationVar(&o.Retention, "operation-retention", 30*24*time.Hour, "how long an ended operation and its request id are kept")
+	flags.IntVar(&o.Queue.Total, "max-operations", 4000, "refuse changes while this server has so many unfinished operations")
+	flags.IntVar(&o.Queue.PerCluster, "max-operations-per-cluster", 500, "the same for one cluster")
+	flags.IntVar(&o.Workers.Total, "workers", 128, "how many operations work at a time; waiting ones do not count")
+	flags.IntVar(&o.Workers.PerCluster, "workers-per-cluster", 16, "the same for one cluster")
 	return cmd
 }
 
@@ -54,6 +77,9 @@ func readVariables(flags *pflag.FlagSet) (err error) {
 }
 
 func serve(ctx context.Context, s settings) (err error) {
+	if err := s.check(); err != nil {
+		return err
+	}
 	ctx, stopListening := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stopListening()
 	// After the first signal, a second has its usual effect.
@@ -70,5 +96,5 @@ func serve(ctx context.Context, s settings) (err error) {
 	if err != nil {
 		return err
 	}
-	return server.Serve(ctx, listener, lifecycle.New(stores.records, stores.files, log), stores.records, log)
+	return server.Serve(ctx, listener, lifecycle.New(s.operations, stores.records, stores.files, log), stores.records, log)
 }

@@ -79,7 +79,9 @@ func (o *stores) connect(ctx context.Context, uri, defaultName string) (*mongo.D
 		o.closers = append(o.closers, func() error {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
-			return db.Client().Disconnect(ctx)
+			// This fails only to say goodbye to a MongoDB that is down.
+			_ = db.Client().Disconnect(ctx)
+			return nil
 		})
 	}
 	return db, err

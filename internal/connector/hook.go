@@ -21,15 +21,27 @@ func (r *Release) hooks(content *record.Content, event release.HookEvent) []*rel
 
 // runHooks runs an event's hooks. They may take long, so it then checks that no other tool has
 // changed the release and reads the items again.
-func (r *Release) runHooks(ctx context.Context, content *record.Content, event release.HookEvent, items []*apply.Item) error {
+func (r *Release) runHooks(ctx context.Context, revision *record.Revision, event release.HookEvent, items []*apply.Item) error {
+	content, err := revision.Content()
+	if err != nil {
+		return err
+	}
 	hooks := r.hooks(content, event)
 	if len(hooks) == 0 {
 		return nil
 	}
-	if err := r.applier.RunHooks(ctx, event, hooks, r.bindHook); err != nil {
+	runner := apply.HookRunner{
+		Applier: r.applier, Event: event, Operation: r.operation.ID(), Journal: r.journal, Bind: r.bindHook, Say: r.Say, Explain: r.Explain, Leave: r.leave,
+		// An install that is undone must leave nothing that may yet run.
+		DeleteUnfinished: func() bool {
+			ofInstall := revision.Status() == install.pending || revision.Status() == release.StatusUninstalling && r.journal.GetUndo() != nil
+			return ofInstall && !r.options.GetKeepOnFailure() && !r.operation.SkipUndo()
+		},
+	}
+	if err := runner.Run(ctx, hooks); err != nil {
 		return err
 	}
-	if err := r.history.CheckNewest(ctx); err != nil {
+	if err := r.history.CheckNewest(ctx, revision); err != nil {
 		return err
 	}
 	return apply.Read(ctx, r.client, items)

@@ -24,16 +24,16 @@ func keptWhenUninstalling(item *apply.Item) bool {
 	return found
 }
 
-// deletable returns the items that exist, are the release's and are not to be kept. The undo of a
-// failed plan spares more: what it did not create, and what may hold data or others' objects.
-func (r *Release) deletable(items []*apply.Item, failed *Plan, kept func(*apply.Item) bool) []*apply.Item {
+// deletable returns the items that exist, are the release's and are not to be kept. An undo
+// spares more: what the change did not create, and what may hold data or others' objects.
+func (r *Release) deletable(items []*apply.Item, undo bool, kept func(*apply.Item) bool) []*apply.Item {
 	return slices.DeleteFunc(slices.Clone(items), func(item *apply.Item) bool {
 		switch {
 		case item.Live == nil:
 		case !r.applier.Owner.Owns(item.Live):
 			r.Warn(item.String() + " stays, because its annotations do not name this release as its owner")
-		case failed != nil && (kept(item) || failed.existed[item.ID()] || holdsData(item)):
-			failed.spared = append(failed.spared, item.String())
+		case undo && (kept(item) || slices.Contains(r.journal.GetExisted(), item.ID().String()) || holdsData(item)):
+			r.leave(item.Ref)
 		case kept(item):
 			r.Warn(item.String() + " stays, because of its annotation " + resourcePolicy)
 		default:

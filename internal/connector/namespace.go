@@ -7,6 +7,7 @@ import (
 	"maps"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -80,7 +81,11 @@ func (n *namespace) label(ctx context.Context, wanted map[string]string) error {
 	if len(wanted) == 0 || n.live != nil && maps.Equal(labels.Merge(n.live.GetLabels(), wanted), n.live.GetLabels()) {
 		return nil
 	}
-	patch, err := json.Marshal(map[string]map[string]map[string]string{"metadata": {"labels": wanted}})
+	metadata := metav1.ObjectMeta{Labels: wanted}
+	if n.live != nil {
+		metadata.UID = n.live.GetUID()
+	}
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metadata})
 	if err != nil {
 		return err
 	}
@@ -90,11 +95,12 @@ func (n *namespace) label(ctx context.Context, wanted map[string]string) error {
 	return nil
 }
 
-// EnsureNamespace creates a namespace unless it exists.
-func (c *Cluster) EnsureNamespace(ctx context.Context, name string) error {
+// EnsureNamespace creates a namespace unless it exists. It reports whether the credentials could tell.
+func (c *Cluster) EnsureNamespace(ctx context.Context, name string) (certain bool, err error) {
 	n, err := findNamespace(ctx, c.client, name)
-	if err == nil {
-		_, err = n.create(ctx, nil, nil)
+	if err != nil {
+		return false, err
 	}
-	return err
+	created, err := n.create(ctx, nil, nil)
+	return created || !n.hidden, err
 }

@@ -3,8 +3,6 @@ package connector
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -13,6 +11,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
 // verb is what tells an install, an upgrade and a rollback apart. The words are Helm's.
@@ -27,17 +26,15 @@ var (
 	install  = verb{release.StatusPendingInstall, release.HookPreInstall, release.HookPostInstall, "Initial install underway", "Install complete", "Release"}
 	upgrade  = verb{release.StatusPendingUpgrade, release.HookPreUpgrade, release.HookPostUpgrade, "Preparing upgrade", "Upgrade complete", "Upgrade"}
 	rollback = verb{pending: release.StatusPendingRollback, pre: release.HookPreRollback, post: release.HookPostRollback, noun: "Rollback"}
+
+	verbs = map[release.Status]verb{install.pending: install, upgrade.pending: upgrade, rollback.pending: rollback}
 )
 
-// Plan is a new revision that has been checked against the cluster. Its methods are the steps that
-// carry it out, in their order.
+// Plan is a revision on its way into the cluster. Its methods are the steps that take it there, in
+// their order. Each can be repeated.
 type Plan struct {
-	// Restores is the revision whose content an undo brings back.
-	Restores RevisionID
-	// CreatedNamespace is whether Prepare created the release's namespace.
-	CreatedNamespace bool
-
 	release  *Release
+	pass     *recordv1.Pass
 	verb     verb
 	revision *record.Revision
 	content  *record.Content
@@ -47,68 +44,90 @@ type Plan struct {
 	crds            []*apply.Item
 	// items are the revision's objects, and obsolete those that only earlier revisions have.
 	items, obsolete []*apply.Item
-	// existed has the items that were in the cluster, though in no revision in force.
-	existed map[cluster.ID]bool
-	// undoes is the failed plan that this one undoes, if any.
-	undoes *Plan
-	// spared names what the undo of this plan left in place.
-	spared []string
 }
-
-// Revision identifies the plan's revision, once Begin has written it.
-func (p *Plan) Revision() RevisionID { return idOf(p.revision) }
 
 // Prepare creates the missing CRDs and the namespace.
 func (p *Plan) Prepare(ctx context.Context) error {
-	if err := p.release.applier.CreateMissing(ctx, p.crds); err != nil {
+	r := p.release
+	if err := r.applier.CreateMissing(ctx, p.crds); err != nil {
 		return err
 	}
-	return p.prepareNamespace(ctx)
-}
-
-// Begin writes the pending revision.
-func (p *Plan) Begin(ctx context.Context) error {
-	r := p.release
-	// Only one operation at a time changes an instance, so a pending revision of kdumgr's is left over.
-	if newest := r.history.Newest(); newest != nil && newest.Status().IsPending() {
-		if err := r.history.Update(ctx, newest, release.StatusFailed, "Interrupted"); err != nil {
-			return err
-		}
-	}
-	return r.history.Create(ctx, p.revision)
-}
-
-func (p *Plan) prepareNamespace(ctx context.Context) (err error) {
-	r := p.release
-	if !r.options.GetSkipCreateNamespace() && !r.Exists() {
+	if p.mayCreateNamespace() {
 		var body *cluster.Object
 		if i := slices.IndexFunc(p.items, func(item *apply.Item) bool { return item.ID() == p.namespace.ref.ID() }); i >= 0 {
 			body = r.applier.Owner.Mark(p.items[i].Body)
 		}
-		if p.CreatedNamespace, err = p.namespace.create(ctx, body, p.namespaceLabels); err != nil {
+		created, err := p.namespace.create(ctx, body, p.namespaceLabels)
+		if err != nil {
 			return err
+		}
+		if created {
+			p.noteNamespace()
 		}
 	}
 	return p.namespace.label(ctx, p.namespaceLabels)
 }
 
-// RunPreHooks runs the hooks that come before the objects.
-func (p *Plan) RunPreHooks(ctx context.Context) error {
-	return p.release.runHooks(ctx, p.content, p.verb.pre, slices.Concat(p.items, p.obsolete))
+func (p *Plan) mayCreateNamespace() bool {
+	return !p.release.options.GetSkipCreateNamespace() && !p.release.Exists()
 }
 
-// Apply creates and patches the objects.
-func (p *Plan) Apply(ctx context.Context) error {
-	applier := p.release.applier
-	if err := applier.Put(ctx, p.items); err != nil {
+func (p *Plan) noteNamespace() {
+	p.release.journal.CreatedNamespace = true
+	p.release.leave(p.namespace.ref)
+}
+
+// Begin writes the pending revision. From here on that is the plan: a resumed operation applies its
+// manifest and never renders again, so generated passwords stay the same.
+func (p *Plan) Begin(ctx context.Context) error {
+	r := p.release
+	if err := r.failPending(ctx); err != nil {
 		return err
 	}
-	return applier.Unblock(ctx, p.items)
+	if err := r.history.Create(ctx, p.revision); err != nil {
+		return err
+	}
+	p.pass.SecretUid = p.revision.UID()
+	return nil
 }
 
-// Prune deletes the objects that only earlier revisions have.
-func (p *Plan) Prune(ctx context.Context) error {
-	return p.release.applier.Prune(ctx, p.release.deletable(p.obsolete, p.undoes, keptWhenPruning))
+// RunPreHooks runs the hooks that come before the objects.
+func (p *Plan) RunPreHooks(ctx context.Context) error {
+	return p.release.runHooks(ctx, p.revision, p.verb.pre, slices.Concat(p.items, p.obsolete))
+}
+
+// Apply creates and patches the objects, and then deletes those that only earlier revisions have,
+// unless they hold data.
+func (p *Plan) Apply(ctx context.Context) error {
+	r := p.release
+	defer func() {
+		// An object of the deployed revision that is gone may have been pruned before a resume.
+		p.pass.Applied = p.pass.GetApplied() ||
+			slices.ContainsFunc(p.items, func(item *apply.Item) bool { return item.Written }) ||
+			slices.ContainsFunc(p.obsolete, func(item *apply.Item) bool { return item.Written || item.Reclaim && item.Live == nil })
+	}()
+	if err := r.applier.Put(ctx, p.items); err != nil {
+		return err
+	}
+	if err := r.applier.Unblock(ctx, p.items); err != nil {
+		return err
+	}
+	return r.applier.Prune(ctx, slices.DeleteFunc(r.deletable(p.obsolete, p.verb == rollback, keptWhenPruning), holdsData))
+}
+
+// PruneData deletes the obsolete objects that Apply spared. It comes after all that can fail the
+// change, because an undo could bring back the objects and not their data.
+func (p *Plan) PruneData(ctx context.Context) error {
+	r := p.release
+	spared := slices.DeleteFunc(slices.Clone(p.obsolete), func(item *apply.Item) bool { return item.Live == nil || !holdsData(item) })
+	err := apply.Read(ctx, r.client, spared)
+	if err == nil {
+		err = r.applier.Prune(ctx, r.deletable(spared, p.verb == rollback, keptWhenPruning))
+	}
+	if err != nil {
+		r.Warn("what is no longer in the chart was not all deleted: " + err.Error())
+	}
+	return nil
 }
 
 // Wait waits until the objects are ready, unless the options skip that.
@@ -120,67 +139,28 @@ func (p *Plan) Wait(ctx context.Context) error {
 	if err := r.applier.Wait(ctx, health.Ready, p.items...); err != nil {
 		return err
 	}
-	return r.history.CheckNewest(ctx)
+	return r.history.CheckNewest(ctx, p.revision)
 }
 
 // RunPostHooks runs the hooks that come after the objects.
 func (p *Plan) RunPostHooks(ctx context.Context) error {
-	return p.release.runHooks(ctx, p.content, p.verb.post, nil)
+	return p.release.runHooks(ctx, p.revision, p.verb.post, nil)
 }
 
 // Commit marks the revision deployed, and only then supersedes the earlier one: the release is
 // never without a deployed revision.
 func (p *Plan) Commit(ctx context.Context) error {
 	r := p.release
-	description := ""
-	if p.undoes == nil {
-		description = cmp.Or(r.options.GetDescription(), p.verb.complete)
-	}
-	if err := r.history.Update(ctx, p.revision, release.StatusDeployed, description); err != nil {
-		return err
-	}
-	if err := errors.Join(r.history.Supersede(ctx), r.history.Trim(ctx, r.options.MaxHistory())); err != nil {
-		r.Warn("the older revisions were not tidied: " + err.Error())
-	}
-	return nil
-}
-
-// Fail marks the revision failed. It returns ReleaseChanged if another tool has changed the release,
-// which must then be left as it is.
-func (p *Plan) Fail(ctx context.Context, cause error) error {
-	r := p.release
-	description := fmt.Sprintf("%s %q failed: %s", p.verb.noun, r.target.Name, r.masker.Text(cause.Error()))
-	if err := r.history.Update(ctx, p.revision, release.StatusFailed, description); err != nil {
-		return err
-	}
-	return r.history.CheckNewest(ctx)
-}
-
-// TrimHistory is for a failure that no other revision follows. It applies max_history.
-func (p *Plan) TrimHistory(ctx context.Context) {
-	if err := p.release.history.Trim(ctx, p.release.options.MaxHistory()); err != nil {
-		p.release.Warn("the older revisions were not tidied: " + err.Error())
-	}
-}
-
-// Applied reports whether any of the release's objects was, or may have been, written.
-func (p *Plan) Applied() bool {
-	return slices.ContainsFunc(slices.Concat(p.items, p.obsolete), func(item *apply.Item) bool { return item.Written })
-}
-
-// CanUndo reports whether there is a deployed revision to go back to.
-func (p *Plan) CanUndo() bool { return p.release.history.Deployed() != nil }
-
-// Leftovers names what the plan made or used and its undo left in place.
-func (p *Plan) Leftovers() []string {
-	var names []string
-	if p.CreatedNamespace {
-		names = append(names, p.namespace.ref.String())
-	}
-	for _, crd := range p.crds {
-		if crd.Written {
-			names = append(names, crd.String())
+	if p.revision.Status().IsPending() {
+		description := ""
+		if p.verb != rollback {
+			description = cmp.Or(r.options.GetDescription(), p.verb.complete)
+		}
+		if err := r.mark(ctx, p.revision, release.StatusDeployed, description); err != nil {
+			return err
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(append(names, p.spared...))))
+	r.warnUntidy(r.history.Supersede(ctx, p.revision))
+	r.TrimHistory(ctx)
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"helm.sh/helm/v3/pkg/release"
@@ -18,6 +17,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/render"
 	"github.com/kdumgr/kdumgr/internal/connector/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -32,7 +32,11 @@ type Wanted struct {
 
 // PlanInstall renders and checks a release's first revision. It writes nothing.
 func (r *Release) PlanInstall(ctx context.Context, wanted Wanted) (*Plan, error) {
-	if newest := r.history.Newest(); newest != nil && newest.Status() != release.StatusUninstalled {
+	if err := r.CheckUnlocked(); err != nil {
+		return nil, err
+	}
+	// The name of an install that never finished is as free as one with only its history left.
+	if newest := r.history.Newest(); newest != nil && newest.Status() != release.StatusUninstalled && newest.Status() != release.StatusPendingInstall {
 		return nil, kdu.FieldErrorf(kdu.NameInUse, "name", "%s already exists (revision %d, %s): upgrade it, uninstall it, or choose another name",
 			r.target, newest.Number, newest.Status())
 	}
@@ -58,12 +62,8 @@ func (r *Release) base() (*record.Revision, error) {
 		return nil, kdu.Errorf(kdu.ReleaseUninstalled, "%s was uninstalled, and only its history is left: install it again", r.target)
 	case newest.Status() == release.StatusUninstalling:
 		return nil, kdu.Errorf(kdu.ReleaseUninstalled, "%s is partly uninstalled: call Uninstall again to finish", r.target)
-	case newest.Status().IsPending() && newest.Writer() == "":
-		return nil, kdu.Errorf(kdu.ReleasePending,
-			"revision %d of %s has been %s for %s, and kdumgr did not write it: wait for that tool, or if it died, run `helm rollback`",
-			newest.Number, r.target, newest.Status(), newest.Age().Round(time.Second))
 	}
-	return cmp.Or(r.history.Deployed(), newest), nil
+	return cmp.Or(r.history.Deployed(), newest), r.CheckUnlocked()
 }
 
 func (r *Release) errAbsent() error {
@@ -88,7 +88,9 @@ func (r *Release) PlanUpgrade(ctx context.Context, wanted Wanted) (*Plan, error)
 	if wanted.Archive != nil {
 		chart, err = render.Load(wanted.Archive)
 	} else {
-		chart, err = render.FromRecord(content.Chart, content.Manifest)
+		if chart, err = render.FromRecord(content.Chart, content.Manifest); err == nil {
+			r.Warn("the chart was taken from Helm's record, which shows no trace of a subchart that was disabled: send the chart to enable one")
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -101,7 +103,7 @@ func (r *Release) planRendered(ctx context.Context, v verb, chart *render.Chart,
 	if err != nil {
 		return nil, err
 	}
-	r.warnings = append(r.warnings, warnings...)
+	r.operation.Warn(warnings...)
 	prepared, err := chart.Prepare(given, earlier)
 	if err != nil {
 		return nil, err
@@ -118,9 +120,9 @@ func (r *Release) planRendered(ctx context.Context, v verb, chart *render.Chart,
 	if err != nil {
 		return nil, err
 	}
-	r.warnings = append(r.warnings, out.Warnings...)
+	r.operation.Warn(out.Warnings...)
 
-	p, err := r.draft(v, record.Content{
+	p, err := r.draft(r.journal.GetChange(), v, record.Content{
 		Info:     release.Info{Description: v.underway, Notes: out.Notes},
 		Manifest: out.Manifest, Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
 	})
@@ -135,7 +137,28 @@ func (r *Release) planRendered(ctx context.Context, v verb, chart *render.Chart,
 	if err := manifest.CheckDistinct(objects); err != nil {
 		return nil, err
 	}
-	return p, p.compare(ctx, objects)
+	if err := p.compare(ctx, objects); err != nil {
+		return nil, err
+	}
+	p.noteWhatIsThere()
+	return p, nil
+}
+
+// noteWhatIsThere gives the journal what an undo needs to know of the cluster before the change.
+func (p *Plan) noteWhatIsThere() {
+	r := p.release
+	if p.mayCreateNamespace() && p.namespace.live == nil && !p.namespace.hidden {
+		p.noteNamespace()
+	}
+	for _, crd := range p.crds {
+		r.leave(crd.Ref)
+	}
+	r.journal.Existed = nil
+	for _, item := range p.items {
+		if item.Live != nil && len(item.Earlier) == 0 {
+			r.journal.Existed = append(r.journal.Existed, item.ID().String())
+		}
+	}
 }
 
 // expectCRDs returns what is in the chart's crds/ folders and may be missing from the cluster. From
@@ -167,6 +190,9 @@ func (r *Release) lookup(ctx context.Context, ref cluster.Ref) (*cluster.Object,
 		found, err := r.client.Get(ctx, ref)
 		if found != nil {
 			r.masker.Learn([]manifest.Document{{Body: found}})
+			if ref.Is(cluster.Secrets) {
+				r.lookedUp = append(r.lookedUp, ref)
+			}
 		}
 		return found, err
 	}
@@ -181,9 +207,10 @@ func (r *Release) lookup(ctx context.Context, ref cluster.Ref) (*cluster.Object,
 }
 
 // draft returns a plan with its revision ready to be written, and no objects yet.
-func (r *Release) draft(v verb, content record.Content) (*Plan, error) {
+func (r *Release) draft(pass *recordv1.Pass, v verb, content record.Content) (*Plan, error) {
 	content.Info.Status = v.pending
-	p := &Plan{release: r, verb: v, revision: r.history.Draft(r.operation, content)}
+	p := &Plan{release: r, pass: pass, verb: v, revision: r.history.Draft(r.operation.ID(), content)}
+	pass.Revision = int32(p.revision.Number)
 	var err error
 	if p.content, err = p.revision.Content(); err != nil {
 		return nil, err
@@ -191,6 +218,12 @@ func (r *Release) draft(v verb, content record.Content) (*Plan, error) {
 	if _, err := r.documents(p.revision); err != nil {
 		return nil, err
 	}
+	// Its own Secrets are in its manifest.
+	p.revision.SetLookedUp(slices.DeleteFunc(r.lookedUp, func(ref cluster.Ref) bool {
+		return slices.ContainsFunc(r.parsed[p.revision], func(d manifest.Document) bool {
+			return d.Body.GetKind() == ref.Resource.Kind && d.Body.GetName() == ref.Name && cmp.Or(d.Body.GetNamespace(), r.target.Namespace) == ref.Namespace
+		})
+	}))
 	return p, p.revision.Seal()
 }
 
@@ -198,7 +231,7 @@ func (r *Release) draft(v verb, content record.Content) (*Plan, error) {
 // those that belong to something else.
 func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 	r := p.release
-	earlier, err := r.recorded(r.history.InForce())
+	earlier, err := r.recorded(slices.DeleteFunc(slices.Clone(r.history.InForce()), func(revision *record.Revision) bool { return revision == p.revision }))
 	if err != nil {
 		return err
 	}
@@ -225,16 +258,11 @@ func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	p.existed = map[cluster.ID]bool{}
-	for _, item := range p.items {
-		p.existed[item.ID()] = item.Live != nil && len(item.Earlier) == 0
-	}
 	return cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.Owner.Check(p.items...))
 }
 
 // PlanUndo plans the revision that follows a failed upgrade: the deployed content again.
-func (p *Plan) PlanUndo(ctx context.Context) (*Plan, error) {
-	r := p.release
+func (r *Release) PlanUndo(ctx context.Context, pass *recordv1.Pass) (*Plan, error) {
 	deployed := r.history.Deployed()
 	content, err := deployed.Content()
 	if err != nil {
@@ -242,14 +270,14 @@ func (p *Plan) PlanUndo(ctx context.Context) (*Plan, error) {
 	}
 	// What was accepted before must be again.
 	r.applier.Validation = cluster.Warn
-	undo, err := r.draft(rollback, record.Content{
+	r.lookedUp = deployed.LookedUp()
+	undo, err := r.draft(pass, rollback, record.Content{
 		Info:     release.Info{Description: fmt.Sprintf("Rollback to %d", deployed.Number), Notes: content.Info.Notes},
 		Manifest: content.Manifest, Hooks: copyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
 	})
 	if err != nil {
 		return nil, err
 	}
-	undo.undoes, undo.Restores = p, idOf(deployed)
 	objects, _, err := manifest.BindRecorded(r.parsed[undo.revision], r.apis, r.target.Namespace)
 	if err != nil {
 		return nil, err

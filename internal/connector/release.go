@@ -2,9 +2,7 @@ package connector
 
 import (
 	"context"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,11 +11,11 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
-	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -32,11 +30,12 @@ type Release struct {
 	masker mask.Masker
 
 	// The rest is set only for a change.
-	operation kdu.OperationID
+	operation Operation
+	journal   *recordv1.Journal
 	options   kdu.Options
 	applier   *apply.Applier
-	mu        sync.Mutex
-	warnings  []string
+	// lookedUp has the Secrets that the templates of the next revision have read.
+	lookedUp []cluster.Ref
 }
 
 // open reads the history and, unless apis is given, what the cluster serves.
@@ -62,26 +61,6 @@ func (r *Release) rediscover(ctx context.Context) error {
 		r.apis = apis
 	}
 	return err
-}
-
-// Change opens a release for an operation to change.
-func (c *Cluster) Change(ctx context.Context, target kdu.Target, operation kdu.OperationID, options kdu.Options) (*Release, error) {
-	r, err := c.open(ctx, target, nil)
-	if err != nil {
-		return nil, err
-	}
-	r.operation, r.options = operation, options
-	r.applier = &apply.Applier{
-		Client:     c.client,
-		Owner:      apply.Owner{Name: target.Name, Namespace: target.Namespace},
-		Validation: cluster.Warn,
-		Waiter:     health.Waiter{Client: c.client, StuckAfter: options.StuckAfter()},
-		Warn:       r.Warn,
-	}
-	if options.GetStrict() {
-		r.applier.Validation = cluster.Strict
-	}
-	return r, nil
 }
 
 // Reread reads the history again, after another tool has changed it. Earlier plans are void.
@@ -117,6 +96,9 @@ func (r *Release) Revisions() []RevisionID {
 	}
 	return ids
 }
+
+// Deployed returns the revision in force, or zero.
+func (r *Release) Deployed() RevisionID { return idOf(r.history.Deployed()) }
 
 // Instance describes the newest revision, with its secrets masked. The release must exist.
 func (r *Release) Instance() (*kdumgrv1.Instance, error) {
@@ -206,32 +188,4 @@ func (r *Release) recorded(revisions []*record.Revision) ([]*apply.Item, error) 
 		}
 	}
 	return items, nil
-}
-
-// Warn notes something for the caller. It is safe for concurrent use.
-func (r *Release) Warn(text string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.warnings = append(r.warnings, text)
-}
-
-// Warnings returns what was noted so far, masked.
-func (r *Release) Warnings() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	masked := slices.Clone(r.warnings)
-	for i, text := range masked {
-		masked[i] = r.masker.Text(text)
-	}
-	return masked
-}
-
-// Mask returns an error of this release's with its secrets masked. Kubernetes' messages quote objects.
-func (r *Release) Mask(err error) *kdu.Error {
-	masked := kdu.AsError(err)
-	masked.Message = r.masker.Text(masked.Message)
-	for _, resource := range masked.Diagnosis {
-		resource.Message = r.masker.Text(resource.Message)
-	}
-	return masked
 }

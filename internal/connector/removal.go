@@ -13,31 +13,47 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Removal is the plan to uninstall a release. Its methods are the steps that carry it out, in their
-// order. Until Purge the release keeps its record, so a removal that failed can be repeated.
+// order. Each can be repeated, and until Purge the release keeps its record.
 type Removal struct {
 	release *Release
+	pass    *recordv1.Pass
 	newest  *record.Revision
 	content *record.Content
-	// before is the newest revision's info before Begin.
-	before release.Info
-	// items are the objects of the revisions in force, and deleted those that Delete took on.
-	items, deleted []*apply.Item
-	// undoes is the failed install that this removal undoes, if any.
-	undoes *Plan
+	// items are the objects of the revisions in force.
+	items []*apply.Item
 }
 
-// PlanRemoval reads what the release has in the cluster. The release must exist.
-func (r *Release) PlanRemoval(ctx context.Context) (*Removal, error) {
-	rm := &Removal{release: r, newest: r.history.Newest()}
+// Removed reports whether the pass has nothing left to remove.
+func (r *Release) Removed(pass *recordv1.Pass) bool {
+	return !r.Exists() || pass.GetPhase() == recordv1.Phase_PHASE_END && idOf(r.history.Newest()).UID != pass.GetSecretUid()
+}
+
+// PlanRemoval reads what the release has in the cluster, for an uninstall or for the undo of an
+// install. The release must not be Removed.
+func (r *Release) PlanRemoval(ctx context.Context, pass *recordv1.Pass) (*Removal, error) {
+	r.applier.Validation = cluster.Warn
+	rm := &Removal{release: r, pass: pass, newest: r.history.Newest()}
 	var err error
 	if rm.content, err = rm.newest.Content(); err != nil {
 		return nil, err
 	}
-	rm.before = rm.content.Info
+	switch {
+	case pass.GetSecretUid() == "":
+		pass.Revision, pass.SecretUid = int32(rm.newest.Number), rm.newest.UID()
+		pass.StatusBefore, pass.DescriptionBefore = rm.newest.Status().String(), rm.content.Info.Description
+	case pass.GetSecretUid() != rm.newest.UID():
+		return nil, kdu.Errorf(kdu.ReleaseChanged, "another tool wrote revision %d of the release meanwhile", rm.newest.Number)
+	default:
+		if err := r.history.Touch(ctx, rm.newest); err != nil {
+			return nil, err
+		}
+	}
 	if rm.items, err = r.recorded(r.history.InForce()); err != nil {
 		return nil, err
 	}
@@ -45,29 +61,21 @@ func (r *Release) PlanRemoval(ctx context.Context) (*Removal, error) {
 	return rm, apply.Read(ctx, r.client, rm.items)
 }
 
-// PlanRemoval plans the undo of a failed install.
-func (p *Plan) PlanRemoval(ctx context.Context) (*Removal, error) {
-	p.release.applier.Validation = cluster.Warn
-	rm, err := p.release.PlanRemoval(ctx)
-	if err == nil {
-		rm.undoes = p
-	}
-	return rm, err
-}
+func (rm *Removal) isUndo() bool { return rm.pass == rm.release.journal.GetUndo() }
 
 // onlyHistory reports whether Helm has removed all but the record, with --keep-history.
-func (rm *Removal) onlyHistory() bool { return rm.before.Status == release.StatusUninstalled }
+func (rm *Removal) onlyHistory() bool { return rm.newest.Status() == release.StatusUninstalled }
 
 // Begin marks the release as being uninstalled.
 func (rm *Removal) Begin(ctx context.Context) error {
-	if rm.onlyHistory() || rm.before.Status == release.StatusUninstalling {
+	if rm.onlyHistory() || rm.newest.Status() == release.StatusUninstalling {
 		return nil
 	}
 	rm.content.Info.Deleted = helmtime.Now()
-	return rm.release.history.Update(ctx, rm.newest, release.StatusUninstalling, "Deletion in progress")
+	return rm.release.mark(ctx, rm.newest, release.StatusUninstalling, "Deletion in progress")
 }
 
-// RunPreHooks runs the pre-delete hooks, unless an earlier attempt got past them: what they need
+// RunPreHooks runs the pre-delete hooks, unless an earlier operation got past them: what they need
 // may be gone by now.
 func (rm *Removal) RunPreHooks(ctx context.Context) error {
 	due := slices.ContainsFunc(rm.release.hooks(rm.content, release.HookPreDelete), func(hook *release.Hook) bool {
@@ -76,33 +84,29 @@ func (rm *Removal) RunPreHooks(ctx context.Context) error {
 	if rm.onlyHistory() || !due {
 		return nil
 	}
-	return rm.release.runHooks(ctx, rm.content, release.HookPreDelete, rm.items)
+	return rm.release.runHooks(ctx, rm.newest, release.HookPreDelete, rm.items)
 }
 
-// Delete deletes the objects.
+// Delete deletes the objects and, unless the options skip that, waits until they are gone.
 func (rm *Removal) Delete(ctx context.Context) error {
-	documents, err := rm.release.documents(rm.newest)
+	r := rm.release
+	documents, err := r.documents(rm.newest)
 	if err != nil {
 		return err
 	}
-	current, _, err := manifest.BindRecorded(documents, rm.release.apis, rm.release.target.Namespace)
+	current, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
 	if err != nil {
 		return err
 	}
-	rm.deleted = rm.release.deletable(rm.items, rm.undoes, func(item *apply.Item) bool {
+	doomed := r.deletable(rm.items, rm.isUndo(), func(item *apply.Item) bool {
 		// What only older revisions have was, or would have been, pruned.
 		return keptWhenUninstalling(item) ||
 			keptWhenPruning(item) && !slices.ContainsFunc(current, func(object manifest.Object) bool { return object.ID() == item.ID() })
 	})
-	return rm.release.applier.Delete(ctx, rm.deleted)
-}
-
-// Wait waits until the objects are gone, unless the options skip that.
-func (rm *Removal) Wait(ctx context.Context) error {
-	if rm.release.options.GetSkipWait() {
-		return nil
+	if err := r.applier.Delete(ctx, doomed); err != nil || r.options.GetSkipWait() {
+		return err
 	}
-	return rm.release.applier.Wait(ctx, health.Gone, rm.deleted...)
+	return r.applier.Wait(ctx, health.Gone, doomed...)
 }
 
 // RunPostHooks runs the post-delete hooks.
@@ -110,38 +114,43 @@ func (rm *Removal) RunPostHooks(ctx context.Context) error {
 	if rm.onlyHistory() {
 		return nil
 	}
-	return rm.release.runHooks(ctx, rm.content, release.HookPostDelete, nil)
+	return rm.release.runHooks(ctx, rm.newest, release.HookPostDelete, nil)
 }
 
-// Purge deletes the release's records. The undo of an install leaves the history that was kept before it.
+// Purge deletes the release's records. The undo of an install leaves the history that Helm kept before it.
 func (rm *Removal) Purge(ctx context.Context) error {
-	if rm.undoes != nil {
-		return rm.release.history.Delete(ctx, rm.newest)
+	history := rm.release.history
+	if rm.isUndo() {
+		return history.Purge(ctx, history.InForce())
 	}
-	return rm.release.history.Purge(ctx)
+	return history.Purge(ctx, history.Revisions)
 }
 
-// Fail records why the removal stopped. A release that has lost no object goes back to its earlier
-// status, and can still be upgraded.
-func (rm *Removal) Fail(ctx context.Context, cause error) error {
-	r := rm.release
-	if rm.newest.Status() != release.StatusUninstalling {
+// FailRemoval records why a removal stopped. A release that has lost no object goes back to its
+// earlier status, and can still be upgraded.
+func (r *Release) FailRemoval(ctx context.Context, pass *recordv1.Pass) error {
+	newest := r.history.Newest()
+	if idOf(newest).UID != pass.GetSecretUid() || newest.Status() != release.StatusUninstalling {
 		return nil
 	}
-	if rm.before.Status != release.StatusUninstalling && !slices.ContainsFunc(rm.items, func(item *apply.Item) bool { return item.Written }) {
-		rm.content.Info.Deleted = rm.before.Deleted
-		return r.history.Update(ctx, rm.newest, rm.before.Status, rm.before.Description)
+	before := release.Status(pass.GetStatusBefore())
+	if before == release.StatusUninstalling || pass.GetPhase() >= recordv1.Phase_PHASE_OBJECTS {
+		return r.mark(ctx, newest, release.StatusUninstalling, "Deletion stopped: "+pass.GetFailure().GetMessage())
 	}
-	return r.history.Update(ctx, rm.newest, release.StatusUninstalling, "Deletion stopped: "+r.masker.Text(cause.Error()))
+	content, err := newest.Content()
+	if err != nil {
+		return err
+	}
+	if content.Info.Deleted = (helmtime.Time{}); before.IsPending() {
+		before = release.StatusFailed
+	}
+	return r.mark(ctx, newest, before, pass.GetDescriptionBefore())
 }
 
-// Revision identifies the release's newest revision.
-func (rm *Removal) Revision() RevisionID { return idOf(rm.newest) }
-
 // Instance describes the release as it will be once it is purged.
-func (rm *Removal) Instance() *kdumgrv1.Instance {
+func (rm *Removal) Instance() (*kdumgrv1.Instance, RevisionID) {
 	instance := rm.release.describe(rm.newest, rm.content)
 	instance.State = kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
 	instance.Description = cmp.Or(rm.release.options.GetDescription(), "Uninstallation complete")
-	return instance
+	return instance, idOf(rm.newest)
 }

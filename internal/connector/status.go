@@ -42,7 +42,7 @@ func (c *Cluster) Status(ctx context.Context, target kdu.Target, req *kdumgrv1.S
 	if err := r.judge(ctx, items, unserved, status); err != nil {
 		return nil, RevisionID{}, err
 	}
-	return status, idOf(r.history.Newest()), r.quote(req, status)
+	return status, idOf(r.history.Newest()), r.quote(ctx, req, status)
 }
 
 // readObjects returns the objects that should be in the cluster, and those that a failed revision
@@ -109,7 +109,7 @@ func (r *Release) judge(ctx context.Context, items []*apply.Item, unserved []man
 }
 
 // quote fills in what the newest revision's record says, and masks all text unless asked not to.
-func (r *Release) quote(req *kdumgrv1.StatusRequest, status *kdumgrv1.StatusResponse) error {
+func (r *Release) quote(ctx context.Context, req *kdumgrv1.StatusRequest, status *kdumgrv1.StatusResponse) error {
 	newest := r.history.Newest()
 	documents, err := r.documents(newest)
 	if err != nil {
@@ -121,6 +121,15 @@ func (r *Release) quote(req *kdumgrv1.StatusRequest, status *kdumgrv1.StatusResp
 	}
 	status.Instance, status.Notes = r.describe(newest, content), content.Info.Notes
 	if !req.GetRevealSecrets() {
+		for _, ref := range newest.LookedUp() {
+			secret, err := r.client.Get(ctx, ref)
+			if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
+				return err
+			}
+			if secret != nil {
+				r.masker.Learn([]manifest.Document{{Body: secret}})
+			}
+		}
 		status.Notes, status.Instance.Description = r.masker.Text(status.Notes), r.masker.Text(status.Instance.Description)
 		for _, resource := range status.Resources {
 			resource.Message = r.masker.Text(resource.Message)

@@ -279,7 +279,7 @@ func TestPendingRevisionOfHelmsIsLeftAlone(t *testing.T) {
 	h, gated := s.helm3(), s.file("chart.tgz", s.chartOf(loadBalancer))
 	outcome := inBackground(func() error { return errOf(h.try("upgrade", gated, "--wait")) })
 	s.awaitGate()
-	s.refused(errOf(s.tryUpgrade()), codes.FailedPrecondition, kdu.ReleasePending, "revision 2", "pending-upgrade")
+	s.refused(errOf(s.tryUpgrade()), codes.FailedPrecondition, kdu.ReleasePending, "revision 2", "pending-upgrade", "force_unlock")
 	s.openGate()
 	require.NoError(t, outcome())
 }
@@ -308,4 +308,43 @@ func TestCorruptRecordIsNamed(t *testing.T) {
 	for _, err := range []error{errOf(s.tryStatus()), errOf(s.tryUpgrade()), errOf(s.tryUninstall())} {
 		s.refused(err, codes.FailedPrecondition, kdu.ReleaseCorrupt, recordPrefix+"nf.v3")
 	}
+}
+
+func TestMalformedListOfAFailedRevisionBlocksNoLaterOne(t *testing.T) {
+	s := newSite(t)
+	archive := s.chartOf(configMap, strings.Replace(deployment, "name: main, image", "name: main, ports: {{ toJson .Values.ports }}, env: {{ toJson .Values.env }}, image", 1))
+	s.install(archive, values("{value: old, env: [{name: PASSWORD, value: hunter2}]}"))
+	for _, typo := range []string{"ports: [{name: sbi, port: 80}]", "env: [A=b]", "env: [{value: hunter2}]", "env: {A: b}"} {
+		told := s.refused(errOf(s.tryUpgrade(values(typo), set("value=new"))), codes.InvalidArgument, kdu.InvalidObject, "The upgrade was undone")
+		require.NotContains(t, told.message, "hunter2")
+		require.Error(t, errOf(s.tryUpgrade(values(typo), keepOnFailure)))
+		s.upgrade(values("ports: [{containerPort: 80}]"))
+		s.upgrade(values("ports: null"))
+	}
+}
+
+func TestUpgradeRestoresAnEmptyText(t *testing.T) {
+	s := newSite(t)
+	s.install(s.chartOf(`{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {ports: [{port: 80, name: ""}]}}`))
+	s.patch("Service", "a", "spec: {ports: [{port: 80, name: edited}]}")
+	s.upgrade()
+	require.NotContains(t, s.field("Service", "a", "spec", "ports"), "edited")
+}
+
+func TestTrimmingForgetsNoLeftover(t *testing.T) {
+	s := newSite(t)
+	short := func(r *kdumgrv1.UpgradeRequest) { r.Options.MaxHistory = new(int32(2)) }
+	s.install(s.caseChart("failed-upgrade-leftovers"))
+	require.Error(t, errOf(s.tryUpgrade(set("broken=true"), keepOnFailure, short)))
+	require.Error(t, errOf(s.tryUpgrade(chart(s.chartOf("{apiVersion: v1, kind: Secret, metadata: {name: Invalid}}")), keepOnFailure, short)))
+	s.upgrade(short)
+	require.Nil(t, s.get("ConfigMap", "pcf-trial"))
+	require.Equal(t, "3 failed, 4 deployed", s.history())
+}
+
+func TestUpgradeFromHelmsRecordSaysWhatThatMayLack(t *testing.T) {
+	s := newSite(t)
+	s.helm3().install(s.chartOf(configMap))
+	require.Contains(t, s.upgrade(set("value=1")).GetOperation().GetWarnings()[0], "subchart")
+	require.Equal(t, "1", s.config("config")["value"])
 }

@@ -34,14 +34,20 @@ func (s *site) file(name string, content []byte) string {
 	return path
 }
 
-// try runs `helm VERB NAME ARGS`; verb may be two words.
-func (h helm) try(verb string, args ...string) (string, error) {
+// command returns `helm VERB NAME ARGS`; verb may be two words.
+func (h helm) command(verb string, args ...string) *exec.Cmd {
 	h.Helper()
 	path, err := h.tool.Path(h.ctx)
 	require.NoError(h, err)
 	cmd := exec.CommandContext(h.ctx, path, slices.Concat(strings.Fields(verb), []string{h.name}, args,
 		[]string{"--namespace", h.namespace, "--kubeconfig", h.kubeconfigFile})...)
 	cmd.Env = []string{"HOME=" + h.TempDir()}
+	return cmd
+}
+
+func (h helm) try(verb string, args ...string) (string, error) {
+	h.Helper()
+	cmd := h.command(verb, args...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()

@@ -158,3 +158,14 @@ func TestHookMayUseAKindThatTheReleaseAdds(t *testing.T) {
 	s.install(s.chartOf(crd(s.group()), `{apiVersion: `+s.group()+`/v1, kind: Widget, metadata: {name: w, annotations: {helm.sh/hook: post-install}}}`))
 	require.NotNil(t, s.get("Widget."+s.group(), "w"))
 }
+
+func TestUndoneInstallLeavesNoHookThatMayYetRun(t *testing.T) {
+	s := newSite(t)
+	archive := s.chartOf(job("helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded"))
+	s.refused(errOf(s.tryInstall(archive, set("tag=missing"), stuckAfter(time.Second))), codes.FailedPrecondition, kdu.Stuck)
+	require.Nil(t, s.get("Job.batch", "task"))
+
+	// One that has failed stays for its log, as with Helm.
+	s.refused(errOf(s.tryInstall(archive, set("tag=fails"))), codes.FailedPrecondition, kdu.HookFailed, "left in place: Job "+s.namespace+"/task")
+	s.refused(errOf(s.tryInstall(archive)), codes.FailedPrecondition, kdu.HookFailed, "already exists", "delete it")
+}

@@ -238,6 +238,23 @@ func TestUndoSparesDataAndWhatExistedBefore(t *testing.T) {
 	require.Equal(t, uid, s.field("PersistentVolumeClaim", "data", "metadata", "uid"))
 }
 
+func TestFailedUpgradeKeepsTheDataOfAClaimThatItDrops(t *testing.T) {
+	s := newSite(t)
+	s.install(s.chartOf(claim, deployment))
+	uid := s.field("PersistentVolumeClaim", "data", "metadata", "uid")
+	without := chart(s.chartOf(deployment))
+	s.refused(errOf(s.tryUpgrade(without, set("tag=missing"), stuckAfter(time.Second))), codes.FailedPrecondition, kdu.Stuck, "The upgrade was undone")
+	require.Equal(t, uid, s.field("PersistentVolumeClaim", "data", "metadata", "uid"))
+	s.upgrade(without)
+	s.eventually("the claim is gone", func() bool { return s.get("PersistentVolumeClaim", "data") == nil })
+}
+
+func TestUnboundClaimOfAStatefulSetIsNamed(t *testing.T) {
+	s := newSite(t)
+	archive := s.chartOf(workload("StatefulSet") + "\n  volumeClaimTemplates: [" + strings.Replace(claim, "spec: {", "spec: {storageClassName: misspelt, ", 1) + "]")
+	s.refused(errOf(s.tryInstall(archive, stuckAfter(5*time.Second))), codes.FailedPrecondition, kdu.Stuck, "PersistentVolumeClaim data-main-0", `"misspelt" not found`)
+}
+
 func TestUndoThatFailsIsReported(t *testing.T) {
 	s := newSite(t)
 	s.install(s.chartOf(configMap, job("helm.sh/hook: pre-rollback")), set("tag=fails"))

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -34,13 +35,21 @@ type recorder struct {
 
 func (s *site) newRecorder() *recorder {
 	s.Helper()
+	return s.newRecorderBehind(func(forward http.Handler) http.Handler { return forward })
+}
+
+// newRecorderBehind records what reaches the cluster after a disturbance.
+func (s *site) newRecorderBehind(disturb func(forward http.Handler) http.Handler) *recorder {
+	s.Helper()
 	r := &recorder{}
 	r.kubeconfig = s.behind(func(forward http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		return disturb(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			r.mu.Lock()
 			r.requests++
 			r.mu.Unlock()
 			if req.Method != http.MethodGet {
+				// A write that has come this far lands and is noted, even if its sender dies.
+				req = req.WithContext(context.WithoutCancel(req.Context()))
 				write := describeWrite(req)
 				w = answerHook{w, func(code int) {
 					r.mu.Lock()
@@ -51,7 +60,7 @@ func (s *site) newRecorder() *recorder {
 				}}
 			}
 			forward.ServeHTTP(w, req)
-		})
+		}))
 	})
 	return r
 }

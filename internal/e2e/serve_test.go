@@ -11,17 +11,12 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/status"
 
-	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/mongodb"
 	"github.com/kdumgr/kdumgr/internal/sandbox"
 )
@@ -47,6 +42,8 @@ func TestServeRefusesBadSettings(t *testing.T) {
 	require.Contains(t, s.refusesToStart([]string{"KDUMGR_LISTEN=0.0.0.0:0"}), "not a loopback address")
 	require.Contains(t, s.refusesToStart([]string{"KDUMGR_LISTEN=0.0.0.0:0", "KDUMGR_MONGO_URI=postgres://db"}, free), "--mongo-uri")
 	require.Contains(t, s.refusesToStart(nil, free, "--files=s3://bucket"), "--files")
+	require.Contains(t, s.refusesToStart([]string{"KDUMGR_LEASE_TTL=15"}, free), "KDUMGR_LEASE_TTL")
+	require.Contains(t, s.refusesToStart(nil, free, "--workers=0"), "--workers")
 
 	silent := s.listen(func(net.Conn) {})
 	out := s.refusesToStart(nil, free, "--mongo-uri=mongodb://user:hunter2@"+silent+"/db?serverSelectionTimeoutMS=200")
@@ -63,49 +60,6 @@ func (s *site) health(service string) grpc_health_v1.HealthCheckResponse_Serving
 	resp, err := grpc_health_v1.NewHealthClient(s.server.Conn).Check(s.ctx, &grpc_health_v1.HealthCheckRequest{Service: service})
 	require.NoError(s, err)
 	return resp.GetStatus()
-}
-
-func TestStopLetsRunningOperationsEndAndARestartKnowsAll(t *testing.T) {
-	s := newSite(t)
-	data := "--data-dir=" + t.TempDir()
-	s = s.on(s.startServer(data)).register(string(lab.cluster.Kubeconfig))
-	require.Equal(t, grpc_health_v1.HealthCheckResponse_SERVING, s.health("kdumgr.v1.KDUService"))
-	_, err := grpc_health_v1.NewHealthClient(s.server.Conn).Watch(s.ctx, &grpc_health_v1.HealthCheckRequest{})
-	require.NoError(t, err, "an open stream must not hold up the stop")
-	archive := s.chartOf(loadBalancer, configMap)
-	outcome := inBackground(func() error { return errOf(s.tryInstall(archive)) })
-	s.awaitGate()
-
-	require.NoError(t, s.server.Signal(syscall.SIGTERM))
-	s.eventually("the server refuses changes", func() bool { return status.Code(errOf(s.tryUpgrade())) == codes.Unavailable })
-	s.refused(errOf(s.tryUpgrade()), codes.Unavailable, kdu.ShuttingDown)
-	require.Equal(t, grpc_health_v1.HealthCheckResponse_NOT_SERVING, s.health(""))
-	s.openGate()
-	require.NoError(t, outcome())
-	require.NoError(t, s.server.Wait())
-	require.Contains(t, s.server.Log(), "grpc.method=Install")
-
-	s = s.on(s.startServer(data))
-	require.NotEmpty(t, s.in("").upgrade(set("value=2")).GetInstance().GetChartDigest())
-}
-
-func TestOperationOfAKilledServerGivesWayOnceItHasExpired(t *testing.T) {
-	s := newSite(t)
-	data := "--data-dir=" + t.TempDir()
-	s = s.on(s.startServer(data)).register(string(lab.cluster.Kubeconfig))
-	archive := s.chartOf(loadBalancer)
-	outcome := inBackground(func() error { return errOf(s.tryInstall(archive, timeout(5*time.Second))) })
-	s.awaitGate()
-	require.NoError(t, s.server.Signal(syscall.SIGKILL))
-	require.Error(t, outcome())
-	require.Error(t, s.server.Wait())
-
-	s = s.on(s.startServer(data))
-	abandoned := s.refused(errOf(s.tryUpgrade()), codes.Aborted, kdu.Busy).operationID
-	s.openGate()
-	require.Eventually(t, func() bool { return errOf(s.tryUpgrade()) == nil }, 2*patience, time.Second)
-	require.Equal(t, string(kdu.Interrupted), s.operation(abandoned).GetError().GetReason())
-	require.Equal(t, "1 failed, 2 deployed", s.history())
 }
 
 func TestFilesGoToGridFS(t *testing.T) {
@@ -181,14 +135,16 @@ func TestInstalledBinaryIsStaticAndStandsAlone(t *testing.T) {
 	require.NoError(t, stop(server))
 }
 
-func TestDemoRunsOnAGivenClusterAndIgnoresKUBECONFIG(t *testing.T) {
+func TestDemoIgnoresKUBECONFIG(t *testing.T) {
 	s := newSite(t)
 	ambient := s.newRecorder()
-	demo := exec.CommandContext(s.ctx, "make", "demo", "DEMO_KUBECONFIG="+s.file("my cluster's config", lab.cluster.Kubeconfig))
-	demo.Dir, demo.Env = "../..", append(os.Environ(), "KUBECONFIG="+s.file("ambient", []byte(ambient.kubeconfig)), "KDUMGR_MONGO_URI=ignored")
-	out, err := demo.CombinedOutput()
-	require.NoError(t, err, string(out))
-	require.Regexp(t, `(?s)> InitCluster.*v1\.34.*> Install.*revision 1.*> Status.*ready: true.*> Upgrade.*revision 2.*> Uninstall.*complete`, string(out))
-	require.NotNil(t, s.get("Namespace", "kdumgr-demo"))
+	for _, own := range []string{"", s.file("my cluster's config", lab.cluster.Kubeconfig)} {
+		demo := exec.CommandContext(s.ctx, "make", "demo", "DEMO_KUBECONFIG="+own)
+		demo.Dir, demo.Env = "../..", append(os.Environ(), "KUBECONFIG="+s.file("ambient", []byte(ambient.kubeconfig)), "KDUMGR_MONGO_URI=ignored")
+		out, err := demo.CombinedOutput()
+		require.NoError(t, err, string(out))
+		require.Regexp(t, `(?s)> InitCluster.*v1\.34.*> Install.*revision 1.*> Status.*ready: true.*> Upgrade.*revision 2.*> Uninstall.*complete`, string(out))
+		require.Equal(t, own != "", s.get("Namespace", "kdumgr-demo") != nil)
+	}
 	require.Zero(t, ambient.count())
 }

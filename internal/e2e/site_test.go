@@ -125,6 +125,10 @@ func stuckAfter(d time.Duration) arg {
 	return func(r *kdumgrv1.UpgradeRequest) { r.Options.StuckAfter = durationpb.New(d) }
 }
 
+func requestID(id string) arg { return func(r *kdumgrv1.UpgradeRequest) { r.RequestId = id } }
+
+func async(r *kdumgrv1.UpgradeRequest)         { r.Async = true }
+func forceUnlock(r *kdumgrv1.UpgradeRequest)   { r.Options.ForceUnlock = true }
 func skipWait(r *kdumgrv1.UpgradeRequest)      { r.Options.SkipWait = true }
 func skipHooks(r *kdumgrv1.UpgradeRequest)     { r.Options.SkipHooks = true }
 func keepOnFailure(r *kdumgrv1.UpgradeRequest) { r.Options.KeepOnFailure = true }
@@ -144,7 +148,7 @@ func (s *site) tryInstall(archive []byte, args ...arg) (*kdumgrv1.InstallRespons
 	r := s.request(append([]arg{chart(archive)}, args...))
 	return s.server.Install(s.ctx, &kdumgrv1.InstallRequest{
 		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Chart: r.Chart, Values: r.Values, Options: r.Options,
-		Labels: r.Labels, NamespaceLabels: r.NamespaceLabels,
+		Labels: r.Labels, NamespaceLabels: r.NamespaceLabels, RequestId: r.RequestId, Async: r.Async,
 	})
 }
 
@@ -154,7 +158,10 @@ func (s *site) tryUpgrade(args ...arg) (*kdumgrv1.UpgradeResponse, error) {
 
 func (s *site) tryUninstall(args ...arg) (*kdumgrv1.UninstallResponse, error) {
 	r := s.request(args)
-	return s.server.Uninstall(s.ctx, &kdumgrv1.UninstallRequest{ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Options: r.Options})
+	return s.server.Uninstall(s.ctx, &kdumgrv1.UninstallRequest{
+		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Options: r.Options,
+		RequestId: r.RequestId, Async: r.Async, ExpectedRevision: r.ExpectedRevision,
+	})
 }
 
 func (s *site) tryStatus() (*kdumgrv1.StatusResponse, error) {
@@ -202,6 +209,23 @@ func (s *site) operation(id string) *kdumgrv1.Operation {
 	resp, err := s.server.GetOperation(s.ctx, &kdumgrv1.GetOperationRequest{OperationId: id})
 	require.NoError(s, err)
 	return resp.GetOperation()
+}
+
+// ended waits for an operation to end.
+func (s *site) ended(id string) (op *kdumgrv1.Operation) {
+	s.Helper()
+	s.eventually("the operation has ended", func() bool {
+		op = s.operation(id)
+		return op.GetEndTime() != nil
+	})
+	return op
+}
+
+// succeeds waits for an operation to succeed.
+func (s *site) succeeds(id string) {
+	s.Helper()
+	op := s.ended(id)
+	require.Equal(s, kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED, op.GetState(), op.GetError())
 }
 
 // eventually waits for a condition, on the test's own goroutine.

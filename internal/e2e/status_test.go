@@ -121,3 +121,15 @@ func TestValuesNeverReachTheLog(t *testing.T) {
 	s.refused(errOf(s.tryUpgrade(chart(s.chartOf(`{{ fail .Values.text }}`)), set("text="+secret))), codes.InvalidArgument, kdu.TemplateError)
 	require.NotContains(t, s.server.Log(), secret)
 }
+
+func TestSecretsAreMaskedWhereverATemplateGotOrPutThem(t *testing.T) {
+	s := newSite(t)
+	s.create(`{apiVersion: v1, kind: Secret, metadata: {name: existing}, stringData: {password: "Tr0ub4dor&3"}}`)
+	s.install(s.pack(files{
+		"values.schema.json":  `{"properties": {"pin": {"pattern": "^[0-9]+$"}}}`,
+		"templates/NOTES.txt": `{{ $p := (lookup "v1" "Secret" .Release.Namespace "existing").data.password | b64dec }}{{ $p }} {{ toJson $p }} {{ urlquery $p }}`,
+	}))
+	require.Equal(t, `__MASKED__ "__MASKED__" __MASKED__`, s.status().GetNotes())
+	told := s.refused(errOf(s.tryUpgrade(set("pin=hunter2"))), codes.InvalidArgument, kdu.SchemaViolation, "pin: the value does not match pattern")
+	require.NotContains(t, told.message, "hunter2")
+}

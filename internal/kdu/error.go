@@ -2,8 +2,10 @@
 package kdu
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -55,21 +57,46 @@ func (e *Error) Proto() *kdumgrv1.OperationError {
 	return &kdumgrv1.OperationError{
 		Code:    int32(e.Reason.Code()),
 		Reason:  string(e.Reason),
-		Message: e.Message,
+		Message: Shorten(e.Message, MaxMessageBytes),
 		Field:   e.Field,
 	}
 }
 
+// FromProto is the inverse of Proto.
+func FromProto(recorded *kdumgrv1.OperationError) *Error {
+	return &Error{Reason: Reason(recorded.GetReason()), Message: recorded.GetMessage(), Field: recorded.GetField()}
+}
+
 // Failure returns the error that an operation ended with, or nil.
 func Failure(op *kdumgrv1.Operation) error {
-	failure := op.GetError()
-	if failure == nil {
+	if op.GetError() == nil {
 		return nil
 	}
-	return &Error{
-		Reason:      Reason(failure.GetReason()),
-		Message:     failure.GetMessage(),
-		Field:       failure.GetField(),
-		OperationID: OperationID(op.GetId()),
+	failure := FromProto(op.GetError())
+	failure.OperationID = OperationID(op.GetId())
+	return failure
+}
+
+// Stopped says why work ended with its context: a timeout, or the cause of the cancellation. doing
+// is what was going on, if err does not tell. Other errors stay as they are.
+func Stopped(ctx context.Context, err error, doing string) error {
+	_, told := errors.AsType[*Error](err)
+	if told || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
+		return err
 	}
+	stopped := Errorf(Timeout, "timed out")
+	if !errors.Is(err, context.DeadlineExceeded) {
+		// Work that outlives its context is cancelled only with its lease.
+		stopped = AsError(ErrSuspended)
+		if cause, ok := errors.AsType[*Error](context.Cause(ctx)); ok {
+			stopped = AsError(cause)
+		}
+	}
+	if doing != "" {
+		stopped.Message += " while " + doing
+	}
+	if place, _, found := strings.Cut(err.Error(), ": context "); found {
+		stopped.Message += " (" + place + ")"
+	}
+	return stopped
 }

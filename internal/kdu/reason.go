@@ -15,6 +15,7 @@ const (
 	TemplateError     Reason = "TEMPLATE_ERROR"
 	InvalidObject     Reason = "INVALID_OBJECT"
 	ReleaseTooLarge   Reason = "RELEASE_TOO_LARGE"
+	RequestIDReused   Reason = "REQUEST_ID_REUSED"
 
 	ClusterNotFound    Reason = "CLUSTER_NOT_FOUND"
 	KubeconfigNotFound Reason = "KUBECONFIG_NOT_FOUND"
@@ -40,9 +41,14 @@ const (
 
 	Timeout Reason = "TIMEOUT"
 
-	Busy           Reason = "BUSY"
-	ReleaseChanged Reason = "RELEASE_CHANGED"
-	Interrupted    Reason = "INTERRUPTED"
+	Cancelled Reason = "CANCELLED"
+
+	QueueFull Reason = "QUEUE_FULL"
+
+	Busy             Reason = "BUSY"
+	RevisionMismatch Reason = "REVISION_MISMATCH"
+	ReleaseChanged   Reason = "RELEASE_CHANGED"
+	Interrupted      Reason = "INTERRUPTED"
 
 	ClusterForbidden    Reason = "CLUSTER_FORBIDDEN"
 	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
@@ -59,7 +65,7 @@ const (
 func (r Reason) Code() codes.Code {
 	switch r {
 	case InvalidArgument, InvalidKubeconfig, InvalidChart, InvalidValues, SchemaViolation, TemplateError,
-		InvalidObject, ReleaseTooLarge:
+		InvalidObject, ReleaseTooLarge, RequestIDReused:
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound:
 		return codes.NotFound
@@ -70,7 +76,11 @@ func (r Reason) Code() codes.Code {
 		return codes.FailedPrecondition
 	case Timeout:
 		return codes.DeadlineExceeded
-	case Busy, ReleaseChanged, Interrupted:
+	case Cancelled:
+		return codes.Canceled
+	case QueueFull:
+		return codes.ResourceExhausted
+	case Busy, RevisionMismatch, ReleaseChanged, Interrupted:
 		return codes.Aborted
 	case ClusterForbidden, CredentialsRejected:
 		return codes.PermissionDenied

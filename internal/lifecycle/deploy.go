@@ -3,47 +3,104 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// deploy is the one path by which a revision reaches the cluster. If it fails once the revision is
-// written, that is marked failed.
-func (c *change) deploy(ctx context.Context, plan *connector.Plan, chart kdu.Digest) error {
-	if err := runSteps(ctx, step{"creating the CRDs and the namespace", plan.Prepare}, step{"recording the revision", settling(plan.Begin)}); err != nil {
-		return err
-	}
-	c.touched = true
-	c.record.CreatedNamespace = c.record.GetCreatedNamespace() || plan.CreatedNamespace
-	revision := plan.Revision()
-	c.record.Revisions = append(c.record.Revisions, &recordv1.Revision{Number: revision.Number, SecretUid: revision.UID, ChartDigest: string(chart)})
+// planner makes the plan of a pass that has not written its revision. It writes nothing.
+type planner func(context.Context) (*connector.Plan, error)
 
-	err := runSteps(ctx,
-		step{"recording the instance", c.saveInstance},
-		step{"running the hooks before the objects", plan.RunPreHooks},
-		step{"applying the objects", plan.Apply},
-		step{"pruning", plan.Prune},
-		step{"waiting for the objects", plan.Wait},
-		step{"running the hooks after the objects", plan.RunPostHooks},
-		step{"marking the revision deployed", settling(plan.Commit)},
-	)
-	if err != nil {
-		return c.fail(ctx, plan, err)
+// deploy is the one path by which a revision reaches the cluster, from wherever its pass has come.
+// If it fails once the revision is written, that is marked failed.
+func (c *change) deploy(ctx context.Context, pass *recordv1.Pass, plan planner) error {
+	if pass.GetFailure() == nil {
+		err := c.advance(ctx, pass, plan)
+		if err == nil {
+			return nil
+		}
+		if !c.release.Begun(pass) {
+			// The revision's create may have landed unseen.
+			c.noteUnsettled(pass, err)
+			return err
+		}
+		if err := c.noteFailure(ctx, pass, err); err != nil {
+			return err
+		}
 	}
-	return nil
+	return c.fail(ctx, pass, c.release.Fail)
 }
 
-// fail marks the plan's revision failed, and returns the error to report.
-func (c *change) fail(ctx context.Context, plan *connector.Plan, cause error) error {
-	err := settling(func(ctx context.Context) error { return plan.Fail(ctx, cause) })(ctx)
-	switch {
-	case kdu.Is(cause, kdu.ReleaseChanged):
-	case kdu.Is(err, kdu.ReleaseChanged):
-		return fmt.Errorf("%w, so nothing was undone after this failure: %s", err, cause.Error())
-	case err != nil:
-		c.release.Warn(err.Error())
+func (c *change) advance(ctx context.Context, pass *recordv1.Pass, plan planner) error {
+	p, err := c.begin(ctx, pass, plan)
+	if err != nil {
+		return err
 	}
-	return cause
+	return c.runSteps(ctx, pass,
+		step{phasePreHooks, "recording the instance", c.saveInstance, unsaved},
+		step{phasePreHooks, "running the hooks before the objects", p.RunPreHooks, unsaved},
+		step{phaseObjects, fmt.Sprintf("applying the objects of revision %d", pass.GetRevision()), p.Apply, saved},
+		step{phaseWait, "waiting for the objects to be ready", p.Wait, !c.options.GetSkipWait()},
+		step{phasePostHooks, "running the hooks after the objects", p.RunPostHooks, unsaved},
+		step{phaseEnd, "pruning what holds data", settling(p.PruneData), unsaved},
+		step{phaseEnd, "marking the revision deployed", settling(p.Commit), unsaved},
+	)
+}
+
+// begin returns the plan once its pending revision is in the cluster.
+func (c *change) begin(ctx context.Context, pass *recordv1.Pass, plan planner) (*connector.Plan, error) {
+	if c.release.Begun(pass) {
+		p, err := c.release.Resume(ctx, pass)
+		return p, kdu.Stopped(ctx, err, "resuming")
+	}
+	p, err := plan(ctx)
+	if err != nil {
+		return nil, kdu.Stopped(ctx, err, "planning")
+	}
+	return p, c.runSteps(ctx, pass,
+		step{phaseBegin, fmt.Sprintf("beginning revision %d", pass.GetRevision()), p.Prepare, saved},
+		step{phaseBegin, "recording the revision", settling(p.Begin), unsaved},
+	)
+}
+
+// noteFailure saves why a pass failed, before anything removes the evidence. The first failure
+// starts the undo's time.
+func (c *change) noteFailure(ctx context.Context, pass *recordv1.Pass, cause error) error {
+	if kdu.Is(cause, kdu.Interrupted) && !c.run.SkipUndo() {
+		return kdu.ErrSuspended
+	}
+	pass.Failure = c.release.Explain(ctx, cause)
+	if c.journal.UndoDeadline == nil {
+		c.journal.UndoDeadline = timestamppb.New(time.Now().Add(c.options.Timeout()))
+		c.journal.SkipUndo = c.run.SkipUndo() && kdu.Is(context.Cause(ctx), kdu.AsError(cause).Reason)
+	}
+	return c.release.Say(pass.GetFailure().GetMessage())
+}
+
+// fail tells the release's record of a pass's failure, and returns the error to report.
+func (c *change) fail(ctx context.Context, pass *recordv1.Pass, record func(context.Context, *recordv1.Pass) error) error {
+	ctx, cancel := kdu.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
+	defer cancel()
+	cause := kdu.FromProto(pass.GetFailure())
+	err := settling(func(ctx context.Context) error { return record(ctx, pass) })(ctx)
+	switch {
+	case err == nil, kdu.Is(err, kdu.ReleaseChanged) && cause.Reason == kdu.ReleaseChanged:
+		return cause
+	case kdu.Is(err, kdu.ReleaseChanged):
+		return fmt.Errorf("%w, so nothing was undone after this failure: %s", err, cause.Message)
+	}
+	c.run.Record.Unsettled = true
+	return fmt.Errorf("%w. The release's record could not be updated: %s", cause, err.Error())
+}
+
+// noteUnsettled has the operation's revision looked after later, if err leaves open what became of it.
+func (c *change) noteUnsettled(pass *recordv1.Pass, err error) {
+	if pass.GetPhase() >= phaseBegin && (kdu.AsError(err).Reason.Code() == codes.Unavailable || kdu.Is(err, kdu.Timeout)) {
+		c.run.Record.Unsettled = true
+	}
 }

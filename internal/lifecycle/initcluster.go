@@ -15,25 +15,28 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const initClusterTime = time.Minute
+// initClusterTime leaves room for a takeover.
+const initClusterTime = 5 * time.Minute
 
 // InitCluster registers a cluster, or rotates its credentials.
 func (s *Service) InitCluster(ctx context.Context, req *kdumgrv1.InitClusterRequest) (*kdumgrv1.InitClusterResponse, error) {
 	if req.GetClusterId() == "" && req.GetKubeconfig() == "" {
 		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "kubeconfig", "is required, unless cluster_id names one in the file store")
 	}
-	id, err := kdu.ParseClusterID(cmp.Or(req.GetClusterId(), uuid.NewString()))
+	var spelt kdu.Target
+	var err error
+	if req.GetClusterId() != "" {
+		spelt.Cluster, err = kdu.ParseClusterID(req.GetClusterId())
+	}
 	if err := cmp.Or(err, kdu.CheckNamespace(req.GetNamespace()), kdu.CheckLabels(req.GetLabels()), checkAccessSize(req)); err != nil {
 		return nil, err
 	}
-	done, err := s.operations.Do(ctx, operation.Spec{
-		Kind: kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, Target: kdu.Target{Cluster: id}, Request: req,
-		Lifetime: initClusterTime + settleTime,
+	record, err := s.operations.Submit(ctx, req, spelt, func(context.Context) (operation.Spec, error) {
+		target := kdu.Target{Cluster: cmp.Or(spelt.Cluster, kdu.ClusterID(uuid.NewString()))}
+		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, Target: target, Timeout: initClusterTime}, nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &kdumgrv1.InitClusterResponse{Operation: done.GetOperation(), Cluster: done.GetCluster()}, nil
+	op := record.GetOperation()
+	return &kdumgrv1.InitClusterResponse{Operation: op, Cluster: cmp.Or(record.GetCluster(), &kdumgrv1.Cluster{Id: op.GetClusterId()})}, err
 }
 
 func checkAccessSize(req *kdumgrv1.InitClusterRequest) error {
@@ -51,6 +54,14 @@ func (s *Service) initCluster(ctx context.Context, run *operation.Run) error {
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
+	// All of it can be repeated, so it needs no journal. A fault of the file store's may be for good, such as a link that leaves it, so the wait for it is short.
+	patience, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	err := kdu.OutlastStore(patience, func(context.Context) error { return s.register(ctx, run, req) })
+	return kdu.Stopped(ctx, err, "registering the cluster")
+}
+
+func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv1.InitClusterRequest) error {
 	id := run.Target().Cluster
 	record, err := s.amendedCluster(ctx, id, req)
 	if err != nil {
@@ -68,11 +79,21 @@ func (s *Service) initCluster(ctx context.Context, run *operation.Run) error {
 	}
 	defer cluster.Close()
 
-	probeCtx, cancel := context.WithTimeout(ctx, initClusterTime)
-	defer cancel()
-	if err := probe(probeCtx, cluster, record, req.GetNamespace()); err != nil {
-		return timedOut(err, "probing the cluster")
+	if err := probe(ctx, cluster, record); err != nil {
+		return err
 	}
+	if namespace := req.GetNamespace(); namespace != "" {
+		certain, err := cluster.EnsureNamespace(ctx, namespace)
+		if err != nil {
+			return err
+		}
+		if !certain {
+			run.Warn("the credentials may neither read nor create the namespace " + namespace + ", which is taken to exist")
+		}
+	}
+	// The kubeconfig and its record go together, so a cancellation is too late from here on.
+	ctx, cancel := kdu.Detach(ctx, time.Time{})
+	defer cancel()
 	if req.GetKubeconfig() != "" {
 		if err := s.shareKubeconfig(ctx, cluster, record); err != nil {
 			return err
@@ -108,8 +129,8 @@ func (s *Service) amendedCluster(ctx context.Context, id kdu.ClusterID, req *kdu
 	return record, nil
 }
 
-// probe notes what the cluster says of itself, and creates the namespace if one is given.
-func probe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster, namespace string) error {
+// probe notes what the cluster says of itself.
+func probe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster) error {
 	facts, err := cluster.Probe(ctx)
 	if err != nil {
 		return err
@@ -124,10 +145,7 @@ func probe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Clu
 	if !facts.Expiry.IsZero() {
 		record.Cluster.CredentialsExpireTime = timestamppb.New(facts.Expiry)
 	}
-	if namespace == "" {
-		return nil
-	}
-	return cluster.EnsureNamespace(ctx, namespace)
+	return nil
 }
 
 // shareKubeconfig writes the kubeconfig to the file store. A file that OSM put there stays OSM's.
@@ -139,6 +157,9 @@ func (s *Service) shareKubeconfig(ctx context.Context, cluster *connector.Cluste
 	}
 	if _, err := s.files.Kubeconfig(ctx, id); kdu.Is(err, kdu.KubeconfigNotFound) {
 		record.OwnsKubeconfig = true
+	}
+	if err := kdu.LeaseOf(ctx).Check(); err != nil {
+		return err
 	}
 	return s.files.PutKubeconfig(ctx, id, text)
 }

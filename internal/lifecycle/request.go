@@ -4,24 +4,21 @@ import (
 	"cmp"
 	"context"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // changeRequest is a request to change an instance.
 type changeRequest interface {
-	proto.Message
+	operation.Request
+	kdu.Located
 	GetOptions() *kdumgrv1.Options
 }
 
 // contentRequest is one that gives the instance new content.
 type contentRequest interface {
-	changeRequest
 	GetChart() *kdumgrv1.Chart
 	GetValues() []*kdumgrv1.ValuesLayer
 	GetLabels() map[string]string
@@ -30,39 +27,49 @@ type contentRequest interface {
 
 func optionsOf(req changeRequest) kdu.Options { return kdu.Options{Options: req.GetOptions()} }
 
-// checkContent refuses what is wrong whatever the cluster holds. It returns the name of the
-// request's chart, if it has one.
-func checkContent(req contentRequest) (chartName string, err error) {
+// submit runs a change as an operation, or joins the one that the same request began. check refuses
+// what is wrong whatever the cluster holds, and completes the spec's target.
+func (s *Service) submit(ctx context.Context, kind kdumgrv1.OperationKind, req changeRequest, check func(context.Context, *operation.Spec) error,
+) (*kdumgrv1.Operation, *kdumgrv1.Instance, error) {
+	spelt, err := kdu.ParseTarget(req)
+	if err := cmp.Or(err, optionsOf(req).Check()); err != nil {
+		return nil, nil, err
+	}
+	record, err := s.operations.Submit(ctx, req, spelt, func(ctx context.Context) (operation.Spec, error) {
+		spec := operation.Spec{Kind: kind, Target: spelt, Timeout: optionsOf(req).Timeout()}
+		err := check(ctx, &spec)
+		return spec, err
+	})
+	op, instance := record.GetOperation(), record.GetInstance()
+	if instance == nil || op.GetState() != kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED {
+		instance = instanceAt(kdu.TargetOf(op), kdumgrv1.InstanceState_INSTANCE_STATE_UNSPECIFIED)
+	}
+	return op, instance, err
+}
+
+// takeContent checks a request's content, and moves its chart, if it has one, to the file store. It
+// returns that chart's name.
+func (s *Service) takeContent(ctx context.Context, req contentRequest, spec *operation.Spec) (chartName string, err error) {
 	err = cmp.Or(
-		optionsOf(req).Check(),
 		kdu.CheckLabels(req.GetLabels()),
 		connector.CheckNamespaceLabels(req.GetNamespaceLabels()),
 		connector.CheckValues(req.GetValues()),
 	)
-	if err != nil || req.GetChart() == nil {
+	chart := req.GetChart()
+	if err != nil || chart == nil {
 		return "", err
 	}
-	return connector.CheckChart(req.GetChart().GetArchive())
-}
-
-// submitContent moves the request's chart, if any, to the file store, and runs the change.
-func (s *Service) submitContent(ctx context.Context, kind kdumgrv1.OperationKind, target kdu.Target, req contentRequest) (*recordv1.Operation, error) {
-	var digest kdu.Digest
-	if chart := req.GetChart(); chart != nil {
-		var err error
-		if digest, err = s.files.PutChart(ctx, chart.GetArchive()); err != nil {
-			return nil, err
-		}
-		chart.Source = nil
+	if chartName, err = connector.CheckChart(chart.GetArchive()); err != nil {
+		return "", err
 	}
-	return s.submit(ctx, kind, target, req, digest)
+	spec.Chart, err = s.files.PutChart(ctx, chart.GetArchive())
+	chart.Source = nil
+	return chartName, err
 }
 
-// submit runs a change as an operation.
-func (s *Service) submit(ctx context.Context, kind kdumgrv1.OperationKind, target kdu.Target, req changeRequest, chart kdu.Digest) (*recordv1.Operation, error) {
-	return s.operations.Do(ctx, operation.Spec{
-		Kind: kind, Target: target, Request: req, Chart: chart,
-		// The change and its undo each have the timeout, and then time to settle the records.
-		Lifetime: 2 * (optionsOf(req).Timeout() + settleTime),
-	})
+func checkExpected(revision int32) error {
+	if revision < 0 {
+		return kdu.FieldErrorf(kdu.InvalidArgument, "expected_revision", "%d is negative; 0 is for any", revision)
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/fsync"
@@ -22,20 +23,25 @@ type Service struct {
 	operations *operation.Runner
 }
 
-// New returns a service over the stores.
-func New(records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
+// New returns a service over the stores, which at once resumes the operations that others have left.
+func New(settings operation.Settings, records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
 	s := &Service{store: records, files: files}
 	s.connector = connector.New(s.access)
-	s.operations = operation.New(records, operation.Handlers{
+	s.operations = operation.New(settings, records, operation.Handlers{
 		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER: s.initCluster,
 		kdumgrv1.OperationKind_OPERATION_KIND_INSTALL:      s.install,
 		kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:      s.upgrade,
 		kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:    s.uninstall,
 	}, log)
+	s.operations.Start()
+	s.operations.Every(min(settings.LeaseTTL, 5*time.Second), s.settleAll)
 	return s
 }
 
-// Close refuses new changes, and returns when the running ones have ended.
+// Operations returns the runner of the service's operations.
+func (s *Service) Operations() *operation.Runner { return s.operations }
+
+// Close refuses new changes, and hands the running ones over.
 func (s *Service) Close() { s.operations.Close() }
 
 // access reads a registered cluster's kubeconfig and overrides.

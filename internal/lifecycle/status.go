@@ -9,7 +9,11 @@ import (
 
 // Status reads a release from its cluster, whoever installed it.
 func (s *Service) Status(ctx context.Context, req *kdumgrv1.StatusRequest) (*kdumgrv1.StatusResponse, error) {
-	target, cluster, err := s.locate(ctx, req)
+	target, err := kdu.ParseTarget(req)
+	if err != nil {
+		return nil, err
+	}
+	target, cluster, err := s.locate(ctx, target)
 	if err != nil {
 		return nil, err
 	}
@@ -32,9 +36,4 @@ func (s *Service) Status(ctx context.Context, req *kdumgrv1.StatusRequest) (*kdu
 	decorate(status.Instance, record, newest)
 	status.Operation = active.GetOperation()
 	return status, nil
-}
-
-// instanceAt describes an instance that has no revision.
-func instanceAt(target kdu.Target, state kdumgrv1.InstanceState) *kdumgrv1.Instance {
-	return &kdumgrv1.Instance{ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, State: state}
 }

@@ -2,46 +2,79 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// settleTime is what writing down an outcome gets, even once the operation's timeout has passed.
-const settleTime = 30 * time.Second
+// settleTime is the least that writing down an outcome gets, even once the timeout has passed.
+const settleTime = 10 * time.Second
+
+// The phases of a pass.
+const (
+	phaseBegin     = recordv1.Phase_PHASE_BEGIN
+	phasePreHooks  = recordv1.Phase_PHASE_PRE_HOOKS
+	phaseObjects   = recordv1.Phase_PHASE_OBJECTS
+	phaseWait      = recordv1.Phase_PHASE_WAIT
+	phasePostHooks = recordv1.Phase_PHASE_POST_HOOKS
+	phaseEnd       = recordv1.Phase_PHASE_END
+)
 
 type action func(context.Context) error
 
-// step is an action, and what a person would say that the operation is doing meanwhile.
+// step is an action of a pass.
 type step struct {
+	phase recordv1.Phase
+	// doing is what a person would say that the operation is doing meanwhile.
 	doing string
 	do    action
+	// saved is whether the journal is saved, with doing as an event, before the step acts. Hooks
+	// save it themselves, if there are any; a step that does not is repeated after a resume.
+	saved bool
 }
 
-// runSteps stops at the first step that fails.
-func runSteps(ctx context.Context, steps ...step) error {
+const (
+	saved   = true
+	unsaved = false
+)
+
+// runSteps runs the steps from the pass's phase on, and stops at the first that fails.
+func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...step) error {
 	for _, s := range steps {
-		if err := s.do(ctx); err != nil {
-			return timedOut(err, s.doing)
+		if s.phase < pass.GetPhase() {
+			continue
+		}
+		// The last phase is not worth giving up: all the work is done.
+		err := ctx.Err()
+		if s.phase == phaseEnd {
+			err = nil
+		}
+		if err == nil {
+			pass.Phase = s.phase
+			if s.saved {
+				err = c.release.Say(s.doing)
+			}
+		}
+		if err == nil {
+			err = s.do(ctx)
+		}
+		if err != nil {
+			return kdu.Stopped(ctx, err, s.doing)
 		}
 	}
 	return nil
 }
 
-// timedOut says what was going on when a deadline passed. Other errors stay as they are.
-func timedOut(err error, doing string) error {
-	if errors.Is(err, context.DeadlineExceeded) && kdu.AsError(err).Reason == kdu.Internal {
-		return kdu.Errorf(kdu.Timeout, "timed out while %s: %v", doing, err)
-	}
-	return err
-}
-
-// settling gives an action its own time.
+// settling lets an action that records something outlive a cancellation, and gives it at least settleTime.
 func settling(do action) action {
 	return func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
+		until := time.Now().Add(settleTime)
+		if deadline, ok := ctx.Deadline(); ok && deadline.After(until) {
+			until = deadline
+		}
+		ctx, cancel := kdu.Detach(ctx, until)
 		defer cancel()
-		return timedOut(do(ctx), "recording the outcome")
+		return kdu.Stopped(ctx, do(ctx), "recording the outcome")
 	}
 }

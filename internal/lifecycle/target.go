@@ -13,11 +13,7 @@ import (
 // locate returns the existing instance that a request names, and its cluster. Without a namespace
 // it must be the only one of its name that is recorded or being installed there. If there is none,
 // the error is InstanceNotFound, and the cluster and the target are returned with it.
-func (s *Service) locate(ctx context.Context, req kdu.Located) (kdu.Target, *connector.Cluster, error) {
-	target, err := kdu.ParseTarget(req)
-	if err != nil {
-		return target, nil, err
-	}
+func (s *Service) locate(ctx context.Context, target kdu.Target) (kdu.Target, *connector.Cluster, error) {
 	if target.Name == "" {
 		return target, nil, kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")
 	}
@@ -41,19 +37,19 @@ func (s *Service) locate(ctx context.Context, req kdu.Located) (kdu.Target, *con
 func (s *Service) recordedNamespaces(ctx context.Context, target kdu.Target) ([]string, error) {
 	enough := store.Page{Limit: 100}
 	// Operations come first: one that ends meanwhile has recorded its instance by then.
-	installs, err := s.store.Operations(ctx, store.OperationFilter{
-		Target: target, Kind: kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
-	}, enough)
-	if err != nil {
-		return nil, err
+	var namespaces []string
+	for _, state := range []kdumgrv1.OperationState{kdumgrv1.OperationState_OPERATION_STATE_PENDING, kdumgrv1.OperationState_OPERATION_STATE_RUNNING} {
+		installs, err := s.store.Operations(ctx, store.OperationFilter{Target: target, Kind: kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, State: state}, enough)
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range installs {
+			namespaces = append(namespaces, record.GetOperation().GetNamespace())
+		}
 	}
 	instances, err := s.store.Instances(ctx, store.InstanceFilter{Target: target}, enough)
 	if err != nil {
 		return nil, err
-	}
-	var namespaces []string
-	for _, record := range installs {
-		namespaces = append(namespaces, record.GetOperation().GetNamespace())
 	}
 	for _, record := range instances {
 		namespaces = append(namespaces, record.GetInstance().GetNamespace())

@@ -7,86 +7,102 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// undoer takes back a failed plan, and says what that came to.
-type undoer func(context.Context, *connector.Plan) (outcome string, err error)
+// undoer takes back the failed change, and says what that came to.
+type undoer func(context.Context) (outcome string, err error)
 
 // errNoUndo is an undoer's way to say that there is nothing for it to do.
 var errNoUndo = errors.New("nothing to undo")
 
-// deployOrUndo deploys the plan. If that fails, the error also says what became of the release.
-func (c *change) deployOrUndo(ctx context.Context, plan *connector.Plan, undo undoer) error {
-	cause := c.deploy(ctx, plan, c.chart)
-	if cause == nil || !c.touched || kdu.Is(cause, kdu.ReleaseChanged) {
+// deployOrUndo deploys the change. If that fails, the error also says what became of the release.
+func (c *change) deployOrUndo(ctx context.Context, plan planner, undo undoer) error {
+	pass, op := c.journal.GetChange(), c.run.Record.GetOperation()
+	var cause error = kdu.FromProto(pass.GetFailure())
+	if c.journal.GetUndo() == nil {
+		cause = c.deploy(ctx, pass, plan)
+	}
+	keep := c.options.GetKeepOnFailure() || c.journal.GetSkipUndo()
+	if c.run.Record.GetUnsettled() && !keep {
+		op.Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
+	}
+	if pass.GetFailure() == nil || kdu.Is(cause, kdu.ReleaseChanged) || c.run.Record.GetUnsettled() {
 		return cause
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.options.Timeout())
+	ctx, cancel := kdu.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
 	defer cancel()
 
-	outcome, err := "The failed revision stays, as keep_on_failure asks", errNoUndo
-	if !c.options.GetKeepOnFailure() {
-		c.saveDiagnosis(ctx, cause)
-		outcome, err = undo(ctx, plan)
+	outcome, err := "The failed revision stays", errNoUndo
+	if c.options.GetKeepOnFailure() {
+		outcome += ", as keep_on_failure asks"
+	} else if !keep {
+		outcome, err = undo(ctx)
 	}
-	op := c.run.Record.GetOperation()
 	switch {
 	case errors.Is(err, errNoUndo):
-		plan.TrimHistory(ctx)
+		c.release.TrimHistory(ctx)
+	case errors.Is(err, kdu.ErrSuspended):
+		return err
 	case err != nil:
-		op.Undo, outcome = kdumgrv1.UndoState_UNDO_STATE_FAILED, "The undo failed too: "+timedOut(err, "planning it").Error()
+		op.Undo, outcome = kdumgrv1.UndoState_UNDO_STATE_FAILED, "The undo failed too: "+err.Error()
 	default:
 		op.Undo = kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED
-		if left := plan.Leftovers(); len(left) > 0 {
+		if left := c.journal.GetLeftovers(); len(left) > 0 {
 			outcome += "; left in place: " + kdu.Enumerate(left, ", ")
 		}
 	}
 	return fmt.Errorf("%w. %s", cause, outcome)
 }
 
-// saveDiagnosis lets callers see the cause while the undo removes its evidence.
-func (c *change) saveDiagnosis(ctx context.Context, cause error) {
-	c.run.Diagnose(c.release.Mask(cause).Diagnosis)
-	// The operation's end writes it again, and the undo must not wait for the store.
-	_ = c.run.Save(ctx)
+// beginUndo returns the undo's pass.
+func (c *change) beginUndo() (*recordv1.Pass, error) {
+	if c.journal.GetUndo() != nil {
+		return c.journal.GetUndo(), nil
+	}
+	c.journal.Undo = &recordv1.Pass{}
+	return c.journal.GetUndo(), c.release.Say("undoing the change")
 }
 
 // undoInstall uninstalls. A hook that fails does not stop it, because the fault that failed the
 // install often fails its hooks too.
-func (c *change) undoInstall(ctx context.Context, failed *connector.Plan) (string, error) {
-	removal, err := failed.PlanRemoval(ctx)
+func (c *change) undoInstall(ctx context.Context) (string, error) {
+	pass, err := c.beginUndo()
 	if err != nil {
 		return "", err
 	}
-	tolerant := func(hooks action) action {
+	return "The install was undone", c.remove(ctx, pass, func(hooks action) action {
 		return func(ctx context.Context) error {
 			// The objects still have to be deleted if a hook never ends.
 			ctx, cancel := context.WithTimeout(ctx, c.options.Timeout()/2)
 			defer cancel()
-			err := hooks(ctx)
-			if err == nil || kdu.Is(err, kdu.ReleaseChanged) {
+			err := kdu.Stopped(ctx, hooks(ctx), "")
+			if err == nil || kdu.Is(err, kdu.ReleaseChanged) || kdu.Is(err, kdu.Interrupted) {
 				return err
 			}
 			c.release.Warn("the undo went on after its " + err.Error())
 			return nil
 		}
-	}
-	return "The install was undone", c.remove(ctx, removal, tolerant(removal.RunPreHooks), tolerant(removal.RunPostHooks))
+	})
 }
 
 // undoUpgrade deploys the last deployed content again, as a new revision.
-func (c *change) undoUpgrade(ctx context.Context, failed *connector.Plan) (string, error) {
+func (c *change) undoUpgrade(ctx context.Context) (string, error) {
+	deployed := c.release.Deployed()
 	switch {
-	case !failed.Applied():
+	case !c.journal.GetChange().GetApplied():
 		return "No object was changed", errNoUndo
-	case !failed.CanUndo():
+	case deployed == connector.RevisionID{}:
 		return "The failed revision stays, as none was ever deployed", errNoUndo
 	}
-	undo, err := failed.PlanUndo(ctx)
+	pass, err := c.beginUndo()
 	if err != nil {
 		return "", err
 	}
-	err = c.deploy(ctx, undo, chartOf(c.record, undo.Restores))
-	return fmt.Sprintf("The upgrade was undone: revision %d has the content of revision %d", undo.Revision().Number, undo.Restores.Number), err
+	err = c.deploy(ctx, pass, func(ctx context.Context) (*connector.Plan, error) {
+		pass.Restores, pass.ChartDigest = deployed.Number, string(chartOf(c.record, deployed))
+		return c.release.PlanUndo(ctx, pass)
+	})
+	return fmt.Sprintf("The upgrade was undone: revision %d has the content of revision %d", pass.GetRevision(), pass.GetRestores()), err
 }

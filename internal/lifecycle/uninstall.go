@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -12,22 +13,16 @@ import (
 
 // Uninstall removes an instance. One that is certainly absent counts as removed.
 func (s *Service) Uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) (*kdumgrv1.UninstallResponse, error) {
-	if err := optionsOf(req).Check(); err != nil {
-		return nil, err
-	}
-	target, cluster, err := s.locate(ctx, req)
-	if kdu.Is(err, kdu.InstanceNotFound) {
-		err = checkAbsent(ctx, cluster, target)
-		target.Namespace = cluster.DefaultNamespace()
-	}
-	if err != nil {
-		return nil, err
-	}
-	done, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, target, req, "")
-	if err != nil {
-		return nil, err
-	}
-	return &kdumgrv1.UninstallResponse{Operation: done.GetOperation(), Instance: done.GetInstance()}, nil
+	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, req, func(ctx context.Context, spec *operation.Spec) error {
+		target, cluster, err := s.locate(ctx, spec.Target)
+		if kdu.Is(err, kdu.InstanceNotFound) {
+			err = checkAbsent(ctx, cluster, target)
+			target.Namespace = cluster.DefaultNamespace()
+		}
+		spec.Target = target
+		return cmp.Or(err, checkExpected(req.GetExpectedRevision()))
+	})
+	return &kdumgrv1.UninstallResponse{Operation: op, Instance: instance}, err
 }
 
 // checkAbsent makes sure that a name with no record and no namespace is not another tool's release,
@@ -41,41 +36,61 @@ func checkAbsent(ctx context.Context, cluster *connector.Cluster, target kdu.Tar
 }
 
 func (s *Service) uninstall(ctx context.Context, run *operation.Run) error {
-	return s.change(ctx, run, &kdumgrv1.UninstallRequest{}, func(ctx context.Context, c *change) error {
-		last := instanceAt(run.Target(), kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED)
-		if !c.release.Exists() {
-			run.Warn("there was no " + run.Target().String())
-		} else {
-			removal, err := c.release.PlanRemoval(ctx)
-			if err != nil {
-				return timedOut(err, "planning the uninstall")
+	req := &kdumgrv1.UninstallRequest{}
+	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
+		pass := c.journal.GetChange()
+		if pass.GetSecretUid() == "" {
+			if !c.release.Exists() {
+				run.Warn("there was no " + run.Target().String())
+				c.setResult(instanceAt(run.Target(), kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
+				return nil
 			}
-			last = removal.Instance()
-			decorate(last, c.record, removal.Revision())
-			if err := c.remove(ctx, removal, removal.RunPreHooks, removal.RunPostHooks); err != nil {
+			if err := cmp.Or(c.release.CheckUnlocked(), c.expect(req.GetExpectedRevision())); err != nil {
 				return err
 			}
 		}
-		run.Record.Result = &recordv1.Operation_Instance{Instance: last}
-		return nil
+		return c.remove(ctx, pass, func(hooks action) action { return hooks })
 	})
 }
 
-// remove takes a release out of the cluster. If that fails its record stays, and says why.
-func (c *change) remove(ctx context.Context, removal *connector.Removal, preHooks, postHooks action) error {
-	c.touched = true
-	err := runSteps(ctx,
-		step{"marking the release", removal.Begin},
-		step{"running the pre-delete hooks", preHooks},
-		step{"deleting the objects", removal.Delete},
-		step{"waiting for the objects to go", removal.Wait},
-		step{"running the post-delete hooks", postHooks},
-		step{"deleting the release's records", settling(removal.Purge)},
-	)
-	if err != nil && !kdu.Is(err, kdu.ReleaseChanged) {
-		if unrecorded := settling(func(ctx context.Context) error { return removal.Fail(ctx, err) })(ctx); unrecorded != nil {
-			c.release.Warn(unrecorded.Error())
+// remove takes a release out of the cluster, from wherever its pass has come. If that fails its
+// record stays, and says why. around wraps the running of each event's hooks.
+func (c *change) remove(ctx context.Context, pass *recordv1.Pass, around func(hooks action) action) error {
+	if c.release.Removed(pass) {
+		return nil
+	}
+	if pass.GetFailure() == nil {
+		err := c.advanceRemoval(ctx, pass, around)
+		if err == nil || pass.GetPhase() < phaseBegin {
+			return err
+		}
+		if err := c.noteFailure(ctx, pass, err); err != nil {
+			return err
 		}
 	}
-	return err
+	return c.fail(ctx, pass, c.release.FailRemoval)
+}
+
+func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, around func(hooks action) action) error {
+	var removal *connector.Removal
+	plan := func(ctx context.Context) (err error) {
+		removal, err = c.release.PlanRemoval(ctx, pass)
+		return err
+	}
+	if pass.GetPhase() == phaseEnd {
+		plan = settling(plan)
+	}
+	if err := plan(ctx); err != nil {
+		return kdu.Stopped(ctx, err, "planning the uninstall")
+	}
+	last, revision := removal.Instance()
+	decorate(last, c.record, revision)
+	c.setResult(last)
+	return c.runSteps(ctx, pass,
+		step{phaseBegin, "marking the release as being uninstalled", settling(removal.Begin), saved},
+		step{phasePreHooks, "running the pre-delete hooks", around(removal.RunPreHooks), unsaved},
+		step{phaseObjects, "deleting the objects", removal.Delete, saved},
+		step{phasePostHooks, "running the post-delete hooks", around(removal.RunPostHooks), unsaved},
+		step{phaseEnd, "deleting the release's records", settling(removal.Purge), saved},
+	)
 }

@@ -26,7 +26,8 @@ func Connect(ctx context.Context, uri, defaultName string) (*mongo.Database, err
 	}
 	client, err := mongo.Connect(options.Client().
 		SetAppName("kdumgr").
-		SetServerSelectionTimeout(5 * time.Second).
+		// An election may take 12 s.
+		SetServerSelectionTimeout(13 * time.Second).
 		SetTimeout(15 * time.Second).
 		ApplyURI(uri).
 		SetWriteConcern(writeconcern.Majority()).

@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -20,24 +21,114 @@ import (
 const (
 	maxNoteBytes = 1000
 	maxNotes     = 100
+	maxEvents    = 200
+	maxAwaited   = 8
 )
 
-// Run is an operation in the hands of its handler, which may change the record.
+// Run is an operation under one lease, in the hands of its handler. The handler may change the
+// record while none of its other goroutines uses the run.
 type Run struct {
 	Record *recordv1.Operation
 
-	store *store.Store
-	log   *slog.Logger
+	runner   *Runner
+	id       kdu.OperationID
+	target   kdu.Target
+	log      *slog.Logger
+	epoch    store.Epoch
+	orphaned bool
+
+	lease *kdu.Lease
+	// leased ends with the lease, and work also when the operation is to stop.
+	leased, work context.Context
+	stopWork     context.CancelCauseFunc
+	skipUndo     atomic.Bool
+	// ending is set before the end is written, after which the lease is gone for a good reason.
+	ending atomic.Bool
+
+	// mu guards the record in Warn, Say and Save.
+	mu sync.Mutex
+	// saved has a channel that is closed at the next save, and done is closed when the run is over.
+	saved atomic.Pointer[chan struct{}]
+	done  chan struct{}
+	// ended is whether the run recorded the operation's end. It is read after done.
+	ended bool
+
+	idleMu sync.Mutex
+	idlers int
+}
+
+// newRun registers a run for a lease that was asked for at the given time.
+func (r *Runner) newRun(claimed store.Claimed, sent time.Time) *Run {
+	op := claimed.Record.GetOperation()
+	run := &Run{
+		Record: claimed.Record, runner: r, id: kdu.OperationID(op.GetId()), target: kdu.TargetOf(op),
+		epoch: claimed.Epoch, orphaned: claimed.Orphaned, done: make(chan struct{}),
+		log: r.log.With("operation", op.GetId(), "kind", op.GetKind().String(),
+			"cluster", op.GetClusterId(), "namespace", op.GetNamespace(), "name", op.GetName()),
+	}
+	run.saved.Store(new(make(chan struct{})))
+	run.leased, run.lease = kdu.NewLease(r.ctx, fmt.Sprintf("%s/%d", run.id, run.epoch), r.trustedUntil(sent))
+	run.work, run.stopWork = context.WithCancelCause(run.leased)
+	run.cancel(claimed.Cancel)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.runs[run.id] = run
+	return run
 }
 
 // ID returns the operation's id.
-func (r *Run) ID() kdu.OperationID { return kdu.OperationID(r.Record.GetOperation().GetId()) }
+func (r *Run) ID() kdu.OperationID { return r.id }
 
 // Target returns what the operation changes.
-func (r *Run) Target() kdu.Target { return kdu.TargetOf(r.Record.GetOperation()) }
+func (r *Run) Target() kdu.Target { return r.target }
+
+// Journal returns the record's journal.
+func (r *Run) Journal() *recordv1.Journal { return r.Record.GetJournal() }
+
+// SkipUndo reports whether the operation was stopped in a way that rules out an undo.
+func (r *Run) SkipUndo() bool { return r.skipUndo.Load() }
+
+func (r *Run) cancel(how store.Cancel) {
+	if how != "" {
+		r.interrupt(kdu.Errorf(kdu.Cancelled, "the operation was cancelled"), how == store.CancelAndKeep)
+	}
+}
+
+func (r *Run) interrupt(cause error, skipUndo bool) {
+	if skipUndo {
+		r.skipUndo.Store(true)
+	}
+	r.stopWork(cause)
+}
+
+// lose gives up a lease that the store no longer shows.
+func (r *Run) lose() {
+	if !r.ending.Load() {
+		r.lease.GiveUp()
+	}
+}
+
+// Idle frees the run's worker until the returned function is called. Calls may overlap.
+func (r *Run) Idle() (resume func()) {
+	r.idleMu.Lock()
+	defer r.idleMu.Unlock()
+	if r.idlers++; r.idlers == 1 {
+		r.runner.workers.give(r.target.Cluster)
+	}
+	return func() {
+		r.idleMu.Lock()
+		defer r.idleMu.Unlock()
+		// Work that has begun goes ahead of the queue.
+		if r.idlers--; r.idlers == 0 {
+			r.runner.workers.force(r.target.Cluster)
+		}
+	}
+}
 
 // Warn adds the warnings that the operation does not have yet.
 func (r *Run) Warn(warnings ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	op := r.Record.GetOperation()
 	for _, warning := range warnings {
 		warning = kdu.Shorten(warning, maxNoteBytes)
@@ -52,68 +143,53 @@ func (r *Run) Warn(warnings ...string) {
 
 // Diagnose notes what was not ready, unless an earlier failure has.
 func (r *Run) Diagnose(diagnosis []*kdumgrv1.Resource) {
-	op := r.Record.GetOperation()
-	if len(op.Diagnosis) > 0 {
-		return
+	if op := r.Record.GetOperation(); len(op.Diagnosis) == 0 {
+		op.Diagnosis = shortened(diagnosis, maxNotes)
 	}
-	op.Diagnosis = diagnosis[:min(len(diagnosis), maxNotes)]
-	for _, resource := range op.Diagnosis {
+}
+
+func shortened(resources []*kdumgrv1.Resource, most int) []*kdumgrv1.Resource {
+	resources = resources[:min(len(resources), most)]
+	for _, resource := range resources {
 		resource.Message = kdu.Shorten(resource.Message, maxNoteBytes)
 	}
+	return resources
 }
 
-// Save writes the record as it stands.
-func (r *Run) Save(ctx context.Context) error { return r.store.UpdateOperation(ctx, r.Record) }
-
-// execute runs the handler, records the end, and returns the operation's error.
-func (r *Run) execute(ctx context.Context, handler Handler) error {
-	r.log.InfoContext(ctx, "operation started")
-	ctx, cancel := context.WithDeadline(ctx, r.Record.GetExpireTime().AsTime())
-	defer cancel()
-	failure := r.handle(ctx, handler)
-	for {
-		// The target stays locked until this write lands, so it outlasts a fault of the store's.
-		err := r.end(ctx, failure)
-		if err == nil {
-			return kdu.Failure(r.Record.GetOperation())
+func addEvent(record *recordv1.Operation, message string, awaited []*kdumgrv1.Resource) {
+	event := &kdumgrv1.OperationEvent{Number: 1, Time: timestamppb.Now(), Message: kdu.Shorten(message, maxNoteBytes), Awaited: shortened(awaited, maxAwaited)}
+	if earlier := record.GetEvents(); len(earlier) > 0 {
+		last := earlier[len(earlier)-1]
+		if last.GetMessage() == event.GetMessage() {
+			return
 		}
-		if !kdu.Is(err, kdu.StoreUnavailable) || ctx.Err() != nil {
-			unrecorded := kdu.AsError(fmt.Errorf("record the end of operation %s: %w", r.ID(), err))
-			unrecorded.OperationID = r.ID()
-			return unrecorded
-		}
-		time.Sleep(time.Second)
+		event.Number = last.GetNumber() + 1
 	}
+	record.Events = append(record.Events[max(0, len(record.Events)+1-maxEvents):], event)
 }
 
-func (r *Run) handle(ctx context.Context, handler Handler) (err error) {
-	defer func() {
-		if recovered := recover(); recovered != nil {
-			err = fmt.Errorf("panic: %v\n%s", recovered, debug.Stack())
-		}
-	}()
-	return handler(ctx, r)
+// Say adds an event, and saves the record as it stands. It outlasts a fault of the store's for as
+// long as the lease does, and fails only if that is lost.
+func (r *Run) Say(message string, awaited ...*kdumgrv1.Resource) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	addEvent(r.Record, message, awaited)
+	return r.write(func(ctx context.Context) error { return r.runner.leases.Save(ctx, r.Record, r.epoch) })
 }
 
-// end records the outcome and frees the target. The request goes, as it may hold secrets.
-func (r *Run) end(ctx context.Context, failure error) error {
-	op := r.Record.GetOperation()
-	r.Record.Request, r.Record.ExpireTime = nil, nil
-	op.State, op.EndTime = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED, timestamppb.Now()
-	if failure != nil {
-		told := kdu.AsError(failure)
-		if told.Reason == kdu.Internal {
-			r.log.ErrorContext(ctx, "internal error", "error", failure)
-			told.Message = fmt.Sprintf("internal error: see the server's log for operation %s", r.ID())
+func (r *Run) write(save func(context.Context) error) error {
+	err := r.lease.Check()
+	if err == nil {
+		err = kdu.OutlastStore(r.leased, save)
+	}
+	if err != nil {
+		// What the journal does not have must not be done.
+		if r.lease.Check() == nil && !kdu.Is(err, kdu.Interrupted) {
+			r.log.ErrorContext(r.leased, "cannot save the operation", "error", err)
 		}
-		told.Message = kdu.Shorten(told.Message, kdu.MaxMessageBytes)
-		op.State, op.Error = kdumgrv1.OperationState_OPERATION_STATE_FAILED, told.Proto()
-		r.Diagnose(told.Diagnosis)
+		r.lease.GiveUp()
+		return kdu.ErrSuspended
 	}
-	if err := r.Save(ctx); err != nil {
-		r.log.ErrorContext(ctx, "cannot record the operation's end", "error", err)
-		return err
-	}
-	r.log.InfoContext(ctx, "operation ended", "state", op.GetState().String(), "reason", op.GetError().GetReason())
+	close(*r.saved.Swap(new(make(chan struct{}))))
 	return nil
 }

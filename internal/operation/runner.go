@@ -1,153 +1,120 @@
-// Package operation runs changes as recorded operations: one at a time for each target, and to their
-// end whatever their caller does. It knows nothing of what they change.
+// Package operation runs changes as durable operations: one at a time for each target, once for each
+// request id, and to their end whatever happens to their caller or their server. It knows nothing of
+// what they change. docs/durability.md has the protocol.
 package operation
 
 import (
 	"context"
-	"fmt"
+	"crypto/rand"
 	"log/slog"
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Handler carries out one kind of operation. All that it needs is in the run's record.
+// Handler carries out one kind of operation, from its record alone and from wherever its journal
+// says that it had come. Its context ends at the operation's deadline, when it is cancelled, and when
+// its lease is lost; kdu.Detach outlives the first two.
 type Handler func(context.Context, *Run) error
 
 // Handlers has the handler of each kind.
 type Handlers map[kdumgrv1.OperationKind]Handler
 
-// Runner accepts and runs operations. It is safe for concurrent use.
+// Settings are a runner's times and limits.
+type Settings struct {
+	// LeaseTTL is how long a silent server keeps its operations.
+	LeaseTTL time.Duration
+	// Retention is how long an ended operation is kept.
+	Retention time.Duration
+	// Queue bounds the operations that this server has accepted and not ended.
+	Queue Limit
+	// Workers bounds those of them that are neither queued nor waiting.
+	Workers Limit
+}
+
+// Limit bounds something in all, and for each cluster.
+type Limit struct{ Total, PerCluster int }
+
+// Runner accepts, runs and resumes operations. It is safe for concurrent use.
 type Runner struct {
+	settings Settings
 	store    *store.Store
+	leases   *store.Holder
 	handlers Handlers
 	log      *slog.Logger
+	queue    *slots
+	workers  *slots
 
-	mu      sync.Mutex
-	closed  bool
-	running sync.WaitGroup
+	// ctx ends when the runner is closed, and with it every lease.
+	ctx  context.Context
+	stop context.CancelFunc
+
+	mu sync.Mutex
+	// runs has the operations whose lease this server holds.
+	runs map[kdu.OperationID]*Run
+	// busy counts all the runner's goroutines. It is added to only under mu, while ctx lasts.
+	busy sync.WaitGroup
 }
 
-// New returns a runner that records its operations in records.
-func New(records *store.Store, handlers Handlers, log *slog.Logger) *Runner {
-	return &Runner{store: records, handlers: handlers, log: log}
-}
-
-// Close refuses new operations, and returns when the running ones have ended.
-func (r *Runner) Close() {
-	r.mu.Lock()
-	r.closed = true
-	r.mu.Unlock()
-	r.running.Wait()
-}
-
-// Spec is an operation that has been checked and not yet accepted.
-type Spec struct {
-	Kind    kdumgrv1.OperationKind
-	Target  kdu.Target
-	Request proto.Message
-	Chart   kdu.Digest
-	// Lifetime is the longest that its handler can take.
-	Lifetime time.Duration
-}
-
-// Do accepts an operation and returns its record once it has ended, or else the error that it was
-// refused or failed with. If ctx ends first, the operation goes on.
-func (r *Runner) Do(ctx context.Context, spec Spec) (*recordv1.Operation, error) {
-	run, err := r.newRun(spec)
-	if err != nil {
-		return nil, err
+// New returns a runner that has not started.
+func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger) *Runner {
+	r := &Runner{
+		settings: settings, store: records, leases: records.Holder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log,
+		queue: newSlots(settings.Queue), workers: newSlots(settings.Workers), runs: map[kdu.OperationID]*Run{},
 	}
-	outcome := make(chan error, 1)
-	r.mu.Lock()
-	if r.closed {
-		outcome <- kdu.Errorf(kdu.ShuttingDown, "this server is stopping, and accepts no more changes")
-	} else {
-		r.running.Go(func() {
-			ctx := context.WithoutCancel(ctx)
-			if err := r.accept(ctx, run); err != nil {
-				outcome <- err
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	return r
+}
+
+// Start begins to keep leases, to resume what other servers have left, and to expire old operations.
+func (r *Runner) Start() {
+	beat := min(r.settings.LeaseTTL/8, 500*time.Millisecond)
+	r.Every(beat, r.newHeartbeat())
+	r.Every(beat, r.claimAll)
+	r.Every(min(max(r.settings.Retention/4, time.Second), time.Hour), r.store.Expire)
+}
+
+// Every calls do at once and then after each interval, until the runner is closed. A run of errors
+// is logged once.
+func (r *Runner) Every(interval time.Duration, do func(context.Context) error) {
+	r.spawn(func() {
+		for failing := false; ; {
+			err := do(r.ctx)
+			if err != nil && !failing && r.ctx.Err() == nil {
+				r.log.WarnContext(r.ctx, "background work is failing", "error", err)
+			}
+			if failing = err != nil; !kdu.Sleep(r.ctx, interval) {
 				return
 			}
-			outcome <- run.execute(ctx, r.handlers[spec.Kind])
-		})
+		}
+	})
+}
+
+// spawn runs work for Close to wait for. It reports false if the runner is closed.
+func (r *Runner) spawn(work func()) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	open := r.ctx.Err() == nil
+	if open {
+		r.busy.Go(work)
 	}
+	return open
+}
+
+// Close refuses new operations, and hands the running ones over to whichever server comes next.
+func (r *Runner) Close() {
+	r.mu.Lock()
+	r.stop()
 	r.mu.Unlock()
-
-	select {
-	case err := <-outcome:
-		return run.Record, err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	r.busy.Wait()
 }
 
-func (r *Runner) newRun(spec Spec) (*Run, error) {
-	id, err := uuid.NewV7()
-	if err != nil {
-		return nil, err
-	}
-	request, err := anypb.New(spec.Request)
-	if err != nil {
-		return nil, err
-	}
-	now := time.Now()
-	return r.runOf(&recordv1.Operation{
-		Operation: &kdumgrv1.Operation{
-			Id: id.String(), Kind: spec.Kind, State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
-			ClusterId: string(spec.Target.Cluster), Namespace: spec.Target.Namespace, Name: spec.Target.Name,
-			Caller: "anonymous", Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED,
-			CreateTime: timestamppb.New(now), StartTime: timestamppb.New(now),
-		},
-		Request:     request,
-		ChartDigest: string(spec.Chart),
-		ExpireTime:  timestamppb.New(now.Add(spec.Lifetime)),
-	}), nil
-}
-
-func (r *Runner) runOf(record *recordv1.Operation) *Run {
-	op := record.GetOperation()
-	return &Run{Record: record, store: r.store, log: r.log.With("operation", op.GetId(), "kind", op.GetKind().String(),
-		"cluster", op.GetClusterId(), "namespace", op.GetNamespace(), "name", op.GetName())}
-}
-
-// accept records the run, or says which operation is in its way. One that has outlived its server
-// is ended instead.
-func (r *Runner) accept(ctx context.Context, run *Run) error {
-	for {
-		if err := r.store.AcceptOperation(ctx, run.Record); !kdu.Is(err, kdu.Busy) {
-			return err
-		}
-		active, err := r.store.ActiveOperation(ctx, run.Target())
-		switch {
-		case kdu.Is(err, kdu.OperationNotFound):
-			continue
-		case err != nil:
-			return err
-		case time.Now().Before(active.GetExpireTime().AsTime()):
-			return busy(active.GetOperation())
-		}
-		err = r.runOf(active).end(ctx, kdu.Errorf(kdu.Interrupted, "the server that ran this operation stopped before it ended"))
-		if err != nil && !kdu.Is(err, kdu.Interrupted) {
-			return err
-		}
-	}
-}
-
-func busy(active *kdumgrv1.Operation) error {
-	return &kdu.Error{
-		Reason:      kdu.Busy,
-		OperationID: kdu.OperationID(active.GetId()),
-		Message: fmt.Sprintf("%s is busy with operation %s (%s): try again when that has ended",
-			kdu.TargetOf(active), active.GetId(), active.GetKind()),
-	}
+// local returns the operation's run, if this server has it.
+func (r *Runner) local(id kdu.OperationID) *Run {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.runs[id]
 }

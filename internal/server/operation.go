@@ -3,8 +3,10 @@ package server
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -12,7 +14,8 @@ import (
 
 type operationService struct {
 	kdumgrv1.UnimplementedOperationServiceServer
-	store *store.Store
+	runner *operation.Runner
+	store  *store.Store
 }
 
 func (s operationService) GetOperation(ctx context.Context, req *kdumgrv1.GetOperationRequest) (*kdumgrv1.GetOperationResponse, error) {
@@ -35,4 +38,40 @@ func (s operationService) ListOperations(ctx context.Context, req *kdumgrv1.List
 		key:  (*kdumgrv1.Operation).GetId,
 	}.page(ctx, req, store.OperationFilter{Target: target, Kind: req.GetKind(), State: req.GetState()})
 	return &kdumgrv1.ListOperationsResponse{Operations: operations, NextPageToken: next}, err
+}
+
+func (s operationService) WatchOperation(req *kdumgrv1.WatchOperationRequest, stream kdumgrv1.OperationService_WatchOperationServer) error {
+	id, err := kdu.ParseOperationID(req.GetOperationId())
+	if err != nil {
+		return err
+	}
+	sent := req.GetAfterEvent()
+	return s.runner.Follow(stream.Context(), id, func(record *recordv1.Operation) error {
+		op := record.GetOperation()
+		news := slices.DeleteFunc(record.GetEvents(), func(event *kdumgrv1.OperationEvent) bool { return event.GetNumber() <= sent })
+		if len(news) == 0 && op.GetEndTime() != nil {
+			return stream.Send(&kdumgrv1.WatchOperationResponse{Operation: op})
+		}
+		for i, event := range news {
+			resp := &kdumgrv1.WatchOperationResponse{Event: event}
+			// A client that stops at the operation's end must have had all the events by then.
+			if i == len(news)-1 {
+				resp.Operation = op
+			}
+			if err := stream.Send(resp); err != nil {
+				return err
+			}
+			sent = event.GetNumber()
+		}
+		return nil
+	})
+}
+
+func (s operationService) CancelOperation(ctx context.Context, req *kdumgrv1.CancelOperationRequest) (*kdumgrv1.CancelOperationResponse, error) {
+	id, err := kdu.ParseOperationID(req.GetOperationId())
+	if err != nil {
+		return nil, err
+	}
+	record, err := s.runner.Cancel(ctx, id, req.GetSkipUndo())
+	return &kdumgrv1.CancelOperationResponse{Operation: record.GetOperation()}, err
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -20,8 +22,12 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// drainTime is what calls get to finish once no operation is left. Streams would stay for ever.
-const drainTime = 3 * time.Second
+const (
+	// drainTime is what calls get to finish once no operation is left. Streams would stay for ever.
+	drainTime = 2 * time.Second
+	// pingTime is how long the store may be silent before the server counts as unhealthy.
+	pingTime = 3 * time.Second
+)
 
 // Listen binds an address, which must be on loopback: callers are not authenticated, and they
 // command clusters.
@@ -37,8 +43,8 @@ func Listen(address string) (net.Listener, error) {
 	return net.ListenTCP("tcp", resolved)
 }
 
-// Serve answers calls until ctx ends. Then it refuses new changes, lets the running ones end and
-// their callers hear of it, and returns.
+// Serve answers calls until ctx ends. Then it refuses new changes, hands the running ones over,
+// tells their callers so, and returns.
 func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Service, records *store.Store, log *slog.Logger) error {
 	server := grpc.NewServer(append(interceptors(log),
 		grpc.MaxRecvMsgSize(kdumgrv1.MaxMessageSize),
@@ -48,11 +54,17 @@ func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Servic
 	)...)
 	kdumgrv1.RegisterClusterServiceServer(server, clusterService{lifecycle: service, store: records})
 	kdumgrv1.RegisterKDUServiceServer(server, kduService{lifecycle: service, store: records})
-	kdumgrv1.RegisterOperationServiceServer(server, operationService{store: records})
+	kdumgrv1.RegisterOperationServiceServer(server, operationService{runner: service.Operations(), store: records})
 	serving := health.NewServer()
-	for name := range server.GetServiceInfo() {
-		serving.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
-	}
+	services := append(slices.Collect(maps.Keys(server.GetServiceInfo())), "")
+	reportHealth(serving, services, nil)
+	service.Operations().Every(time.Second, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, pingTime)
+		defer cancel()
+		err := records.Ping(ctx)
+		reportHealth(serving, services, err)
+		return err
+	})
 	grpc_health_v1.RegisterHealthServer(server, serving)
 	reflection.Register(server)
 
@@ -66,7 +78,7 @@ func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Servic
 	case <-ctx.Done():
 	}
 
-	log.InfoContext(ctx, "stopping once the running operations have ended; a second signal stops at once")
+	log.InfoContext(ctx, "stopping")
 	serving.Shutdown()
 	service.Close()
 	defer time.AfterFunc(drainTime, server.Stop).Stop()
@@ -75,4 +87,15 @@ func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Servic
 		return err
 	}
 	return nil
+}
+
+// reportHealth says that the services are serving unless the store has a fault.
+func reportHealth(serving *health.Server, services []string, fault error) {
+	status := grpc_health_v1.HealthCheckResponse_SERVING
+	if fault != nil {
+		status = grpc_health_v1.HealthCheckResponse_NOT_SERVING
+	}
+	for _, name := range services {
+		serving.SetServingStatus(name, status)
+	}
 }

@@ -14,7 +14,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// boltDB keeps a bucket for each collection, and beside it one from each lock to its holder's key.
+// boltDB keeps a bucket for each collection, and one for each index from its values to operations' keys.
 type boltDB struct{ db *bbolt.DB }
 
 // OpenBolt opens or creates the embedded store at path. One process at a time can have it open.
@@ -30,12 +30,16 @@ func OpenBolt(path string) (*Store, error) {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	err = db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range [][]byte{[]byte(clusters), []byte(instances), []byte(operations), locksOf(operations)} {
+		for _, name := range [][]byte{[]byte(clusters), []byte(instances), []byte(operations), byLock.bucket(), byRequest.bucket()} {
 			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 				return err
 			}
 		}
-		return nil
+		// The file's lock shows that whoever held the leases is gone.
+		return eachActive(tx, func(doc document) error {
+			doc.Lease.Until = time.Time{}
+			return boltPut(tx, operations, doc)
+		})
 	})
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare %s: %w", path, err), db.Close())
@@ -43,7 +47,7 @@ func OpenBolt(path string) (*Store, error) {
 	return &Store{db: boltDB{db}}, nil
 }
 
-func locksOf(in collection) []byte { return []byte(in + ".locks") }
+func (i index) bucket() []byte { return []byte("operations." + i) }
 
 func boltPut(tx *bbolt.Tx, in collection, doc document) error {
 	value, err := json.Marshal(doc)
@@ -66,33 +70,14 @@ func boltGet(tx *bbolt.Tx, in collection, key []byte) (document, error) {
 	return boltDecode(key, tx.Bucket([]byte(in)).Get(key))
 }
 
-func (b boltDB) put(_ context.Context, in collection, doc document) error {
-	return b.db.Update(func(tx *bbolt.Tx) error { return boltPut(tx, in, doc) })
-}
-
-func (b boltDB) lock(_ context.Context, in collection, doc document) error {
-	return b.db.Update(func(tx *bbolt.Tx) error {
-		locks := tx.Bucket(locksOf(in))
-		if locks.Get([]byte(doc.Lock)) != nil {
-			return errLocked
-		}
-		return errors.Join(locks.Put([]byte(doc.Lock), []byte(doc.Key)), boltPut(tx, in, doc))
-	})
-}
-
-func (b boltDB) replaceLocked(_ context.Context, in collection, doc document) error {
+func (b boltDB) swap(_ context.Context, in collection, doc document, writer string) error {
 	return b.db.Update(func(tx *bbolt.Tx) error {
 		stored, err := boltGet(tx, in, []byte(doc.Key))
-		if err != nil {
+		if err != nil && !errors.Is(err, errAbsent) {
 			return err
 		}
-		if stored.Lock == "" {
-			return errAbsent
-		}
-		if doc.Lock == "" {
-			if err := tx.Bucket(locksOf(in)).Delete([]byte(stored.Lock)); err != nil {
-				return err
-			}
+		if stored.Writer != writer {
+			return errConflict
 		}
 		return boltPut(tx, in, doc)
 	})
@@ -101,14 +86,6 @@ func (b boltDB) replaceLocked(_ context.Context, in collection, doc document) er
 func (b boltDB) get(_ context.Context, in collection, key string) (doc document, err error) {
 	err = b.db.View(func(tx *bbolt.Tx) error {
 		doc, err = boltGet(tx, in, []byte(key))
-		return err
-	})
-	return doc, err
-}
-
-func (b boltDB) holder(_ context.Context, in collection, lock string) (doc document, err error) {
-	err = b.db.View(func(tx *bbolt.Tx) error {
-		doc, err = boltGet(tx, in, tx.Bucket(locksOf(in)).Get([]byte(lock)))
 		return err
 	})
 	return doc, err
@@ -126,7 +103,7 @@ func (b boltDB) find(ctx context.Context, in collection, q query) (docs []docume
 			if err != nil {
 				return err
 			}
-			if !slices.ContainsFunc(q.Tags, func(t tag) bool { return !slices.Contains(doc.Tags, t) }) {
+			if !doc.Deleted && !slices.ContainsFunc(q.Tags, func(t tag) bool { return !slices.Contains(doc.Tags, t) }) {
 				docs = append(docs, doc)
 			}
 		}
@@ -149,8 +126,32 @@ func seek(cursor *bbolt.Cursor, q query) (key, value []byte) {
 	return key, value
 }
 
-func (b boltDB) delete(_ context.Context, in collection, key string) error {
-	return b.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte(in)).Delete([]byte(key)) })
+func (b boltDB) expire(_ context.Context, in collection, before time.Time) error {
+	// The scan is long, and a reader holds up nobody.
+	var keys []string
+	expired := func(doc document) bool { return !doc.Expires.IsZero() && doc.Expires.Before(before) }
+	err := b.db.View(func(tx *bbolt.Tx) error {
+		return tx.Bucket([]byte(in)).ForEach(func(key, value []byte) error {
+			doc, err := boltDecode(key, value)
+			if expired(doc) {
+				keys = append(keys, doc.Key)
+			}
+			return err
+		})
+	})
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+	return b.db.Update(func(tx *bbolt.Tx) (err error) {
+		for _, key := range keys {
+			if doc, _ := boltGet(tx, in, []byte(key)); expired(doc) {
+				err = errors.Join(err, tx.Bucket([]byte(in)).Delete([]byte(key)), tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)))
+			}
+		}
+		return err
+	})
 }
+
+func (b boltDB) ping(context.Context) error { return b.db.View(func(*bbolt.Tx) error { return nil }) }
 
 func (b boltDB) close() error { return b.db.Close() }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -24,8 +25,10 @@ func targetTags(t kdu.Target) tags {
 	return tags{}.text("name", t.Name).text("namespace", t.Namespace).text("cluster", string(t.Cluster))
 }
 
-// PutInstance creates or replaces an instance's record.
-func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
+// tombstoneTime is how long a deleted instance is guarded against late writes.
+const tombstoneTime = 7 * 24 * time.Hour
+
+func instanceDocument(rec *recordv1.Instance) (*document, error) {
 	instance := rec.GetInstance()
 	facts := InstanceFilter{
 		Target:    kdu.TargetOf(instance),
@@ -33,7 +36,28 @@ func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
 		ChartName: instance.GetChartName(),
 		Labels:    instance.GetLabels(),
 	}
-	return s.put(ctx, instances, facts.Key(), facts.tags(), rec)
+	doc, err := encode(facts.Key(), facts.tags(), rec)
+	return &doc, err
+}
+
+// PutInstance creates or replaces an instance's record.
+func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
+	return s.update(ctx, instances, kdu.TargetOf(rec.GetInstance()).Key(), func(document) (*document, error) { return instanceDocument(rec) })
+}
+
+// AmendInstance changes an instance's record, if there is one and amend reports a change. It needs
+// no lock: if another write comes first, amend is called again.
+func (s *Store) AmendInstance(ctx context.Context, target kdu.Target, amend func(*recordv1.Instance) bool) error {
+	return s.update(ctx, instances, target.Key(), func(stored document) (*document, error) {
+		if stored.Writer == "" || stored.Deleted {
+			return nil, nil
+		}
+		rec, err := decode[recordv1.Instance](stored)
+		if err != nil || !amend(rec) {
+			return nil, err
+		}
+		return instanceDocument(rec)
+	})
 }
 
 // Instance returns an instance's record, or InstanceNotFound.
@@ -43,7 +67,9 @@ func (s *Store) Instance(ctx context.Context, target kdu.Target) (*recordv1.Inst
 
 // DeleteInstance forgets an instance, if it is recorded.
 func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
-	return unavailable(s.db.delete(ctx, instances, target.Key()))
+	return s.update(ctx, instances, target.Key(), func(document) (*document, error) {
+		return &document{Key: target.Key(), Format: format, Record: []byte("{}"), Deleted: true, Expires: time.Now().Add(tombstoneTime)}, nil
+	})
 }
 
 // Instances lists instances. An instance's key is its target's.

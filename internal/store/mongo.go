@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -16,21 +17,20 @@ type mongoDB struct{ db *mongo.Database }
 
 // mongoDocument holds the record as a BSON document, so that people can read and query it.
 type mongoDocument struct {
-	Key    string `bson:"_id"`
-	Format int    `bson:"format"`
-	Tags   []tag  `bson:"tags"`
-	Lock   string `bson:"lock,omitempty"`
-	Record bson.M `bson:"record"`
+	Fields document `bson:",inline"`
+	Record bson.M   `bson:"record"`
 }
 
 // OpenMongo keeps records in db, whose client stays the caller's to disconnect.
 func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 	byTag := mongo.IndexModel{Keys: bson.D{{Key: "tags", Value: 1}, {Key: "_id", Value: 1}}}
-	byLock := mongo.IndexModel{Keys: bson.M{"lock": 1}, Options: options.Index().SetUnique(true).SetSparse(true)}
+	sparse := func(field index, unique bool) mongo.IndexModel {
+		return mongo.IndexModel{Keys: bson.M{string(field): 1}, Options: options.Index().SetUnique(unique).SetSparse(true)}
+	}
 	for in, indexes := range map[collection][]mongo.IndexModel{
 		clusters:   {byTag},
-		instances:  {byTag},
-		operations: {byTag, byLock},
+		instances:  {byTag, sparse("expires", false)},
+		operations: {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},
 	} {
 		if _, err := db.Collection(string(in)).Indexes().CreateMany(ctx, indexes); err != nil {
 			return nil, fmt.Errorf("index MongoDB collection %s.%s: %w", db.Name(), in, err)
@@ -41,7 +41,7 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 
 // toMongo reads the record as plain JSON: as extended JSON, a key such as "$date" would be code.
 func toMongo(doc document) (mongoDocument, error) {
-	out := mongoDocument{Key: doc.Key, Format: doc.Format, Tags: doc.Tags, Lock: doc.Lock}
+	out := mongoDocument{Fields: doc}
 	decoder := json.NewDecoder(bytes.NewReader(doc.Record))
 	decoder.UseNumber()
 	err := decoder.Decode(&out.Record)
@@ -49,54 +49,35 @@ func toMongo(doc document) (mongoDocument, error) {
 }
 
 func fromMongo(doc mongoDocument) (document, error) {
-	text, err := json.Marshal(doc.Record)
-	return document{Key: doc.Key, Format: doc.Format, Tags: doc.Tags, Lock: doc.Lock, Record: text}, err
+	var err error
+	doc.Fields.Record, err = json.Marshal(doc.Record)
+	return doc.Fields, err
 }
 
-func (m mongoDB) put(ctx context.Context, in collection, doc document) error {
+func (m mongoDB) swap(ctx context.Context, in collection, doc document, writer string) error {
 	stored, err := toMongo(doc)
 	if err != nil {
 		return err
 	}
-	_, err = m.db.Collection(string(in)).ReplaceOne(ctx, bson.M{"_id": doc.Key}, stored, options.Replace().SetUpsert(true))
-	return err
+	result, err := m.db.Collection(string(in)).ReplaceOne(ctx, bson.M{"_id": doc.Key, "writer": writer}, stored, options.Replace().SetUpsert(writer == ""))
+	return matched(result, err)
 }
 
-func (m mongoDB) lock(ctx context.Context, in collection, doc document) error {
-	stored, err := toMongo(doc)
-	if err != nil {
-		return err
-	}
-	_, err = m.db.Collection(string(in)).InsertOne(ctx, stored)
-	if mongo.IsDuplicateKeyError(err) {
-		return errLocked
-	}
-	return err
-}
-
-func (m mongoDB) replaceLocked(ctx context.Context, in collection, doc document) error {
-	stored, err := toMongo(doc)
-	if err != nil {
-		return err
-	}
-	result, err := m.db.Collection(string(in)).ReplaceOne(ctx, bson.M{"_id": doc.Key, "lock": bson.M{"$exists": true}}, stored)
-	if err == nil && result.MatchedCount == 0 {
-		return errAbsent
+// matched turns a write that found no document, or broke a unique index, into errConflict.
+func matched(result *mongo.UpdateResult, err error) error {
+	if mongo.IsDuplicateKeyError(err) || err == nil && result.MatchedCount+result.UpsertedCount == 0 {
+		return errConflict
 	}
 	return err
 }
 
 func (m mongoDB) get(ctx context.Context, in collection, key string) (document, error) {
-	return m.findOne(ctx, in, bson.M{"_id": key})
+	return one(m.db.Collection(string(in)).FindOne(ctx, bson.M{"_id": key}))
 }
 
-func (m mongoDB) holder(ctx context.Context, in collection, lock string) (document, error) {
-	return m.findOne(ctx, in, bson.M{"lock": lock})
-}
-
-func (m mongoDB) findOne(ctx context.Context, in collection, filter bson.M) (document, error) {
+func one(result *mongo.SingleResult) (document, error) {
 	var stored mongoDocument
-	err := m.db.Collection(string(in)).FindOne(ctx, filter).Decode(&stored)
+	err := result.Decode(&stored)
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return document{}, errAbsent
 	}
@@ -107,7 +88,7 @@ func (m mongoDB) findOne(ctx context.Context, in collection, filter bson.M) (doc
 }
 
 func (m mongoDB) find(ctx context.Context, in collection, q query) ([]document, error) {
-	filter, past, order := bson.M{}, "$gt", 1
+	filter, past, order := bson.M{"deleted": bson.M{"$ne": true}}, "$gt", 1
 	if q.Descending {
 		past, order = "$lt", -1
 	}
@@ -117,7 +98,11 @@ func (m mongoDB) find(ctx context.Context, in collection, q query) ([]document, 
 	if len(q.Tags) > 0 {
 		filter["tags"] = bson.M{"$all": q.Tags}
 	}
-	cursor, err := m.db.Collection(string(in)).Find(ctx, filter, options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit)))
+	return m.findAll(ctx, in, filter, options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit)))
+}
+
+func (m mongoDB) findAll(ctx context.Context, in collection, filter bson.M, opts *options.FindOptionsBuilder) ([]document, error) {
+	cursor, err := m.db.Collection(string(in)).Find(ctx, filter, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -134,9 +119,11 @@ func (m mongoDB) find(ctx context.Context, in collection, q query) ([]document, 
 	return docs, nil
 }
 
-func (m mongoDB) delete(ctx context.Context, in collection, key string) error {
-	_, err := m.db.Collection(string(in)).DeleteOne(ctx, bson.M{"_id": key})
+func (m mongoDB) expire(ctx context.Context, in collection, before time.Time) error {
+	_, err := m.db.Collection(string(in)).DeleteMany(ctx, bson.M{"expires": bson.M{"$lt": before}})
 	return err
 }
+
+func (m mongoDB) ping(ctx context.Context) error { return m.db.Client().Ping(ctx, nil) }
 
 func (mongoDB) close() error { return nil }

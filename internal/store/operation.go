@@ -14,48 +14,22 @@ type OperationFilter struct {
 	kdu.Target
 	Kind  kdumgrv1.OperationKind
 	State kdumgrv1.OperationState
+	// Unsettled selects those that ended unable to reach their cluster.
+	Unsettled bool
 }
 
 func (f OperationFilter) tags() tags {
-	return targetTags(f.Target).enum("kind", f.Kind).enum("state", f.State)
+	all := targetTags(f.Target).enum("kind", f.Kind).enum("state", f.State)
+	if f.Unsettled {
+		all = append(all, "unsettled")
+	}
+	return all
 }
 
-// operationDocument gives an operation the lock on its target until it has an end time.
 func operationDocument(rec *recordv1.Operation) (document, error) {
 	op := rec.GetOperation()
-	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState()}
-	doc, err := encode(op.GetId(), facts.tags(), rec)
-	if op.GetEndTime() == nil {
-		doc.Lock = facts.Key()
-	}
-	return doc, err
-}
-
-// AcceptOperation records a new operation. It returns Busy while another on its target has not ended.
-func (s *Store) AcceptOperation(ctx context.Context, rec *recordv1.Operation) error {
-	doc, err := operationDocument(rec)
-	if err != nil {
-		return err
-	}
-	err = s.db.lock(ctx, operations, doc)
-	if errors.Is(err, errLocked) {
-		return kdu.Errorf(kdu.Busy, "%s is busy", kdu.TargetOf(rec.GetOperation()))
-	}
-	return unavailable(err)
-}
-
-// UpdateOperation replaces an operation's record; one with an end time frees its target in the same
-// write. An operation that has ended stays as it is, and the update returns Interrupted.
-func (s *Store) UpdateOperation(ctx context.Context, rec *recordv1.Operation) error {
-	doc, err := operationDocument(rec)
-	if err != nil {
-		return err
-	}
-	err = s.db.replaceLocked(ctx, operations, doc)
-	if errors.Is(err, errAbsent) {
-		return kdu.Errorf(kdu.Interrupted, "operation %s has already ended", doc.Key)
-	}
-	return unavailable(err)
+	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), Unsettled: rec.GetUnsettled()}
+	return encode(op.GetId(), facts.tags(), rec)
 }
 
 // Operation returns an operation's record, or OperationNotFound.
@@ -65,14 +39,57 @@ func (s *Store) Operation(ctx context.Context, id kdu.OperationID) (*recordv1.Op
 
 // ActiveOperation returns the operation on the target that has not ended, or OperationNotFound.
 func (s *Store) ActiveOperation(ctx context.Context, target kdu.Target) (*recordv1.Operation, error) {
-	doc, err := s.db.holder(ctx, operations, target.Key())
+	return s.lookUp(ctx, byLock, target.Key())
+}
+
+// RequestKey stands for a request id in its scope. It is empty for a request without one.
+type RequestKey string
+
+// OperationFor returns the operation that was accepted under the key, or OperationNotFound.
+func (s *Store) OperationFor(ctx context.Context, key RequestKey) (*recordv1.Operation, error) {
+	return s.lookUp(ctx, byRequest, string(key))
+}
+
+func (s *Store) lookUp(ctx context.Context, by index, value string) (*recordv1.Operation, error) {
+	doc, err := s.db.lookUp(ctx, by, value)
 	if errors.Is(err, errAbsent) {
-		return nil, kdu.Errorf(kdu.OperationNotFound, "no operation is running on %s", target)
+		return nil, kdu.Errorf(kdu.OperationNotFound, "there is no such operation")
 	}
 	if err != nil {
 		return nil, unavailable(err)
 	}
 	return decode[recordv1.Operation](doc)
+}
+
+// Cancel is how an operation was asked to stop, if at all.
+type Cancel string
+
+// The ways to cancel.
+const (
+	CancelAndUndo Cancel = "undo"
+	CancelAndKeep Cancel = "skip_undo"
+)
+
+// CancelOperation marks an operation for its owner to stop, unless it has ended or is marked already.
+func (s *Store) CancelOperation(ctx context.Context, id kdu.OperationID, how Cancel) error {
+	return unavailable(s.db.cancel(ctx, string(id), how))
+}
+
+// SettleOperation notes that an ended operation has left nothing pending after all.
+func (s *Store) SettleOperation(ctx context.Context, id kdu.OperationID) error {
+	return s.update(ctx, operations, string(id), func(stored document) (*document, error) {
+		if stored.Expires.IsZero() {
+			return nil, nil
+		}
+		rec, err := decode[recordv1.Operation](stored)
+		if err != nil {
+			return nil, err
+		}
+		rec.Unsettled = false
+		settled, err := operationDocument(rec)
+		stored.Tags, stored.Record = settled.Tags, settled.Record
+		return &stored, err
+	})
 }
 
 // Operations lists operations, newest first. An operation's key is its id.

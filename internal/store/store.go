@@ -4,14 +4,16 @@ package store
 
 import (
 	"context"
-	"encoding/json"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
 // format is the version of the documents that this code writes, and the newest that it reads.
@@ -23,60 +25,19 @@ type Store struct{ db database }
 // Close releases what the store opened.
 func (s *Store) Close() error { return s.db.close() }
 
+// Ping returns StoreUnavailable unless the store can be reached.
+func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(ctx)) }
+
+// Expire removes the operations whose retention is over, and the traces of deleted instances.
+func (s *Store) Expire(ctx context.Context) error {
+	return unavailable(errors.Join(s.db.expire(ctx, operations, time.Now()), s.db.expire(ctx, instances, time.Now())))
+}
+
 // Page selects a run of records in their list's order.
 type Page struct {
 	// After is the key of the last record of the page before, or empty.
 	After string
 	Limit int
-}
-
-type collection string
-
-const (
-	clusters   collection = "clusters"
-	instances  collection = "instances"
-	operations collection = "operations"
-)
-
-// document is a record with what a database needs to find it.
-type document struct {
-	Key    string `json:"-"`
-	Format int    `json:"format"`
-	Tags   []tag  `json:"tags"`
-	// Lock, if set, is unique in its collection.
-	Lock   string          `json:"lock,omitempty"`
-	Record json.RawMessage `json:"record"`
-}
-
-// query selects the documents that have all its tags, in the order of their keys.
-type query struct {
-	Page
-	Tags       []tag
-	Descending bool
-}
-
-var (
-	errAbsent = errors.New("no such document")
-	errLocked = errors.New("the lock is held")
-)
-
-// database is what MongoDB and bbolt each provide. Every method is atomic and durable.
-type database interface {
-	// put creates or replaces a document without a lock.
-	put(ctx context.Context, in collection, doc document) error
-	// lock creates a document with a lock, or returns errLocked.
-	lock(ctx context.Context, in collection, doc document) error
-	// replaceLocked replaces a document that holds a lock, or returns errAbsent. A replacement
-	// without the lock releases it.
-	replaceLocked(ctx context.Context, in collection, doc document) error
-	// get returns errAbsent if there is no such document.
-	get(ctx context.Context, in collection, key string) (document, error)
-	// holder returns the document that holds a lock, or errAbsent.
-	holder(ctx context.Context, in collection, lock string) (document, error)
-	find(ctx context.Context, in collection, q query) ([]document, error)
-	// delete succeeds if there is no such document.
-	delete(ctx context.Context, in collection, key string) error
-	close() error
 }
 
 // record is a pointer to one of the record messages.
@@ -103,21 +64,51 @@ func decode[R any, P record[R]](doc document) (P, error) {
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(doc.Record, rec); err != nil {
 		return nil, fmt.Errorf("decode record %q: %w", doc.Key, err)
 	}
+	if op, ok := proto.Message(rec).(*recordv1.Operation); ok && doc.Cancel != "" {
+		op.Operation.CancelRequested = true
+	}
 	return rec, nil
 }
 
+// put creates or replaces a record.
 func (s *Store) put(ctx context.Context, in collection, key string, tags []tag, rec proto.Message) error {
 	doc, err := encode(key, tags, rec)
 	if err != nil {
 		return err
 	}
-	return unavailable(s.db.put(ctx, in, doc))
+	return s.update(ctx, in, key, func(document) (*document, error) { return &doc, nil })
+}
+
+// update replaces a document with what change makes of it, unless that is nil. Under a lease, the
+// write can land only on a document that was read while the lease held. So it cannot overwrite what
+// the lease's next owner writes, however late it comes.
+func (s *Store) update(ctx context.Context, in collection, key string, change func(stored document) (*document, error)) error {
+	for {
+		stored, err := s.db.get(ctx, in, key)
+		if err != nil && !errors.Is(err, errAbsent) {
+			return unavailable(err)
+		}
+		doc, err := change(stored)
+		if doc == nil || err != nil {
+			return err
+		}
+		doc.Writer = rand.Text()
+		if lease := kdu.LeaseOf(ctx); lease != nil {
+			doc.Writer = lease.Token + "/" + doc.Writer
+			if err := lease.Check(); err != nil {
+				return err
+			}
+		}
+		if err := s.db.swap(ctx, in, *doc, stored.Writer); !errors.Is(err, errConflict) {
+			return unavailable(err)
+		}
+	}
 }
 
 // get returns the record under key, or the error absent.
 func get[R any, P record[R]](ctx context.Context, s *Store, in collection, key string, absent error) (P, error) {
 	doc, err := s.db.get(ctx, in, key)
-	if errors.Is(err, errAbsent) {
+	if errors.Is(err, errAbsent) || doc.Deleted {
 		return nil, absent
 	}
 	if err != nil {

@@ -8,11 +8,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -57,7 +59,8 @@ func TestMongo(t *testing.T) {
 	t.Run("documents are readable", func(t *testing.T) {
 		s := newDatabase(t)()
 		require.NoError(t, s.PutInstance(t.Context(), instance("edge1", "core", "amf", map[string]string{"a.b/c": "d"})))
-		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), bson.M{"record.instance.name": "amf"}).Raw()
+		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), bson.M{"record.instance.name": "amf"},
+			options.FindOne().SetProjection(bson.M{"writer": false})).Raw()
 		require.NoError(t, err)
 		text, err := bson.MarshalExtJSON(raw, false, false)
 		require.NoError(t, err)
@@ -72,13 +75,16 @@ func TestMongo(t *testing.T) {
 func conforms(t *testing.T, newDatabase func(*testing.T) opener) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, opener){
-		"records survive reopening":         recordsSurviveReopening,
-		"absent records are not found":      absentRecordsAreNotFound,
-		"filters take text as text":         filtersTakeTextAsText,
-		"pages are stable":                  pagesAreStable,
-		"a target has one active operation": targetHasOneActiveOperation,
-		"an ended operation stays ended":    endedOperationStaysEnded,
-		"a newer format is refused":         newerFormatIsRefused,
+		"records survive reopening":           recordsSurviveReopening,
+		"absent records are not found":        absentRecordsAreNotFound,
+		"filters take text as text":           filtersTakeTextAsText,
+		"pages are stable":                    pagesAreStable,
+		"a target has one active operation":   targetHasOneActiveOperation,
+		"an ended operation stays ended":      endedOperationStaysEnded,
+		"a request key is used once":          requestKeyIsUsedOnce,
+		"a lapsed lease goes to one claimant": lapsedLeaseGoesToOneClaimant,
+		"a late instance write cannot land":   lateInstanceWriteCannotLand,
+		"a newer format is refused":           newerFormatIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
 	}
@@ -96,6 +102,8 @@ func operation(id, name string) *recordv1.Operation {
 		Id: id, ClusterId: "edge1", Namespace: "core", Name: name, State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
 	}}
 }
+
+func holder(s *Store) *Holder { return s.Holder("first", time.Hour) }
 
 func ended(rec *recordv1.Operation) *recordv1.Operation {
 	rec.Operation.State, rec.Operation.EndTime = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED, timestamppb.Now()
@@ -133,7 +141,7 @@ func recordsSurviveReopening(t *testing.T, open opener) {
 	require.NoError(t, s.PutCluster(ctx, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", Context: "replaced"}}))
 	require.NoError(t, s.PutCluster(ctx, cluster))
 	require.NoError(t, s.PutInstance(ctx, amf))
-	require.NoError(t, s.AcceptOperation(ctx, op))
+	require.NoError(t, holder(s).Accept(ctx, op, ""))
 	require.NoError(t, s.Close())
 
 	s = open()
@@ -194,7 +202,7 @@ func pagesAreStable(t *testing.T, open opener) {
 		clusters = append(clusters, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: key}})
 		newestFirst = append([]*recordv1.Operation{operation(key, key)}, newestFirst...)
 		require.NoError(t, s.PutCluster(ctx, clusters[len(clusters)-1]))
-		require.NoError(t, s.AcceptOperation(ctx, newestFirst[0]))
+		require.NoError(t, holder(s).Accept(ctx, newestFirst[0], ""))
 	}
 	// An odd key is one whose record has gone since the page before.
 	for after, want := range map[string][]*recordv1.Cluster{"": clusters[:2], "1": clusters[:2], "2": clusters[1:], "5": clusters[2:], "6": {}, "7": {}} {
@@ -211,7 +219,7 @@ func targetHasOneActiveOperation(t *testing.T, open opener) {
 	var callers sync.WaitGroup
 	for i := range 20 {
 		callers.Go(func() {
-			if err := s.AcceptOperation(ctx, operation(fmt.Sprint(i), "amf")); err == nil {
+			if err := holder(s).Accept(ctx, operation(fmt.Sprint(i), "amf"), ""); err == nil {
 				accepted.Add(1)
 			} else {
 				assert.True(t, kdu.Is(err, kdu.Busy), err)
@@ -220,34 +228,21 @@ func targetHasOneActiveOperation(t *testing.T, open opener) {
 	}
 	callers.Wait()
 	require.EqualValues(t, 1, accepted.Load())
-	require.NoError(t, s.AcceptOperation(ctx, operation("other target", "smf")))
+	require.NoError(t, holder(s).Accept(ctx, operation("other target", "smf"), ""))
 
 	active, err := s.ActiveOperation(ctx, kdu.Target{Cluster: "edge1", Namespace: "core", Name: "amf"})
 	require.NoError(t, err)
-	require.NoError(t, s.UpdateOperation(ctx, active))
-	requireReason(t, kdu.Busy, s.AcceptOperation(ctx, operation("next", "amf")))
-	require.NoError(t, s.UpdateOperation(ctx, ended(active)))
-	require.NoError(t, s.AcceptOperation(ctx, operation("next", "amf")))
+	require.NoError(t, holder(s).Save(ctx, active, FirstEpoch))
+	requireReason(t, kdu.Busy, holder(s).Accept(ctx, operation("next", "amf"), ""))
+	require.NoError(t, holder(s).End(ctx, ended(active), FirstEpoch, time.Now().Add(time.Hour)))
+	require.NoError(t, holder(s).Accept(ctx, operation("next", "amf"), ""))
 	requireRecord(t, []*recordv1.Operation{active})(s.Operations(ctx, OperationFilter{State: kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED}, Page{Limit: 9}))
-}
-
-func endedOperationStaysEnded(t *testing.T, open opener) {
-	ctx, s := t.Context(), open()
-	first, second := ended(operation("1", "amf")), operation("2", "amf")
-	require.NoError(t, s.AcceptOperation(ctx, operation("1", "amf")))
-	require.NoError(t, s.UpdateOperation(ctx, first))
-	require.NoError(t, s.AcceptOperation(ctx, second))
-
-	requireReason(t, kdu.Interrupted, s.UpdateOperation(ctx, operation("1", "amf")))
-	requireReason(t, kdu.Interrupted, s.UpdateOperation(ctx, ended(operation("1", "amf"))))
-	requireRecord(t, first)(s.Operation(ctx, "1"))
-	requireRecord(t, second)(s.ActiveOperation(ctx, kdu.TargetOf(second.GetOperation())))
 }
 
 func newerFormatIsRefused(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
-	require.NoError(t, s.db.put(ctx, clusters, document{Key: "same", Format: format, Record: []byte(`{"kube_system_uid": "u", "added": 1}`)}))
-	require.NoError(t, s.db.put(ctx, clusters, document{Key: "newer", Format: format + 1, Record: []byte(`{"kube_system_uid": "u"}`)}))
+	require.NoError(t, s.db.swap(ctx, clusters, document{Key: "same", Format: format, Record: []byte(`{"kube_system_uid": "u", "added": 1}`)}, ""))
+	require.NoError(t, s.db.swap(ctx, clusters, document{Key: "newer", Format: format + 1, Record: []byte(`{"kube_system_uid": "u"}`)}, ""))
 	requireRecord(t, &recordv1.Cluster{KubeSystemUid: "u"})(s.Cluster(ctx, "same"))
 	require.ErrorContains(t, errOf(s.Cluster(ctx, "newer")), "run a newer kdumgr")
 }

@@ -109,7 +109,7 @@ func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Con
 // joined returns one error with the first's reason and the messages of the first few.
 func joined(errs []error) error {
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-	if len(errs) < 2 || errors.Is(errs[0], context.DeadlineExceeded) {
+	if len(errs) < 2 || errors.Is(errs[0], context.DeadlineExceeded) || errors.Is(errs[0], context.Canceled) {
 		return cmp.Or(errs...)
 	}
 	var others []string

@@ -3,10 +3,12 @@ package apply
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"helm.sh/helm/v3/pkg/release"
 	helmtime "helm.sh/helm/v3/pkg/time"
 
@@ -14,6 +16,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // cleanupTime is what deleting hooks gets after one has failed, perhaps by using up all the time.
@@ -28,69 +32,174 @@ func HooksFor(hooks []*release.Hook, event release.HookEvent) []*release.Hook {
 	return hooks
 }
 
-// Binder addresses a hook's objects. An earlier hook or object may have added their kind.
-type Binder func(context.Context, *release.Hook) ([]manifest.Object, error)
+// NoteHookRuns writes into the hooks what the journal knows of their runs for the events, as Helm records it.
+func NoteHookRuns(hooks []*release.Hook, journal *recordv1.Journal, events ...release.HookEvent) {
+	for _, entry := range journal.GetHooks() {
+		event := release.HookEvent(entry.GetEvent())
+		if entry.GetEndTime() == nil || !slices.Contains(events, event) {
+			continue
+		}
+		hook := HooksFor(hooks, event)[entry.GetIndex()]
+		hook.DeletePolicies = policiesOf(hook)
+		hook.LastRun = release.HookExecution{
+			StartedAt: helmtime.Time{Time: entry.GetStartTime().AsTime()}, CompletedAt: helmtime.Time{Time: entry.GetEndTime().AsTime()},
+			Phase: release.HookPhaseSucceeded,
+		}
+		if entry.GetFailure() != nil {
+			hook.LastRun.Phase = release.HookPhaseFailed
+		}
+	}
+}
+
+func policiesOf(hook *release.Hook) []release.HookDeletePolicy {
+	if len(hook.DeletePolicies) == 0 {
+		return []release.HookDeletePolicy{release.HookBeforeHookCreation}
+	}
+	return hook.DeletePolicies
+}
+
+// HookRunner runs the hooks of one event of one operation, each once however often the operation is
+// resumed: it joins one that is running and skips one that has ended. Helm's default delete policy
+// would otherwise kill a running migration.
+type HookRunner struct {
+	*Applier
+	Event     release.HookEvent
+	Operation kdu.OperationID
+	Journal   *recordv1.Journal
+	// Bind addresses a hook's objects. An earlier hook or object may have added their kind.
+	Bind func(context.Context, *release.Hook) ([]manifest.Object, error)
+	// Say saves the journal.
+	Say func(message string, awaited ...*kdumgrv1.Resource) error
+	// DeleteUnfinished is whether a hook that is given up on is deleted whatever its policy.
+	DeleteUnfinished func() bool
+	// Leave is told of a failed hook's objects that stay.
+	Leave func(cluster.Ref)
+	// Explain returns an error as the journal may keep it.
+	Explain func(context.Context, error) *kdumgrv1.OperationError
+}
 
 // hookRun is one hook and its objects.
 type hookRun struct {
 	*release.Hook
 	items []*Item
+	// entry is nil until the hook has begun.
+	entry *recordv1.HookRun
 }
 
-// RunHooks runs an event's hooks one after another, and notes each outcome in its hook.
-func (a *Applier) RunHooks(ctx context.Context, event release.HookEvent, hooks []*release.Hook, bind Binder) error {
-	var done []hookRun
-	for _, hook := range hooks {
-		run, err := a.runHook(ctx, hook, bind)
-		if err != nil {
-			a.cleanUpAfter(ctx, run, done)
-			if kdu.Is(err, kdu.ObjectFailed) {
-				failure := kdu.AsError(err)
-				failure.Reason = kdu.HookFailed
-				err = failure
-			}
-			return fmt.Errorf("%s hook %s: %w", event, hook.Name, err)
+// Run runs the hooks one after another.
+func (h HookRunner) Run(ctx context.Context, hooks []*release.Hook) error {
+	var done []*hookRun
+	for index, hook := range hooks {
+		run := &hookRun{Hook: hook}
+		if err := h.run(ctx, run, index); err != nil {
+			h.cleanUpAfter(ctx, run, done)
+			return fmt.Errorf("%s: %w", h.title(run), err)
 		}
 		done = append(done, run)
 	}
 	// A hook may need an earlier one, such as its service account, so none is deleted before the last ends.
 	for _, run := range slices.Backward(done) {
-		if err := a.deleteHook(ctx, run, release.HookSucceeded); err != nil {
-			return fmt.Errorf("%s hook %s: %w", event, run.Name, err)
+		if err := h.delete(ctx, run, release.HookSucceeded); err != nil {
+			return fmt.Errorf("%s: %w", h.title(run), err)
 		}
 	}
 	return nil
 }
 
-func (a *Applier) runHook(ctx context.Context, hook *release.Hook, bind Binder) (hookRun, error) {
-	if len(hook.DeletePolicies) == 0 {
-		hook.DeletePolicies = []release.HookDeletePolicy{release.HookBeforeHookCreation}
-	}
-	objects, err := bind(ctx, hook)
-	if err != nil {
-		return hookRun{}, err
-	}
-	run := hookRun{hook, Items(objects)}
-	if run.deletedBy(release.HookBeforeHookCreation) {
-		if err := a.CheckHook(ctx, run.items); err != nil {
-			return hookRun{}, err
-		}
-		if err := a.deleteHook(ctx, run, release.HookBeforeHookCreation); err != nil {
-			return hookRun{}, err
-		}
-	}
+func (h HookRunner) title(run *hookRun) string {
+	return fmt.Sprintf("%s hook %s", h.Event, cmp.Or(run.Name, run.Path))
+}
 
-	hook.LastRun = release.HookExecution{StartedAt: helmtime.Now(), Phase: release.HookPhaseFailed}
-	defer func() { hook.LastRun.CompletedAt = helmtime.Now() }()
-	err = a.byKind(ctx, run.items, func(ctx context.Context, item *Item) error { return a.create(ctx, item, item.Body) })
+func (h HookRunner) run(ctx context.Context, run *hookRun, index int) error {
+	objects, err := h.Bind(ctx, run.Hook)
 	if err != nil {
-		return hookRun{}, err
+		return err
 	}
-	if err := a.Wait(ctx, health.Completed, run.items...); err != nil {
-		return run, err
+	run.items = Items(objects)
+	for i, item := range run.items {
+		h.name(item, fmt.Sprint(index, i))
 	}
-	hook.LastRun.Phase = release.HookPhaseSucceeded
-	return run, nil
+	if err := h.CheckHook(ctx, run.items); err != nil {
+		return err
+	}
+	for _, entry := range h.Journal.GetHooks() {
+		if entry.GetEvent() == h.Event.String() && int(entry.GetIndex()) == index {
+			run.entry = entry
+		}
+	}
+	if run.entry == nil {
+		if err := h.begin(ctx, run, index); err != nil {
+			return err
+		}
+	}
+	if run.entry.GetEndTime() == nil {
+		if err := h.end(ctx, run, h.complete(ctx, run)); err != nil {
+			return err
+		}
+	}
+	if failure := run.entry.GetFailure(); failure != nil {
+		return kdu.FromProto(failure)
+	}
+	return nil
+}
+
+// name gives an object that asks for a generated name one that a successor can work out too.
+func (h HookRunner) name(item *Item, place string) {
+	if prefix := item.Body.GetGenerateName(); item.Name == "" && prefix != "" {
+		suffix := sha256.Sum256(fmt.Append(nil, h.Operation, h.Event, place))
+		item.Name = fmt.Sprintf("%.57s%x", prefix, suffix[:3])
+		item.Body.SetName(item.Name)
+	}
+}
+
+// begin makes sure that the hook's objects are absent. From then on, any that exist are this run's.
+func (h HookRunner) begin(ctx context.Context, run *hookRun, index int) error {
+	for _, item := range run.items {
+		if item.Live != nil && !run.deletedBy(release.HookBeforeHookCreation) {
+			return kdu.Errorf(kdu.HookFailed, "%s already exists, and the hook is not deleted before-hook-creation: delete it", item)
+		}
+	}
+	if err := h.delete(ctx, run, release.HookBeforeHookCreation); err != nil {
+		return err
+	}
+	for _, item := range run.items {
+		item.Live = nil
+	}
+	run.entry = &recordv1.HookRun{Event: h.Event.String(), Index: int32(index), StartTime: timestamppb.Now()}
+	h.Journal.Hooks = append(h.Journal.Hooks, run.entry)
+	return h.Say("running the " + h.title(run))
+}
+
+// complete creates what the hook still lacks, and waits for it.
+func (h HookRunner) complete(ctx context.Context, run *hookRun) error {
+	if !run.entry.GetCreated() {
+		absent := slices.DeleteFunc(slices.Clone(run.items), func(item *Item) bool { return item.Live != nil })
+		if err := h.createAll(ctx, absent); err != nil {
+			return err
+		}
+		run.entry.Created = true
+		// A Job may remove itself when it ends, and must not then be created again.
+		if run.Kind == cluster.Jobs.Kind || run.Kind == cluster.Pods.Kind {
+			if err := h.Say("waiting for the " + h.title(run)); err != nil {
+				return err
+			}
+		}
+	}
+	return h.Wait(ctx, health.Completed, run.items...)
+}
+
+// end saves the outcome before a delete policy removes its evidence.
+func (h HookRunner) end(ctx context.Context, run *hookRun, failure error) error {
+	run.entry.EndTime = timestamppb.Now()
+	if failure == nil {
+		return h.Say("the " + h.title(run) + " succeeded")
+	}
+	told := kdu.AsError(failure)
+	if told.Reason == kdu.ObjectFailed {
+		told.Reason, failure = kdu.HookFailed, told
+	}
+	run.entry.Failure = h.Explain(ctx, failure)
+	return h.Say("the " + h.title(run) + " did not succeed")
 }
 
 // CheckHook reads a hook's objects, and refuses those of another release. Hooks have no owner
@@ -108,32 +217,39 @@ func (a *Applier) CheckHook(ctx context.Context, items []*Item) error {
 
 // cleanUpAfter applies the delete policies after a hook has failed. As in Helm, one that could not
 // even be created leaves the earlier ones in place.
-func (a *Applier) cleanUpAfter(ctx context.Context, failed hookRun, done []hookRun) {
-	if failed.Hook == nil {
+func (h HookRunner) cleanUpAfter(ctx context.Context, failed *hookRun, done []*hookRun) {
+	if !failed.entry.GetCreated() || failed.Kind == cluster.CRDs.Kind {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
+	ctx, cancel := kdu.Detach(ctx, time.Now().Add(cleanupTime))
 	defer cancel()
-	errs := []error{a.deleteHook(ctx, failed, release.HookFailed)}
+	var errs []error
+	if kdu.Reason(failed.entry.GetFailure().GetReason()) != kdu.HookFailed && h.DeleteUnfinished() {
+		errs = append(errs, h.Delete(ctx, failed.items))
+	} else if errs = append(errs, h.delete(ctx, failed, release.HookFailed)); !failed.deletedBy(release.HookFailed) {
+		for _, item := range failed.items {
+			h.Leave(item.Ref)
+		}
+	}
 	for _, run := range done {
-		errs = append(errs, a.deleteHook(ctx, run, release.HookSucceeded))
+		errs = append(errs, h.delete(ctx, run, release.HookSucceeded))
 	}
 	if err := joined(errs); err != nil {
-		a.Warn("a hook was not deleted: " + err.Error())
+		h.Warn("a hook was not deleted: " + err.Error())
 	}
 }
 
 // deletedBy is never true of a CRD, whose deletion would take all its objects along.
-func (r hookRun) deletedBy(policy release.HookDeletePolicy) bool {
-	return r.Kind != cluster.CRDs.Kind && slices.Contains(r.DeletePolicies, policy)
+func (r *hookRun) deletedBy(policy release.HookDeletePolicy) bool {
+	return r.Kind != cluster.CRDs.Kind && slices.Contains(policiesOf(r.Hook), policy)
 }
 
-func (a *Applier) deleteHook(ctx context.Context, run hookRun, policy release.HookDeletePolicy) error {
+func (h HookRunner) delete(ctx context.Context, run *hookRun, policy release.HookDeletePolicy) error {
 	if !run.deletedBy(policy) {
 		return nil
 	}
-	if err := a.Delete(ctx, run.items); err != nil {
+	if err := h.Delete(ctx, run.items); err != nil {
 		return err
 	}
-	return a.Wait(ctx, health.Gone, run.items...)
+	return h.Wait(ctx, health.Gone, run.items...)
 }

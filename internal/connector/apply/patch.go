@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,19 +34,26 @@ func newPatch(earlier []*cluster.Object, wanted, live *cluster.Object) (*patch, 
 	// Built-in kinds have a Go type that says how their lists merge. Custom resources have none.
 	typed, _ := scheme.Scheme.New(wanted.GroupVersionKind())
 	wanted = inLiveTerms(wanted, wanted)
-	original, unchanged := fields{}, len(earlier) > 0
-	for _, object := range earlier {
-		object = inLiveTerms(object, wanted)
-		unchanged = unchanged && reflect.DeepEqual(object, wanted)
-		original = union(original, object.Object, typed)
+	originals, unchanged := make([]fields, len(earlier)), true
+	for i, object := range earlier {
+		originals[i] = inLiveTerms(object, wanted).Object
+		unchanged = unchanged && reflect.DeepEqual(originals[i], wanted.Object)
 	}
 	if unchanged && satisfies(live, wanted, typed) {
 		return nil, nil
 	}
 
-	change, err := threeWay(original, wanted.Object, live.Object, typed)
+	change, err := threeWay(union(originals, typed), wanted.Object, live.Object, typed)
 	if err != nil {
-		return nil, kdu.Errorf(kdu.InvalidObject, "%v", err)
+		// A revision may have failed for a malformed list. Then its object never reached the cluster.
+		originals = slices.DeleteFunc(originals, func(original fields) bool {
+			_, err := threeWay(original, wanted.Object, live.Object, typed)
+			return err != nil
+		})
+		change, err = threeWay(union(originals, typed), wanted.Object, live.Object, typed)
+	}
+	if err != nil {
+		return nil, kdu.Errorf(kdu.InvalidObject, "it does not fit its kind: %s", quotedContent.ReplaceAllString(err.Error(), "[...]"))
 	}
 	var body fields
 	if err := json.Unmarshal(change.body, &body); err != nil || len(body) == 0 {
@@ -57,11 +66,14 @@ func newPatch(earlier []*cluster.Object, wanted, live *cluster.Object) (*patch, 
 	return change, err
 }
 
+// quotedContent is where the strategic merge prints a part of the object, with whatever values it has.
+var quotedContent = regexp.MustCompile(`(?s)(map)?\[.*\]`)
+
 func threeWay(original, wanted, live fields, typed runtime.Object) (change *patch, err error) {
 	// The strategic merge panics on some lists that are not what their type says.
 	defer func() {
 		if recovered := recover(); recovered != nil {
-			err = fmt.Errorf("it does not fit its kind: %v", recovered)
+			err = fmt.Errorf("%v", recovered)
 		}
 	}()
 	originalJSON, err1 := json.Marshal(original)

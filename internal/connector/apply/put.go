@@ -3,17 +3,15 @@ package apply
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
-
-// maxRaces is how often a write is tried again because the object changed after it was read. A
-// controller may update a workload's status many times a second.
-const maxRaces = 20
 
 // Put makes each item's live object what its body says. One that already is gets no write.
 func (a *Applier) Put(ctx context.Context, items []*Item) error {
@@ -22,8 +20,11 @@ func (a *Applier) Put(ctx context.Context, items []*Item) error {
 			existed := item.Live != nil
 			err := a.put(ctx, item)
 			raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || existed && apierrors.IsNotFound(err)
-			if !raced || race == maxRaces {
+			if !raced || race == cluster.MaxRaces {
 				return err
+			}
+			if race > 0 {
+				kdu.Sleep(ctx, kdu.Backoff(race))
 			}
 			if item.Live, err = a.Client.Get(ctx, item.Ref); err != nil {
 				return err
@@ -55,6 +56,8 @@ func (a *Applier) put(ctx context.Context, item *Item) error {
 		return fmt.Errorf("update %s (%s): %w", item, item.Source, err)
 	}
 	if change == nil {
+		// What is new and already in place was written before a resume, or lost its reply.
+		item.Written = item.Written || len(earlier) == 0 || !reflect.DeepEqual(earlier[len(earlier)-1], wanted)
 		return nil
 	}
 	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, a.Validation)
@@ -74,21 +77,25 @@ func (i *Item) wrote(verb string, live *cluster.Object, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s %s (%s): %w", verb, i, i.Source, err)
 	}
-	i.Live, i.Name = live, live.GetName()
+	i.Live = live
 	return nil
 }
 
-// CreateMissing creates the items that the cluster lacks, as no release's, and waits until the CRDs
-// among them are established.
-func (a *Applier) CreateMissing(ctx context.Context, items []*Item) error {
-	err := a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
+// createAll creates the items as no release's. One that exists, perhaps by a create whose reply was
+// lost, is read instead.
+func (a *Applier) createAll(ctx context.Context, items []*Item) error {
+	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
 		err := a.create(ctx, item, item.Body)
 		if apierrors.IsAlreadyExists(err) {
 			item.Live, err = a.Client.Get(ctx, item.Ref)
 		}
 		return err
 	})
-	if err != nil {
+}
+
+// CreateMissing creates the items that the cluster lacks, and waits until the CRDs among them are established.
+func (a *Applier) CreateMissing(ctx context.Context, items []*Item) error {
+	if err := a.createAll(ctx, items); err != nil {
 		return err
 	}
 	crds := slices.DeleteFunc(slices.Clone(items), func(item *Item) bool { return !item.Is(cluster.CRDs) })

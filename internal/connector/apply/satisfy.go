@@ -63,6 +63,5 @@ func covers(live, written, spelt any) bool {
 		}
 		return true
 	}
-	// An empty text that is left out asks for the server's default.
-	return reflect.DeepEqual(live, spelt) || spelt == nil && written == ""
+	return reflect.DeepEqual(live, spelt)
 }

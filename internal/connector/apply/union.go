@@ -9,14 +9,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 )
 
-// union returns an object with every field and keyed list item that either has: after a failed
+// union returns an object with every field and keyed list item that any of them has: after a failed
 // revision, the live object may hold any of them.
-func union(older, newer fields, typed runtime.Object) fields {
+func union(objects []fields, typed runtime.Object) fields {
 	var lists strategicpatch.LookupPatchMeta
 	if typed != nil {
 		lists, _ = strategicpatch.NewPatchMetaFromStruct(typed)
 	}
-	return unionOfMaps(older, newer, lists)
+	out := fields{}
+	for _, object := range objects {
+		out = unionOfMaps(out, object, lists)
+	}
+	return out
 }
 
 func unionOfMaps(older, newer fields, lists strategicpatch.LookupPatchMeta) fields {
@@ -56,8 +60,6 @@ func unionOfLists(older, newer []any, parent strategicpatch.LookupPatchMeta, key
 	for _, item := range newer {
 		i := slices.IndexFunc(out, func(other any) bool { return reflect.DeepEqual(identity(other), identity(item)) })
 		switch after, _ := item.(fields); {
-		case identity(item) == nil:
-			// The API server refused this item, which is why its revision failed.
 		case i < 0:
 			out = append(out, item)
 		default:

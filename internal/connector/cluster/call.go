@@ -2,58 +2,128 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-const maxAttempts = 3
+// writeGrace is how long a write in flight outlives its context. Cut off, it could still land after
+// the undo has looked for it.
+const writeGrace = 5 * time.Second
 
-// call runs one request with the current credentials. After a 401 it reads the kubeconfig again
-// and, if that was replaced, repeats the request.
-func (c *Client) call(ctx context.Context, method string, request func(*session) error) error {
-	for attempt := 1; ; attempt++ {
+// Persistence makes an operation's requests outlast passing faults until their context ends. Only
+// before the first write is a cluster that gives no answer given up. Without one, a request is tried
+// for readPatience.
+type Persistence struct {
+	// Wrote is whether the operation has sent a write.
+	Wrote atomic.Bool
+	// Retrying is called when a request first has to be repeated. What it returns is called when
+	// that request is over.
+	Retrying func(fault error) (over func())
+}
+
+type persistenceKey struct{}
+
+// WithPersistence applies p to the requests under ctx. With nil, it takes an earlier one back.
+func WithPersistence(ctx context.Context, p *Persistence) context.Context {
+	return context.WithValue(ctx, persistenceKey{}, p)
+}
+
+// sender sends one attempt of a request.
+type sender func(context.Context, *session) error
+
+// call sends a request with the current credentials, and again after a passing fault. A write that is
+// repeated may have landed already: the callers' preconditions make that a conflict, which they resolve.
+func (c *Client) call(ctx context.Context, method string, send sender) error {
+	p, _ := ctx.Value(persistenceKey{}).(*Persistence)
+	try := &attempt{answerBy: time.Now().Add(readPatience)}
+	var fault error
+	for failures := 1; ctx.Err() == nil; failures++ {
 		// Work under way keeps the last good kubeconfig while the file store is down, or while OSM
 		// has half written the file. Refresh reports such faults to new work.
 		_ = c.checkSince(ctx, time.Now().Add(-accessMaxAge))
 		s := c.session.Load()
-		err := request(s)
-		if err == nil {
-			return nil
+		if p != nil && method != http.MethodGet {
+			p.Wrote.Store(true)
 		}
-		if ctx.Err() != nil {
-			return ctx.Err()
+		err := try.send(ctx, s, method, send)
+		if err == nil || errors.Is(err, kdu.ErrSuspended) {
+			return err
 		}
-		if attempt < maxAttempts && c.mayRepeat(ctx, s, method, err) {
+		if apierrors.IsUnauthorized(err) && c.Reload(ctx) == nil && c.session.Load() != s {
 			continue
 		}
-		return c.classify(s, err)
+		if ctx.Err() != nil && !IsRefusal(err) {
+			break
+		}
+		fault = c.classify(s, err)
+		pause := max(kdu.Backoff(failures), try.retryAfter())
+		if !try.mayRepeat(method, err, p, pause) {
+			return fault
+		}
+		if p != nil && !try.repeated {
+			defer p.Retrying(fault)()
+		}
+		try.repeated = true
+		kdu.Sleep(ctx, pause)
 	}
+	if fault != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fault
+	}
+	return ctx.Err()
 }
 
-// mayRepeat waits as long as the fault asks for, and reports whether another attempt may do better.
-func (c *Client) mayRepeat(ctx context.Context, s *session, method string, err error) bool {
-	switch {
-	case apierrors.IsUnauthorized(err):
-		return c.Reload(ctx) == nil && c.session.Load() != s
-	case apierrors.IsTooManyRequests(err):
-		seconds, _ := apierrors.SuggestsClientDelay(err)
-		return sleep(ctx, time.Duration(min(max(seconds, 1), 3))*time.Second)
-	}
-	// A kept connection may have been closed since it was last used.
-	_, silent := errors.AsType[silenceError](err)
-	return method == http.MethodGet && !silent && (utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err))
+// attempt is what call and the transport tell each other.
+type attempt struct {
+	// answerBy is when the answer to a repeated read is overdue.
+	answerBy time.Time
+	repeated bool
+	// pause is the last answer's Retry-After.
+	pause atomic.Int64
 }
 
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
+type attemptKey struct{}
+
+func (a *attempt) retryAfter() time.Duration { return time.Duration(a.pause.Swap(0)) }
+
+func (a *attempt) send(ctx context.Context, s *session, method string, send sender) error {
+	if method != http.MethodGet {
+		lingering, cancel := kdu.Detach(ctx, time.Now().Add(2*writePatience))
+		defer cancel()
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(writeGrace, cancel) })()
+		ctx = lingering
+	}
+	return send(context.WithValue(ctx, attemptKey{}, a), s)
+}
+
+// passing reports whether the same request may get another answer. A create conflicts when others
+// use its quota at the same time; other writes need their object read again.
+func passing(method string, answer *apierrors.StatusError) bool {
+	code := answer.Status().Code
+	return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError && code != http.StatusNotImplemented ||
+		method == http.MethodPost && apierrors.IsConflict(answer)
+}
+
+// mayRepeat reports whether a fault may pass, and whether there is patience left for it.
+func (a *attempt) mayRepeat(method string, err error, p *Persistence, pause time.Duration) bool {
+	resume := time.Now().Add(pause)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	answer, answered := errors.AsType[*apierrors.StatusError](err)
+	if answered && !passing(method, answer) {
 		return false
 	}
+	if p != nil && (answered || p.Wrote.Load()) {
+		a.answerBy = resume.Add(readPatience)
+		return true
+	}
+	// A person who mistyped an address should hear of it at once.
+	hopeless := untrusted || p == nil && !answered && !utilnet.IsProbableEOF(err) && !utilnet.IsHTTP2ConnectionLost(err)
+	return !hopeless && a.answerBy.Sub(resume) > time.Second
 }

@@ -32,12 +32,12 @@ type APIs struct {
 // Version asks the cluster for its Kubernetes version.
 func (c *Client) Version(ctx context.Context) (version.Info, error) {
 	var body []byte
-	err := c.call(ctx, http.MethodGet, func(s *session) (err error) {
+	err := c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) (err error) {
 		body, err = s.rest.Get().AbsPath("/version").MaxRetries(0).DoRaw(ctx)
 		return err
 	})
 	var info version.Info
-	if apierrors.IsNotFound(err) || err == nil && (json.Unmarshal(body, &info) != nil || info.GitVersion == "") {
+	if apierrors.IsNotFound(err) || apierrors.IsBadRequest(err) || err == nil && (json.Unmarshal(body, &info) != nil || info.GitVersion == "") {
 		err = errNotKubernetes
 	}
 	return info, err
@@ -55,7 +55,7 @@ func (c *Client) Discover(ctx context.Context) (*APIs, error) {
 	defer cancel()
 	read := make(chan error, 1)
 	go func() {
-		read <- c.call(ctx, http.MethodGet, func(s *session) error { return apis.read(ctx, s.discovery) })
+		read <- c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error { return apis.read(ctx, s.discovery) })
 	}()
 	var err error
 	if apis.Version, err = c.Version(ctx); err != nil {

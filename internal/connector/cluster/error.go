@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,7 +47,7 @@ func (c *Client) classify(s *session, err error) error {
 	case code == http.StatusUnauthorized:
 		reason = kdu.CredentialsRejected
 		message = fmt.Sprintf("cluster %q rejects the kubeconfig's credentials (%s): send current ones with InitCluster", c.id, message)
-	case apierrors.HasStatusCause(err, "NamespaceTerminating"):
+	case apierrors.HasStatusCause(err, "NamespaceTerminating"), strings.Contains(message, "exceeded quota"):
 	case code == http.StatusForbidden:
 		reason = kdu.ClusterForbidden
 	case code == http.StatusNotFound && isAbout(status, Namespaces):
@@ -66,10 +67,11 @@ func isAbout(status metav1.Status, resource Resource) bool {
 	return status.Details != nil && status.Details.Kind == resource.Plural
 }
 
-// IsRefusal reports whether the API server turned a request down, so that it had no effect.
+// IsRefusal reports whether the API server turned a request down, so that it had no effect and
+// there is no use in repeating it.
 func IsRefusal(err error) bool {
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && refusal.Status().Code/100 == 4
+	return ok && refusal.Status().Code/100 == 4 && refusal.Status().Code != http.StatusTooManyRequests
 }
 
-var errNotKubernetes = kdu.Errorf(kdu.ClusterUnreachable, "what answers at the cluster's address is no Kubernetes API server")
+var errNotKubernetes = kdu.Errorf(kdu.ClusterUnreachable, "what answers at the cluster's address is no Kubernetes API server: check its scheme, host and port")

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // fieldManager is Helm's: Helm 4 moves a release to server-side apply cleanly only from that one.
@@ -18,6 +20,10 @@ const fieldManager = "helm"
 
 // Concurrency is how many requests one operation makes at a time.
 const Concurrency = 48
+
+// MaxRaces is how often a write is tried again after a conflict. A controller may update a
+// workload's status many times a second.
+const MaxRaces = 20
 
 // Object is a Kubernetes object of any kind.
 type Object = unstructured.Unstructured
@@ -46,7 +52,7 @@ func (s *session) request(method string, ref Ref) *rest.Request {
 
 // exchange sends one request and returns the body of its answer.
 func (c *Client) exchange(ctx context.Context, method string, ref Ref, shape func(*rest.Request) *rest.Request) (body []byte, err error) {
-	err = c.call(ctx, method, func(s *session) error {
+	err = c.call(ctx, method, func(ctx context.Context, s *session) error {
 		result := shape(s.request(method, ref)).Do(ctx)
 		body, _ = result.Raw()
 		return result.Error()
@@ -157,14 +163,21 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID) (*Object, e
 	if err != nil {
 		return nil, err
 	}
-	answer, err := decode(c.exchange(ctx, http.MethodDelete, ref, func(r *rest.Request) *rest.Request {
-		return r.SetHeader("Content-Type", "application/json").Body(options)
-	}))
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-		return nil, fmt.Errorf("delete %s: %w", ref, err)
+	for failures := 1; ; failures++ {
+		answer, err := decode(c.exchange(ctx, http.MethodDelete, ref, func(r *rest.Request) *rest.Request {
+			return r.SetHeader("Content-Type", "application/json").Body(options)
+		}))
+		switch {
+		case apierrors.IsNotFound(err), err == nil && answer.GetDeletionTimestamp() == nil:
+			return nil, nil
+		case err == nil:
+			return answer, nil
+		case !apierrors.IsConflict(err) || failures == MaxRaces:
+			return nil, fmt.Errorf("delete %s: %w", ref, err)
+		}
+		if live, err := c.Get(ctx, ref); err != nil || live == nil || live.GetUID() != uid {
+			return nil, err
+		}
+		kdu.Sleep(ctx, kdu.Backoff(failures))
 	}
-	if answer != nil && answer.GetDeletionTimestamp() == nil {
-		answer = nil
-	}
-	return answer, nil
 }

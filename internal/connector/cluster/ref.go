@@ -42,6 +42,8 @@ type ID struct {
 	Namespace, Name string
 }
 
+func (id ID) String() string { return id.GroupKind.String() + "/" + id.Namespace + "/" + id.Name }
+
 // ID returns the object's identity.
 func (r Ref) ID() ID { return ID{r.Resource.GroupKind(), r.Namespace, r.Name} }
 

@@ -2,10 +2,14 @@ package cluster
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"io"
 	"net/http"
+	"strconv"
+	"sync/atomic"
 	"time"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 const (
@@ -18,15 +22,14 @@ const (
 	writePatience = 65 * time.Second
 )
 
-// silenceError says that a request got no answer in time.
-type silenceError time.Duration
-
-func (e silenceError) Error() string { return fmt.Sprintf("no answer within %s", time.Duration(e)) }
+var errSilence = errors.New("it gives no answer")
 
 // transport is under every request to a cluster.
 type transport struct {
 	next  http.RoundTripper
 	slots chan struct{}
+	// answers counts the responses, to tell a busy cluster from a silent one.
+	answers atomic.Int64
 }
 
 func newTransport(next http.RoundTripper) http.RoundTripper {
@@ -35,15 +38,27 @@ func newTransport(next http.RoundTripper) http.RoundTripper {
 
 // RoundTrip limits the wait for the response's header only: a long body on a slow link is no fault.
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	patience := writePatience
+	try, _ := req.Context().Value(attemptKey{}).(*attempt)
+	overdue := time.Now().Add(writePatience)
 	if req.Method == http.MethodGet {
-		patience = readPatience
+		overdue = time.Now().Add(readPatience)
+		if try != nil && try.repeated {
+			overdue = try.answerBy
+		}
+	}
+	overdue, err := t.takeSlot(req.Context(), overdue)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { <-t.slots }()
+
+	// This is the last moment at which a request of an operation that has lost its lease can be stopped.
+	if err := kdu.LeaseOf(req.Context()).Check(); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(req.Context())
-	timer := time.AfterFunc(patience, func() { cancel(silenceError(patience)) })
-	defer timer.Stop()
-
-	resp, err := t.send(req.WithContext(ctx))
+	defer time.AfterFunc(time.Until(overdue), func() { cancel(errSilence) }).Stop()
+	resp, err := t.next.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
@@ -51,17 +66,34 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		cancel(nil)
 		return nil, err
 	}
+	t.answers.Add(1)
+	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil && try != nil {
+		try.pause.Store(int64(time.Duration(seconds) * time.Second))
+	}
 	resp.Body = cancelOnClose{resp.Body, cancel}
 	return resp, nil
 }
 
-func (t *transport) send(req *http.Request) (*http.Response, error) {
-	select {
-	case t.slots <- struct{}{}:
-		defer func() { <-t.slots }()
-		return t.next.RoundTrip(req)
-	case <-req.Context().Done():
-		return nil, req.Context().Err()
+// takeSlot waits for the request's turn, and returns when its answer is then overdue. Time in the
+// queue counts only while the cluster answers nobody.
+func (t *transport) takeSlot(ctx context.Context, overdue time.Time) (time.Time, error) {
+	patience := time.Until(overdue)
+	for {
+		before := t.answers.Load()
+		select {
+		case t.slots <- struct{}{}:
+			if t.answers.Load() != before {
+				overdue = time.Now().Add(patience)
+			}
+			return overdue, nil
+		case <-ctx.Done():
+			return overdue, ctx.Err()
+		case <-time.After(time.Until(overdue)):
+			if t.answers.Load() == before {
+				return overdue, errSilence
+			}
+			overdue = time.Now().Add(patience)
+		}
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Observer is told what a query selects.
@@ -21,6 +23,8 @@ type Observer interface {
 // Follow lists and watches until ctx ends. It uses plain lists, because streamed ones hang on
 // clusters with an old etcd. Credentials that may list but not watch get a list each second.
 func (c *Client) Follow(ctx context.Context, q Query, observer Observer) {
+	// The observer is to hear of faults, and this loop outlasts them anyway.
+	ctx = WithPersistence(ctx, nil)
 	for {
 		list, err := c.List(ctx, q)
 		if ctx.Err() != nil {
@@ -33,7 +37,7 @@ func (c *Client) Follow(ctx context.Context, q Query, observer Observer) {
 			observer.Listed(list.Objects)
 			c.watch(ctx, q, list.Whole.GetResourceVersion(), observer)
 		}
-		if !sleep(ctx, time.Until(next)) {
+		if !kdu.Sleep(ctx, time.Until(next)) {
 			return
 		}
 	}
@@ -42,7 +46,7 @@ func (c *Client) Follow(ctx context.Context, q Query, observer Observer) {
 // watch returns when the watch ends, for whatever reason: the next list shows a lasting fault.
 func (c *Client) watch(ctx context.Context, q Query, resourceVersion string, observer Observer) {
 	var stream watch.Interface
-	err := c.call(ctx, http.MethodGet, func(s *session) (err error) {
+	err := c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) (err error) {
 		req := q.shape(s.request(http.MethodGet, Ref{Resource: q.Resource, Namespace: q.Namespace}))
 		stream, err = req.Param("watch", "true").Param("resourceVersion", resourceVersion).Watch(ctx)
 		return err

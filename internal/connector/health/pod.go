@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -73,7 +75,7 @@ func held(pod *corev1.Pod, cause string, verdict Verdict) Verdict {
 // podTrouble says why a pod is not ready.
 func podTrouble(pod *corev1.Pod, find Finder) Verdict {
 	if scheduled := podCondition(pod, corev1.PodScheduled); scheduled.Reason == corev1.PodReasonUnschedulable {
-		return held(pod, "scheduling", progressing(scheduled.Reason, "%s: %s", scheduled.Reason, scheduled.Message))
+		return held(pod, "scheduling", progressing(scheduled.Reason, "%s: %s%s", scheduled.Reason, scheduled.Message, unboundClaims(pod, find)))
 	}
 	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	for _, container := range containers {
@@ -98,6 +100,21 @@ func podTrouble(pod *corev1.Pod, find Finder) Verdict {
 		return progressing(pod.Status.Reason, "%s: %s", pod.Status.Reason, pod.Status.Message)
 	}
 	return unexplainedPod(pod, containers, find)
+}
+
+// unboundClaims names the claims that keep a pod from being scheduled, which the scheduler does not.
+func unboundClaims(pod *corev1.Pod, find Finder) (text string) {
+	for _, volume := range pod.Spec.Volumes {
+		if source := volume.PersistentVolumeClaim; source != nil {
+			byName := fields.OneTermEqualSelector("metadata.name", source.ClaimName).String()
+			for _, object := range find(cluster.Query{Resource: cluster.Claims, Namespace: pod.Namespace, Fields: byName}) {
+				if verdict := claim(object, find); !verdict.Ready() {
+					text += "; PersistentVolumeClaim " + source.ClaimName + ": " + verdict.Message
+				}
+			}
+		}
+	}
+	return text
 }
 
 // unexplainedPod turns to events for a pod whose status names no fault.

@@ -20,6 +20,8 @@ const (
 	explainAfter = 300 * time.Millisecond
 	// explainPatience is how long a failure's report waits for them.
 	explainPatience = 2 * time.Second
+	// reportInterval is the least time between two reports of what is awaited.
+	reportInterval = time.Second
 )
 
 // Waiter waits for objects by watch.
@@ -27,6 +29,10 @@ type Waiter struct {
 	Client *cluster.Client
 	// StuckAfter is how long a pod may be held by a cause that waiting rarely mends. Zero is for ever.
 	StuckAfter time.Duration
+	// Say is told what is awaited and why, as that changes. Its error ends the wait.
+	Say func(message string, awaited ...*kdumgrv1.Resource) error
+	// Idle is called when there is something to wait for, and what it returns when that is over.
+	Idle func() (resume func())
 }
 
 // Wait returns once all the subjects meet the goal at the same time. It fails with a diagnosis when
@@ -40,19 +46,28 @@ func (w Waiter) Wait(ctx context.Context, goal Goal, subjects []Subject) error {
 		return nil
 	}
 	run := &wait{Waiter: w, goal: goal, subjects: subjects, mirrors: newMirrors(w.Client), started: time.Now()}
+	defer w.Idle()()
 	defer run.mirrors.close()
 	for {
+		start := time.Now()
 		round := run.judge(ctx)
 		if len(round.awaited) == 0 {
 			return nil
 		}
+		// However fast pods come and go, a wait takes a small share of a core.
+		rested := time.Now().Add(min(10*time.Since(start), time.Second))
 		wake, err := run.decide(round)
+		if err != nil {
+			return err
+		}
+		quiet, err := run.report(round)
 		if err != nil {
 			return err
 		}
 		select {
 		case <-run.mirrors.changed:
-		case <-time.After(wake):
+			kdu.Sleep(ctx, time.Until(rested))
+		case <-time.After(min(wake, quiet)):
 		case <-ctx.Done():
 			return round.giveUp(ctx.Err())
 		}
@@ -72,6 +87,9 @@ type wait struct {
 	heldSince map[string]time.Time
 	// failedAt is when an object was first seen to have failed.
 	failedAt time.Time
+	// said is the last report, made at saidAt.
+	said   string
+	saidAt time.Time
 }
 
 type finding struct {
@@ -170,6 +188,27 @@ func (w *wait) decide(r round) (time.Duration, error) {
 	return wake, nil
 }
 
+// report says what is awaited, if that is news. It returns how long a report may be put off.
+func (w *wait) report(r round) (time.Duration, error) {
+	message := "waiting for " + describe(r.awaited)
+	if !r.explained || message == w.said {
+		return time.Hour, nil
+	}
+	if left := reportInterval - time.Since(w.saidAt); left > 0 {
+		return left, nil
+	}
+	w.said, w.saidAt = message, time.Now()
+	return time.Hour, w.Say(message, r.resources()...)
+}
+
+func (r round) resources() []*kdumgrv1.Resource {
+	resources := make([]*kdumgrv1.Resource, len(r.awaited))
+	for i, f := range r.awaited {
+		resources[i] = f.Resource(f.Ref)
+	}
+	return resources
+}
+
 func (r round) giveUp(cause error) error {
 	switch {
 	case !errors.Is(cause, context.DeadlineExceeded):
@@ -182,9 +221,7 @@ func (r round) giveUp(cause error) error {
 
 func (r round) fail(reason kdu.Reason, format string, args ...any) error {
 	err := kdu.Errorf(reason, format, args...)
-	for _, f := range r.awaited {
-		err.Diagnosis = append(err.Diagnosis, f.Resource(f.Ref))
-	}
+	err.Diagnosis = r.resources()
 	return err
 }
 

@@ -7,6 +7,7 @@ package kubeconfig
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"net/http"
@@ -65,6 +66,9 @@ func Parse(access Access) (*Config, error) {
 		return nil, err
 	}
 	parsed, err := clientcmd.Load(bytes.TrimPrefix([]byte(access.Kubeconfig), []byte("\uFEFF")))
+	if err != nil && strings.Contains(err.Error(), "cannot unmarshal string into Go value") {
+		return nil, invalid("is not the text of a kubeconfig: send the file's content, not its path and not in base64")
+	}
 	if err != nil {
 		return nil, invalid("is not the text of a kubeconfig: %s", quotedKey.ReplaceAllString(err.Error(), "map key"))
 	}
@@ -105,6 +109,9 @@ func chooseContext(parsed *api.Config, wanted string) (string, error) {
 		return names[0], nil
 	case name == "":
 		return "", kdu.FieldErrorf(kdu.InvalidKubeconfig, "context", "the kubeconfig has no current-context: choose one of %q", names)
+	case parsed.Contexts[name] == nil && wanted != "":
+		return "", kdu.FieldErrorf(kdu.InvalidKubeconfig, "context",
+			`the kubeconfig has no context %q, which InitCluster was given: call that with one of %q, or with "" for the current one`, name, names)
 	case parsed.Contexts[name] == nil:
 		return "", kdu.FieldErrorf(kdu.InvalidKubeconfig, "context", "the kubeconfig has no context %q: choose one of %q", name, names)
 	}
@@ -179,8 +186,8 @@ func restConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.
 		return nil, invalid("the user has both `token` and `username`: keep one")
 	case strings.ContainsFunc(config.BearerToken, unicode.IsControl):
 		return nil, invalid("`token` has a line break or another control character in it")
-	case user.Token == "REDACTED":
-		return nil, invalid("`token` is REDACTED: print the kubeconfig with `kubectl config view --flatten`")
+	case user.Token == "REDACTED", base64.StdEncoding.EncodeToString(config.CAData) == "DATA+OMITTED", base64.StdEncoding.EncodeToString(config.KeyData) == "DATA+OMITTED":
+		return nil, invalid("its credentials were left out, as REDACTED or DATA+OMITTED: print the kubeconfig with `kubectl config view --flatten`")
 	}
 	if _, err := rest.TLSConfigFor(config); err != nil {
 		return nil, invalid("its certificates cannot be used: %v", err)

@@ -48,7 +48,8 @@ func TestKubeconfigAsPeopleSaveIt(t *testing.T) {
 func TestBadKubeconfigNamesItsFault(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(clean, old, replacement, 1) }
 	for text, want := range map[string]string{
-		"/home/me/.kube/config":                                                "is not the text of a kubeconfig",
+		"/home/me/.kube/config": "not its path",
+		edit("    server", "    certificate-authority-data: DATA+OMITTED\n    server"): "--flatten",
 		edit("    token", "\ttoken"):                                           "line 14",
 		edit("context: edge", "context: core"):                                 `no context "core": choose one of ["edge"]`,
 		edit("cluster: edge", "cluster: core"):                                 `the cluster "core"`,

@@ -4,7 +4,9 @@ package mask
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"maps"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,7 +63,7 @@ func (m *Masker) Learn(documents []manifest.Document) {
 	}
 }
 
-// Text masks every occurrence of a secret: plain, in base64, or escaped inside quotes.
+// Text masks every occurrence of a secret: plain, in base64, or escaped for quotes, JSON or a URL.
 func (m *Masker) Text(text string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -81,7 +83,13 @@ func (m *Masker) newReplacer() *strings.Replacer {
 			continue
 		}
 		quoted := strconv.Quote(secret)
-		forms[secret], forms[quoted[1:len(quoted)-1]], forms[base64.StdEncoding.EncodeToString([]byte(secret))] = true, true, true
+		asJSON, _ := json.Marshal(secret)
+		for _, form := range []string{
+			secret, base64.StdEncoding.EncodeToString([]byte(secret)),
+			quoted[1 : len(quoted)-1], string(asJSON[1 : len(asJSON)-1]), url.QueryEscape(secret),
+		} {
+			forms[form] = true
+		}
 	}
 	// Longest first, so that a secret that starts with another is masked whole.
 	var pairs []string

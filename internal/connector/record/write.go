@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"time"
@@ -38,7 +39,7 @@ func (r *Revision) Seal() error {
 func (h *History) Create(ctx context.Context, draft *Revision) error {
 	created, err := h.client.Create(ctx, draft.ref(), draft.secret, cluster.Warn)
 	if apierrors.IsAlreadyExists(err) {
-		return errChanged("wrote", draft.Number)
+		created, err = h.findOwn(ctx, draft)
 	}
 	if err != nil {
 		return fmt.Errorf("record revision %d: %w", draft.Number, err)
@@ -46,6 +47,31 @@ func (h *History) Create(ctx context.Context, draft *Revision) error {
 	draft.secret = created
 	h.Revisions = append(h.Revisions, draft)
 	return nil
+}
+
+// findOwn returns the Secret that is in a draft's place, if it is the draft itself, whose create lost
+// its reply. If an earlier server of the same operation wrote it, that is now the plan, and the
+// operation has to be resumed from it.
+func (h *History) findOwn(ctx context.Context, draft *Revision) (*cluster.Object, error) {
+	live, err := h.client.Get(ctx, draft.ref())
+	switch {
+	case err != nil:
+		return nil, err
+	case live == nil || (&Revision{Number: draft.Number, secret: live}).Writer() != draft.Writer():
+		return nil, errChanged("wrote", draft.Number)
+	case !reflect.DeepEqual(live.Object["data"], draft.secret.Object["data"]):
+		return nil, kdu.ErrSuspended
+	}
+	return live, nil
+}
+
+// Touch rewrites a revision as it is, so that an update of an earlier server's that is still on its
+// way finds another resource version.
+func (h *History) Touch(ctx context.Context, r *Revision) error {
+	if err := unstructured.SetNestedField(r.secret.Object, time.Now().Format(time.RFC3339Nano), "metadata", "annotations", "kdumgr/resumed"); err != nil {
+		return err
+	}
+	return h.Update(ctx, r, r.Status(), "")
 }
 
 // Update writes a revision's content with a new status, and a new description unless that is empty.
@@ -68,7 +94,9 @@ func (h *History) Update(ctx context.Context, r *Revision, status release.Status
 }
 
 func (h *History) put(ctx context.Context, r *Revision) error {
-	for {
+	ours := []release.Status{r.Status(), r.attempted, r.content.Info.Status}
+	r.attempted = r.content.Info.Status
+	for race := 0; ; race++ {
 		secret, err := r.encode(maxSize)
 		if err != nil {
 			return err
@@ -81,31 +109,31 @@ func (h *History) put(ctx context.Context, r *Revision) error {
 			r.secret = updated
 			return nil
 		}
-		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) || race == cluster.MaxRaces {
 			return err
 		}
-		// A backup tool's annotation is no change to the release.
+		// A backup tool's annotation is no change to the release, nor is an update that lost its reply.
 		live, err := h.client.Get(ctx, r.ref())
 		switch {
 		case err != nil:
 			return err
 		case live == nil || live.GetUID() != r.secret.GetUID():
 			return errChanged("removed", r.Number)
-		case live.GetLabels()["status"] != r.Status().String() || live.GetResourceVersion() == r.secret.GetResourceVersion():
+		case !slices.Contains(ours, release.Status(live.GetLabels()["status"])):
 			return errChanged("changed", r.Number)
 		}
 		r.secret = live
 	}
 }
 
-// CheckNewest returns ReleaseChanged unless the newest revision is still the newest in the cluster,
-// in the same status. `helm rollback` and `helm uninstall` do not wait for a pending one.
-func (h *History) CheckNewest(ctx context.Context) error {
+// CheckNewest returns ReleaseChanged unless a revision is still the newest in the cluster, in the
+// same status. `helm rollback` and `helm uninstall` do not wait for a pending one.
+func (h *History) CheckNewest(ctx context.Context, ours *Revision) error {
 	list, err := h.client.ListMetadata(ctx, query(h.namespace, h.name))
 	if err != nil {
 		return fmt.Errorf("read the release's history: %w", err)
 	}
-	ours, live := h.Newest(), (&History{Revisions: revisionsIn(list)}).Newest()
+	live := (&History{Revisions: revisionsIn(list)}).Newest()
 	switch {
 	case live != nil && live.Number > ours.Number:
 		return errChanged("wrote", live.Number)
@@ -117,37 +145,35 @@ func (h *History) CheckNewest(ctx context.Context) error {
 	return nil
 }
 
-// Supersede marks as superseded every revision before the newest that is deployed or uninstalled.
-func (h *History) Supersede(ctx context.Context) error {
+// Supersede marks as superseded every revision before the given one that is deployed or uninstalled.
+func (h *History) Supersede(ctx context.Context, by *Revision) error {
 	var errs []error
-	for _, r := range h.Revisions[:len(h.Revisions)-1] {
-		if r.Status() == release.StatusDeployed || r.Status() == release.StatusUninstalled {
+	for _, r := range h.Revisions {
+		if r.Number < by.Number && (r.Status() == release.StatusDeployed || r.Status() == release.StatusUninstalled) {
 			errs = append(errs, h.Update(ctx, r, release.StatusSuperseded, ""))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// Trim deletes the oldest revisions until at most limit remain, but never the deployed one or the
-// newest. A limit of 0 keeps all.
-func (h *History) Trim(ctx context.Context, limit int) error {
+// Trim deletes the oldest revisions until at most limit remain, but never the deployed one, the
+// newest or a needed one. A limit of 0 keeps all.
+func (h *History) Trim(ctx context.Context, limit int, needed []*Revision) error {
 	if limit == 0 || len(h.Revisions) <= limit {
 		return nil
 	}
 	deployed, newest := h.Deployed(), h.Newest()
-	old := slices.DeleteFunc(slices.Clone(h.Revisions), func(r *Revision) bool { return r == deployed || r == newest })
+	old := slices.DeleteFunc(slices.Clone(h.Revisions), func(r *Revision) bool { return r == deployed || r == newest || slices.Contains(needed, r) })
 	return h.Delete(ctx, old[:min(len(old), len(h.Revisions)-limit)]...)
 }
 
-// Purge deletes all revisions, the newest last: while any is left, the uninstall can be repeated.
-func (h *History) Purge(ctx context.Context) error {
-	if len(h.Revisions) == 0 {
-		return nil
-	}
-	if err := h.Delete(ctx, slices.Clone(h.Revisions[:len(h.Revisions)-1])...); err != nil {
+// Purge deletes revisions, the newest last: while any is left, the uninstall can be repeated.
+func (h *History) Purge(ctx context.Context, revisions []*Revision) error {
+	last := max(0, len(revisions)-1)
+	if err := h.Delete(ctx, revisions[:last]...); err != nil {
 		return err
 	}
-	return h.Delete(ctx, h.Newest())
+	return h.Delete(ctx, revisions[last:]...)
 }
 
 // Delete deletes revisions.

@@ -17,6 +17,9 @@ import (
 // violationLine is how Helm reports one violation, at a JSON pointer.
 var violationLine = regexp.MustCompile(`(?m)^\s*- at '(.*?)': (.*)$`)
 
+// quotedValue is a violation that prints the value, which may be a password.
+var quotedValue = regexp.MustCompile(`^'.*' (?:(does not match pattern .*)|(is not valid [\w-]+).*)$`)
+
 // checkSchemas checks the final values against the schema of the chart and of each enabled subchart.
 func (c *Chart) checkSchemas(all values.Values) error {
 	violations, err := violationsOf(c.chart, values.ForSchema(all), nil)
@@ -37,7 +40,7 @@ func violationsOf(c *chart.Chart, own values.Values, at values.Path) (violations
 			for _, step := range strings.Split(match[1], "/")[1:] {
 				key = append(key, strings.NewReplacer("~1", "/", "~0", "~").Replace(step))
 			}
-			violations = append(violations, cmp.Or(key.String(), "the top level")+": "+match[2])
+			violations = append(violations, cmp.Or(key.String(), "the top level")+": "+quotedValue.ReplaceAllString(match[2], "the value $1$2"))
 		}
 		if !errors.As(err, &chartutil.JSONSchemaValidationError{}) || len(violations) == 0 {
 			return nil, invalidChart("values.schema.json of %s cannot be used: %v", c.Name(), err)

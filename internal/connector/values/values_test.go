@@ -54,6 +54,12 @@ func TestYAMLAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestJSONFromPythonKeepsItsCharacters(t *testing.T) {
+	tree, _, err := fromYAML(`{"site": "Z\u00fcrich \ud83d\udce1", "path": "\\ud83d\\udce1"}`)
+	require.NoError(t, err)
+	require.Equal(t, Values{"site": "Z\u00fcrich \U0001F4E1", "path": `\ud83d\udce1`}, tree)
+}
+
 func TestBrokenYAMLNamesItsLineAndQuotesNoValue(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: hunter2: c":                      "line 1: mapping values",

@@ -18,6 +18,9 @@ var documentStart = regexp.MustCompile(`(?m)^(?:%.*\n)*---(?:\s|$)`)
 // applyYAML takes each of the text's documents as a layer.
 func applyYAML(into Values, text string, warn func(string)) error {
 	text = strings.TrimPrefix(text, "\uFEFF")
+	if json.Valid([]byte(text)) {
+		text = jsonEscape.ReplaceAllStringFunc(text, joinSurrogates)
+	}
 	start, linesBefore := 0, 0
 	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
 		doc := document{text: text[start:next[0]], linesBefore: linesBefore}
@@ -29,6 +32,16 @@ func applyYAML(into Values, text string, warn func(string)) error {
 		start, linesBefore = next[0], linesBefore+strings.Count(doc.text, "\n")
 	}
 	return nil
+}
+
+// jsonEscape matches an escaped backslash, or a character that JSON writes as a surrogate pair.
+// Python does by default, and YAML has no such escape.
+var jsonEscape = regexp.MustCompile(`\\\\|(?i)\\ud[89ab]..\\ud[c-f]..`)
+
+func joinSurrogates(escape string) string {
+	var character string
+	_ = json.Unmarshal([]byte(`"`+escape+`"`), &character)
+	return strings.Trim(strconv.QuoteToASCII(character), `"`)
 }
 
 // document is one YAML document, and its place in the layer.

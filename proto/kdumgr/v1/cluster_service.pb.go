@@ -39,7 +39,11 @@ type InitClusterRequest struct {
 	// A namespace to create if it is absent.
 	Namespace string `protobuf:"bytes,6,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Labels for finding the cluster. If any are given, they replace the earlier ones.
-	Labels        map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async         bool `protobuf:"varint,9,opt,name=async,proto3" json:"async,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -123,12 +127,26 @@ func (x *InitClusterRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *InitClusterRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *InitClusterRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
 // The response of InitCluster.
 type InitClusterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation that registered the cluster.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The cluster as it was recorded.
+	// The cluster as it was recorded. Until the operation has ended, only its id.
 	Cluster       *Cluster `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -393,7 +411,7 @@ var File_kdumgr_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1fkdumgr/v1/cluster_service.proto\x12\tkdumgr.v1\x1a\x17kdumgr/v1/cluster.proto\x1a\x19kdumgr/v1/operation.proto\"\x83\x03\n" +
+	"\x1fkdumgr/v1/cluster_service.proto\x12\tkdumgr.v1\x1a\x17kdumgr/v1/cluster.proto\x1a\x19kdumgr/v1/operation.proto\"\xb8\x03\n" +
 	"\x12InitClusterRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1e\n" +
@@ -404,7 +422,10 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\x06server\x18\x04 \x01(\tH\x01R\x06server\x88\x01\x01\x12+\n" +
 	"\x0ftls_server_name\x18\x05 \x01(\tH\x02R\rtlsServerName\x88\x01\x01\x12\x1c\n" +
 	"\tnamespace\x18\x06 \x01(\tR\tnamespace\x12A\n" +
-	"\x06labels\x18\a \x03(\v2).kdumgr.v1.InitClusterRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\a \x03(\v2).kdumgr.v1.InitClusterRequest.LabelsEntryR\x06labels\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\b \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\t \x01(\bR\x05async\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +

@@ -40,8 +40,12 @@ type InstallRequest struct {
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Kubernetes labels to put on the namespace.
 	NamespaceLabels map[string]string `protobuf:"bytes,8,rep,name=namespace_labels,json=namespaceLabels,proto3" json:"namespace_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async         bool `protobuf:"varint,10,opt,name=async,proto3" json:"async,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InstallRequest) Reset() {
@@ -128,6 +132,20 @@ func (x *InstallRequest) GetNamespaceLabels() map[string]string {
 		return x.NamespaceLabels
 	}
 	return nil
+}
+
+func (x *InstallRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *InstallRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
 }
 
 // The response of Install.
@@ -388,9 +406,15 @@ type UpgradeRequest struct {
 	// Kubernetes labels to put on the namespace.
 	NamespaceLabels map[string]string `protobuf:"bytes,8,rep,name=namespace_labels,json=namespaceLabels,proto3" json:"namespace_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// What to do with the values that the release was given before.
-	ValuesPolicy  ValuesPolicy `protobuf:"varint,9,opt,name=values_policy,json=valuesPolicy,proto3,enum=kdumgr.v1.ValuesPolicy" json:"values_policy,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ValuesPolicy ValuesPolicy `protobuf:"varint,9,opt,name=values_policy,json=valuesPolicy,proto3,enum=kdumgr.v1.ValuesPolicy" json:"values_policy,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,10,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,11,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,12,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *UpgradeRequest) Reset() {
@@ -486,6 +510,27 @@ func (x *UpgradeRequest) GetValuesPolicy() ValuesPolicy {
 	return ValuesPolicy_VALUES_POLICY_UNSPECIFIED
 }
 
+func (x *UpgradeRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *UpgradeRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *UpgradeRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
+}
+
 // The response of Upgrade.
 type UpgradeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -550,10 +595,16 @@ type UninstallRequest struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Of these, `timeout`, `stuck_after`, `skip_wait`, `skip_hooks` and `description` apply.
-	Options       *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Of these, `timeout`, `stuck_after`, `skip_wait`, `skip_hooks`, `description` and `force_unlock` apply.
+	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *UninstallRequest) Reset() {
@@ -612,6 +663,27 @@ func (x *UninstallRequest) GetOptions() *Options {
 		return x.Options
 	}
 	return nil
+}
+
+func (x *UninstallRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *UninstallRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *UninstallRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
 }
 
 // The response of Uninstall.
@@ -837,7 +909,7 @@ var File_kdumgr_v1_kdu_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\"\x80\x04\n" +
+	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\"\xb5\x04\n" +
 	"\x0eInstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -847,7 +919,11 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x06values\x18\x05 \x03(\v2\x16.kdumgr.v1.ValuesLayerR\x06values\x12,\n" +
 	"\aoptions\x18\x06 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12=\n" +
 	"\x06labels\x18\a \x03(\v2%.kdumgr.v1.InstallRequest.LabelsEntryR\x06labels\x12Y\n" +
-	"\x10namespace_labels\x18\b \x03(\v2..kdumgr.v1.InstallRequest.NamespaceLabelsEntryR\x0fnamespaceLabels\x1a9\n" +
+	"\x10namespace_labels\x18\b \x03(\v2..kdumgr.v1.InstallRequest.NamespaceLabelsEntryR\x0fnamespaceLabels\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\t \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\n" +
+	" \x01(\bR\x05async\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -871,7 +947,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x04pods\x18\x04 \x03(\v2\x0e.kdumgr.v1.PodR\x04pods\x12\x14\n" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x1a\n" +
 	"\bmanifest\x18\x06 \x03(\tR\bmanifest\x122\n" +
-	"\toperation\x18\a \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\xbe\x04\n" +
+	"\toperation\x18\a \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\xa0\x05\n" +
 	"\x0eUpgradeRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -882,7 +958,12 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\aoptions\x18\x06 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12=\n" +
 	"\x06labels\x18\a \x03(\v2%.kdumgr.v1.UpgradeRequest.LabelsEntryR\x06labels\x12Y\n" +
 	"\x10namespace_labels\x18\b \x03(\v2..kdumgr.v1.UpgradeRequest.NamespaceLabelsEntryR\x0fnamespaceLabels\x12<\n" +
-	"\rvalues_policy\x18\t \x01(\x0e2\x17.kdumgr.v1.ValuesPolicyR\fvaluesPolicy\x1a9\n" +
+	"\rvalues_policy\x18\t \x01(\x0e2\x17.kdumgr.v1.ValuesPolicyR\fvaluesPolicy\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\n" +
+	" \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\v \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\f \x01(\x05R\x10expectedRevision\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -891,13 +972,17 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"v\n" +
 	"\x0fUpgradeResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\x91\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xf3\x01\n" +
 	"\x10UninstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12,\n" +
-	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\"x\n" +
+	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\"x\n" +
 	"\x11UninstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xf2\x02\n" +

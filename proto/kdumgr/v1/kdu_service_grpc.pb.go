@@ -32,8 +32,9 @@ const (
 //
 // Runs network functions, packaged as Helm charts, as ordinary Helm releases.
 //
-// A change returns when its operation ends, and fails if the operation does. A second change to a
-// busy instance is ABORTED. Reads never wait for a change.
+// A change returns when its operation ends, and fails if the operation does. With `async` it returns
+// once the operation is accepted, and its `instance` has only the cluster, namespace and name. A second
+// change to a busy instance is ABORTED. Reads never wait for a change.
 type KDUServiceClient interface {
 	// Installs a chart as a new instance.
 	Install(ctx context.Context, in *InstallRequest, opts ...grpc.CallOption) (*InstallResponse, error)
@@ -111,8 +112,9 @@ func (c *kDUServiceClient) ListInstances(ctx context.Context, in *ListInstancesR
 //
 // Runs network functions, packaged as Helm charts, as ordinary Helm releases.
 //
-// A change returns when its operation ends, and fails if the operation does. A second change to a
-// busy instance is ABORTED. Reads never wait for a change.
+// A change returns when its operation ends, and fails if the operation does. With `async` it returns
+// once the operation is accepted, and its `instance` has only the cluster, namespace and name. A second
+// change to a busy instance is ABORTED. Reads never wait for a change.
 type KDUServiceServer interface {
 	// Installs a chart as a new instance.
 	Install(context.Context, *InstallRequest) (*InstallResponse, error)

@@ -205,7 +205,8 @@ func (UndoState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{2}
 }
 
-// The record of one change to a cluster. It runs to its end even if its caller hangs up.
+// The record of one change to a cluster. It runs to its end even if its caller hangs up or its
+// server dies, and is kept for 30 days after that unless the server is told otherwise.
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id that OperationService takes as `operation_id`.
@@ -222,7 +223,7 @@ type Operation struct {
 	Name string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
 	// Who asked for it. Callers that are not authenticated are "anonymous".
 	Caller string `protobuf:"bytes,7,opt,name=caller,proto3" json:"caller,omitempty"`
-	// Why it failed.
+	// Why it failed, or where it was cancelled.
 	Error *OperationError `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
 	// What became of the undo after it failed.
 	Undo UndoState `protobuf:"varint,9,opt,name=undo,proto3,enum=kdumgr.v1.UndoState" json:"undo,omitempty"`
@@ -235,9 +236,15 @@ type Operation struct {
 	// When work on it began.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// When it ended.
-	EndTime       *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// The id that its caller gave the request: any text of up to 256 bytes. Another request of that caller
+	// with this id, and the same cluster, namespace and name as they were sent, joins the operation or
+	// gets its outcome. If anything else but `async` differs, it is refused.
+	RequestId string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Whether CancelOperation was called before it ended.
+	CancelRequested bool `protobuf:"varint,16,opt,name=cancel_requested,json=cancelRequested,proto3" json:"cancel_requested,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Operation) Reset() {
@@ -368,6 +375,93 @@ func (x *Operation) GetEndTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Operation) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *Operation) GetCancelRequested() bool {
+	if x != nil {
+		return x.CancelRequested
+	}
+	return false
+}
+
+// Something that happened in an operation.
+type OperationEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts from 1 within the operation.
+	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// When it happened.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// What is happening, in a person's words.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The first few objects that are still awaited, and why.
+	Awaited       []*Resource `protobuf:"bytes,4,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OperationEvent) Reset() {
+	*x = OperationEvent{}
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OperationEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OperationEvent) ProtoMessage() {}
+
+func (x *OperationEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OperationEvent.ProtoReflect.Descriptor instead.
+func (*OperationEvent) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OperationEvent) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *OperationEvent) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *OperationEvent) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *OperationEvent) GetAwaited() []*Resource {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
+}
+
 // An operation's failure, as its blocking call reports it.
 type OperationError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -385,7 +479,7 @@ type OperationError struct {
 
 func (x *OperationError) Reset() {
 	*x = OperationError{}
-	mi := &file_kdumgr_v1_operation_proto_msgTypes[1]
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +491,7 @@ func (x *OperationError) String() string {
 func (*OperationError) ProtoMessage() {}
 
 func (x *OperationError) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_operation_proto_msgTypes[1]
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +504,7 @@ func (x *OperationError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperationError.ProtoReflect.Descriptor instead.
 func (*OperationError) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{1}
+	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OperationError) GetCode() int32 {
@@ -445,7 +539,7 @@ var File_kdumgr_v1_operation_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18kdumgr/v1/instance.proto\"\xbc\x04\n" +
+	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18kdumgr/v1/instance.proto\"\x86\x05\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.kdumgr.v1.OperationKindR\x04kind\x12/\n" +
@@ -464,7 +558,15 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"createTime\x129\n" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
-	"\bend_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"l\n" +
+	"\bend_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\x12)\n" +
+	"\x10cancel_requested\x18\x10 \x01(\bR\x0fcancelRequested\"\xa1\x01\n" +
+	"\x0eOperationEvent\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12-\n" +
+	"\aawaited\x18\x04 \x03(\v2\x13.kdumgr.v1.ResourceR\aawaited\"l\n" +
 	"\x0eOperationError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -502,30 +604,33 @@ func file_kdumgr_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_kdumgr_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_kdumgr_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_kdumgr_v1_operation_proto_goTypes = []any{
 	(OperationKind)(0),            // 0: kdumgr.v1.OperationKind
 	(OperationState)(0),           // 1: kdumgr.v1.OperationState
 	(UndoState)(0),                // 2: kdumgr.v1.UndoState
 	(*Operation)(nil),             // 3: kdumgr.v1.Operation
-	(*OperationError)(nil),        // 4: kdumgr.v1.OperationError
-	(*Resource)(nil),              // 5: kdumgr.v1.Resource
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*OperationEvent)(nil),        // 4: kdumgr.v1.OperationEvent
+	(*OperationError)(nil),        // 5: kdumgr.v1.OperationError
+	(*Resource)(nil),              // 6: kdumgr.v1.Resource
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_operation_proto_depIdxs = []int32{
-	0, // 0: kdumgr.v1.Operation.kind:type_name -> kdumgr.v1.OperationKind
-	1, // 1: kdumgr.v1.Operation.state:type_name -> kdumgr.v1.OperationState
-	4, // 2: kdumgr.v1.Operation.error:type_name -> kdumgr.v1.OperationError
-	2, // 3: kdumgr.v1.Operation.undo:type_name -> kdumgr.v1.UndoState
-	5, // 4: kdumgr.v1.Operation.diagnosis:type_name -> kdumgr.v1.Resource
-	6, // 5: kdumgr.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
-	6, // 6: kdumgr.v1.Operation.start_time:type_name -> google.protobuf.Timestamp
-	6, // 7: kdumgr.v1.Operation.end_time:type_name -> google.protobuf.Timestamp
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	0,  // 0: kdumgr.v1.Operation.kind:type_name -> kdumgr.v1.OperationKind
+	1,  // 1: kdumgr.v1.Operation.state:type_name -> kdumgr.v1.OperationState
+	5,  // 2: kdumgr.v1.Operation.error:type_name -> kdumgr.v1.OperationError
+	2,  // 3: kdumgr.v1.Operation.undo:type_name -> kdumgr.v1.UndoState
+	6,  // 4: kdumgr.v1.Operation.diagnosis:type_name -> kdumgr.v1.Resource
+	7,  // 5: kdumgr.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
+	7,  // 6: kdumgr.v1.Operation.start_time:type_name -> google.protobuf.Timestamp
+	7,  // 7: kdumgr.v1.Operation.end_time:type_name -> google.protobuf.Timestamp
+	7,  // 8: kdumgr.v1.OperationEvent.time:type_name -> google.protobuf.Timestamp
+	6,  // 9: kdumgr.v1.OperationEvent.awaited:type_name -> kdumgr.v1.Resource
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_operation_proto_init() }
@@ -540,7 +645,7 @@ func file_kdumgr_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_operation_proto_rawDesc), len(file_kdumgr_v1_operation_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -268,6 +268,217 @@ func (x *ListOperationsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The request of WatchOperation.
+type WatchOperationRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation to follow.
+	OperationId string `protobuf:"bytes,1,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
+	// Send only the events after this number, to resume a watch. An operation keeps its last 200.
+	AfterEvent    int32 `protobuf:"varint,2,opt,name=after_event,json=afterEvent,proto3" json:"after_event,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchOperationRequest) Reset() {
+	*x = WatchOperationRequest{}
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchOperationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchOperationRequest) ProtoMessage() {}
+
+func (x *WatchOperationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchOperationRequest.ProtoReflect.Descriptor instead.
+func (*WatchOperationRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_operation_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *WatchOperationRequest) GetOperationId() string {
+	if x != nil {
+		return x.OperationId
+	}
+	return ""
+}
+
+func (x *WatchOperationRequest) GetAfterEvent() int32 {
+	if x != nil {
+		return x.AfterEvent
+	}
+	return 0
+}
+
+// One message of WatchOperation.
+type WatchOperationResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next event. Unset if the operation has ended and there is none after `after_event`.
+	Event *OperationEvent `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
+	// The operation as it stands, with the last of the events that are known so far.
+	Operation     *Operation `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchOperationResponse) Reset() {
+	*x = WatchOperationResponse{}
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchOperationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchOperationResponse) ProtoMessage() {}
+
+func (x *WatchOperationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchOperationResponse.ProtoReflect.Descriptor instead.
+func (*WatchOperationResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_operation_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *WatchOperationResponse) GetEvent() *OperationEvent {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *WatchOperationResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+// The request of CancelOperation.
+type CancelOperationRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation to cancel.
+	OperationId string `protobuf:"bytes,1,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
+	// Leave what it has done in place, with its revision marked failed.
+	SkipUndo      bool `protobuf:"varint,2,opt,name=skip_undo,json=skipUndo,proto3" json:"skip_undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelOperationRequest) Reset() {
+	*x = CancelOperationRequest{}
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelOperationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelOperationRequest) ProtoMessage() {}
+
+func (x *CancelOperationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelOperationRequest.ProtoReflect.Descriptor instead.
+func (*CancelOperationRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_operation_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CancelOperationRequest) GetOperationId() string {
+	if x != nil {
+		return x.OperationId
+	}
+	return ""
+}
+
+func (x *CancelOperationRequest) GetSkipUndo() bool {
+	if x != nil {
+		return x.SkipUndo
+	}
+	return false
+}
+
+// The response of CancelOperation.
+type CancelOperationResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation as it stands.
+	Operation     *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelOperationResponse) Reset() {
+	*x = CancelOperationResponse{}
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelOperationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelOperationResponse) ProtoMessage() {}
+
+func (x *CancelOperationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_operation_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelOperationResponse.ProtoReflect.Descriptor instead.
+func (*CancelOperationResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_operation_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CancelOperationResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
 var File_kdumgr_v1_operation_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_service_proto_rawDesc = "" +
@@ -291,10 +502,24 @@ const file_kdumgr_v1_operation_service_proto_rawDesc = "" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.kdumgr.v1.OperationR\n" +
 	"operations\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xba\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"[\n" +
+	"\x15WatchOperationRequest\x12!\n" +
+	"\foperation_id\x18\x01 \x01(\tR\voperationId\x12\x1f\n" +
+	"\vafter_event\x18\x02 \x01(\x05R\n" +
+	"afterEvent\"}\n" +
+	"\x16WatchOperationResponse\x12/\n" +
+	"\x05event\x18\x01 \x01(\v2\x19.kdumgr.v1.OperationEventR\x05event\x122\n" +
+	"\toperation\x18\x02 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"X\n" +
+	"\x16CancelOperationRequest\x12!\n" +
+	"\foperation_id\x18\x01 \x01(\tR\voperationId\x12\x1b\n" +
+	"\tskip_undo\x18\x02 \x01(\bR\bskipUndo\"M\n" +
+	"\x17CancelOperationResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation2\xed\x02\n" +
 	"\x10OperationService\x12O\n" +
 	"\fGetOperation\x12\x1e.kdumgr.v1.GetOperationRequest\x1a\x1f.kdumgr.v1.GetOperationResponse\x12U\n" +
-	"\x0eListOperations\x12 .kdumgr.v1.ListOperationsRequest\x1a!.kdumgr.v1.ListOperationsResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\x0eListOperations\x12 .kdumgr.v1.ListOperationsRequest\x1a!.kdumgr.v1.ListOperationsResponse\x12W\n" +
+	"\x0eWatchOperation\x12 .kdumgr.v1.WatchOperationRequest\x1a!.kdumgr.v1.WatchOperationResponse0\x01\x12X\n" +
+	"\x0fCancelOperation\x12!.kdumgr.v1.CancelOperationRequest\x1a\".kdumgr.v1.CancelOperationResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_operation_service_proto_rawDescOnce sync.Once
@@ -308,30 +533,42 @@ func file_kdumgr_v1_operation_service_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_operation_service_proto_rawDescData
 }
 
-var file_kdumgr_v1_operation_service_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_kdumgr_v1_operation_service_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_kdumgr_v1_operation_service_proto_goTypes = []any{
-	(*GetOperationRequest)(nil),    // 0: kdumgr.v1.GetOperationRequest
-	(*GetOperationResponse)(nil),   // 1: kdumgr.v1.GetOperationResponse
-	(*ListOperationsRequest)(nil),  // 2: kdumgr.v1.ListOperationsRequest
-	(*ListOperationsResponse)(nil), // 3: kdumgr.v1.ListOperationsResponse
-	(*Operation)(nil),              // 4: kdumgr.v1.Operation
-	(OperationKind)(0),             // 5: kdumgr.v1.OperationKind
-	(OperationState)(0),            // 6: kdumgr.v1.OperationState
+	(*GetOperationRequest)(nil),     // 0: kdumgr.v1.GetOperationRequest
+	(*GetOperationResponse)(nil),    // 1: kdumgr.v1.GetOperationResponse
+	(*ListOperationsRequest)(nil),   // 2: kdumgr.v1.ListOperationsRequest
+	(*ListOperationsResponse)(nil),  // 3: kdumgr.v1.ListOperationsResponse
+	(*WatchOperationRequest)(nil),   // 4: kdumgr.v1.WatchOperationRequest
+	(*WatchOperationResponse)(nil),  // 5: kdumgr.v1.WatchOperationResponse
+	(*CancelOperationRequest)(nil),  // 6: kdumgr.v1.CancelOperationRequest
+	(*CancelOperationResponse)(nil), // 7: kdumgr.v1.CancelOperationResponse
+	(*Operation)(nil),               // 8: kdumgr.v1.Operation
+	(OperationKind)(0),              // 9: kdumgr.v1.OperationKind
+	(OperationState)(0),             // 10: kdumgr.v1.OperationState
+	(*OperationEvent)(nil),          // 11: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_v1_operation_service_proto_depIdxs = []int32{
-	4, // 0: kdumgr.v1.GetOperationResponse.operation:type_name -> kdumgr.v1.Operation
-	5, // 1: kdumgr.v1.ListOperationsRequest.kind:type_name -> kdumgr.v1.OperationKind
-	6, // 2: kdumgr.v1.ListOperationsRequest.state:type_name -> kdumgr.v1.OperationState
-	4, // 3: kdumgr.v1.ListOperationsResponse.operations:type_name -> kdumgr.v1.Operation
-	0, // 4: kdumgr.v1.OperationService.GetOperation:input_type -> kdumgr.v1.GetOperationRequest
-	2, // 5: kdumgr.v1.OperationService.ListOperations:input_type -> kdumgr.v1.ListOperationsRequest
-	1, // 6: kdumgr.v1.OperationService.GetOperation:output_type -> kdumgr.v1.GetOperationResponse
-	3, // 7: kdumgr.v1.OperationService.ListOperations:output_type -> kdumgr.v1.ListOperationsResponse
-	6, // [6:8] is the sub-list for method output_type
-	4, // [4:6] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	8,  // 0: kdumgr.v1.GetOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	9,  // 1: kdumgr.v1.ListOperationsRequest.kind:type_name -> kdumgr.v1.OperationKind
+	10, // 2: kdumgr.v1.ListOperationsRequest.state:type_name -> kdumgr.v1.OperationState
+	8,  // 3: kdumgr.v1.ListOperationsResponse.operations:type_name -> kdumgr.v1.Operation
+	11, // 4: kdumgr.v1.WatchOperationResponse.event:type_name -> kdumgr.v1.OperationEvent
+	8,  // 5: kdumgr.v1.WatchOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	8,  // 6: kdumgr.v1.CancelOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	0,  // 7: kdumgr.v1.OperationService.GetOperation:input_type -> kdumgr.v1.GetOperationRequest
+	2,  // 8: kdumgr.v1.OperationService.ListOperations:input_type -> kdumgr.v1.ListOperationsRequest
+	4,  // 9: kdumgr.v1.OperationService.WatchOperation:input_type -> kdumgr.v1.WatchOperationRequest
+	6,  // 10: kdumgr.v1.OperationService.CancelOperation:input_type -> kdumgr.v1.CancelOperationRequest
+	1,  // 11: kdumgr.v1.OperationService.GetOperation:output_type -> kdumgr.v1.GetOperationResponse
+	3,  // 12: kdumgr.v1.OperationService.ListOperations:output_type -> kdumgr.v1.ListOperationsResponse
+	5,  // 13: kdumgr.v1.OperationService.WatchOperation:output_type -> kdumgr.v1.WatchOperationResponse
+	7,  // 14: kdumgr.v1.OperationService.CancelOperation:output_type -> kdumgr.v1.CancelOperationResponse
+	11, // [11:15] is the sub-list for method output_type
+	7,  // [7:11] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_operation_service_proto_init() }
@@ -346,7 +583,7 @@ func file_kdumgr_v1_operation_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_operation_service_proto_rawDesc), len(file_kdumgr_v1_operation_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

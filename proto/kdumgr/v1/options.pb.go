@@ -101,7 +101,9 @@ type Options struct {
 	// How many revisions to keep: 10 if unset, and 0 for all.
 	MaxHistory *int32 `protobuf:"varint,10,opt,name=max_history,json=maxHistory,proto3,oneof" json:"max_history,omitempty"`
 	// Make an unknown field in an object an error instead of a warning.
-	Strict        bool `protobuf:"varint,11,opt,name=strict,proto3" json:"strict,omitempty"`
+	Strict bool `protobuf:"varint,11,opt,name=strict,proto3" json:"strict,omitempty"`
+	// Mark as failed a pending revision that another tool left, and go on. Be sure that the tool has died.
+	ForceUnlock   bool `protobuf:"varint,12,opt,name=force_unlock,json=forceUnlock,proto3" json:"force_unlock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,11 +215,18 @@ func (x *Options) GetStrict() bool {
 	return false
 }
 
+func (x *Options) GetForceUnlock() bool {
+	if x != nil {
+		return x.ForceUnlock
+	}
+	return false
+}
+
 var File_kdumgr_v1_options_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd3\x03\n" +
+	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf6\x03\n" +
 	"\aOptions\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12:\n" +
 	"\vstuck_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
@@ -233,7 +242,8 @@ const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\vmax_history\x18\n" +
 	" \x01(\x05H\x00R\n" +
 	"maxHistory\x88\x01\x01\x12\x16\n" +
-	"\x06strict\x18\v \x01(\bR\x06strictB\x0e\n" +
+	"\x06strict\x18\v \x01(\bR\x06strict\x12!\n" +
+	"\fforce_unlock\x18\f \x01(\bR\vforceUnlockB\x0e\n" +
 	"\f_max_history*S\n" +
 	"\tCRDPolicy\x12\x1a\n" +
 	"\x16CRD_POLICY_UNSPECIFIED\x10\x00\x12\x15\n" +

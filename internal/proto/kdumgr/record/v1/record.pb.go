@@ -14,7 +14,6 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	anypb "google.golang.org/protobuf/types/known/anypb"
-	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -228,15 +227,21 @@ type Operation struct {
 	Request *anypb.Any `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	// The archive of the request's chart in the file store.
 	ChartDigest string `protobuf:"bytes,3,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
-	// The time after which no server still works on the operation.
-	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// What another server needs to go on with the operation. Dropped when it ends.
+	Journal *Journal `protobuf:"bytes,4,opt,name=journal,proto3" json:"journal,omitempty"`
 	// What the response returns beside the operation.
 	//
 	// Types that are valid to be assigned to Result:
 	//
 	//	*Operation_Instance
 	//	*Operation_Cluster
-	Result        isOperation_Result `protobuf_oneof:"result"`
+	Result isOperation_Result `protobuf_oneof:"result"`
+	// Tells a repeat of the request from another one with the same request id.
+	RequestHash string `protobuf:"bytes,7,opt,name=request_hash,json=requestHash,proto3" json:"request_hash,omitempty"`
+	// The last events, oldest first.
+	Events []*v1.OperationEvent `protobuf:"bytes,8,rep,name=events,proto3" json:"events,omitempty"`
+	// Whether it ended unable to reach its cluster, where its revision may still be pending.
+	Unsettled     bool `protobuf:"varint,9,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,9 +297,9 @@ func (x *Operation) GetChartDigest() string {
 	return ""
 }
 
-func (x *Operation) GetExpireTime() *timestamppb.Timestamp {
+func (x *Operation) GetJournal() *Journal {
 	if x != nil {
-		return x.ExpireTime
+		return x.Journal
 	}
 	return nil
 }
@@ -324,6 +329,27 @@ func (x *Operation) GetCluster() *v1.Cluster {
 	return nil
 }
 
+func (x *Operation) GetRequestHash() string {
+	if x != nil {
+		return x.RequestHash
+	}
+	return ""
+}
+
+func (x *Operation) GetEvents() []*v1.OperationEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *Operation) GetUnsettled() bool {
+	if x != nil {
+		return x.Unsettled
+	}
+	return false
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -346,7 +372,7 @@ var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x88\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x88\x01\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
 	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x12'\n" +
@@ -359,15 +385,17 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
 	"\n" +
 	"secret_uid\x18\x02 \x01(\tR\tsecretUid\x12!\n" +
-	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\"\xbc\x02\n" +
+	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\"\xa8\x03\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
-	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\x12;\n" +
-	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\x121\n" +
+	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\x123\n" +
+	"\ajournal\x18\x04 \x01(\v2\x19.kdumgr.record.v1.JournalR\ajournal\x121\n" +
 	"\binstance\x18\x05 \x01(\v2\x13.kdumgr.v1.InstanceH\x00R\binstance\x12.\n" +
-	"\acluster\x18\x06 \x01(\v2\x12.kdumgr.v1.ClusterH\x00R\aclusterB\b\n" +
+	"\acluster\x18\x06 \x01(\v2\x12.kdumgr.v1.ClusterH\x00R\acluster\x12!\n" +
+	"\frequest_hash\x18\a \x01(\tR\vrequestHash\x121\n" +
+	"\x06events\x18\b \x03(\v2\x19.kdumgr.v1.OperationEventR\x06events\x12\x1c\n" +
+	"\tunsettled\x18\t \x01(\bR\tunsettledB\b\n" +
 	"\x06resultBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
 
 var (
@@ -384,15 +412,16 @@ func file_kdumgr_record_v1_record_proto_rawDescGZIP() []byte {
 
 var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_kdumgr_record_v1_record_proto_goTypes = []any{
-	(*Cluster)(nil),               // 0: kdumgr.record.v1.Cluster
-	(*Instance)(nil),              // 1: kdumgr.record.v1.Instance
-	(*Revision)(nil),              // 2: kdumgr.record.v1.Revision
-	(*Operation)(nil),             // 3: kdumgr.record.v1.Operation
-	(*v1.Cluster)(nil),            // 4: kdumgr.v1.Cluster
-	(*v1.Instance)(nil),           // 5: kdumgr.v1.Instance
-	(*v1.Operation)(nil),          // 6: kdumgr.v1.Operation
-	(*anypb.Any)(nil),             // 7: google.protobuf.Any
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Cluster)(nil),           // 0: kdumgr.record.v1.Cluster
+	(*Instance)(nil),          // 1: kdumgr.record.v1.Instance
+	(*Revision)(nil),          // 2: kdumgr.record.v1.Revision
+	(*Operation)(nil),         // 3: kdumgr.record.v1.Operation
+	(*v1.Cluster)(nil),        // 4: kdumgr.v1.Cluster
+	(*v1.Instance)(nil),       // 5: kdumgr.v1.Instance
+	(*v1.Operation)(nil),      // 6: kdumgr.v1.Operation
+	(*anypb.Any)(nil),         // 7: google.protobuf.Any
+	(*Journal)(nil),           // 8: kdumgr.record.v1.Journal
+	(*v1.OperationEvent)(nil), // 9: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
 	4, // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
@@ -400,14 +429,15 @@ var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
 	2, // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
 	6, // 3: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
 	7, // 4: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	8, // 5: kdumgr.record.v1.Operation.expire_time:type_name -> google.protobuf.Timestamp
+	8, // 5: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
 	5, // 6: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
 	4, // 7: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	9, // 8: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_record_proto_init() }
@@ -415,6 +445,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 	if File_kdumgr_record_v1_record_proto != nil {
 		return
 	}
+	file_kdumgr_record_v1_journal_proto_init()
 	file_kdumgr_record_v1_record_proto_msgTypes[3].OneofWrappers = []any{
 		(*Operation_Instance)(nil),
 		(*Operation_Cluster)(nil),

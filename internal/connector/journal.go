@@ -1,0 +1,96 @@
+package connector
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Operation is what a change to a release needs of the operation that it belongs to.
+type Operation interface {
+	ID() kdu.OperationID
+	Journal() *recordv1.Journal
+	// Say adds an event and saves the journal. If it fails, nothing more may be done.
+	Say(message string, awaited ...*kdumgrv1.Resource) error
+	Warn(warnings ...string)
+	Diagnose([]*kdumgrv1.Resource)
+	SkipUndo() bool
+	// Idle says that the operation is only waiting, until the returned function is called.
+	Idle() (resume func())
+}
+
+// Persist returns a context under which requests to a cluster outlast passing faults.
+func Persist(ctx context.Context, op Operation) context.Context {
+	persistence := &cluster.Persistence{Retrying: func(fault error) func() {
+		// A cluster's message may quote secrets that the operation has yet to learn of. If this
+		// cannot be saved, the lease is lost, and the request with it.
+		_ = op.Say("retrying a request after " + string(kdu.AsError(fault).Reason))
+		return op.Idle()
+	}}
+	persistence.Wrote.Store(op.Journal().GetChange().GetPhase() != recordv1.Phase_PHASE_UNSPECIFIED)
+	return cluster.WithPersistence(ctx, persistence)
+}
+
+// Change opens a release for an operation to change.
+func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, options kdu.Options) (*Release, error) {
+	r, err := c.open(ctx, target, nil)
+	if err != nil {
+		return nil, err
+	}
+	r.operation, r.journal, r.options = op, op.Journal(), options
+	r.applier = &apply.Applier{
+		Client:     c.client,
+		Owner:      apply.Owner{Name: target.Name, Namespace: target.Namespace},
+		Validation: cluster.Warn,
+		Waiter:     health.Waiter{Client: c.client, StuckAfter: options.StuckAfter(), Say: r.Say, Idle: op.Idle},
+		Warn:       r.Warn,
+	}
+	if options.GetStrict() {
+		r.applier.Validation = cluster.Strict
+	}
+	return r, nil
+}
+
+// Say is the operation's, with the release's secrets masked.
+func (r *Release) Say(message string, awaited ...*kdumgrv1.Resource) error {
+	return r.operation.Say(r.masker.Text(message), r.maskResources(awaited)...)
+}
+
+// Warn is the operation's, with the release's secrets masked.
+func (r *Release) Warn(text string) { r.operation.Warn(r.masker.Text(text)) }
+
+// Mask returns an error of this release's with its secrets masked. Kubernetes' messages quote objects.
+func (r *Release) Mask(err error) *kdu.Error {
+	masked := kdu.AsError(err)
+	masked.Message, masked.Diagnosis = r.masker.Text(masked.Message), r.maskResources(masked.Diagnosis)
+	return masked
+}
+
+func (r *Release) maskResources(resources []*kdumgrv1.Resource) []*kdumgrv1.Resource {
+	for _, resource := range resources {
+		resource.Message = r.masker.Text(resource.Message)
+	}
+	return resources
+}
+
+// Explain returns a failure for the journal, and gives the operation its diagnosis. ctx is the one
+// that the failed work ran under.
+func (r *Release) Explain(ctx context.Context, failure error) *kdumgrv1.OperationError {
+	masked := r.Mask(kdu.Stopped(ctx, failure, ""))
+	r.operation.Diagnose(masked.Diagnosis)
+	return masked.Proto()
+}
+
+// leave notes that the undo leaves an object in place.
+func (r *Release) leave(ref cluster.Ref) {
+	if name := ref.String(); !slices.Contains(r.journal.Leftovers, name) {
+		r.journal.Leftovers = append(r.journal.Leftovers, name)
+		slices.Sort(r.journal.Leftovers)
+	}
+}

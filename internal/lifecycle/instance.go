@@ -1,0 +1,87 @@
+package lifecycle
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// recordOf returns an instance's record, which is empty if there is none.
+func (s *Service) recordOf(ctx context.Context, target kdu.Target) (*recordv1.Instance, error) {
+	record, err := s.store.Instance(ctx, target)
+	if kdu.Is(err, kdu.InstanceNotFound) {
+		return &recordv1.Instance{}, nil
+	}
+	return record, err
+}
+
+// setLabels replaces the instance's labels, if any are given.
+func (c *change) setLabels(labels map[string]string) {
+	if len(labels) == 0 {
+		return
+	}
+	if c.record.Instance == nil {
+		c.record.Instance = &kdumgrv1.Instance{}
+	}
+	c.record.Instance.Labels = labels
+}
+
+func (c *change) setResult(instance *kdumgrv1.Instance) {
+	c.run.Record.Result = &recordv1.Operation_Instance{Instance: instance}
+}
+
+// saveInstance makes the record say what the release does, and gives the operation that result. A
+// foreign release becomes an instance only once it is written to.
+func (c *change) saveInstance(ctx context.Context) error {
+	records, revisions := c.service.store, c.release.Revisions()
+	if len(revisions) == 0 {
+		return kdu.OutlastStore(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.run.Target()) })
+	}
+	if pass := c.journal.GetChange(); pass.GetPhase() < phaseBegin || pass.GetSecretUid() == "" {
+		return nil
+	}
+	instance, err := c.release.Instance()
+	if err != nil {
+		return err
+	}
+	for _, pass := range []*recordv1.Pass{c.journal.GetChange(), c.journal.GetUndo()} {
+		written := &recordv1.Revision{Number: pass.GetRevision(), SecretUid: pass.GetSecretUid(), ChartDigest: pass.GetChartDigest()}
+		if written.GetChartDigest() != "" && chartOf(c.record, idOf(written)) == "" {
+			c.record.Revisions = append(c.record.Revisions, written)
+		}
+	}
+	c.record.Revisions = slices.DeleteFunc(c.record.Revisions, func(kept *recordv1.Revision) bool { return !slices.Contains(revisions, idOf(kept)) })
+	c.record.CreatedNamespace = c.record.GetCreatedNamespace() || c.journal.GetCreatedNamespace()
+	decorate(instance, c.record, revisions[len(revisions)-1])
+	c.record.Instance = instance
+	c.setResult(instance)
+	return kdu.OutlastStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
+}
+
+// decorate adds to what a revision says of an instance what only the instance's record knows.
+func decorate(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) {
+	instance.Labels, instance.ChartDigest = record.GetInstance().GetLabels(), string(chartOf(record, revision))
+}
+
+func idOf(kept *recordv1.Revision) connector.RevisionID {
+	return connector.RevisionID{Number: kept.GetNumber(), UID: kept.GetSecretUid()}
+}
+
+// chartOf returns a revision's archive, or nothing if kdumgr did not write that revision from one.
+func chartOf(record *recordv1.Instance, revision connector.RevisionID) kdu.Digest {
+	for _, kept := range record.GetRevisions() {
+		if idOf(kept) == revision {
+			return kdu.Digest(kept.GetChartDigest())
+		}
+	}
+	return ""
+}
+
+// instanceAt describes an instance that has no revision.
+func instanceAt(target kdu.Target, state kdumgrv1.InstanceState) *kdumgrv1.Instance {
+	return &kdumgrv1.Instance{ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, State: state}
+}

@@ -1,0 +1,92 @@
+package operation
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// slots counts the users of something against a Limit. Those who wait are served in order, except
+// that a cluster at its own limit holds up no other.
+type slots struct {
+	limit Limit
+
+	mu      sync.Mutex
+	total   int
+	used    map[kdu.ClusterID]int
+	waiting []*slotWaiter
+}
+
+type slotWaiter struct {
+	cluster kdu.ClusterID
+	served  chan struct{}
+}
+
+func newSlots(limit Limit) *slots { return &slots{limit: limit, used: map[kdu.ClusterID]int{}} }
+
+func (s *slots) takeIfFree(cluster kdu.ClusterID) bool {
+	free := s.total < s.limit.Total && s.used[cluster] < s.limit.PerCluster
+	if free {
+		s.total++
+		s.used[cluster]++
+	}
+	return free
+}
+
+// try takes a slot if one is free.
+func (s *slots) try(cluster kdu.ClusterID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.takeIfFree(cluster)
+}
+
+// force takes a slot even past the limit, for work that was admitted before.
+func (s *slots) force(cluster kdu.ClusterID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total++
+	s.used[cluster]++
+}
+
+// wait takes a slot when its turn comes, or by force when ctx ends.
+func (s *slots) wait(ctx context.Context, cluster kdu.ClusterID) {
+	waiter := &slotWaiter{cluster: cluster, served: make(chan struct{})}
+	s.mu.Lock()
+	s.waiting = append(s.waiting, waiter)
+	s.serve()
+	s.mu.Unlock()
+	select {
+	case <-waiter.served:
+	case <-ctx.Done():
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if i := slices.Index(s.waiting, waiter); i >= 0 {
+			s.waiting = slices.Delete(s.waiting, i, i+1)
+			s.total++
+			s.used[cluster]++
+		}
+	}
+}
+
+// give returns a slot.
+func (s *slots) give(cluster kdu.ClusterID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total--
+	if s.used[cluster]--; s.used[cluster] == 0 {
+		delete(s.used, cluster)
+	}
+	s.serve()
+}
+
+func (s *slots) serve() {
+	s.waiting = slices.DeleteFunc(s.waiting, func(waiter *slotWaiter) bool {
+		served := s.takeIfFree(waiter.cluster)
+		if served {
+			close(waiter.served)
+		}
+		return served
+	})
+}
