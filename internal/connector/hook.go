@@ -30,21 +30,20 @@ func (r *Release) runHooks(ctx context.Context, revision *record.Revision, event
 	if len(hooks) == 0 {
 		return nil
 	}
-	runner := apply.HookRunner{
-		Applier: r.applier, Event: event, Operation: r.operation.ID(), Journal: r.journal, Bind: r.bindHook, Say: r.Say, Explain: r.Explain, Leave: r.leave,
-		// An install that is undone must leave nothing that may yet run.
-		DeleteUnfinished: func() bool {
-			ofInstall := revision.Status() == install.pending || revision.Status() == release.StatusUninstalling && r.journal.GetUndo() != nil
-			return ofInstall && !r.options.GetKeepOnFailure() && !r.operation.SkipUndo()
-		},
-	}
-	if err := runner.Run(ctx, hooks); err != nil {
+	if err := r.hookRunner(event).Run(ctx, hooks); err != nil {
 		return err
 	}
 	if err := r.history.CheckNewest(ctx, revision); err != nil {
 		return err
 	}
 	return apply.Read(ctx, r.client, items)
+}
+
+func (r *Release) hookRunner(event release.HookEvent) apply.HookRunner {
+	return apply.HookRunner{
+		Applier: r.applier, Event: event, Operation: r.operation.ID(), Journal: r.journal,
+		Bind: r.bindHook, Say: r.Say, Explain: r.Explain, Leave: r.leave,
+	}
 }
 
 func (r *Release) bindHook(ctx context.Context, hook *release.Hook) ([]manifest.Object, error) {

@@ -20,7 +20,6 @@ type Operation interface {
 	Say(message string, awaited ...*kdumgrv1.Resource) error
 	Warn(warnings ...string)
 	Diagnose([]*kdumgrv1.Resource)
-	SkipUndo() bool
 	// Idle says that the operation is only waiting, until the returned function is called.
 	Idle() (resume func())
 }

@@ -90,6 +90,9 @@ func (rm *Removal) RunPreHooks(ctx context.Context) error {
 // Delete deletes the objects and, unless the options skip that, waits until they are gone.
 func (rm *Removal) Delete(ctx context.Context) error {
 	r := rm.release
+	if err := rm.deleteUnfinishedHooks(ctx, install.pre, install.post, release.HookPreDelete); err != nil {
+		return err
+	}
 	documents, err := r.documents(rm.newest)
 	if err != nil {
 		return err
@@ -109,6 +112,19 @@ func (rm *Removal) Delete(ctx context.Context) error {
 	return r.applier.Wait(ctx, health.Gone, doomed...)
 }
 
+// deleteUnfinishedHooks makes sure that an install which is undone leaves nothing that may yet run.
+func (rm *Removal) deleteUnfinishedHooks(ctx context.Context, events ...release.HookEvent) error {
+	if !rm.isUndo() {
+		return nil
+	}
+	for _, event := range events {
+		if err := rm.release.hookRunner(event).DeleteUnfinished(ctx, rm.release.hooks(rm.content, event)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // RunPostHooks runs the post-delete hooks.
 func (rm *Removal) RunPostHooks(ctx context.Context) error {
 	if rm.onlyHistory() {
@@ -119,6 +135,9 @@ func (rm *Removal) RunPostHooks(ctx context.Context) error {
 
 // Purge deletes the release's records. The undo of an install leaves the history that Helm kept before it.
 func (rm *Removal) Purge(ctx context.Context) error {
+	if err := rm.deleteUnfinishedHooks(ctx, release.HookPostDelete); err != nil {
+		return err
+	}
 	history := rm.release.history
 	if rm.isUndo() {
 		return history.Purge(ctx, history.InForce())

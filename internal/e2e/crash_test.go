@@ -57,6 +57,12 @@ type killer struct {
 	lands bool
 }
 
+func (k *killer) arm(victim *sandbox.Server, landed int, lands bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.victim, k.left, k.lands = victim, landed, lands
+}
+
 func (k *killer) wrap(forward http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
@@ -128,9 +134,7 @@ func TestCrashAtEveryWrite(t *testing.T) {
 			}
 			recorder.take()
 			if landed >= 0 {
-				k.mu.Lock()
-				k.victim, k.left, k.lands = s.server, landed, lands
-				k.mu.Unlock()
+				k.arm(s.server, landed, lands)
 				require.Error(s, story.call(s, archive, requestID("the one")))
 				require.ErrorContains(s, s.server.Wait(), "killed")
 				s = s.on(s.startServer(data))

@@ -114,23 +114,27 @@ func TestSIGTERMHandsOverAtOnceAndIsNoAttempt(t *testing.T) {
 	require.Equal(t, "1 deployed", s.history())
 }
 
-func TestResumedOperationKeepsItsFirstDeadline(t *testing.T) {
+func TestResumedOperationKeepsItsFirstDeadlineAndUndoes(t *testing.T) {
 	s := newSerialSite(t)
-	data := "--data-dir=" + t.TempDir()
-	s = s.on(s.startServer(data)).register(string(lab.cluster.Kubeconfig))
 	const allowed = 5 * time.Second
-	op := s.install(s.chartOf(loadBalancer), timeout(allowed), async).GetOperation()
-	s.awaitGate()
-	s.kill()
-	time.Sleep(time.Until(op.GetCreateTime().AsTime().Add(allowed)))
+	data, k := "--data-dir="+t.TempDir(), &killer{}
+	s = s.on(s.startServer(data)).register(s.behind(k.wrap))
+	s.install(s.chartOf(configMap), set("value=old"))
+	hooked := s.named("hooked").install(s.chartOf(job("helm.sh/hook: pre-install")), set("tag=creating"), timeout(allowed), async).GetOperation().GetId()
+	s.awaitEvent(hooked, 0, "waiting for Job")
+	// The upgrade's server dies as its second write, the patch, lands.
+	k.arm(s.server, 2, true)
+	require.Error(t, errOf(s.tryUpgrade(set("value=new"), timeout(allowed), requestID("a"))))
+	require.Equal(t, "new", s.config("config")["value"])
+	time.Sleep(allowed)
 
 	s = s.on(s.startServer(data))
 	restarted := time.Now()
-	op = s.ended(op.GetId())
+	s.refused(errOf(s.tryUpgrade(set("value=new"), timeout(allowed), requestID("a"))), codes.DeadlineExceeded, kdu.Timeout, "The upgrade was undone")
+	require.Equal(t, kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED, s.ended(hooked).GetUndo())
 	require.Less(t, time.Since(restarted), allowed)
-	require.Equal(t, string(kdu.Timeout), op.GetError().GetReason())
-	require.Equal(t, kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED, op.GetUndo())
-	require.Nil(t, s.get("Service", "gate"))
+	require.Equal(t, "old", s.config("config")["value"])
+	require.Nil(t, s.get("Job.batch", "task"))
 }
 
 func TestOperationThatKeepsKillingItsServerIsGivenUp(t *testing.T) {

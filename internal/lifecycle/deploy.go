@@ -37,10 +37,14 @@ func (c *change) deploy(ctx context.Context, pass *recordv1.Pass, plan planner) 
 }
 
 func (c *change) advance(ctx context.Context, pass *recordv1.Pass, plan planner) error {
+	// An earlier server may have written objects without noting it. Only applying them all again tells.
+	unknown := pass.GetPhase() == phaseObjects
 	p, err := c.begin(ctx, pass, plan)
 	if err != nil {
+		pass.Applied = pass.GetApplied() || unknown
 		return err
 	}
+	defer func() { pass.Applied = pass.GetApplied() || unknown && ctx.Err() != nil }()
 	return c.runSteps(ctx, pass,
 		step{phasePreHooks, "recording the instance", c.saveInstance, unsaved},
 		step{phasePreHooks, "running the hooks before the objects", p.RunPreHooks, unsaved},

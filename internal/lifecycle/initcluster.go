@@ -54,7 +54,8 @@ func (s *Service) initCluster(ctx context.Context, run *operation.Run) error {
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	// All of it can be repeated, so it needs no journal. A fault of the file store's may be for good, such as a link that leaves it, so the wait for it is short.
+	// All of it can be repeated, so it needs no journal. A fault of the file store's may be for good,
+	// such as a link that leaves it, so the wait for it is short.
 	patience, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	err := kdu.OutlastStore(patience, func(context.Context) error { return s.register(ctx, run, req) })

@@ -6,11 +6,9 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"helm.sh/helm/v3/pkg/release"
-	helmtime "helm.sh/helm/v3/pkg/time"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
@@ -19,44 +17,6 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
-
-// cleanupTime is what deleting hooks gets after one has failed, perhaps by using up all the time.
-const cleanupTime = 15 * time.Second
-
-// HooksFor returns an event's hooks in the order that they run: by weight, then name.
-func HooksFor(hooks []*release.Hook, event release.HookEvent) []*release.Hook {
-	hooks = slices.DeleteFunc(slices.Clone(hooks), func(h *release.Hook) bool { return !slices.Contains(h.Events, event) })
-	slices.SortStableFunc(hooks, func(a, b *release.Hook) int {
-		return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(a.Name, b.Name))
-	})
-	return hooks
-}
-
-// NoteHookRuns writes into the hooks what the journal knows of their runs for the events, as Helm records it.
-func NoteHookRuns(hooks []*release.Hook, journal *recordv1.Journal, events ...release.HookEvent) {
-	for _, entry := range journal.GetHooks() {
-		event := release.HookEvent(entry.GetEvent())
-		if entry.GetEndTime() == nil || !slices.Contains(events, event) {
-			continue
-		}
-		hook := HooksFor(hooks, event)[entry.GetIndex()]
-		hook.DeletePolicies = policiesOf(hook)
-		hook.LastRun = release.HookExecution{
-			StartedAt: helmtime.Time{Time: entry.GetStartTime().AsTime()}, CompletedAt: helmtime.Time{Time: entry.GetEndTime().AsTime()},
-			Phase: release.HookPhaseSucceeded,
-		}
-		if entry.GetFailure() != nil {
-			hook.LastRun.Phase = release.HookPhaseFailed
-		}
-	}
-}
-
-func policiesOf(hook *release.Hook) []release.HookDeletePolicy {
-	if len(hook.DeletePolicies) == 0 {
-		return []release.HookDeletePolicy{release.HookBeforeHookCreation}
-	}
-	return hook.DeletePolicies
-}
 
 // HookRunner runs the hooks of one event of one operation, each once however often the operation is
 // resumed: it joins one that is running and skips one that has ended. Helm's default delete policy
@@ -70,8 +30,6 @@ type HookRunner struct {
 	Bind func(context.Context, *release.Hook) ([]manifest.Object, error)
 	// Say saves the journal.
 	Say func(message string, awaited ...*kdumgrv1.Resource) error
-	// DeleteUnfinished is whether a hook that is given up on is deleted whatever its policy.
-	DeleteUnfinished func() bool
 	// Leave is told of a failed hook's objects that stay.
 	Leave func(cluster.Ref)
 	// Explain returns an error as the journal may keep it.
@@ -110,7 +68,8 @@ func (h HookRunner) title(run *hookRun) string {
 	return fmt.Sprintf("%s hook %s", h.Event, cmp.Or(run.Name, run.Path))
 }
 
-func (h HookRunner) run(ctx context.Context, run *hookRun, index int) error {
+// find reads a hook's objects and its entry in the journal.
+func (h HookRunner) find(ctx context.Context, run *hookRun, index int) error {
 	objects, err := h.Bind(ctx, run.Hook)
 	if err != nil {
 		return err
@@ -126,6 +85,16 @@ func (h HookRunner) run(ctx context.Context, run *hookRun, index int) error {
 		if entry.GetEvent() == h.Event.String() && int(entry.GetIndex()) == index {
 			run.entry = entry
 		}
+	}
+	return nil
+}
+
+// runs reports whether the hook does more than exist.
+func (r *hookRun) runs() bool { return r.Kind == cluster.Jobs.Kind || r.Kind == cluster.Pods.Kind }
+
+func (h HookRunner) run(ctx context.Context, run *hookRun, index int) error {
+	if err := h.find(ctx, run, index); err != nil {
+		return err
 	}
 	if run.entry == nil {
 		if err := h.begin(ctx, run, index); err != nil {
@@ -179,7 +148,7 @@ func (h HookRunner) complete(ctx context.Context, run *hookRun) error {
 		}
 		run.entry.Created = true
 		// A Job may remove itself when it ends, and must not then be created again.
-		if run.Kind == cluster.Jobs.Kind || run.Kind == cluster.Pods.Kind {
+		if run.runs() {
 			if err := h.Say("waiting for the " + h.title(run)); err != nil {
 				return err
 			}
@@ -213,43 +182,4 @@ func (a *Applier) CheckHook(ctx context.Context, items []*Item) error {
 		return err
 	}
 	return a.Owner.Check(named...)
-}
-
-// cleanUpAfter applies the delete policies after a hook has failed. As in Helm, one that could not
-// even be created leaves the earlier ones in place.
-func (h HookRunner) cleanUpAfter(ctx context.Context, failed *hookRun, done []*hookRun) {
-	if !failed.entry.GetCreated() || failed.Kind == cluster.CRDs.Kind {
-		return
-	}
-	ctx, cancel := kdu.Detach(ctx, time.Now().Add(cleanupTime))
-	defer cancel()
-	var errs []error
-	if kdu.Reason(failed.entry.GetFailure().GetReason()) != kdu.HookFailed && h.DeleteUnfinished() {
-		errs = append(errs, h.Delete(ctx, failed.items))
-	} else if errs = append(errs, h.delete(ctx, failed, release.HookFailed)); !failed.deletedBy(release.HookFailed) {
-		for _, item := range failed.items {
-			h.Leave(item.Ref)
-		}
-	}
-	for _, run := range done {
-		errs = append(errs, h.delete(ctx, run, release.HookSucceeded))
-	}
-	if err := joined(errs); err != nil {
-		h.Warn("a hook was not deleted: " + err.Error())
-	}
-}
-
-// deletedBy is never true of a CRD, whose deletion would take all its objects along.
-func (r *hookRun) deletedBy(policy release.HookDeletePolicy) bool {
-	return r.Kind != cluster.CRDs.Kind && slices.Contains(policiesOf(r.Hook), policy)
-}
-
-func (h HookRunner) delete(ctx context.Context, run *hookRun, policy release.HookDeletePolicy) error {
-	if !run.deletedBy(policy) {
-		return nil
-	}
-	if err := h.Delete(ctx, run.items); err != nil {
-		return err
-	}
-	return h.Wait(ctx, health.Gone, run.items...)
 }

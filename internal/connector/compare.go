@@ -1,0 +1,65 @@
+package connector
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/record"
+)
+
+// compare settles what to write and what to prune. It reads all the objects at once, and refuses
+// those that belong to something else.
+func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
+	r := p.release
+	earlier, err := r.recorded(slices.DeleteFunc(slices.Clone(r.history.InForce()), func(revision *record.Revision) bool { return revision == p.revision }))
+	if err != nil {
+		return err
+	}
+	p.items = apply.Items(manifest.InstallOrder(objects))
+	byID := make(map[cluster.ID]*apply.Item, len(p.items))
+	for _, item := range p.items {
+		byID[item.ID()] = item
+	}
+	for _, old := range earlier {
+		if item := byID[old.ID()]; item != nil {
+			item.Earlier, item.Reclaim = old.Earlier, old.Reclaim
+		} else {
+			p.obsolete = append(p.obsolete, old)
+		}
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return apply.Read(ctx, r.client, slices.Concat(p.items, p.obsolete)) })
+	group.Go(func() error { return r.checkHooks(ctx, p.content, p.verb.pre, p.verb.post) })
+	group.Go(func() (err error) {
+		p.namespace, err = findNamespace(ctx, r.client, r.target.Namespace)
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.Owner.Check(p.items...))
+}
+
+// noteWhatIsThere gives the journal what an undo needs to know of the cluster before the change.
+func (p *Plan) noteWhatIsThere() {
+	r := p.release
+	if p.mayCreateNamespace() && p.namespace.live == nil && !p.namespace.hidden {
+		p.noteNamespace()
+	}
+	for _, crd := range p.crds {
+		r.leave(crd.Ref)
+	}
+	r.journal.Existed = nil
+	for _, item := range p.items {
+		if item.Live != nil && len(item.Earlier) == 0 {
+			r.journal.Existed = append(r.journal.Existed, item.ID().String())
+		}
+	}
+}
