@@ -27,9 +27,13 @@ type Operation interface {
 // Persist returns a context under which requests to a cluster outlast passing faults.
 func Persist(ctx context.Context, op Operation) context.Context {
 	persistence := &cluster.Persistence{Retrying: func(fault error) func() {
-		// A cluster's message may quote secrets that the operation has yet to learn of. If this
-		// cannot be saved, the lease is lost, and the request with it.
-		_ = op.Say("retrying a request after " + string(kdu.AsError(fault).Reason))
+		// The cluster's own message may quote secrets that the operation has yet to learn of.
+		what := "the cluster is overloaded or reports a fault"
+		if kdu.Is(fault, kdu.ClusterUnreachable) {
+			what = "the cluster does not answer"
+		}
+		// If this cannot be saved, the lease is lost, and the request with it.
+		_ = op.Say(what + "; trying again")
 		return op.Idle()
 	}}
 	persistence.Wrote.Store(op.Journal().GetChange().GetPhase() != recordv1.Phase_PHASE_UNSPECIFIED)

@@ -132,7 +132,7 @@ func TestChaos(t *testing.T) {
 	// No fault may fail an operation, unless it outlasts a stated limit.
 	require.Subset(t, []string{
 		"SUCCEEDED ", "CANCELLED CANCELLED", "FAILED INVALID_OBJECT", "FAILED NAME_IN_USE", "FAILED INSTANCE_NOT_FOUND",
-		"FAILED RELEASE_UNINSTALLED", "FAILED CLUSTER_UNREACHABLE", "FAILED INTERRUPTED",
+		"FAILED RELEASE_UNINSTALLED", "FAILED CLUSTER_UNREACHABLE",
 	}, slices.Collect(maps.Keys(outcomes)))
 	require.Positive(t, resumed)
 	require.Positive(t, outcomes["SUCCEEDED "])

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -165,8 +166,14 @@ func TestDeadClusterDelaysOnlyItself(t *testing.T) {
 	healthy.install(s.chartOf(deployment))
 	require.Len(t, inState(kdumgrv1.OperationState_OPERATION_STATE_RUNNING), operations)
 
+	// Past their timeouts they all want to write at once.
 	require.Eventually(t, func() bool {
-		time.Sleep(time.Second)
+		return !slices.ContainsFunc(inState(kdumgrv1.OperationState_OPERATION_STATE_RUNNING), func(op *kdumgrv1.Operation) bool { return len(op.GetDiagnosis()) == 0 })
+	}, patience, time.Second)
+	healthy.upgrade(set("tag=2"))
+	require.Len(t, inState(kdumgrv1.OperationState_OPERATION_STATE_RUNNING), operations)
+
+	require.Eventually(t, func() bool {
 		return len(inState(kdumgrv1.OperationState_OPERATION_STATE_FAILED)) == operations
 	}, 2*allowed+patience, time.Second)
 	for _, op := range inState(kdumgrv1.OperationState_OPERATION_STATE_FAILED) {

@@ -234,3 +234,22 @@ func TestCancelWithSkipUndoLeavesWhatWasDone(t *testing.T) {
 	require.NotNil(t, s.get("Service", "gate"))
 	s.refused(errOf(s.server.CancelOperation(s.ctx, &kdumgrv1.CancelOperationRequest{OperationId: "none"})), codes.NotFound, kdu.OperationNotFound)
 }
+
+func TestCancelStopsAnUninstallAndNotAnUndo(t *testing.T) {
+	s := newSite(t)
+	held := `{apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ .Release.Name }}", finalizers: [example.com/hold]}}`
+	s.install(s.chartOf(held))
+	uninstall := s.uninstall(async).GetOperation().GetId()
+	undo := s.named("undone").install(s.chartOf(held, job("")), set("tag=fails"), async).GetOperation().GetId()
+	for _, id := range []string{undo, uninstall} {
+		s.awaitEvent(id, 0, "example.com/hold")
+		s.cancel(id, false)
+	}
+	require.Equal(t, kdumgrv1.OperationState_OPERATION_STATE_CANCELLED, s.ended(uninstall).GetState())
+	require.Equal(t, "1 uninstalling", s.history())
+
+	s.patch("ConfigMap", "undone", "metadata: {finalizers: null}")
+	op := s.ended(undo)
+	require.Equal(t, string(kdu.ObjectFailed), op.GetError().GetReason())
+	require.Equal(t, kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED, op.GetUndo())
+}

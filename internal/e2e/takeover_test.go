@@ -131,7 +131,10 @@ func TestResumedOperationKeepsItsFirstDeadlineAndUndoes(t *testing.T) {
 	s = s.on(s.startServer(data))
 	restarted := time.Now()
 	s.refused(errOf(s.tryUpgrade(set("value=new"), timeout(allowed), requestID("a"))), codes.DeadlineExceeded, kdu.Timeout, "The upgrade was undone")
-	require.Equal(t, kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED, s.ended(hooked).GetUndo())
+	op := s.ended(hooked)
+	require.Equal(t, kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED, op.GetUndo())
+	require.Contains(t, op.GetError().GetMessage(), "waiting for Job "+s.namespace+"/task")
+	require.Equal(t, "task", op.GetDiagnosis()[0].GetName())
 	require.Less(t, time.Since(restarted), allowed)
 	require.Equal(t, "old", s.config("config")["value"])
 	require.Nil(t, s.get("Job.batch", "task"))
@@ -155,6 +158,23 @@ func TestOperationThatKeepsKillingItsServerIsGivenUp(t *testing.T) {
 	require.Equal(t, "1 deployed, 2 failed", s.history())
 	s.upgrade()
 	require.Nil(t, s.get("Service", "gate"))
+}
+
+func TestLeasesThatLivingServersLoseAreNoAttempts(t *testing.T) {
+	s := newSerialSite(t)
+	owner := s.startReplica().register(string(lab.cluster.Kubeconfig))
+	other := owner.startReplica()
+	id := owner.install(s.chartOf(loadBalancer), async).GetOperation().GetId()
+	last := other.awaitEvent(id, 0, "no address").GetNumber()
+	for round := range 5 {
+		require.NoError(t, owner.server.Signal(syscall.SIGSTOP))
+		last = other.awaitEvent(id, other.awaitEvent(id, last, "resumed").GetNumber(), "no address").GetNumber()
+		require.NoError(t, owner.server.Signal(syscall.SIGCONT))
+		s.eventually("the old owner has noticed", func() bool { return strings.Count(owner.server.Log(), "operation suspended") > round/2 })
+		owner, other = other, owner
+	}
+	s.openGate()
+	owner.succeeds(id)
 }
 
 // TestFrozenOwnerChangesNothing freezes a replica at each kind of write, and lets that write arrive

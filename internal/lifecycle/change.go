@@ -62,7 +62,10 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 func (c *change) open(ctx context.Context) error {
 	pass := c.journal.GetChange()
 	if pass.GetPhase() < phaseBegin {
-		return kdu.Stopped(ctx, cmp.Or(ctx.Err(), c.read(ctx)), "reading the release")
+		if err := ctx.Err(); err != nil {
+			return kdu.Stopped(ctx, err, "waiting for its turn")
+		}
+		return kdu.Stopped(ctx, c.read(ctx), "reading the release")
 	}
 	undoDeadline := c.journal.GetDeadline().AsTime().Add(c.options.Timeout())
 	if c.journal.GetUndoDeadline() != nil {

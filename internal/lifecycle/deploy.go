@@ -59,8 +59,15 @@ func (c *change) advance(ctx context.Context, pass *recordv1.Pass, plan planner)
 // begin returns the plan once its pending revision is in the cluster.
 func (c *change) begin(ctx context.Context, pass *recordv1.Pass, plan planner) (*connector.Plan, error) {
 	if c.release.Begun(pass) {
+		last := c.run.LastEvent()
 		p, err := c.release.Resume(ctx, pass)
-		return p, kdu.Stopped(ctx, err, "resuming")
+		if err != nil && ctx.Err() != nil {
+			// There is no time to look again, so what the earlier server saw is the cause.
+			stopped := kdu.AsError(kdu.Stopped(ctx, ctx.Err(), ""))
+			stopped.Message, stopped.Diagnosis = stopped.Message+"; its last event was: "+last.GetMessage(), last.GetAwaited()
+			return nil, stopped
+		}
+		return p, err
 	}
 	p, err := plan(ctx)
 	if err != nil {

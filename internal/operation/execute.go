@@ -18,6 +18,8 @@ const (
 	maxDeaths = 4
 	// handOverTime bounds each of the two waits of a handover: for the handler, and for the store.
 	handOverTime = 2 * time.Second
+	// resumed is the event of a takeover.
+	resumed = "resumed"
 )
 
 // execute takes the operation to its end or, if the lease ends first, hands it over.
@@ -34,31 +36,35 @@ func (r *Run) execute() {
 		}
 	}
 	r.lease.GiveUp()
+	var unreleased error
 	if !r.ended {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.leased), handOverTime)
 		defer cancel()
-		err := r.runner.leases.Release(ctx, r.id, r.epoch)
-		r.log.InfoContext(ctx, "operation suspended", "handed_over", err == nil)
+		unreleased = r.release(ctx)
+		r.log.InfoContext(ctx, "operation suspended", "handed_over", unreleased == nil)
 	}
 	r.runner.mu.Lock()
 	delete(r.runner.runs, r.id)
 	r.runner.mu.Unlock()
 	close(r.done)
+	if unreleased != nil {
+		// Until the store hears of it, this server counts as having died.
+		_ = kdu.OutlastStore(r.runner.ctx, r.release)
+	}
 }
+
+func (r *Run) release(ctx context.Context) error { return r.runner.leases.Release(ctx, r.id, r.epoch) }
 
 // finish reports whether it has recorded the operation's end.
 func (r *Run) finish() bool {
 	ctx, cancel := context.WithDeadline(r.work, r.Journal().GetDeadline().AsTime())
 	defer cancel()
 	op := r.Record.GetOperation()
-	if r.orphaned && op.GetState() == kdumgrv1.OperationState_OPERATION_STATE_RUNNING {
-		r.Journal().Deaths++
-	}
 	r.runner.workers.wait(ctx, r.target.Cluster)
 	defer r.runner.workers.give(r.target.Cluster)
 
 	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING
-	message := "resumed"
+	message := resumed
 	if op.StartTime == nil {
 		op.StartTime, message = timestamppb.Now(), "started"
 	}
@@ -73,7 +79,7 @@ func (r *Run) finish() bool {
 // handle calls the handler. After too many deaths that only gets to mark its revision failed, and if
 // even that kills a server, it is not called again.
 func (r *Run) handle(ctx context.Context) (err error) {
-	if deaths := r.Journal().GetDeaths(); deaths >= maxDeaths {
+	if deaths := len(r.Journal().GetDeaths()); deaths >= maxDeaths {
 		abandoned := kdu.Errorf(kdu.Interrupted, "%d servers died while running the operation, so it was given up", deaths)
 		if deaths > maxDeaths {
 			r.Record.Unsettled = true

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -30,12 +31,11 @@ const (
 type Run struct {
 	Record *recordv1.Operation
 
-	runner   *Runner
-	id       kdu.OperationID
-	target   kdu.Target
-	log      *slog.Logger
-	epoch    store.Epoch
-	orphaned bool
+	runner *Runner
+	id     kdu.OperationID
+	target kdu.Target
+	log    *slog.Logger
+	epoch  store.Epoch
 
 	lease *kdu.Lease
 	// leased ends with the lease, and work also when the operation is to stop.
@@ -62,10 +62,15 @@ func (r *Runner) newRun(claimed store.Claimed, sent time.Time) *Run {
 	op := claimed.Record.GetOperation()
 	run := &Run{
 		Record: claimed.Record, runner: r, id: kdu.OperationID(op.GetId()), target: kdu.TargetOf(op),
-		epoch: claimed.Epoch, orphaned: claimed.Orphaned, done: make(chan struct{}),
+		epoch: claimed.Epoch, done: make(chan struct{}),
 		log: r.log.With("operation", op.GetId(), "kind", op.GetKind().String(),
 			"cluster", op.GetClusterId(), "namespace", op.GetNamespace(), "name", op.GetName()),
 	}
+	journal := run.Journal()
+	if claimed.Orphaned && op.GetState() == kdumgrv1.OperationState_OPERATION_STATE_RUNNING {
+		journal.Deaths = append(journal.Deaths, int64(claimed.Epoch-1))
+	}
+	journal.Deaths = slices.DeleteFunc(journal.Deaths, func(epoch int64) bool { return slices.Contains(claimed.Released, store.Epoch(epoch)) })
 	run.saved.Store(new(make(chan struct{})))
 	run.leased, run.lease = kdu.NewLease(r.ctx, fmt.Sprintf("%s/%d", run.id, run.epoch), r.trustedUntil(sent))
 	run.work, run.stopWork = context.WithCancelCause(run.leased)
@@ -84,6 +89,18 @@ func (r *Run) Target() kdu.Target { return r.target }
 
 // Journal returns the record's journal.
 func (r *Run) Journal() *recordv1.Journal { return r.Record.GetJournal() }
+
+// LastEvent returns the last event that tells of the work itself.
+func (r *Run) LastEvent() *kdumgrv1.OperationEvent {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, event := range slices.Backward(r.Record.GetEvents()) {
+		if event.GetMessage() != resumed {
+			return proto.CloneOf(event)
+		}
+	}
+	return nil
+}
 
 // SkipUndo reports whether the operation was stopped in a way that rules out an undo.
 func (r *Run) SkipUndo() bool { return r.skipUndo.Load() }
@@ -178,6 +195,7 @@ func (r *Run) Say(message string, awaited ...*kdumgrv1.Resource) error {
 }
 
 func (r *Run) write(save func(context.Context) error) error {
+	r.Record.Sequence++
 	err := r.lease.Check()
 	if err == nil {
 		err = kdu.OutlastStore(r.leased, save)

@@ -9,7 +9,7 @@ import (
 )
 
 // slots counts the users of something against a Limit. Those who wait are served in order, except
-// that a cluster at its own limit holds up no other.
+// that a cluster at its own limit holds up no other: what it has past that limit is not in the total.
 type slots struct {
 	limit Limit
 
@@ -29,10 +29,15 @@ func newSlots(limit Limit) *slots { return &slots{limit: limit, used: map[kdu.Cl
 func (s *slots) takeIfFree(cluster kdu.ClusterID) bool {
 	free := s.total < s.limit.Total && s.used[cluster] < s.limit.PerCluster
 	if free {
-		s.total++
-		s.used[cluster]++
+		s.take(cluster)
 	}
 	return free
+}
+
+func (s *slots) take(cluster kdu.ClusterID) {
+	if s.used[cluster]++; s.used[cluster] <= s.limit.PerCluster {
+		s.total++
+	}
 }
 
 // try takes a slot if one is free.
@@ -46,8 +51,7 @@ func (s *slots) try(cluster kdu.ClusterID) bool {
 func (s *slots) force(cluster kdu.ClusterID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.total++
-	s.used[cluster]++
+	s.take(cluster)
 }
 
 // wait takes a slot when its turn comes, or by force when ctx ends.
@@ -64,8 +68,7 @@ func (s *slots) wait(ctx context.Context, cluster kdu.ClusterID) {
 		defer s.mu.Unlock()
 		if i := slices.Index(s.waiting, waiter); i >= 0 {
 			s.waiting = slices.Delete(s.waiting, i, i+1)
-			s.total++
-			s.used[cluster]++
+			s.take(cluster)
 		}
 	}
 }
@@ -74,7 +77,9 @@ func (s *slots) wait(ctx context.Context, cluster kdu.ClusterID) {
 func (s *slots) give(cluster kdu.ClusterID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.total--
+	if s.used[cluster] <= s.limit.PerCluster {
+		s.total--
+	}
 	if s.used[cluster]--; s.used[cluster] == 0 {
 		delete(s.used, cluster)
 	}

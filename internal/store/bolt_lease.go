@@ -82,10 +82,10 @@ func (b boltDB) accept(_ context.Context, doc document, ttl time.Duration) error
 func (b boltDB) save(_ context.Context, doc document, epoch int64) error {
 	outcome := errConflict
 	err := b.amend(func(stored *document) bool {
-		if stored.Lease.Epoch != epoch {
+		if stored.Lease.Epoch != epoch || stored.Sequence > doc.Sequence {
 			return false
 		}
-		stored.Format, stored.Tags, stored.Record, outcome = doc.Format, doc.Tags, doc.Record, nil
+		stored.Format, stored.Tags, stored.Record, stored.Sequence, outcome = doc.Format, doc.Tags, doc.Record, doc.Sequence, nil
 		if !doc.Expires.IsZero() {
 			stored.Expires, stored.Lock, stored.Lease = doc.Expires, "", lease{}
 		}
@@ -127,8 +127,13 @@ func (b boltDB) claim(_ context.Context, owner string, except []string, ttl time
 
 func (b boltDB) release(_ context.Context, key string, epoch int64) error {
 	return b.amend(func(doc *document) bool {
-		doc.Lease = lease{Epoch: doc.Lease.Epoch}
-		return doc.Lease.Epoch == epoch
+		if !slices.Contains(doc.Released, Epoch(epoch)) {
+			doc.Released = append(doc.Released, Epoch(epoch))
+		}
+		if doc.Lease.Epoch == epoch {
+			doc.Lease = lease{Epoch: epoch}
+		}
+		return true
 	}, key)
 }
 

@@ -41,6 +41,10 @@ type document struct {
 	Lock    string `json:"lock,omitempty" bson:"lock,omitempty"`
 	Lease   lease  `json:"lease,omitzero" bson:"lease,omitempty"`
 	Cancel  Cancel `json:"cancel,omitempty" bson:"cancel,omitempty"`
+	// Sequence is the record's.
+	Sequence int64 `json:"sequence,omitempty" bson:"sequence,omitempty"`
+	// Released has the epochs whose owners have said that they stopped.
+	Released []Epoch `json:"released,omitempty" bson:"released,omitempty"`
 }
 
 type lease struct {
@@ -81,8 +85,8 @@ type database interface {
 	lookUp(ctx context.Context, by index, value string) (document, error)
 	// accept creates an operation with a lease of ttl, or returns errConflict for a value that is not unique.
 	accept(ctx context.Context, doc document, ttl time.Duration) error
-	// save writes an operation's record and tags, or returns errConflict unless its lease has the epoch.
-	// With an expiry it also removes the lock and the lease.
+	// save writes an operation's record and tags, or returns errConflict unless its lease has the epoch
+	// and it has no later sequence. With an expiry it also removes the lock and the lease.
 	save(ctx context.Context, doc document, epoch int64) error
 	// renew extends by ttl those of the operations' leases that the owner has.
 	renew(ctx context.Context, owner string, keys []string, ttl time.Duration) error
@@ -91,7 +95,8 @@ type database interface {
 	// claim gives the owner the next epoch of one lapsed lease, and returns its operation as it was
 	// before, or errAbsent.
 	claim(ctx context.Context, owner string, except []string, ttl time.Duration) (document, error)
-	// release makes a lease of the epoch lapse, with no owner.
+	// release notes the epoch in an operation with a lock and, if that is its lease's, makes the lease
+	// lapse with no owner.
 	release(ctx context.Context, key string, epoch int64) error
 	// cancel marks an operation, if it has a lock and no mark yet.
 	cancel(ctx context.Context, key string, how Cancel) error

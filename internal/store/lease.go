@@ -99,6 +99,8 @@ type Claimed struct {
 	Record *recordv1.Operation
 	// Orphaned is whether another server let the lease lapse instead of handing it over.
 	Orphaned bool
+	// Released has the epochs whose owners have shown, by calling Release, that they did not die.
+	Released []Epoch
 }
 
 // Claim takes over one operation whose lease has lapsed, or returns OperationNotFound.
@@ -114,11 +116,13 @@ func (h *Holder) Claim(ctx context.Context, except []kdu.OperationID) (Claimed, 
 	return Claimed{
 		Held:     Held{Epoch: Epoch(before.Lease.Epoch + 1), Cancel: before.Cancel},
 		Record:   rec,
+		Released: before.Released,
 		Orphaned: before.Lease.Owner != "" && before.Lease.Owner != h.owner,
 	}, err
 }
 
-// Release hands an operation over to whoever claims it next, unless its epoch is over.
+// Release hands an operation over to whoever claims it next. If the epoch is over, it only notes
+// that its owner is alive.
 func (h *Holder) Release(ctx context.Context, id kdu.OperationID, epoch Epoch) error {
 	return unavailable(h.store.db.release(ctx, string(id), int64(epoch)))
 }

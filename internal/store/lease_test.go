@@ -81,12 +81,14 @@ func lapsedLeaseGoesToOneClaimant(t *testing.T, open opener) {
 	require.NoError(t, lapsing.Release(ctx, "1", FirstEpoch))
 	requireReason(t, kdu.OperationNotFound, errOf(lapsing.Claim(ctx, nil)))
 	requireRecord(t, map[kdu.OperationID]Held{})(lapsing.Held(ctx))
+	op.Sequence = 1
 	require.NoError(t, winner.Save(ctx, op, 2))
+	require.ErrorIs(t, winner.Save(ctx, operation("1", "amf"), 2), kdu.ErrSuspended, "an earlier save that comes late")
 	requireRecord(t, map[kdu.OperationID]Held{"1": {Epoch: 2, Cancel: CancelAndKeep}})(winner.Held(ctx))
 
 	require.NoError(t, winner.Release(ctx, "1", 2))
 	op.Operation.CancelRequested = true
-	requireRecord(t, Claimed{Held: Held{Epoch: 3, Cancel: CancelAndKeep}, Record: op})(holder(s).Claim(ctx, nil))
+	requireRecord(t, Claimed{Held: Held{Epoch: 3, Cancel: CancelAndKeep}, Record: op, Released: []Epoch{1, 2}})(holder(s).Claim(ctx, nil))
 }
 
 // overtaken lets something happen between a write's being sent and its landing.

@@ -38,12 +38,13 @@ func (m mongoDB) save(ctx context.Context, doc document, epoch int64) error {
 	if err != nil {
 		return err
 	}
-	fields := bson.M{"format": doc.Format, "tags": doc.Tags, "record": stored.Record}
+	fields := bson.M{"format": doc.Format, "tags": doc.Tags, "record": stored.Record, "sequence": doc.Sequence}
 	update := bson.M{"$set": fields}
 	if !doc.Expires.IsZero() {
 		fields["expires"], update["$unset"] = doc.Expires, bson.M{"lock": true, "lease": true}
 	}
-	return matched(m.operations().UpdateOne(ctx, bson.M{"_id": doc.Key, "lease.epoch": epoch}, update))
+	current := bson.M{"_id": doc.Key, "lease.epoch": epoch, "sequence": bson.M{"$not": bson.M{"$gt": doc.Sequence}}}
+	return matched(m.operations().UpdateOne(ctx, current, update))
 }
 
 func (m mongoDB) renew(ctx context.Context, owner string, keys []string, ttl time.Duration) error {
@@ -62,7 +63,11 @@ func (m mongoDB) claim(ctx context.Context, owner string, except []string, ttl t
 }
 
 func (m mongoDB) release(ctx context.Context, key string, epoch int64) error {
-	_, err := m.operations().UpdateOne(ctx, bson.M{"_id": key, "lease.epoch": epoch}, bson.M{"$set": bson.M{"lease": lease{Epoch: epoch}}})
+	update := bson.M{"$set": bson.M{
+		"released": bson.M{"$setUnion": bson.A{bson.M{"$ifNull": bson.A{"$released", bson.A{}}}, bson.A{epoch}}},
+		"lease":    bson.M{"$cond": bson.A{bson.M{"$eq": bson.A{"$lease.epoch", epoch}}, literal(lease{Epoch: epoch}), "$lease"}},
+	}}
+	_, err := m.operations().UpdateOne(ctx, bson.M{"_id": key, "lock": bson.M{"$exists": true}}, bson.A{update})
 	return err
 }
 

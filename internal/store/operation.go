@@ -29,7 +29,9 @@ func (f OperationFilter) tags() tags {
 func operationDocument(rec *recordv1.Operation) (document, error) {
 	op := rec.GetOperation()
 	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), Unsettled: rec.GetUnsettled()}
-	return encode(op.GetId(), facts.tags(), rec)
+	doc, err := encode(op.GetId(), facts.tags(), rec)
+	doc.Sequence = rec.GetSequence()
+	return doc, err
 }
 
 // Operation returns an operation's record, or OperationNotFound.

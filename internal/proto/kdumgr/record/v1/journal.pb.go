@@ -97,8 +97,8 @@ type Journal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When the operation's time is up, whichever server has it by then.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// How many servers have died while working on it.
-	Deaths int32 `protobuf:"varint,2,opt,name=deaths,proto3" json:"deaths,omitempty"`
+	// The epochs whose servers fell silent while working on it. One that turns out to have survived is removed.
+	Deaths []int64 `protobuf:"varint,2,rep,packed,name=deaths,proto3" json:"deaths,omitempty"`
 	// The change that was asked for.
 	Change *Pass `protobuf:"bytes,3,opt,name=change,proto3" json:"change,omitempty"`
 	// Its undo, once that has begun.
@@ -156,11 +156,11 @@ func (x *Journal) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *Journal) GetDeaths() int32 {
+func (x *Journal) GetDeaths() []int64 {
 	if x != nil {
 		return x.Deaths
 	}
-	return 0
+	return nil
 }
 
 func (x *Journal) GetChange() *Pass {
@@ -435,7 +435,7 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19kdumgr/v1/operation.proto\"\xa9\x03\n" +
 	"\aJournal\x126\n" +
 	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x16\n" +
-	"\x06deaths\x18\x02 \x01(\x05R\x06deaths\x12.\n" +
+	"\x06deaths\x18\x02 \x03(\x03R\x06deaths\x12.\n" +
 	"\x06change\x18\x03 \x01(\v2\x16.kdumgr.record.v1.PassR\x06change\x12*\n" +
 	"\x04undo\x18\x04 \x01(\v2\x16.kdumgr.record.v1.PassR\x04undo\x12?\n" +
 	"\rundo_deadline\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fundoDeadline\x12\x1b\n" +

@@ -241,7 +241,9 @@ type Operation struct {
 	// The last events, oldest first.
 	Events []*v1.OperationEvent `protobuf:"bytes,8,rep,name=events,proto3" json:"events,omitempty"`
 	// Whether it ended unable to reach its cluster, where its revision may still be pending.
-	Unsettled     bool `protobuf:"varint,9,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	Unsettled bool `protobuf:"varint,9,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// Counts its saves, so that one which was given up on cannot land after the next.
+	Sequence      int64 `protobuf:"varint,10,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +352,13 @@ func (x *Operation) GetUnsettled() bool {
 	return false
 }
 
+func (x *Operation) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -385,7 +394,7 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
 	"\n" +
 	"secret_uid\x18\x02 \x01(\tR\tsecretUid\x12!\n" +
-	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\"\xa8\x03\n" +
+	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\"\xc4\x03\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
@@ -395,7 +404,9 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\acluster\x18\x06 \x01(\v2\x12.kdumgr.v1.ClusterH\x00R\acluster\x12!\n" +
 	"\frequest_hash\x18\a \x01(\tR\vrequestHash\x121\n" +
 	"\x06events\x18\b \x03(\v2\x19.kdumgr.v1.OperationEventR\x06events\x12\x1c\n" +
-	"\tunsettled\x18\t \x01(\bR\tunsettledB\b\n" +
+	"\tunsettled\x18\t \x01(\bR\tunsettled\x12\x1a\n" +
+	"\bsequence\x18\n" +
+	" \x01(\x03R\bsequenceB\b\n" +
 	"\x06resultBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
 
 var (
