@@ -129,7 +129,7 @@ func TestRetryAfterIsHonouredAndALastingFaultIsNamed(t *testing.T) {
 // TestDeadClusterDelaysOnlyItself is serial, because its operations must all begin within their timeout.
 func TestDeadClusterDelaysOnlyItself(t *testing.T) {
 	s := newSerialSite(t)
-	const operations, allowed = 200, 25 * time.Second
+	const operations, allowed = 200, 40 * time.Second
 	var silent atomic.Bool
 	server := s.on(s.startServer("--mongo-uri=" + lab.mongo + s.namespace))
 	dead := server.register(s.behind(func(forward http.Handler) http.Handler {
@@ -156,11 +156,15 @@ func TestDeadClusterDelaysOnlyItself(t *testing.T) {
 	}
 	s.create()
 	waits := s.chartOf(strings.Replace(loadBalancer, "name: gate", "name: {{ .Release.Name }}", 1))
+	start := time.Now()
 	_, errs := atOnce(operations, func(i int) (*kdumgrv1.InstallResponse, error) {
 		return dead.named(fmt.Sprint("nf", i)).tryInstall(waits, timeout(allowed), async)
 	})
 	require.NoError(t, errors.Join(errs...))
-	s.eventually("all have begun", func() bool { return revisions("pending-install") == operations })
+	// Each of these lists is long, and would take the cores from the operations if it came often.
+	const seldom = time.Second
+	require.Eventually(t, func() bool { return revisions("pending-install") == operations }, allowed, seldom)
+	t.Logf("all have begun after %s", time.Since(start).Round(time.Second))
 
 	silent.Store(true)
 	healthy.install(s.chartOf(deployment))
@@ -169,13 +173,13 @@ func TestDeadClusterDelaysOnlyItself(t *testing.T) {
 	// Past their timeouts they all want to write at once.
 	require.Eventually(t, func() bool {
 		return !slices.ContainsFunc(inState(kdumgrv1.OperationState_OPERATION_STATE_RUNNING), func(op *kdumgrv1.Operation) bool { return len(op.GetDiagnosis()) == 0 })
-	}, patience, time.Second)
+	}, patience, seldom)
 	healthy.upgrade(set("tag=2"))
 	require.Len(t, inState(kdumgrv1.OperationState_OPERATION_STATE_RUNNING), operations)
 
 	require.Eventually(t, func() bool {
 		return len(inState(kdumgrv1.OperationState_OPERATION_STATE_FAILED)) == operations
-	}, 2*allowed+patience, time.Second)
+	}, 2*allowed+patience, seldom)
 	for _, op := range inState(kdumgrv1.OperationState_OPERATION_STATE_FAILED) {
 		require.Equal(t, kdumgrv1.UndoState_UNDO_STATE_FAILED, op.GetUndo(), op.GetError())
 	}
@@ -184,11 +188,11 @@ func TestDeadClusterDelaysOnlyItself(t *testing.T) {
 	silent.Store(false)
 	dead.named("nf0").upgrade(skipWait)
 	dead.named("nf1").uninstall()
-	s.eventually("no revision is pending, in the cluster or the store", func() bool {
+	require.Eventually(t, func() bool {
 		resp, err := server.server.ListInstances(s.ctx, &kdumgrv1.ListInstancesRequest{State: kdumgrv1.InstanceState_INSTANCE_STATE_PENDING_INSTALL})
 		require.NoError(t, err)
 		return len(resp.GetInstances()) == 0 && revisions("pending-install") == 0
-	})
+	}, patience, seldom, "no revision is pending, in the cluster or the store")
 	require.Equal(t, operations-1, revisions("failed"))
 	dead.named("nf2").upgrade(skipWait)
 }

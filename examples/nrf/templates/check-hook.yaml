@@ -18,4 +18,4 @@ spec:
           command:
             - sh
             - -c
-            - wget -q -T 5 -O - "http://nrf:$PASSWORD@{{ include "nrf.name" . }}:{{ .Values.service.port }}/profile.json"
+            - timeout 5 wget -q -O - "http://nrf:$PASSWORD@{{ include "nrf.name" . }}:{{ .Values.service.port }}/profile.json"

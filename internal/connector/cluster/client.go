@@ -30,8 +30,8 @@ type Client struct {
 
 	session atomic.Pointer[session]
 	checked atomic.Pointer[check]
-	// checking admits one check at a time.
-	checking chan struct{}
+	// checking admits one check at a time, and discovering one discovery.
+	checking, discovering chan struct{}
 }
 
 // check is the outcome of comparing the session with the source.
@@ -52,7 +52,7 @@ type session struct {
 
 // New returns a client that has not read its source yet: call Refresh first.
 func New(id kdu.ClusterID, source Source) *Client {
-	return &Client{id: id, source: source, checking: make(chan struct{}, 1)}
+	return &Client{id: id, source: source, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1)}
 }
 
 // Refresh makes sure that the client's kubeconfig is recent, and reports one that is gone or unusable.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,6 +23,7 @@ import (
 type APIs struct {
 	Version version.Info
 
+	asked time.Time
 	kinds map[schema.GroupKind][]Resource
 	// names has each "group/version" and "group/version/Kind".
 	names map[string]bool
@@ -46,9 +48,24 @@ func (c *Client) Version(ctx context.Context) (version.Info, error) {
 // KnownAPIs returns the last answer of Discover, or nil.
 func (c *Client) KnownAPIs() *APIs { return c.session.Load().apis.Load() }
 
-// Discover asks the cluster what it serves now.
+// Discover asks the cluster what it serves now. The answer is long, so callers that come while it is
+// being asked share the next one.
 func (c *Client) Discover(ctx context.Context) (*APIs, error) {
-	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, unanswered: map[string]bool{}}
+	called := time.Now()
+	select {
+	case c.discovering <- struct{}{}:
+		defer func() { <-c.discovering }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if known := c.KnownAPIs(); known != nil && known.asked.After(called) {
+		return known, nil
+	}
+	return c.discover(ctx)
+}
+
+func (c *Client) discover(ctx context.Context) (*APIs, error) {
+	apis := &APIs{asked: time.Now(), kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, unanswered: map[string]bool{}}
 	asked := c.session.Load()
 	// Both are asked at once. If both fail, the version's error is the more telling.
 	ctx, cancel := context.WithCancel(ctx)
