@@ -44,13 +44,17 @@ linters:
           files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**"]
           deny:
             - {pkg: github.com/kdumgr/kdumgr/internal/sandbox, desc: the sandbox is never linked into kdumgr}
-            - {pkg: os/exec, desc: kdumgr runs no other program}
+        programs:
+          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/internal/connector/worker/**"]
+          deny:
+            - {pkg: os/exec, desc: kdumgr runs no program but itself}
         server:
           files: ["**/internal/server/**"]
           list-mode: lax
           deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
           allow:
             - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
+            - &catalog github.com/kdumgr/kdumgr/internal/catalog
             - &operation github.com/kdumgr/kdumgr/internal/operation
             - &store github.com/kdumgr/kdumgr/internal/store
             - &records github.com/kdumgr/kdumgr/internal/proto
@@ -60,7 +64,12 @@ linters:
           files: ["**/internal/lifecycle/**"]
           list-mode: lax
           deny: *ours
-          allow: [*operation, &connector github.com/kdumgr/kdumgr/internal/connector, github.com/kdumgr/kdumgr/internal/fsync, *store, *records, *kdu, *api]
+          allow: [*catalog, *operation, &connector github.com/kdumgr/kdumgr/internal/connector, &fsync github.com/kdumgr/kdumgr/internal/fsync, *store, *records, *kdu, *api]
+        catalog:
+          files: ["**/internal/catalog/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*connector, github.com/kdumgr/kdumgr/internal/remote, *fsync, *store, *records, *kdu, *api]
         operation:
           files: ["**/internal/operation/**"]
           list-mode: lax
@@ -72,7 +81,7 @@ linters:
           deny: *ours
           allow: [*connector, *records, *kdu, *api]
         stores:
-          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "!$test"]
+          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow: [*records, *kdu, *api]

@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
 )
 
 func main() {
@@ -13,7 +15,9 @@ func main() {
 		Short:        "Run network functions, packaged as Helm charts, on Kubernetes clusters",
 		SilenceUsage: true,
 	}
-	root.AddCommand(serveCommand())
+	root.AddCommand(serveCommand(), &cobra.Command{
+		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
+	})
 	if root.Execute() != nil {
 		os.Exit(1)
 	}

@@ -15,18 +15,18 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
-	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/server"
 )
 
 type settings struct {
 	listen, dataDir, mongoURI, files string
-	operations                       operation.Settings
+	service                          lifecycle.Settings
 }
 
 func (s settings) check() error {
-	o := s.operations
+	o := s.service.Operations
 	switch {
 	case o.LeaseTTL < time.Second:
 		return errors.New("--lease-ttl must be 1s or more")
@@ -34,8 +34,10 @@ func (s settings) check() error {
 		return errors.New("--operation-retention must be 1s or more")
 	case min(o.Queue.Total, o.Queue.PerCluster, o.Workers.Total, o.Workers.PerCluster) < 1:
 		return errors.New("--max-operations, --workers and their limits per cluster must be 1 or more")
+	case s.service.Renderers < 1:
+		return errors.New("--renderers must be 1 or more")
 	}
-	return nil
+	return s.service.Catalog.Check()
 }
 
 func serveCommand() *cobra.Command {
@@ -53,14 +55,33 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&s.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
 	flags.StringVar(&s.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
 	flags.StringVar(&s.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
-	o := &s.operations
+	o := &s.service.Operations
 	flags.DurationVar(&o.LeaseTTL, "lease-ttl", 15*time.Second, "how long a silent server keeps its operations before another resumes them")
 	flags.DurationVar(&o.Retention, "operation-retention", 30*24*time.Hour, "how long an ended operation and its request id are kept")
 	flags.IntVar(&o.Queue.Total, "max-operations", 4000, "refuse changes while this server has so many unfinished operations")
 	flags.IntVar(&o.Queue.PerCluster, "max-operations-per-cluster", 500, "the same for one cluster")
 	flags.IntVar(&o.Workers.Total, "workers", 128, "how many operations work at a time; waiting ones do not count")
 	flags.IntVar(&o.Workers.PerCluster, "workers-per-cluster", 16, "the same for one cluster")
+	flags.IntVar(&s.service.Renderers, "renderers", 8, "how many processes may read and render charts at a time")
+	flags.StringVar(&s.service.Catalog.StableURL, "stable-repo-url", "https://charts.helm.sh/stable", "the `URL` of the repository that exists without being added")
+	limitFlags(flags, &s.service.Catalog.Limits)
 	return cmd
+}
+
+func limitFlags(flags *pflag.FlagSet, l *kdu.Limits) {
+	*l = kdu.DefaultLimits()
+	size := func(limit *kdu.Limit[kdu.Bytes], usage string) { flags.Var(&limit.Max, limit.Flag, usage) }
+	size(&l.Archive, "the largest chart archive")
+	size(&l.Unpacked, "the largest chart, unpacked, with its subcharts")
+	size(&l.File, "the largest file in a chart")
+	size(&l.Values, "the most values in one request")
+	size(&l.Index, "the largest index of a repository")
+	size(&l.RenderMemory, "the memory that reading or rendering one chart may take")
+	size(&l.Output, "the most that one chart may render")
+	flags.IntVar(&l.Files.Max, l.Files.Flag, l.Files.Max, "the most files in a chart")
+	flags.IntVar(&l.ValuesDepth.Max, l.ValuesDepth.Flag, l.ValuesDepth.Max, "how deep values may be nested")
+	flags.DurationVar(&l.RenderTime.Max, l.RenderTime.Flag, l.RenderTime.Max, "the time that reading or rendering one chart may take")
+	flags.DurationVar(&l.FetchTime.Max, l.FetchTime.Flag, l.FetchTime.Max, "the time that one download may take")
 }
 
 // readVariables sets each flag that was not given from its variable, unless that is empty.
@@ -96,5 +117,5 @@ func serve(ctx context.Context, s settings) (err error) {
 	if err != nil {
 		return err
 	}
-	return server.Serve(ctx, listener, lifecycle.New(s.operations, stores.records, stores.files, log), stores.records, log)
+	return server.Serve(ctx, listener, lifecycle.New(s.service, stores.records, stores.files, log), stores.records, log)
 }

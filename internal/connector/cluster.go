@@ -11,7 +11,10 @@ import (
 )
 
 // Cluster is one Kubernetes cluster.
-type Cluster struct{ client *cluster.Client }
+type Cluster struct {
+	client   *cluster.Client
+	workshop Workshop
+}
 
 // CheckKubeconfigSize refuses a kubeconfig that is too large to be kept.
 func CheckKubeconfigSize(text string) error { return kubeconfig.CheckSize(text) }
@@ -22,7 +25,7 @@ func Dial(ctx context.Context, id kdu.ClusterID, access Access) (*Cluster, error
 	if err := client.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	return &Cluster{client}, nil
+	return &Cluster{client: client}, nil
 }
 
 // Close drops the connections of a cluster from Dial.

@@ -29,17 +29,18 @@ type AccessSource func(context.Context, kdu.ClusterID) (Access, error)
 
 // Connector reaches the registered clusters. It is safe for concurrent use.
 type Connector struct {
-	source AccessSource
+	source  AccessSource
+	workers *Workers
 
 	mu      sync.Mutex
 	clients *simplelru.LRU[kdu.ClusterID, *cluster.Client]
 }
 
 // New returns a connector that reads kubeconfigs from source, again and again while it uses them.
-func New(source AccessSource) *Connector {
+func New(source AccessSource, workers *Workers) *Connector {
 	// The only error is for a size below one.
 	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *cluster.Client) { client.Close() })
-	return &Connector{source: source, clients: clients}
+	return &Connector{source: source, workers: workers, clients: clients}
 }
 
 // SilenceLibraries turns off the process-wide loggers of Helm and client-go. Helm prints chart
@@ -68,7 +69,7 @@ func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, er
 		}
 		c.clients.Add(id, client)
 	}
-	return &Cluster{client}, nil
+	return &Cluster{client, c.workers.For(id)}, nil
 }
 
 // AccessChanged makes this replica use a cluster's new kubeconfig at once.

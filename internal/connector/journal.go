@@ -7,6 +7,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/mask"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -70,8 +71,14 @@ func (r *Release) Warn(text string) { r.operation.Warn(r.masker.Text(text)) }
 
 // Mask returns an error of this release's with its secrets masked. Kubernetes' messages quote objects.
 func (r *Release) Mask(err error) *kdu.Error {
+	masked := maskError(&r.masker, err)
+	masked.Diagnosis = r.maskResources(masked.Diagnosis)
+	return masked
+}
+
+func maskError(masker *mask.Masker, err error) *kdu.Error {
 	masked := kdu.AsError(err)
-	masked.Message, masked.Diagnosis = r.masker.Text(masked.Message), r.maskResources(masked.Diagnosis)
+	masked.Message = masker.Text(masked.Message)
 	return masked
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
 	"github.com/kdumgr/kdumgr/internal/connector/render"
+	"github.com/kdumgr/kdumgr/internal/connector/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -35,11 +36,7 @@ func (r *Release) PlanInstall(ctx context.Context, wanted Wanted) (*Plan, error)
 		return nil, kdu.FieldErrorf(kdu.NameInUse, "name", "%s already exists (revision %d, %s): upgrade it, uninstall it, or choose another name",
 			r.target, newest.Number, newest.Status())
 	}
-	chart, err := render.Load(wanted.Archive)
-	if err != nil {
-		return nil, err
-	}
-	return r.planRendered(ctx, install, chart, wanted, render.Earlier{})
+	return r.planRendered(ctx, install, wanted, render.Earlier{})
 }
 
 // mayInstallOver reports whether a name is free in spite of its newest revision: only its history is
@@ -86,20 +83,19 @@ func (r *Release) PlanUpgrade(ctx context.Context, wanted Wanted) (*Plan, error)
 	if err != nil {
 		return nil, err
 	}
-	var chart *render.Chart
-	if wanted.Archive != nil {
-		chart, err = render.Load(wanted.Archive)
-	} else if chart, err = render.FromRecord(content.Chart, content.Manifest); err == nil {
+	earlier := render.Earlier{Policy: wanted.Policy, Values: content.Values, Sensitive: r.history.Sensitive()}
+	if wanted.Archive == nil || wanted.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
+		earlier.Chart, earlier.Manifest = content.Chart, content.Manifest
+	}
+	plan, err := r.planRendered(ctx, upgrade, wanted, earlier)
+	if err == nil && wanted.Archive == nil {
 		r.Warn("the chart was taken from Helm's record, which shows no trace of a subchart that was disabled: send the chart to enable one")
 	}
-	if err != nil {
-		return nil, err
-	}
-	return r.planRendered(ctx, upgrade, chart, wanted, render.Earlier{Policy: wanted.Policy, Values: content.Values, Chart: content.Chart})
+	return plan, err
 }
 
 // draft returns a plan with its revision ready to be written, and no objects yet.
-func (r *Release) draft(pass *recordv1.Pass, v verb, content record.Content) (*Plan, error) {
+func (r *Release) draft(pass *recordv1.Pass, v verb, sensitive values.Keys, content record.Content) (*Plan, error) {
 	content.Info.Status = v.pending
 	p := &Plan{release: r, pass: pass, verb: v, revision: r.history.Draft(r.operation.ID(), content)}
 	pass.Revision = int32(p.revision.Number)
@@ -111,11 +107,14 @@ func (r *Release) draft(pass *recordv1.Pass, v verb, content record.Content) (*P
 		return nil, err
 	}
 	// Its own Secrets are in its manifest.
-	p.revision.SetLookedUp(slices.DeleteFunc(r.lookedUp, func(ref cluster.Ref) bool {
+	lookedUp := slices.DeleteFunc(r.lookedUp, func(ref cluster.Ref) bool {
 		return slices.ContainsFunc(r.parsed[p.revision], func(d manifest.Document) bool {
 			return d.Body.GetKind() == ref.Resource.Kind && d.Body.GetName() == ref.Name && cmp.Or(d.Body.GetNamespace(), r.target.Namespace) == ref.Namespace
 		})
-	}))
+	})
+	if err := p.revision.SetSecrecy(lookedUp, sensitive); err != nil {
+		return nil, err
+	}
 	return p, p.revision.Seal()
 }
 
@@ -129,7 +128,7 @@ func (r *Release) PlanUndo(ctx context.Context, pass *recordv1.Pass) (*Plan, err
 	// What was accepted before must be again.
 	r.applier.Validation = cluster.Warn
 	r.lookedUp = deployed.LookedUp()
-	undo, err := r.draft(pass, rollback, record.Content{
+	undo, err := r.draft(pass, rollback, r.history.Sensitive(), record.Content{
 		Info:     release.Info{Description: fmt.Sprintf("Rollback to %d", deployed.Number), Notes: content.Info.Notes},
 		Manifest: content.Manifest, Hooks: copyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
 	})

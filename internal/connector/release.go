@@ -14,6 +14,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -21,10 +22,11 @@ import (
 
 // Release is a Helm release, or the place for one, as one call sees it. It serves one goroutine.
 type Release struct {
-	client  *cluster.Client
-	target  kdu.Target
-	history *record.History
-	apis    *cluster.APIs
+	client   *cluster.Client
+	workshop Workshop
+	target   kdu.Target
+	history  *record.History
+	apis     *cluster.APIs
 	// parsed has the objects of the revisions that were needed. masker knows their secrets.
 	parsed map[*record.Revision][]manifest.Document
 	masker mask.Masker
@@ -40,7 +42,7 @@ type Release struct {
 
 // open reads the history and, unless apis is given, what the cluster serves.
 func (c *Cluster) open(ctx context.Context, target kdu.Target, apis *cluster.APIs) (*Release, error) {
-	r := &Release{client: c.client, target: target, apis: apis, parsed: map[*record.Revision][]manifest.Document{}}
+	r := &Release{client: c.client, workshop: c.workshop, target: target, apis: apis, parsed: map[*record.Revision][]manifest.Document{}}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		r.history, err = record.Read(ctx, c.client, target.Namespace, target.Name)
@@ -140,7 +142,7 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 	return timestamppb.New(t)
 }
 
-// documents returns a revision's objects, hooks apart, and learns the secrets in both.
+// documents returns a revision's objects, hooks apart, and learns the secrets in both and in its values.
 func (r *Release) documents(revision *record.Revision) ([]manifest.Document, error) {
 	if documents, ok := r.parsed[revision]; ok {
 		return documents, nil
@@ -148,6 +150,11 @@ func (r *Release) documents(revision *record.Revision) ([]manifest.Document, err
 	content, err := revision.Content()
 	if err != nil {
 		return nil, err
+	}
+	if sensitive := r.history.Sensitive(); len(sensitive) > 0 {
+		// Values that cannot be read have rendered nothing.
+		given, _ := values.FromJSON(content.Values)
+		r.masker.Add(sensitive.In(given)...)
 	}
 	for _, hook := range content.Hooks {
 		// A hook that does not parse is reported when its event comes.

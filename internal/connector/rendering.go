@@ -12,38 +12,36 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
 	"github.com/kdumgr/kdumgr/internal/connector/render"
-	"github.com/kdumgr/kdumgr/internal/connector/values"
+	"github.com/kdumgr/kdumgr/internal/connector/worker"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // planRendered plans a revision from a chart.
-func (r *Release) planRendered(ctx context.Context, v verb, chart *render.Chart, wanted Wanted, earlier render.Earlier) (*Plan, error) {
-	given, warnings, err := values.Merge(wanted.Values)
-	if err != nil {
-		return nil, err
-	}
-	r.operation.Warn(warnings...)
-	prepared, err := chart.Prepare(given, earlier)
-	if err != nil {
-		return nil, err
-	}
-	crds, err := r.expectCRDs(prepared)
-	if err != nil {
-		return nil, err
-	}
-	out, err := prepared.Render(render.Setting{
-		Name: r.target.Name, Namespace: r.target.Namespace, Revision: r.history.NextNumber(), IsUpgrade: v == upgrade,
-		SubchartNotes: r.options.GetSubchartNotes(), APIs: r.apis,
-		Lookup: func(ref cluster.Ref) (*cluster.Object, error) { return r.lookup(ctx, ref) },
+func (r *Release) planRendered(ctx context.Context, v verb, wanted Wanted, earlier render.Earlier) (*Plan, error) {
+	pass := r.journal.GetChange()
+	out, err := r.render(ctx, render.Job{
+		Archive: wanted.Archive, Earlier: earlier, Revision: r.history.NextNumber(), APIs: r.apis, ForRecord: true,
+		ExpectCRDs: r.options.GetCrds() != kdumgrv1.CRDPolicy_CRD_POLICY_SKIP,
+		Request: worker.Wrap(&kdumgrv1.RenderRequest{
+			Name: r.target.Name, Namespace: r.target.Namespace, IsUpgrade: v == upgrade, SubchartNotes: r.options.GetSubchartNotes(),
+			Values: wanted.Values, PostRender: pass.GetRecipe().GetPostRender(),
+		}),
 	})
 	if err != nil {
 		return nil, err
 	}
-	r.operation.Warn(out.Warnings...)
+	r.masker.Add(out.Secrets...)
+	for _, warning := range out.Warnings {
+		r.Warn(warning)
+	}
+	crds, err := r.expectCRDs(out.CRDs)
+	if err != nil {
+		return nil, err
+	}
 
-	p, err := r.draft(r.journal.GetChange(), v, record.Content{
+	p, err := r.draft(pass, v, out.Sensitive, record.Content{
 		Info:     release.Info{Description: v.underway, Notes: out.Notes},
-		Manifest: out.Manifest, Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
+		Manifest: manifest.Join(out.Manifest), Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
 	})
 	if err != nil {
 		return nil, err
@@ -60,20 +58,13 @@ func (r *Release) planRendered(ctx context.Context, v verb, chart *render.Chart,
 		return nil, err
 	}
 	p.noteWhatIsThere()
-	return p, nil
+	return p, p.checkPullSecrets(ctx)
 }
 
 // expectCRDs returns what is in the chart's crds/ folders and may be missing from the cluster. From
 // here on the release counts their kinds as served, so that a chart which then turns out not to
 // render or not to fit has left no CRD behind.
-func (r *Release) expectCRDs(chart *render.Prepared) ([]*apply.Item, error) {
-	if r.options.GetCrds() == kdumgrv1.CRDPolicy_CRD_POLICY_SKIP {
-		return nil, nil
-	}
-	documents, err := chart.CRDs()
-	if err != nil {
-		return nil, err
-	}
+func (r *Release) expectCRDs(documents []manifest.Document) ([]*apply.Item, error) {
 	objects, err := manifest.Bind(documents, r.apis, r.target.Namespace)
 	if err != nil {
 		return nil, err
@@ -85,6 +76,10 @@ func (r *Release) expectCRDs(chart *render.Prepared) ([]*apply.Item, error) {
 		}
 		return !missing
 	})), nil
+}
+
+func (r *Release) render(ctx context.Context, job render.Job) (render.Output, error) {
+	return r.workshop.render(ctx, job, render.Answer(func(ref cluster.Ref) (*cluster.Object, error) { return r.lookup(ctx, ref) }))
 }
 
 func (r *Release) lookup(ctx context.Context, ref cluster.Ref) (*cluster.Object, error) {
@@ -104,6 +99,11 @@ func (r *Release) lookup(ctx context.Context, ref cluster.Ref) (*cluster.Object,
 			err = nil
 		}
 		return nil, err
+	}
+	if ref.Is(cluster.Secrets) {
+		for _, secret := range list.Objects {
+			r.masker.Learn([]manifest.Document{{Body: secret}})
+		}
 	}
 	return &cluster.Object{Object: list.Whole.UnstructuredContent()}, nil
 }

@@ -64,7 +64,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"broken set":       {set("a"), invalid, kdu.InvalidValues, "values[0].set", []string{"key=value"}},
 		"empty layer":      {layer(&kdumgrv1.ValuesLayer{}), invalid, kdu.InvalidValues, "values[0]", nil},
 		"a mask sent back": {set("db.password=" + kdu.Mask), invalid, kdu.InvalidValues, "values[0].set", []string{"db.password"}},
-		"too many values":  {set("a=" + strings.Repeat("x", 5<<20)), invalid, kdu.InvalidValues, "values", []string{"4194304"}},
+		"too many values":  {set("a=" + strings.Repeat("x", 5<<20)), invalid, kdu.LimitExceeded, "values", []string{"4MiB"}},
 		"schema violation": {with(files{"values.yaml": "amf: {port: high}", "values.schema.json": `{"properties": {"amf": {"properties": {"port": {"type": "integer"}}}}}`}),
 			invalid, kdu.SchemaViolation, "values", []string{"amf.port", "want integer"}},
 		"subchart's schema violation": {with(files{

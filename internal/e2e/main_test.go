@@ -24,6 +24,9 @@ import (
 // sharedCluster is the id under which the shared server knows the shared cluster.
 const sharedCluster = "edge1"
 
+// slowRenders allows for the race detector, and for the other tests.
+const slowRenders = "--max-render-time=3m"
+
 // lab is what all tests share. Each works in a namespace of its own.
 var lab struct {
 	box     *sandbox.Sandbox
@@ -39,6 +42,9 @@ var lab struct {
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so more of them run at once than there are cores.
 	_ = flag.Set("test.parallel", "4")
+	_ = flag.Set("rapid.seed", "1")
+	_ = flag.Set("rapid.checks", "150")
+	_ = flag.Set("rapid.nofailfile", "true")
 	var err error
 	if lab.box, err = sandbox.New(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -77,7 +83,7 @@ var startLab = sync.OnceValue(func() (err error) {
 	if lab.mongo, err = lab.box.StartMongo(ctx); err != nil {
 		return err
 	}
-	if lab.server, err = lab.box.StartKdumgr(ctx, lab.binary, "--mongo-uri="+lab.mongo+"shared"); err != nil {
+	if lab.server, err = lab.box.StartKdumgr(ctx, lab.binary, "--mongo-uri="+lab.mongo+"shared", slowRenders); err != nil {
 		return err
 	}
 	_, err = lab.server.InitCluster(ctx, &kdumgrv1.InitClusterRequest{ClusterId: sharedCluster, Kubeconfig: string(lab.cluster.Kubeconfig)})

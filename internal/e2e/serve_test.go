@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"debug/elf"
 	"net"
 	"os"
@@ -78,9 +77,7 @@ func TestMessagesMayPassGRPCsDefaultLimit(t *testing.T) {
 	// Helm ignores what is in charts/ under such a name, so it does not count towards the release.
 	bulk := files{}
 	for _, name := range []string{"a", "b", "c"} {
-		noise := make([]byte, 4<<20)
-		_, _ = rand.Read(noise)
-		bulk["charts/_unused/"+name] = string(noise)
+		bulk["charts/_unused/"+name] = noise(4 << 20)
 	}
 	archive := s.pack(bulk)
 	require.Greater(t, len(archive), 12<<20)

@@ -76,7 +76,7 @@ func (s *site) on(server *sandbox.Server) *site {
 // startServer starts a server for this test alone.
 func (s *site) startServer(args ...string) *sandbox.Server {
 	s.Helper()
-	server, err := lab.box.StartKdumgr(s.ctx, lab.binary, args...)
+	server, err := lab.box.StartKdumgr(s.ctx, lab.binary, append([]string{slowRenders}, args...)...)
 	require.NoError(s, err)
 	s.Cleanup(func() { require.NoError(s, stop(server)) })
 	return server
@@ -149,6 +149,7 @@ func (s *site) tryInstall(archive []byte, args ...arg) (*kdumgrv1.InstallRespons
 	return s.server.Install(s.ctx, &kdumgrv1.InstallRequest{
 		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Chart: r.Chart, Values: r.Values, Options: r.Options,
 		Labels: r.Labels, NamespaceLabels: r.NamespaceLabels, RequestId: r.RequestId, Async: r.Async,
+		PostRender: r.PostRender, RegistryCredentials: r.RegistryCredentials,
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"syscall"
 )
 
 type dir struct{ root *os.Root }
@@ -56,6 +57,44 @@ func (d dir) exists(_ context.Context, name string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+func (d dir) stat(_ context.Context, name string) (node, error) {
+	info, err := d.root.Lstat(name)
+	if errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) {
+		err = fs.ErrNotExist
+	}
+	if err != nil {
+		return node{}, err
+	}
+	n := node{name: name, size: info.Size()}
+	switch info.Mode().Type() {
+	case 0:
+		n.kind, n.content = typeFile, func(ctx context.Context) ([]byte, error) { return d.read(ctx, name) }
+	case fs.ModeDir:
+		n.kind = typeDir
+	case fs.ModeSymlink:
+		n.kind, n.content = typeLink, func(context.Context) ([]byte, error) {
+			target, err := d.root.Readlink(name)
+			return []byte(target), err
+		}
+	default:
+	}
+	return n, nil
+}
+
+func (d dir) walk(ctx context.Context, directory string, most int) (nodes []node, err error) {
+	err = fs.WalkDir(d.root.FS(), directory, func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || name == directory {
+			return err
+		}
+		n, err := d.stat(ctx, name)
+		if nodes = append(nodes, n); err == nil && len(nodes) == most {
+			return fs.SkipAll
+		}
+		return err
+	})
+	return nodes, err
 }
 
 func (d dir) close() error { return d.root.Close() }

@@ -11,8 +11,23 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// fileMode suits every file here: kubeconfigs are secret, and charts may be.
-const fileMode = 0o600
+const (
+	// fileMode suits every file here: kubeconfigs are secret, and charts may be.
+	fileMode = 0o600
+	// ownDirectory has kdumgr's files, because OSM deletes what it does not know in a cluster's directory.
+	ownDirectory = "kdumgr"
+	maxLinks     = 8
+	maxPathBytes = 4096
+)
+
+// entryType is the kind of a name, in the words of OSM's metadata.type.
+type entryType string
+
+const (
+	typeFile entryType = "file"
+	typeDir  entryType = "dir"
+	typeLink entryType = "sym"
+)
 
 // Store reads and writes the shared files. It is safe for concurrent use.
 type Store struct{ tree tree }
@@ -25,6 +40,10 @@ type tree interface {
 	// write replaces a file in one step: a reader gets the old content or the new.
 	write(ctx context.Context, name string, content []byte) error
 	exists(ctx context.Context, name string) (bool, error)
+	// stat follows no link that is the name's last part. It returns fs.ErrNotExist if there is nothing.
+	stat(ctx context.Context, name string) (node, error)
+	// walk returns what lies below a directory, at any depth, and stops once it has so many. It follows no link.
+	walk(ctx context.Context, directory string, most int) ([]node, error)
 	close() error
 }
 
@@ -34,9 +53,8 @@ func (s *Store) Close() error { return s.tree.close() }
 // kubeconfigName is where OSM keeps a cluster's kubeconfig.
 func kubeconfigName(id kdu.ClusterID) string { return string(id) + "/.kube/config" }
 
-// chartName is under kdumgr/, because OSM deletes what it does not know in a cluster's directory.
 func chartName(digest kdu.Digest) string {
-	return "kdumgr/charts/" + strings.Replace(string(digest), ":", "/", 1) + ".tgz"
+	return ownDirectory + "/charts/" + strings.Replace(string(digest), ":", "/", 1) + ".tgz"
 }
 
 // Kubeconfig returns a cluster's kubeconfig, or KubeconfigNotFound.
@@ -47,6 +65,19 @@ func (s *Store) Kubeconfig(ctx context.Context, id kdu.ClusterID) ([]byte, error
 		return nil, kdu.Errorf(kdu.KubeconfigNotFound, "the file store has no %s: send the kubeconfig with InitCluster", name)
 	}
 	return text, unavailable("read", name, err)
+}
+
+// ClusterFile returns a file from a cluster's directory, if it is there.
+func (s *Store) ClusterFile(ctx context.Context, id kdu.ClusterID, name string) (content []byte, found bool, err error) {
+	if !fs.ValidPath(name) {
+		return nil, false, nil
+	}
+	name = string(id) + "/" + name
+	content, err = s.tree.read(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	return content, err == nil, unavailable("read", name, err)
 }
 
 // PutKubeconfig creates or replaces a cluster's kubeconfig.

@@ -2,6 +2,7 @@ package fsync
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,18 +17,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
-// entryType is OSM's metadata.type.
-type entryType string
-
-const (
-	typeFile entryType = "file"
-	typeDir  entryType = "dir"
-	typeLink entryType = "sym"
-
-	maxLinks = 8
-	// readAttempts covers entries that are replaced between finding them and reading their chunks.
-	readAttempts = 10
-)
+// readAttempts covers entries that are replaced between finding them and reading their chunks.
+const readAttempts = 10
 
 // entry is one version of a name. A name has several only while it is being replaced, or after a
 // writer died doing so; the newest counts.
@@ -142,6 +133,50 @@ func (g gridFS) exists(ctx context.Context, name string) (bool, error) {
 	resolved, entries, err := g.resolve(ctx, name)
 	_, found := newest(entries, resolved)
 	return found, err
+}
+
+func (g gridFS) nodeOf(e entry) node {
+	return node{name: e.Name, kind: cmp.Or(e.Metadata.Type, typeFile), size: int64(e.Length), content: func(ctx context.Context) ([]byte, error) {
+		return g.download(ctx, e)
+	}}
+}
+
+func (g gridFS) stat(ctx context.Context, name string) (node, error) {
+	entries, err := g.entries(ctx, name)
+	if err != nil {
+		return node{}, err
+	}
+	if len(entries) > 0 {
+		return g.nodeOf(entries[0]), nil
+	}
+	// A directory need not have an entry.
+	below, err := g.walk(ctx, name, 1)
+	if err == nil && len(below) == 0 {
+		err = fs.ErrNotExist
+	}
+	return node{name: name, kind: typeDir}, err
+}
+
+func (g gridFS) walk(ctx context.Context, directory string, most int) ([]node, error) {
+	// '0' follows '/'. The order is that of the bucket's index backwards, so a name's newest entry comes first.
+	below := bson.M{"filename": bson.M{"$gt": directory + "/", "$lt": directory + "0"}}
+	order := bson.D{{Key: "filename", Value: -1}, {Key: "uploadDate", Value: -1}}
+	cursor, err := g.bucket().Find(ctx, below, options.GridFSFind().SetSort(order))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = cursor.Close(ctx) }()
+	var nodes []node
+	for len(nodes) < most && cursor.Next(ctx) {
+		var e entry
+		if err := cursor.Decode(&e); err != nil {
+			return nil, err
+		}
+		if len(nodes) == 0 || nodes[len(nodes)-1].name != e.Name {
+			nodes = append(nodes, g.nodeOf(e))
+		}
+	}
+	return nodes, cursor.Err()
 }
 
 func (g gridFS) write(ctx context.Context, name string, content []byte) error {

@@ -35,6 +35,14 @@ func FieldErrorf(reason Reason, field, format string, args ...any) *Error {
 	return &Error{Reason: reason, Field: field, Message: field + ": " + fmt.Sprintf(format, args...)}
 }
 
+// InField blames a request field for an Error that blames none. Other errors stay as they are.
+func InField(field string, err error) error {
+	if told, ok := errors.AsType[*Error](err); ok && told.Field == "" && told.Reason != StoreUnavailable {
+		return FieldErrorf(told.Reason, field, "%v", err)
+	}
+	return err
+}
+
 // AsError returns a copy of the first Error in err's chain, with err's whole message.
 // An error without one is Internal.
 func AsError(err error) *Error {

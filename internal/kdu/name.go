@@ -15,12 +15,23 @@ type ClusterID string
 // OperationID names an operation. Later operations have greater ids.
 type OperationID string
 
+// Anonymous is the caller of every request, as none is authenticated.
+const Anonymous = "anonymous"
+
 // Digest names a chart archive by its content: "sha256:" and the hash in hexadecimal.
 type Digest string
 
 // DigestOf returns the digest of an archive.
 func DigestOf(archive []byte) Digest {
 	return Digest(fmt.Sprintf("sha256:%x", sha256.Sum256(archive)))
+}
+
+var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+
+// ParseDigest reads a digest, with or without its "sha256:".
+func ParseDigest(text string) (Digest, bool) {
+	digest := "sha256:" + strings.TrimPrefix(strings.ToLower(text), "sha256:")
+	return Digest(digest), digestForm.MatchString(digest)
 }
 
 // Target is what an operation changes: an instance or, without a name, the cluster's registration.

@@ -16,12 +16,18 @@ const (
 	InvalidObject     Reason = "INVALID_OBJECT"
 	ReleaseTooLarge   Reason = "RELEASE_TOO_LARGE"
 	RequestIDReused   Reason = "REQUEST_ID_REUSED"
+	PostRenderFailed  Reason = "POST_RENDER_FAILED"
+	LimitExceeded     Reason = "LIMIT_EXCEEDED"
 
 	ClusterNotFound    Reason = "CLUSTER_NOT_FOUND"
 	KubeconfigNotFound Reason = "KUBECONFIG_NOT_FOUND"
 	InstanceNotFound   Reason = "INSTANCE_NOT_FOUND"
 	NamespaceNotFound  Reason = "NAMESPACE_NOT_FOUND"
 	OperationNotFound  Reason = "OPERATION_NOT_FOUND"
+	RepositoryNotFound Reason = "REPOSITORY_NOT_FOUND"
+	ChartNotFound      Reason = "CHART_NOT_FOUND"
+	VersionNotFound    Reason = "VERSION_NOT_FOUND"
+	ValuesNotFound     Reason = "VALUES_NOT_FOUND"
 
 	NameInUse Reason = "NAME_IN_USE"
 
@@ -38,6 +44,9 @@ const (
 	HookFailed          Reason = "HOOK_FAILED"
 	ObjectFailed        Reason = "OBJECT_FAILED"
 	Stuck               Reason = "STUCK"
+	InvalidRepository   Reason = "INVALID_REPOSITORY"
+	DigestMismatch      Reason = "DIGEST_MISMATCH"
+	NotVerified         Reason = "NOT_VERIFIED"
 
 	Timeout Reason = "TIMEOUT"
 
@@ -52,9 +61,11 @@ const (
 
 	ClusterForbidden    Reason = "CLUSTER_FORBIDDEN"
 	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
+	SourceDenied        Reason = "SOURCE_DENIED"
 
 	ClusterUnreachable Reason = "CLUSTER_UNREACHABLE"
 	ClusterError       Reason = "CLUSTER_ERROR"
+	SourceUnreachable  Reason = "SOURCE_UNREACHABLE"
 	StoreUnavailable   Reason = "STORE_UNAVAILABLE"
 	ShuttingDown       Reason = "SHUTTING_DOWN"
 
@@ -65,14 +76,16 @@ const (
 func (r Reason) Code() codes.Code {
 	switch r {
 	case InvalidArgument, InvalidKubeconfig, InvalidChart, InvalidValues, SchemaViolation, TemplateError,
-		InvalidObject, ReleaseTooLarge, RequestIDReused:
+		InvalidObject, ReleaseTooLarge, RequestIDReused, PostRenderFailed, LimitExceeded:
 		return codes.InvalidArgument
-	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound:
+	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
+		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound:
 		return codes.NotFound
 	case NameInUse:
 		return codes.AlreadyExists
 	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField,
-		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck:
+		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck,
+		InvalidRepository, DigestMismatch, NotVerified:
 		return codes.FailedPrecondition
 	case Timeout:
 		return codes.DeadlineExceeded
@@ -82,9 +95,9 @@ func (r Reason) Code() codes.Code {
 		return codes.ResourceExhausted
 	case Busy, RevisionMismatch, ReleaseChanged, Interrupted:
 		return codes.Aborted
-	case ClusterForbidden, CredentialsRejected:
+	case ClusterForbidden, CredentialsRejected, SourceDenied:
 		return codes.PermissionDenied
-	case ClusterUnreachable, ClusterError, StoreUnavailable, ShuttingDown:
+	case ClusterUnreachable, ClusterError, SourceUnreachable, StoreUnavailable, ShuttingDown:
 		return codes.Unavailable
 	case Internal:
 	}

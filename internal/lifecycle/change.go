@@ -105,17 +105,3 @@ func (c *change) expect(revision int32) error {
 	return kdu.FieldErrorf(kdu.RevisionMismatch, "expected_revision", "%s is at revision %d, not %d",
 		c.run.Target(), revisions[len(revisions)-1].Number, revision)
 }
-
-// wanted returns what the request asks for, with the archive that the digest names, if any.
-func (c *change) wanted(ctx context.Context, req contentRequest, chart kdu.Digest) (connector.Wanted, error) {
-	c.journal.GetChange().ChartDigest = string(chart)
-	wanted := connector.Wanted{Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels()}
-	if chart == "" {
-		return wanted, nil
-	}
-	err := kdu.OutlastStore(ctx, func(ctx context.Context) (err error) {
-		wanted.Archive, err = c.service.files.Chart(ctx, chart)
-		return err
-	})
-	return wanted, err
-}

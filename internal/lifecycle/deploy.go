@@ -47,11 +47,13 @@ func (c *change) advance(ctx context.Context, pass *recordv1.Pass, plan planner)
 	defer func() { pass.Applied = pass.GetApplied() || unknown && ctx.Err() != nil }()
 	return c.runSteps(ctx, pass,
 		step{phasePreHooks, "recording the instance", c.saveInstance, unsaved},
+		step{phasePreHooks, "writing the pull secrets", p.WritePullSecrets, unsaved},
 		step{phasePreHooks, "running the hooks before the objects", p.RunPreHooks, unsaved},
 		step{phaseObjects, fmt.Sprintf("applying the objects of revision %d", pass.GetRevision()), p.Apply, saved},
 		step{phaseWait, "waiting for the objects to be ready", p.Wait, !c.options.GetSkipWait()},
 		step{phasePostHooks, "running the hooks after the objects", p.RunPostHooks, unsaved},
 		step{phaseEnd, "pruning what holds data", settling(p.PruneData), unsaved},
+		step{phaseEnd, "dropping unused pull secrets", c.dropPullSecrets(pass.GetRecipe()), unsaved},
 		step{phaseEnd, "marking the revision deployed", settling(p.Commit), unsaved},
 	)
 }

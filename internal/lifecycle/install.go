@@ -21,9 +21,9 @@ func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*k
 		if req.GetChart() == nil {
 			return kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required")
 		}
-		chartName, err := s.takeContent(ctx, req, spec)
+		reference, err := s.takeContent(ctx, req, spec)
 		spec.Target.Namespace = cmp.Or(spec.Target.Namespace, cluster.DefaultNamespace())
-		spec.Target.Name = cmp.Or(spec.Target.Name, kdu.GenerateName(chartName))
+		spec.Target.Name = cmp.Or(spec.Target.Name, kdu.GenerateName(reference))
 		return err
 	})
 	return &kdumgrv1.InstallResponse{Operation: op, Instance: instance}, err
@@ -36,7 +36,7 @@ func (s *Service) install(ctx context.Context, run *operation.Run) error {
 		c.record = &recordv1.Instance{}
 		c.setLabels(req.GetLabels())
 		return c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			wanted, err := c.wanted(ctx, req, kdu.Digest(run.Record.GetChartDigest()))
+			wanted, err := c.wanted(ctx, req, nil)
 			if err != nil {
 				return nil, err
 			}

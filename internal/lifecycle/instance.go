@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -48,13 +47,7 @@ func (c *change) saveInstance(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, pass := range []*recordv1.Pass{c.journal.GetChange(), c.journal.GetUndo()} {
-		written := &recordv1.Revision{Number: pass.GetRevision(), SecretUid: pass.GetSecretUid(), ChartDigest: pass.GetChartDigest()}
-		if written.GetChartDigest() != "" && chartOf(c.record, idOf(written)) == "" {
-			c.record.Revisions = append(c.record.Revisions, written)
-		}
-	}
-	c.record.Revisions = slices.DeleteFunc(c.record.Revisions, func(kept *recordv1.Revision) bool { return !slices.Contains(revisions, idOf(kept)) })
+	c.noteRecipes(revisions)
 	c.record.CreatedNamespace = c.record.GetCreatedNamespace() || c.journal.GetCreatedNamespace()
 	decorate(instance, c.record, revisions[len(revisions)-1])
 	c.record.Instance = instance
@@ -64,21 +57,7 @@ func (c *change) saveInstance(ctx context.Context) error {
 
 // decorate adds to what a revision says of an instance what only the instance's record knows.
 func decorate(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) {
-	instance.Labels, instance.ChartDigest = record.GetInstance().GetLabels(), string(chartOf(record, revision))
-}
-
-func idOf(kept *recordv1.Revision) connector.RevisionID {
-	return connector.RevisionID{Number: kept.GetNumber(), UID: kept.GetSecretUid()}
-}
-
-// chartOf returns a revision's archive, or nothing if kdumgr did not write that revision from one.
-func chartOf(record *recordv1.Instance, revision connector.RevisionID) kdu.Digest {
-	for _, kept := range record.GetRevisions() {
-		if idOf(kept) == revision {
-			return kdu.Digest(kept.GetChartDigest())
-		}
-	}
-	return ""
+	instance.Labels, instance.ChartDigest = record.GetInstance().GetLabels(), recipeOf(record, revision).GetChartDigest()
 }
 
 // instanceAt describes an instance that has no revision.

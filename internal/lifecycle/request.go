@@ -23,6 +23,8 @@ type contentRequest interface {
 	GetValues() []*kdumgrv1.ValuesLayer
 	GetLabels() map[string]string
 	GetNamespaceLabels() map[string]string
+	GetPostRender() *kdumgrv1.PostRender
+	GetRegistryCredentials() []*kdumgrv1.RegistryCredential
 }
 
 func optionsOf(req changeRequest) kdu.Options { return kdu.Options{Options: req.GetOptions()} }
@@ -47,24 +49,30 @@ func (s *Service) submit(ctx context.Context, kind kdumgrv1.OperationKind, req c
 	return op, instance, err
 }
 
-// takeContent checks a request's content, and moves its chart, if it has one, to the file store. It
-// returns that chart's name.
-func (s *Service) takeContent(ctx context.Context, req contentRequest, spec *operation.Spec) (chartName string, err error) {
+// takeContent checks a request's content and fetches what it names, so that the operation needs no
+// repository. The chart, if there is one, moves to the file store; its reference is returned.
+func (s *Service) takeContent(ctx context.Context, req contentRequest, spec *operation.Spec) (reference string, err error) {
+	view := s.catalog.For(spec.Target.Cluster)
 	err = cmp.Or(
 		kdu.CheckLabels(req.GetLabels()),
 		connector.CheckNamespaceLabels(req.GetNamespaceLabels()),
-		connector.CheckValues(req.GetValues()),
+		connector.CheckPostRender(req.GetPostRender()),
+		connector.CheckRegistryCredentials(req.GetRegistryCredentials()),
 	)
-	chart := req.GetChart()
-	if err != nil || chart == nil {
+	if err == nil {
+		err = view.Values(ctx, req.GetValues())
+	}
+	if err != nil || req.GetChart() == nil {
 		return "", err
 	}
-	if chartName, err = connector.CheckChart(chart.GetArchive()); err != nil {
+	chart, err := view.Chart(ctx, req.GetChart())
+	if err := cmp.Or(err, chart.CheckInstallable()); err != nil {
 		return "", err
 	}
-	spec.Chart, err = s.files.PutChart(ctx, chart.GetArchive())
-	chart.Source = nil
-	return chartName, err
+	req.GetChart().Reset()
+	spec.Chart, err = view.Keep(ctx, chart.Archive)
+	spec.Warnings = view.Warnings
+	return chart.Reference, err
 }
 
 func checkExpected(revision int32) error {

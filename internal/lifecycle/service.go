@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -20,29 +21,46 @@ type Service struct {
 	store      *store.Store
 	files      *fsync.Store
 	connector  *connector.Connector
+	catalog    *catalog.Catalog
+	workers    *connector.Workers
 	operations *operation.Runner
 }
 
+// Settings are a server's choices.
+type Settings struct {
+	Operations operation.Settings
+	Catalog    catalog.Settings
+	// Renderers is how many worker processes there may be.
+	Renderers int
+}
+
 // New returns a service over the stores, which at once resumes the operations that others have left.
-func New(settings operation.Settings, records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
-	s := &Service{store: records, files: files}
-	s.connector = connector.New(s.access)
-	s.operations = operation.New(settings, records, operation.Handlers{
+func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
+	s := &Service{store: records, files: files, workers: connector.NewWorkers(settings.Renderers, settings.Catalog.Limits)}
+	s.connector = connector.New(s.access, s.workers)
+	s.catalog = catalog.New(settings.Catalog, records, files, s.workers)
+	s.operations = operation.New(settings.Operations, records, operation.Handlers{
 		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER: s.initCluster,
 		kdumgrv1.OperationKind_OPERATION_KIND_INSTALL:      s.install,
 		kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:      s.upgrade,
 		kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:    s.uninstall,
 	}, log)
 	s.operations.Start()
-	s.operations.Every(min(settings.LeaseTTL, 5*time.Second), s.settleAll)
+	s.operations.Every(min(settings.Operations.LeaseTTL, 5*time.Second), s.settleAll)
 	return s
 }
 
 // Operations returns the runner of the service's operations.
 func (s *Service) Operations() *operation.Runner { return s.operations }
 
+// Catalog returns the service's repositories and charts.
+func (s *Service) Catalog() *catalog.Catalog { return s.catalog }
+
 // Close refuses new changes, and hands the running ones over.
-func (s *Service) Close() { s.operations.Close() }
+func (s *Service) Close() {
+	s.operations.Close()
+	s.workers.Close()
+}
 
 // access reads a registered cluster's kubeconfig and overrides.
 func (s *Service) access(ctx context.Context, id kdu.ClusterID) (connector.Access, error) {

@@ -91,7 +91,7 @@ func (c *change) undoInstall(ctx context.Context) (string, error) {
 func (c *change) undoUpgrade(ctx context.Context) (string, error) {
 	deployed := c.release.Deployed()
 	switch {
-	case !c.journal.GetChange().GetApplied():
+	case !c.journal.GetChange().GetApplied() && sameLogins(c.journal.GetChange().GetRecipe(), recipeOf(c.record, deployed)):
 		return "No object was changed", errNoUndo
 	case deployed == connector.RevisionID{}:
 		return "The failed revision stays, as none was ever deployed", errNoUndo
@@ -101,7 +101,7 @@ func (c *change) undoUpgrade(ctx context.Context) (string, error) {
 		return "", err
 	}
 	err = c.deploy(ctx, pass, func(ctx context.Context) (*connector.Plan, error) {
-		pass.Restores, pass.ChartDigest = deployed.Number, string(chartOf(c.record, deployed))
+		pass.Restores, pass.Recipe = deployed.Number, recipeOf(c.record, deployed)
 		return c.release.PlanUndo(ctx, pass)
 	})
 	return fmt.Sprintf("The upgrade was undone: revision %d has the content of revision %d", pass.GetRevision(), pass.GetRestores()), err

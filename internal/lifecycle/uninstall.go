@@ -43,7 +43,7 @@ func (s *Service) uninstall(ctx context.Context, run *operation.Run) error {
 			if !c.release.Exists() {
 				run.Warn("there was no " + run.Target().String())
 				c.setResult(instanceAt(run.Target(), kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
-				return nil
+				return c.dropPullSecrets(nil)(ctx)
 			}
 			if err := cmp.Or(c.release.CheckUnlocked(), c.expect(req.GetExpectedRevision())); err != nil {
 				return err
@@ -91,6 +91,7 @@ func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, around
 		step{phasePreHooks, "running the pre-delete hooks", around(removal.RunPreHooks), unsaved},
 		step{phaseObjects, "deleting the objects", removal.Delete, saved},
 		step{phasePostHooks, "running the post-delete hooks", around(removal.RunPostHooks), unsaved},
+		step{phaseEnd, "dropping the pull secrets", c.dropPullSecrets(nil), unsaved},
 		step{phaseEnd, "deleting the release's records", settling(removal.Purge), saved},
 	)
 }

@@ -31,7 +31,7 @@ func (s *Service) upgrade(ctx context.Context, run *operation.Run) error {
 			if err := cmp.Or(err, c.expect(req.GetExpectedRevision())); err != nil {
 				return nil, err
 			}
-			wanted, err := c.wanted(ctx, req, cmp.Or(kdu.Digest(run.Record.GetChartDigest()), chartOf(c.record, base)))
+			wanted, err := c.wanted(ctx, req, recipeOf(c.record, base))
 			if err != nil {
 				return nil, err
 			}

@@ -22,6 +22,8 @@ type Spec struct {
 	Target  kdu.Target
 	Chart   kdu.Digest
 	Timeout time.Duration
+	// Warnings are those of the check.
+	Warnings []string
 }
 
 // Submit returns the record of the request's operation: once it has ended, or for an async request
@@ -86,12 +88,12 @@ func (r *Runner) admit(ctx context.Context, req Request, who identity, check fun
 	accepted := make(chan error, 1)
 	// The caller's hanging up must not come between the write and the start.
 	open := r.spawn(func() {
-		if !r.queue.try(spec.Target.Cluster) {
+		if !r.queue.Try(spec.Target.Cluster) {
 			accepted <- kdu.Errorf(kdu.QueueFull, "this server has as many unfinished operations as it takes (%d on one cluster, %d in all): try again later",
 				r.settings.Queue.PerCluster, r.settings.Queue.Total)
 			return
 		}
-		defer r.queue.give(spec.Target.Cluster)
+		defer r.queue.Give(spec.Target.Cluster)
 		sent, err := r.accept(record, who.key)
 		if err != nil {
 			accepted <- err
@@ -123,7 +125,8 @@ func newRecord(req Request, who identity, spec Spec) (*recordv1.Operation, error
 		Operation: &kdumgrv1.Operation{
 			Id: id.String(), Kind: spec.Kind, State: kdumgrv1.OperationState_OPERATION_STATE_PENDING,
 			ClusterId: string(spec.Target.Cluster), Namespace: spec.Target.Namespace, Name: spec.Target.Name,
-			Caller: anonymous, RequestId: req.GetRequestId(), Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED, CreateTime: timestamppb.New(now),
+			Caller: kdu.Anonymous, RequestId: req.GetRequestId(), Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED, CreateTime: timestamppb.New(now),
+			Warnings: spec.Warnings[:min(len(spec.Warnings), maxNotes)],
 		},
 		Request: request, RequestHash: who.hash, ChartDigest: string(spec.Chart),
 		Journal: &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},

@@ -60,8 +60,8 @@ func (r *Run) finish() bool {
 	ctx, cancel := context.WithDeadline(r.work, r.Journal().GetDeadline().AsTime())
 	defer cancel()
 	op := r.Record.GetOperation()
-	r.runner.workers.wait(ctx, r.target.Cluster)
-	defer r.runner.workers.give(r.target.Cluster)
+	r.runner.workers.Wait(ctx, r.target.Cluster)
+	defer r.runner.workers.Give(r.target.Cluster)
 
 	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING
 	message := resumed

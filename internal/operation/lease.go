@@ -73,8 +73,8 @@ func (r *Runner) claimAll(context.Context) error {
 		}
 		run := r.newRun(claimed, sent)
 		resume := func() {
-			r.queue.force(run.Target().Cluster)
-			defer r.queue.give(run.Target().Cluster)
+			r.queue.Force(run.Target().Cluster)
+			defer r.queue.Give(run.Target().Cluster)
 			run.execute()
 		}
 		if !r.spawn(resume) {

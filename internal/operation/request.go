@@ -11,11 +11,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
-const (
-	maxRequestIDBytes = 256
-	// anonymous is the caller of every request, as none is authenticated.
-	anonymous = "anonymous"
-)
+const maxRequestIDBytes = 256
 
 // Request is a request for a change.
 type Request interface {
@@ -50,7 +46,7 @@ func identify(req Request, spelt kdu.Target) (identity, error) {
 	})
 	encoded, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(whole.Descriptor().FullName()), content.Interface())
 	return identity{
-		key:  store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", anonymous, spelt.Key(), id)))),
+		key:  store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", kdu.Anonymous, spelt.Key(), id)))),
 		hash: fmt.Sprintf("%x", sha256.Sum256(encoded)),
 	}, err
 }

@@ -130,14 +130,14 @@ func (r *Run) Idle() (resume func()) {
 	r.idleMu.Lock()
 	defer r.idleMu.Unlock()
 	if r.idlers++; r.idlers == 1 {
-		r.runner.workers.give(r.target.Cluster)
+		r.runner.workers.Give(r.target.Cluster)
 	}
 	return func() {
 		r.idleMu.Lock()
 		defer r.idleMu.Unlock()
 		// Work that has begun goes ahead of the queue.
 		if r.idlers--; r.idlers == 0 {
-			r.runner.workers.force(r.target.Cluster)
+			r.runner.workers.Force(r.target.Cluster)
 		}
 	}
 }

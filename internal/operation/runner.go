@@ -30,13 +30,10 @@ type Settings struct {
 	// Retention is how long an ended operation is kept.
 	Retention time.Duration
 	// Queue bounds the operations that this server has accepted and not ended.
-	Queue Limit
+	Queue kdu.Quota
 	// Workers bounds those of them that are neither queued nor waiting.
-	Workers Limit
+	Workers kdu.Quota
 }
-
-// Limit bounds something in all, and for each cluster.
-type Limit struct{ Total, PerCluster int }
 
 // Runner accepts, runs and resumes operations. It is safe for concurrent use.
 type Runner struct {
@@ -45,8 +42,8 @@ type Runner struct {
 	leases   *store.Holder
 	handlers Handlers
 	log      *slog.Logger
-	queue    *slots
-	workers  *slots
+	queue    *kdu.Slots
+	workers  *kdu.Slots
 
 	// ctx ends when the runner is closed, and with it every lease.
 	ctx  context.Context
@@ -63,7 +60,7 @@ type Runner struct {
 func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger) *Runner {
 	r := &Runner{
 		settings: settings, store: records, leases: records.Holder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log,
-		queue: newSlots(settings.Queue), workers: newSlots(settings.Workers), runs: map[kdu.OperationID]*Run{},
+		queue: kdu.NewSlots(settings.Queue), workers: kdu.NewSlots(settings.Workers), runs: map[kdu.OperationID]*Run{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	return r

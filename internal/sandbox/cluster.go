@@ -99,7 +99,7 @@ func (s *Sandbox) newCluster(url string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	certPEM, keyPEM, err := newIdentity()
+	certPEM, keyPEM, err := NewIdentity()
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ import (
 // Server is a running `kdumgr serve`, with clients for it.
 type Server struct {
 	*Process
+	kdumgrv1.ChartServiceClient
 	kdumgrv1.ClusterServiceClient
 	kdumgrv1.KDUServiceClient
 	kdumgrv1.OperationServiceClient
@@ -38,14 +39,14 @@ func (s *Sandbox) BuildKdumgr(ctx context.Context, flags ...string) (string, err
 
 var servingLine = regexp.MustCompile(`msg=serving address=(\S+)`)
 
-// StartKdumgr runs `kdumgr serve` on a free port with a new data directory, unless args say
-// otherwise. Of the caller's environment it gets only the proxy settings.
+// StartKdumgr runs `kdumgr serve` on a free port with a new data directory and a `stable` that
+// is on loopback, unless args say otherwise. Of the caller's environment it gets only the proxy settings.
 func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string) (*Server, error) {
 	data, err := os.MkdirTemp(s.Dir, "data-")
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(binary, append([]string{"serve", "--listen=127.0.0.1:0", "--data-dir=" + data}, args...)...)
+	cmd := exec.Command(binary, append([]string{"serve", "--listen=127.0.0.1:0", "--data-dir=" + data, "--stable-repo-url=http://127.0.0.1:1/stable"}, args...)...)
 	cmd.Dir = data
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
@@ -71,6 +72,7 @@ func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string
 	if err != nil {
 		return nil, err
 	}
+	server.ChartServiceClient = kdumgrv1.NewChartServiceClient(server.Conn)
 	server.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(server.Conn)
 	server.KDUServiceClient = kdumgrv1.NewKDUServiceClient(server.Conn)
 	server.OperationServiceClient = kdumgrv1.NewOperationServiceClient(server.Conn)

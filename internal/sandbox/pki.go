@@ -13,9 +13,9 @@ import (
 	"k8s.io/client-go/util/keyutil"
 )
 
-// newIdentity returns one self-signed certificate that serves the whole sandbox: it is the API
+// NewIdentity returns one self-signed certificate that serves the whole sandbox: it is the API
 // server's, the administrator's and their authority, and its key signs service account tokens.
-func newIdentity() (certPEM, keyPEM []byte, err error) {
+func NewIdentity() (certPEM, keyPEM []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err

@@ -10,6 +10,10 @@ import (
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // interceptors run in this order, outermost first:
@@ -34,6 +38,9 @@ func interceptors(log *slog.Logger) []grpc.ServerOption {
 			logging.UnaryServerInterceptor(logger, logOptions...),
 			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 				resp, err := handler(ctx, req)
+				if err == nil {
+					err = checkSize(resp)
+				}
 				return resp, toStatus(ctx, log, err)
 			},
 			recovery.UnaryServerInterceptor(asError),
@@ -46,4 +53,12 @@ func interceptors(log *slog.Logger) []grpc.ServerOption {
 			recovery.StreamServerInterceptor(asError),
 		),
 	}
+}
+
+// checkSize gives a reason to the refusal of a reply that is too large, as gRPC's own has none.
+func checkSize(resp any) error {
+	if message, ok := resp.(proto.Message); ok && proto.Size(message) > kdumgrv1.MaxMessageSize {
+		return kdu.Errorf(kdu.LimitExceeded, "the reply is larger than the limit of %s for a message: ask for less", kdu.Bytes(kdumgrv1.MaxMessageSize))
+	}
+	return nil
 }

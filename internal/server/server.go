@@ -55,6 +55,7 @@ func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Servic
 	kdumgrv1.RegisterClusterServiceServer(server, clusterService{lifecycle: service, store: records})
 	kdumgrv1.RegisterKDUServiceServer(server, kduService{lifecycle: service, store: records})
 	kdumgrv1.RegisterOperationServiceServer(server, operationService{runner: service.Operations(), store: records})
+	kdumgrv1.RegisterChartServiceServer(server, chartService{lifecycle: service, catalog: service.Catalog()})
 	serving := health.NewServer()
 	services := append(slices.Collect(maps.Keys(server.GetServiceInfo())), "")
 	reportHealth(serving, services, nil)

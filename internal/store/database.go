@@ -10,9 +10,11 @@ import (
 type collection string
 
 const (
-	clusters   collection = "clusters"
-	instances  collection = "instances"
-	operations collection = "operations"
+	clusters     collection = "clusters"
+	instances    collection = "instances"
+	operations   collection = "operations"
+	repositories collection = "repositories"
+	charts       collection = "charts"
 )
 
 // index is a field of operations whose values are unique.
@@ -45,6 +47,16 @@ type document struct {
 	Sequence int64 `json:"sequence,omitempty" bson:"sequence,omitempty"`
 	// Released has the epochs whose owners have said that they stopped.
 	Released []Epoch `json:"released,omitempty" bson:"released,omitempty"`
+}
+
+// exists reports whether the document was stored, and holds a record.
+func (d document) exists() bool { return d.Writer != "" && !d.Deleted }
+
+// tombstoneTime is how long a deleted record is guarded against late writes.
+const tombstoneTime = 7 * 24 * time.Hour
+
+func tombstone(key string) *document {
+	return &document{Key: key, Format: format, Record: []byte("{}"), Deleted: true, Expires: time.Now().Add(tombstoneTime)}
 }
 
 type lease struct {

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -25,9 +24,6 @@ func targetTags(t kdu.Target) tags {
 	return tags{}.text("name", t.Name).text("namespace", t.Namespace).text("cluster", string(t.Cluster))
 }
 
-// tombstoneTime is how long a deleted instance is guarded against late writes.
-const tombstoneTime = 7 * 24 * time.Hour
-
 func instanceDocument(rec *recordv1.Instance) (*document, error) {
 	instance := rec.GetInstance()
 	facts := InstanceFilter{
@@ -49,7 +45,7 @@ func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
 // no lock: if another write comes first, amend is called again.
 func (s *Store) AmendInstance(ctx context.Context, target kdu.Target, amend func(*recordv1.Instance) bool) error {
 	return s.update(ctx, instances, target.Key(), func(stored document) (*document, error) {
-		if stored.Writer == "" || stored.Deleted {
+		if !stored.exists() {
 			return nil, nil
 		}
 		rec, err := decode[recordv1.Instance](stored)
@@ -68,7 +64,7 @@ func (s *Store) Instance(ctx context.Context, target kdu.Target) (*recordv1.Inst
 // DeleteInstance forgets an instance, if it is recorded.
 func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
 	return s.update(ctx, instances, target.Key(), func(document) (*document, error) {
-		return &document{Key: target.Key(), Format: format, Record: []byte("{}"), Deleted: true, Expires: time.Now().Add(tombstoneTime)}, nil
+		return tombstone(target.Key()), nil
 	})
 }
 

@@ -28,9 +28,10 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 		return mongo.IndexModel{Keys: bson.M{string(field): 1}, Options: options.Index().SetUnique(unique).SetSparse(true)}
 	}
 	for in, indexes := range map[collection][]mongo.IndexModel{
-		clusters:   {byTag},
-		instances:  {byTag, sparse("expires", false)},
-		operations: {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},
+		clusters:     {byTag},
+		instances:    {byTag, sparse("expires", false)},
+		repositories: {byTag, sparse("expires", false)},
+		operations:   {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},
 	} {
 		if _, err := db.Collection(string(in)).Indexes().CreateMany(ctx, indexes); err != nil {
 			return nil, fmt.Errorf("index MongoDB collection %s.%s: %w", db.Name(), in, err)

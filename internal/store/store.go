@@ -1,5 +1,5 @@
-// Package store keeps the records of clusters, instances and operations, in MongoDB or in an
-// embedded bbolt file. docs/server.md describes the documents.
+// Package store keeps the records of clusters, instances, operations, repositories and kept charts,
+// in MongoDB or in an embedded bbolt file. docs/server.md describes the documents.
 package store
 
 import (
@@ -28,9 +28,10 @@ func (s *Store) Close() error { return s.db.close() }
 // Ping returns StoreUnavailable unless the store can be reached.
 func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(ctx)) }
 
-// Expire removes the operations whose retention is over, and the traces of deleted instances.
+// Expire removes the operations whose retention is over, and the traces of deleted records.
 func (s *Store) Expire(ctx context.Context) error {
-	return unavailable(errors.Join(s.db.expire(ctx, operations, time.Now()), s.db.expire(ctx, instances, time.Now())))
+	now := time.Now()
+	return unavailable(errors.Join(s.db.expire(ctx, operations, now), s.db.expire(ctx, instances, now), s.db.expire(ctx, repositories, now)))
 }
 
 // Page selects a run of records in their list's order.

@@ -133,7 +133,7 @@ func recordsSurviveReopening(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	cluster := &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", CreateTime: timestamppb.Now(), Labels: map[string]string{"a.b": awkward}}, KubeSystemUid: "u"}
 	amf := instance("edge1", "core", "amf", nil)
-	amf.Revisions = []*recordv1.Revision{{Number: 1, SecretUid: "u", ChartDigest: "sha256:0"}}
+	amf.Revisions = []*recordv1.Revision{{Number: 1, SecretUid: "u", Recipe: &recordv1.Recipe{ChartDigest: "sha256:0"}}}
 	op := operation("1", "amf")
 	var err error
 	op.Request, err = anypb.New(&kdumgrv1.InstallRequest{NamespaceLabels: map[string]string{"$oid": awkward}})

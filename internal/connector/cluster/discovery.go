@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/gob"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -167,4 +169,26 @@ func (a *APIs) With(crd *Object) (*APIs, bool) {
 		}
 	}
 	return next, true
+}
+
+// portableAPIs is what a worker needs of APIs.
+type portableAPIs struct {
+	Version version.Info
+	Kinds   map[schema.GroupKind][]Resource
+	Names   map[string]bool
+}
+
+// GobEncode implements gob.GobEncoder.
+func (a *APIs) GobEncode() ([]byte, error) {
+	var encoded bytes.Buffer
+	err := gob.NewEncoder(&encoded).Encode(portableAPIs{a.Version, a.kinds, a.names})
+	return encoded.Bytes(), err
+}
+
+// GobDecode implements gob.GobDecoder.
+func (a *APIs) GobDecode(encoded []byte) error {
+	var portable portableAPIs
+	err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&portable)
+	a.Version, a.kinds, a.names = portable.Version, portable.Kinds, portable.Names
+	return err
 }

@@ -123,8 +123,18 @@ func (c *Client) list(ctx context.Context, q Query, accept string) (List, error)
 	return list, nil
 }
 
+type dryRunKey struct{}
+
+// WithDryRun returns a context under which creates, updates and patches are judged and not stored.
+func WithDryRun(ctx context.Context) context.Context {
+	return context.WithValue(ctx, dryRunKey{}, true)
+}
+
 func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, v Validation) (*Object, error) {
 	return decode(c.exchange(ctx, method, ref, func(r *rest.Request) *rest.Request {
+		if ctx.Value(dryRunKey{}) != nil {
+			r.Param("dryRun", metav1.DryRunAll)
+		}
 		return r.Param("fieldManager", fieldManager).Param("fieldValidation", string(v)).SetHeader("Content-Type", contentType).Body(body)
 	}))
 }
@@ -156,17 +166,8 @@ func (c *Client) Patch(ctx context.Context, ref Ref, kind types.PatchType, patch
 // Delete deletes the object with the UID, and leaves its dependants to the garbage collector. It
 // returns the object if it lingers, and nil if it is gone or another has taken its name.
 func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID) (*Object, error) {
-	options, err := json.Marshal(metav1.DeleteOptions{
-		Preconditions:     &metav1.Preconditions{UID: &uid},
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
-	})
-	if err != nil {
-		return nil, err
-	}
 	for failures := 1; ; failures++ {
-		answer, err := decode(c.exchange(ctx, http.MethodDelete, ref, func(r *rest.Request) *rest.Request {
-			return r.SetHeader("Content-Type", "application/json").Body(options)
-		}))
+		answer, err := c.deleteIf(ctx, ref, metav1.Preconditions{UID: &uid})
 		switch {
 		case apierrors.IsNotFound(err), err == nil && answer.GetDeletionTimestamp() == nil:
 			return nil, nil
@@ -180,4 +181,20 @@ func (c *Client) Delete(ctx context.Context, ref Ref, uid types.UID) (*Object, e
 		}
 		kdu.Sleep(ctx, kdu.Backoff(failures))
 	}
+}
+
+// DeleteUnchanged deletes an object if it is still as it was read, and else returns a conflict.
+func (c *Client) DeleteUnchanged(ctx context.Context, ref Ref, read *Object) error {
+	_, err := c.deleteIf(ctx, ref, metav1.Preconditions{UID: new(read.GetUID()), ResourceVersion: new(read.GetResourceVersion())})
+	return err
+}
+
+func (c *Client) deleteIf(ctx context.Context, ref Ref, conditions metav1.Preconditions) (*Object, error) {
+	options, err := json.Marshal(metav1.DeleteOptions{Preconditions: &conditions, PropagationPolicy: new(metav1.DeletePropagationBackground)})
+	if err != nil {
+		return nil, err
+	}
+	return decode(c.exchange(ctx, http.MethodDelete, ref, func(r *rest.Request) *rest.Request {
+		return r.SetHeader("Content-Type", "application/json").Body(options)
+	}))
 }

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
@@ -22,6 +23,21 @@ type Document struct {
 	Body *cluster.Object
 	// Source is the chart's file that it came from.
 	Source string
+}
+
+// GobEncode implements gob.GobEncoder.
+func (d Document) GobEncode() ([]byte, error) {
+	return json.Marshal(map[string]any{"source": d.Source, "body": d.Body.Object})
+}
+
+// GobDecode implements gob.GobDecoder.
+func (d *Document) GobDecode(encoded []byte) error {
+	var fields map[string]any
+	err := json.Unmarshal(encoded, &fields)
+	d.Body = &cluster.Object{}
+	d.Source, _ = fields["source"].(string)
+	d.Body.Object, _ = fields["body"].(map[string]any)
+	return err
 }
 
 var sourceComment = regexp.MustCompile(`(?m)^# Source: (.+)$`)

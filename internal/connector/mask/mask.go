@@ -1,4 +1,4 @@
-// Package mask hides the data of a release's Secrets in what is read back.
+// Package mask hides sensitive values and the data of a release's Secrets in what is read back.
 package mask
 
 import (
@@ -27,8 +27,10 @@ var secretFields = []string{"data", "stringData"}
 // Masker knows the secrets of the documents that it was shown. The zero value knows none. It is
 // safe for concurrent use.
 type Masker struct {
-	mu       sync.Mutex
-	secrets  map[string]bool
+	mu      sync.Mutex
+	secrets map[string]bool
+	// told are the secrets that a caller has marked as such.
+	told     []string
 	names    []string
 	replacer *strings.Replacer
 }
@@ -63,6 +65,16 @@ func (m *Masker) Learn(documents []manifest.Document) {
 	}
 }
 
+// Add notes secrets that are in no Secret.
+func (m *Masker) Add(secrets ...string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.replacer = nil
+	for _, secret := range secrets {
+		m.told = append(m.told, secret, strings.TrimSpace(secret))
+	}
+}
+
 // Text masks every occurrence of a secret: plain, in base64, or escaped for quotes, JSON or a URL.
 func (m *Masker) Text(text string) string {
 	m.mu.Lock()
@@ -75,11 +87,16 @@ func (m *Masker) Text(text string) string {
 
 func (m *Masker) newReplacer() *strings.Replacer {
 	forms := map[string]bool{}
+	secrets := slices.Clone(m.told)
 	for secret := range m.secrets {
 		// A Secret often holds a user or database named like the release. What is part of an object's
 		// name is public anyway, and masking it would hide which object an error is about.
-		public := slices.ContainsFunc(m.names, func(name string) bool { return strings.Contains(name, secret) })
-		if public || utf8.RuneCountInString(secret) < minLength {
+		if !slices.ContainsFunc(m.names, func(name string) bool { return strings.Contains(name, secret) }) {
+			secrets = append(secrets, secret)
+		}
+	}
+	for _, secret := range secrets {
+		if utf8.RuneCountInString(secret) < minLength {
 			continue
 		}
 		quoted := strconv.Quote(secret)

@@ -7,9 +7,7 @@ package record
 import (
 	"encoding/json"
 	"maps"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -64,30 +62,6 @@ func (r *Revision) Writer() kdu.OperationID {
 		return ""
 	}
 	return kdu.OperationID(labels[operationLabel])
-}
-
-// lookedUpAnnotation names the Secrets that the revision's templates read, so that their data can be
-// masked in its notes and manifest.
-const lookedUpAnnotation = "kdumgr/looked-up-secrets"
-
-// SetLookedUp notes them in a draft.
-func (r *Revision) SetLookedUp(secrets []cluster.Ref) {
-	var names []string
-	for _, ref := range secrets {
-		names = append(names, ref.Namespace+"/"+ref.Name)
-	}
-	if slices.Sort(names); len(names) > 0 {
-		r.secret.SetAnnotations(map[string]string{lookedUpAnnotation: strings.Join(slices.Compact(names), " ")})
-	}
-}
-
-// LookedUp returns what SetLookedUp has noted.
-func (r *Revision) LookedUp() (secrets []cluster.Ref) {
-	for text := range strings.FieldsSeq(r.secret.GetAnnotations()[lookedUpAnnotation]) {
-		namespace, name, _ := strings.Cut(text, "/")
-		secrets = append(secrets, cluster.Ref{Resource: cluster.Secrets, Namespace: namespace, Name: name})
-	}
-	return secrets
 }
 
 // Content decodes the record, once. Changes to it are written by History.Update.

@@ -68,7 +68,7 @@ func (h *History) findOwn(ctx context.Context, draft *Revision) (*cluster.Object
 // Touch rewrites a revision as it is, so that an update of an earlier server's that is still on its
 // way finds another resource version.
 func (h *History) Touch(ctx context.Context, r *Revision) error {
-	if err := unstructured.SetNestedField(r.secret.Object, time.Now().Format(time.RFC3339Nano), "metadata", "annotations", "kdumgr/resumed"); err != nil {
+	if err := r.annotate("kdumgr/resumed", time.Now().Format(time.RFC3339Nano)); err != nil {
 		return err
 	}
 	return h.Update(ctx, r, r.Status(), "")

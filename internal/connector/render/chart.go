@@ -1,74 +1,58 @@
-// Package render turns a chart and values into a manifest, hooks and notes, with Helm's own engine
-// and the checks that Helm's CLI and actions make around it.
 package render
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
-	"errors"
-	"io"
 	"slices"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chart"
-	"helm.sh/helm/v3/pkg/chart/loader"
 
+	"github.com/kdumgr/kdumgr/internal/connector/archive"
+	"github.com/kdumgr/kdumgr/internal/connector/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Chart is a loaded chart. Rendering changes it, so it serves once.
-type Chart struct{ chart *chart.Chart }
-
-// Name returns the chart's name.
-func (c *Chart) Name() string { return c.chart.Name() }
-
-func invalidChart(format string, args ...any) error {
-	return kdu.FieldErrorf(kdu.InvalidChart, "chart.archive", format, args...)
+// loaded is a chart on its way to being rendered. That changes it, so it serves once.
+type loaded struct {
+	chart *chart.Chart
+	// given are the user's values, once they are settled.
+	given values.Values
 }
 
-// Load reads an archive, and checks that the chart in it can be installed.
-func Load(archive []byte) (*Chart, error) {
-	loaded, err := loader.LoadArchive(bytes.NewReader(archive))
-	switch {
-	case errors.Is(err, gzip.ErrHeader), errors.Is(err, io.EOF):
-		return nil, invalidChart("is not a chart: send the bytes of a .tgz, as `helm package` writes it")
-	case err != nil:
-		return nil, invalidChart("is not a chart: %v", err)
-	case loaded.Metadata.Type == "library":
-		return nil, invalidChart("%s is a library chart, which cannot be installed", loaded.Name())
+// load reads an archive, and checks that the chart in it can be installed.
+func load(packed []byte, limits kdu.Limits, warn func(string)) (*loaded, error) {
+	c, err := archive.Load(packed, limits)
+	if err == nil {
+		err = archive.Summarize(c).CheckInstallable()
 	}
-	var missing []string
-	for _, wanted := range loaded.Metadata.Dependencies {
-		if !slices.ContainsFunc(loaded.Dependencies(), func(c *chart.Chart) bool { return c.Name() == wanted.Name }) {
-			missing = append(missing, wanted.Name)
-		}
+	if err != nil {
+		return nil, kdu.InField("chart", err)
 	}
-	if len(missing) > 0 {
-		return nil, invalidChart("Chart.yaml depends on %s, missing from charts/: run `helm dependency build` before packaging",
-			kdu.Enumerate(missing, ", "))
+	if i := slices.IndexFunc(c.Raw, func(file *chart.File) bool { return file.Name == "values.yaml" }); i >= 0 && archive.IsPlain(c) {
+		// These defaults are the caller's, and are read as a layer is.
+		c.Values, err = values.FromYAML(string(c.Raw[i].Data), func(warning string) { warn("values.yaml: " + warning) })
 	}
-	return &Chart{loaded}, nil
+	return &loaded{chart: c}, err
 }
 
-// FromRecord returns the chart that a release's record holds. A record has no subcharts, and
+// fromRecord returns the chart that a release's record holds. A record has no subcharts, and
 // rendering without them would prune their objects, so any sign of one is ChartNotKept.
-func FromRecord(recorded json.RawMessage, manifest string) (*Chart, error) {
-	loaded, err := decodeRecorded(recorded)
+func fromRecord(recorded json.RawMessage, manifest string) (*loaded, error) {
+	c, err := decodeRecorded(recorded)
 	if err != nil {
 		return nil, err
 	}
-	if len(loaded.Metadata.Dependencies) > 0 || loaded.Lock != nil || strings.Contains(manifest, "# Source: "+loaded.Name()+"/charts/") {
+	if len(c.Metadata.Dependencies) > 0 || c.Lock != nil || strings.Contains(manifest, "# Source: "+c.Name()+"/charts/") {
 		return nil, kdu.FieldErrorf(kdu.ChartNotKept, "chart",
-			"send %s %s: Helm wrote the deployed revision, and its record lacks the subcharts", loaded.Name(), loaded.Metadata.Version)
+			"send %s %s: Helm wrote the deployed revision, and its record lacks the subcharts", c.Name(), c.Metadata.Version)
 	}
-	return &Chart{loaded}, nil
+	return &loaded{chart: c}, nil
 }
 
 func decodeRecorded(recorded json.RawMessage) (*chart.Chart, error) {
-	var loaded chart.Chart
-	if err := json.Unmarshal(recorded, &loaded); err != nil || loaded.Metadata == nil {
+	var c chart.Chart
+	if err := json.Unmarshal(recorded, &c); err != nil || c.Metadata == nil {
 		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release's record holds no readable chart")
 	}
-	return &loaded, nil
+	return &c, nil
 }

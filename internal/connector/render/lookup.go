@@ -9,21 +9,56 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Lookup serves the template function of that name. It returns the object, or without a name the
-// list of them; nil if there is none.
-type Lookup func(cluster.Ref) (*cluster.Object, error)
+// Answer returns the server's side of the template function `lookup`. read returns an object, or without
+// a name the list of them; nil if there is none.
+func Answer(read func(cluster.Ref) (*cluster.Object, error)) func(question string) ([]byte, error) {
+	asked := 0
+	return func(question string) ([]byte, error) {
+		if asked++; asked > maxLookups {
+			return nil, kdu.Errorf(kdu.LimitExceeded, "the chart looks up more objects than the limit of %d", maxLookups)
+		}
+		var ref cluster.Ref
+		if err := json.Unmarshal([]byte(question), &ref); err != nil {
+			return nil, err
+		}
+		found, err := read(ref)
+		if err != nil {
+			return nil, fmt.Errorf("the chart's lookup failed: %w", err)
+		}
+		if found == nil {
+			return []byte("{}"), nil
+		}
+		return json.Marshal(found.Object)
+	}
+}
 
-// lookupProvider adapts a Lookup to the client that Helm's engine wants.
+// maxLookups bounds the requests that a chart can cause, whose time does not count as rendering.
+const maxLookups = 1000
+
+// lookupProvider is the worker's side: the client that Helm's engine wants.
 type lookupProvider struct {
-	apis   *cluster.APIs
-	lookup Lookup
-	// fault keeps the cluster's error, which the engine would turn into a template's.
-	fault error
+	apis *cluster.APIs
+	ask  func(question string) []byte
+	// answers stay encoded, because a template may change what it gets.
+	answers map[cluster.Ref][]byte
+}
+
+func (p *lookupProvider) read(ref cluster.Ref, into *cluster.Object) error {
+	if p.answers[ref] == nil {
+		question, err := json.Marshal(ref)
+		if err != nil {
+			return err
+		}
+		p.answers[ref] = p.ask(string(question))
+	}
+	return json.Unmarshal(p.answers[ref], &into.Object)
 }
 
 func (p *lookupProvider) GetClientFor(apiVersion, kind string) (dynamic.NamespaceableResourceInterface, bool, error) {
@@ -53,15 +88,12 @@ func (c lookupClient) Get(_ context.Context, name string, _ metav1.GetOptions, _
 			return nil, fmt.Errorf("the name %q %s", segment, faults[0])
 		}
 	}
-	var found *cluster.Object
+	found := &cluster.Object{Object: map[string]any{}}
 	// As in Helm, an unknown kind in a known API version has no objects.
 	if c.ref.Resource.Plural != "" && (c.ref.Namespace != "" || name == "" || !c.ref.Resource.Namespaced) {
-		found, c.provider.fault = c.provider.lookup(c.ref)
+		return found, c.provider.read(c.ref, found)
 	}
-	if found == nil {
-		found = &cluster.Object{Object: map[string]any{}}
-	}
-	return found, c.provider.fault
+	return found, nil
 }
 
 func (c lookupClient) List(ctx context.Context, _ metav1.ListOptions) (*unstructured.UnstructuredList, error) {

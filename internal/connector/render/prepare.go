@@ -6,7 +6,6 @@ import (
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
-	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -17,44 +16,40 @@ type Earlier struct {
 	Policy kdumgrv1.ValuesPolicy
 	// Values and Chart are as the revision's record has them.
 	Values, Chart json.RawMessage
+	// Manifest is needed only if the chart is to be taken from the record.
+	Manifest  string
+	Sensitive values.Keys
 }
 
-// Prepared is a chart with its values settled and checked, and with only the subcharts that they enable.
-type Prepared struct {
-	*Chart
-	given values.Values
-}
-
-// Prepare settles the values: given, over what the policy keeps, over the chart's defaults.
-func (c *Chart) Prepare(given values.Values, earlier Earlier) (*Prepared, error) {
+// prepare settles the values (given, over what the policy keeps, over the chart's defaults), checks
+// them, and leaves only the subcharts that they enable.
+func (c *loaded) prepare(given values.Values, earlier Earlier) error {
 	kept, err := c.keep(earlier)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	given = chartutil.MergeTables(values.Copy(given), values.Copy(kept))
 	if err := chartutil.ProcessDependenciesWithMerge(c.chart, given); err != nil {
-		return nil, misfit(err)
+		return misfit(err)
 	}
 	if len(kept) > 0 {
 		defaults, err := chartutil.CoalesceValues(c.chart, nil)
 		if err != nil {
-			return nil, misfit(err)
+			return misfit(err)
 		}
 		values.DropUnset(given, kept, defaults)
 	}
 	all, err := chartutil.CoalesceValues(c.chart, given)
 	if err != nil {
-		return nil, misfit(err)
+		return misfit(err)
 	}
-	if err := c.checkSchemas(all); err != nil {
-		return nil, err
-	}
-	return &Prepared{Chart: c, given: given}, nil
+	c.given = given
+	return c.checkSchemas(all)
 }
 
 // keep returns the earlier values that the policy keeps. For REUSE it also gives the chart the
 // earlier chart's defaults.
-func (c *Chart) keep(earlier Earlier) (values.Values, error) {
+func (c *loaded) keep(earlier Earlier) (values.Values, error) {
 	if earlier.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE {
 		return values.Values{}, nil
 	}
@@ -80,17 +75,4 @@ func misfit(err error) error {
 		return kdu.FieldErrorf(kdu.InvalidValues, "values", "%s is a subchart, so its values must be a map", subchart)
 	}
 	return kdu.FieldErrorf(kdu.InvalidValues, "values", "%v", err)
-}
-
-// CRDs returns the objects in the enabled charts' crds/ folders.
-func (p *Prepared) CRDs() ([]manifest.Document, error) {
-	var all []manifest.Document
-	for _, file := range p.chart.CRDObjects() {
-		documents, err := manifest.Parse(string(file.File.Data), file.Filename)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, documents...)
-	}
-	return all, nil
 }

@@ -21,7 +21,7 @@ var violationLine = regexp.MustCompile(`(?m)^\s*- at '(.*?)': (.*)$`)
 var quotedValue = regexp.MustCompile(`^'.*' (?:(does not match pattern .*)|(is not valid [\w-]+).*)$`)
 
 // checkSchemas checks the final values against the schema of the chart and of each enabled subchart.
-func (c *Chart) checkSchemas(all values.Values) error {
+func (c *loaded) checkSchemas(all values.Values) error {
 	violations, err := violationsOf(c.chart, values.ForSchema(all), nil)
 	if err != nil || len(violations) == 0 {
 		return err
@@ -43,7 +43,7 @@ func violationsOf(c *chart.Chart, own values.Values, at values.Path) (violations
 			violations = append(violations, cmp.Or(key.String(), "the top level")+": "+quotedValue.ReplaceAllString(match[2], "the value $1$2"))
 		}
 		if !errors.As(err, &chartutil.JSONSchemaValidationError{}) || len(violations) == 0 {
-			return nil, invalidChart("values.schema.json of %s cannot be used: %v", c.Name(), err)
+			return nil, kdu.FieldErrorf(kdu.InvalidChart, "chart", "values.schema.json of %s cannot be used: %v", c.Name(), err)
 		}
 	}
 	for _, subchart := range c.Dependencies() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 )
@@ -15,6 +16,8 @@ var (
 	bareExponent = regexp.MustCompile(`^[0-9]+[eE][0-9]+$`)
 	manyDigits   = regexp.MustCompile(`^-?[1-9][0-9]{18,}$`)
 )
+
+const setAgain = "is set again"
 
 // longNumber is the text of a whole number that the YAML parser may have rounded.
 type longNumber string
@@ -82,7 +85,7 @@ func (r reviewer) visitMap(node *yamlv3.Node, at Path) {
 		}
 		inner := at.child(key.Value)
 		if first, ok := seen[key.Value]; ok {
-			r.warnf(key, inner, "is set again, so all of it on line %d is ignored", r.linesBefore+first.Line)
+			r.warnf(key, inner, setAgain+", so all of it on line %d is ignored", r.linesBefore+first.Line)
 		}
 		seen[key.Value] = key
 		if key.Style == 0 && leadingZero.MatchString(key.Value) {
@@ -105,4 +108,13 @@ func (r reviewer) visitScalar(node *yamlv3.Node, at Path) {
 			r.warnf(node, at, "is too large for a number, and is kept as text: quote it")
 		}
 	}
+}
+
+// Duplicates warns of each key that a YAML document sets twice.
+func Duplicates(text string, warn func(string)) {
+	document{text: text}.review(func(warning string) {
+		if strings.Contains(warning, setAgain) {
+			warn(warning)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package values
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -70,4 +71,18 @@ func DropUnset(merged, earlier, defaults Values) {
 			delete(merged, key)
 		}
 	}
+}
+
+// deeperThan reports whether a value has more levels of maps and lists than that.
+func deeperThan(value any, levels int) bool {
+	var children []any
+	switch value := value.(type) {
+	case Values:
+		children = slices.Collect(maps.Values(value))
+	case []any:
+		children = value
+	default:
+		return false
+	}
+	return levels <= 0 || slices.ContainsFunc(children, func(child any) bool { return deeperThan(child, levels-1) })
 }

@@ -3,6 +3,7 @@
 package values
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,37 +14,46 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// MaxBytes is the most that all of a request's layers may hold.
-const MaxBytes = 4 << 20
-
 // Values is a tree of chart values.
 type Values = map[string]any
 
+// Merged is what layers come to.
+type Merged struct {
+	Values Values
+	// Sensitive has the keys that sensitive layers set.
+	Sensitive Keys
+	Warnings  []string
+}
+
 // Merge applies the layers in order. Its warnings and errors name the layer, and quote no value.
-func Merge(layers []*kdumgrv1.ValuesLayer) (merged Values, warnings []string, err error) {
-	size := 0
-	for _, layer := range layers {
-		size += proto.Size(layer)
-	}
-	if size > MaxBytes {
-		return nil, nil, kdu.FieldErrorf(kdu.InvalidValues, "values", "the layers have %d bytes, and the limit is %d", size, MaxBytes)
-	}
-	merged = Values{}
+func Merge(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int]) (Merged, error) {
+	merged := Merged{Values: Values{}}
 	for i, layer := range layers {
 		field := fmt.Sprintf("values[%d]", i)
-		message := layer.ProtoReflect()
-		if form := message.WhichOneof(message.Descriptor().Oneofs().ByName("source")); form != nil {
-			field += "." + string(form.Name())
+		err := apply(merged.Values, layer, func(warning string) { merged.Warnings = append(merged.Warnings, field+": "+warning) })
+		if err == nil && layer.GetSensitive() {
+			own := Values{}
+			err = apply(own, layer, func(string) {})
+			merged.Sensitive = append(merged.Sensitive, keysOf(own)...)
 		}
-		err := apply(merged, layer, func(warning string) { warnings = append(warnings, field+": "+warning) })
-		if err == nil {
-			err = checkUnmasked(merged)
+		if encoded, _ := proto.Marshal(layer); err == nil && bytes.Contains(encoded, []byte(kdu.Mask)) {
+			err = checkUnmasked(merged.Values)
 		}
 		if err != nil {
-			return nil, nil, kdu.FieldErrorf(kdu.InvalidValues, field, "%v", err)
+			message := layer.ProtoReflect()
+			if form := message.WhichOneof(message.Descriptor().Oneofs().ByName("source")); form != nil {
+				field += "." + string(form.Name())
+			}
+			return Merged{}, kdu.FieldErrorf(kdu.InvalidValues, field, "%v", err)
 		}
 	}
-	return merged, warnings, nil
+	for key, value := range merged.Values {
+		if deeperThan(value, depth.Max-1) {
+			return Merged{}, kdu.InField("values", depth.Exceeded(fmt.Sprintf("%.80s is nested deeper than", key)))
+		}
+	}
+	merged.Sensitive = merged.Sensitive.With(nil)
+	return merged, nil
 }
 
 func apply(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error {
@@ -61,7 +71,7 @@ func apply(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error {
 	case *kdumgrv1.ValuesLayer_SetList:
 		return applySetList(into, source.SetList)
 	}
-	return errors.New("has none of yaml, set, set_string, set_json, set_literal and set_list")
+	return errors.New("has none of yaml, url, set, set_string, set_json, set_literal and set_list")
 }
 
 // overlay merges maps key by key. Anything else in top, null too, replaces what is in base.

@@ -12,6 +12,7 @@ import (
 	"helm.sh/helm/v3/pkg/strvals"
 	"pgregory.net/rapid"
 
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -23,7 +24,12 @@ func TestMain(m *testing.M) {
 }
 
 func fromYAML(text string) (Values, []string, error) {
-	return Merge([]*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: text}}})
+	return merge([]*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: text}}})
+}
+
+func merge(layers []*kdumgrv1.ValuesLayer) (Values, []string, error) {
+	merged, err := Merge(layers, kdu.DefaultLimits().ValuesDepth)
+	return merged.Values, merged.Warnings, err
 }
 
 func asJSON(t require.TestingT, tree Values) string {
@@ -107,7 +113,7 @@ func TestSetErrorsQuoteNoValue(t *testing.T) {
 		{Source: &kdumgrv1.ValuesLayer_SetList{SetList: &kdumgrv1.SetList{Key: "a=1,b", Items: []string{"hunter2"}}}},
 		{Source: &kdumgrv1.ValuesLayer_SetList{SetList: &kdumgrv1.SetList{}}},
 	} {
-		_, _, err := Merge([]*kdumgrv1.ValuesLayer{layer})
+		_, _, err := merge([]*kdumgrv1.ValuesLayer{layer})
 		require.ErrorContains(t, err, "values[0].set")
 		require.NotContains(t, err.Error(), "hunter2")
 	}
@@ -116,7 +122,7 @@ func TestSetErrorsQuoteNoValue(t *testing.T) {
 func TestEveryWholeNumberStaysExact(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		digits := rapid.StringMatching(`-?[1-9][0-9]{0,24}`).Draw(t, "digits")
-		tree, _, err := Merge([]*kdumgrv1.ValuesLayer{
+		tree, _, err := merge([]*kdumgrv1.ValuesLayer{
 			{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: "base: &base {n1: " + digits + "}\nyaml: [{<<: *base}]"}},
 			{Source: &kdumgrv1.ValuesLayer_Set{Set: "set=" + digits}},
 			{Source: &kdumgrv1.ValuesLayer_SetJson{SetJson: "json=[" + digits + "]"}},

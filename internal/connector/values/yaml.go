@@ -15,12 +15,24 @@ import (
 // documentStart matches a "---" line, with any directives before it.
 var documentStart = regexp.MustCompile(`(?m)^(?:%.*\n)*---(?:\s|$)`)
 
-// applyYAML takes each of the text's documents as a layer.
-func applyYAML(into Values, text string, warn func(string)) error {
-	text = strings.TrimPrefix(text, "\uFEFF")
+// Clean returns a YAML or JSON file's text without the marks of the program that saved it.
+func Clean(text string) string {
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\uFEFF"), "\r\n", "\n")
 	if json.Valid([]byte(text)) {
 		text = jsonEscape.ReplaceAllStringFunc(text, joinSurrogates)
 	}
+	return text
+}
+
+// FromYAML reads one file as a `yaml` layer.
+func FromYAML(text string, warn func(string)) (Values, error) {
+	tree := Values{}
+	return tree, applyYAML(tree, text, warn)
+}
+
+// applyYAML takes each of the text's documents as a layer.
+func applyYAML(into Values, text string, warn func(string)) error {
+	text = Clean(text)
 	start, linesBefore := 0, 0
 	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
 		doc := document{text: text[start:next[0]], linesBefore: linesBefore}
@@ -97,6 +109,9 @@ func (d document) explain(err error) error {
 		message = "an alias has no anchor: quote a value that starts with *"
 	case "json: unsupported value":
 		message = ".inf and .nan are not values that a chart can take"
+	}
+	if strings.ContainsRune(d.text, 0) {
+		message += ": the text may be UTF-16 without a byte-order mark; save it as UTF-8"
 	}
 	line, _ := strconv.Atoi(prefix[1])
 	if line == 0 {

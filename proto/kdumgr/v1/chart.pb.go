@@ -78,7 +78,7 @@ func (ValuesPolicy) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{0}
 }
 
-// Where a Helm chart comes from.
+// Where a Helm chart comes from. The server's own disk is never a source.
 type Chart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The chart's one source.
@@ -86,9 +86,33 @@ type Chart struct {
 	// Types that are valid to be assigned to Source:
 	//
 	//	*Chart_Archive
-	Source        isChart_Source `protobuf_oneof:"source"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	//	*Chart_Ref
+	//	*Chart_Digest
+	//	*Chart_StorePath
+	Source isChart_Source `protobuf_oneof:"source"`
+	// The source, if none of the others is set: plain manifests by their paths, which are templates and
+	// may use `.Values`. `values.yaml` holds their defaults, and `crds/` their CRDs. With a `Chart.yaml`
+	// the files are a whole chart, as they are laid out.
+	Files map[string]string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A version, or a range such as `^1.2`. Empty for the newest that is no prerelease. For a source
+	// that has only one chart, that chart's version must fit.
+	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	// Without `version`, take the newest even if it is a prerelease.
+	Devel bool `protobuf:"varint,7,opt,name=devel,proto3" json:"devel,omitempty"`
+	// The `https://`, `http://` or `oci://` repository of a bare name in `ref`, which need not be added.
+	RepositoryUrl string `protobuf:"bytes,8,opt,name=repository_url,json=repositoryUrl,proto3" json:"repository_url,omitempty"`
+	// For the host of `ref` or `repository_url`. If unset, those of the added repository that it is in.
+	Credentials *Credentials `protobuf:"bytes,9,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	// Refuse the chart unless a key in `keyring` has signed its provenance file.
+	Verify bool `protobuf:"varint,10,opt,name=verify,proto3" json:"verify,omitempty"`
+	// Public keys, as `gpg --export` writes them, with or without `--armor`.
+	Keyring []byte `protobuf:"bytes,11,opt,name=keyring,proto3" json:"keyring,omitempty"`
+	// The `.prov` file for `verify`. If empty, it is taken from beside the archive.
+	Provenance []byte `protobuf:"bytes,12,opt,name=provenance,proto3" json:"provenance,omitempty"`
+	// Fetch the dependencies that are missing from `charts/`, at the versions in `Chart.lock` if there is one.
+	DependencyUpdate bool `protobuf:"varint,13,opt,name=dependency_update,json=dependencyUpdate,proto3" json:"dependency_update,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Chart) Reset() {
@@ -137,16 +161,247 @@ func (x *Chart) GetArchive() []byte {
 	return nil
 }
 
+func (x *Chart) GetRef() string {
+	if x != nil {
+		if x, ok := x.Source.(*Chart_Ref); ok {
+			return x.Ref
+		}
+	}
+	return ""
+}
+
+func (x *Chart) GetDigest() string {
+	if x != nil {
+		if x, ok := x.Source.(*Chart_Digest); ok {
+			return x.Digest
+		}
+	}
+	return ""
+}
+
+func (x *Chart) GetStorePath() string {
+	if x != nil {
+		if x, ok := x.Source.(*Chart_StorePath); ok {
+			return x.StorePath
+		}
+	}
+	return ""
+}
+
+func (x *Chart) GetFiles() map[string]string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Chart) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Chart) GetDevel() bool {
+	if x != nil {
+		return x.Devel
+	}
+	return false
+}
+
+func (x *Chart) GetRepositoryUrl() string {
+	if x != nil {
+		return x.RepositoryUrl
+	}
+	return ""
+}
+
+func (x *Chart) GetCredentials() *Credentials {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+func (x *Chart) GetVerify() bool {
+	if x != nil {
+		return x.Verify
+	}
+	return false
+}
+
+func (x *Chart) GetKeyring() []byte {
+	if x != nil {
+		return x.Keyring
+	}
+	return nil
+}
+
+func (x *Chart) GetProvenance() []byte {
+	if x != nil {
+		return x.Provenance
+	}
+	return nil
+}
+
+func (x *Chart) GetDependencyUpdate() bool {
+	if x != nil {
+		return x.DependencyUpdate
+	}
+	return false
+}
+
 type isChart_Source interface {
 	isChart_Source()
 }
 
 type Chart_Archive struct {
-	// The bytes of a `.tgz`, as `helm package` writes it, with its dependencies inside.
+	// The bytes of a `.tgz`, as `helm package` writes it.
 	Archive []byte `protobuf:"bytes,1,opt,name=archive,proto3,oneof"`
 }
 
+type Chart_Ref struct {
+	// `repo/name`, `repo/name:version`, `oci://host/path/name` with an optional `:tag` or `@sha256:…`,
+	// the URL of a `.tgz`, or a bare name with `repository_url`.
+	Ref string `protobuf:"bytes,2,opt,name=ref,proto3,oneof"`
+}
+
+type Chart_Digest struct {
+	// A chart that kdumgr has kept: `sha256:` and the hash of its archive.
+	Digest string `protobuf:"bytes,3,opt,name=digest,proto3,oneof"`
+}
+
+type Chart_StorePath struct {
+	// A chart's directory or archive in the file store, from its root.
+	StorePath string `protobuf:"bytes,4,opt,name=store_path,json=storePath,proto3,oneof"`
+}
+
 func (*Chart_Archive) isChart_Source() {}
+
+func (*Chart_Ref) isChart_Source() {}
+
+func (*Chart_Digest) isChart_Source() {}
+
+func (*Chart_StorePath) isChart_Source() {}
+
+// How to connect to a repository, a registry or a URL. They go to that host and port only.
+type Credentials struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For basic authentication, or a registry's login.
+	Username string `protobuf:"bytes,1,opt,name=username,proto3" json:"username,omitempty"`
+	// The password of `username`.
+	Password string `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	// A bearer token, instead of `username` and `password`.
+	Token string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	// PEM certificates to trust beside the system's.
+	Ca string `protobuf:"bytes,4,opt,name=ca,proto3" json:"ca,omitempty"`
+	// A PEM client certificate.
+	Cert string `protobuf:"bytes,5,opt,name=cert,proto3" json:"cert,omitempty"`
+	// The PEM private key of `cert`.
+	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
+	// Send them also to the other hosts that an index or a chart's dependencies name. They never follow
+	// a redirect to another host.
+	PassCredentials bool `protobuf:"varint,7,opt,name=pass_credentials,json=passCredentials,proto3" json:"pass_credentials,omitempty"`
+	// Speak HTTP instead of HTTPS to an `oci://` registry.
+	PlainHttp bool `protobuf:"varint,8,opt,name=plain_http,json=plainHttp,proto3" json:"plain_http,omitempty"`
+	// Do not check the host's certificate.
+	InsecureSkipTlsVerify bool `protobuf:"varint,9,opt,name=insecure_skip_tls_verify,json=insecureSkipTlsVerify,proto3" json:"insecure_skip_tls_verify,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *Credentials) Reset() {
+	*x = Credentials{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Credentials) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Credentials) ProtoMessage() {}
+
+func (x *Credentials) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Credentials.ProtoReflect.Descriptor instead.
+func (*Credentials) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Credentials) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *Credentials) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *Credentials) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Credentials) GetCa() string {
+	if x != nil {
+		return x.Ca
+	}
+	return ""
+}
+
+func (x *Credentials) GetCert() string {
+	if x != nil {
+		return x.Cert
+	}
+	return ""
+}
+
+func (x *Credentials) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Credentials) GetPassCredentials() bool {
+	if x != nil {
+		return x.PassCredentials
+	}
+	return false
+}
+
+func (x *Credentials) GetPlainHttp() bool {
+	if x != nil {
+		return x.PlainHttp
+	}
+	return false
+}
+
+func (x *Credentials) GetInsecureSkipTlsVerify() bool {
+	if x != nil {
+		return x.InsecureSkipTlsVerify
+	}
+	return false
+}
 
 // One layer of values. Later layers win, and `null` unsets a key.
 type ValuesLayer struct {
@@ -161,14 +416,19 @@ type ValuesLayer struct {
 	//	*ValuesLayer_SetJson
 	//	*ValuesLayer_SetLiteral
 	//	*ValuesLayer_SetList
-	Source        isValuesLayer_Source `protobuf_oneof:"source"`
+	//	*ValuesLayer_Url
+	Source isValuesLayer_Source `protobuf_oneof:"source"`
+	// For `url`.
+	Credentials *Credentials `protobuf:"bytes,8,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	// Mask the keys that this layer sets in all that is read back, in later revisions too.
+	Sensitive     bool `protobuf:"varint,9,opt,name=sensitive,proto3" json:"sensitive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ValuesLayer) Reset() {
 	*x = ValuesLayer{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[1]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -180,7 +440,7 @@ func (x *ValuesLayer) String() string {
 func (*ValuesLayer) ProtoMessage() {}
 
 func (x *ValuesLayer) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[1]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -193,7 +453,7 @@ func (x *ValuesLayer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValuesLayer.ProtoReflect.Descriptor instead.
 func (*ValuesLayer) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{1}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ValuesLayer) GetSource() isValuesLayer_Source {
@@ -257,6 +517,29 @@ func (x *ValuesLayer) GetSetList() *SetList {
 	return nil
 }
 
+func (x *ValuesLayer) GetUrl() string {
+	if x != nil {
+		if x, ok := x.Source.(*ValuesLayer_Url); ok {
+			return x.Url
+		}
+	}
+	return ""
+}
+
+func (x *ValuesLayer) GetCredentials() *Credentials {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+func (x *ValuesLayer) GetSensitive() bool {
+	if x != nil {
+		return x.Sensitive
+	}
+	return false
+}
+
 type isValuesLayer_Source interface {
 	isValuesLayer_Source()
 }
@@ -291,6 +574,12 @@ type ValuesLayer_SetList struct {
 	SetList *SetList `protobuf:"bytes,6,opt,name=set_list,json=setList,proto3,oneof"`
 }
 
+type ValuesLayer_Url struct {
+	// The `https://` or `http://` URL of YAML or JSON text, in UTF-8, or UTF-16 with a byte-order mark.
+	// It is fetched once, before the change is accepted.
+	Url string `protobuf:"bytes,7,opt,name=url,proto3,oneof"`
+}
+
 func (*ValuesLayer_Yaml) isValuesLayer_Source() {}
 
 func (*ValuesLayer_Set) isValuesLayer_Source() {}
@@ -302,6 +591,8 @@ func (*ValuesLayer_SetJson) isValuesLayer_Source() {}
 func (*ValuesLayer_SetLiteral) isValuesLayer_Source() {}
 
 func (*ValuesLayer_SetList) isValuesLayer_Source() {}
+
+func (*ValuesLayer_Url) isValuesLayer_Source() {}
 
 // Sets one key to a list.
 type SetList struct {
@@ -316,7 +607,7 @@ type SetList struct {
 
 func (x *SetList) Reset() {
 	*x = SetList{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[2]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -328,7 +619,7 @@ func (x *SetList) String() string {
 func (*SetList) ProtoMessage() {}
 
 func (x *SetList) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[2]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -341,7 +632,7 @@ func (x *SetList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetList.ProtoReflect.Descriptor instead.
 func (*SetList) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{2}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SetList) GetKey() string {
@@ -358,14 +649,428 @@ func (x *SetList) GetItems() []string {
 	return nil
 }
 
+// Changes that Kustomize makes to the rendered objects. As in Helm, hooks and `crds/` are left alone.
+type PostRender struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Labels for every object and every pod.
+	Labels map[string]string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Put `labels` into selectors and claim templates too, as OSM does. Those of a workload cannot change later.
+	IncludeSelectors bool `protobuf:"varint,2,opt,name=include_selectors,json=includeSelectors,proto3" json:"include_selectors,omitempty"`
+	// Added to every pod's `nodeSelector`, after the patches.
+	NodeSelector map[string]string `protobuf:"bytes,3,rep,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Applied in order, before the rest.
+	Patches []*Patch `protobuf:"bytes,4,rep,name=patches,proto3" json:"patches,omitempty"`
+	// Replacements for containers' images.
+	Images        []*ImageOverride `protobuf:"bytes,5,rep,name=images,proto3" json:"images,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PostRender) Reset() {
+	*x = PostRender{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PostRender) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PostRender) ProtoMessage() {}
+
+func (x *PostRender) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PostRender.ProtoReflect.Descriptor instead.
+func (*PostRender) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PostRender) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *PostRender) GetIncludeSelectors() bool {
+	if x != nil {
+		return x.IncludeSelectors
+	}
+	return false
+}
+
+func (x *PostRender) GetNodeSelector() map[string]string {
+	if x != nil {
+		return x.NodeSelector
+	}
+	return nil
+}
+
+func (x *PostRender) GetPatches() []*Patch {
+	if x != nil {
+		return x.Patches
+	}
+	return nil
+}
+
+func (x *PostRender) GetImages() []*ImageOverride {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+// One of Kustomize's `patches`.
+type Patch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A strategic merge patch or a JSON patch, as YAML or JSON text.
+	Patch string `protobuf:"bytes,1,opt,name=patch,proto3" json:"patch,omitempty"`
+	// The objects to patch. If unset, the one that a strategic merge patch names.
+	Target        *PatchTarget `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Patch) Reset() {
+	*x = Patch{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Patch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Patch) ProtoMessage() {}
+
+func (x *Patch) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Patch.ProtoReflect.Descriptor instead.
+func (*Patch) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Patch) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
+func (x *Patch) GetTarget() *PatchTarget {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+// Selects the objects that meet all the fields that are set. The first five are regular expressions.
+type PatchTarget struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The API group.
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The API version, without its group.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The kind.
+	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The name.
+	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	// The namespace, as the chart wrote it.
+	Namespace string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// A Kubernetes selector on labels.
+	LabelSelector string `protobuf:"bytes,6,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// The same on annotations.
+	AnnotationSelector string `protobuf:"bytes,7,opt,name=annotation_selector,json=annotationSelector,proto3" json:"annotation_selector,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *PatchTarget) Reset() {
+	*x = PatchTarget{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PatchTarget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PatchTarget) ProtoMessage() {}
+
+func (x *PatchTarget) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PatchTarget.ProtoReflect.Descriptor instead.
+func (*PatchTarget) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PatchTarget) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *PatchTarget) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *PatchTarget) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *PatchTarget) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PatchTarget) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *PatchTarget) GetLabelSelector() string {
+	if x != nil {
+		return x.LabelSelector
+	}
+	return ""
+}
+
+func (x *PatchTarget) GetAnnotationSelector() string {
+	if x != nil {
+		return x.AnnotationSelector
+	}
+	return ""
+}
+
+// One of Kustomize's `images`.
+type ImageOverride struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The image to replace, without its tag.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its new name.
+	NewName string `protobuf:"bytes,2,opt,name=new_name,json=newName,proto3" json:"new_name,omitempty"`
+	// Its new tag.
+	NewTag string `protobuf:"bytes,3,opt,name=new_tag,json=newTag,proto3" json:"new_tag,omitempty"`
+	// Its new digest.
+	Digest        string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageOverride) Reset() {
+	*x = ImageOverride{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageOverride) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageOverride) ProtoMessage() {}
+
+func (x *ImageOverride) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageOverride.ProtoReflect.Descriptor instead.
+func (*ImageOverride) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ImageOverride) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ImageOverride) GetNewName() string {
+	if x != nil {
+		return x.NewName
+	}
+	return ""
+}
+
+func (x *ImageOverride) GetNewTag() string {
+	if x != nil {
+		return x.NewTag
+	}
+	return ""
+}
+
+func (x *ImageOverride) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+// A login to an image registry, which becomes a pull Secret in the instance's namespace.
+type RegistryCredential struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name by which the chart's pods refer to the Secret. Logins with one name share one Secret.
+	SecretName string `protobuf:"bytes,1,opt,name=secret_name,json=secretName,proto3" json:"secret_name,omitempty"`
+	// The registry's host, and its port if it has one.
+	Server string `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
+	// The user.
+	Username string `protobuf:"bytes,3,opt,name=username,proto3" json:"username,omitempty"`
+	// The user's password or token.
+	Password      string `protobuf:"bytes,4,opt,name=password,proto3" json:"password,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegistryCredential) Reset() {
+	*x = RegistryCredential{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegistryCredential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegistryCredential) ProtoMessage() {}
+
+func (x *RegistryCredential) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegistryCredential.ProtoReflect.Descriptor instead.
+func (*RegistryCredential) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RegistryCredential) GetSecretName() string {
+	if x != nil {
+		return x.SecretName
+	}
+	return ""
+}
+
+func (x *RegistryCredential) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *RegistryCredential) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *RegistryCredential) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
 var File_kdumgr_v1_chart_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_chart_proto_rawDesc = "" +
 	"\n" +
-	"\x15kdumgr/v1/chart.proto\x12\tkdumgr.v1\"-\n" +
+	"\x15kdumgr/v1/chart.proto\x12\tkdumgr.v1\"\xf9\x03\n" +
 	"\x05Chart\x12\x1a\n" +
-	"\aarchive\x18\x01 \x01(\fH\x00R\aarchiveB\b\n" +
-	"\x06source\"\xd3\x01\n" +
+	"\aarchive\x18\x01 \x01(\fH\x00R\aarchive\x12\x12\n" +
+	"\x03ref\x18\x02 \x01(\tH\x00R\x03ref\x12\x18\n" +
+	"\x06digest\x18\x03 \x01(\tH\x00R\x06digest\x12\x1f\n" +
+	"\n" +
+	"store_path\x18\x04 \x01(\tH\x00R\tstorePath\x121\n" +
+	"\x05files\x18\x05 \x03(\v2\x1b.kdumgr.v1.Chart.FilesEntryR\x05files\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12\x14\n" +
+	"\x05devel\x18\a \x01(\bR\x05devel\x12%\n" +
+	"\x0erepository_url\x18\b \x01(\tR\rrepositoryUrl\x128\n" +
+	"\vcredentials\x18\t \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\x12\x16\n" +
+	"\x06verify\x18\n" +
+	" \x01(\bR\x06verify\x12\x18\n" +
+	"\akeyring\x18\v \x01(\fR\akeyring\x12\x1e\n" +
+	"\n" +
+	"provenance\x18\f \x01(\fR\n" +
+	"provenance\x12+\n" +
+	"\x11dependency_update\x18\r \x01(\bR\x10dependencyUpdate\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
+	"\x06source\"\x94\x02\n" +
+	"\vCredentials\x12\x1a\n" +
+	"\busername\x18\x01 \x01(\tR\busername\x12\x1a\n" +
+	"\bpassword\x18\x02 \x01(\tR\bpassword\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\x12\x0e\n" +
+	"\x02ca\x18\x04 \x01(\tR\x02ca\x12\x12\n" +
+	"\x04cert\x18\x05 \x01(\tR\x04cert\x12\x10\n" +
+	"\x03key\x18\x06 \x01(\tR\x03key\x12)\n" +
+	"\x10pass_credentials\x18\a \x01(\bR\x0fpassCredentials\x12\x1d\n" +
+	"\n" +
+	"plain_http\x18\b \x01(\bR\tplainHttp\x127\n" +
+	"\x18insecure_skip_tls_verify\x18\t \x01(\bR\x15insecureSkipTlsVerify\"\xbf\x02\n" +
 	"\vValuesLayer\x12\x14\n" +
 	"\x04yaml\x18\x01 \x01(\tH\x00R\x04yaml\x12\x12\n" +
 	"\x03set\x18\x02 \x01(\tH\x00R\x03set\x12\x1f\n" +
@@ -374,11 +1079,49 @@ const file_kdumgr_v1_chart_proto_rawDesc = "" +
 	"\bset_json\x18\x04 \x01(\tH\x00R\asetJson\x12!\n" +
 	"\vset_literal\x18\x05 \x01(\tH\x00R\n" +
 	"setLiteral\x12/\n" +
-	"\bset_list\x18\x06 \x01(\v2\x12.kdumgr.v1.SetListH\x00R\asetListB\b\n" +
+	"\bset_list\x18\x06 \x01(\v2\x12.kdumgr.v1.SetListH\x00R\asetList\x12\x12\n" +
+	"\x03url\x18\a \x01(\tH\x00R\x03url\x128\n" +
+	"\vcredentials\x18\b \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\x12\x1c\n" +
+	"\tsensitive\x18\t \x01(\bR\tsensitiveB\b\n" +
 	"\x06source\"1\n" +
 	"\aSetList\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05items\x18\x02 \x03(\tR\x05items*z\n" +
+	"\x05items\x18\x02 \x03(\tR\x05items\"\x9c\x03\n" +
+	"\n" +
+	"PostRender\x129\n" +
+	"\x06labels\x18\x01 \x03(\v2!.kdumgr.v1.PostRender.LabelsEntryR\x06labels\x12+\n" +
+	"\x11include_selectors\x18\x02 \x01(\bR\x10includeSelectors\x12L\n" +
+	"\rnode_selector\x18\x03 \x03(\v2'.kdumgr.v1.PostRender.NodeSelectorEntryR\fnodeSelector\x12*\n" +
+	"\apatches\x18\x04 \x03(\v2\x10.kdumgr.v1.PatchR\apatches\x120\n" +
+	"\x06images\x18\x05 \x03(\v2\x18.kdumgr.v1.ImageOverrideR\x06images\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11NodeSelectorEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"M\n" +
+	"\x05Patch\x12\x14\n" +
+	"\x05patch\x18\x01 \x01(\tR\x05patch\x12.\n" +
+	"\x06target\x18\x02 \x01(\v2\x16.kdumgr.v1.PatchTargetR\x06target\"\xdb\x01\n" +
+	"\vPatchTarget\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x1c\n" +
+	"\tnamespace\x18\x05 \x01(\tR\tnamespace\x12%\n" +
+	"\x0elabel_selector\x18\x06 \x01(\tR\rlabelSelector\x12/\n" +
+	"\x13annotation_selector\x18\a \x01(\tR\x12annotationSelector\"o\n" +
+	"\rImageOverride\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bnew_name\x18\x02 \x01(\tR\anewName\x12\x17\n" +
+	"\anew_tag\x18\x03 \x01(\tR\x06newTag\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\"\x85\x01\n" +
+	"\x12RegistryCredential\x12\x1f\n" +
+	"\vsecret_name\x18\x01 \x01(\tR\n" +
+	"secretName\x12\x16\n" +
+	"\x06server\x18\x02 \x01(\tR\x06server\x12\x1a\n" +
+	"\busername\x18\x03 \x01(\tR\busername\x12\x1a\n" +
+	"\bpassword\x18\x04 \x01(\tR\bpassword*z\n" +
 	"\fValuesPolicy\x12\x1d\n" +
 	"\x19VALUES_POLICY_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13VALUES_POLICY_MERGE\x10\x01\x12\x19\n" +
@@ -398,20 +1141,37 @@ func file_kdumgr_v1_chart_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_chart_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kdumgr_v1_chart_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_kdumgr_v1_chart_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_kdumgr_v1_chart_proto_goTypes = []any{
-	(ValuesPolicy)(0),   // 0: kdumgr.v1.ValuesPolicy
-	(*Chart)(nil),       // 1: kdumgr.v1.Chart
-	(*ValuesLayer)(nil), // 2: kdumgr.v1.ValuesLayer
-	(*SetList)(nil),     // 3: kdumgr.v1.SetList
+	(ValuesPolicy)(0),          // 0: kdumgr.v1.ValuesPolicy
+	(*Chart)(nil),              // 1: kdumgr.v1.Chart
+	(*Credentials)(nil),        // 2: kdumgr.v1.Credentials
+	(*ValuesLayer)(nil),        // 3: kdumgr.v1.ValuesLayer
+	(*SetList)(nil),            // 4: kdumgr.v1.SetList
+	(*PostRender)(nil),         // 5: kdumgr.v1.PostRender
+	(*Patch)(nil),              // 6: kdumgr.v1.Patch
+	(*PatchTarget)(nil),        // 7: kdumgr.v1.PatchTarget
+	(*ImageOverride)(nil),      // 8: kdumgr.v1.ImageOverride
+	(*RegistryCredential)(nil), // 9: kdumgr.v1.RegistryCredential
+	nil,                        // 10: kdumgr.v1.Chart.FilesEntry
+	nil,                        // 11: kdumgr.v1.PostRender.LabelsEntry
+	nil,                        // 12: kdumgr.v1.PostRender.NodeSelectorEntry
 }
 var file_kdumgr_v1_chart_proto_depIdxs = []int32{
-	3, // 0: kdumgr.v1.ValuesLayer.set_list:type_name -> kdumgr.v1.SetList
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	10, // 0: kdumgr.v1.Chart.files:type_name -> kdumgr.v1.Chart.FilesEntry
+	2,  // 1: kdumgr.v1.Chart.credentials:type_name -> kdumgr.v1.Credentials
+	4,  // 2: kdumgr.v1.ValuesLayer.set_list:type_name -> kdumgr.v1.SetList
+	2,  // 3: kdumgr.v1.ValuesLayer.credentials:type_name -> kdumgr.v1.Credentials
+	11, // 4: kdumgr.v1.PostRender.labels:type_name -> kdumgr.v1.PostRender.LabelsEntry
+	12, // 5: kdumgr.v1.PostRender.node_selector:type_name -> kdumgr.v1.PostRender.NodeSelectorEntry
+	6,  // 6: kdumgr.v1.PostRender.patches:type_name -> kdumgr.v1.Patch
+	8,  // 7: kdumgr.v1.PostRender.images:type_name -> kdumgr.v1.ImageOverride
+	7,  // 8: kdumgr.v1.Patch.target:type_name -> kdumgr.v1.PatchTarget
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_chart_proto_init() }
@@ -421,14 +1181,18 @@ func file_kdumgr_v1_chart_proto_init() {
 	}
 	file_kdumgr_v1_chart_proto_msgTypes[0].OneofWrappers = []any{
 		(*Chart_Archive)(nil),
+		(*Chart_Ref)(nil),
+		(*Chart_Digest)(nil),
+		(*Chart_StorePath)(nil),
 	}
-	file_kdumgr_v1_chart_proto_msgTypes[1].OneofWrappers = []any{
+	file_kdumgr_v1_chart_proto_msgTypes[2].OneofWrappers = []any{
 		(*ValuesLayer_Yaml)(nil),
 		(*ValuesLayer_Set)(nil),
 		(*ValuesLayer_SetString)(nil),
 		(*ValuesLayer_SetJson)(nil),
 		(*ValuesLayer_SetLiteral)(nil),
 		(*ValuesLayer_SetList)(nil),
+		(*ValuesLayer_Url)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -436,7 +1200,7 @@ func file_kdumgr_v1_chart_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_chart_proto_rawDesc), len(file_kdumgr_v1_chart_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

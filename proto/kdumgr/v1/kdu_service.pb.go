@@ -28,7 +28,7 @@ type InstallRequest struct {
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Defaults to the kubeconfig's namespace, else "default". Created if absent.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// A Helm release name. Generated from the chart's name if empty.
+	// A Helm release name. If empty it is generated, from the chart's reference or name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The chart to install.
 	Chart *Chart `protobuf:"bytes,4,opt,name=chart,proto3" json:"chart,omitempty"`
@@ -43,7 +43,11 @@ type InstallRequest struct {
 	// Makes the call safe to repeat: see Operation.request_id.
 	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Return once the operation is accepted instead of when it ends.
-	Async         bool `protobuf:"varint,10,opt,name=async,proto3" json:"async,omitempty"`
+	Async bool `protobuf:"varint,10,opt,name=async,proto3" json:"async,omitempty"`
+	// Pull Secrets to write before the hooks and objects. They go when the last instance that has them does.
+	RegistryCredentials []*RegistryCredential `protobuf:"bytes,11,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
+	// Changes to the rendered objects. Upgrades repeat them.
+	PostRender    *PostRender `protobuf:"bytes,12,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -148,6 +152,20 @@ func (x *InstallRequest) GetAsync() bool {
 	return false
 }
 
+func (x *InstallRequest) GetRegistryCredentials() []*RegistryCredential {
+	if x != nil {
+		return x.RegistryCredentials
+	}
+	return nil
+}
+
+func (x *InstallRequest) GetPostRender() *PostRender {
+	if x != nil {
+		return x.PostRender
+	}
+	return nil
+}
+
 // The response of Install.
 type InstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -214,7 +232,7 @@ type StatusRequest struct {
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// Also return the manifest.
 	IncludeManifest bool `protobuf:"varint,4,opt,name=include_manifest,json=includeManifest,proto3" json:"include_manifest,omitempty"`
-	// Do not mask the data of the release's Secrets.
+	// Do not mask sensitive values, or the data of the release's Secrets.
 	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -413,8 +431,12 @@ type UpgradeRequest struct {
 	Async bool `protobuf:"varint,11,opt,name=async,proto3" json:"async,omitempty"`
 	// Refuse the change unless this is the newest revision. 0 for any.
 	ExpectedRevision int32 `protobuf:"varint,12,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Pull Secrets. If any are given, they replace the earlier ones.
+	RegistryCredentials []*RegistryCredential `protobuf:"bytes,13,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
+	// If set, even empty, it replaces the earlier one.
+	PostRender    *PostRender `protobuf:"bytes,14,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UpgradeRequest) Reset() {
@@ -529,6 +551,20 @@ func (x *UpgradeRequest) GetExpectedRevision() int32 {
 		return x.ExpectedRevision
 	}
 	return 0
+}
+
+func (x *UpgradeRequest) GetRegistryCredentials() []*RegistryCredential {
+	if x != nil {
+		return x.RegistryCredentials
+	}
+	return nil
+}
+
+func (x *UpgradeRequest) GetPostRender() *PostRender {
+	if x != nil {
+		return x.PostRender
+	}
+	return nil
 }
 
 // The response of Upgrade.
@@ -909,7 +945,7 @@ var File_kdumgr_v1_kdu_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\"\xb5\x04\n" +
+	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\"\xbf\x05\n" +
 	"\x0eInstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -923,7 +959,10 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\t \x01(\tR\trequestId\x12\x14\n" +
 	"\x05async\x18\n" +
-	" \x01(\bR\x05async\x1a9\n" +
+	" \x01(\bR\x05async\x12P\n" +
+	"\x14registry_credentials\x18\v \x03(\v2\x1d.kdumgr.v1.RegistryCredentialR\x13registryCredentials\x126\n" +
+	"\vpost_render\x18\f \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
+	"postRender\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -947,7 +986,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x04pods\x18\x04 \x03(\v2\x0e.kdumgr.v1.PodR\x04pods\x12\x14\n" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x1a\n" +
 	"\bmanifest\x18\x06 \x03(\tR\bmanifest\x122\n" +
-	"\toperation\x18\a \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\xa0\x05\n" +
+	"\toperation\x18\a \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\xaa\x06\n" +
 	"\x0eUpgradeRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -963,7 +1002,10 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"request_id\x18\n" +
 	" \x01(\tR\trequestId\x12\x14\n" +
 	"\x05async\x18\v \x01(\bR\x05async\x12+\n" +
-	"\x11expected_revision\x18\f \x01(\x05R\x10expectedRevision\x1a9\n" +
+	"\x11expected_revision\x18\f \x01(\x05R\x10expectedRevision\x12P\n" +
+	"\x14registry_credentials\x18\r \x03(\v2\x1d.kdumgr.v1.RegistryCredentialR\x13registryCredentials\x126\n" +
+	"\vpost_render\x18\x0e \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
+	"postRender\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -1044,12 +1086,14 @@ var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
 	(*Chart)(nil),                 // 15: kdumgr.v1.Chart
 	(*ValuesLayer)(nil),           // 16: kdumgr.v1.ValuesLayer
 	(*Options)(nil),               // 17: kdumgr.v1.Options
-	(*Operation)(nil),             // 18: kdumgr.v1.Operation
-	(*Instance)(nil),              // 19: kdumgr.v1.Instance
-	(*Resource)(nil),              // 20: kdumgr.v1.Resource
-	(*Pod)(nil),                   // 21: kdumgr.v1.Pod
-	(ValuesPolicy)(0),             // 22: kdumgr.v1.ValuesPolicy
-	(InstanceState)(0),            // 23: kdumgr.v1.InstanceState
+	(*RegistryCredential)(nil),    // 18: kdumgr.v1.RegistryCredential
+	(*PostRender)(nil),            // 19: kdumgr.v1.PostRender
+	(*Operation)(nil),             // 20: kdumgr.v1.Operation
+	(*Instance)(nil),              // 21: kdumgr.v1.Instance
+	(*Resource)(nil),              // 22: kdumgr.v1.Resource
+	(*Pod)(nil),                   // 23: kdumgr.v1.Pod
+	(ValuesPolicy)(0),             // 24: kdumgr.v1.ValuesPolicy
+	(InstanceState)(0),            // 25: kdumgr.v1.InstanceState
 }
 var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
 	15, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
@@ -1057,41 +1101,45 @@ var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
 	17, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
 	10, // 3: kdumgr.v1.InstallRequest.labels:type_name -> kdumgr.v1.InstallRequest.LabelsEntry
 	11, // 4: kdumgr.v1.InstallRequest.namespace_labels:type_name -> kdumgr.v1.InstallRequest.NamespaceLabelsEntry
-	18, // 5: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
-	19, // 6: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
-	19, // 7: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
-	20, // 8: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
-	21, // 9: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
-	18, // 10: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
-	15, // 11: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
-	16, // 12: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	17, // 13: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
-	12, // 14: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
-	13, // 15: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
-	22, // 16: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
-	18, // 17: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
-	19, // 18: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
-	17, // 19: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
-	18, // 20: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
-	19, // 21: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
-	23, // 22: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
-	14, // 23: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
-	19, // 24: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
-	0,  // 25: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
-	2,  // 26: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
-	4,  // 27: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
-	6,  // 28: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
-	8,  // 29: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
-	1,  // 30: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
-	3,  // 31: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
-	5,  // 32: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
-	7,  // 33: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
-	9,  // 34: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
-	30, // [30:35] is the sub-list for method output_type
-	25, // [25:30] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	18, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	19, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
+	20, // 7: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
+	21, // 8: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
+	21, // 9: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
+	22, // 10: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
+	23, // 11: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
+	20, // 12: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
+	15, // 13: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
+	16, // 14: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	17, // 15: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
+	12, // 16: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
+	13, // 17: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
+	24, // 18: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
+	18, // 19: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	19, // 20: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
+	20, // 21: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
+	21, // 22: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
+	17, // 23: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
+	20, // 24: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
+	21, // 25: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
+	25, // 26: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
+	14, // 27: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
+	21, // 28: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
+	0,  // 29: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
+	2,  // 30: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
+	4,  // 31: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
+	6,  // 32: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
+	8,  // 33: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
+	1,  // 34: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
+	3,  // 35: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
+	5,  // 36: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
+	7,  // 37: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
+	9,  // 38: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
+	34, // [34:39] is the sub-list for method output_type
+	29, // [29:34] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_kdu_service_proto_init() }

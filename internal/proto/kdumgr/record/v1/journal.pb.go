@@ -228,8 +228,8 @@ type Pass struct {
 	Revision int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The UID of that revision's Secret, once it is known to exist.
 	SecretUid string `protobuf:"bytes,3,opt,name=secret_uid,json=secretUid,proto3" json:"secret_uid,omitempty"`
-	// The archive that the revision is rendered from.
-	ChartDigest string `protobuf:"bytes,4,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
+	// What the revision is made from.
+	Recipe *Recipe `protobuf:"bytes,4,opt,name=recipe,proto3" json:"recipe,omitempty"`
 	// For an undo, the revision whose content it brings back.
 	Restores int32 `protobuf:"varint,5,opt,name=restores,proto3" json:"restores,omitempty"`
 	// Whether any of the release's objects was, or may have been, written.
@@ -295,11 +295,11 @@ func (x *Pass) GetSecretUid() string {
 	return ""
 }
 
-func (x *Pass) GetChartDigest() string {
+func (x *Pass) GetRecipe() *Recipe {
 	if x != nil {
-		return x.ChartDigest
+		return x.Recipe
 	}
-	return ""
+	return nil
 }
 
 func (x *Pass) GetRestores() int32 {
@@ -432,7 +432,7 @@ var File_kdumgr_record_v1_journal_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19kdumgr/v1/operation.proto\"\xa9\x03\n" +
+	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x19kdumgr/v1/operation.proto\"\xa9\x03\n" +
 	"\aJournal\x126\n" +
 	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x16\n" +
 	"\x06deaths\x18\x02 \x03(\x03R\x06deaths\x12.\n" +
@@ -444,13 +444,13 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\x11created_namespace\x18\b \x01(\bR\x10createdNamespace\x12\x18\n" +
 	"\aexisted\x18\t \x03(\tR\aexisted\x12\x1c\n" +
 	"\tleftovers\x18\n" +
-	" \x03(\tR\tleftovers\"\xd2\x02\n" +
+	" \x03(\tR\tleftovers\"\xe1\x02\n" +
 	"\x04Pass\x12-\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x17.kdumgr.record.v1.PhaseR\x05phase\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x05R\brevision\x12\x1d\n" +
 	"\n" +
-	"secret_uid\x18\x03 \x01(\tR\tsecretUid\x12!\n" +
-	"\fchart_digest\x18\x04 \x01(\tR\vchartDigest\x12\x1a\n" +
+	"secret_uid\x18\x03 \x01(\tR\tsecretUid\x120\n" +
+	"\x06recipe\x18\x04 \x01(\v2\x18.kdumgr.record.v1.RecipeR\x06recipe\x12\x1a\n" +
 	"\brestores\x18\x05 \x01(\x05R\brestores\x12\x18\n" +
 	"\aapplied\x18\x06 \x01(\bR\aapplied\x123\n" +
 	"\afailure\x18\a \x01(\v2\x19.kdumgr.v1.OperationErrorR\afailure\x12#\n" +
@@ -494,7 +494,8 @@ var file_kdumgr_record_v1_journal_proto_goTypes = []any{
 	(*Pass)(nil),                  // 2: kdumgr.record.v1.Pass
 	(*HookRun)(nil),               // 3: kdumgr.record.v1.HookRun
 	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*v1.OperationError)(nil),     // 5: kdumgr.v1.OperationError
+	(*Recipe)(nil),                // 5: kdumgr.record.v1.Recipe
+	(*v1.OperationError)(nil),     // 6: kdumgr.v1.OperationError
 }
 var file_kdumgr_record_v1_journal_proto_depIdxs = []int32{
 	4,  // 0: kdumgr.record.v1.Journal.deadline:type_name -> google.protobuf.Timestamp
@@ -503,15 +504,16 @@ var file_kdumgr_record_v1_journal_proto_depIdxs = []int32{
 	4,  // 3: kdumgr.record.v1.Journal.undo_deadline:type_name -> google.protobuf.Timestamp
 	3,  // 4: kdumgr.record.v1.Journal.hooks:type_name -> kdumgr.record.v1.HookRun
 	0,  // 5: kdumgr.record.v1.Pass.phase:type_name -> kdumgr.record.v1.Phase
-	5,  // 6: kdumgr.record.v1.Pass.failure:type_name -> kdumgr.v1.OperationError
-	4,  // 7: kdumgr.record.v1.HookRun.start_time:type_name -> google.protobuf.Timestamp
-	4,  // 8: kdumgr.record.v1.HookRun.end_time:type_name -> google.protobuf.Timestamp
-	5,  // 9: kdumgr.record.v1.HookRun.failure:type_name -> kdumgr.v1.OperationError
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 6: kdumgr.record.v1.Pass.recipe:type_name -> kdumgr.record.v1.Recipe
+	6,  // 7: kdumgr.record.v1.Pass.failure:type_name -> kdumgr.v1.OperationError
+	4,  // 8: kdumgr.record.v1.HookRun.start_time:type_name -> google.protobuf.Timestamp
+	4,  // 9: kdumgr.record.v1.HookRun.end_time:type_name -> google.protobuf.Timestamp
+	6,  // 10: kdumgr.record.v1.HookRun.failure:type_name -> kdumgr.v1.OperationError
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_journal_proto_init() }
@@ -519,6 +521,7 @@ func file_kdumgr_record_v1_journal_proto_init() {
 	if File_kdumgr_record_v1_journal_proto != nil {
 		return
 	}
+	file_kdumgr_record_v1_recipe_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -154,15 +154,15 @@ func (x *Instance) GetCreatedNamespace() bool {
 	return false
 }
 
-// What a Helm revision does not hold and a later change needs.
+// A revision that kdumgr wrote.
 type Revision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The revision's number.
 	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// The UID of its release Secret: Helm may write another revision under the same number.
 	SecretUid string `protobuf:"bytes,2,opt,name=secret_uid,json=secretUid,proto3" json:"secret_uid,omitempty"`
-	// The chart's archive in the file store.
-	ChartDigest   string `protobuf:"bytes,3,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
+	// What it was made from.
+	Recipe        *Recipe `protobuf:"bytes,3,opt,name=recipe,proto3" json:"recipe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,11 +211,130 @@ func (x *Revision) GetSecretUid() string {
 	return ""
 }
 
-func (x *Revision) GetChartDigest() string {
+func (x *Revision) GetRecipe() *Recipe {
 	if x != nil {
-		return x.ChartDigest
+		return x.Recipe
+	}
+	return nil
+}
+
+// A repository that was added.
+type Repository struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What callers see.
+	Repository *v1.Repository `protobuf:"bytes,1,opt,name=repository,proto3" json:"repository,omitempty"`
+	// Its URL with the query, which callers do not see.
+	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	// How to connect to it.
+	Credentials   *v1.Credentials `protobuf:"bytes,3,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repository) Reset() {
+	*x = Repository{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repository) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repository) ProtoMessage() {}
+
+func (x *Repository) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repository.ProtoReflect.Descriptor instead.
+func (*Repository) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Repository) GetRepository() *v1.Repository {
+	if x != nil {
+		return x.Repository
+	}
+	return nil
+}
+
+func (x *Repository) GetUrl() string {
+	if x != nil {
+		return x.Url
 	}
 	return ""
+}
+
+func (x *Repository) GetCredentials() *v1.Credentials {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+// An archive in the file store.
+type Chart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its digest.
+	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Who has shown that they may read it: `cluster:<id>` and `caller:<name>`.
+	Readers       []string `protobuf:"bytes,2,rep,name=readers,proto3" json:"readers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Chart) Reset() {
+	*x = Chart{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Chart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Chart) ProtoMessage() {}
+
+func (x *Chart) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Chart.ProtoReflect.Descriptor instead.
+func (*Chart) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Chart) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Chart) GetReaders() []string {
+	if x != nil {
+		return x.Readers
+	}
+	return nil
 }
 
 // An accepted operation.
@@ -223,7 +342,7 @@ type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What callers see.
 	Operation *v1.Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The request, without its chart. It may hold secrets, and is dropped when the operation ends.
+	// The request, without its chart, and with the text of each values URL in its place. It may hold secrets, and is dropped when the operation ends.
 	Request *anypb.Any `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	// The archive of the request's chart in the file store.
 	ChartDigest string `protobuf:"bytes,3,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
@@ -250,7 +369,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +381,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +394,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Operation) GetOperation() *v1.Operation {
@@ -381,7 +500,7 @@ var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x88\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x88\x01\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
 	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x12'\n" +
@@ -389,12 +508,22 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\bInstance\x12/\n" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x128\n" +
 	"\trevisions\x18\x02 \x03(\v2\x1a.kdumgr.record.v1.RevisionR\trevisions\x12+\n" +
-	"\x11created_namespace\x18\x03 \x01(\bR\x10createdNamespace\"d\n" +
+	"\x11created_namespace\x18\x03 \x01(\bR\x10createdNamespace\"s\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
 	"\n" +
-	"secret_uid\x18\x02 \x01(\tR\tsecretUid\x12!\n" +
-	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\"\xc4\x03\n" +
+	"secret_uid\x18\x02 \x01(\tR\tsecretUid\x120\n" +
+	"\x06recipe\x18\x03 \x01(\v2\x18.kdumgr.record.v1.RecipeR\x06recipe\"\x8f\x01\n" +
+	"\n" +
+	"Repository\x125\n" +
+	"\n" +
+	"repository\x18\x01 \x01(\v2\x15.kdumgr.v1.RepositoryR\n" +
+	"repository\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x128\n" +
+	"\vcredentials\x18\x03 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"9\n" +
+	"\x05Chart\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
+	"\areaders\x18\x02 \x03(\tR\areaders\"\xc4\x03\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
@@ -421,34 +550,42 @@ func file_kdumgr_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_kdumgr_record_v1_record_proto_rawDescData
 }
 
-var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Cluster)(nil),           // 0: kdumgr.record.v1.Cluster
 	(*Instance)(nil),          // 1: kdumgr.record.v1.Instance
 	(*Revision)(nil),          // 2: kdumgr.record.v1.Revision
-	(*Operation)(nil),         // 3: kdumgr.record.v1.Operation
-	(*v1.Cluster)(nil),        // 4: kdumgr.v1.Cluster
-	(*v1.Instance)(nil),       // 5: kdumgr.v1.Instance
-	(*v1.Operation)(nil),      // 6: kdumgr.v1.Operation
-	(*anypb.Any)(nil),         // 7: google.protobuf.Any
-	(*Journal)(nil),           // 8: kdumgr.record.v1.Journal
-	(*v1.OperationEvent)(nil), // 9: kdumgr.v1.OperationEvent
+	(*Repository)(nil),        // 3: kdumgr.record.v1.Repository
+	(*Chart)(nil),             // 4: kdumgr.record.v1.Chart
+	(*Operation)(nil),         // 5: kdumgr.record.v1.Operation
+	(*v1.Cluster)(nil),        // 6: kdumgr.v1.Cluster
+	(*v1.Instance)(nil),       // 7: kdumgr.v1.Instance
+	(*Recipe)(nil),            // 8: kdumgr.record.v1.Recipe
+	(*v1.Repository)(nil),     // 9: kdumgr.v1.Repository
+	(*v1.Credentials)(nil),    // 10: kdumgr.v1.Credentials
+	(*v1.Operation)(nil),      // 11: kdumgr.v1.Operation
+	(*anypb.Any)(nil),         // 12: google.protobuf.Any
+	(*Journal)(nil),           // 13: kdumgr.record.v1.Journal
+	(*v1.OperationEvent)(nil), // 14: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
-	4, // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
-	5, // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
-	2, // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
-	6, // 3: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
-	7, // 4: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	8, // 5: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
-	5, // 6: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
-	4, // 7: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	9, // 8: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	6,  // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
+	7,  // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
+	2,  // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
+	8,  // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
+	9,  // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
+	10, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
+	11, // 6: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
+	12, // 7: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
+	13, // 8: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
+	7,  // 9: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
+	6,  // 10: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
+	14, // 11: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_record_proto_init() }
@@ -457,7 +594,8 @@ func file_kdumgr_record_v1_record_proto_init() {
 		return
 	}
 	file_kdumgr_record_v1_journal_proto_init()
-	file_kdumgr_record_v1_record_proto_msgTypes[3].OneofWrappers = []any{
+	file_kdumgr_record_v1_recipe_proto_init()
+	file_kdumgr_record_v1_record_proto_msgTypes[5].OneofWrappers = []any{
 		(*Operation_Instance)(nil),
 		(*Operation_Cluster)(nil),
 	}
@@ -467,7 +605,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_record_v1_record_proto_rawDesc), len(file_kdumgr_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,32 +1,34 @@
-package operation
+package kdu
 
 import (
 	"context"
 	"slices"
 	"sync"
-
-	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// slots counts the users of something against a Limit. Those who wait are served in order, except
+// Quota bounds something in all, and for each cluster.
+type Quota struct{ Total, PerCluster int }
+
+// Slots counts the users of something against a Quota. Those who wait are served in order, except
 // that a cluster at its own limit holds up no other: what it has past that limit is not in the total.
-type slots struct {
-	limit Limit
+type Slots struct {
+	limit Quota
 
 	mu      sync.Mutex
 	total   int
-	used    map[kdu.ClusterID]int
+	used    map[ClusterID]int
 	waiting []*slotWaiter
 }
 
 type slotWaiter struct {
-	cluster kdu.ClusterID
+	cluster ClusterID
 	served  chan struct{}
 }
 
-func newSlots(limit Limit) *slots { return &slots{limit: limit, used: map[kdu.ClusterID]int{}} }
+// NewSlots returns slots that are all free.
+func NewSlots(limit Quota) *Slots { return &Slots{limit: limit, used: map[ClusterID]int{}} }
 
-func (s *slots) takeIfFree(cluster kdu.ClusterID) bool {
+func (s *Slots) takeIfFree(cluster ClusterID) bool {
 	free := s.total < s.limit.Total && s.used[cluster] < s.limit.PerCluster
 	if free {
 		s.take(cluster)
@@ -34,28 +36,28 @@ func (s *slots) takeIfFree(cluster kdu.ClusterID) bool {
 	return free
 }
 
-func (s *slots) take(cluster kdu.ClusterID) {
+func (s *Slots) take(cluster ClusterID) {
 	if s.used[cluster]++; s.used[cluster] <= s.limit.PerCluster {
 		s.total++
 	}
 }
 
-// try takes a slot if one is free.
-func (s *slots) try(cluster kdu.ClusterID) bool {
+// Try takes a slot if one is free.
+func (s *Slots) Try(cluster ClusterID) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.takeIfFree(cluster)
 }
 
-// force takes a slot even past the limit, for work that was admitted before.
-func (s *slots) force(cluster kdu.ClusterID) {
+// Force takes a slot even past the limit, for work that was admitted before.
+func (s *Slots) Force(cluster ClusterID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.take(cluster)
 }
 
-// wait takes a slot when its turn comes, or by force when ctx ends.
-func (s *slots) wait(ctx context.Context, cluster kdu.ClusterID) {
+// Wait takes a slot when its turn comes, or by force when ctx ends.
+func (s *Slots) Wait(ctx context.Context, cluster ClusterID) {
 	waiter := &slotWaiter{cluster: cluster, served: make(chan struct{})}
 	s.mu.Lock()
 	s.waiting = append(s.waiting, waiter)
@@ -73,8 +75,8 @@ func (s *slots) wait(ctx context.Context, cluster kdu.ClusterID) {
 	}
 }
 
-// give returns a slot.
-func (s *slots) give(cluster kdu.ClusterID) {
+// Give returns a slot.
+func (s *Slots) Give(cluster ClusterID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.used[cluster] <= s.limit.PerCluster {
@@ -86,7 +88,7 @@ func (s *slots) give(cluster kdu.ClusterID) {
 	s.serve()
 }
 
-func (s *slots) serve() {
+func (s *Slots) serve() {
 	s.waiting = slices.DeleteFunc(s.waiting, func(waiter *slotWaiter) bool {
 		served := s.takeIfFree(waiter.cluster)
 		if served {

@@ -1,0 +1,44 @@
+package manifest
+
+import (
+	"fmt"
+	"strings"
+
+	yamlv2 "go.yaml.in/yaml/v2"
+)
+
+// Piece is a part of a manifest as text: one document of a template's, or a whole file of CRDs.
+type Piece struct {
+	// Source is the file that it came from, with the chart's name in front.
+	Source string
+	Text   string
+}
+
+func (p Piece) String() string { return fmt.Sprintf("---\n# Source: %s\n%s\n", p.Source, p.Text) }
+
+// Join returns the pieces as Helm writes a manifest.
+func Join(pieces []Piece) string {
+	var text strings.Builder
+	for _, piece := range pieces {
+		text.WriteString(piece.String())
+	}
+	return text.String()
+}
+
+// ParseAll returns the objects in the pieces.
+func ParseAll(pieces []Piece) (all []Document, err error) {
+	for _, piece := range pieces {
+		documents, err := Parse(piece.Text, piece.Source)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, documents...)
+	}
+	return all, nil
+}
+
+// Piece writes the document as YAML.
+func (d Document) Piece() (Piece, error) {
+	text, err := yamlv2.Marshal(d.Body.Object)
+	return Piece{Source: d.Source, Text: strings.TrimSuffix(string(text), "\n")}, err
+}

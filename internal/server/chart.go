@@ -1,0 +1,74 @@
+package server
+
+import (
+	"context"
+
+	"github.com/kdumgr/kdumgr/internal/catalog"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+type chartService struct {
+	kdumgrv1.UnimplementedChartServiceServer
+	lifecycle *lifecycle.Service
+	catalog   *catalog.Catalog
+}
+
+func (s chartService) AddRepository(ctx context.Context, req *kdumgrv1.AddRepositoryRequest) (*kdumgrv1.AddRepositoryResponse, error) {
+	view, err := s.catalog.Open(ctx, req.GetClusterId())
+	if err != nil {
+		return nil, err
+	}
+	added, err := view.Add(ctx, req)
+	return &kdumgrv1.AddRepositoryResponse{Repository: added}, err
+}
+
+func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRepositoriesRequest) (*kdumgrv1.ListRepositoriesResponse, error) {
+	view, err := s.catalog.Open(ctx, req.GetClusterId())
+	if err != nil {
+		return nil, err
+	}
+	repositories, next, err := list[kdu.ClusterID, *kdumgrv1.Repository, *kdumgrv1.Repository]{
+		find: func(ctx context.Context, _ kdu.ClusterID, page store.Page) ([]*kdumgrv1.Repository, error) {
+			return view.Repositories(ctx, page)
+		},
+		item: func(r *kdumgrv1.Repository) *kdumgrv1.Repository { return r },
+		key:  store.RepositoryKey,
+	}.page(ctx, req, view.Cluster)
+	return &kdumgrv1.ListRepositoriesResponse{Repositories: repositories, NextPageToken: next}, err
+}
+
+func (s chartService) UpdateRepository(ctx context.Context, req *kdumgrv1.UpdateRepositoryRequest) (*kdumgrv1.UpdateRepositoryResponse, error) {
+	view, err := s.catalog.Open(ctx, req.GetClusterId())
+	if err != nil {
+		return nil, err
+	}
+	updated, err := view.Update(ctx, req.GetName())
+	return &kdumgrv1.UpdateRepositoryResponse{Repositories: updated}, err
+}
+
+func (s chartService) RemoveRepository(ctx context.Context, req *kdumgrv1.RemoveRepositoryRequest) (*kdumgrv1.RemoveRepositoryResponse, error) {
+	view, err := s.catalog.Open(ctx, req.GetClusterId())
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.RemoveRepositoryResponse{}, view.Remove(ctx, req.GetName())
+}
+
+func (s chartService) UploadChart(stream kdumgrv1.ChartService_UploadChartServer) error {
+	kept, err := s.lifecycle.UploadChart(stream.Context(), stream.Recv)
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(kept)
+}
+
+func (s chartService) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest) (*kdumgrv1.InspectChartResponse, error) {
+	return s.lifecycle.InspectChart(ctx, req)
+}
+
+func (s chartService) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
+	return s.lifecycle.Render(ctx, req)
+}
