@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo install test chaos lint generate check-generated sandbox
+.PHONY: help demo install test chaos bench lint generate check-generated sandbox
 
 # A pinned tool's path. It is installed into the user's cache on first use.
 which = go run ./cmd/sandbox which
@@ -23,6 +23,9 @@ SEED = 1
 chaos: ## Run OPERATIONS under FAULTS on three replicas, from a SEED, and check the outcome
 	go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./internal/e2e \
 		-chaos.operations=$(OPERATIONS) -chaos.faults=$(FAULTS) -chaos.seed=$(SEED)
+
+bench: ## Run the benchmarks; they need KDUMGR_TEST_CHARTS
+	go test -p 1 -run '^$$' -bench . -timeout=0 ./internal/catalog ./internal/e2e
 
 lint: ## Check the protos and the Go code
 	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code

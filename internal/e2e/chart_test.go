@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"testing"
 	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
@@ -52,17 +53,17 @@ func (s *site) caseFile(name string) string {
 }
 
 // publicChart returns a chart from KDUMGR_TEST_CHARTS, or skips the test.
-func (s *site) publicChart(name string) []byte {
-	s.Helper()
+func publicChart(tb testing.TB, name string) []byte {
+	tb.Helper()
 	dir := os.Getenv("KDUMGR_TEST_CHARTS")
 	if dir == "" {
-		s.Skipf("this test needs the public chart %s: set KDUMGR_TEST_CHARTS to its directory (see docs/development.md)", name)
+		tb.Skipf("this test needs the public chart %s: set KDUMGR_TEST_CHARTS to its directory (see docs/development.md)", name)
 	}
 	matches, err := filepath.Glob(filepath.Join(dir, name+"-[0-9]*.tgz"))
-	require.NoError(s, err)
-	require.Len(s, matches, 1, "%s in %s", name, dir)
+	require.NoError(tb, err)
+	require.Len(tb, matches, 1, "%s in %s", name, dir)
 	archive, err := os.ReadFile(matches[0])
-	require.NoError(s, err)
+	require.NoError(tb, err)
 	return archive
 }
 

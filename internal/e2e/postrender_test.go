@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -66,8 +65,10 @@ func TestPostRenderRunsKustomize(t *testing.T) {
 		return errOf(s.tryRender(sent(archive), given(postRender(changes))))
 	}
 	s.refused(try(&kdumgrv1.PostRender{Labels: map[string]string{"site": "a\nb: c"}}), invalid, kdu.InvalidArgument, "post_render.labels")
-	for _, patch := range []string{"{apiVersion: v1, kind: Secret, metadata: {name: none}, stringData: {key: hunter2}}", "hunter2: [", "/etc/hunter2"} {
-		told := s.refused(try(&kdumgrv1.PostRender{Patches: []*kdumgrv1.Patch{{Patch: patch}}}), invalid, kdu.PostRenderFailed, "post_render")
+	harmless := &kdumgrv1.Patch{Patch: "{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {a: b}}"}
+	for _, patch := range []string{"{apiVersion: v1, kind: Secret, metadata: {name: none}, stringData: {key: hunter2}}", "hunter2: [", "/etc/hunter2",
+		`[{"op": "add", "path": "/a", "value": "hunter2"}]`} {
+		told := s.refused(try(&kdumgrv1.PostRender{Patches: []*kdumgrv1.Patch{harmless, {Patch: patch}, harmless}}), invalid, kdu.PostRenderFailed, "post_render.patches[1]: ")
 		require.NotContains(t, told.message, "hunter2")
 	}
 }
@@ -111,5 +112,5 @@ func TestPullSecretsFollowTheirInstance(t *testing.T) {
 	s.create(`{apiVersion: v1, kind: Secret, metadata: {name: by-hand}, stringData: {a: b}}`)
 	s.refused(errOf(s.tryInstall(archive, pullSecret("by-hand", "fifth"))), codes.FailedPrecondition, kdu.ObjectNotOwned, "by-hand")
 	s.refused(errOf(s.tryInstall(archive, pullSecret("../pull", "fifth"))), codes.InvalidArgument, kdu.InvalidArgument, "registry_credentials[0].secret_name")
-	require.False(t, strings.Contains(s.server.Log(), "fourth"))
+	require.NotContains(t, s.server.Log(), "fourth")
 }

@@ -15,7 +15,7 @@ import (
 
 func TestPodinfoWithAMissingImageFailsAndLeavesNothing(t *testing.T) {
 	s := newSite(t)
-	archive := s.publicChart("podinfo")
+	archive := publicChart(s, "podinfo")
 	start := time.Now()
 	told := s.refused(errOf(s.tryInstall(archive, set("image.tag=missing"), stuckAfter(3*time.Second))),
 		codes.FailedPrecondition, kdu.Stuck, "ImagePullBackOff", "podinfo:missing", "The install was undone", "Namespace "+s.namespace)
@@ -40,14 +40,14 @@ func TestPodinfoWithAMissingImageFailsAndLeavesNothing(t *testing.T) {
 
 func TestBessUPFNamesTheResourcesThatNoNodeHas(t *testing.T) {
 	s := newSite(t)
-	s.refused(errOf(s.tryInstall(s.publicChart("bess-upf"), stuckAfter(time.Second))), codes.FailedPrecondition, kdu.Stuck,
+	s.refused(errOf(s.tryInstall(publicChart(s, "bess-upf"), stuckAfter(time.Second))), codes.FailedPrecondition, kdu.Stuck,
 		"pod upf-0", "Unschedulable", "Insufficient hugepages-1Gi", "Insufficient intel.com/")
 	require.Empty(t, s.history())
 }
 
 func TestMulticloudNamesTheMissingKind(t *testing.T) {
 	s := newSite(t)
-	s.refused(errOf(s.tryInstall(s.publicChart("multicloud"))), codes.FailedPrecondition, kdu.KindNotServed, "KafkaUser in kafka.strimzi.io/v1beta2")
+	s.refused(errOf(s.tryInstall(publicChart(s, "multicloud"))), codes.FailedPrecondition, kdu.KindNotServed, "KafkaUser in kafka.strimzi.io/v1beta2")
 	require.Nil(t, s.get("Namespace", s.namespace))
 }
 

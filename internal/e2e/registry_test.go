@@ -142,7 +142,7 @@ func TestRegistryWithTokensAndRedirects(t *testing.T) {
 	target.Store(blobs.put("/blob", archive))
 	require.NoError(t, try(login()))
 	require.NoError(t, try(&kdumgrv1.Credentials{Token: "granted"}))
-	s.refused(try(&kdumgrv1.Credentials{Username: username, Password: "hunter2"}), codes.PermissionDenied, kdu.SourceDenied)
+	s.refused(try(&kdumgrv1.Credentials{Username: username, Password: "hunter2"}), codes.PermissionDenied, kdu.SourceDenied, "does not accept")
 
 	target.Store(blobs.put("/blob", make([]byte, len(archive))))
 	s.refused(try(login()), codes.FailedPrecondition, kdu.DigestMismatch)
@@ -151,6 +151,6 @@ func TestRegistryWithTokensAndRedirects(t *testing.T) {
 		out.WriteHeader(http.StatusUnauthorized)
 		return true
 	})
-	s.refused(try(login()), codes.PermissionDenied, kdu.SourceDenied)
+	s.refused(try(login()), codes.PermissionDenied, kdu.SourceDenied, "do not follow a redirect")
 	require.Equal(t, []string{"/blob", "/blob", "/blob", "/blob"}, blobs.take())
 }

@@ -64,13 +64,13 @@ func TestRenderEqualsHelmTemplate(t *testing.T) {
 	for _, name := range sharedCharts {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t).noCluster()
-			archive := s.publicChart(name)
+			archive := publicChart(s, name)
 			byHelm := func() []string {
 				return strings.Split(s.helm3().run("template", s.file("chart.tgz", archive), "--kube-version=1.34.0", "--include-crds"), "\n")
 			}
 			first, second := byHelm(), byHelm()
 			ours := strings.Split(s.render(sent(archive), func(r *kdumgrv1.RenderRequest) { r.KubeVersion, r.IncludeCrds = "1.34.0", true }).GetManifest(), "\n")
-			require.Equal(t, len(first), len(second))
+			require.Len(t, second, len(first))
 			generated := 0
 			for i, line := range first[:min(len(first), len(ours))] {
 				if line != second[i] {
@@ -79,7 +79,7 @@ func TestRenderEqualsHelmTemplate(t *testing.T) {
 					require.Equal(t, line, ours[i], "line %d", i+1)
 				}
 			}
-			require.Equal(t, len(first), len(ours))
+			require.Len(t, ours, len(first))
 			require.Less(t, generated*20, len(ours))
 			t.Logf("compared %d lines, of which %d are generated", len(ours), generated)
 		})

@@ -25,7 +25,7 @@ func TestCharts(t *testing.T) {
 			s := newSite(t)
 			archive := s.exampleChart()
 			if name != "example" {
-				archive = s.publicChart(name)
+				archive = publicChart(s, name)
 			}
 			t.Run("installs as with Helm 3", func(t *testing.T) { installsAsWithHelm(newSerialSite(t), archive) })
 			t.Run("an upgrade that changes nothing writes only records", func(t *testing.T) { writesOnlyRecords(newSerialSite(t), archive) })
@@ -185,7 +185,7 @@ func takesOverFromHelm(s *site, tool sandbox.Tool, archive []byte) {
 
 func TestRedisKeepsItsPasswordThroughAnUpgrade(t *testing.T) {
 	s := newSite(t)
-	s.install(s.publicChart("redis"))
+	s.install(publicChart(s, "redis"))
 	password := s.secret("nf-redis", "redis-password")
 	s.upgrade(set("replica.replicaCount=1"))
 	require.Equal(t, "1", s.field("StatefulSet.apps", "nf-redis-replicas", "spec", "replicas"))

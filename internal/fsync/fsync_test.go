@@ -143,6 +143,9 @@ func conforms(t *testing.T, open func(*testing.T) (*Store, osm)) {
 		"kubeconfigs are where OSM has them":     kubeconfigsAreShared,
 		"charts are kept once, outside clusters": chartsAreKeptOnce,
 		"links are followed, but not out":        linksStayInside,
+		"packages are read whole":                packagesAreReadWhole,
+		"packages reach no secret":               packagesReachNoSecret,
+		"packages have limits":                   packagesHaveLimits,
 		"readers see whole files":                readersSeeWholeFiles,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"net"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -93,7 +94,7 @@ func (a Address) WithSuffix(suffix string) Address {
 
 // Contains reports whether the other address is this one or lies below it.
 func (a Address) Contains(other Address) bool {
-	directory := func(u *url.URL) string { return strings.TrimSuffix(u.JoinPath().Path, "/") + "/" }
+	directory := func(u *url.URL) string { return strings.TrimSuffix(path.Clean("/"+u.Path), "/") + "/" }
 	return origin(a.url) == origin(other.url) && strings.HasPrefix(directory(other.url), directory(a.url))
 }
 

@@ -86,14 +86,15 @@ func explainStatus(address Address, absent kdu.Reason, status statusError) (told
 	return kdu.Errorf(kdu.SourceDenied, "%v: %s", status, address.whyDenied(status.url)), false
 }
 
-// whyDenied says what became of the credentials, when the host of a URL wants others.
+// whyDenied says what became of the credentials, when a host wants others.
 func (a Address) whyDenied(u *url.URL) string {
 	switch {
 	case !HasLogin(a.credentials):
 		return "it needs credentials"
 	case !a.owns(a.url):
 		return "the credentials are for another host, and were not sent: set pass_credentials, or add its repository"
-	case !a.owns(u) && !a.IsOCI():
+	case !a.owns(u) && (!a.IsOCI() || u.Query().Get("scope")+u.Query().Get("service") == ""):
+		// A registry's token service does get them.
 		return "credentials do not follow a redirect to another host"
 	}
 	return "it does not accept the credentials"

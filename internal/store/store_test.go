@@ -84,6 +84,8 @@ func conforms(t *testing.T, newDatabase func(*testing.T) opener) {
 		"a request key is used once":          requestKeyIsUsedOnce,
 		"a lapsed lease goes to one claimant": lapsedLeaseGoesToOneClaimant,
 		"a late instance write cannot land":   lateInstanceWriteCannotLand,
+		"repositories are kept by scope":      repositoriesAreKeptByScope,
+		"a chart gains readers":               chartGainsReaders,
 		"a newer format is refused":           newerFormatIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })

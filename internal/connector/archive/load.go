@@ -52,13 +52,14 @@ func explain(err error, limits kdu.Limits) error {
 	file, _, tooLarge := strings.Cut(message, " is larger than the maximum file size")
 	switch {
 	case tooLarge:
-		return limits.File.Exceeded("the chart's file " + file[strings.Index(file, `"`):] + " is larger than")
+		_, name, _ := strings.Cut(file, `"`)
+		return limits.File.Exceeded(`the chart's file "` + name + " is larger than")
 	case strings.Contains(message, "exceeds maximum decompressed size"):
 		return limits.Unpacked.Exceeded("the chart, unpacked, is larger than")
 	case strings.Contains(message, " tar entries"):
 		return limits.Files.Exceeded("the chart has more files than")
-	case errors.Is(err, gzip.ErrHeader), errors.Is(err, io.EOF):
-		return kdu.Errorf(kdu.InvalidChart, "is not a chart: it must be a .tgz, as `helm package` writes it")
+	case errors.Is(err, gzip.ErrHeader), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return kdu.Errorf(kdu.InvalidChart, "is not a chart: it must be a whole .tgz, as `helm package` writes it")
 	}
 	return kdu.Errorf(kdu.InvalidChart, "is not a chart: %v", err)
 }

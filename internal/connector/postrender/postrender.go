@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -36,9 +37,10 @@ func Apply(pieces []manifest.Piece, changes *kdumgrv1.PostRender, warn func(stri
 	if pieces, err = write(documents); err != nil {
 		return nil, err
 	}
-	changed, err := kustomize([]byte(manifest.Join(pieces)), changes, warn)
+	objects := []byte(manifest.Join(pieces))
+	changed, err := kustomize(objects, changes, warn)
 	if err != nil {
-		return nil, kdu.FieldErrorf(kdu.PostRenderFailed, "post_render", "%s", quotedPatch.ReplaceAllString(err.Error(), "$1"))
+		return nil, explain(err, objects, changes.GetPatches())
 	}
 	restoreSources(changed, documents)
 	for _, document := range changed {
@@ -48,7 +50,20 @@ func Apply(pieces []manifest.Piece, changes *kdumgrv1.PostRender, warn func(stri
 }
 
 // quotedPatch is how Kustomize repeats a patch, which may hold a Secret, in an error.
-var quotedPatch = regexp.MustCompile(`(?s)(patch)(?:: "(?:[^"\\]|\\.)*"| from \[.*\])`)
+var quotedPatch = regexp.MustCompile(`(?s)trouble configuring .* with config: \x60.*?\n\x60: |(patch)(?:: "(?:[^"\\]|\\.)*"| from \[.*\])`)
+
+// explain blames the first patch with which Kustomize fails, as its own errors do not say which.
+func explain(err error, objects []byte, patches []*kdumgrv1.Patch) error {
+	field := "post_render"
+	count := sort.Search(len(patches)+1, func(count int) bool {
+		_, err := kustomize(objects, &kdumgrv1.PostRender{Patches: patches[:count]}, func(string) {})
+		return err != nil
+	})
+	if count > 0 && count <= len(patches) {
+		field += fmt.Sprintf(".patches[%d]", count-1)
+	}
+	return kdu.FieldErrorf(kdu.PostRenderFailed, field, "%s", quotedPatch.ReplaceAllString(err.Error(), "$1"))
+}
 
 func write(documents []manifest.Document) ([]manifest.Piece, error) {
 	pieces := make([]manifest.Piece, len(documents))

@@ -1,8 +1,10 @@
 package worker
 
 import (
+	"bufio"
 	"encoding/gob"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -14,8 +16,8 @@ import (
 // process is a worker, as its server sees it.
 type process struct {
 	cmd     *exec.Cmd
-	orders  *gob.Encoder
-	reports *gob.Decoder
+	orders  io.Writer
+	reports *bufio.Reader
 	stderr  head
 	// end kills the worker and waits for it. It can be repeated.
 	end func()
@@ -36,7 +38,7 @@ func start() (*process, error) {
 	if err := errors.Join(err, inErr, outErr); err != nil {
 		return nil, err
 	}
-	p.orders, p.reports = gob.NewEncoder(stdin), gob.NewDecoder(stdout)
+	p.orders, p.reports = stdin, bufio.NewReader(stdout)
 	p.end = sync.OnceFunc(func() {
 		_ = p.cmd.Process.Kill()
 		_ = p.cmd.Wait()
@@ -44,10 +46,11 @@ func start() (*process, error) {
 	return p, p.cmd.Start()
 }
 
-// exchange sends an order and waits for the report that follows it.
+// exchange sends an order and waits for the report that follows it. Each has its own codec, as one
+// that is kept holds on to a buffer as large as its largest message.
 func (p *process) exchange(o order) (r report, err error) {
-	if err = p.orders.Encode(o); err == nil {
-		err = p.reports.Decode(&r)
+	if err = gob.NewEncoder(p.orders).Encode(o); err == nil {
+		err = gob.NewDecoder(p.reports).Decode(&r)
 	}
 	return r, err
 }

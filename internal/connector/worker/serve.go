@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bufio"
 	"encoding/gob"
 	"os"
 	"os/signal"
@@ -32,19 +33,19 @@ func Serve(handlers ...Handler) {
 	runtime.GOMAXPROCS(2)
 	orders := make(chan order)
 	go func() {
-		for input := gob.NewDecoder(os.Stdin); ; {
+		for input := bufio.NewReader(os.Stdin); ; {
 			var next order
-			if input.Decode(&next) != nil {
+			if gob.NewDecoder(input).Decode(&next) != nil {
 				os.Exit(0)
 			}
 			orders <- next
 		}
 	}()
-	output := gob.NewEncoder(os.Stdout)
+	output := os.Stdout
 	// A library that prints must not get in between.
 	os.Stdout = os.Stderr
 	send := func(r report) {
-		if output.Encode(r) != nil {
+		if gob.NewEncoder(output).Encode(r) != nil {
 			os.Exit(0)
 		}
 	}
