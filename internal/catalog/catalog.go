@@ -54,6 +54,8 @@ type View struct {
 	Warnings []string
 	// private is whether the call has used something that only its cluster has.
 	private bool
+	// osmFault is why OSM's list of repositories cannot be read.
+	osmFault error
 }
 
 // For returns a view for a cluster that is known to be registered.

@@ -34,7 +34,10 @@ func (v *View) reachable(ctx context.Context) (all []listed, err error) {
 			return nil, err
 		}
 		osm, err := v.osmRepositories(ctx)
-		if err != nil {
+		if kdu.Is(err, kdu.InvalidRepository) {
+			v.warn(err.Error())
+			v.osmFault = err
+		} else if err != nil {
 			return nil, err
 		}
 		all = append(all, osm...)
@@ -61,10 +64,14 @@ func (v *View) named(ctx context.Context, name string) (listed, error) {
 	}
 	var names []string
 	for _, r := range all {
-		if r.GetRepository().GetName() == name {
+		// A list that cannot be read may have one that would hide a global one.
+		if r.GetRepository().GetName() == name && (v.osmFault == nil || r.GetRepository().GetClusterId() != "") {
 			return r, nil
 		}
 		names = append(names, r.GetRepository().GetName())
+	}
+	if v.osmFault != nil {
+		return listed{}, v.osmFault
 	}
 	return listed{}, kdu.Errorf(kdu.RepositoryNotFound, "there is no repository %.140q, only %s: call AddRepository, or use repository_url",
 		name, kdu.Enumerate(names, ", "))

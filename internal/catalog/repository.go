@@ -132,7 +132,7 @@ func (v *View) Remove(ctx context.Context, name string) error {
 // keys are store.RepositoryKey.
 func (v *View) Repositories(ctx context.Context, page store.Page) (found []*kdumgrv1.Repository, err error) {
 	all, err := v.reachable(ctx)
-	if err != nil {
+	if err := cmp.Or(err, v.osmFault); err != nil {
 		return nil, err
 	}
 	for _, r := range all {

@@ -98,9 +98,7 @@ func (r *Release) judge(ctx context.Context, items []*apply.Item, unserved []man
 	}
 	status.Pods = slices.Concat(pods...)
 	for _, document := range unserved {
-		body := document.Body
-		ref := cluster.Ref{Resource: cluster.Resource{GroupVersionKind: body.GroupVersionKind()}, Namespace: body.GetNamespace(), Name: body.GetName()}
-		status.Resources = append(status.Resources, health.Missing("the cluster no longer serves its kind").Resource(ref))
+		status.Resources = append(status.Resources, health.Missing("the cluster no longer serves its kind").Resource(document.Unbound()))
 	}
 	newest := r.history.Newest().Status()
 	status.Ready = r.history.Deployed() != nil && (newest == release.StatusDeployed || newest == release.StatusFailed) &&

@@ -56,7 +56,12 @@ func (w Workshop) Images(ctx context.Context, packed []byte, layers []*kdumgrv1.
 		return nil, nil, err
 	}
 	documents, err := preview.New(out, nil).Documents()
-	return manifest.Images(documents), out.Warnings, err
+	var masker mask.Masker
+	masker.Add(out.Secrets...)
+	for _, image := range manifest.Images(documents) {
+		images = append(images, masker.Text(image))
+	}
+	return images, out.Warnings, err
 }
 
 // Template renders a chart as an install would, and has the cluster check the objects. It writes nothing.

@@ -88,6 +88,16 @@ func TestSensitiveValuesAreMaskedInLaterRevisionsToo(t *testing.T) {
 	require.NotContains(t, s.server.Log(), "opc-")
 }
 
+func TestSensitiveTextIsMaskedHoweverItIsLaidOut(t *testing.T) {
+	s := newSite(t)
+	secrets := values(`{key: "-----BEGIN KEY-----\nhunter2 one\nhunter2two\n", quoted: "it's: hunter2", long: "` + strings.Repeat("hunter2 ", 30) + `end"}`)
+	got := s.render(sent(s.pack(files{
+		"templates/NOTES.txt": "{{ .Values.key | indent 2 }} -----BEGIN other", "templates/config.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  all: |{{ toYaml .Values | nindent 4 }}",
+	})), given(sensitive(secrets)))
+	require.NotContains(t, got.String(), "hunter2")
+	require.Equal(t, kdu.Mask+" -----BEGIN other", strings.Join(strings.Fields(got.GetNotes()), " "))
+}
+
 // Helm applies its flags by kind, so the layers are drawn in that order.
 func TestRandomLayersMergeAsHelmsFlagsDo(t *testing.T) {
 	s := newSite(t).noCluster()

@@ -66,11 +66,25 @@ func TestPostRenderRunsKustomize(t *testing.T) {
 	}
 	s.refused(try(&kdumgrv1.PostRender{Labels: map[string]string{"site": "a\nb: c"}}), invalid, kdu.InvalidArgument, "post_render.labels")
 	harmless := &kdumgrv1.Patch{Patch: "{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {a: b}}"}
-	for _, patch := range []string{"{apiVersion: v1, kind: Secret, metadata: {name: none}, stringData: {key: hunter2}}", "hunter2: [", "/etc/hunter2",
+	for _, patch := range []string{"{apiVersion: v1, kind: Secret, metadata: {name: none}, stringData: {key: hunter2}}", "hunter2: [", "/etc/hunter2", "{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: [{key: hunter2}]}",
 		`[{"op": "add", "path": "/a", "value": "hunter2"}]`} {
 		told := s.refused(try(&kdumgrv1.PostRender{Patches: []*kdumgrv1.Patch{harmless, {Patch: patch}, harmless}}), invalid, kdu.PostRenderFailed, "post_render.patches[1]: ")
 		require.NotContains(t, told.message, "hunter2")
 	}
+}
+
+func TestPostRenderChangesNothingElse(t *testing.T) {
+	s := newSite(t).noCluster()
+	const object = `{apiVersion: example.com/v1, kind: Subscriber, spec: {imsi: 999700000000000001, all: [-999700000000000003]%s},
+  metadata: {name: a, annotations: {config.kubernetes.io/local-config: "true", "80": http, empty: %s}}}`
+	changes := postRender(&kdumgrv1.PostRender{Images: []*kdumgrv1.ImageOverride{{Name: "none", NewTag: "1"}}, Patches: []*kdumgrv1.Patch{
+		{Patch: "- {op: add, path: /spec/next, value: 999700000000000005}", Target: &kdumgrv1.PatchTarget{Name: "a"}},
+		{Patch: "{apiVersion: example.com/v1, kind: Subscriber, metadata: {name: a}, spec: {9001: open}}"},
+	}})
+	got := s.render(sent(s.chartOf(fmt.Sprintf(object, "", "null"))), given(changes))
+	require.YAMLEq(t, fmt.Sprintf(object, `, next: 999700000000000005, "9001": open`, `""`), got.GetManifest())
+	require.Contains(t, got.GetWarnings()[0], "post_render.images[0]")
+	s.refused(errOf(s.tryRender(sent(s.chartOf(configMap, configMap)), given(changes))), codes.InvalidArgument, kdu.InvalidObject, "ConfigMap config twice")
 }
 
 func pullSecret(name, password string) arg {

@@ -75,6 +75,9 @@ func TestVersionsAreChosenAsInHelm(t *testing.T) {
 	}
 	require.Equal(t, "2.0.0-rc.1", s.resolve(ref("vendor/amf", devel)))
 
+	repo.put("/json/index.yaml", []byte(`{"apiVersion": "v1", "entries": {"amf": [{"version": "1.2.0", "description": "\ud83d\udce1", "urls": ["..\/packages\/amf-1.2.0.tgz"]}]}}`))
+	require.Equal(t, "1.2.0", s.resolve(ref("amf", repositoryURL(repo.url+"/json"))))
+
 	const absent, invalid = codes.NotFound, codes.InvalidArgument
 	s.refused(errOf(s.tryInspect(ref("vendor/amf:1.2.1"))), absent, kdu.VersionNotFound, "chart.ref", `"1.2.1"`, "1.2.7+b2, 1.2.7+b1, 1.2.0, 0.9.0, 0.2.0")
 	s.refused(errOf(s.tryInspect(ref("vendor/amf:^4"))), absent, kdu.VersionNotFound, "2.0.0-rc.1, 1.10.0")
@@ -203,7 +206,8 @@ func TestArchiveAtAURL(t *testing.T) {
 	s.refused(errOf(s.tryInspect(ref(url, version("^2")))), codes.NotFound, kdu.VersionNotFound, "amf 1.0.0")
 	told := s.refused(errOf(s.tryInspect(ref(site.url+"/none.tgz?signature=s3cret"))), codes.NotFound, kdu.ChartNotFound, "/none.tgz", "404")
 	require.NotContains(t, told.message, "s3cret")
-	s.refused(errOf(s.tryInspect(ref(site.put("/login", []byte("<html>"))))), codes.InvalidArgument, kdu.InvalidChart, "chart.ref", ".tgz")
+	s.refused(errOf(s.tryInspect(ref(site.put("/login", []byte("<html>"))))), codes.NotFound, kdu.ChartNotFound, "is a web page")
+	s.refused(errOf(s.tryInspect(ref(site.put("/text", []byte("text"))))), codes.InvalidArgument, kdu.InvalidChart, "chart.ref", ".tgz")
 }
 
 // repositories returns a line for each, and reads one page of two at a time.
@@ -251,7 +255,7 @@ func TestReplicasShareRepositories(t *testing.T) {
 
 	s.refused(s.tryAdd("vendor", global.url, nil), codes.PermissionDenied, kdu.SourceDenied, "url: ")
 	s.refused(s.tryAdd("vendor", own.url+"/none", nil), codes.FailedPrecondition, kdu.InvalidRepository, "/none/index.yaml", "404")
-	own.put("/portal/index.yaml", []byte("<html>Log in</html>"))
+	own.put("/portal/index.yaml", []byte("title: portal"))
 	s.refused(s.tryAdd("vendor", own.url+"/portal", nil), codes.FailedPrecondition, kdu.InvalidRepository, "not a Helm repository")
 	s.refused(s.tryAdd("a/b", own.url, nil), codes.InvalidArgument, kdu.InvalidArgument, "name: ")
 	s.refused(s.tryAdd("vendor", "charts.invalid", nil), codes.InvalidArgument, kdu.InvalidArgument, "url: ", "https://")

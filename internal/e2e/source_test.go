@@ -117,6 +117,11 @@ repositories:
 			require.Contains(t, s.repositories(), s.cluster+"/vendor OSM")
 			s.refused(errOf(s.tryInspect(ref("elsewhere/smf"))), codes.FailedPrecondition, kdu.InvalidRepository, "not in the cluster's directory")
 			s.refused(errOf(s.ownCluster().tryInspect(ref("vendor/smf"))), codes.NotFound, kdu.RepositoryNotFound)
+
+			write(s.cluster+"/.config/helm/repositories.yaml", "repositories: [")
+			s.add("own", repo.url, &kdumgrv1.Credentials{Username: username, Password: password, Ca: server.cert})
+			require.Contains(t, s.inspect(ref("own/smf")).GetWarnings()[0], "repositories.yaml")
+			s.refused(errOf(s.tryInspect(ref("vendor/smf"))), codes.FailedPrecondition, kdu.InvalidRepository, "repositories.yaml")
 		})
 	}
 }
@@ -135,7 +140,7 @@ func TestPlainFilesBecomeAChart(t *testing.T) {
 	require.Nil(t, s.get("ConfigMap", "config"))
 
 	const invalid = codes.InvalidArgument
-	for _, outside := range []string{"../a.yaml", "/etc/a.yaml", `..\a.yaml`, ""} {
+	for _, outside := range []string{"../a.yaml", "/etc/a.yaml", `..\a.yaml`, "", "values.yml", "amf/Chart.yaml"} {
 		s.refused(errOf(s.tryRender(&kdumgrv1.Chart{Files: files{outside: configMap}})), invalid, kdu.InvalidChart, "chart.files")
 	}
 	s.refused(errOf(s.tryRender(&kdumgrv1.Chart{})), invalid, kdu.InvalidArgument, "exactly one")
@@ -208,6 +213,10 @@ func TestInspectDescribesAChart(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{crd(s.group())}, more.GetCrds())
 	require.Contains(t, more.GetImages(), "registry.invalid/db:1")
+
+	more, err = s.server.InspectChart(s.ctx, &kdumgrv1.InspectChartRequest{Chart: sent(archive), Values: layers(sensitive(set("tag=hunter2")))})
+	require.NoError(t, err)
+	require.Contains(t, more.GetImages(), "registry.invalid/nf:"+kdu.Mask)
 
 	needy := s.inspect(sent(s.chartOf(`{{ required "give a DNN" .Values.dnn }}`)))
 	require.Equal(t, "test", needy.GetMetadata().GetName())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
@@ -67,6 +68,9 @@ func (c *Client) get(ctx context.Context, want Want) (File, error) {
 	size, err := content.ReadFrom(io.LimitReader(resp.Body, int64(want.Limit.Max)+1))
 	if size > int64(want.Limit.Max) {
 		return File{}, tooLarge
+	}
+	if strings.HasPrefix(http.DetectContentType(content.Bytes()), "text/html") {
+		return File{}, kdu.Errorf(want.Absent, "%s is a web page, perhaps one to log in, and not the file itself", shown(resp.Request.URL))
 	}
 	return File{Content: content.Bytes(), ETag: resp.Header.Get("ETag")}, err
 }

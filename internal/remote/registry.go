@@ -71,18 +71,25 @@ func (c *Client) OfferIn(ctx context.Context, address Address, wish Wish) (Offer
 	}
 	repository.Client, repository.PlainHTTP = c.login(address), address.credentials.GetPlainHttp()
 	s, pinned := shelf{c, address, repository}, repository.Reference.Reference
+	var missed error
 	if pinned != "" || wish.Exact() {
-		if offer, err := s.offer(ctx, cmp.Or(pinned, tagOf(wish.text))); !kdu.Is(err, kdu.VersionNotFound) {
-			return offer, err
+		var offer Offer
+		if offer, missed = s.offer(ctx, cmp.Or(pinned, tagOf(wish.text))); !kdu.Is(missed, kdu.VersionNotFound) {
+			return offer, missed
 		}
 	}
 	name := OCI + "://" + address.url.Host + "/" + repository.Reference.Repository
-	versions, err := s.versions(ctx)
+	tags, err := s.tags(ctx)
+	versions := SortVersions(tags, versionOf)
 	switch {
+	case kdu.Is(err, kdu.SourceDenied) && missed != nil:
+		return Offer{}, kdu.Errorf(kdu.VersionNotFound, "%s has no version %.80q, and the registry does not list the others", name, cmp.Or(pinned, wish.text))
 	case err != nil && !kdu.Is(err, kdu.ChartNotFound):
 		return Offer{}, err
-	case len(versions) == 0:
+	case len(tags) == 0:
 		return Offer{}, kdu.Errorf(kdu.ChartNotFound, "the registry has no chart %s", name)
+	case len(versions) == 0:
+		return Offer{}, kdu.Errorf(kdu.VersionNotFound, "%s has no tag that is a version: end the reference in a colon and one of %s", name, kdu.Enumerate(tags, ", "))
 	case pinned != "":
 		return Offer{}, versions.errAbsent(name, versionOf(pinned))
 	}
@@ -97,9 +104,8 @@ func (c *Client) OfferIn(ctx context.Context, address Address, wish Wish) (Offer
 func tagOf(version string) string { return strings.ReplaceAll(version, "+", "_") }
 func versionOf(tag string) string { return strings.ReplaceAll(tag, "_", "+") }
 
-func (s shelf) versions(ctx context.Context) (Versions[string], error) {
-	var tags []string
-	err := s.client.try(ctx, s.address, kdu.ChartNotFound, func(ctx context.Context) error {
+func (s shelf) tags(ctx context.Context) (tags []string, err error) {
+	err = s.client.try(ctx, s.address, kdu.ChartNotFound, func(ctx context.Context) error {
 		tags = nil
 		return s.repository.Tags(ctx, "", func(page []string) error {
 			if tags = append(tags, page...); len(tags) > maxTags {
@@ -108,7 +114,7 @@ func (s shelf) versions(ctx context.Context) (Versions[string], error) {
 			return nil
 		})
 	})
-	return SortVersions(tags, versionOf), err
+	return tags, err
 }
 
 func (s shelf) offer(ctx context.Context, reference string) (Offer, error) {

@@ -36,6 +36,9 @@ func fromText(env worker.Env, texts map[string]string) ([]byte, error) {
 			return nil, kdu.Errorf(kdu.InvalidChart, "%.200q is no path within a chart: it must be relative, and stay inside", given)
 		}
 		if !whole {
+			if base := path.Base(name); base == "Chart.yaml" || name == "values.yml" || base == "values.yaml" && name != base {
+				return nil, kdu.Errorf(kdu.InvalidChart, "%.200q would be taken for a manifest: a chart's own files are Chart.yaml and values.yaml, in no directory", given)
+			}
 			name = place(name)
 		}
 		if first, taken := origins[name]; taken {

@@ -3,6 +3,8 @@
 package index
 
 import (
+	"encoding/json"
+
 	yamlv3 "go.yaml.in/yaml/v3"
 
 	"github.com/kdumgr/kdumgr/internal/connector/worker"
@@ -22,8 +24,13 @@ var Parse = worker.Task[[]byte, map[string][]Entry]{Name: "index", Run: func(_ w
 		APIVersion string             `yaml:"apiVersion"`
 		Entries    map[string][]Entry `yaml:"entries"`
 	}
+	// As in Helm: JSON has escapes that YAML lacks.
+	unmarshal := yamlv3.Unmarshal
+	if json.Valid(text) {
+		unmarshal = json.Unmarshal
+	}
 	// The parser's message may quote whatever the URL serves.
-	if yamlv3.Unmarshal(text, &index) != nil || index.APIVersion == "" {
+	if unmarshal(text, &index) != nil || index.APIVersion == "" {
 		return nil, kdu.Errorf(kdu.InvalidRepository, "is not a Helm repository's index")
 	}
 	return index.Entries, nil

@@ -15,6 +15,11 @@ type Object struct {
 	Document
 }
 
+// Unbound returns a document's address as far as it says itself.
+func (d Document) Unbound() cluster.Ref {
+	return cluster.Ref{Resource: cluster.Resource{GroupVersionKind: d.Body.GroupVersionKind()}, Namespace: d.Body.GetNamespace(), Name: d.Body.GetName()}
+}
+
 func bind(document Document, resource cluster.Resource, namespace string) Object {
 	document.Body = document.Body.DeepCopy()
 	if !resource.Namespaced {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
@@ -33,6 +34,8 @@ type Masker struct {
 	told     []string
 	names    []string
 	replacer *strings.Replacer
+	// phrases has the words of each form that has several.
+	phrases [][]string
 }
 
 func isSecret(object *cluster.Object) bool {
@@ -75,17 +78,42 @@ func (m *Masker) Add(secrets ...string) {
 	}
 }
 
-// Text masks every occurrence of a secret: plain, in base64, or escaped for quotes, JSON or a URL.
+// Text masks every occurrence of a secret: plain, in base64, or escaped for quotes, JSON or a URL,
+// however it is indented or folded.
 func (m *Masker) Text(text string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.replacer == nil {
-		m.replacer = m.newReplacer()
+		m.prepare()
+	}
+	for _, words := range m.phrases {
+		text = maskPhrase(text, words)
 	}
 	return m.replacer.Replace(text)
 }
 
-func (m *Masker) newReplacer() *strings.Replacer {
+// maskPhrase masks each run of the words, whatever space is between them.
+func maskPhrase(text string, words []string) string {
+	var masked strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, words[0])
+		if !found {
+			return masked.String() + text
+		}
+		text = rest
+		for i := 1; i < len(words) && found; i++ {
+			rest, found = strings.CutPrefix(strings.TrimLeftFunc(rest, unicode.IsSpace), words[i])
+		}
+		if masked.WriteString(before); found {
+			masked.WriteString(kdu.Mask)
+			text = rest
+		} else {
+			masked.WriteString(words[0])
+		}
+	}
+}
+
+func (m *Masker) prepare() {
 	forms := map[string]bool{}
 	secrets := slices.Clone(m.told)
 	for secret := range m.secrets {
@@ -103,17 +131,21 @@ func (m *Masker) newReplacer() *strings.Replacer {
 		asJSON, _ := json.Marshal(secret)
 		for _, form := range []string{
 			secret, base64.StdEncoding.EncodeToString([]byte(secret)),
-			quoted[1 : len(quoted)-1], string(asJSON[1 : len(asJSON)-1]), url.QueryEscape(secret),
+			quoted[1 : len(quoted)-1], string(asJSON[1 : len(asJSON)-1]), url.QueryEscape(secret), strings.ReplaceAll(secret, "'", "''"),
 		} {
 			forms[form] = true
 		}
 	}
 	// Longest first, so that a secret that starts with another is masked whole.
 	var pairs []string
+	m.phrases = nil
 	for _, form := range slices.SortedFunc(maps.Keys(forms), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
 		pairs = append(pairs, form, kdu.Mask)
+		if words := strings.Fields(form); len(words) > 1 {
+			m.phrases = append(m.phrases, words)
+		}
 	}
-	return strings.NewReplacer(pairs...)
+	m.replacer = strings.NewReplacer(pairs...)
 }
 
 // Object returns a copy with all its text masked and, if it is a Secret, all its data however short.

@@ -55,7 +55,7 @@ func kustomizationOf(changes *kdumgrv1.PostRender) types.Kustomization {
 		out.Labels = []types.Label{labels}
 	}
 	for _, given := range changes.GetPatches() {
-		patch := types.Patch{Patch: values.Clean(given.GetPatch())}
+		patch := types.Patch{Patch: shieldPatch(values.Clean(given.GetPatch()))}
 		if target := given.GetTarget(); target != nil {
 			kind := resid.Gvk{Group: target.GetGroup(), Version: target.GetVersion(), Kind: target.GetKind()}
 			patch.Target = &types.Selector{

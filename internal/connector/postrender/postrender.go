@@ -34,6 +34,13 @@ func Apply(pieces []manifest.Piece, changes *kdumgrv1.PostRender, warn func(stri
 	if err != nil || len(documents) == 0 {
 		return pieces, err
 	}
+	if err := checkDistinct(documents); err != nil {
+		return nil, err
+	}
+	warnOfIdleImages(manifest.Images(documents), changes.GetImages(), warn)
+	for _, document := range documents {
+		rewrite(document.Body.Object, "", shieldObject)
+	}
 	if pieces, err = write(documents); err != nil {
 		return nil, err
 	}
@@ -44,13 +51,34 @@ func Apply(pieces []manifest.Piece, changes *kdumgrv1.PostRender, warn func(stri
 	}
 	restoreSources(changed, documents)
 	for _, document := range changed {
+		rewrite(document.Body.Object, "", unshield)
 		selectNodes(document, changes.GetNodeSelector())
 	}
 	return write(changed)
 }
 
+// checkDistinct refuses in plain words what Kustomize would.
+func checkDistinct(documents []manifest.Document) error {
+	objects := make([]manifest.Object, len(documents))
+	for i, document := range documents {
+		objects[i] = manifest.Object{Ref: document.Unbound(), Document: document}
+	}
+	return manifest.CheckDistinct(objects)
+}
+
+func warnOfIdleImages(used []string, overrides []*kdumgrv1.ImageOverride, warn func(string)) {
+	for i, override := range overrides {
+		if !slices.ContainsFunc(used, func(image string) bool {
+			rest, ok := strings.CutPrefix(image, override.GetName())
+			return ok && (rest == "" || rest[0] == ':' || rest[0] == '@')
+		}) {
+			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's objects, hooks apart, has an image of that name", i))
+		}
+	}
+}
+
 // quotedPatch is how Kustomize repeats a patch, which may hold a Secret, in an error.
-var quotedPatch = regexp.MustCompile(`(?s)trouble configuring .* with config: \x60.*?\n\x60: |(patch)(?:: "(?:[^"\\]|\\.)*"| from \[.*\])`)
+var quotedPatch = regexp.MustCompile(`(?s)trouble configuring .* with config: \x60.*?\n\x60: |,? *node contents:.*|(patch)(?:: "(?:[^"\\]|\\.)*"| from \[.*\])`)
 
 // explain blames the first patch with which Kustomize fails, as its own errors do not say which.
 func explain(err error, objects []byte, patches []*kdumgrv1.Patch) error {

@@ -1,8 +1,11 @@
 package values
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,14 +42,17 @@ type reviewer struct {
 }
 
 // review warns of what is read otherwise than its writer may have meant, and returns the long
-// numbers by their paths. Helm's parser has accepted the document, which bounds its aliases.
-func (d document) review(warn func(string)) map[string]longNumber {
+// numbers by their paths. Helm's parser has accepted the document, which bounds its aliases, but
+// may have read only its first value: then it is not whole.
+func (d document) review(warn func(string)) (long map[string]longNumber, whole bool) {
 	var root yamlv3.Node
 	r := reviewer{document: d, warn: warn, long: map[string]longNumber{}}
-	if yamlv3.Unmarshal([]byte(d.text), &root) == nil && len(root.Content) > 0 {
-		r.visit(root.Content[0], nil)
+	decoder := yamlv3.NewDecoder(strings.NewReader(d.text))
+	if decoder.Decode(&root) != nil || len(root.Content) == 0 {
+		return nil, true
 	}
-	return r.long
+	r.visit(root.Content[0], nil)
+	return r.long, errors.Is(decoder.Decode(&root), io.EOF)
 }
 
 func (r reviewer) warnf(node *yamlv3.Node, at Path, format string, args ...any) {
@@ -80,6 +86,11 @@ func (r reviewer) visitMap(node *yamlv3.Node, at Path) {
 			}
 			for _, source := range merged {
 				r.visit(source, at)
+				for j, name := range cmp.Or(source.Alias, source).Content {
+					if own := seen[name.Value]; own != nil && j%2 == 0 {
+						r.warnf(own, at.child(name.Value), "is overridden by the << after it: put that first")
+					}
+				}
 			}
 			continue
 		}

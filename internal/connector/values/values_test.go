@@ -44,6 +44,9 @@ func TestYAMLAsPeopleSaveIt(t *testing.T) {
 		"clean":             clean,
 		"Windows":           "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"JSON with tabs":    "\uFEFF{\r\n\t\"amf\": {\r\n\t\t\"name\": \"north\", \"enabled\": true, \"imsi\": 999010000000123}}",
+		"joined files":      "\uFEFFamf: {name: north}\r\n---\r\n\uFEFFamf: {enabled: true, imsi: 999010000000123}\r\n",
+		"end marker":        "amf: {name: north}\n...\namf: {enabled: true, imsi: 999010000000123}\n...",
+		"old Mac":           "amf: {name: north}\r---\ramf: {enabled: true, imsi: 999010000000123}",
 		"markers":           "%YAML 1.1\n---\n" + clean + "...\n",
 		"several documents": "# site\n---\namf: {name: south, imsi: 999010000000123}\n---\n# nothing\n--- # last\r\namf: {name: north, enabled: yes}\n---",
 		"merge key":         "amf:\n  <<: &base {name: south, enabled: on}\n  name: north\n  imsi: 999010000000123",
@@ -61,22 +64,27 @@ func TestYAMLAsPeopleSaveIt(t *testing.T) {
 }
 
 func TestJSONFromPythonKeepsItsCharacters(t *testing.T) {
-	tree, _, err := fromYAML(`{"site": "Z\u00fcrich \ud83d\udce1", "path": "\\ud83d\\udce1"}`)
+	tree, _, err := fromYAML(`{"site": "Z\u00fcrich \ud83d\udce1", "path": "\\ud83d\\udce1", "url": "a:\/\/b\\/"}`)
 	require.NoError(t, err)
-	require.Equal(t, Values{"site": "Z\u00fcrich \U0001F4E1", "path": `\ud83d\udce1`}, tree)
+	require.Equal(t, Values{"site": "Z\u00fcrich \U0001F4E1", "path": `\ud83d\udce1`, "url": `a://b\/`}, tree)
 }
 
 func TestBrokenYAMLNamesItsLineAndQuotesNoValue(t *testing.T) {
 	for text, want := range map[string]string{
-		"a: hunter2: c":                      "line 1: mapping values",
-		"a: 1\n---\nb: 1\nc: hunter2: e":     "line 4: mapping values",
-		"a:\n\tb: hunter2":                   "line 2: found character that cannot start any token: indent with spaces",
-		"a: 1\nb: *hunter2\nc: 1":            "line 2: an alias has no anchor",
-		"a: 1\nb: 1\nc: {{ hunter2 }}\nd: 1": "line 3: a key is null, a map or a list",
-		"a: 1\nb: !!int hunter2":             "line 2: a value does not fit its !!tag",
-		"a: 1\nb: .inf":                      "line 2: .inf and .nan",
-		"- hunter2":                          "line 1: values must be a map",
-		"a=hunter2":                          "line 1: values must be a map",
+		"a: hunter2: c":                               "line 1: mapping values",
+		"a: 1\n---\nb: 1\nc: hunter2: e":              "line 4: mapping values",
+		"a:\n\tb: hunter2":                            "line 2: found character that cannot start any token: indent with spaces",
+		"a: 1\nb: *hunter2\nc: 1":                     "line 2: an alias has no anchor",
+		"a: 1\nb: 1\nc: {{ hunter2 }}\nd: 1":          "line 3: a key is null, a map or a list",
+		"a: 1\nb: !!int hunter2":                      "line 2: a value does not fit its !!tag",
+		"a: 1\nb: .inf":                               "line 2: .inf and .nan",
+		"  a: 1\nb: hunter2":                          "the document from line 1 goes on",
+		"a: 1\n---\n{\"a\": 1}\n{\"b\": \"hunter2\"}": "the document from line 2 goes on",
+		`{"a": {"x": 1}}, "b": "hunter2"}`:            "the document from line 1 goes on",
+		"```yaml\na: hunter2\n```":                    "line 1: found character that cannot start any token: remove the Markdown fence",
+		"a:\u00a0hunter2\nb: 1":                       "line 2: mapping values are not allowed in this context: replace the no-break",
+		"- hunter2":                                   "line 1: values must be a map",
+		"a=hunter2":                                   "line 1: values must be a map",
 	} {
 		_, _, err := fromYAML(text)
 		require.ErrorContains(t, err, "values[0].yaml: "+want, text)
@@ -88,6 +96,7 @@ func TestDoubtfulYAMLIsReadAsInHelmWithAWarning(t *testing.T) {
 	for text, want := range map[string][2]string{
 		"plmn: [{mnc: 01}]":         {`{"plmn":[{"mnc":1}]}`, "line 1: plmn[0].mnc has a leading zero"},
 		"a: 1\n---\nmnc: 08":        {`{"a":1,"mnc":8}`, "line 3: mnc has a leading zero"},
+		"m: {x: 2, <<: {x: 1}}":     {`{"m":{"x":1}}`, "m.x is overridden by the <<"},
 		"sd: 12e3":                  {`{"sd":12000}`, "sd is read as a number with an exponent"},
 		"names: {01: north}":        {`{"names":{"1":"north"}}`, "names.01 is a key that is read as a number"},
 		"a.b: {x: 1}\na.b: {z: 2}":  {`{"a.b":{"z":2}}`, `line 2: a\.b is set again, so all of it on line 1 is ignored`},

@@ -12,14 +12,20 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// documentStart matches a "---" line, with any directives before it.
-var documentStart = regexp.MustCompile(`(?m)^(?:%.*\n)*---(?:\s|$)`)
+// documentStart matches a "---" line, with any directives before it, or a "..." line.
+var documentStart = regexp.MustCompile(`(?m)^(?:(?:%.*\n)*---|\.\.\.)(?:\s|$)`)
+
+// documentEnd matches the "..." of the document before.
+var documentEnd = regexp.MustCompile(`^\.\.\.(\s|$)`)
+
+// savingMarks replaces line breaks, and byte-order marks: files that were joined have several.
+var savingMarks = strings.NewReplacer("\r\n\uFEFF", "\n", "\n\uFEFF", "\n", "\r\n", "\n", "\r", "\n")
 
 // Clean returns a YAML or JSON file's text without the marks of the program that saved it.
 func Clean(text string) string {
-	text = strings.ReplaceAll(strings.TrimPrefix(text, "\uFEFF"), "\r\n", "\n")
+	text = savingMarks.Replace(strings.TrimPrefix(text, "\uFEFF"))
 	if json.Valid([]byte(text)) {
-		text = jsonEscape.ReplaceAllStringFunc(text, joinSurrogates)
+		text = jsonEscape.ReplaceAllStringFunc(text, respell)
 	}
 	return text
 }
@@ -35,7 +41,7 @@ func applyYAML(into Values, text string, warn func(string)) error {
 	text = Clean(text)
 	start, linesBefore := 0, 0
 	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
-		doc := document{text: text[start:next[0]], linesBefore: linesBefore}
+		doc := document{text: documentEnd.ReplaceAllString(text[start:next[0]], "$1"), linesBefore: linesBefore}
 		tree, err := doc.parse(warn)
 		if err != nil {
 			return err
@@ -46,11 +52,11 @@ func applyYAML(into Values, text string, warn func(string)) error {
 	return nil
 }
 
-// jsonEscape matches an escaped backslash, or a character that JSON writes as a surrogate pair.
-// Python does by default, and YAML has no such escape.
-var jsonEscape = regexp.MustCompile(`\\\\|(?i)\\ud[89ab]..\\ud[c-f]..`)
+// jsonEscape matches an escaped backslash, or an escape that YAML lacks: Python's surrogate pairs and
+// PHP's slashes.
+var jsonEscape = regexp.MustCompile(`\\\\|\\/|(?i)\\ud[89ab]..\\ud[c-f]..`)
 
-func joinSurrogates(escape string) string {
+func respell(escape string) string {
 	var character string
 	_ = json.Unmarshal([]byte(`"`+escape+`"`), &character)
 	return strings.Trim(strconv.QuoteToASCII(character), `"`)
@@ -75,7 +81,11 @@ func (d document) parse(warn func(string)) (Values, error) {
 	if !ok && parsed != nil {
 		return nil, fmt.Errorf("line %d: values must be a map of `key: value`, not a list or a lone value", d.linesBefore+1)
 	}
-	written := d.review(warn)
+	written, whole := d.review(warn)
+	if !whole {
+		return nil, fmt.Errorf("the document from line %d goes on after its values have ended: "+
+			"check that its first line is not indented and its braces match, and put --- between documents", d.linesBefore+1)
+	}
 	return Transform(tree, func(at Path, leaf any) any {
 		read, ok := leaf.(json.Number)
 		if !ok {
@@ -95,6 +105,13 @@ var (
 	// These messages go on to print a part of the values.
 	quotesValues = regexp.MustCompile(`^(invalid map key|unsupported map key|cannot decode|unknown anchor|json: unsupported value)`)
 )
+
+// advices are for what comes along when values are pasted from a page.
+var advices = map[*regexp.Regexp]string{
+	regexp.MustCompile(`(?m)^\x60{3}`):      "remove the Markdown fence",
+	regexp.MustCompile(`(?m)(^ *|:)\x{A0}`): "replace the no-break spaces with plain ones",
+	regexp.MustCompile(`(?m)^\s*//`):        "a comment starts with #, not //",
+}
 
 // explain gives a parser's error its line in the layer.
 func (d document) explain(err error) error {
@@ -119,6 +136,11 @@ func (d document) explain(err error) error {
 	}
 	if lines := strings.Split(d.text, "\n"); line <= len(lines) && strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t") {
 		message += ": indent with spaces, not tabs"
+	}
+	for mark, advice := range advices {
+		if mark.MatchString(d.text) {
+			message += ": " + advice
+		}
 	}
 	return errors.New("line " + strconv.Itoa(d.linesBefore+line) + ": " + message)
 }
