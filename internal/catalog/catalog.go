@@ -80,3 +80,17 @@ func (v *View) warn(text string) {
 		v.Warnings = append(v.Warnings, text)
 	}
 }
+
+// Forget removes a cluster's repositories and its right to kept charts, as its id may be given to another.
+func (c *Catalog) Forget(ctx context.Context, cluster kdu.ClusterID) error {
+	records, err := c.store.RepositoriesOf(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	for _, record := range records {
+		if err := c.store.DeleteRepository(ctx, cluster, record.GetRepository().GetName()); err != nil && !kdu.Is(err, kdu.RepositoryNotFound) {
+			return err
+		}
+	}
+	return c.store.RemoveChartReader(ctx, store.ClusterReader(cluster))
+}

@@ -14,6 +14,14 @@ import (
 type Cluster struct {
 	client   *cluster.Client
 	workshop Workshop
+	// sensitive has the keys that Knowing was given.
+	sensitive []string
+}
+
+// Knowing returns the cluster for one release, in whose values the keys are sensitive. Its records say
+// so too, but only until Helm rewrites them.
+func (c *Cluster) Knowing(sensitive []string) *Cluster {
+	return &Cluster{c.client, c.workshop, sensitive}
 }
 
 // CheckKubeconfigSize refuses a kubeconfig that is too large to be kept.

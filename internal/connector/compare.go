@@ -34,26 +34,29 @@ func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 		}
 	}
 
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return apply.Read(ctx, r.client, slices.Concat(p.items, p.obsolete)) })
-	group.Go(func() error { return r.checkHooks(ctx, p.content, p.verb.pre, p.verb.post) })
+	group, reading := errgroup.WithContext(ctx)
+	group.Go(func() error { return apply.Read(reading, r.client, slices.Concat(p.items, p.obsolete)) })
+	group.Go(func() error { return r.checkHooks(reading, p.content, p.verb.pre, p.verb.post) })
 	group.Go(func() (err error) {
-		p.namespace, err = findNamespace(ctx, r.client, r.target.Namespace)
+		p.namespace, err = findNamespace(reading, r.client, r.target.Namespace)
 		return err
 	})
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.Owner.Check(p.items...))
+	if err := cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.Check(p.items...)); err != nil || !p.pass.GetNarrow() {
+		return err
+	}
+	return p.narrow(ctx)
 }
 
 // noteWhatIsThere gives the journal what an undo needs to know of the cluster before the change.
 func (p *Plan) noteWhatIsThere() {
 	r := p.release
-	if p.mayCreateNamespace() && p.namespace.live == nil && !p.namespace.hidden {
-		p.noteNamespace()
+	if p.createsNamespace() {
+		r.leave(p.namespace.ref)
 	}
-	for _, crd := range p.crds {
+	for _, crd := range slices.Concat(p.crds.missing, p.crds.outdated) {
 		r.leave(crd.Ref)
 	}
 	r.journal.Existed = nil

@@ -69,7 +69,14 @@ func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, er
 		}
 		c.clients.Add(id, client)
 	}
-	return &Cluster{client, c.workers.For(id)}, nil
+	return &Cluster{client: client, workshop: c.workers.For(id)}, nil
+}
+
+// Forget drops this replica's connection to a cluster that is no longer registered.
+func (c *Connector) Forget(id kdu.ClusterID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clients.Remove(id)
 }
 
 // AccessChanged makes this replica use a cluster's new kubeconfig at once.

@@ -1,6 +1,7 @@
 package connector
 
 import (
+	"cmp"
 	"context"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -9,11 +10,15 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// hooks returns a revision's hooks for an event, unless the options skip them.
+// pass returns the one that is under way.
+func (r *Release) pass() *recordv1.Pass { return cmp.Or(r.journal.GetUndo(), r.journal.GetChange()) }
+
+// hooks returns a revision's hooks for an event, unless the options or the pass skip them.
 func (r *Release) hooks(content *record.Content, event release.HookEvent) []*release.Hook {
-	if r.options.GetSkipHooks() {
+	if r.options.GetSkipHooks() || r.pass().GetSkipHooks() {
 		return nil
 	}
 	return apply.HooksFor(content.Hooks, event)
@@ -64,16 +69,24 @@ func (r *Release) bindHook(ctx context.Context, hook *release.Hook) ([]manifest.
 // checkHooks finds, before anything is written, the hooks that do not parse or that would replace
 // another release's object. A kind that is not served yet may be by the time its hook runs.
 func (r *Release) checkHooks(ctx context.Context, content *record.Content, events ...release.HookEvent) error {
-	var items []*apply.Item
+	items, err := r.hookItems(content, events...)
+	if err != nil {
+		return err
+	}
+	return r.applier.CheckHook(ctx, items)
+}
+
+// hookItems returns the objects of the events' hooks, as far as their kinds are served.
+func (r *Release) hookItems(content *record.Content, events ...release.HookEvent) (items []*apply.Item, err error) {
 	for _, event := range events {
 		for _, hook := range r.hooks(content, event) {
 			documents, err := manifest.Parse(hook.Manifest, hook.Path)
 			if err != nil {
-				return err
+				return nil, err
 			}
 			objects, _ := manifest.Bind(documents, r.apis, r.target.Namespace)
 			items = append(items, apply.Items(objects)...)
 		}
 	}
-	return r.applier.CheckHook(ctx, items)
+	return items, nil
 }

@@ -47,18 +47,24 @@ func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, o
 	if err != nil {
 		return nil, err
 	}
+	r.join(op, options)
+	return r, nil
+}
+
+// join makes the release an operation's.
+func (r *Release) join(op Operation, options kdu.Options) {
 	r.operation, r.journal, r.options = op, op.Journal(), options
 	r.applier = &apply.Applier{
-		Client:     c.client,
-		Owner:      apply.Owner{Name: target.Name, Namespace: target.Namespace},
+		Client:        r.client,
+		Owner:         r.owner(),
+		TakeOwnership: options.GetTakeOwnership(), RecreateImmutable: options.GetRecreateImmutable(),
 		Validation: cluster.Warn,
-		Waiter:     health.Waiter{Client: c.client, StuckAfter: options.StuckAfter(), Say: r.Say, Idle: op.Idle},
+		Waiter:     health.Waiter{Client: r.client, StuckAfter: options.StuckAfter(), Say: r.Say, Idle: op.Idle},
 		Warn:       r.Warn,
 	}
 	if options.GetStrict() {
 		r.applier.Validation = cluster.Strict
 	}
-	return r, nil
 }
 
 // Say is the operation's, with the release's secrets masked.

@@ -55,21 +55,34 @@ func (n *namespace) check(mayCreate bool) error {
 	return nil
 }
 
-// create creates the namespace unless it exists, as Helm would or else from the chart's own body
-// for it, and reports whether it did. A hidden one that cannot be created is taken to exist.
-func (n *namespace) create(ctx context.Context, body *cluster.Object, wanted map[string]string) (bool, error) {
+// createdAnnotation is on a namespace that kdumgr created, and may therefore delete.
+const createdAnnotation = "kdumgr/created"
+
+func withLabels(object *cluster.Object, wanted map[string]string) *cluster.Object {
+	object.SetLabels(labels.Merge(object.GetLabels(), wanted))
+	return object
+}
+
+// body returns the namespace as Helm would create it, or else the chart's own, with the labels.
+func (n *namespace) body(own *cluster.Object, wanted map[string]string) *cluster.Object {
+	if own == nil {
+		own = &cluster.Object{}
+		own.SetGroupVersionKind(cluster.Namespaces.GroupVersionKind)
+		own.SetName(n.ref.Name)
+		own.SetLabels(map[string]string{"name": n.ref.Name})
+	}
+	own.SetAnnotations(labels.Merge(own.GetAnnotations(), map[string]string{createdAnnotation: "true"}))
+	return withLabels(own, wanted)
+}
+
+// create creates the namespace unless it exists, and reports whether it did. A hidden one that cannot
+// be created is taken to exist.
+func (n *namespace) create(ctx context.Context, own *cluster.Object, wanted map[string]string) (bool, error) {
 	if n.live != nil {
 		return false, nil
 	}
-	if body == nil {
-		body = &cluster.Object{}
-		body.SetGroupVersionKind(cluster.Namespaces.GroupVersionKind)
-		body.SetName(n.ref.Name)
-		body.SetLabels(map[string]string{"name": n.ref.Name})
-	}
-	body.SetLabels(labels.Merge(body.GetLabels(), wanted))
 	var err error
-	n.live, err = n.client.Create(ctx, n.ref, body, cluster.Warn)
+	n.live, err = n.client.Create(ctx, n.ref, n.body(own, wanted), cluster.Warn)
 	if err != nil && !apierrors.IsAlreadyExists(err) && (!n.hidden || !kdu.Is(err, kdu.ClusterForbidden)) {
 		return false, fmt.Errorf("create %s: %w", n.ref, err)
 	}

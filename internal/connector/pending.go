@@ -44,7 +44,10 @@ func (r *Release) mark(ctx context.Context, revision *record.Revision, status re
 	if err != nil {
 		return err
 	}
-	apply.NoteHookRuns(content.Hooks, r.journal, verbs[revision.Status()].pre, verbs[revision.Status()].post, release.HookPreDelete, release.HookPostDelete)
+	// The undo of a rollback has none of the runs that the journal has for the same events.
+	if !r.pass().GetSkipHooks() {
+		apply.NoteHookRuns(content.Hooks, r.journal, verbs[revision.Status()].pre, verbs[revision.Status()].post, release.HookPreDelete, release.HookPostDelete)
+	}
 	return r.history.Update(ctx, revision, status, description)
 }
 
@@ -53,9 +56,17 @@ func (r *Release) mark(ctx context.Context, revision *record.Revision, status re
 func (r *Release) Fail(ctx context.Context, pass *recordv1.Pass) error {
 	revision := r.written(pass)
 	if revision == nil {
-		return errRemoved(pass)
+		return errRemoved(pass.GetRevision())
 	}
 	if v, pending := verbs[revision.Status()]; pending {
+		if pass.GetHeals() {
+			v.noun = "Heal"
+		}
+		if pass.GetHeals() || !pass.GetApplied() {
+			if err := revision.SetUnapplied(); err != nil {
+				return err
+			}
+		}
 		description := fmt.Sprintf("%s %q failed: %s", v.noun, r.target.Name, pass.GetFailure().GetMessage())
 		if err := r.mark(ctx, revision, release.StatusFailed, description); err != nil {
 			return err

@@ -41,30 +41,32 @@ type Plan struct {
 
 	namespace       *namespace
 	namespaceLabels map[string]string
-	crds            []*apply.Item
+	crds            crdPlan
 	// items are the revision's objects, and obsolete those that only earlier revisions have.
 	items, obsolete []*apply.Item
 }
 
-// Prepare creates the missing CRDs and the namespace.
+func (p *Plan) isUndo() bool { return p.pass == p.release.journal.GetUndo() }
+
+// Prepare creates and updates the CRDs, and creates the namespace.
 func (p *Plan) Prepare(ctx context.Context) error {
 	r := p.release
-	if err := r.applier.CreateMissing(ctx, p.crds); err != nil {
+	if err := r.applier.CreateMissing(ctx, p.crds.missing); err != nil {
+		return err
+	}
+	if err := r.applier.UpdateCRDs(ctx, p.crds.outdated); err != nil {
 		return err
 	}
 	if p.mayCreateNamespace() {
-		var body *cluster.Object
-		if i := slices.IndexFunc(p.items, func(item *apply.Item) bool { return item.ID() == p.namespace.ref.ID() }); i >= 0 {
-			body = r.applier.Owner.Mark(p.items[i].Body)
-		}
-		created, err := p.namespace.create(ctx, body, p.namespaceLabels)
+		created, err := p.namespace.create(ctx, p.ownNamespace(), p.namespaceLabels)
 		if err != nil {
 			return err
 		}
 		if created {
-			p.noteNamespace()
+			r.leave(p.namespace.ref)
 		}
 	}
+	r.applier.AwaitSchemas(ctx, p.crds.outdated, p.items)
 	return p.namespace.label(ctx, p.namespaceLabels)
 }
 
@@ -72,9 +74,17 @@ func (p *Plan) mayCreateNamespace() bool {
 	return !p.release.options.GetSkipCreateNamespace() && !p.release.Exists()
 }
 
-func (p *Plan) noteNamespace() {
-	p.release.journal.CreatedNamespace = true
-	p.release.leave(p.namespace.ref)
+// createsNamespace reports whether the namespace is known to be absent, and will be created.
+func (p *Plan) createsNamespace() bool {
+	return p.mayCreateNamespace() && p.namespace.live == nil && !p.namespace.hidden
+}
+
+// ownNamespace returns the chart's own object for the release's namespace, or nil.
+func (p *Plan) ownNamespace() *cluster.Object {
+	if i := slices.IndexFunc(p.items, func(item *apply.Item) bool { return item.ID() == p.namespace.ref.ID() }); i >= 0 {
+		return p.release.owner().Mark(p.items[i].Body)
+	}
+	return nil
 }
 
 // Begin writes the pending revision. From here on that is the plan: a resumed operation applies its
@@ -112,7 +122,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 	if err := r.applier.Unblock(ctx, p.items); err != nil {
 		return err
 	}
-	return r.applier.Prune(ctx, slices.DeleteFunc(r.deletable(p.obsolete, p.verb == rollback, keptWhenPruning), holdsData))
+	return r.applier.Prune(ctx, slices.DeleteFunc(r.deletable(p.obsolete, p.isUndo(), keptWhenPruning), holdsData))
 }
 
 // PruneData deletes the obsolete objects that Apply spared. It comes after all that can fail the
@@ -122,7 +132,7 @@ func (p *Plan) PruneData(ctx context.Context) error {
 	spared := slices.DeleteFunc(slices.Clone(p.obsolete), func(item *apply.Item) bool { return item.Live == nil || !holdsData(item) })
 	err := apply.Read(ctx, r.client, spared)
 	if err == nil {
-		err = r.applier.Prune(ctx, r.deletable(spared, p.verb == rollback, keptWhenPruning))
+		err = r.applier.Prune(ctx, r.deletable(spared, p.isUndo(), keptWhenPruning))
 	}
 	if err != nil {
 		r.Warn("what is no longer in the chart was not all deleted: " + err.Error())
@@ -136,7 +146,7 @@ func (p *Plan) Wait(ctx context.Context) error {
 	if r.options.GetSkipWait() {
 		return nil
 	}
-	if err := r.applier.Wait(ctx, health.Ready, p.items...); err != nil {
+	if err := r.applier.Wait(ctx, health.Ready, p.awaited()...); err != nil {
 		return err
 	}
 	return r.history.CheckNewest(ctx, p.revision)

@@ -3,7 +3,6 @@ package connector
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"helm.sh/helm/v3/pkg/release"
@@ -58,7 +57,7 @@ func (r *Release) base() (*record.Revision, error) {
 	case newest == nil:
 		return nil, r.errAbsent()
 	case newest.Status() == release.StatusUninstalled:
-		return nil, kdu.Errorf(kdu.ReleaseUninstalled, "%s was uninstalled, and only its history is left: install it again", r.target)
+		return nil, kdu.Errorf(kdu.ReleaseUninstalled, "%s was uninstalled, and only its history is left: roll it back, or install it again", r.target)
 	case newest.Status() == release.StatusUninstalling:
 		return nil, kdu.Errorf(kdu.ReleaseUninstalled, "%s is partly uninstalled: call Uninstall again to finish", r.target)
 	}
@@ -75,23 +74,32 @@ func (r *Release) PlanUpgrade(ctx context.Context, wanted Wanted) (*Plan, error)
 	if err != nil {
 		return nil, err
 	}
-	// An error from the templates may quote the earlier secrets.
-	if _, err := r.documents(base); err != nil {
-		return nil, err
-	}
-	content, err := base.Content()
+	earlier, err := r.earlier(base, wanted)
 	if err != nil {
 		return nil, err
-	}
-	earlier := render.Earlier{Policy: wanted.Policy, Values: content.Values, Sensitive: r.history.Sensitive()}
-	if wanted.Archive == nil || wanted.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
-		earlier.Chart, earlier.Manifest = content.Chart, content.Manifest
 	}
 	plan, err := r.planRendered(ctx, upgrade, wanted, earlier)
 	if err == nil && wanted.Archive == nil {
 		r.Warn("the chart was taken from Helm's record, which shows no trace of a subchart that was disabled: send the chart to enable one")
 	}
 	return plan, err
+}
+
+// earlier returns what a rendering may take from a revision.
+func (r *Release) earlier(base *record.Revision, wanted Wanted) (render.Earlier, error) {
+	// An error from the templates may quote the earlier secrets.
+	if _, err := r.documents(base); err != nil {
+		return render.Earlier{}, err
+	}
+	content, err := base.Content()
+	if err != nil {
+		return render.Earlier{}, err
+	}
+	earlier := render.Earlier{Policy: wanted.Policy, Values: content.Values, Sensitive: r.Sensitive()}
+	if wanted.Archive == nil || wanted.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
+		earlier.Chart, earlier.Manifest = content.Chart, content.Manifest
+	}
+	return earlier, nil
 }
 
 // draft returns a plan with its revision ready to be written, and no objects yet.
@@ -116,36 +124,4 @@ func (r *Release) draft(pass *recordv1.Pass, v verb, sensitive values.Keys, cont
 		return nil, err
 	}
 	return p, p.revision.Seal()
-}
-
-// PlanUndo plans the revision that follows a failed upgrade: the deployed content again.
-func (r *Release) PlanUndo(ctx context.Context, pass *recordv1.Pass) (*Plan, error) {
-	deployed := r.history.Deployed()
-	content, err := deployed.Content()
-	if err != nil {
-		return nil, err
-	}
-	// What was accepted before must be again.
-	r.applier.Validation = cluster.Warn
-	r.lookedUp = deployed.LookedUp()
-	undo, err := r.draft(pass, rollback, r.history.Sensitive(), record.Content{
-		Info:     release.Info{Description: fmt.Sprintf("Rollback to %d", deployed.Number), Notes: content.Info.Notes},
-		Manifest: content.Manifest, Hooks: copyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
-	})
-	if err != nil {
-		return nil, err
-	}
-	objects, _, err := manifest.BindRecorded(r.parsed[undo.revision], r.apis, r.target.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	return undo, undo.compare(ctx, objects)
-}
-
-func copyHooks(hooks []*release.Hook) []*release.Hook {
-	copies := make([]*release.Hook, len(hooks))
-	for i, hook := range hooks {
-		copies[i] = new(*hook)
-	}
-	return copies
 }

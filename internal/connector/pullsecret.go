@@ -29,7 +29,7 @@ func (p *Plan) checkPullSecrets(ctx context.Context) error {
 			return kdu.FieldErrorf(kdu.InvalidArgument, "registry_credentials", "the chart has %s itself (%s): choose another secret_name", item, item.Source)
 		}
 	}
-	return p.release.pullSecrets().CheckFree(ctx, p.logins())
+	return p.release.pullSecrets().Preview(ctx, p.logins(), func(cluster.Ref, *cluster.Object, *cluster.Object) {})
 }
 
 // WritePullSecrets creates or updates the revision's pull Secrets.

@@ -26,10 +26,13 @@ type Release struct {
 	workshop Workshop
 	target   kdu.Target
 	history  *record.History
-	apis     *cluster.APIs
+	// apis has the kinds of the CRDs that a plan is to bring, and served only the cluster's.
+	apis, served *cluster.APIs
 	// parsed has the objects of the revisions that were needed. masker knows their secrets.
 	parsed map[*record.Revision][]manifest.Document
 	masker mask.Masker
+	// known are the sensitive keys that the history may have lost.
+	known []string
 
 	// The rest is set only for a change.
 	operation Operation
@@ -40,9 +43,18 @@ type Release struct {
 	lookedUp []cluster.Ref
 }
 
+func (c *Cluster) release(target kdu.Target) *Release {
+	return &Release{client: c.client, workshop: c.workshop, target: target, known: c.sensitive, parsed: map[*record.Revision][]manifest.Document{}}
+}
+
+func (r *Release) owner() apply.Owner {
+	return apply.Owner{Name: r.target.Name, Namespace: r.target.Namespace}
+}
+
 // open reads the history and, unless apis is given, what the cluster serves.
 func (c *Cluster) open(ctx context.Context, target kdu.Target, apis *cluster.APIs) (*Release, error) {
-	r := &Release{client: c.client, workshop: c.workshop, target: target, apis: apis, parsed: map[*record.Revision][]manifest.Document{}}
+	r := c.release(target)
+	r.apis = apis
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		r.history, err = record.Read(ctx, c.client, target.Namespace, target.Name)
@@ -60,7 +72,7 @@ func (c *Cluster) open(ctx context.Context, target kdu.Target, apis *cluster.API
 func (r *Release) rediscover(ctx context.Context) error {
 	apis, err := r.client.Discover(ctx)
 	if err == nil {
-		r.apis = apis
+		r.apis, r.served = apis, apis
 	}
 	return err
 }
@@ -76,6 +88,14 @@ func (r *Release) Reread(ctx context.Context) error {
 
 // Exists reports whether the cluster has any record of the release.
 func (r *Release) Exists() bool { return r.history.Newest() != nil }
+
+// Absent reports whether there is no release, or only its history.
+func (r *Release) Absent() bool {
+	return !r.Exists() || r.history.Newest().Status() == release.StatusUninstalled
+}
+
+// Sensitive returns the keys of the values that are masked.
+func (r *Release) Sensitive() values.Keys { return r.history.Sensitive().With(r.known) }
 
 // RevisionID tells a revision from any other, even from one of the same number.
 type RevisionID struct {
@@ -151,7 +171,7 @@ func (r *Release) documents(revision *record.Revision) ([]manifest.Document, err
 	if err != nil {
 		return nil, err
 	}
-	if sensitive := r.history.Sensitive(); len(sensitive) > 0 {
+	if sensitive := r.Sensitive(); len(sensitive) > 0 {
 		// Values that cannot be read have rendered nothing.
 		given, _ := values.FromJSON(content.Values)
 		r.masker.Add(sensitive.In(given)...)

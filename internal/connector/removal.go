@@ -93,23 +93,32 @@ func (rm *Removal) Delete(ctx context.Context) error {
 	if err := rm.deleteUnfinishedHooks(ctx, install.pre, install.post, release.HookPreDelete); err != nil {
 		return err
 	}
-	documents, err := r.documents(rm.newest)
+	doomed, err := rm.doomed()
 	if err != nil {
 		return err
 	}
-	current, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
-	if err != nil {
-		return err
-	}
-	doomed := r.deletable(rm.items, rm.isUndo(), func(item *apply.Item) bool {
-		// What only older revisions have was, or would have been, pruned.
-		return keptWhenUninstalling(item) ||
-			keptWhenPruning(item) && !slices.ContainsFunc(current, func(object manifest.Object) bool { return object.ID() == item.ID() })
-	})
 	if err := r.applier.Delete(ctx, doomed); err != nil || r.options.GetSkipWait() {
 		return err
 	}
 	return r.applier.Wait(ctx, health.Gone, doomed...)
+}
+
+// doomed returns the items that are to be deleted.
+func (rm *Removal) doomed() ([]*apply.Item, error) {
+	r := rm.release
+	documents, err := r.documents(rm.newest)
+	if err != nil {
+		return nil, err
+	}
+	current, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	return r.deletable(rm.items, rm.isUndo(), func(item *apply.Item) bool {
+		// What only older revisions have was, or would have been, pruned.
+		return keptWhenUninstalling(item) ||
+			keptWhenPruning(item) && !slices.ContainsFunc(current, func(object manifest.Object) bool { return object.ID() == item.ID() })
+	}), nil
 }
 
 // deleteUnfinishedHooks makes sure that an install which is undone leaves nothing that may yet run.
@@ -143,6 +152,16 @@ func (rm *Removal) Purge(ctx context.Context) error {
 		return history.Purge(ctx, history.InForce())
 	}
 	return history.Purge(ctx, history.Revisions)
+}
+
+// KeepHistory takes the place of Purge, and marks the release uninstalled.
+func (rm *Removal) KeepHistory(ctx context.Context) error {
+	r := rm.release
+	if err := r.history.Supersede(ctx, rm.newest); err != nil || rm.onlyHistory() {
+		return err
+	}
+	last, _ := rm.Instance()
+	return r.mark(ctx, rm.newest, release.StatusUninstalled, last.GetDescription())
 }
 
 // FailRemoval records why a removal stopped. A release that has lost no object goes back to its

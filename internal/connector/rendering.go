@@ -2,12 +2,10 @@ package connector
 
 import (
 	"context"
-	"slices"
 
 	"helm.sh/helm/v3/pkg/release"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
@@ -16,17 +14,22 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
+// job returns the rendering of the release's next revision.
+func (r *Release) job(v verb, wanted Wanted, earlier render.Earlier) render.Job {
+	return render.Job{
+		Archive: wanted.Archive, Earlier: earlier, Revision: r.history.NextNumber(), APIs: r.apis, ForRecord: true,
+		ExpectCRDs: r.options.GetCrds() != kdumgrv1.CRDPolicy_CRD_POLICY_SKIP, UpdateCRDs: r.upgradesCRDs(),
+		Request: worker.Wrap(&kdumgrv1.RenderRequest{
+			Name: r.target.Name, Namespace: r.target.Namespace, IsUpgrade: v == upgrade, SubchartNotes: r.options.GetSubchartNotes(),
+			Values: wanted.Values, PostRender: r.journal.GetChange().GetRecipe().GetPostRender(),
+		}),
+	}
+}
+
 // planRendered plans a revision from a chart.
 func (r *Release) planRendered(ctx context.Context, v verb, wanted Wanted, earlier render.Earlier) (*Plan, error) {
 	pass := r.journal.GetChange()
-	out, err := r.render(ctx, render.Job{
-		Archive: wanted.Archive, Earlier: earlier, Revision: r.history.NextNumber(), APIs: r.apis, ForRecord: true,
-		ExpectCRDs: r.options.GetCrds() != kdumgrv1.CRDPolicy_CRD_POLICY_SKIP,
-		Request: worker.Wrap(&kdumgrv1.RenderRequest{
-			Name: r.target.Name, Namespace: r.target.Namespace, IsUpgrade: v == upgrade, SubchartNotes: r.options.GetSubchartNotes(),
-			Values: wanted.Values, PostRender: pass.GetRecipe().GetPostRender(),
-		}),
-	})
+	out, err := r.render(ctx, r.job(v, wanted, earlier))
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +37,7 @@ func (r *Release) planRendered(ctx context.Context, v verb, wanted Wanted, earli
 	for _, warning := range out.Warnings {
 		r.Warn(warning)
 	}
-	crds, err := r.expectCRDs(out.CRDs)
+	crds, err := r.expectCRDs(ctx, out.CRDs)
 	if err != nil {
 		return nil, err
 	}
@@ -59,23 +62,6 @@ func (r *Release) planRendered(ctx context.Context, v verb, wanted Wanted, earli
 	}
 	p.noteWhatIsThere()
 	return p, p.checkPullSecrets(ctx)
-}
-
-// expectCRDs returns what is in the chart's crds/ folders and may be missing from the cluster. From
-// here on the release counts their kinds as served, so that a chart which then turns out not to
-// render or not to fit has left no CRD behind.
-func (r *Release) expectCRDs(documents []manifest.Document) ([]*apply.Item, error) {
-	objects, err := manifest.Bind(documents, r.apis, r.target.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	return apply.Items(slices.DeleteFunc(objects, func(object manifest.Object) bool {
-		missing := true
-		if object.Is(cluster.CRDs) {
-			r.apis, missing = r.apis.With(object.Body)
-		}
-		return !missing
-	})), nil
 }
 
 func (r *Release) render(ctx context.Context, job render.Job) (render.Output, error) {

@@ -29,15 +29,15 @@ func (r *Release) Begun(pass *recordv1.Pass) bool {
 	return r.written(pass) != nil || pass.GetSecretUid() != ""
 }
 
-func errRemoved(pass *recordv1.Pass) error {
-	return kdu.Errorf(kdu.ReleaseChanged, "another tool removed revision %d of the release meanwhile", pass.GetRevision())
+func errRemoved(revision int32) error {
+	return kdu.Errorf(kdu.ReleaseChanged, "another tool removed revision %d of the release meanwhile", revision)
 }
 
 // Resume returns the plan of a pass that has begun, from its revision's record.
 func (r *Release) Resume(ctx context.Context, pass *recordv1.Pass) (*Plan, error) {
 	revision := r.written(pass)
 	if revision == nil {
-		return nil, errRemoved(pass)
+		return nil, errRemoved(pass.GetRevision())
 	}
 	documents, err := r.documents(revision)
 	if err != nil {
@@ -52,7 +52,7 @@ func (r *Release) Resume(ctx context.Context, pass *recordv1.Pass) (*Plan, error
 		return nil, kdu.Errorf(kdu.ReleaseChanged, "another tool changed the release meanwhile, which is now at revision %d, %s",
 			r.history.Newest().Number, r.history.Newest().Status())
 	}
-	if p.verb == rollback {
+	if p.isUndo() {
 		r.applier.Validation = cluster.Warn
 	}
 	if p.content, err = revision.Content(); err != nil {

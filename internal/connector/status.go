@@ -16,8 +16,17 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
+const maxEvents = 200
+
+// StatusRequest says what a status is to have.
+type StatusRequest interface {
+	GetIncludeManifest() bool
+	GetCheckDrift() bool
+	GetRevealSecrets() bool
+}
+
 // Status reads a release and its objects. It also returns which revision is the newest.
-func (c *Cluster) Status(ctx context.Context, target kdu.Target, req *kdumgrv1.StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
+func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
 	known := c.client.KnownAPIs()
 	r, err := c.open(ctx, target, known)
 	if err != nil {
@@ -26,67 +35,114 @@ func (c *Cluster) Status(ctx context.Context, target kdu.Target, req *kdumgrv1.S
 	if !r.Exists() {
 		return nil, RevisionID{}, r.errAbsent()
 	}
-	items, unserved, err := r.readObjects(ctx)
-	absent := len(unserved) > 0 || slices.ContainsFunc(items, func(item *apply.Item) bool { return item.Live == nil })
+	seen, err := r.look(ctx, r.client)
+	absent := seen.inexact || slices.ContainsFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil })
 	if known != nil && (absent || kdu.Is(err, kdu.ClusterError)) {
 		// What the cluster serves may have changed since it was last asked.
 		if err = r.rediscover(ctx); err == nil {
-			items, unserved, err = r.readObjects(ctx)
+			seen, err = r.look(ctx, r.client)
 		}
 	}
 	if err != nil {
 		return nil, RevisionID{}, err
 	}
-
-	status := &kdumgrv1.StatusResponse{}
-	if err := r.judge(ctx, items, unserved, status); err != nil {
-		return nil, RevisionID{}, err
-	}
-	return status, idOf(r.history.Newest()), r.quote(ctx, req, status)
+	status, err := r.status(ctx, seen, req)
+	return status, idOf(r.history.Newest()), err
 }
 
-// readObjects returns the objects that should be in the cluster, and those that a failed revision
-// left there. unserved are the ones whose kind the cluster no longer has.
-func (r *Release) readObjects(ctx context.Context) (items []*apply.Item, unserved []manifest.Document, err error) {
-	due := r.history.Newest()
+// sighting is a release's objects at one moment.
+type sighting struct {
+	reader cluster.Reader
+	// items are those that should be in the cluster, and those that a failed revision left there.
+	items []*apply.Item
+	// due has the ones that should be there, as they should be.
+	due map[cluster.ID]manifest.Object
+	// unserved are those whose kind the cluster no longer has.
+	unserved []manifest.Document
+	// inexact is whether any is not known to be served at its own API version.
+	inexact bool
+}
+
+func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, error) {
+	seen, due := sighting{reader: reader, due: map[cluster.ID]manifest.Object{}}, r.history.Newest()
 	if due.Status() == release.StatusUninstalled {
-		return nil, nil, nil
+		return seen, nil
 	}
 	if deployed := r.history.Deployed(); deployed != nil && due.Status() == release.StatusFailed {
 		due = deployed
 	}
 	documents, err := r.documents(due)
 	if err != nil {
-		return nil, nil, err
+		return seen, err
 	}
-	objects, unserved, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
-	if err != nil {
-		return nil, nil, err
+	var objects []manifest.Object
+	if objects, seen.unserved, err = manifest.BindRecorded(documents, r.apis, r.target.Namespace); err != nil {
+		return seen, err
 	}
-	isDue := make(map[cluster.ID]bool, len(objects))
+	seen.inexact = slices.ContainsFunc(documents, func(document manifest.Document) bool {
+		_, served := r.apis.Find(document.Body.GroupVersionKind())
+		return !served
+	})
 	for _, object := range objects {
-		isDue[object.ID()] = true
+		seen.due[object.ID()] = object
 	}
-	if items, err = r.recorded(r.history.InForce()); err != nil {
-		return nil, nil, err
+	if seen.items, err = r.recorded(r.history.InForce()); err != nil {
+		return seen, err
 	}
-	if err := apply.Read(ctx, r.client, items); err != nil {
-		return nil, nil, err
-	}
-	return slices.DeleteFunc(items, func(item *apply.Item) bool { return item.Live == nil && !isDue[item.ID()] }), unserved, nil
+	err = apply.Glance(ctx, reader, seen.items)
+	seen.items = slices.DeleteFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil && seen.due[item.ID()].Body == nil })
+	return seen, err
 }
 
-// judge fills in the resources, their pods, and whether all is ready.
-func (r *Release) judge(ctx context.Context, items []*apply.Item, unserved []manifest.Document, status *kdumgrv1.StatusResponse) error {
-	status.Resources = make([]*kdumgrv1.Resource, len(items))
-	pods := make([][]*kdumgrv1.Pod, len(items))
+func (r *Release) status(ctx context.Context, seen sighting, req StatusRequest) (*kdumgrv1.StatusResponse, error) {
+	status := &kdumgrv1.StatusResponse{}
+	if err := r.judge(ctx, seen, status); err != nil {
+		return nil, err
+	}
+	if err := r.quote(status); err != nil {
+		return nil, err
+	}
+	if !req.GetRevealSecrets() {
+		if err := r.learnSecrets(ctx, seen.reader, r.history.Newest()); err != nil {
+			return nil, err
+		}
+		status.Notes, status.Instance.Description = r.masker.Text(status.Notes), r.masker.Text(status.Instance.Description)
+		r.maskResources(status.Resources)
+		for _, event := range status.Events {
+			event.Message = r.masker.Text(event.Message)
+		}
+	}
+	var err error
+	if req.GetCheckDrift() {
+		status.Drift, err = r.drift(ctx, seen, req.GetRevealSecrets())
+	}
+	if err == nil && req.GetIncludeManifest() {
+		status.Manifest, err = r.manifest(req.GetRevealSecrets())
+	}
+	return status, err
+}
+
+// judge fills in the resources, what belongs to them, and whether all is ready.
+func (r *Release) judge(ctx context.Context, seen sighting, status *kdumgrv1.StatusResponse) error {
+	status.Resources = make([]*kdumgrv1.Resource, len(seen.items))
+	pods, events := make([][]*kdumgrv1.Pod, len(seen.items)), make([][]*kdumgrv1.Event, len(seen.items))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(cluster.Concurrency)
-	for i, item := range items {
+	for i, item := range seen.items {
+		if item.Hidden != nil {
+			status.Resources[i] = health.Unknown(item.Hidden).Resource(item.Ref)
+			continue
+		}
+		if item.Is(cluster.Services) && item.Live != nil {
+			status.Services = append(status.Services, health.DescribeService(item.Live))
+		}
 		group.Go(func() error {
-			lister := health.Lister{Client: r.client}
+			lister := health.Lister{Reader: seen.reader}
 			find := lister.Finder(ctx)
-			status.Resources[i] = health.Ready(item.Subject(), find).Resource(item.Ref)
+			verdict := health.Ready(item.Subject(), find)
+			if status.Resources[i] = verdict.Resource(item.Ref); !verdict.Ready() {
+				events[i] = health.Warnings(item.Subject(), find)
+			}
 			for _, pod := range health.Pods(item.Subject(), find) {
 				pods[i] = append(pods[i], health.DescribePod(pod, item.Resource.Kind+"/"+item.Name))
 			}
@@ -96,8 +152,9 @@ func (r *Release) judge(ctx context.Context, items []*apply.Item, unserved []man
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	status.Pods = slices.Concat(pods...)
-	for _, document := range unserved {
+	status.Pods, status.Events = slices.Concat(pods...), slices.Concat(events...)
+	status.Events = status.Events[:min(len(status.Events), maxEvents)]
+	for _, document := range seen.unserved {
 		status.Resources = append(status.Resources, health.Missing("the cluster no longer serves its kind").Resource(document.Unbound()))
 	}
 	newest := r.history.Newest().Status()
@@ -106,46 +163,40 @@ func (r *Release) judge(ctx context.Context, items []*apply.Item, unserved []man
 	return nil
 }
 
-// quote fills in what the newest revision's record says, and masks all text unless asked not to.
-func (r *Release) quote(ctx context.Context, req *kdumgrv1.StatusRequest, status *kdumgrv1.StatusResponse) error {
+// quote fills in what the newest revision's record says.
+func (r *Release) quote(status *kdumgrv1.StatusResponse) error {
 	newest := r.history.Newest()
-	documents, err := r.documents(newest)
-	if err != nil {
-		return err
-	}
 	content, err := newest.Content()
 	if err != nil {
 		return err
 	}
 	status.Instance, status.Notes = r.describe(newest, content), content.Info.Notes
-	if !req.GetRevealSecrets() {
-		for _, ref := range newest.LookedUp() {
-			secret, err := r.client.Get(ctx, ref)
-			if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
-				return err
-			}
-			if secret != nil {
-				r.masker.Learn([]manifest.Document{{Body: secret}})
-			}
+	for _, hook := range content.Hooks {
+		described := &kdumgrv1.Hook{
+			Kind: hook.Kind, Name: hook.Name, Weight: int32(hook.Weight), Phase: hook.LastRun.Phase.String(),
+			StartTime: timestamp(hook.LastRun.StartedAt.Time), EndTime: timestamp(hook.LastRun.CompletedAt.Time),
 		}
-		status.Notes, status.Instance.Description = r.masker.Text(status.Notes), r.masker.Text(status.Instance.Description)
-		for _, resource := range status.Resources {
-			resource.Message = r.masker.Text(resource.Message)
+		for _, event := range hook.Events {
+			described.Events = append(described.Events, event.String())
 		}
+		status.Hooks = append(status.Hooks, described)
 	}
-	if !req.GetIncludeManifest() {
-		return nil
-	}
+	return nil
+}
+
+// manifest returns the newest revision's objects as JSON.
+func (r *Release) manifest(reveal bool) (texts []string, err error) {
+	documents, err := r.documents(r.history.Newest())
 	for _, document := range documents {
 		body := document.Body
-		if !req.GetRevealSecrets() {
+		if !reveal {
 			body = r.masker.Object(body)
 		}
 		text, err := json.Marshal(body.Object)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		status.Manifest = append(status.Manifest, string(text))
+		texts = append(texts, string(text))
 	}
-	return nil
+	return texts, err
 }

@@ -3,12 +3,10 @@ package connector
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
 	"github.com/kdumgr/kdumgr/internal/connector/preview"
@@ -72,10 +70,14 @@ func (c *Cluster) Template(ctx context.Context, packed []byte, req *kdumgrv1.Ren
 	}
 	job := templateJob(packed, req, c.DefaultNamespace())
 	job.APIs, job.ExpectCRDs = apis, true
-	r := &Release{client: c.client, workshop: c.workshop, apis: apis, target: kdu.Target{Namespace: job.Request.M.GetNamespace()}}
+	r, run := c.release(kdu.Target{Namespace: job.Request.M.GetNamespace()}), NewDryRun()
+	r.apis = apis
+	r.join(run, kdu.Options{Options: &kdumgrv1.Options{Strict: true}})
 	shown, err := r.validate(ctx, job)
-	if err == nil && !req.GetRevealSecrets() {
-		err = shown.Mask(&r.masker)
+	if err == nil {
+		if shown.Warnings = append(shown.Warnings, run.Warnings()...); !req.GetRevealSecrets() {
+			err = shown.Mask(&r.masker)
+		}
 	}
 	if err != nil {
 		return nil, r.Mask(err)
@@ -91,7 +93,7 @@ func (r *Release) validate(ctx context.Context, job render.Job) (*preview.Previe
 	if err := learnRendered(&r.masker, out); err != nil {
 		return nil, err
 	}
-	if _, err := r.expectCRDs(out.CRDs); err != nil {
+	if _, err := r.expectCRDs(ctx, out.CRDs); err != nil {
 		return nil, err
 	}
 	shown := preview.New(out, job.Request.M)
@@ -103,8 +105,6 @@ func (r *Release) validate(ctx context.Context, job render.Job) (*preview.Previe
 	if err != nil {
 		return nil, err
 	}
-	rehearsal := apply.Rehearsal{Client: r.client, Served: job.APIs, Validation: cluster.Strict}
-	warnings, err := rehearsal.Create(ctx, apply.Items(objects))
-	shown.Warnings = slices.Concat(shown.Warnings, warnings)
+	_, err = apply.Rehearsal{Applier: r.applier, Served: job.APIs, Lenient: true}.Create(ctx, apply.Items(objects))
 	return shown, err
 }

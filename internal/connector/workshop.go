@@ -21,7 +21,7 @@ const WorkerCommand = worker.Command
 func ServeWorker() {
 	SilenceLibraries()
 	worker.Serve(archive.Survey, archive.Describe, archive.Pack, archive.Extract, archive.Add, archive.FromText,
-		index.Parse, render.CheckValues, render.Task)
+		index.Parse, render.CheckValues, render.AllValues, render.Task)
 }
 
 // These have no Helm type in them.

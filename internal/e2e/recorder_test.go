@@ -47,7 +47,7 @@ func (s *site) newRecorderBehind(disturb func(forward http.Handler) http.Handler
 			r.mu.Lock()
 			r.requests++
 			r.mu.Unlock()
-			if req.Method != http.MethodGet {
+			if req.Method != http.MethodGet && !req.URL.Query().Has("dryRun") {
 				// A write that has come this far lands and is noted, even if its sender dies.
 				req = req.WithContext(context.WithoutCancel(req.Context()))
 				write := describeWrite(req)

@@ -29,6 +29,9 @@ func TestCharts(t *testing.T) {
 			}
 			t.Run("installs as with Helm 3", func(t *testing.T) { installsAsWithHelm(newSerialSite(t), archive) })
 			t.Run("an upgrade that changes nothing writes only records", func(t *testing.T) { writesOnlyRecords(newSerialSite(t), archive) })
+			if name == "free5gc" {
+				t.Run("scales its AMF", func(t *testing.T) { scalesItsAMF(newSerialSite(t), archive) })
+			}
 			for name, tool := range helms {
 				t.Run(name+" takes over ours", func(t *testing.T) { helmTakesOver(newSerialSite(t), tool, archive) })
 				t.Run("we take over "+name+"'s", func(t *testing.T) { takesOverFromHelm(newSerialSite(t), tool, archive) })
@@ -48,6 +51,7 @@ func installsAsWithHelm(s *site, archive []byte) {
 	s.install(archive)
 	ours := s.snapshot()
 	require.True(s, s.status().GetReady())
+	require.Empty(s, s.drift())
 	s.uninstall()
 
 	generated := 0

@@ -149,7 +149,7 @@ func (s *site) tryInstall(archive []byte, args ...arg) (*kdumgrv1.InstallRespons
 	return s.server.Install(s.ctx, &kdumgrv1.InstallRequest{
 		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Chart: r.Chart, Values: r.Values, Options: r.Options,
 		Labels: r.Labels, NamespaceLabels: r.NamespaceLabels, RequestId: r.RequestId, Async: r.Async,
-		PostRender: r.PostRender, RegistryCredentials: r.RegistryCredentials,
+		PostRender: r.PostRender, RegistryCredentials: r.RegistryCredentials, ValidateOnly: r.ValidateOnly,
 	})
 }
 

@@ -51,6 +51,8 @@ func (d dir) write(_ context.Context, name string, content []byte) error {
 	return errors.Join(parent.Sync(), parent.Close())
 }
 
+func (d dir) remove(_ context.Context, name string) error { return d.root.Remove(name) }
+
 func (d dir) exists(_ context.Context, name string) (bool, error) {
 	_, err := d.root.Stat(name)
 	if errors.Is(err, fs.ErrNotExist) {

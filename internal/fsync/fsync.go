@@ -3,9 +3,11 @@
 package fsync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -39,6 +41,8 @@ type tree interface {
 	read(ctx context.Context, name string) ([]byte, error)
 	// write replaces a file in one step: a reader gets the old content or the new.
 	write(ctx context.Context, name string, content []byte) error
+	// remove deletes a file, or a directory that is empty.
+	remove(ctx context.Context, name string) error
 	exists(ctx context.Context, name string) (bool, error)
 	// stat follows no link that is the name's last part. It returns fs.ErrNotExist if there is nothing.
 	stat(ctx context.Context, name string) (node, error)
@@ -84,6 +88,31 @@ func (s *Store) ClusterFile(ctx context.Context, id kdu.ClusterID, name string) 
 func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, text []byte) error {
 	name := kubeconfigName(id)
 	return unavailable("write", name, s.tree.write(ctx, name, text))
+}
+
+// RemoveKubeconfig deletes a cluster's kubeconfig if it has the digest, and the directories that this leaves empty.
+func (s *Store) RemoveKubeconfig(ctx context.Context, id kdu.ClusterID, own kdu.Digest) error {
+	text, err := s.Kubeconfig(ctx, id)
+	if own == "" || kdu.Is(err, kdu.KubeconfigNotFound) || err == nil && kdu.DigestOf(text) != own {
+		return nil
+	}
+	if err := cmp.Or(err, kdu.LeaseOf(ctx).Check()); err != nil {
+		return err
+	}
+	for _, name := range slices.Backward(lineage(kubeconfigName(id))) {
+		n, err := s.tree.stat(ctx, name)
+		var below []node
+		if n.kind == typeDir && err == nil {
+			below, err = s.tree.walk(ctx, name, 1)
+		}
+		if err == nil && len(below) == 0 && n.kind != typeLink {
+			err = s.tree.remove(ctx, name)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return unavailable("remove", name, err)
+		}
+	}
+	return nil
 }
 
 // PutChart keeps a chart archive, and returns the digest that finds it.

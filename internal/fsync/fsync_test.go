@@ -143,6 +143,7 @@ func conforms(t *testing.T, open func(*testing.T) (*Store, osm)) {
 		"kubeconfigs are where OSM has them":     kubeconfigsAreShared,
 		"charts are kept once, outside clusters": chartsAreKeptOnce,
 		"links are followed, but not out":        linksStayInside,
+		"only our own kubeconfig is removed":     onlyOurKubeconfigIsRemoved,
 		"packages are read whole":                packagesAreReadWhole,
 		"packages reach no secret":               packagesReachNoSecret,
 		"packages have limits":                   packagesHaveLimits,
@@ -168,6 +169,22 @@ func kubeconfigsAreShared(t *testing.T, s *Store, other osm) {
 	requireKubeconfig(t, s, "abcd", "another cluster's")
 	require.Len(t, other.files(), 3)
 	require.Contains(t, other.files(), "abc/.kube/config -rw-------")
+}
+
+func onlyOurKubeconfigIsRemoved(t *testing.T, s *Store, other osm) {
+	ours := kdu.DigestOf([]byte("ours"))
+	for _, id := range []kdu.ClusterID{"alone", "shared", "replaced"} {
+		require.NoError(t, s.PutKubeconfig(t.Context(), id, []byte("ours")))
+	}
+	other.write("shared/.config/helm/repositories.yaml", "")
+	other.write("replaced/.kube/config", "OSM's")
+	for _, id := range []kdu.ClusterID{"alone", "alone", "shared", "replaced"} {
+		require.NoError(t, s.RemoveKubeconfig(t.Context(), id, ours))
+	}
+	for name, want := range map[string]bool{"alone": false, "shared/.kube": false, "shared/.config/helm/repositories.yaml": true, "replaced/.kube/config": true} {
+		_, err := s.tree.stat(t.Context(), name)
+		require.Equal(t, want, err == nil, name)
+	}
 }
 
 func chartsAreKeptOnce(t *testing.T, s *Store, other osm) {

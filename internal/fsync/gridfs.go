@@ -226,4 +226,14 @@ func (g gridFS) replace(ctx context.Context, name string, content []byte, metada
 	return nil
 }
 
+func (g gridFS) remove(ctx context.Context, name string) error {
+	entries, err := g.entries(ctx, name)
+	for _, e := range entries {
+		if err := g.bucket().Delete(ctx, e.ID); err != nil && !errors.Is(err, mongo.ErrFileNotFound) {
+			return err
+		}
+	}
+	return err
+}
+
 func (gridFS) close() error { return nil }

@@ -27,6 +27,8 @@ const (
 	RepositoryNotFound Reason = "REPOSITORY_NOT_FOUND"
 	ChartNotFound      Reason = "CHART_NOT_FOUND"
 	VersionNotFound    Reason = "VERSION_NOT_FOUND"
+	RevisionNotFound   Reason = "REVISION_NOT_FOUND"
+	ContainerNotFound  Reason = "CONTAINER_NOT_FOUND"
 	ValuesNotFound     Reason = "VALUES_NOT_FOUND"
 
 	NameInUse Reason = "NAME_IN_USE"
@@ -46,6 +48,9 @@ const (
 	Stuck               Reason = "STUCK"
 	InvalidRepository   Reason = "INVALID_REPOSITORY"
 	DigestMismatch      Reason = "DIGEST_MISMATCH"
+	NotScalable         Reason = "NOT_SCALABLE"
+	ChartMismatch       Reason = "CHART_MISMATCH"
+	TestFailed          Reason = "TEST_FAILED"
 	NotVerified         Reason = "NOT_VERIFIED"
 
 	Timeout Reason = "TIMEOUT"
@@ -79,13 +84,13 @@ func (r Reason) Code() codes.Code {
 		InvalidObject, ReleaseTooLarge, RequestIDReused, PostRenderFailed, LimitExceeded:
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
-		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound:
+		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound:
 		return codes.NotFound
 	case NameInUse:
 		return codes.AlreadyExists
 	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField,
 		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck,
-		InvalidRepository, DigestMismatch, NotVerified:
+		InvalidRepository, DigestMismatch, NotVerified, NotScalable, ChartMismatch, TestFailed:
 		return codes.FailedPrecondition
 	case Timeout:
 		return codes.DeadlineExceeded

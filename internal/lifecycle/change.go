@@ -15,7 +15,10 @@ import (
 // change is one operation's work on one instance.
 type change struct {
 	service *Service
+	// run is nil if the change is only planned. Then archive is the request's chart, which is not kept.
 	run     *operation.Run
+	archive []byte
+	target  kdu.Target
 	journal *recordv1.Journal
 	options kdu.Options
 	release *connector.Release
@@ -29,7 +32,7 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	c := &change{service: s, run: run, journal: run.Journal(), options: optionsOf(req)}
+	c := &change{service: s, run: run, target: run.Target(), journal: run.Journal(), options: optionsOf(req)}
 	c.journal.Change = cmp.Or(c.journal.GetChange(), &recordv1.Pass{})
 	ctx = connector.Persist(ctx, run)
 	if err := c.open(ctx); err != nil {
@@ -65,7 +68,11 @@ func (c *change) open(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return kdu.Stopped(ctx, err, "waiting for its turn")
 		}
-		return kdu.Stopped(ctx, c.read(ctx), "reading the release")
+		err := kdu.OutlastStore(ctx, func(ctx context.Context) error { return c.service.checkRegistered(ctx, c.run.Record.GetOperation()) })
+		if err == nil {
+			err = c.read(ctx, c.run)
+		}
+		return kdu.Stopped(ctx, err, "reading the release")
 	}
 	undoDeadline := c.journal.GetDeadline().AsTime().Add(c.options.Timeout())
 	if c.journal.GetUndoDeadline() != nil {
@@ -73,7 +80,7 @@ func (c *change) open(ctx context.Context) error {
 	}
 	ctx, cancel := kdu.Detach(ctx, undoDeadline)
 	defer cancel()
-	err := settling(c.read)(ctx)
+	err := settling(func(ctx context.Context) error { return c.read(ctx, c.run) })(ctx)
 	if err != nil {
 		c.run.Record.Unsettled = true
 		c.run.Record.GetOperation().Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
@@ -81,17 +88,17 @@ func (c *change) open(ctx context.Context) error {
 	return err
 }
 
-func (c *change) read(ctx context.Context) error {
-	target := c.run.Target()
+func (c *change) read(ctx context.Context, op connector.Operation) error {
+	target := c.target
 	var cluster *connector.Cluster
-	err := kdu.OutlastStore(ctx, func(ctx context.Context) (err error) {
+	err := patiently(ctx, func(ctx context.Context) (err error) {
 		if c.record, err = c.service.recordOf(ctx, target); err == nil {
 			cluster, err = c.service.connector.Cluster(ctx, target.Cluster)
 		}
 		return err
 	})
 	if err == nil {
-		c.release, err = cluster.Change(ctx, target, c.run, c.options)
+		c.release, err = cluster.Knowing(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options)
 	}
 	return err
 }
@@ -103,5 +110,25 @@ func (c *change) expect(revision int32) error {
 		return nil
 	}
 	return kdu.FieldErrorf(kdu.RevisionMismatch, "expected_revision", "%s is at revision %d, not %d",
-		c.run.Target(), revisions[len(revisions)-1].Number, revision)
+		c.target, revisions[len(revisions)-1].Number, revision)
+}
+
+// base returns the revision that the change starts from, or why it cannot start.
+func (c *change) base(req existingRequest) (connector.RevisionID, error) {
+	base, err := c.release.Base()
+	return base, cmp.Or(err, c.expect(req.GetExpectedRevision()))
+}
+
+// takeUp has the instance recorded at a revision that is there already, for a change that writes none.
+func (c *change) takeUp(revision connector.RevisionID) {
+	pass := c.journal.GetChange()
+	pass.Phase, pass.Revision, pass.SecretUid = phaseBegin, revision.Number, revision.UID
+}
+
+// patiently outlasts a fault of the store's within an operation. A call that has none reports it at once.
+func patiently(ctx context.Context, do func(context.Context) error) error {
+	if kdu.LeaseOf(ctx) == nil {
+		return do(ctx)
+	}
+	return kdu.OutlastStore(ctx, do)
 }

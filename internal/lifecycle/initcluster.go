@@ -156,8 +156,8 @@ func (s *Service) shareKubeconfig(ctx context.Context, cluster *connector.Cluste
 	if err != nil {
 		return err
 	}
-	if _, err := s.files.Kubeconfig(ctx, id); kdu.Is(err, kdu.KubeconfigNotFound) {
-		record.OwnsKubeconfig = true
+	if old, err := s.files.Kubeconfig(ctx, id); kdu.Is(err, kdu.KubeconfigNotFound) || string(kdu.DigestOf(old)) == record.GetOwnKubeconfigDigest() {
+		record.OwnKubeconfigDigest = string(kdu.DigestOf(text))
 	}
 	if err := kdu.LeaseOf(ctx).Check(); err != nil {
 		return err

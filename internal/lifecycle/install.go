@@ -4,43 +4,61 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Install installs a chart as a new instance.
-func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
-	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, func(ctx context.Context, spec *operation.Spec) error {
-		cluster, err := s.connector.Cluster(ctx, spec.Target.Cluster)
+func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (resp *kdumgrv1.InstallResponse, err error) {
+	place := func(ctx context.Context, view *catalog.View, target *kdu.Target) (catalog.Chart, error) {
+		cluster, err := s.connector.Cluster(ctx, target.Cluster)
 		if err != nil {
-			return err
+			return catalog.Chart{}, err
 		}
 		if req.GetChart() == nil {
-			return kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required")
+			return catalog.Chart{}, errNoChart
 		}
-		reference, err := s.takeContent(ctx, req, spec)
-		spec.Target.Namespace = cmp.Or(spec.Target.Namespace, cluster.DefaultNamespace())
-		spec.Target.Name = cmp.Or(spec.Target.Name, kdu.GenerateName(reference))
-		return err
-	})
-	return &kdumgrv1.InstallResponse{Operation: op, Instance: instance}, err
+		chart, err := findContent(ctx, view, req)
+		target.Namespace = cmp.Or(target.Namespace, cluster.DefaultNamespace())
+		target.Name = cmp.Or(target.Name, kdu.GenerateName(chart.Reference))
+		return chart, err
+	}
+	resp = &kdumgrv1.InstallResponse{}
+	if req.GetValidateOnly() {
+		resp.Changes, resp.Warnings, err = s.validate(ctx, req, place, func(c *change) planner { return c.planInstall(req) })
+	} else {
+		resp.Operation, resp.Instance, err = s.submitContent(ctx, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, place)
+	}
+	return resp, err
 }
+
+var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to install")
 
 func (s *Service) install(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.InstallRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		// Any record is of a release that has since been removed, or is this install's.
-		c.record = &recordv1.Instance{}
-		c.setLabels(req.GetLabels())
-		return c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			wanted, err := c.wanted(ctx, req, nil)
-			if err != nil {
-				return nil, err
-			}
-			return c.release.PlanInstall(ctx, wanted)
-		}, c.undoInstall)
-	})
+	return s.change(ctx, run, req, func(ctx context.Context, c *change) error { return c.install(ctx, req) })
+}
+
+func (c *change) install(ctx context.Context, req contentRequest) error {
+	// Any record is of a release that has since been removed, or is this install's. Its recipes stay
+	// for as long as their revisions do.
+	c.record.Instance = nil
+	c.setLabels(req.GetLabels())
+	return c.deployOrUndo(ctx, c.planInstall(req), c.undoInstall)
+}
+
+func (c *change) planInstall(req contentRequest) planner {
+	return func(ctx context.Context) (*connector.Plan, error) {
+		wanted, err := c.wanted(ctx, req, nil)
+		if err != nil {
+			return nil, err
+		}
+		if wanted.Archive == nil {
+			return nil, errNoChart
+		}
+		return c.release.PlanInstall(ctx, wanted)
+	}
 }

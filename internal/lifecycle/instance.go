@@ -48,16 +48,18 @@ func (c *change) saveInstance(ctx context.Context) error {
 		return err
 	}
 	c.noteRecipes(revisions)
-	c.record.CreatedNamespace = c.record.GetCreatedNamespace() || c.journal.GetCreatedNamespace()
+	c.record.SensitiveKeys = c.release.Sensitive()
 	decorate(instance, c.record, revisions[len(revisions)-1])
-	c.record.Instance = instance
+	c.record.Instance, instance.Foreign = instance, false
 	c.setResult(instance)
 	return kdu.OutlastStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
 }
 
 // decorate adds to what a revision says of an instance what only the instance's record knows.
-func decorate(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) {
+func decorate(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) *kdumgrv1.Instance {
 	instance.Labels, instance.ChartDigest = record.GetInstance().GetLabels(), recipeOf(record, revision).GetChartDigest()
+	instance.Foreign = record.GetInstance() == nil
+	return instance
 }
 
 // instanceAt describes an instance that has no revision.

@@ -38,36 +38,49 @@ func recipeOf(record *recordv1.Instance, revision connector.RevisionID) *recordv
 func (c *change) noteRecipes(revisions []connector.RevisionID) {
 	for _, pass := range []*recordv1.Pass{c.journal.GetChange(), c.journal.GetUndo()} {
 		written := &recordv1.Revision{Number: pass.GetRevision(), SecretUid: pass.GetSecretUid(), Recipe: pass.GetRecipe()}
-		if written.GetRecipe() != nil && !slices.ContainsFunc(c.record.GetRevisions(), func(kept *recordv1.Revision) bool { return idOf(kept) == idOf(written) }) {
+		if written.GetRecipe() != nil {
+			c.record.Revisions = slices.DeleteFunc(c.record.Revisions, func(kept *recordv1.Revision) bool { return idOf(kept) == idOf(written) })
 			c.record.Revisions = append(c.record.Revisions, written)
 		}
 	}
+	slices.SortFunc(c.record.Revisions, func(a, b *recordv1.Revision) int { return cmp.Compare(a.GetNumber(), b.GetNumber()) })
 	c.record.Revisions = slices.DeleteFunc(c.record.Revisions, func(kept *recordv1.Revision) bool { return !slices.Contains(revisions, idOf(kept)) })
 	for proto.Size(c.record) > maxRecordBytes && len(c.record.GetRevisions()) > 2 {
 		c.record.Revisions = c.record.Revisions[1:]
 	}
 }
 
+// revised returns a recipe with the parts that are given in the place of its own.
+func revised(before *recordv1.Recipe, chart string, changes *kdumgrv1.PostRender, logins []*kdumgrv1.RegistryCredential) *recordv1.Recipe {
+	if len(logins) == 0 {
+		logins = before.GetRegistryCredentials()
+	}
+	return &recordv1.Recipe{ChartDigest: cmp.Or(chart, before.GetChartDigest()), PostRender: cmp.Or(changes, before.GetPostRender()), RegistryCredentials: logins}
+}
+
 // wanted returns what the request asks for. What it leaves out of the revision's recipe stays as it was before.
-func (c *change) wanted(ctx context.Context, req contentRequest, before *recordv1.Recipe) (connector.Wanted, error) {
-	recipe := &recordv1.Recipe{
-		ChartDigest:         cmp.Or(c.run.Record.GetChartDigest(), before.GetChartDigest()),
-		PostRender:          cmp.Or(req.GetPostRender(), before.GetPostRender()),
-		RegistryCredentials: req.GetRegistryCredentials(),
+func (c *change) wanted(ctx context.Context, req contentRequest, before *recordv1.Recipe) (wanted connector.Wanted, err error) {
+	var chart string
+	if c.run != nil {
+		chart = c.run.Record.GetChartDigest()
 	}
-	if len(recipe.GetRegistryCredentials()) == 0 {
-		recipe.RegistryCredentials = before.GetRegistryCredentials()
+	pass := c.journal.GetChange()
+	pass.Recipe = revised(before, chart, req.GetPostRender(), req.GetRegistryCredentials())
+	if wanted = (connector.Wanted{Archive: c.archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels()}); c.archive == nil {
+		wanted.Archive, err = c.service.archiveOf(ctx, pass.GetRecipe())
 	}
-	c.journal.GetChange().Recipe = recipe
-	wanted := connector.Wanted{Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels()}
-	if recipe.GetChartDigest() == "" {
-		return wanted, nil
-	}
-	err := kdu.OutlastStore(ctx, func(ctx context.Context) (err error) {
-		wanted.Archive, err = c.service.files.Chart(ctx, kdu.Digest(recipe.GetChartDigest()))
-		return err
-	})
 	return wanted, err
+}
+
+// archiveOf returns a recipe's chart, or nil if it has none.
+func (s *Service) archiveOf(ctx context.Context, recipe *recordv1.Recipe) (archive []byte, err error) {
+	if digest := kdu.Digest(recipe.GetChartDigest()); digest != "" {
+		err = patiently(ctx, func(ctx context.Context) (err error) {
+			archive, err = s.files.Chart(ctx, digest)
+			return err
+		})
+	}
+	return archive, err
 }
 
 func sameLogins(a, b *recordv1.Recipe) bool {

@@ -40,10 +40,16 @@ func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.
 	s.connector = connector.New(s.access, s.workers)
 	s.catalog = catalog.New(settings.Catalog, records, files, s.workers)
 	s.operations = operation.New(settings.Operations, records, operation.Handlers{
-		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER: s.initCluster,
-		kdumgrv1.OperationKind_OPERATION_KIND_INSTALL:      s.install,
-		kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:      s.upgrade,
-		kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:    s.uninstall,
+		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER:  s.initCluster,
+		kdumgrv1.OperationKind_OPERATION_KIND_INSTALL:       s.install,
+		kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:       s.upgrade,
+		kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:     s.uninstall,
+		kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK:      s.rollback,
+		kdumgrv1.OperationKind_OPERATION_KIND_SCALE:         s.scale,
+		kdumgrv1.OperationKind_OPERATION_KIND_HEAL:          s.heal,
+		kdumgrv1.OperationKind_OPERATION_KIND_TEST:          s.test,
+		kdumgrv1.OperationKind_OPERATION_KIND_ADOPT:         s.adopt,
+		kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER: s.resetCluster,
 	}, log)
 	s.operations.Start()
 	s.operations.Every(min(settings.Operations.LeaseTTL, 5*time.Second), s.settleAll)

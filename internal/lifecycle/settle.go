@@ -51,6 +51,9 @@ func (s *Service) settle(ctx context.Context, op *kdumgrv1.Operation) error {
 	}
 	target := kdu.TargetOf(op)
 	cluster, err := s.connector.Cluster(ctx, target.Cluster)
+	if kdu.Is(err, kdu.ClusterNotFound) {
+		return s.store.SettleOperation(ctx, kdu.OperationID(op.GetId()))
+	}
 	if err != nil {
 		return err
 	}

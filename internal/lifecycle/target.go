@@ -6,6 +6,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -34,16 +35,74 @@ func (s *Service) locate(ctx context.Context, target kdu.Target) (kdu.Target, *c
 	return target, cluster, err
 }
 
-func (s *Service) recordedNamespaces(ctx context.Context, target kdu.Target) ([]string, error) {
-	enough := store.Page{Limit: 100}
-	// Operations come first: one that ends meanwhile has recorded its instance by then.
-	var namespaces []string
+// locateOrDefault is locate for a change that can do without its instance. A name with no record and
+// no namespace must not be another tool's release, as far as the credentials can see.
+func (s *Service) locateOrDefault(ctx context.Context, target kdu.Target) (kdu.Target, error) {
+	target, cluster, err := s.locate(ctx, target)
+	if !kdu.Is(err, kdu.InstanceNotFound) {
+		return target, err
+	}
+	namespaces, err := cluster.NamespacesWith(ctx, target.Name)
+	if err == nil && len(namespaces) > 0 {
+		err = errWhichNamespace(target, namespaces)
+	}
+	target.Namespace = cluster.DefaultNamespace()
+	return target, err
+}
+
+// found is the instance that a read is about. Its record is empty if there is none.
+type found struct {
+	target  kdu.Target
+	cluster *connector.Cluster
+	record  *recordv1.Instance
+}
+
+func (s *Service) find(ctx context.Context, req kdu.Located) (f found, err error) {
+	if f.target, err = kdu.ParseTarget(req); err != nil {
+		return f, err
+	}
+	if f.target, f.cluster, err = s.locate(ctx, f.target); err != nil {
+		return f, err
+	}
+	f.record, err = s.recordOf(ctx, f.target)
+	f.cluster = f.cluster.Knowing(f.record.GetSensitiveKeys())
+	return f, err
+}
+
+// read returns the release that a request names, and its record.
+func (s *Service) read(ctx context.Context, req kdu.Located) (*connector.Release, *recordv1.Instance, error) {
+	f, err := s.find(ctx, req)
+	if err != nil {
+		return nil, nil, err
+	}
+	release, err := f.cluster.Read(ctx, f.target)
+	return release, f.record, err
+}
+
+// activeRecords returns the first operations within a cluster, a namespace or a name that have not ended.
+func (s *Service) activeRecords(ctx context.Context, within kdu.Target) (active []*recordv1.Operation, err error) {
 	for _, state := range []kdumgrv1.OperationState{kdumgrv1.OperationState_OPERATION_STATE_PENDING, kdumgrv1.OperationState_OPERATION_STATE_RUNNING} {
-		installs, err := s.store.Operations(ctx, store.OperationFilter{Target: target, Kind: kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, State: state}, enough)
+		records, err := s.store.Operations(ctx, store.OperationFilter{Target: within, State: state}, enough)
 		if err != nil {
 			return nil, err
 		}
-		for _, record := range installs {
+		active = append(active, records...)
+	}
+	return active, nil
+}
+
+// enough is for a question that a few records settle.
+var enough = store.Page{Limit: 100}
+
+func (s *Service) recordedNamespaces(ctx context.Context, target kdu.Target) ([]string, error) {
+	// Operations come first: one that ends meanwhile has recorded its instance by then.
+	active, err := s.activeRecords(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	var namespaces []string
+	for _, record := range active {
+		if installs(record) {
 			namespaces = append(namespaces, record.GetOperation().GetNamespace())
 		}
 	}

@@ -56,23 +56,23 @@ func (c *change) deployOrUndo(ctx context.Context, plan planner, undo undoer) er
 	return fmt.Errorf("%w. %s", cause, outcome)
 }
 
-// beginUndo returns the undo's pass.
-func (c *change) beginUndo() (*recordv1.Pass, error) {
+// beginUndo returns the undo's pass, which is fresh unless it has begun.
+func (c *change) beginUndo(fresh *recordv1.Pass) (*recordv1.Pass, error) {
 	if c.journal.GetUndo() != nil {
 		return c.journal.GetUndo(), nil
 	}
-	c.journal.Undo = &recordv1.Pass{}
+	c.journal.Undo = fresh
 	return c.journal.GetUndo(), c.release.Say("undoing the change")
 }
 
 // undoInstall uninstalls. A hook that fails does not stop it, because the fault that failed the
 // install often fails its hooks too.
 func (c *change) undoInstall(ctx context.Context) (string, error) {
-	pass, err := c.beginUndo()
+	pass, err := c.beginUndo(&recordv1.Pass{})
 	if err != nil {
 		return "", err
 	}
-	return "The install was undone", c.remove(ctx, pass, func(hooks action) action {
+	return "The install was undone", c.remove(ctx, pass, removing{around: func(hooks action) action {
 		return func(ctx context.Context) error {
 			// The objects still have to be deleted if a hook never ends.
 			ctx, cancel := context.WithTimeout(ctx, c.options.Timeout()/2)
@@ -84,11 +84,15 @@ func (c *change) undoInstall(ctx context.Context) (string, error) {
 			c.release.Warn("the undo went on after its " + err.Error())
 			return nil
 		}
-	})
+	}})
 }
 
-// undoUpgrade deploys the last deployed content again, as a new revision.
-func (c *change) undoUpgrade(ctx context.Context) (string, error) {
+// undoAs returns the undoer that deploys the last deployed content again, as a new revision, in a pass like fresh.
+func (c *change) undoAs(noun string, fresh *recordv1.Pass) undoer {
+	return func(ctx context.Context) (string, error) { return c.restoreDeployed(ctx, noun, fresh) }
+}
+
+func (c *change) restoreDeployed(ctx context.Context, noun string, fresh *recordv1.Pass) (string, error) {
 	deployed := c.release.Deployed()
 	switch {
 	case !c.journal.GetChange().GetApplied() && sameLogins(c.journal.GetChange().GetRecipe(), recipeOf(c.record, deployed)):
@@ -96,13 +100,13 @@ func (c *change) undoUpgrade(ctx context.Context) (string, error) {
 	case deployed == connector.RevisionID{}:
 		return "The failed revision stays, as none was ever deployed", errNoUndo
 	}
-	pass, err := c.beginUndo()
+	pass, err := c.beginUndo(fresh)
 	if err != nil {
 		return "", err
 	}
 	err = c.deploy(ctx, pass, func(ctx context.Context) (*connector.Plan, error) {
 		pass.Restores, pass.Recipe = deployed.Number, recipeOf(c.record, deployed)
-		return c.release.PlanUndo(ctx, pass)
+		return c.release.PlanRestore(ctx, pass)
 	})
-	return fmt.Sprintf("The upgrade was undone: revision %d has the content of revision %d", pass.GetRevision(), pass.GetRestores()), err
+	return fmt.Sprintf("The %s was undone: revision %d has the content of revision %d", noun, pass.GetRevision(), pass.GetRestores()), err
 }

@@ -3,6 +3,8 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -14,53 +16,70 @@ import (
 // Uninstall removes an instance. One that is certainly absent counts as removed.
 func (s *Service) Uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) (*kdumgrv1.UninstallResponse, error) {
 	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, req, func(ctx context.Context, spec *operation.Spec) error {
-		target, cluster, err := s.locate(ctx, spec.Target)
-		if kdu.Is(err, kdu.InstanceNotFound) {
-			err = checkAbsent(ctx, cluster, target)
-			target.Namespace = cluster.DefaultNamespace()
+		if req.GetKeepHistory() && req.GetDeleteNamespace() {
+			return kdu.FieldErrorf(kdu.InvalidArgument, "delete_namespace", "would delete the history that keep_history keeps")
 		}
+		target, err := s.locateOrDefault(ctx, spec.Target)
 		spec.Target = target
-		return cmp.Or(err, checkExpected(req.GetExpectedRevision()))
+		return err
 	})
 	return &kdumgrv1.UninstallResponse{Operation: op, Instance: instance}, err
-}
-
-// checkAbsent makes sure that a name with no record and no namespace is not another tool's release,
-// as far as the credentials can see.
-func checkAbsent(ctx context.Context, cluster *connector.Cluster, target kdu.Target) error {
-	namespaces, err := cluster.NamespacesWith(ctx, target.Name)
-	if err == nil && len(namespaces) > 0 {
-		return errWhichNamespace(target, namespaces)
-	}
-	return err
 }
 
 func (s *Service) uninstall(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.UninstallRequest{}
 	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		pass := c.journal.GetChange()
-		if pass.GetSecretUid() == "" {
-			if !c.release.Exists() {
-				run.Warn("there was no " + run.Target().String())
-				c.setResult(instanceAt(run.Target(), kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
-				return c.dropPullSecrets(nil)(ctx)
-			}
-			if err := cmp.Or(c.release.CheckUnlocked(), c.expect(req.GetExpectedRevision())); err != nil {
-				return err
-			}
+		// The namespace of a name that was never heard of is only a guess.
+		guessed := req.GetNamespace() == "" && c.record.GetInstance() == nil && c.journal.GetChange().GetSecretUid() == "" && !c.release.Exists()
+		if err := c.uninstall(ctx, req); err != nil || !req.GetDeleteNamespace() || guessed {
+			return err
 		}
-		return c.remove(ctx, pass, func(hooks action) action { return hooks })
+		return kdu.Stopped(ctx, c.release.DeleteNamespace(ctx, c.namespaceBusy), "deleting the namespace")
 	})
 }
 
+func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
+	pass := c.journal.GetChange()
+	if pass.GetSecretUid() == "" {
+		if !c.release.Exists() {
+			c.run.Warn("there was no " + c.target.String())
+			c.setResult(instanceAt(c.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
+			return c.dropPullSecrets(nil)(ctx)
+		}
+		if err := cmp.Or(c.release.CheckUnlocked(), c.expect(req.GetExpectedRevision())); err != nil {
+			return err
+		}
+	}
+	return c.remove(ctx, pass, removing{keepHistory: req.GetKeepHistory(), around: func(hooks action) action { return hooks }})
+}
+
+// namespaceBusy names an install that is about to use the namespace, if there is one.
+func (c *change) namespaceBusy(ctx context.Context) (why string, err error) {
+	err = kdu.OutlastStore(ctx, func(ctx context.Context) error {
+		active, err := c.service.activeRecords(ctx, kdu.Target{Cluster: c.target.Cluster, Namespace: c.target.Namespace})
+		if i := slices.IndexFunc(active, installs); i >= 0 {
+			why = fmt.Sprintf("%q is being installed in it", active[i].GetOperation().GetName())
+		}
+		return err
+	})
+	return why, err
+}
+
+// removing says how a release is removed.
+type removing struct {
+	keepHistory bool
+	// around wraps the running of each event's hooks.
+	around func(hooks action) action
+}
+
 // remove takes a release out of the cluster, from wherever its pass has come. If that fails its
-// record stays, and says why. around wraps the running of each event's hooks.
-func (c *change) remove(ctx context.Context, pass *recordv1.Pass, around func(hooks action) action) error {
+// record stays, and says why.
+func (c *change) remove(ctx context.Context, pass *recordv1.Pass, how removing) error {
 	if c.release.Removed(pass) {
 		return nil
 	}
 	if pass.GetFailure() == nil {
-		err := c.advanceRemoval(ctx, pass, around)
+		err := c.advanceRemoval(ctx, pass, how)
 		if err == nil || pass.GetPhase() < phaseBegin {
 			return err
 		}
@@ -71,7 +90,7 @@ func (c *change) remove(ctx context.Context, pass *recordv1.Pass, around func(ho
 	return c.fail(ctx, pass, c.release.FailRemoval)
 }
 
-func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, around func(hooks action) action) error {
+func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, how removing) error {
 	var removal *connector.Removal
 	plan := func(ctx context.Context) (err error) {
 		removal, err = c.release.PlanRemoval(ctx, pass)
@@ -86,12 +105,16 @@ func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, around
 	last, revision := removal.Instance()
 	decorate(last, c.record, revision)
 	c.setResult(last)
+	end := step{phaseEnd, "deleting the release's records", settling(removal.Purge), saved}
+	if how.keepHistory {
+		end = step{phaseEnd, "marking the release uninstalled", settling(removal.KeepHistory), saved}
+	}
 	return c.runSteps(ctx, pass,
 		step{phaseBegin, "marking the release as being uninstalled", settling(removal.Begin), saved},
-		step{phasePreHooks, "running the pre-delete hooks", around(removal.RunPreHooks), unsaved},
+		step{phasePreHooks, "running the pre-delete hooks", how.around(removal.RunPreHooks), unsaved},
 		step{phaseObjects, "deleting the objects", removal.Delete, saved},
-		step{phasePostHooks, "running the post-delete hooks", around(removal.RunPostHooks), unsaved},
+		step{phasePostHooks, "running the post-delete hooks", how.around(removal.RunPostHooks), unsaved},
 		step{phaseEnd, "dropping the pull secrets", c.dropPullSecrets(nil), unsaved},
-		step{phaseEnd, "deleting the release's records", settling(removal.Purge), saved},
+		end,
 	)
 }

@@ -37,14 +37,23 @@ func (r *Runner) await(ctx context.Context, record *recordv1.Operation) (*record
 	return record, err
 }
 
-// Follow calls see with an operation's record, now and whenever it may have changed, until the
-// operation has ended.
-func (r *Runner) Follow(ctx context.Context, id kdu.OperationID, see func(*recordv1.Operation) error) error {
+// WhileOpen runs a call that might never end, and stops it when the runner is closed.
+func (r *Runner) WhileOpen(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
-	err := r.follow(ctx, id, see)
+	err := call(ctx)
 	if err != nil && r.ctx.Err() != nil {
+		return kdu.Errorf(kdu.ShuttingDown, "this server is stopping: call another")
+	}
+	return err
+}
+
+// Follow calls see with an operation's record, now and whenever it may have changed, until the
+// operation has ended.
+func (r *Runner) Follow(ctx context.Context, id kdu.OperationID, see func(*recordv1.Operation) error) error {
+	err := r.WhileOpen(ctx, func(ctx context.Context) error { return r.follow(ctx, id, see) })
+	if kdu.Is(err, kdu.ShuttingDown) {
 		stopping := kdu.Errorf(kdu.ShuttingDown, "this server is stopping, and operation %s goes on with the next: watch it there, "+
 			"or send the request again with the same request_id", id)
 		stopping.OperationID = id

@@ -23,6 +23,8 @@ type Cluster struct {
 	KubeconfigFile string
 
 	dir, certFile, keyFile string
+	apiServer              *Process
+	apiServerArgs          []string
 }
 
 // StartCluster runs etcd, the API server, the controller manager, the scheduler and one node, and
@@ -74,22 +76,34 @@ func (s *Sandbox) StartAPIServer(ctx context.Context) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := s.startTool(ctx, apiServer,
-		"--etcd-servers="+etcdURL,
-		"--bind-address=127.0.0.1", "--secure-port="+apiPort,
-		"--tls-cert-file="+c.certFile, "--tls-private-key-file="+c.keyFile, "--client-ca-file="+c.certFile,
-		"--service-account-key-file="+c.keyFile, "--service-account-signing-key-file="+c.keyFile,
-		"--service-account-issuer="+c.Config.Host,
-		"--authorization-mode=RBAC", "--allow-privileged",
+	c.apiServerArgs = []string{
+		"--etcd-servers=" + etcdURL,
+		"--bind-address=127.0.0.1", "--secure-port=" + apiPort,
+		"--tls-cert-file=" + c.certFile, "--tls-private-key-file=" + c.keyFile, "--client-ca-file=" + c.certFile,
+		"--service-account-key-file=" + c.keyFile, "--service-account-signing-key-file=" + c.keyFile,
+		"--service-account-issuer=" + c.Config.Host,
+		"--authorization-mode=RBAC", "--allow-privileged", "--kubelet-preferred-address-types=InternalIP",
 		// Service addresses are on loopback too, so not even a chart's webhook is dialled elsewhere.
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.100.0.0/16",
 		// This etcd cannot report watch progress, without which streamed lists hang.
 		"--feature-gates=WatchList=false",
-	)
-	if err != nil {
-		return nil, err
 	}
-	return c, server.Await(ctx, func(ctx context.Context) error {
+	return c, s.RunAPIServer(ctx, c)
+}
+
+// KillAPIServer ends a cluster's API server, until RunAPIServer.
+func (c *Cluster) KillAPIServer() {
+	if c.apiServer.Signal(os.Kill) == nil {
+		_ = c.apiServer.Wait() // It was killed.
+	}
+}
+
+// RunAPIServer starts a cluster's API server, and returns once it is ready.
+func (s *Sandbox) RunAPIServer(ctx context.Context, c *Cluster) (err error) {
+	if c.apiServer, err = s.startTool(ctx, apiServer, c.apiServerArgs...); err != nil {
+		return err
+	}
+	return c.apiServer.Await(ctx, func(ctx context.Context) error {
 		return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -26,6 +27,7 @@ const nodeName = "sandbox"
 const node = `{apiVersion: v1, kind: Node,
   metadata: {name: ` + nodeName + `, labels: {kubernetes.io/os: linux, kubernetes.io/hostname: ` + nodeName + `}},
   status: {
+    daemonEndpoints: {kubeletEndpoint: {Port: %d}},
     capacity: &ample {cpu: "10000", memory: 100Ti, ephemeral-storage: 100Ti, pods: "100000"},
     allocatable: *ample}}`
 
@@ -51,8 +53,12 @@ func (s *Sandbox) startNode(ctx context.Context, c *Cluster) error {
 	if err != nil {
 		return err
 	}
+	kubeletPort, err := s.startKubelet(c)
+	if err != nil {
+		return err
+	}
 	for path, object := range map[string][]byte{
-		"/api/v1/nodes":                                           []byte(node),
+		"/api/v1/nodes":                                           fmt.Appendf(nil, node, kubeletPort),
 		"/apis/storage.k8s.io/v1/storageclasses":                  storageClass,
 		"/apis/apiextensions.k8s.io/v1/customresourcedefinitions": multusCRD,
 	} {

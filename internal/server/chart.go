@@ -34,7 +34,7 @@ func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRe
 		find: func(ctx context.Context, _ kdu.ClusterID, page store.Page) ([]*kdumgrv1.Repository, error) {
 			return view.Repositories(ctx, page)
 		},
-		item: func(r *kdumgrv1.Repository) *kdumgrv1.Repository { return r },
+		item: itself[*kdumgrv1.Repository],
 		key:  store.RepositoryKey,
 	}.page(ctx, req, view.Cluster)
 	return &kdumgrv1.ListRepositoriesResponse{Repositories: repositories, NextPageToken: next}, err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -39,4 +40,19 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 		key:  (*kdumgrv1.Cluster).GetId,
 	}.page(ctx, req, req.GetLabels())
 	return &kdumgrv1.ListClustersResponse{Clusters: clusters, NextPageToken: next}, err
+}
+
+func (s clusterService) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
+	return s.lifecycle.ResetCluster(ctx, req)
+}
+
+func (s clusterService) ListReleases(ctx context.Context, req *kdumgrv1.ListReleasesRequest) (*kdumgrv1.ListReleasesResponse, error) {
+	id, err := kdu.ParseClusterID(req.GetClusterId())
+	if err := cmp.Or(err, kdu.CheckNamespace(req.GetNamespace())); err != nil {
+		return nil, err
+	}
+	releases, next, err := list[kdu.Target, *kdumgrv1.Instance, *kdumgrv1.Instance]{
+		find: s.lifecycle.Releases, item: itself[*kdumgrv1.Instance], key: instanceKey,
+	}.page(ctx, req, kdu.Target{Cluster: id, Namespace: req.GetNamespace()})
+	return &kdumgrv1.ListReleasesResponse{Releases: releases, NextPageToken: next}, err
 }

@@ -41,7 +41,54 @@ func (s kduService) ListInstances(ctx context.Context, req *kdumgrv1.ListInstanc
 	instances, next, err := list[store.InstanceFilter, *recordv1.Instance, *kdumgrv1.Instance]{
 		find: s.store.Instances,
 		item: (*recordv1.Instance).GetInstance,
-		key:  func(instance *kdumgrv1.Instance) string { return kdu.TargetOf(instance).Key() },
+		key:  instanceKey,
 	}.page(ctx, req, store.InstanceFilter{Target: target, State: req.GetState(), ChartName: req.GetChartName(), Labels: req.GetLabels()})
 	return &kdumgrv1.ListInstancesResponse{Instances: instances, NextPageToken: next}, err
+}
+
+func (s kduService) Rollback(ctx context.Context, req *kdumgrv1.RollbackRequest) (*kdumgrv1.RollbackResponse, error) {
+	return s.lifecycle.Rollback(ctx, req)
+}
+
+func (s kduService) GetValues(ctx context.Context, req *kdumgrv1.GetValuesRequest) (*kdumgrv1.GetValuesResponse, error) {
+	return s.lifecycle.GetValues(ctx, req)
+}
+
+func (s kduService) Scale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*kdumgrv1.ScaleResponse, error) {
+	return s.lifecycle.Scale(ctx, req)
+}
+
+func (s kduService) GetScale(ctx context.Context, req *kdumgrv1.GetScaleRequest) (*kdumgrv1.GetScaleResponse, error) {
+	return s.lifecycle.GetScale(ctx, req)
+}
+
+func (s kduService) Heal(ctx context.Context, req *kdumgrv1.HealRequest) (*kdumgrv1.HealResponse, error) {
+	return s.lifecycle.Heal(ctx, req)
+}
+
+func (s kduService) Test(ctx context.Context, req *kdumgrv1.TestRequest) (*kdumgrv1.TestResponse, error) {
+	return s.lifecycle.Test(ctx, req)
+}
+
+func (s kduService) Adopt(ctx context.Context, req *kdumgrv1.AdoptRequest) (*kdumgrv1.AdoptResponse, error) {
+	return s.lifecycle.Adopt(ctx, req)
+}
+
+func (s kduService) WatchStatus(req *kdumgrv1.WatchStatusRequest, stream kdumgrv1.KDUService_WatchStatusServer) error {
+	return s.lifecycle.WatchStatus(stream.Context(), req, stream.Send)
+}
+
+func (s kduService) GetLogs(req *kdumgrv1.GetLogsRequest, stream kdumgrv1.KDUService_GetLogsServer) error {
+	return s.lifecycle.GetLogs(stream.Context(), req, stream.Send)
+}
+
+func (s kduService) History(ctx context.Context, req *kdumgrv1.HistoryRequest) (*kdumgrv1.HistoryResponse, error) {
+	revisions, next, err := list[kdu.Target, *kdumgrv1.Instance, *kdumgrv1.Instance]{
+		find: func(ctx context.Context, _ kdu.Target, page store.Page) ([]*kdumgrv1.Instance, error) {
+			return s.lifecycle.History(ctx, req, page)
+		},
+		item: itself[*kdumgrv1.Instance],
+		key:  func(revision *kdumgrv1.Instance) string { return lifecycle.RevisionKey(revision.GetRevision()) },
+	}.page(ctx, req, kdu.TargetOf(req))
+	return &kdumgrv1.HistoryResponse{Revisions: revisions, NextPageToken: next}, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 const (
@@ -28,6 +29,10 @@ type list[Filter, Record, Item any] struct {
 	item func(Record) Item
 	key  func(Item) string
 }
+
+func itself[T any](record T) T { return record }
+
+func instanceKey(instance *kdumgrv1.Instance) string { return kdu.TargetOf(instance).Key() }
 
 // page returns the items that the request asks for, and the next page's token. A token is a hash of
 // the filter, then the last key of its page, so records that come and go shift no page.

@@ -18,25 +18,54 @@ func ClusterReader(id kdu.ClusterID) Reader { return Reader("cluster:" + id) }
 // CallerReader stands for one caller's calls.
 func CallerReader(name string) Reader { return Reader("caller:" + name) }
 
-// AddChartReaders adds to a kept chart's readers. It writes only if one is new.
+// AddChartReaders adds to a kept chart's readers.
 func (s *Store) AddChartReaders(ctx context.Context, digest kdu.Digest, readers []Reader) error {
-	return s.update(ctx, charts, string(digest), func(stored document) (_ *document, err error) {
-		rec := &recordv1.Chart{Digest: string(digest)}
+	return s.changeReaders(ctx, string(digest), func(all []string) []string {
+		for _, reader := range readers {
+			if !slices.Contains(all, string(reader)) {
+				all = append(all, string(reader))
+			}
+		}
+		return all
+	})
+}
+
+// RemoveChartReader takes a reader from all charts.
+func (s *Store) RemoveChartReader(ctx context.Context, reader Reader) error {
+	for {
+		records, err := find[recordv1.Chart](ctx, s, charts, query{Page: Page{Limit: 500}, Tags: tags{}.text("reader", string(reader))})
+		if len(records) == 0 {
+			return err
+		}
+		for _, rec := range records {
+			err := s.changeReaders(ctx, rec.GetDigest(), func(all []string) []string {
+				return slices.DeleteFunc(all, func(other string) bool { return other == string(reader) })
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// changeReaders writes only if their number changes.
+func (s *Store) changeReaders(ctx context.Context, digest string, change func([]string) []string) error {
+	return s.update(ctx, charts, digest, func(stored document) (_ *document, err error) {
+		rec := &recordv1.Chart{Digest: digest}
 		if stored.exists() {
 			if rec, err = decode[recordv1.Chart](stored); err != nil {
 				return nil, err
 			}
 		}
 		before := len(rec.GetReaders())
-		for _, reader := range readers {
-			if !slices.Contains(rec.GetReaders(), string(reader)) {
-				rec.Readers = append(rec.Readers, string(reader))
-			}
-		}
-		if len(rec.GetReaders()) == before {
+		if rec.Readers = change(rec.GetReaders()); len(rec.GetReaders()) == before {
 			return nil, nil
 		}
-		doc, err := encode(string(digest), tags{}, rec)
+		facts := tags{}
+		for _, reader := range rec.GetReaders() {
+			facts = facts.text("reader", reader)
+		}
+		doc, err := encode(digest, facts, rec)
 		return &doc, err
 	})
 }

@@ -18,6 +18,11 @@ func (s *Store) Cluster(ctx context.Context, id kdu.ClusterID) (*recordv1.Cluste
 		kdu.Errorf(kdu.ClusterNotFound, "cluster %q is not registered: call InitCluster first", id))
 }
 
+// DeleteCluster forgets a cluster's record.
+func (s *Store) DeleteCluster(ctx context.Context, id kdu.ClusterID) error {
+	return s.update(ctx, clusters, string(id), func(document) (*document, error) { return tombstone(string(id)), nil })
+}
+
 // Clusters lists the clusters that have all the labels. A cluster's key is its id.
 func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Page) ([]*recordv1.Cluster, error) {
 	return find[recordv1.Cluster](ctx, s, clusters, query{Page: page, Tags: tags{}.labels(labels)})

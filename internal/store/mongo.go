@@ -28,7 +28,8 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 		return mongo.IndexModel{Keys: bson.M{string(field): 1}, Options: options.Index().SetUnique(unique).SetSparse(true)}
 	}
 	for in, indexes := range map[collection][]mongo.IndexModel{
-		clusters:     {byTag},
+		clusters:     {byTag, sparse("expires", false)},
+		charts:       {byTag},
 		instances:    {byTag, sparse("expires", false)},
 		repositories: {byTag, sparse("expires", false)},
 		operations:   {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},

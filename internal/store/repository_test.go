@@ -56,4 +56,8 @@ func chartGainsReaders(t *testing.T, open opener) {
 	readers, err = s.ChartReaders(ctx, digest)
 	require.NoError(t, err)
 	require.Equal(t, []Reader{"cluster:edge1", "caller:edge1"}, readers)
+	require.NoError(t, s.RemoveChartReader(ctx, ClusterReader("edge1")))
+	readers, err = s.ChartReaders(ctx, digest)
+	require.NoError(t, err)
+	require.Equal(t, []Reader{"caller:edge1"}, readers)
 }

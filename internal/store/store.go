@@ -30,8 +30,11 @@ func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(c
 
 // Expire removes the operations whose retention is over, and the traces of deleted records.
 func (s *Store) Expire(ctx context.Context) error {
-	now := time.Now()
-	return unavailable(errors.Join(s.db.expire(ctx, operations, now), s.db.expire(ctx, instances, now), s.db.expire(ctx, repositories, now)))
+	var errs []error
+	for _, in := range []collection{operations, instances, repositories, clusters} {
+		errs = append(errs, s.db.expire(ctx, in, time.Now()))
+	}
+	return unavailable(errors.Join(errs...))
 }
 
 // Page selects a run of records in their list's order.

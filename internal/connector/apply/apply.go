@@ -23,6 +23,8 @@ type Applier struct {
 	Owner      Owner
 	Validation cluster.Validation
 	Waiter     health.Waiter
+	// TakeOwnership and RecreateImmutable are the options of those names.
+	TakeOwnership, RecreateImmutable bool
 	// Warn may be called from several goroutines.
 	Warn func(string)
 }
@@ -39,6 +41,8 @@ type Item struct {
 	Live *cluster.Object
 	// Written is whether a write to it has, or may have, taken effect.
 	Written bool
+	// Hidden is why Glance could not read it.
+	Hidden error
 }
 
 // Subject returns the item for judging.
@@ -59,12 +63,23 @@ func Items(objects []manifest.Object) []*Item {
 }
 
 // Read reads all the items at once.
-func Read(ctx context.Context, client *cluster.Client, items []*Item) error {
+func Read(ctx context.Context, reader cluster.Reader, items []*Item) error {
+	return read(ctx, reader, items, false)
+}
+
+// Glance is Read for when an item that the credentials may not read is no fault.
+func Glance(ctx context.Context, reader cluster.Reader, items []*Item) error {
+	return read(ctx, reader, items, true)
+}
+
+func read(ctx context.Context, reader cluster.Reader, items []*Item, mayHide bool) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(cluster.Concurrency)
 	for _, item := range items {
 		group.Go(func() (err error) {
-			item.Live, err = client.Get(ctx, item.Ref)
+			if item.Live, err = reader.Get(ctx, item.Ref); mayHide && kdu.Is(err, kdu.ClusterForbidden) {
+				item.Hidden, err = err, nil
+			}
 			return err
 		})
 	}
@@ -80,6 +95,11 @@ func (a *Applier) Wait(ctx context.Context, goal health.Goal, items ...*Item) er
 	return a.Waiter.Wait(ctx, goal, subjects)
 }
 
+// warning returns a context under which the server's warnings are passed on as an item's.
+func (a *Applier) warning(ctx context.Context, item *Item) context.Context {
+	return cluster.WithWarnings(ctx, func(text string) { a.Warn(item.String() + ": " + text) })
+}
+
 // byKind calls do for each item, concurrently within each run of one kind. A failure stops the later
 // kinds but not its own, so that it is known of every write whether it took effect.
 func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Context, *Item) error) error {
@@ -93,7 +113,7 @@ func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Con
 		group.SetLimit(cluster.Concurrency)
 		for i, item := range items[:run] {
 			group.Go(func() error {
-				errs[i] = do(cluster.WithWarnings(ctx, func(text string) { a.Warn(item.String() + ": " + text) }), item)
+				errs[i] = do(a.warning(ctx, item), item)
 				return nil
 			})
 		}

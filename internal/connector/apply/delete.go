@@ -45,7 +45,7 @@ func (a *Applier) Unblock(ctx context.Context, items []*Item) error {
 		if !set.Is(cluster.StatefulSets) || !set.Written || len(set.Earlier) == 0 {
 			continue
 		}
-		lister := health.Lister{Client: a.Client}
+		lister := health.Lister{Reader: a.Client}
 		if !slices.ContainsFunc(health.Pods(set.Subject(), lister.Finder(ctx)), health.NotReady) {
 			continue
 		}

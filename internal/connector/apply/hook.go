@@ -34,6 +34,8 @@ type HookRunner struct {
 	Leave func(cluster.Ref)
 	// Explain returns an error as the journal may keep it.
 	Explain func(context.Context, error) *kdumgrv1.OperationError
+	// Tested is set for tests. It is told of each Job or Pod as it ends, and one that fails does not stop the others.
+	Tested func(*release.Hook, []*Item, *recordv1.HookRun)
 }
 
 // hookRun is one hook and its objects.
@@ -50,6 +52,10 @@ func (h HookRunner) Run(ctx context.Context, hooks []*release.Hook) error {
 	for index, hook := range hooks {
 		run := &hookRun{Hook: hook}
 		if err := h.run(ctx, run, index); err != nil {
+			if h.Tested != nil && run.runs() && run.entry.GetFailure() != nil && ctx.Err() == nil {
+				h.cleanUpAfter(ctx, run, nil)
+				continue
+			}
 			h.cleanUpAfter(ctx, run, done)
 			return fmt.Errorf("%s: %w", h.title(run), err)
 		}
@@ -89,8 +95,12 @@ func (h HookRunner) find(ctx context.Context, run *hookRun, index int) error {
 	return nil
 }
 
-// runs reports whether the hook does more than exist.
-func (r *hookRun) runs() bool { return r.Kind == cluster.Jobs.Kind || r.Kind == cluster.Pods.Kind }
+// Runs reports whether a hook does more than exist.
+func Runs(hook *release.Hook) bool {
+	return hook.Kind == cluster.Jobs.Kind || hook.Kind == cluster.Pods.Kind
+}
+
+func (r *hookRun) runs() bool { return Runs(r.Hook) }
 
 func (h HookRunner) run(ctx context.Context, run *hookRun, index int) error {
 	if err := h.find(ctx, run, index); err != nil {
@@ -160,15 +170,18 @@ func (h HookRunner) complete(ctx context.Context, run *hookRun) error {
 // end saves the outcome before a delete policy removes its evidence.
 func (h HookRunner) end(ctx context.Context, run *hookRun, failure error) error {
 	run.entry.EndTime = timestamppb.Now()
-	if failure == nil {
-		return h.Say("the " + h.title(run) + " succeeded")
+	outcome := " succeeded"
+	if failure != nil {
+		told := kdu.AsError(failure)
+		if told.Reason == kdu.ObjectFailed {
+			told.Reason, failure = kdu.HookFailed, told
+		}
+		run.entry.Failure, outcome = h.Explain(ctx, failure), " did not succeed"
 	}
-	told := kdu.AsError(failure)
-	if told.Reason == kdu.ObjectFailed {
-		told.Reason, failure = kdu.HookFailed, told
+	if h.Tested != nil && run.runs() {
+		h.Tested(run.Hook, run.items, run.entry)
 	}
-	run.entry.Failure = h.Explain(ctx, failure)
-	return h.Say("the " + h.title(run) + " did not succeed")
+	return h.Say("the " + h.title(run) + outcome)
 }
 
 // CheckHook reads a hook's objects, and refuses those of another release. Hooks have no owner

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"fmt"
 	"maps"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -19,13 +20,14 @@ const (
 // Owner is a release, as an object's annotations name it. It is zero for an object of no release.
 type Owner struct{ Name, Namespace string }
 
-func ownerOf(object *cluster.Object) Owner {
+// OwnerOf returns the release that an object says it belongs to.
+func OwnerOf(object *cluster.Object) Owner {
 	annotations := object.GetAnnotations()
 	return Owner{Name: annotations[nameAnnotation], Namespace: annotations[namespaceAnnotation]}
 }
 
 // Owns reports whether a live object is the release's.
-func (o Owner) Owns(live *cluster.Object) bool { return ownerOf(live) == o }
+func (o Owner) Owns(live *cluster.Object) bool { return OwnerOf(live) == o }
 
 // Mark returns a copy of the object that says that it is the release's.
 func (o Owner) Mark(object *cluster.Object) *cluster.Object {
@@ -44,6 +46,17 @@ func (o Owner) Mark(object *cluster.Object) *cluster.Object {
 	return marked
 }
 
+// Check is the owner's, unless the applier takes ownership.
+func (a *Applier) Check(items ...*Item) error {
+	if a.TakeOwnership {
+		return nil
+	}
+	if err := a.Owner.Check(items...); err != nil {
+		return fmt.Errorf("%w; options.take_ownership would take it over", err)
+	}
+	return nil
+}
+
 // Check refuses items that exist and are not the release's to write.
 func (o Owner) Check(items ...*Item) error {
 	var errs []error
@@ -51,7 +64,7 @@ func (o Owner) Check(items ...*Item) error {
 		if item.Live == nil {
 			continue
 		}
-		switch other := ownerOf(item.Live); {
+		switch other := OwnerOf(item.Live); {
 		case other == o, other == Owner{} && item.Reclaim:
 		case other == Owner{}:
 			errs = append(errs, kdu.Errorf(kdu.ObjectNotOwned, "%s already exists, and belongs to no Helm release", item))

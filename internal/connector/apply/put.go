@@ -15,26 +15,29 @@ import (
 
 // Put makes each item's live object what its body says. One that already is gets no write.
 func (a *Applier) Put(ctx context.Context, items []*Item) error {
-	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
-		for race := 0; ; race++ {
-			existed := item.Live != nil
-			err := a.put(ctx, item)
-			raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || existed && apierrors.IsNotFound(err)
-			if !raced || race == cluster.MaxRaces {
-				return err
-			}
-			if race > 0 {
-				kdu.Sleep(ctx, kdu.Backoff(race))
-			}
-			if item.Live, err = a.Client.Get(ctx, item.Ref); err != nil {
-				return err
-			}
+	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error { return a.outrace(ctx, item, a.put) })
+}
+
+// outrace calls write again, with the item read anew, while others get to its object first.
+func (a *Applier) outrace(ctx context.Context, item *Item, write func(context.Context, *Item) error) error {
+	for race := 0; ; race++ {
+		existed := item.Live != nil
+		err := write(ctx, item)
+		raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || existed && apierrors.IsNotFound(err)
+		if !raced || race == cluster.MaxRaces {
+			return err
 		}
-	})
+		if race > 0 {
+			kdu.Sleep(ctx, kdu.Backoff(race))
+		}
+		if item.Live, err = a.Client.Get(ctx, item.Ref); err != nil {
+			return err
+		}
+	}
 }
 
 func (a *Applier) put(ctx context.Context, item *Item) error {
-	if err := a.Owner.Check(item); err != nil {
+	if err := a.Check(item); err != nil {
 		return err
 	}
 	if item.Live != nil && item.Live.GetDeletionTimestamp() != nil {
@@ -43,25 +46,36 @@ func (a *Applier) put(ctx context.Context, item *Item) error {
 		}
 		item.Live = nil
 	}
-	wanted := a.Owner.Mark(item.Body)
 	if item.Live == nil {
-		return a.create(ctx, item, wanted)
+		return a.create(ctx, item, a.Owner.Mark(item.Body))
 	}
+	change, err := a.patchFor(item)
+	if err != nil {
+		return err
+	}
+	if change == nil {
+		// What is new and already in place was written before a resume, or lost its reply.
+		item.Written = item.Written || len(item.Earlier) == 0 || !reflect.DeepEqual(item.Earlier[len(item.Earlier)-1], item.Body)
+		return nil
+	}
+	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, a.Validation)
+	if err := item.wrote("update", patched, err); err != nil {
+		return a.recreate(ctx, item, err)
+	}
+	return nil
+}
+
+// patchFor returns the patch for an item that exists, or nil if it needs none.
+func (a *Applier) patchFor(item *Item) (*patch, error) {
 	earlier := make([]*cluster.Object, len(item.Earlier))
 	for i, object := range item.Earlier {
 		earlier[i] = a.Owner.Mark(object)
 	}
-	change, err := newPatch(earlier, wanted, item.Live)
+	change, err := newPatch(earlier, a.Owner.Mark(item.Body), item.Live)
 	if err != nil {
-		return fmt.Errorf("update %s (%s): %w", item, item.Source, err)
+		return nil, fmt.Errorf("update %s (%s): %w", item, item.Source, err)
 	}
-	if change == nil {
-		// What is new and already in place was written before a resume, or lost its reply.
-		item.Written = item.Written || len(earlier) == 0 || !reflect.DeepEqual(earlier[len(earlier)-1], wanted)
-		return nil
-	}
-	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, a.Validation)
-	return item.wrote("update", patched, err)
+	return change, nil
 }
 
 func (a *Applier) create(ctx context.Context, item *Item, body *cluster.Object) error {

@@ -3,9 +3,9 @@ package apply
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,67 +14,137 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Rehearsal has the API server judge writes in dry runs.
+// Rehearsal has the API server judge an applier's writes in dry runs.
 type Rehearsal struct {
-	Client *cluster.Client
+	*Applier
 	// Served is what the cluster serves now, without the CRDs that a chart would bring.
-	Served     *cluster.APIs
-	Validation cluster.Validation
-
-	mu       sync.Mutex
-	warnings []string
+	Served *cluster.APIs
+	// Outdated are the CRDs that would be updated first.
+	Outdated []*Item
+	// Lenient is whether being forbidden to write only leaves an object unchecked.
+	Lenient bool
 }
 
-func (r *Rehearsal) warn(item *Item, text string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.warnings = append(r.warnings, item.String()+": "+text)
+// Outcome is what a write would come to.
+type Outcome struct {
+	*Item
+	// Before is nil for a create. Both are nil if there would be no write.
+	Before, After *cluster.Object
+	Recreate      bool
+	// Unchecked says why the server could not judge it in full.
+	Unchecked string
 }
 
-// Create checks that each item is a valid new object, whether or not one of its name exists. The
-// warnings are the API server's, and say what could not be checked.
-func (r *Rehearsal) Create(ctx context.Context, items []*Item) (warnings []string, err error) {
+// Create checks that each item is a valid new object, whether or not one of its name exists.
+func (r Rehearsal) Create(ctx context.Context, items []*Item) ([]Outcome, error) {
 	return r.each(ctx, items, r.create)
 }
 
-func (r *Rehearsal) each(ctx context.Context, items []*Item, try func(context.Context, *Item) error) (warnings []string, err error) {
-	errs := make([]error, len(items))
+// Put rehearses Applier.Put.
+func (r Rehearsal) Put(ctx context.Context, items []*Item) ([]Outcome, error) {
+	return r.each(ctx, items, func(ctx context.Context, out *Outcome) error {
+		return r.outrace(ctx, out.Item, func(ctx context.Context, item *Item) error {
+			if item.Live == nil || item.Live.GetDeletionTimestamp() != nil {
+				return r.create(ctx, out)
+			}
+			return r.update(ctx, out)
+		})
+	})
+}
+
+// UpdateCRDs rehearses Applier.UpdateCRDs.
+func (r Rehearsal) UpdateCRDs(ctx context.Context) ([]Outcome, error) {
+	return r.each(ctx, r.Outdated, func(ctx context.Context, out *Outcome) (err error) {
+		out.Before = out.Live
+		if out.After, err = r.Client.Update(ctx, out.Ref, crdUpdate(out.Item)); err != nil {
+			return fmt.Errorf("update %s (%s): %w", out.Item, out.Source, err)
+		}
+		return nil
+	})
+}
+
+func (r Rehearsal) each(ctx context.Context, items []*Item, try func(context.Context, *Outcome) error) ([]Outcome, error) {
+	outcomes, errs := make([]Outcome, len(items)), make([]error, len(items))
 	var group errgroup.Group
 	group.SetLimit(cluster.Concurrency)
 	for i, item := range items {
 		group.Go(func() error {
-			errs[i] = try(cluster.WithWarnings(cluster.WithDryRun(ctx), func(text string) { r.warn(item, text) }), item)
+			out := &outcomes[i]
+			out.Item = item
+			errs[i] = try(r.warning(cluster.WithDryRun(ctx), item), out)
+			if out.Unchecked != "" {
+				r.Warn(item.String() + " was not checked in full: " + out.Unchecked)
+			}
 			return nil
 		})
 	}
 	_ = group.Wait()
-	return slices.Compact(slices.Sorted(slices.Values(r.warnings))), joined(errs)
+	return outcomes, joined(errs)
 }
 
-func (r *Rehearsal) create(ctx context.Context, item *Item) error {
+// unjudgeable says why the server does not know an item's kind as the chart has it, if it does not.
+func (r Rehearsal) unjudgeable(item *Item) string {
+	if slices.ContainsFunc(r.Outdated, func(crd *Item) bool { return crd.Defines(item) }) {
+		return "its CRD is not updated yet"
+	}
 	if _, served := r.Served.Find(item.Resource.GroupVersionKind); !served {
-		r.warn(item, "not checked, because its CRD is not installed yet")
+		return "its CRD is not installed yet"
+	}
+	return ""
+}
+
+// isAllocated reports whether a Service was refused for a node port or an address that is in use.
+func isAllocated(err error) bool { return strings.Contains(err.Error(), "already allocated") }
+
+// lacking is how admission refuses an object for want of another, such as a pod's service account.
+var lacking = regexp.MustCompile(`not found|no PriorityClass`)
+
+func (r Rehearsal) create(ctx context.Context, out *Outcome) error {
+	if out.After, out.Unchecked = out.Body, r.unjudgeable(out.Item); out.Unchecked != "" {
 		return nil
 	}
-	ref, body := item.Ref, item.Body.DeepCopy()
+	ref, body := out.Ref, out.Body.DeepCopy()
 	body.SetResourceVersion("")
 	_, err := r.Client.Create(ctx, ref, body, r.Validation)
-	if kdu.Is(err, kdu.NamespaceNotFound) {
+	elsewhere := kdu.Is(err, kdu.NamespaceNotFound)
+	if elsewhere {
 		// The object itself is judged alike in any namespace.
 		ref.Namespace = r.Client.Config().Namespace
 		body.SetNamespace(ref.Namespace)
 		_, err = r.Client.Create(ctx, ref, body, r.Validation)
+		r.Warn(fmt.Sprintf("the namespace %s does not exist yet, so its objects were checked in %s: its own quotas and policies were not", out.Namespace, ref.Namespace))
 	}
 	switch {
 	case err == nil, apierrors.IsAlreadyExists(err):
-	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), "already allocated"):
-		// It may be the very Service that this one is to replace.
-		r.warn(item, err.Error())
-	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-		// Admission may want what the chart has yet to create, such as a pod's service account.
-		r.warn(item, "not checked in full: "+err.Error())
+	case apierrors.IsInvalid(err) && isAllocated(err), // It may be the very Service that this one is to replace.
+		apierrors.IsNotFound(err),
+		apierrors.IsForbidden(err) && (r.Lenient || elsewhere || lacking.MatchString(err.Error())):
+		out.Unchecked = err.Error()
 	default:
-		return fmt.Errorf("%s (%s): %w", item, item.Source, err)
+		return fmt.Errorf("create %s (%s): %w", out.Item, out.Source, err)
+	}
+	return nil
+}
+
+func (r Rehearsal) update(ctx context.Context, out *Outcome) error {
+	change, err := r.patchFor(out.Item)
+	if change == nil || err != nil {
+		return err
+	}
+	if out.Unchecked = r.unjudgeable(out.Item); out.Unchecked == "" {
+		if out.After, err = r.Client.Patch(ctx, out.Ref, change.kind, change.body, r.Validation); err == nil {
+			out.Before = out.Live
+			return nil
+		}
+		if err := r.checkRecreatable(ctx, out.Item, fmt.Errorf("update %s (%s): %w", out.Item, out.Source, err)); err != nil {
+			return err
+		}
+		out.Recreate = true
+	}
+	// Without the server's answer, what the chart wrote is compared with what it wrote before.
+	out.Before, out.After = out.Live, out.Body
+	if len(out.Earlier) > 0 {
+		out.Before = out.Earlier[len(out.Earlier)-1]
 	}
 	return nil
 }

@@ -149,17 +149,19 @@ func (a *APIs) Find(kind schema.GroupVersionKind) (Resource, bool) {
 // Unanswered reports whether the group exists and its kinds are unknown.
 func (a *APIs) Unanswered(group string) bool { return a.unanswered[group] }
 
-// With returns the APIs as they will be once a CRD is created, and whether it adds a kind.
-func (a *APIs) With(crd *Object) (*APIs, bool) {
+// With returns the APIs as they will be once a CRD is created or, with update, updated, and whether it adds a kind.
+func (a *APIs) With(crd *Object, update bool) (*APIs, bool) {
 	text := func(fields ...string) string {
 		value, _, _ := unstructured.NestedString(crd.Object, fields...)
 		return value
 	}
 	kind := schema.GroupKind{Group: text("spec", "group"), Kind: text("spec", "names", "kind")}
-	if len(a.kinds[kind]) > 0 {
+	adds := len(a.kinds[kind]) == 0
+	if !adds && !update {
 		return a, false
 	}
 	next := &APIs{Version: a.Version, kinds: maps.Clone(a.kinds), names: maps.Clone(a.names), unanswered: a.unanswered}
+	delete(next.kinds, kind)
 	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
 	versions, _ := field.([]any)
 	for _, item := range versions {
@@ -168,7 +170,7 @@ func (a *APIs) With(crd *Object) (*APIs, bool) {
 			next.add(Resource{kind.WithVersion(name), text("spec", "names", "plural"), text("spec", "scope") == "Namespaced"})
 		}
 	}
-	return next, true
+	return next, adds
 }
 
 // portableAPIs is what a worker needs of APIs.

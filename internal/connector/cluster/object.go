@@ -71,6 +71,12 @@ func decode(body []byte, err error) (*Object, error) {
 	return object, nil
 }
 
+// Reader is a Client, or a copy of what one sees.
+type Reader interface {
+	Get(context.Context, Ref) (*Object, error)
+	List(context.Context, Query) (List, error)
+}
+
 // Get returns an object, or nil if it is absent.
 func (c *Client) Get(ctx context.Context, ref Ref) (*Object, error) {
 	object, err := decode(c.exchange(ctx, http.MethodGet, ref, func(r *rest.Request) *rest.Request { return r }))

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -21,6 +22,12 @@ var (
 	Secrets      = builtIn("", "Secret", "secrets", true)
 	Pods         = builtIn("", "Pod", "pods", true)
 	Events       = builtIn("", "Event", "events", true)
+	ConfigMaps   = builtIn("", "ConfigMap", "configmaps", true)
+	Services     = builtIn("", "Service", "services", true)
+	Volumes      = builtIn("", "PersistentVolume", "persistentvolumes", false)
+	Autoscalers  = builtIn("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers", true)
+	Deployments  = builtIn("apps", "Deployment", "deployments", true)
+	DaemonSets   = builtIn("apps", "DaemonSet", "daemonsets", true)
 	Claims       = builtIn("", "PersistentVolumeClaim", "persistentvolumeclaims", true)
 	ReplicaSets  = builtIn("apps", "ReplicaSet", "replicasets", true)
 	StatefulSets = builtIn("apps", "StatefulSet", "statefulsets", true)
@@ -55,6 +62,11 @@ func (r Ref) String() string {
 		return r.Resource.Kind + " " + r.Name
 	}
 	return r.Resource.Kind + " " + r.Namespace + "/" + r.Name
+}
+
+// Query returns the query that selects just this object.
+func (r Ref) Query() Query {
+	return Query{Resource: r.Resource, Namespace: r.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", r.Name).String()}
 }
 
 // Query selects objects of one resource. An empty namespace is all of them.

@@ -1,29 +1,70 @@
 package health
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // event is the zero value where there is none.
 type event struct{ corev1.Event }
 
-// lastEvent returns what was last said about an object.
-func lastEvent(about metav1.Object, find Finder) event {
-	var last event
+// eventsAbout returns what was said about an object, oldest first.
+func eventsAbout(about metav1.Object, find Finder) (events []event) {
 	selector := fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID()))
 	for _, object := range find(cluster.Query{Resource: cluster.Events, Namespace: about.GetNamespace(), Fields: selector.String()}) {
-		// Times are in seconds; within one, names sort by when an event first happened.
-		if next := (event{*as[corev1.Event](object)}); !next.time().Before(last.time()) {
-			last = next
+		events = append(events, event{*as[corev1.Event](object)})
+	}
+	// Times are in seconds; within one, names sort by when an event first happened.
+	slices.SortStableFunc(events, func(a, b event) int { return a.time().Compare(b.time()) })
+	return events
+}
+
+// lastEvent returns what was last said about an object.
+func lastEvent(about metav1.Object, find Finder) event {
+	if events := eventsAbout(about, find); len(events) > 0 {
+		return events[len(events)-1]
+	}
+	return event{}
+}
+
+// Warnings returns the last few about an object, and about its ReplicaSets and pods that are not ready.
+func Warnings(s Subject, find Finder) (warnings []*kdumgrv1.Event) {
+	const mostObjects, mostEach = 10, 5
+	if s.Gone {
+		return nil
+	}
+	objects := []metav1.Object{s.Object}
+	if query, ok := selection(s, cluster.ReplicaSets); ok && s.Is(cluster.Deployments) {
+		for _, set := range find(query) {
+			if metav1.IsControlledBy(set, s.Object) && count(set, "status", "replicas") < count(set, "spec", "replicas") {
+				objects = append(objects, set)
+			}
 		}
 	}
-	return last
+	for _, pod := range Pods(s, find) {
+		if NotReady(pod) && pod.UID != s.Object.GetUID() {
+			objects = append(objects, pod)
+		}
+	}
+	for _, object := range objects[:min(len(objects), mostObjects)] {
+		events := slices.DeleteFunc(eventsAbout(object, find), func(e event) bool { return e.Type != corev1.EventTypeWarning })
+		for _, e := range events[max(0, len(events)-mostEach):] {
+			warnings = append(warnings, &kdumgrv1.Event{
+				Kind: e.InvolvedObject.Kind, Namespace: object.GetNamespace(), Name: object.GetName(), Reason: e.Reason, Message: e.Message,
+				Count: max(1, e.Count, cmp.Or(e.Series, &corev1.EventSeries{}).Count), Time: timestamppb.New(e.time()),
+			})
+		}
+	}
+	return warnings
 }
 
 func (e event) time() time.Time {

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
@@ -9,9 +10,9 @@ import (
 
 // Lister is a Finder that asks the cluster, once for each query. It serves one goroutine.
 type Lister struct {
-	Client *cluster.Client
-	// Err is the first fault, other than being forbidden to see something.
-	Err error
+	Reader cluster.Reader
+	// Err is the first fault, other than being forbidden to see something, and Forbidden the first of those.
+	Err, Forbidden error
 
 	found map[cluster.Query][]*cluster.Object
 }
@@ -21,8 +22,10 @@ func (l *Lister) Finder(ctx context.Context) Finder {
 	l.found = map[cluster.Query][]*cluster.Object{}
 	return func(q cluster.Query) []*cluster.Object {
 		if _, asked := l.found[q]; !asked && l.Err == nil {
-			objects, err := l.Client.List(ctx, q)
-			if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
+			objects, err := l.Reader.List(ctx, q)
+			if kdu.Is(err, kdu.ClusterForbidden) {
+				l.Forbidden = cmp.Or(l.Forbidden, err)
+			} else {
 				l.Err = err
 			}
 			l.found[q] = objects.Objects

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -106,8 +105,7 @@ func podTrouble(pod *corev1.Pod, find Finder) Verdict {
 func unboundClaims(pod *corev1.Pod, find Finder) (text string) {
 	for _, volume := range pod.Spec.Volumes {
 		if source := volume.PersistentVolumeClaim; source != nil {
-			byName := fields.OneTermEqualSelector("metadata.name", source.ClaimName).String()
-			for _, object := range find(cluster.Query{Resource: cluster.Claims, Namespace: pod.Namespace, Fields: byName}) {
+			for _, object := range find(cluster.Ref{Resource: cluster.Claims, Namespace: pod.Namespace, Name: source.ClaimName}.Query()) {
 				if verdict := claim(object, find); !verdict.Ready() {
 					text += "; PersistentVolumeClaim " + source.ClaimName + ": " + verdict.Message
 				}
@@ -140,32 +138,4 @@ func exit(state *corev1.ContainerStateTerminated) string {
 		text += ": " + message
 	}
 	return text
-}
-
-// DescribePod returns a pod as callers see it.
-func DescribePod(pod *corev1.Pod, workload string) *kdumgrv1.Pod {
-	out := &kdumgrv1.Pod{
-		Namespace: pod.Namespace, Name: pod.Name, Workload: workload,
-		Phase: string(pod.Status.Phase), Ready: !NotReady(pod), Node: pod.Spec.NodeName,
-	}
-	for _, address := range pod.Status.PodIPs {
-		out.Ips = append(out.Ips, address.IP)
-	}
-	statuses := map[string]corev1.ContainerStatus{}
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		statuses[status.Name] = status
-	}
-	for i, spec := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		status := statuses[spec.Name]
-		container := &kdumgrv1.Container{
-			Name: spec.Name, Image: spec.Image, Init: i < len(pod.Spec.InitContainers), Ready: status.Ready, RestartCount: status.RestartCount,
-		}
-		if waiting := status.State.Waiting; waiting != nil {
-			container.Reason = waiting.Reason
-		} else if terminated := status.State.Terminated; terminated != nil {
-			container.Reason = terminated.Reason
-		}
-		out.Containers = append(out.Containers, container)
-	}
-	return out
 }

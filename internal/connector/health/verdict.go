@@ -47,6 +47,11 @@ func Missing(message string) Verdict {
 	return Verdict{Health: kdumgrv1.Health_HEALTH_MISSING, Reason: "NotFound", Message: message}
 }
 
+// Unknown is the verdict on an object that the credentials may not read.
+func Unknown(refusal error) Verdict {
+	return Verdict{Health: kdumgrv1.Health_HEALTH_UNKNOWN, Reason: "Forbidden", Message: refusal.Error()}
+}
+
 // Finder looks up the pods, ReplicaSets and events that explain an object's state. It returns
 // nothing if it cannot tell, which makes a verdict less telling.
 type Finder func(cluster.Query) []*cluster.Object

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
-
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -40,9 +38,9 @@ type Waiter struct {
 func (w Waiter) Wait(ctx context.Context, goal Goal, subjects []Subject) error {
 	// An object without a generation has no controller that could make it unready later.
 	subjects = slices.DeleteFunc(slices.Clone(subjects), func(s Subject) bool {
-		return s.Object.GetGeneration() == 0 && goal(s, findNothing).Ready()
+		return s.Object.GetGeneration() == 0 && goal(s, FindNothing).Ready()
 	})
-	if !slices.ContainsFunc(subjects, func(s Subject) bool { return !goal(s, findNothing).Ready() }) {
+	if !slices.ContainsFunc(subjects, func(s Subject) bool { return !goal(s, FindNothing).Ready() }) {
 		return nil
 	}
 	run := &wait{Waiter: w, goal: goal, subjects: subjects, mirrors: newMirrors(w.Client), started: time.Now()}
@@ -74,7 +72,8 @@ func (w Waiter) Wait(ctx context.Context, goal Goal, subjects []Subject) error {
 	}
 }
 
-func findNothing(cluster.Query) []*cluster.Object { return nil }
+// FindNothing is the Finder that cannot tell.
+func FindNothing(cluster.Query) []*cluster.Object { return nil }
 
 // wait is the state of one Wait.
 type wait struct {
@@ -109,7 +108,7 @@ type round struct {
 func (w *wait) judge(ctx context.Context) round {
 	explaining := time.Since(w.started) >= explainAfter || !w.failedAt.IsZero()
 	r := round{explaining: explaining, explained: explaining}
-	find := findNothing
+	find := FindNothing
 	if explaining {
 		find = func(q cluster.Query) []*cluster.Object {
 			seen := w.mirrors.get(ctx, q)
@@ -119,8 +118,7 @@ func (w *wait) judge(ctx context.Context) round {
 	}
 	for i := range w.subjects {
 		s := &w.subjects[i]
-		byName := fields.OneTermEqualSelector("metadata.name", s.Name).String()
-		seen := w.mirrors.get(ctx, cluster.Query{Resource: s.Resource, Namespace: s.Namespace, Fields: byName})
+		seen := w.mirrors.get(ctx, s.Query())
 		s.follow(seen)
 		if verdict := w.goal(*s, find); !verdict.Ready() {
 			r.awaited = append(r.awaited, finding{s.Ref, verdict})

@@ -32,7 +32,7 @@ type Masker struct {
 	secrets map[string]bool
 	// told are the secrets that a caller has marked as such.
 	told     []string
-	names    []string
+	names    map[string]bool
 	replacer *strings.Replacer
 	// phrases has the words of each form that has several.
 	phrases [][]string
@@ -47,11 +47,16 @@ func (m *Masker) Learn(documents []manifest.Document) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.secrets == nil {
-		m.secrets = map[string]bool{}
+		m.secrets, m.names = map[string]bool{}, map[string]bool{}
 	}
-	m.replacer = nil
+	known := len(m.secrets) + len(m.names)
+	defer func() {
+		if len(m.secrets)+len(m.names) != known {
+			m.replacer = nil
+		}
+	}()
 	for _, document := range documents {
-		m.names = append(m.names, document.Body.GetName())
+		m.names[document.Body.GetName()] = true
 		if !isSecret(document.Body) {
 			continue
 		}
@@ -115,11 +120,11 @@ func maskPhrase(text string, words []string) string {
 
 func (m *Masker) prepare() {
 	forms := map[string]bool{}
-	secrets := slices.Clone(m.told)
+	secrets, names := slices.Clone(m.told), slices.Collect(maps.Keys(m.names))
 	for secret := range m.secrets {
 		// A Secret often holds a user or database named like the release. What is part of an object's
 		// name is public anyway, and masking it would hide which object an error is about.
-		if !slices.ContainsFunc(m.names, func(name string) bool { return strings.Contains(name, secret) }) {
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, secret) }) {
 			secrets = append(secrets, secret)
 		}
 	}
@@ -146,43 +151,4 @@ func (m *Masker) prepare() {
 		}
 	}
 	m.replacer = strings.NewReplacer(pairs...)
-}
-
-// Object returns a copy with all its text masked and, if it is a Secret, all its data however short.
-func (m *Masker) Object(object *cluster.Object) *cluster.Object {
-	masked := object.DeepCopy()
-	m.walk(masked.Object)
-	if isSecret(object) {
-		for _, field := range secretFields {
-			entries, ok := masked.Object[field].(map[string]any)
-			if !ok && masked.Object[field] != nil {
-				masked.Object[field] = kdu.Mask
-			}
-			for key := range entries {
-				entries[key] = kdu.Mask
-			}
-		}
-	}
-	return masked
-}
-
-func (m *Masker) walk(value any) any {
-	switch value := value.(type) {
-	case string:
-		return m.Text(value)
-	case int64:
-		// An unquoted PIN or key in a template is parsed as a number.
-		if digits := strconv.FormatInt(value, 10); m.Text(digits) != digits {
-			return kdu.Mask
-		}
-	case map[string]any:
-		for key, inner := range value {
-			value[key] = m.walk(inner)
-		}
-	case []any:
-		for i, inner := range value {
-			value[i] = m.walk(inner)
-		}
-	}
-	return value
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -104,16 +105,19 @@ func (s Secrets) wanted(name string, live *cluster.Object, logins []*Login) (*cl
 	return secret, config.with(logins).writeTo(secret)
 }
 
-// CheckFree refuses logins that Write would.
-func (s Secrets) CheckFree(ctx context.Context, logins []*Login) error {
-	for name, own := range byName(logins) {
+// Preview tells of each Secret as it is and as Write would leave it, and refuses the logins that Write would.
+func (s Secrets) Preview(ctx context.Context, logins []*Login, note func(ref cluster.Ref, live, wanted *cluster.Object)) error {
+	groups := byName(logins)
+	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		live, err := s.Client.Get(ctx, s.ref(name))
-		if err == nil {
-			_, err = s.wanted(name, live, own)
-		}
 		if err != nil {
 			return err
 		}
+		wanted, err := s.wanted(name, live, groups[name])
+		if err != nil {
+			return err
+		}
+		note(s.ref(name), live, wanted)
 	}
 	return nil
 }

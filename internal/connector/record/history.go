@@ -21,17 +21,23 @@ type History struct {
 	Revisions []*Revision
 }
 
-func query(namespace, name string) cluster.Query {
+// Query selects the records of a release.
+func Query(namespace, name string) cluster.Query {
 	return cluster.Query{Resource: cluster.Secrets, Namespace: namespace, Labels: labels.Set{"owner": "helm", "name": name}.String()}
 }
 
 // Read returns a release's history. Unlike Helm, it never takes an error for an absent release.
 func Read(ctx context.Context, client *cluster.Client, namespace, name string) (*History, error) {
-	list, err := client.List(ctx, query(namespace, name))
+	list, err := client.List(ctx, Query(namespace, name))
 	if err != nil {
 		return nil, fmt.Errorf("read the release's history: %w", err)
 	}
-	return &History{client: client, namespace: namespace, name: name, Revisions: revisionsIn(list)}, nil
+	return FromList(client, namespace, name, list), nil
+}
+
+// FromList returns the history that the answer to Query holds.
+func FromList(client *cluster.Client, namespace, name string, list cluster.List) *History {
+	return &History{client: client, namespace: namespace, name: name, Revisions: revisionsIn(list)}
 }
 
 func revisionsIn(list cluster.List) []*Revision {
@@ -47,7 +53,7 @@ func revisionsIn(list cluster.List) []*Revision {
 
 // Namespaces returns the namespaces that have a release of the name: among all, or just within one.
 func Namespaces(ctx context.Context, client *cluster.Client, within, name string) ([]string, error) {
-	list, err := client.ListMetadata(ctx, query(within, name))
+	list, err := client.ListMetadata(ctx, Query(within, name))
 	if err != nil {
 		return nil, err
 	}

@@ -129,7 +129,7 @@ func (h *History) put(ctx context.Context, r *Revision) error {
 // CheckNewest returns ReleaseChanged unless a revision is still the newest in the cluster, in the
 // same status. `helm rollback` and `helm uninstall` do not wait for a pending one.
 func (h *History) CheckNewest(ctx context.Context, ours *Revision) error {
-	list, err := h.client.ListMetadata(ctx, query(h.namespace, h.name))
+	list, err := h.client.ListMetadata(ctx, Query(h.namespace, h.name))
 	if err != nil {
 		return fmt.Errorf("read the release's history: %w", err)
 	}

@@ -44,7 +44,7 @@ func fromRecord(recorded json.RawMessage, manifest string) (*loaded, error) {
 	}
 	if len(c.Metadata.Dependencies) > 0 || c.Lock != nil || strings.Contains(manifest, "# Source: "+c.Name()+"/charts/") {
 		return nil, kdu.FieldErrorf(kdu.ChartNotKept, "chart",
-			"send %s %s: Helm wrote the deployed revision, and its record lacks the subcharts", c.Name(), c.Metadata.Version)
+			"send %s %s, with Adopt or Upgrade: Helm wrote the deployed revision, and its record lacks the subcharts", c.Name(), c.Metadata.Version)
 	}
 	return &loaded{chart: c}, nil
 }
@@ -54,5 +54,11 @@ func decodeRecorded(recorded json.RawMessage) (*chart.Chart, error) {
 	if err := json.Unmarshal(recorded, &c); err != nil || c.Metadata == nil {
 		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release's record holds no readable chart")
 	}
-	return &c, nil
+	if !archive.IsPlain(&c) {
+		return &c, nil
+	}
+	// These defaults are the caller's, whose whole numbers stay whole.
+	exact, err := values.FromJSON(recorded)
+	c.Values, _ = exact["values"].(values.Values)
+	return &c, err
 }

@@ -29,8 +29,9 @@ type Job struct {
 	Earlier  Earlier
 	// APIs is what the cluster serves. Without one there is no `lookup`.
 	APIs *cluster.APIs
-	// ExpectCRDs has templates see the kinds of the chart's CRDs as served.
-	ExpectCRDs bool
+	// ExpectCRDs has templates see the kinds of the chart's CRDs as served, and UpdateCRDs at the
+	// chart's versions even if the cluster has others.
+	ExpectCRDs, UpdateCRDs bool
 	// ForRecord asks for the chart and the values as a release's record keeps them.
 	ForRecord bool
 }
@@ -122,7 +123,7 @@ func (c *loaded) takeCRDs(job Job, out *Output) (apis *cluster.APIs, err error) 
 	}
 	for _, document := range out.CRDs {
 		if document.Body.GroupVersionKind().GroupKind() == cluster.CRDs.GroupKind() {
-			apis, _ = apis.With(document.Body)
+			apis, _ = apis.With(document.Body, job.UpdateCRDs)
 		}
 	}
 	return apis, err

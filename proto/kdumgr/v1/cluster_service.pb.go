@@ -407,11 +407,312 @@ func (x *ListClustersResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The request of ResetCluster.
+type ResetClusterRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster to forget.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// First uninstall its recorded instances. Otherwise their releases stay, as all others do.
+	UninstallInstances bool `protobuf:"varint,2,opt,name=uninstall_instances,json=uninstallInstances,proto3" json:"uninstall_instances,omitempty"`
+	// Forget it even if it is gone, or an uninstall fails.
+	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	// Change nothing, and return `instances`, `changes` and `warnings`.
+	ValidateOnly bool `protobuf:"varint,4,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async         bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResetClusterRequest) Reset() {
+	*x = ResetClusterRequest{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResetClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResetClusterRequest) ProtoMessage() {}
+
+func (x *ResetClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResetClusterRequest.ProtoReflect.Descriptor instead.
+func (*ResetClusterRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ResetClusterRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *ResetClusterRequest) GetUninstallInstances() bool {
+	if x != nil {
+		return x.UninstallInstances
+	}
+	return false
+}
+
+func (x *ResetClusterRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *ResetClusterRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *ResetClusterRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *ResetClusterRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+// The response of ResetCluster.
+type ResetClusterResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation that forgot it.
+	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The cluster as it was recorded. Until the operation has ended, only its id.
+	Cluster *Cluster `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// With `validate_only`: the instances that would be uninstalled or forgotten.
+	Instances []*Instance `protobuf:"bytes,3,rep,name=instances,proto3" json:"instances,omitempty"`
+	// With `validate_only`: the objects that would be deleted.
+	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: what the operation would warn of.
+	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResetClusterResponse) Reset() {
+	*x = ResetClusterResponse{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResetClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResetClusterResponse) ProtoMessage() {}
+
+func (x *ResetClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResetClusterResponse.ProtoReflect.Descriptor instead.
+func (*ResetClusterResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ResetClusterResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *ResetClusterResponse) GetCluster() *Cluster {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
+}
+
+func (x *ResetClusterResponse) GetInstances() []*Instance {
+	if x != nil {
+		return x.Instances
+	}
+	return nil
+}
+
+func (x *ResetClusterResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *ResetClusterResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// The request of ListReleases.
+type ListReleasesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most releases to return: 100 if unset, and never more than 1,000.
+	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before, with the same filters.
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// The cluster to ask.
+	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// Only releases in this namespace. If empty: all, or with credentials for one namespace the kubeconfig's.
+	Namespace     string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReleasesRequest) Reset() {
+	*x = ListReleasesRequest{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReleasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReleasesRequest) ProtoMessage() {}
+
+func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
+func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListReleasesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListReleasesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListReleasesRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *ListReleasesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+// The response of ListReleases.
+type ListReleasesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each release at its newest revision.
+	Releases []*Instance `protobuf:"bytes,1,rep,name=releases,proto3" json:"releases,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReleasesResponse) Reset() {
+	*x = ListReleasesResponse{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReleasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReleasesResponse) ProtoMessage() {}
+
+func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
+func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListReleasesResponse) GetReleases() []*Instance {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
+func (x *ListReleasesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_kdumgr_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1fkdumgr/v1/cluster_service.proto\x12\tkdumgr.v1\x1a\x17kdumgr/v1/cluster.proto\x1a\x19kdumgr/v1/operation.proto\"\xb8\x03\n" +
+	"\x1fkdumgr/v1/cluster_service.proto\x12\tkdumgr.v1\x1a\x16kdumgr/v1/change.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\xb8\x03\n" +
 	"\x12InitClusterRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1e\n" +
@@ -451,12 +752,39 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
 	"\x14ListClustersResponse\x12.\n" +
 	"\bclusters\x18\x01 \x03(\v2\x12.kdumgr.v1.ClusterR\bclusters\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xfa\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd5\x01\n" +
+	"\x13ResetClusterRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12/\n" +
+	"\x13uninstall_instances\x18\x02 \x01(\bR\x12uninstallInstances\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12#\n" +
+	"\rvalidate_only\x18\x04 \x01(\bR\fvalidateOnly\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\"\xf4\x01\n" +
+	"\x14ResetClusterResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12,\n" +
+	"\acluster\x18\x02 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x121\n" +
+	"\tinstances\x18\x03 \x03(\v2\x13.kdumgr.v1.InstanceR\tinstances\x12+\n" +
+	"\achanges\x18\x04 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"\x8e\x01\n" +
+	"\x13ListReleasesRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x04 \x01(\tR\tnamespace\"o\n" +
+	"\x14ListReleasesResponse\x12/\n" +
+	"\breleases\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\breleases\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x9c\x03\n" +
 	"\x0eClusterService\x12L\n" +
 	"\vInitCluster\x12\x1d.kdumgr.v1.InitClusterRequest\x1a\x1e.kdumgr.v1.InitClusterResponse\x12I\n" +
 	"\n" +
 	"GetCluster\x12\x1c.kdumgr.v1.GetClusterRequest\x1a\x1d.kdumgr.v1.GetClusterResponse\x12O\n" +
-	"\fListClusters\x12\x1e.kdumgr.v1.ListClustersRequest\x1a\x1f.kdumgr.v1.ListClustersResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\fListClusters\x12\x1e.kdumgr.v1.ListClustersRequest\x1a\x1f.kdumgr.v1.ListClustersResponse\x12O\n" +
+	"\fResetCluster\x12\x1e.kdumgr.v1.ResetClusterRequest\x1a\x1f.kdumgr.v1.ResetClusterResponse\x12O\n" +
+	"\fListReleases\x12\x1e.kdumgr.v1.ListReleasesRequest\x1a\x1f.kdumgr.v1.ListReleasesResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_cluster_service_proto_rawDescOnce sync.Once
@@ -470,7 +798,7 @@ func file_kdumgr_v1_cluster_service_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_cluster_service_proto_rawDescData
 }
 
-var file_kdumgr_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_kdumgr_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_kdumgr_v1_cluster_service_proto_goTypes = []any{
 	(*InitClusterRequest)(nil),   // 0: kdumgr.v1.InitClusterRequest
 	(*InitClusterResponse)(nil),  // 1: kdumgr.v1.InitClusterResponse
@@ -478,29 +806,44 @@ var file_kdumgr_v1_cluster_service_proto_goTypes = []any{
 	(*GetClusterResponse)(nil),   // 3: kdumgr.v1.GetClusterResponse
 	(*ListClustersRequest)(nil),  // 4: kdumgr.v1.ListClustersRequest
 	(*ListClustersResponse)(nil), // 5: kdumgr.v1.ListClustersResponse
-	nil,                          // 6: kdumgr.v1.InitClusterRequest.LabelsEntry
-	nil,                          // 7: kdumgr.v1.ListClustersRequest.LabelsEntry
-	(*Operation)(nil),            // 8: kdumgr.v1.Operation
-	(*Cluster)(nil),              // 9: kdumgr.v1.Cluster
+	(*ResetClusterRequest)(nil),  // 6: kdumgr.v1.ResetClusterRequest
+	(*ResetClusterResponse)(nil), // 7: kdumgr.v1.ResetClusterResponse
+	(*ListReleasesRequest)(nil),  // 8: kdumgr.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil), // 9: kdumgr.v1.ListReleasesResponse
+	nil,                          // 10: kdumgr.v1.InitClusterRequest.LabelsEntry
+	nil,                          // 11: kdumgr.v1.ListClustersRequest.LabelsEntry
+	(*Operation)(nil),            // 12: kdumgr.v1.Operation
+	(*Cluster)(nil),              // 13: kdumgr.v1.Cluster
+	(*Instance)(nil),             // 14: kdumgr.v1.Instance
+	(*Change)(nil),               // 15: kdumgr.v1.Change
 }
 var file_kdumgr_v1_cluster_service_proto_depIdxs = []int32{
-	6, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
-	8, // 1: kdumgr.v1.InitClusterResponse.operation:type_name -> kdumgr.v1.Operation
-	9, // 2: kdumgr.v1.InitClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	9, // 3: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	7, // 4: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
-	9, // 5: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
-	0, // 6: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
-	2, // 7: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
-	4, // 8: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
-	1, // 9: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
-	3, // 10: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
-	5, // 11: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
-	9, // [9:12] is the sub-list for method output_type
-	6, // [6:9] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	10, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
+	12, // 1: kdumgr.v1.InitClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	13, // 2: kdumgr.v1.InitClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	13, // 3: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	11, // 4: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
+	13, // 5: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
+	12, // 6: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	13, // 7: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	14, // 8: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
+	15, // 9: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
+	14, // 10: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
+	0,  // 11: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
+	2,  // 12: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
+	4,  // 13: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
+	6,  // 14: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
+	8,  // 15: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
+	1,  // 16: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
+	3,  // 17: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
+	5,  // 18: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
+	7,  // 19: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
+	9,  // 20: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
+	16, // [16:21] is the sub-list for method output_type
+	11, // [11:16] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_cluster_service_proto_init() }
@@ -508,7 +851,9 @@ func file_kdumgr_v1_cluster_service_proto_init() {
 	if File_kdumgr_v1_cluster_service_proto != nil {
 		return
 	}
+	file_kdumgr_v1_change_proto_init()
 	file_kdumgr_v1_cluster_proto_init()
+	file_kdumgr_v1_instance_proto_init()
 	file_kdumgr_v1_operation_proto_init()
 	file_kdumgr_v1_cluster_service_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
@@ -517,7 +862,7 @@ func file_kdumgr_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_cluster_service_proto_rawDesc), len(file_kdumgr_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

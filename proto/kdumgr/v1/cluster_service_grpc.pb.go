@@ -22,6 +22,8 @@ const (
 	ClusterService_InitCluster_FullMethodName  = "/kdumgr.v1.ClusterService/InitCluster"
 	ClusterService_GetCluster_FullMethodName   = "/kdumgr.v1.ClusterService/GetCluster"
 	ClusterService_ListClusters_FullMethodName = "/kdumgr.v1.ClusterService/ListClusters"
+	ClusterService_ResetCluster_FullMethodName = "/kdumgr.v1.ClusterService/ResetCluster"
+	ClusterService_ListReleases_FullMethodName = "/kdumgr.v1.ClusterService/ListReleases"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -37,6 +39,10 @@ type ClusterServiceClient interface {
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
 	// Lists the registered clusters by id.
 	ListClusters(ctx context.Context, in *ListClustersRequest, opts ...grpc.CallOption) (*ListClustersResponse, error)
+	// Forgets a cluster, with its instances and repositories, and removes the kubeconfig if kdumgr wrote it.
+	ResetCluster(ctx context.Context, in *ResetClusterRequest, opts ...grpc.CallOption) (*ResetClusterResponse, error)
+	// Lists the Helm releases that are in a cluster, whoever installed them, by namespace and name.
+	ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error)
 }
 
 type clusterServiceClient struct {
@@ -77,6 +83,26 @@ func (c *clusterServiceClient) ListClusters(ctx context.Context, in *ListCluster
 	return out, nil
 }
 
+func (c *clusterServiceClient) ResetCluster(ctx context.Context, in *ResetClusterRequest, opts ...grpc.CallOption) (*ResetClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResetClusterResponse)
+	err := c.cc.Invoke(ctx, ClusterService_ResetCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListReleasesResponse)
+	err := c.cc.Invoke(ctx, ClusterService_ListReleases_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
@@ -90,6 +116,10 @@ type ClusterServiceServer interface {
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	// Lists the registered clusters by id.
 	ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error)
+	// Forgets a cluster, with its instances and repositories, and removes the kubeconfig if kdumgr wrote it.
+	ResetCluster(context.Context, *ResetClusterRequest) (*ResetClusterResponse, error)
+	// Lists the Helm releases that are in a cluster, whoever installed them, by namespace and name.
+	ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -108,6 +138,12 @@ func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetCluster
 }
 func (UnimplementedClusterServiceServer) ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListClusters not implemented")
+}
+func (UnimplementedClusterServiceServer) ResetCluster(context.Context, *ResetClusterRequest) (*ResetClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResetCluster not implemented")
+}
+func (UnimplementedClusterServiceServer) ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListReleases not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -184,6 +220,42 @@ func _ClusterService_ListClusters_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_ResetCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResetClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).ResetCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_ResetCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).ResetCluster(ctx, req.(*ResetClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_ListReleases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListReleasesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).ListReleases(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_ListReleases_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).ListReleases(ctx, req.(*ListReleasesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -202,6 +274,14 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListClusters",
 			Handler:    _ClusterService_ListClusters_Handler,
+		},
+		{
+			MethodName: "ResetCluster",
+			Handler:    _ClusterService_ResetCluster_Handler,
+		},
+		{
+			MethodName: "ListReleases",
+			Handler:    _ClusterService_ListReleases_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -103,71 +103,6 @@ func (InstanceState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{0}
 }
 
-// How an object is doing.
-type Health int32
-
-const (
-	// No verdict.
-	Health_HEALTH_UNSPECIFIED Health = 0
-	// It does its job: every replica is updated and ready, a Job is complete, a load balancer has an address.
-	Health_HEALTH_READY Health = 1
-	// It is not ready, and may become so.
-	Health_HEALTH_PROGRESSING Health = 2
-	// It has failed and will not recover by itself.
-	Health_HEALTH_FAILED Health = 3
-	// It is in the release and not in the cluster.
-	Health_HEALTH_MISSING Health = 4
-	// It is being deleted.
-	Health_HEALTH_TERMINATING Health = 5
-)
-
-// Enum value maps for Health.
-var (
-	Health_name = map[int32]string{
-		0: "HEALTH_UNSPECIFIED",
-		1: "HEALTH_READY",
-		2: "HEALTH_PROGRESSING",
-		3: "HEALTH_FAILED",
-		4: "HEALTH_MISSING",
-		5: "HEALTH_TERMINATING",
-	}
-	Health_value = map[string]int32{
-		"HEALTH_UNSPECIFIED": 0,
-		"HEALTH_READY":       1,
-		"HEALTH_PROGRESSING": 2,
-		"HEALTH_FAILED":      3,
-		"HEALTH_MISSING":     4,
-		"HEALTH_TERMINATING": 5,
-	}
-)
-
-func (x Health) Enum() *Health {
-	p := new(Health)
-	*p = x
-	return p
-}
-
-func (x Health) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Health) Descriptor() protoreflect.EnumDescriptor {
-	return file_kdumgr_v1_instance_proto_enumTypes[1].Descriptor()
-}
-
-func (Health) Type() protoreflect.EnumType {
-	return &file_kdumgr_v1_instance_proto_enumTypes[1]
-}
-
-func (x Health) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Health.Descriptor instead.
-func (Health) EnumDescriptor() ([]byte, []int) {
-	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{1}
-}
-
 // A KDU instance: one Helm release in one namespace of one cluster.
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -196,7 +131,9 @@ type Instance struct {
 	// When the release was first deployed.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When its newest revision was begun.
-	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	// Whether another tool installed it, and kdumgr has neither adopted nor changed it.
+	Foreign       bool `protobuf:"varint,14,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,311 +259,18 @@ func (x *Instance) GetUpdateTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// One Kubernetes object and how it is doing.
-type Resource struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The object's kind, such as "Deployment".
-	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Empty for an object that belongs to no namespace.
-	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The object's name.
-	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The verdict.
-	Health Health `protobuf:"varint,4,opt,name=health,proto3,enum=kdumgr.v1.Health" json:"health,omitempty"`
-	// Why it is not ready, in one word; Kubernetes' own where it has one, such as "ImagePullBackOff".
-	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The same for a person, with the pod concerned and Kubernetes' own message.
-	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
-	// The object's API version, such as "apps/v1".
-	ApiVersion    string `protobuf:"bytes,7,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Resource) Reset() {
-	*x = Resource{}
-	mi := &file_kdumgr_v1_instance_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Resource) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Resource) ProtoMessage() {}
-
-func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_instance_proto_msgTypes[1]
+func (x *Instance) GetForeign() bool {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Resource.ProtoReflect.Descriptor instead.
-func (*Resource) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Resource) GetKind() string {
-	if x != nil {
-		return x.Kind
-	}
-	return ""
-}
-
-func (x *Resource) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *Resource) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Resource) GetHealth() Health {
-	if x != nil {
-		return x.Health
-	}
-	return Health_HEALTH_UNSPECIFIED
-}
-
-func (x *Resource) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
-}
-
-func (x *Resource) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
-}
-
-func (x *Resource) GetApiVersion() string {
-	if x != nil {
-		return x.ApiVersion
-	}
-	return ""
-}
-
-// A pod of one of an instance's workloads.
-type Pod struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The pod's namespace.
-	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The pod's name.
-	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The instance's object that it belongs to, as `Kind/name`.
-	Workload string `protobuf:"bytes,3,opt,name=workload,proto3" json:"workload,omitempty"`
-	// Kubernetes' phase, such as "Running".
-	Phase string `protobuf:"bytes,4,opt,name=phase,proto3" json:"phase,omitempty"`
-	// Whether its Ready condition is true.
-	Ready bool `protobuf:"varint,5,opt,name=ready,proto3" json:"ready,omitempty"`
-	// The node that it was scheduled on.
-	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
-	// Its addresses on the cluster's own network.
-	Ips []string `protobuf:"bytes,7,rep,name=ips,proto3" json:"ips,omitempty"`
-	// Its init containers, then its containers.
-	Containers    []*Container `protobuf:"bytes,8,rep,name=containers,proto3" json:"containers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Pod) Reset() {
-	*x = Pod{}
-	mi := &file_kdumgr_v1_instance_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Pod) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Pod) ProtoMessage() {}
-
-func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_instance_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Pod.ProtoReflect.Descriptor instead.
-func (*Pod) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Pod) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *Pod) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Pod) GetWorkload() string {
-	if x != nil {
-		return x.Workload
-	}
-	return ""
-}
-
-func (x *Pod) GetPhase() string {
-	if x != nil {
-		return x.Phase
-	}
-	return ""
-}
-
-func (x *Pod) GetReady() bool {
-	if x != nil {
-		return x.Ready
+		return x.Foreign
 	}
 	return false
-}
-
-func (x *Pod) GetNode() string {
-	if x != nil {
-		return x.Node
-	}
-	return ""
-}
-
-func (x *Pod) GetIps() []string {
-	if x != nil {
-		return x.Ips
-	}
-	return nil
-}
-
-func (x *Pod) GetContainers() []*Container {
-	if x != nil {
-		return x.Containers
-	}
-	return nil
-}
-
-// A container of a pod.
-type Container struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The container's name.
-	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The image that it asks for.
-	Image string `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
-	// Whether it is an init container.
-	Init bool `protobuf:"varint,3,opt,name=init,proto3" json:"init,omitempty"`
-	// Whether it passes its readiness probe.
-	Ready bool `protobuf:"varint,4,opt,name=ready,proto3" json:"ready,omitempty"`
-	// How often it was restarted.
-	RestartCount int32 `protobuf:"varint,5,opt,name=restart_count,json=restartCount,proto3" json:"restart_count,omitempty"`
-	// Why it is waiting or has ended, such as "CrashLoopBackOff". Empty while it runs.
-	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Container) Reset() {
-	*x = Container{}
-	mi := &file_kdumgr_v1_instance_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Container) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Container) ProtoMessage() {}
-
-func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_instance_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Container.ProtoReflect.Descriptor instead.
-func (*Container) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Container) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Container) GetImage() string {
-	if x != nil {
-		return x.Image
-	}
-	return ""
-}
-
-func (x *Container) GetInit() bool {
-	if x != nil {
-		return x.Init
-	}
-	return false
-}
-
-func (x *Container) GetReady() bool {
-	if x != nil {
-		return x.Ready
-	}
-	return false
-}
-
-func (x *Container) GetRestartCount() int32 {
-	if x != nil {
-		return x.RestartCount
-	}
-	return 0
-}
-
-func (x *Container) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
 }
 
 var File_kdumgr_v1_instance_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbf\x04\n" +
+	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd9\x04\n" +
 	"\bInstance\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -646,37 +290,11 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\vcreate_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12;\n" +
 	"\vupdate_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\x1a9\n" +
+	"updateTime\x12\x18\n" +
+	"\aforeign\x18\x0e \x01(\bR\aforeign\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x01\n" +
-	"\bResource\x12\x12\n" +
-	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
-	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12)\n" +
-	"\x06health\x18\x04 \x01(\x0e2\x11.kdumgr.v1.HealthR\x06health\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\x12\x1f\n" +
-	"\vapi_version\x18\a \x01(\tR\n" +
-	"apiVersion\"\xdb\x01\n" +
-	"\x03Pod\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
-	"\bworkload\x18\x03 \x01(\tR\bworkload\x12\x14\n" +
-	"\x05phase\x18\x04 \x01(\tR\x05phase\x12\x14\n" +
-	"\x05ready\x18\x05 \x01(\bR\x05ready\x12\x12\n" +
-	"\x04node\x18\x06 \x01(\tR\x04node\x12\x10\n" +
-	"\x03ips\x18\a \x03(\tR\x03ips\x124\n" +
-	"\n" +
-	"containers\x18\b \x03(\v2\x14.kdumgr.v1.ContainerR\n" +
-	"containers\"\x9c\x01\n" +
-	"\tContainer\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05image\x18\x02 \x01(\tR\x05image\x12\x12\n" +
-	"\x04init\x18\x03 \x01(\bR\x04init\x12\x14\n" +
-	"\x05ready\x18\x04 \x01(\bR\x05ready\x12#\n" +
-	"\rrestart_count\x18\x05 \x01(\x05R\frestartCount\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason*\xd0\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xd0\x02\n" +
 	"\rInstanceState\x12\x1e\n" +
 	"\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17INSTANCE_STATE_DEPLOYED\x10\x01\x12\x19\n" +
@@ -687,14 +305,7 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\x19INSTANCE_STATE_SUPERSEDED\x10\x06\x12\x1f\n" +
 	"\x1bINSTANCE_STATE_UNINSTALLING\x10\a\x12\x1e\n" +
 	"\x1aINSTANCE_STATE_UNINSTALLED\x10\b\x12\x1a\n" +
-	"\x16INSTANCE_STATE_UNKNOWN\x10\t*\x89\x01\n" +
-	"\x06Health\x12\x16\n" +
-	"\x12HEALTH_UNSPECIFIED\x10\x00\x12\x10\n" +
-	"\fHEALTH_READY\x10\x01\x12\x16\n" +
-	"\x12HEALTH_PROGRESSING\x10\x02\x12\x11\n" +
-	"\rHEALTH_FAILED\x10\x03\x12\x12\n" +
-	"\x0eHEALTH_MISSING\x10\x04\x12\x16\n" +
-	"\x12HEALTH_TERMINATING\x10\x05B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\x16INSTANCE_STATE_UNKNOWN\x10\tB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_instance_proto_rawDescOnce sync.Once
@@ -708,30 +319,24 @@ func file_kdumgr_v1_instance_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_instance_proto_rawDescData
 }
 
-var file_kdumgr_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_kdumgr_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_kdumgr_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_kdumgr_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_kdumgr_v1_instance_proto_goTypes = []any{
 	(InstanceState)(0),            // 0: kdumgr.v1.InstanceState
-	(Health)(0),                   // 1: kdumgr.v1.Health
-	(*Instance)(nil),              // 2: kdumgr.v1.Instance
-	(*Resource)(nil),              // 3: kdumgr.v1.Resource
-	(*Pod)(nil),                   // 4: kdumgr.v1.Pod
-	(*Container)(nil),             // 5: kdumgr.v1.Container
-	nil,                           // 6: kdumgr.v1.Instance.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*Instance)(nil),              // 1: kdumgr.v1.Instance
+	nil,                           // 2: kdumgr.v1.Instance.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_instance_proto_depIdxs = []int32{
 	0, // 0: kdumgr.v1.Instance.state:type_name -> kdumgr.v1.InstanceState
-	6, // 1: kdumgr.v1.Instance.labels:type_name -> kdumgr.v1.Instance.LabelsEntry
-	7, // 2: kdumgr.v1.Instance.create_time:type_name -> google.protobuf.Timestamp
-	7, // 3: kdumgr.v1.Instance.update_time:type_name -> google.protobuf.Timestamp
-	1, // 4: kdumgr.v1.Resource.health:type_name -> kdumgr.v1.Health
-	5, // 5: kdumgr.v1.Pod.containers:type_name -> kdumgr.v1.Container
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	2, // 1: kdumgr.v1.Instance.labels:type_name -> kdumgr.v1.Instance.LabelsEntry
+	3, // 2: kdumgr.v1.Instance.create_time:type_name -> google.protobuf.Timestamp
+	3, // 3: kdumgr.v1.Instance.update_time:type_name -> google.protobuf.Timestamp
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_instance_proto_init() }
@@ -744,8 +349,8 @@ func file_kdumgr_v1_instance_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_instance_proto_rawDesc), len(file_kdumgr_v1_instance_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   5,
+			NumEnums:      1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -9,6 +9,7 @@ package kdumgrv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -47,7 +48,11 @@ type InstallRequest struct {
 	// Pull Secrets to write before the hooks and objects. They go when the last instance that has them does.
 	RegistryCredentials []*RegistryCredential `protobuf:"bytes,11,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
 	// Changes to the rendered objects. Upgrades repeat them.
-	PostRender    *PostRender `protobuf:"bytes,12,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
+	PostRender *PostRender `protobuf:"bytes,12,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
+	// Change and record nothing, and return `changes`. The call fails if the checks show that the install would.
+	ValidateOnly bool `protobuf:"varint,13,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// Do not mask the diffs of `validate_only`.
+	RevealSecrets bool `protobuf:"varint,14,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -166,13 +171,31 @@ func (x *InstallRequest) GetPostRender() *PostRender {
 	return nil
 }
 
+func (x *InstallRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *InstallRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of Install.
 type InstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation that installed it.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The new instance.
-	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// With `validate_only`, instead of an operation: what the install would do.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: what the operation would warn of, and what could not be checked.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +244,20 @@ func (x *InstallResponse) GetInstance() *Instance {
 	return nil
 }
 
+func (x *InstallResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *InstallResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // The request of Status.
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -234,6 +271,8 @@ type StatusRequest struct {
 	IncludeManifest bool `protobuf:"varint,4,opt,name=include_manifest,json=includeManifest,proto3" json:"include_manifest,omitempty"`
 	// Do not mask sensitive values, or the data of the release's Secrets.
 	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// Also return `drift`.
+	CheckDrift    bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -303,6 +342,13 @@ func (x *StatusRequest) GetRevealSecrets() bool {
 	return false
 }
 
+func (x *StatusRequest) GetCheckDrift() bool {
+	if x != nil {
+		return x.CheckDrift
+	}
+	return false
+}
+
 // The response of Status.
 type StatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -320,7 +366,15 @@ type StatusResponse struct {
 	// With `include_manifest`: the newest revision's objects as rendered, each as JSON text.
 	Manifest []string `protobuf:"bytes,6,rep,name=manifest,proto3" json:"manifest,omitempty"`
 	// The operation that is changing the instance, if any.
-	Operation     *Operation `protobuf:"bytes,7,opt,name=operation,proto3" json:"operation,omitempty"`
+	Operation *Operation `protobuf:"bytes,7,opt,name=operation,proto3" json:"operation,omitempty"`
+	// Its Services, as the cluster has them.
+	Services []*Service `protobuf:"bytes,8,rep,name=services,proto3" json:"services,omitempty"`
+	// The last warnings about the resources that are not ready, and about their pods.
+	Events []*Event `protobuf:"bytes,9,rep,name=events,proto3" json:"events,omitempty"`
+	// The newest revision's hooks.
+	Hooks []*Hook `protobuf:"bytes,10,rep,name=hooks,proto3" json:"hooks,omitempty"`
+	// With `check_drift`: the objects that are missing, or not as the release has them.
+	Drift         []*Drift `protobuf:"bytes,11,rep,name=drift,proto3" json:"drift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,6 +458,34 @@ func (x *StatusResponse) GetOperation() *Operation {
 	return nil
 }
 
+func (x *StatusResponse) GetServices() []*Service {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetHooks() []*Hook {
+	if x != nil {
+		return x.Hooks
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetDrift() []*Drift {
+	if x != nil {
+		return x.Drift
+	}
+	return nil
+}
+
 // The request of Upgrade.
 type UpgradeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -434,9 +516,15 @@ type UpgradeRequest struct {
 	// Pull Secrets. If any are given, they replace the earlier ones.
 	RegistryCredentials []*RegistryCredential `protobuf:"bytes,13,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
 	// If set, even empty, it replaces the earlier one.
-	PostRender    *PostRender `protobuf:"bytes,14,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PostRender *PostRender `protobuf:"bytes,14,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
+	// Change and record nothing, and return `changes`. The call fails if the checks show that the upgrade would.
+	ValidateOnly bool `protobuf:"varint,15,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// Do not mask the diffs of `validate_only`.
+	RevealSecrets bool `protobuf:"varint,16,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// Install `chart` if there is no such release, or only its history.
+	InstallIfAbsent bool `protobuf:"varint,17,opt,name=install_if_absent,json=installIfAbsent,proto3" json:"install_if_absent,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *UpgradeRequest) Reset() {
@@ -567,13 +655,38 @@ func (x *UpgradeRequest) GetPostRender() *PostRender {
 	return nil
 }
 
+func (x *UpgradeRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *UpgradeRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
+func (x *UpgradeRequest) GetInstallIfAbsent() bool {
+	if x != nil {
+		return x.InstallIfAbsent
+	}
+	return false
+}
+
 // The response of Upgrade.
 type UpgradeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation that upgraded it.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance at its new revision.
-	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// With `validate_only`, instead of an operation: what the upgrade would do.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: what the operation would warn of, and what could not be checked.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -622,6 +735,20 @@ func (x *UpgradeResponse) GetInstance() *Instance {
 	return nil
 }
 
+func (x *UpgradeResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *UpgradeResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // The request of Uninstall.
 type UninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -639,8 +766,12 @@ type UninstallRequest struct {
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
 	// Refuse the change unless this is the newest revision. 0 for any.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Keep the revisions, so that Rollback can bring the instance back.
+	KeepHistory bool `protobuf:"varint,8,opt,name=keep_history,json=keepHistory,proto3" json:"keep_history,omitempty"`
+	// Delete the namespace too, if kdumgr created it and no other release uses it. Otherwise a warning says why it stays.
+	DeleteNamespace bool `protobuf:"varint,9,opt,name=delete_namespace,json=deleteNamespace,proto3" json:"delete_namespace,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *UninstallRequest) Reset() {
@@ -720,6 +851,20 @@ func (x *UninstallRequest) GetExpectedRevision() int32 {
 		return x.ExpectedRevision
 	}
 	return 0
+}
+
+func (x *UninstallRequest) GetKeepHistory() bool {
+	if x != nil {
+		return x.KeepHistory
+	}
+	return false
+}
+
+func (x *UninstallRequest) GetDeleteNamespace() bool {
+	if x != nil {
+		return x.DeleteNamespace
+	}
+	return false
 }
 
 // The response of Uninstall.
@@ -941,11 +1086,1643 @@ func (x *ListInstancesResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The request of Rollback.
+type RollbackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// How to carry the change out.
+	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	// The revision to go back to. 0 for the last good one before the content that is deployed now,
+	// so that an upgrade which was undone is passed over.
+	Revision      int32 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RollbackRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetOptions() *Options {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *RollbackRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
+}
+
+func (x *RollbackRequest) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// The response of Rollback.
+type RollbackResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation that rolled it back.
+	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The instance at its new revision.
+	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackResponse) Reset() {
+	*x = RollbackResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackResponse) ProtoMessage() {}
+
+func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
+func (*RollbackResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RollbackResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetInstance() *Instance {
+	if x != nil {
+		return x.Instance
+	}
+	return nil
+}
+
+// The request of History.
+type HistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The most revisions to return: 100 if unset, and never more than 1,000.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before, with the same filters.
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Do not mask sensitive values, or the data of the release's Secrets.
+	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryRequest) Reset() {
+	*x = HistoryRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryRequest) ProtoMessage() {}
+
+func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
+func (*HistoryRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *HistoryRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *HistoryRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *HistoryRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HistoryRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *HistoryRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *HistoryRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
+// The response of History.
+type HistoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance as each revision has it.
+	Revisions []*Instance `protobuf:"bytes,1,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryResponse) Reset() {
+	*x = HistoryResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryResponse) ProtoMessage() {}
+
+func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
+func (*HistoryResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *HistoryResponse) GetRevisions() []*Instance {
+	if x != nil {
+		return x.Revisions
+	}
+	return nil
+}
+
+func (x *HistoryResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// The request of GetValues.
+type GetValuesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// 0 for the deployed one, or the newest if none is.
+	Revision int32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Include the chart's defaults.
+	All bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	// Do not mask sensitive values, or the data of the release's Secrets.
+	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetValuesRequest) Reset() {
+	*x = GetValuesRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetValuesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetValuesRequest) ProtoMessage() {}
+
+func (x *GetValuesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetValuesRequest.ProtoReflect.Descriptor instead.
+func (*GetValuesRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetValuesRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *GetValuesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetValuesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetValuesRequest) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *GetValuesRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *GetValuesRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
+// The response of GetValues.
+type GetValuesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The values as JSON text, which a `yaml` layer takes.
+	Values string `protobuf:"bytes,1,opt,name=values,proto3" json:"values,omitempty"`
+	// The revision that has them.
+	Revision      int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetValuesResponse) Reset() {
+	*x = GetValuesResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetValuesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetValuesResponse) ProtoMessage() {}
+
+func (x *GetValuesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetValuesResponse.ProtoReflect.Descriptor instead.
+func (*GetValuesResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GetValuesResponse) GetValues() string {
+	if x != nil {
+		return x.Values
+	}
+	return ""
+}
+
+func (x *GetValuesResponse) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+// The request of Scale.
+type ScaleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// How to carry the change out.
+	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	// The dotted path in the values that has `replicaCount`, or else `replicas`. Empty for the top level.
+	Resource string `protobuf:"bytes,8,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The new count. It is required, and may be 0.
+	Replicas      *int32 `protobuf:"varint,9,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScaleRequest) Reset() {
+	*x = ScaleRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScaleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScaleRequest) ProtoMessage() {}
+
+func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
+func (*ScaleRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ScaleRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *ScaleRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ScaleRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ScaleRequest) GetOptions() *Options {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *ScaleRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *ScaleRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *ScaleRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
+}
+
+func (x *ScaleRequest) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *ScaleRequest) GetReplicas() int32 {
+	if x != nil && x.Replicas != nil {
+		return *x.Replicas
+	}
+	return 0
+}
+
+// The response of Scale.
+type ScaleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation that scaled it.
+	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The instance at its new revision.
+	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScaleResponse) Reset() {
+	*x = ScaleResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScaleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScaleResponse) ProtoMessage() {}
+
+func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScaleResponse.ProtoReflect.Descriptor instead.
+func (*ScaleResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ScaleResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *ScaleResponse) GetInstance() *Instance {
+	if x != nil {
+		return x.Instance
+	}
+	return nil
+}
+
+// The request of GetScale.
+type GetScaleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The dotted path in the values that has `replicaCount`, or else `replicas`. Empty for the top level.
+	Resource      string `protobuf:"bytes,4,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetScaleRequest) Reset() {
+	*x = GetScaleRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetScaleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetScaleRequest) ProtoMessage() {}
+
+func (x *GetScaleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetScaleRequest.ProtoReflect.Descriptor instead.
+func (*GetScaleRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *GetScaleRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *GetScaleRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetScaleRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetScaleRequest) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+// The response of GetScale.
+type GetScaleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The count in the deployed values. An autoscaler may run another.
+	Replicas int32 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// Its whole path, such as "amf.replicaCount".
+	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetScaleResponse) Reset() {
+	*x = GetScaleResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetScaleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetScaleResponse) ProtoMessage() {}
+
+func (x *GetScaleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetScaleResponse.ProtoReflect.Descriptor instead.
+func (*GetScaleResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *GetScaleResponse) GetReplicas() int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *GetScaleResponse) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+// The request of Heal.
+type HealRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// How to carry the change out.
+	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	// Deployments, StatefulSets and DaemonSets to restart, each as `Kind/name`.
+	Restart       []string `protobuf:"bytes,8,rep,name=restart,proto3" json:"restart,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealRequest) Reset() {
+	*x = HealRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealRequest) ProtoMessage() {}
+
+func (x *HealRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealRequest.ProtoReflect.Descriptor instead.
+func (*HealRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *HealRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *HealRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *HealRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HealRequest) GetOptions() *Options {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *HealRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *HealRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *HealRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
+}
+
+func (x *HealRequest) GetRestart() []string {
+	if x != nil {
+		return x.Restart
+	}
+	return nil
+}
+
+// The response of Heal.
+type HealResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation that healed it.
+	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The instance. It has a new revision unless there was nothing to do.
+	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealResponse) Reset() {
+	*x = HealResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealResponse) ProtoMessage() {}
+
+func (x *HealResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealResponse.ProtoReflect.Descriptor instead.
+func (*HealResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *HealResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *HealResponse) GetInstance() *Instance {
+	if x != nil {
+		return x.Instance
+	}
+	return nil
+}
+
+// The request of Test.
+type TestRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Of these, `timeout` and `stuck_after` apply.
+	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	// The names of the tests to run. If empty, all.
+	Tests         []string `protobuf:"bytes,8,rep,name=tests,proto3" json:"tests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TestRequest) Reset() {
+	*x = TestRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TestRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TestRequest) ProtoMessage() {}
+
+func (x *TestRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TestRequest.ProtoReflect.Descriptor instead.
+func (*TestRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *TestRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *TestRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *TestRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TestRequest) GetOptions() *Options {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *TestRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *TestRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *TestRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
+}
+
+func (x *TestRequest) GetTests() []string {
+	if x != nil {
+		return x.Tests
+	}
+	return nil
+}
+
+// The response of Test.
+type TestResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation that tested it.
+	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The instance.
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// The same as `operation.test_results`.
+	Results       []*TestResult `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TestResponse) Reset() {
+	*x = TestResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TestResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TestResponse) ProtoMessage() {}
+
+func (x *TestResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TestResponse.ProtoReflect.Descriptor instead.
+func (*TestResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *TestResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *TestResponse) GetInstance() *Instance {
+	if x != nil {
+		return x.Instance
+	}
+	return nil
+}
+
+func (x *TestResponse) GetResults() []*TestResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// The request of Adopt.
+type AdoptRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one release of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The release's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Of these, `timeout` applies.
+	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Makes the call safe to repeat: see Operation.request_id.
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Return once the operation is accepted instead of when it ends.
+	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
+	// Refuse the change unless this is the newest revision. 0 for any.
+	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
+	// The chart that it runs. It is needed later if it has subcharts, which Helm's record lacks.
+	Chart *Chart `protobuf:"bytes,8,opt,name=chart,proto3" json:"chart,omitempty"`
+	// The changes that its post-renderer made, for later upgrades to repeat.
+	PostRender *PostRender `protobuf:"bytes,9,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
+	// Labels for finding the instance. If any are given, they replace the earlier ones.
+	Labels        map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptRequest) Reset() {
+	*x = AdoptRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptRequest) ProtoMessage() {}
+
+func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
+func (*AdoptRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *AdoptRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetOptions() *Options {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *AdoptRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *AdoptRequest) GetExpectedRevision() int32 {
+	if x != nil {
+		return x.ExpectedRevision
+	}
+	return 0
+}
+
+func (x *AdoptRequest) GetChart() *Chart {
+	if x != nil {
+		return x.Chart
+	}
+	return nil
+}
+
+func (x *AdoptRequest) GetPostRender() *PostRender {
+	if x != nil {
+		return x.PostRender
+	}
+	return nil
+}
+
+func (x *AdoptRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+// The response of Adopt.
+type AdoptResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operation that adopted it.
+	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The instance.
+	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptResponse) Reset() {
+	*x = AdoptResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptResponse) ProtoMessage() {}
+
+func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
+func (*AdoptResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *AdoptResponse) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *AdoptResponse) GetInstance() *Instance {
+	if x != nil {
+		return x.Instance
+	}
+	return nil
+}
+
+// The request of WatchStatus.
+type WatchStatusRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// As for Status.
+	IncludeManifest bool `protobuf:"varint,4,opt,name=include_manifest,json=includeManifest,proto3" json:"include_manifest,omitempty"`
+	// Do not mask sensitive values, or the data of the release's Secrets.
+	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// As for Status.
+	CheckDrift    bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchStatusRequest) Reset() {
+	*x = WatchStatusRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchStatusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchStatusRequest) ProtoMessage() {}
+
+func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchStatusRequest.ProtoReflect.Descriptor instead.
+func (*WatchStatusRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *WatchStatusRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *WatchStatusRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *WatchStatusRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *WatchStatusRequest) GetIncludeManifest() bool {
+	if x != nil {
+		return x.IncludeManifest
+	}
+	return false
+}
+
+func (x *WatchStatusRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
+func (x *WatchStatusRequest) GetCheckDrift() bool {
+	if x != nil {
+		return x.CheckDrift
+	}
+	return false
+}
+
+// The response of WatchStatus.
+type WatchStatusResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole status. A reader that falls behind skips to the latest.
+	Status *StatusResponse `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// Why the cluster cannot be seen for now. `status` is then the last that was.
+	Stale         string `protobuf:"bytes,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchStatusResponse) Reset() {
+	*x = WatchStatusResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchStatusResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchStatusResponse) ProtoMessage() {}
+
+func (x *WatchStatusResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchStatusResponse.ProtoReflect.Descriptor instead.
+func (*WatchStatusResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *WatchStatusResponse) GetStatus() *StatusResponse {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *WatchStatusResponse) GetStale() string {
+	if x != nil {
+		return x.Stale
+	}
+	return ""
+}
+
+// The request of GetLogs.
+type GetLogsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// May be left out when just one recorded instance of the cluster has the name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Only this pod of the instance.
+	Pod string `protobuf:"bytes,4,opt,name=pod,proto3" json:"pod,omitempty"`
+	// Only the containers of this name.
+	Container string `protobuf:"bytes,5,opt,name=container,proto3" json:"container,omitempty"`
+	// Go on with new lines, new pods and restarted containers, until the release is gone.
+	Follow bool `protobuf:"varint,6,opt,name=follow,proto3" json:"follow,omitempty"`
+	// Only so many of each container's last lines. If unset, all.
+	Tail *int32 `protobuf:"varint,7,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
+	// The run before the present one, of the containers that were restarted.
+	Previous bool `protobuf:"varint,8,opt,name=previous,proto3" json:"previous,omitempty"`
+	// Do not mask sensitive values, or the data of the release's Secrets.
+	RevealSecrets bool `protobuf:"varint,9,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLogsRequest) Reset() {
+	*x = GetLogsRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLogsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLogsRequest) ProtoMessage() {}
+
+func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
+func (*GetLogsRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *GetLogsRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *GetLogsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetLogsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetLogsRequest) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *GetLogsRequest) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *GetLogsRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *GetLogsRequest) GetTail() int32 {
+	if x != nil && x.Tail != nil {
+		return *x.Tail
+	}
+	return 0
+}
+
+func (x *GetLogsRequest) GetPrevious() bool {
+	if x != nil {
+		return x.Previous
+	}
+	return false
+}
+
+func (x *GetLogsRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
+// The response of GetLogs.
+type GetLogsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pod's namespace.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The pod's name.
+	Pod string `protobuf:"bytes,2,opt,name=pod,proto3" json:"pod,omitempty"`
+	// The container's name.
+	Container string `protobuf:"bytes,3,opt,name=container,proto3" json:"container,omitempty"`
+	// When the line was written.
+	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
+	// The line, without its break. One past 64 KiB is cut there.
+	Line string `protobuf:"bytes,5,opt,name=line,proto3" json:"line,omitempty"`
+	// Instead of a line: why this container's log cannot be read.
+	Unavailable   string `protobuf:"bytes,6,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLogsResponse) Reset() {
+	*x = GetLogsResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLogsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLogsResponse) ProtoMessage() {}
+
+func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
+func (*GetLogsResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *GetLogsResponse) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetLogsResponse) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *GetLogsResponse) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *GetLogsResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *GetLogsResponse) GetLine() string {
+	if x != nil {
+		return x.Line
+	}
+	return ""
+}
+
+func (x *GetLogsResponse) GetUnavailable() string {
+	if x != nil {
+		return x.Unavailable
+	}
+	return ""
+}
+
 var File_kdumgr_v1_kdu_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\"\xbf\x05\n" +
+	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x16kdumgr/v1/status.proto\"\x8b\x06\n" +
 	"\x0eInstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -962,23 +2739,29 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	" \x01(\bR\x05async\x12P\n" +
 	"\x14registry_credentials\x18\v \x03(\v2\x1d.kdumgr.v1.RegistryCredentialR\x13registryCredentials\x126\n" +
 	"\vpost_render\x18\f \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
-	"postRender\x1a9\n" +
+	"postRender\x12#\n" +
+	"\rvalidate_only\x18\r \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\x0e \x01(\bR\rrevealSecrets\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
 	"\x14NamespaceLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"v\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbf\x01\n" +
 	"\x0fInstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xb2\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xd3\x01\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12)\n" +
 	"\x10include_manifest\x18\x04 \x01(\bR\x0fincludeManifest\x12%\n" +
-	"\x0ereveal_secrets\x18\x05 \x01(\bR\rrevealSecrets\"\x94\x02\n" +
+	"\x0ereveal_secrets\x18\x05 \x01(\bR\rrevealSecrets\x12\x1f\n" +
+	"\vcheck_drift\x18\x06 \x01(\bR\n" +
+	"checkDrift\"\xbd\x03\n" +
 	"\x0eStatusResponse\x12/\n" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\x121\n" +
@@ -986,7 +2769,12 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x04pods\x18\x04 \x03(\v2\x0e.kdumgr.v1.PodR\x04pods\x12\x14\n" +
 	"\x05notes\x18\x05 \x01(\tR\x05notes\x12\x1a\n" +
 	"\bmanifest\x18\x06 \x03(\tR\bmanifest\x122\n" +
-	"\toperation\x18\a \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\xaa\x06\n" +
+	"\toperation\x18\a \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
+	"\bservices\x18\b \x03(\v2\x12.kdumgr.v1.ServiceR\bservices\x12(\n" +
+	"\x06events\x18\t \x03(\v2\x10.kdumgr.v1.EventR\x06events\x12%\n" +
+	"\x05hooks\x18\n" +
+	" \x03(\v2\x0f.kdumgr.v1.HookR\x05hooks\x12&\n" +
+	"\x05drift\x18\v \x03(\v2\x10.kdumgr.v1.DriftR\x05drift\"\xa2\a\n" +
 	"\x0eUpgradeRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -1005,16 +2793,21 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x11expected_revision\x18\f \x01(\x05R\x10expectedRevision\x12P\n" +
 	"\x14registry_credentials\x18\r \x03(\v2\x1d.kdumgr.v1.RegistryCredentialR\x13registryCredentials\x126\n" +
 	"\vpost_render\x18\x0e \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
-	"postRender\x1a9\n" +
+	"postRender\x12#\n" +
+	"\rvalidate_only\x18\x0f \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\x10 \x01(\bR\rrevealSecrets\x12*\n" +
+	"\x11install_if_absent\x18\x11 \x01(\bR\x0finstallIfAbsent\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
 	"\x14NamespaceLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"v\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbf\x01\n" +
 	"\x0fUpgradeResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xf3\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xc1\x02\n" +
 	"\x10UninstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -1024,7 +2817,9 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
-	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\"x\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12!\n" +
+	"\fkeep_history\x18\b \x01(\bR\vkeepHistory\x12)\n" +
+	"\x10delete_namespace\x18\t \x01(\bR\x0fdeleteNamespace\"x\n" +
 	"\x11UninstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xf2\x02\n" +
@@ -1045,14 +2840,167 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
 	"\x15ListInstancesResponse\x121\n" +
 	"\tinstances\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\tinstances\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xeb\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8e\x02\n" +
+	"\x0fRollbackRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12,\n" +
+	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x1a\n" +
+	"\brevision\x18\b \x01(\x05R\brevision\"w\n" +
+	"\x10RollbackResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xc4\x01\n" +
+	"\x0eHistoryRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12%\n" +
+	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\"l\n" +
+	"\x0fHistoryResponse\x121\n" +
+	"\trevisions\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\trevisions\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xb8\x01\n" +
+	"\x10GetValuesRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x05R\brevision\x12\x10\n" +
+	"\x03all\x18\x05 \x01(\bR\x03all\x12%\n" +
+	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\"G\n" +
+	"\x11GetValuesResponse\x12\x16\n" +
+	"\x06values\x18\x01 \x01(\tR\x06values\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x05R\brevision\"\xb9\x02\n" +
+	"\fScaleRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12,\n" +
+	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x1a\n" +
+	"\bresource\x18\b \x01(\tR\bresource\x12\x1f\n" +
+	"\breplicas\x18\t \x01(\x05H\x00R\breplicas\x88\x01\x01B\v\n" +
+	"\t_replicas\"t\n" +
+	"\rScaleResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"~\n" +
+	"\x0fGetScaleRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\bresource\x18\x04 \x01(\tR\bresource\"@\n" +
+	"\x10GetScaleResponse\x12\x1a\n" +
+	"\breplicas\x18\x01 \x01(\x05R\breplicas\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\x88\x02\n" +
+	"\vHealRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12,\n" +
+	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x18\n" +
+	"\arestart\x18\b \x03(\tR\arestart\"s\n" +
+	"\fHealResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\x84\x02\n" +
+	"\vTestRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12,\n" +
+	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x14\n" +
+	"\x05tests\x18\b \x03(\tR\x05tests\"\xa4\x01\n" +
+	"\fTestResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12/\n" +
+	"\aresults\x18\x03 \x03(\v2\x15.kdumgr.v1.TestResultR\aresults\"\xc7\x03\n" +
+	"\fAdoptRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12,\n" +
+	"\aoptions\x18\x04 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
+	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12&\n" +
+	"\x05chart\x18\b \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x126\n" +
+	"\vpost_render\x18\t \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
+	"postRender\x12;\n" +
+	"\x06labels\x18\n" +
+	" \x03(\v2#.kdumgr.v1.AdoptRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
+	"\rAdoptResponse\x122\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xd8\x01\n" +
+	"\x12WatchStatusRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12)\n" +
+	"\x10include_manifest\x18\x04 \x01(\bR\x0fincludeManifest\x12%\n" +
+	"\x0ereveal_secrets\x18\x05 \x01(\bR\rrevealSecrets\x12\x1f\n" +
+	"\vcheck_drift\x18\x06 \x01(\bR\n" +
+	"checkDrift\"^\n" +
+	"\x13WatchStatusResponse\x121\n" +
+	"\x06status\x18\x01 \x01(\v2\x19.kdumgr.v1.StatusResponseR\x06status\x12\x14\n" +
+	"\x05stale\x18\x02 \x01(\tR\x05stale\"\x8e\x02\n" +
+	"\x0eGetLogsRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03pod\x18\x04 \x01(\tR\x03pod\x12\x1c\n" +
+	"\tcontainer\x18\x05 \x01(\tR\tcontainer\x12\x16\n" +
+	"\x06follow\x18\x06 \x01(\bR\x06follow\x12\x17\n" +
+	"\x04tail\x18\a \x01(\x05H\x00R\x04tail\x88\x01\x01\x12\x1a\n" +
+	"\bprevious\x18\b \x01(\bR\bprevious\x12%\n" +
+	"\x0ereveal_secrets\x18\t \x01(\bR\rrevealSecretsB\a\n" +
+	"\x05_tail\"\xc5\x01\n" +
+	"\x0fGetLogsResponse\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03pod\x18\x02 \x01(\tR\x03pod\x12\x1c\n" +
+	"\tcontainer\x18\x03 \x01(\tR\tcontainer\x12.\n" +
+	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
+	"\x04line\x18\x05 \x01(\tR\x04line\x12 \n" +
+	"\vunavailable\x18\x06 \x01(\tR\vunavailable2\xfd\a\n" +
 	"\n" +
 	"KDUService\x12@\n" +
 	"\aInstall\x12\x19.kdumgr.v1.InstallRequest\x1a\x1a.kdumgr.v1.InstallResponse\x12=\n" +
 	"\x06Status\x12\x18.kdumgr.v1.StatusRequest\x1a\x19.kdumgr.v1.StatusResponse\x12@\n" +
 	"\aUpgrade\x12\x19.kdumgr.v1.UpgradeRequest\x1a\x1a.kdumgr.v1.UpgradeResponse\x12F\n" +
 	"\tUninstall\x12\x1b.kdumgr.v1.UninstallRequest\x1a\x1c.kdumgr.v1.UninstallResponse\x12R\n" +
-	"\rListInstances\x12\x1f.kdumgr.v1.ListInstancesRequest\x1a .kdumgr.v1.ListInstancesResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\rListInstances\x12\x1f.kdumgr.v1.ListInstancesRequest\x1a .kdumgr.v1.ListInstancesResponse\x12C\n" +
+	"\bRollback\x12\x1a.kdumgr.v1.RollbackRequest\x1a\x1b.kdumgr.v1.RollbackResponse\x12@\n" +
+	"\aHistory\x12\x19.kdumgr.v1.HistoryRequest\x1a\x1a.kdumgr.v1.HistoryResponse\x12F\n" +
+	"\tGetValues\x12\x1b.kdumgr.v1.GetValuesRequest\x1a\x1c.kdumgr.v1.GetValuesResponse\x12:\n" +
+	"\x05Scale\x12\x17.kdumgr.v1.ScaleRequest\x1a\x18.kdumgr.v1.ScaleResponse\x12C\n" +
+	"\bGetScale\x12\x1a.kdumgr.v1.GetScaleRequest\x1a\x1b.kdumgr.v1.GetScaleResponse\x127\n" +
+	"\x04Heal\x12\x16.kdumgr.v1.HealRequest\x1a\x17.kdumgr.v1.HealResponse\x127\n" +
+	"\x04Test\x12\x16.kdumgr.v1.TestRequest\x1a\x17.kdumgr.v1.TestResponse\x12:\n" +
+	"\x05Adopt\x12\x17.kdumgr.v1.AdoptRequest\x1a\x18.kdumgr.v1.AdoptResponse\x12N\n" +
+	"\vWatchStatus\x12\x1d.kdumgr.v1.WatchStatusRequest\x1a\x1e.kdumgr.v1.WatchStatusResponse0\x01\x12B\n" +
+	"\aGetLogs\x12\x19.kdumgr.v1.GetLogsRequest\x1a\x1a.kdumgr.v1.GetLogsResponse0\x01B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_kdu_service_proto_rawDescOnce sync.Once
@@ -1066,7 +3014,7 @@ func file_kdumgr_v1_kdu_service_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_kdu_service_proto_rawDescData
 }
 
-var file_kdumgr_v1_kdu_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_kdumgr_v1_kdu_service_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
 	(*InstallRequest)(nil),        // 0: kdumgr.v1.InstallRequest
 	(*InstallResponse)(nil),       // 1: kdumgr.v1.InstallResponse
@@ -1078,68 +3026,144 @@ var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
 	(*UninstallResponse)(nil),     // 7: kdumgr.v1.UninstallResponse
 	(*ListInstancesRequest)(nil),  // 8: kdumgr.v1.ListInstancesRequest
 	(*ListInstancesResponse)(nil), // 9: kdumgr.v1.ListInstancesResponse
-	nil,                           // 10: kdumgr.v1.InstallRequest.LabelsEntry
-	nil,                           // 11: kdumgr.v1.InstallRequest.NamespaceLabelsEntry
-	nil,                           // 12: kdumgr.v1.UpgradeRequest.LabelsEntry
-	nil,                           // 13: kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
-	nil,                           // 14: kdumgr.v1.ListInstancesRequest.LabelsEntry
-	(*Chart)(nil),                 // 15: kdumgr.v1.Chart
-	(*ValuesLayer)(nil),           // 16: kdumgr.v1.ValuesLayer
-	(*Options)(nil),               // 17: kdumgr.v1.Options
-	(*RegistryCredential)(nil),    // 18: kdumgr.v1.RegistryCredential
-	(*PostRender)(nil),            // 19: kdumgr.v1.PostRender
-	(*Operation)(nil),             // 20: kdumgr.v1.Operation
-	(*Instance)(nil),              // 21: kdumgr.v1.Instance
-	(*Resource)(nil),              // 22: kdumgr.v1.Resource
-	(*Pod)(nil),                   // 23: kdumgr.v1.Pod
-	(ValuesPolicy)(0),             // 24: kdumgr.v1.ValuesPolicy
-	(InstanceState)(0),            // 25: kdumgr.v1.InstanceState
+	(*RollbackRequest)(nil),       // 10: kdumgr.v1.RollbackRequest
+	(*RollbackResponse)(nil),      // 11: kdumgr.v1.RollbackResponse
+	(*HistoryRequest)(nil),        // 12: kdumgr.v1.HistoryRequest
+	(*HistoryResponse)(nil),       // 13: kdumgr.v1.HistoryResponse
+	(*GetValuesRequest)(nil),      // 14: kdumgr.v1.GetValuesRequest
+	(*GetValuesResponse)(nil),     // 15: kdumgr.v1.GetValuesResponse
+	(*ScaleRequest)(nil),          // 16: kdumgr.v1.ScaleRequest
+	(*ScaleResponse)(nil),         // 17: kdumgr.v1.ScaleResponse
+	(*GetScaleRequest)(nil),       // 18: kdumgr.v1.GetScaleRequest
+	(*GetScaleResponse)(nil),      // 19: kdumgr.v1.GetScaleResponse
+	(*HealRequest)(nil),           // 20: kdumgr.v1.HealRequest
+	(*HealResponse)(nil),          // 21: kdumgr.v1.HealResponse
+	(*TestRequest)(nil),           // 22: kdumgr.v1.TestRequest
+	(*TestResponse)(nil),          // 23: kdumgr.v1.TestResponse
+	(*AdoptRequest)(nil),          // 24: kdumgr.v1.AdoptRequest
+	(*AdoptResponse)(nil),         // 25: kdumgr.v1.AdoptResponse
+	(*WatchStatusRequest)(nil),    // 26: kdumgr.v1.WatchStatusRequest
+	(*WatchStatusResponse)(nil),   // 27: kdumgr.v1.WatchStatusResponse
+	(*GetLogsRequest)(nil),        // 28: kdumgr.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),       // 29: kdumgr.v1.GetLogsResponse
+	nil,                           // 30: kdumgr.v1.InstallRequest.LabelsEntry
+	nil,                           // 31: kdumgr.v1.InstallRequest.NamespaceLabelsEntry
+	nil,                           // 32: kdumgr.v1.UpgradeRequest.LabelsEntry
+	nil,                           // 33: kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
+	nil,                           // 34: kdumgr.v1.ListInstancesRequest.LabelsEntry
+	nil,                           // 35: kdumgr.v1.AdoptRequest.LabelsEntry
+	(*Chart)(nil),                 // 36: kdumgr.v1.Chart
+	(*ValuesLayer)(nil),           // 37: kdumgr.v1.ValuesLayer
+	(*Options)(nil),               // 38: kdumgr.v1.Options
+	(*RegistryCredential)(nil),    // 39: kdumgr.v1.RegistryCredential
+	(*PostRender)(nil),            // 40: kdumgr.v1.PostRender
+	(*Operation)(nil),             // 41: kdumgr.v1.Operation
+	(*Instance)(nil),              // 42: kdumgr.v1.Instance
+	(*Change)(nil),                // 43: kdumgr.v1.Change
+	(*Resource)(nil),              // 44: kdumgr.v1.Resource
+	(*Pod)(nil),                   // 45: kdumgr.v1.Pod
+	(*Service)(nil),               // 46: kdumgr.v1.Service
+	(*Event)(nil),                 // 47: kdumgr.v1.Event
+	(*Hook)(nil),                  // 48: kdumgr.v1.Hook
+	(*Drift)(nil),                 // 49: kdumgr.v1.Drift
+	(ValuesPolicy)(0),             // 50: kdumgr.v1.ValuesPolicy
+	(InstanceState)(0),            // 51: kdumgr.v1.InstanceState
+	(*TestResult)(nil),            // 52: kdumgr.v1.TestResult
+	(*timestamppb.Timestamp)(nil), // 53: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
-	15, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
-	16, // 1: kdumgr.v1.InstallRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	17, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
-	10, // 3: kdumgr.v1.InstallRequest.labels:type_name -> kdumgr.v1.InstallRequest.LabelsEntry
-	11, // 4: kdumgr.v1.InstallRequest.namespace_labels:type_name -> kdumgr.v1.InstallRequest.NamespaceLabelsEntry
-	18, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
-	19, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
-	20, // 7: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
-	21, // 8: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
-	21, // 9: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
-	22, // 10: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
-	23, // 11: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
-	20, // 12: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
-	15, // 13: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
-	16, // 14: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	17, // 15: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
-	12, // 16: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
-	13, // 17: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
-	24, // 18: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
-	18, // 19: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
-	19, // 20: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
-	20, // 21: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
-	21, // 22: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
-	17, // 23: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
-	20, // 24: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
-	21, // 25: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
-	25, // 26: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
-	14, // 27: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
-	21, // 28: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
-	0,  // 29: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
-	2,  // 30: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
-	4,  // 31: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
-	6,  // 32: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
-	8,  // 33: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
-	1,  // 34: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
-	3,  // 35: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
-	5,  // 36: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
-	7,  // 37: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
-	9,  // 38: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
-	34, // [34:39] is the sub-list for method output_type
-	29, // [29:34] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	36, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
+	37, // 1: kdumgr.v1.InstallRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	38, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
+	30, // 3: kdumgr.v1.InstallRequest.labels:type_name -> kdumgr.v1.InstallRequest.LabelsEntry
+	31, // 4: kdumgr.v1.InstallRequest.namespace_labels:type_name -> kdumgr.v1.InstallRequest.NamespaceLabelsEntry
+	39, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	40, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
+	41, // 7: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 8: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
+	43, // 9: kdumgr.v1.InstallResponse.changes:type_name -> kdumgr.v1.Change
+	42, // 10: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
+	44, // 11: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
+	45, // 12: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
+	41, // 13: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 14: kdumgr.v1.StatusResponse.services:type_name -> kdumgr.v1.Service
+	47, // 15: kdumgr.v1.StatusResponse.events:type_name -> kdumgr.v1.Event
+	48, // 16: kdumgr.v1.StatusResponse.hooks:type_name -> kdumgr.v1.Hook
+	49, // 17: kdumgr.v1.StatusResponse.drift:type_name -> kdumgr.v1.Drift
+	36, // 18: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
+	37, // 19: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	38, // 20: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
+	32, // 21: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
+	33, // 22: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
+	50, // 23: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
+	39, // 24: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	40, // 25: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
+	41, // 26: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 27: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
+	43, // 28: kdumgr.v1.UpgradeResponse.changes:type_name -> kdumgr.v1.Change
+	38, // 29: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
+	41, // 30: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 31: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
+	51, // 32: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
+	34, // 33: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
+	42, // 34: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
+	38, // 35: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
+	41, // 36: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 37: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
+	42, // 38: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
+	38, // 39: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
+	41, // 40: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 41: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
+	38, // 42: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
+	41, // 43: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 44: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
+	38, // 45: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
+	41, // 46: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 47: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
+	52, // 48: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
+	38, // 49: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
+	36, // 50: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
+	40, // 51: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
+	35, // 52: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
+	41, // 53: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
+	42, // 54: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
+	3,  // 55: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
+	53, // 56: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
+	0,  // 57: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
+	2,  // 58: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
+	4,  // 59: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
+	6,  // 60: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
+	8,  // 61: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
+	10, // 62: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
+	12, // 63: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
+	14, // 64: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
+	16, // 65: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
+	18, // 66: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
+	20, // 67: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
+	22, // 68: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
+	24, // 69: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
+	26, // 70: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
+	28, // 71: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
+	1,  // 72: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
+	3,  // 73: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
+	5,  // 74: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
+	7,  // 75: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
+	9,  // 76: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
+	11, // 77: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
+	13, // 78: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
+	15, // 79: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
+	17, // 80: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
+	19, // 81: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
+	21, // 82: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
+	23, // 83: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
+	25, // 84: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
+	27, // 85: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
+	29, // 86: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
+	72, // [72:87] is the sub-list for method output_type
+	57, // [57:72] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_kdu_service_proto_init() }
@@ -1147,17 +3171,21 @@ func file_kdumgr_v1_kdu_service_proto_init() {
 	if File_kdumgr_v1_kdu_service_proto != nil {
 		return
 	}
+	file_kdumgr_v1_change_proto_init()
 	file_kdumgr_v1_chart_proto_init()
 	file_kdumgr_v1_instance_proto_init()
 	file_kdumgr_v1_operation_proto_init()
 	file_kdumgr_v1_options_proto_init()
+	file_kdumgr_v1_status_proto_init()
+	file_kdumgr_v1_kdu_service_proto_msgTypes[16].OneofWrappers = []any{}
+	file_kdumgr_v1_kdu_service_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_kdu_service_proto_rawDesc), len(file_kdumgr_v1_kdu_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

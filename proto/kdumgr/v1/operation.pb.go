@@ -36,23 +36,47 @@ const (
 	OperationKind_OPERATION_KIND_UPGRADE OperationKind = 3
 	// KDUService.Uninstall.
 	OperationKind_OPERATION_KIND_UNINSTALL OperationKind = 4
+	// Rollback.
+	OperationKind_OPERATION_KIND_ROLLBACK OperationKind = 5
+	// Scale.
+	OperationKind_OPERATION_KIND_SCALE OperationKind = 6
+	// Heal.
+	OperationKind_OPERATION_KIND_HEAL OperationKind = 7
+	// Test.
+	OperationKind_OPERATION_KIND_TEST OperationKind = 8
+	// Adopt.
+	OperationKind_OPERATION_KIND_ADOPT OperationKind = 9
+	// ResetCluster.
+	OperationKind_OPERATION_KIND_RESET_CLUSTER OperationKind = 10
 )
 
 // Enum value maps for OperationKind.
 var (
 	OperationKind_name = map[int32]string{
-		0: "OPERATION_KIND_UNSPECIFIED",
-		1: "OPERATION_KIND_INIT_CLUSTER",
-		2: "OPERATION_KIND_INSTALL",
-		3: "OPERATION_KIND_UPGRADE",
-		4: "OPERATION_KIND_UNINSTALL",
+		0:  "OPERATION_KIND_UNSPECIFIED",
+		1:  "OPERATION_KIND_INIT_CLUSTER",
+		2:  "OPERATION_KIND_INSTALL",
+		3:  "OPERATION_KIND_UPGRADE",
+		4:  "OPERATION_KIND_UNINSTALL",
+		5:  "OPERATION_KIND_ROLLBACK",
+		6:  "OPERATION_KIND_SCALE",
+		7:  "OPERATION_KIND_HEAL",
+		8:  "OPERATION_KIND_TEST",
+		9:  "OPERATION_KIND_ADOPT",
+		10: "OPERATION_KIND_RESET_CLUSTER",
 	}
 	OperationKind_value = map[string]int32{
-		"OPERATION_KIND_UNSPECIFIED":  0,
-		"OPERATION_KIND_INIT_CLUSTER": 1,
-		"OPERATION_KIND_INSTALL":      2,
-		"OPERATION_KIND_UPGRADE":      3,
-		"OPERATION_KIND_UNINSTALL":    4,
+		"OPERATION_KIND_UNSPECIFIED":   0,
+		"OPERATION_KIND_INIT_CLUSTER":  1,
+		"OPERATION_KIND_INSTALL":       2,
+		"OPERATION_KIND_UPGRADE":       3,
+		"OPERATION_KIND_UNINSTALL":     4,
+		"OPERATION_KIND_ROLLBACK":      5,
+		"OPERATION_KIND_SCALE":         6,
+		"OPERATION_KIND_HEAL":          7,
+		"OPERATION_KIND_TEST":          8,
+		"OPERATION_KIND_ADOPT":         9,
+		"OPERATION_KIND_RESET_CLUSTER": 10,
 	}
 )
 
@@ -243,8 +267,10 @@ type Operation struct {
 	RequestId string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Whether CancelOperation was called before it ended.
 	CancelRequested bool `protobuf:"varint,16,opt,name=cancel_requested,json=cancelRequested,proto3" json:"cancel_requested,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// For Test: the result of each test that has run.
+	TestResults   []*TestResult `protobuf:"bytes,17,rep,name=test_results,json=testResults,proto3" json:"test_results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Operation) Reset() {
@@ -387,6 +413,13 @@ func (x *Operation) GetCancelRequested() bool {
 		return x.CancelRequested
 	}
 	return false
+}
+
+func (x *Operation) GetTestResults() []*TestResult {
+	if x != nil {
+		return x.TestResults
+	}
+	return nil
 }
 
 // Something that happened in an operation.
@@ -535,11 +568,111 @@ func (x *OperationError) GetField() string {
 	return ""
 }
 
+// How one of a chart's tests went.
+type TestResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "Pod" or "Job".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The test's name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Whether it succeeded.
+	Passed bool `protobuf:"varint,3,opt,name=passed,proto3" json:"passed,omitempty"`
+	// Why it failed.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// The last 32 KiB of its containers' logs, with secrets masked.
+	Log string `protobuf:"bytes,5,opt,name=log,proto3" json:"log,omitempty"`
+	// When it began.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// When it ended.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TestResult) Reset() {
+	*x = TestResult{}
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TestResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TestResult) ProtoMessage() {}
+
+func (x *TestResult) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TestResult.ProtoReflect.Descriptor instead.
+func (*TestResult) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TestResult) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *TestResult) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TestResult) GetPassed() bool {
+	if x != nil {
+		return x.Passed
+	}
+	return false
+}
+
+func (x *TestResult) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *TestResult) GetLog() string {
+	if x != nil {
+		return x.Log
+	}
+	return ""
+}
+
+func (x *TestResult) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *TestResult) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
 var File_kdumgr_v1_operation_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18kdumgr/v1/instance.proto\"\x86\x05\n" +
+	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/status.proto\"\xc0\x05\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.kdumgr.v1.OperationKindR\x04kind\x12/\n" +
@@ -561,7 +694,8 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\bend_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\x12)\n" +
-	"\x10cancel_requested\x18\x10 \x01(\bR\x0fcancelRequested\"\xa1\x01\n" +
+	"\x10cancel_requested\x18\x10 \x01(\bR\x0fcancelRequested\x128\n" +
+	"\ftest_results\x18\x11 \x03(\v2\x15.kdumgr.v1.TestResultR\vtestResults\"\xa1\x01\n" +
 	"\x0eOperationEvent\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
@@ -571,13 +705,30 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x14\n" +
-	"\x05field\x18\x04 \x01(\tR\x05field*\xa6\x01\n" +
+	"\x05field\x18\x04 \x01(\tR\x05field\"\xea\x01\n" +
+	"\n" +
+	"TestResult\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06passed\x18\x03 \x01(\bR\x06passed\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x10\n" +
+	"\x03log\x18\x05 \x01(\tR\x03log\x129\n" +
+	"\n" +
+	"start_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime*\xcb\x02\n" +
 	"\rOperationKind\x12\x1e\n" +
 	"\x1aOPERATION_KIND_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bOPERATION_KIND_INIT_CLUSTER\x10\x01\x12\x1a\n" +
 	"\x16OPERATION_KIND_INSTALL\x10\x02\x12\x1a\n" +
 	"\x16OPERATION_KIND_UPGRADE\x10\x03\x12\x1c\n" +
-	"\x18OPERATION_KIND_UNINSTALL\x10\x04*\xc5\x01\n" +
+	"\x18OPERATION_KIND_UNINSTALL\x10\x04\x12\x1b\n" +
+	"\x17OPERATION_KIND_ROLLBACK\x10\x05\x12\x18\n" +
+	"\x14OPERATION_KIND_SCALE\x10\x06\x12\x17\n" +
+	"\x13OPERATION_KIND_HEAL\x10\a\x12\x17\n" +
+	"\x13OPERATION_KIND_TEST\x10\b\x12\x18\n" +
+	"\x14OPERATION_KIND_ADOPT\x10\t\x12 \n" +
+	"\x1cOPERATION_KIND_RESET_CLUSTER\x10\n" +
+	"*\xc5\x01\n" +
 	"\x0eOperationState\x12\x1f\n" +
 	"\x1bOPERATION_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17OPERATION_STATE_PENDING\x10\x01\x12\x1b\n" +
@@ -604,7 +755,7 @@ func file_kdumgr_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_kdumgr_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_kdumgr_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_kdumgr_v1_operation_proto_goTypes = []any{
 	(OperationKind)(0),            // 0: kdumgr.v1.OperationKind
 	(OperationState)(0),           // 1: kdumgr.v1.OperationState
@@ -612,25 +763,29 @@ var file_kdumgr_v1_operation_proto_goTypes = []any{
 	(*Operation)(nil),             // 3: kdumgr.v1.Operation
 	(*OperationEvent)(nil),        // 4: kdumgr.v1.OperationEvent
 	(*OperationError)(nil),        // 5: kdumgr.v1.OperationError
-	(*Resource)(nil),              // 6: kdumgr.v1.Resource
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*TestResult)(nil),            // 6: kdumgr.v1.TestResult
+	(*Resource)(nil),              // 7: kdumgr.v1.Resource
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_operation_proto_depIdxs = []int32{
 	0,  // 0: kdumgr.v1.Operation.kind:type_name -> kdumgr.v1.OperationKind
 	1,  // 1: kdumgr.v1.Operation.state:type_name -> kdumgr.v1.OperationState
 	5,  // 2: kdumgr.v1.Operation.error:type_name -> kdumgr.v1.OperationError
 	2,  // 3: kdumgr.v1.Operation.undo:type_name -> kdumgr.v1.UndoState
-	6,  // 4: kdumgr.v1.Operation.diagnosis:type_name -> kdumgr.v1.Resource
-	7,  // 5: kdumgr.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 6: kdumgr.v1.Operation.start_time:type_name -> google.protobuf.Timestamp
-	7,  // 7: kdumgr.v1.Operation.end_time:type_name -> google.protobuf.Timestamp
-	7,  // 8: kdumgr.v1.OperationEvent.time:type_name -> google.protobuf.Timestamp
-	6,  // 9: kdumgr.v1.OperationEvent.awaited:type_name -> kdumgr.v1.Resource
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	7,  // 4: kdumgr.v1.Operation.diagnosis:type_name -> kdumgr.v1.Resource
+	8,  // 5: kdumgr.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
+	8,  // 6: kdumgr.v1.Operation.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 7: kdumgr.v1.Operation.end_time:type_name -> google.protobuf.Timestamp
+	6,  // 8: kdumgr.v1.Operation.test_results:type_name -> kdumgr.v1.TestResult
+	8,  // 9: kdumgr.v1.OperationEvent.time:type_name -> google.protobuf.Timestamp
+	7,  // 10: kdumgr.v1.OperationEvent.awaited:type_name -> kdumgr.v1.Resource
+	8,  // 11: kdumgr.v1.TestResult.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 12: kdumgr.v1.TestResult.end_time:type_name -> google.protobuf.Timestamp
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_operation_proto_init() }
@@ -638,14 +793,14 @@ func file_kdumgr_v1_operation_proto_init() {
 	if File_kdumgr_v1_operation_proto != nil {
 		return
 	}
-	file_kdumgr_v1_instance_proto_init()
+	file_kdumgr_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_operation_proto_rawDesc), len(file_kdumgr_v1_operation_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,10 +28,12 @@ type CRDPolicy int32
 const (
 	// The same as CRD_POLICY_CREATE.
 	CRDPolicy_CRD_POLICY_UNSPECIFIED CRDPolicy = 0
-	// Create those that the cluster lacks.
+	// Create those that the cluster lacks, and warn of those that differ.
 	CRDPolicy_CRD_POLICY_CREATE CRDPolicy = 1
 	// Leave them out.
 	CRDPolicy_CRD_POLICY_SKIP CRDPolicy = 2
+	// Also update those that differ, unless that would drop a version in which objects are stored.
+	CRDPolicy_CRD_POLICY_UPGRADE CRDPolicy = 3
 )
 
 // Enum value maps for CRDPolicy.
@@ -40,11 +42,13 @@ var (
 		0: "CRD_POLICY_UNSPECIFIED",
 		1: "CRD_POLICY_CREATE",
 		2: "CRD_POLICY_SKIP",
+		3: "CRD_POLICY_UPGRADE",
 	}
 	CRDPolicy_value = map[string]int32{
 		"CRD_POLICY_UNSPECIFIED": 0,
 		"CRD_POLICY_CREATE":      1,
 		"CRD_POLICY_SKIP":        2,
+		"CRD_POLICY_UPGRADE":     3,
 	}
 )
 
@@ -86,7 +90,7 @@ type Options struct {
 	StuckAfter *durationpb.Duration `protobuf:"bytes,2,opt,name=stuck_after,json=stuckAfter,proto3" json:"stuck_after,omitempty"`
 	// Do not wait for objects to be ready, or gone. Hooks are still awaited.
 	SkipWait bool `protobuf:"varint,3,opt,name=skip_wait,json=skipWait,proto3" json:"skip_wait,omitempty"`
-	// Leave a failed install or upgrade in place instead of undoing it.
+	// Leave a failed change in place instead of undoing it.
 	KeepOnFailure bool `protobuf:"varint,4,opt,name=keep_on_failure,json=keepOnFailure,proto3" json:"keep_on_failure,omitempty"`
 	// Run none of the chart's hooks.
 	SkipHooks bool `protobuf:"varint,5,opt,name=skip_hooks,json=skipHooks,proto3" json:"skip_hooks,omitempty"`
@@ -103,9 +107,13 @@ type Options struct {
 	// Make an unknown field in an object an error instead of a warning.
 	Strict bool `protobuf:"varint,11,opt,name=strict,proto3" json:"strict,omitempty"`
 	// Mark as failed a pending revision that another tool left, and go on. Be sure that the tool has died.
-	ForceUnlock   bool `protobuf:"varint,12,opt,name=force_unlock,json=forceUnlock,proto3" json:"force_unlock,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ForceUnlock bool `protobuf:"varint,12,opt,name=force_unlock,json=forceUnlock,proto3" json:"force_unlock,omitempty"`
+	// Take over the chart's objects that exist and belong to another release or to none.
+	TakeOwnership bool `protobuf:"varint,13,opt,name=take_ownership,json=takeOwnership,proto3" json:"take_ownership,omitempty"`
+	// Delete and create an object whose immutable field changes. Never a volume, a claim, or what would take one along.
+	RecreateImmutable bool `protobuf:"varint,14,opt,name=recreate_immutable,json=recreateImmutable,proto3" json:"recreate_immutable,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Options) Reset() {
@@ -222,11 +230,25 @@ func (x *Options) GetForceUnlock() bool {
 	return false
 }
 
+func (x *Options) GetTakeOwnership() bool {
+	if x != nil {
+		return x.TakeOwnership
+	}
+	return false
+}
+
+func (x *Options) GetRecreateImmutable() bool {
+	if x != nil {
+		return x.RecreateImmutable
+	}
+	return false
+}
+
 var File_kdumgr_v1_options_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf6\x03\n" +
+	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xcc\x04\n" +
 	"\aOptions\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12:\n" +
 	"\vstuck_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
@@ -243,12 +265,15 @@ const file_kdumgr_v1_options_proto_rawDesc = "" +
 	" \x01(\x05H\x00R\n" +
 	"maxHistory\x88\x01\x01\x12\x16\n" +
 	"\x06strict\x18\v \x01(\bR\x06strict\x12!\n" +
-	"\fforce_unlock\x18\f \x01(\bR\vforceUnlockB\x0e\n" +
-	"\f_max_history*S\n" +
+	"\fforce_unlock\x18\f \x01(\bR\vforceUnlock\x12%\n" +
+	"\x0etake_ownership\x18\r \x01(\bR\rtakeOwnership\x12-\n" +
+	"\x12recreate_immutable\x18\x0e \x01(\bR\x11recreateImmutableB\x0e\n" +
+	"\f_max_history*k\n" +
 	"\tCRDPolicy\x12\x1a\n" +
 	"\x16CRD_POLICY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CRD_POLICY_CREATE\x10\x01\x12\x13\n" +
-	"\x0fCRD_POLICY_SKIP\x10\x02B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\x0fCRD_POLICY_SKIP\x10\x02\x12\x16\n" +
+	"\x12CRD_POLICY_UPGRADE\x10\x03B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_options_proto_rawDescOnce sync.Once

@@ -109,8 +109,8 @@ type Journal struct {
 	SkipUndo bool `protobuf:"varint,6,opt,name=skip_undo,json=skipUndo,proto3" json:"skip_undo,omitempty"`
 	// The hooks that have begun. No event comes twice in one operation.
 	Hooks []*HookRun `protobuf:"bytes,7,rep,name=hooks,proto3" json:"hooks,omitempty"`
-	// Whether the change created the namespace.
-	CreatedNamespace bool `protobuf:"varint,8,opt,name=created_namespace,json=createdNamespace,proto3" json:"created_namespace,omitempty"`
+	// Whether an upgrade found no release, and installs it.
+	Installs bool `protobuf:"varint,8,opt,name=installs,proto3" json:"installs,omitempty"`
 	// The change's objects that were in the cluster before it, and in no revision.
 	Existed []string `protobuf:"bytes,9,rep,name=existed,proto3" json:"existed,omitempty"`
 	// What the change made or used and its undo leaves in place.
@@ -198,9 +198,9 @@ func (x *Journal) GetHooks() []*HookRun {
 	return nil
 }
 
-func (x *Journal) GetCreatedNamespace() bool {
+func (x *Journal) GetInstalls() bool {
 	if x != nil {
-		return x.CreatedNamespace
+		return x.Installs
 	}
 	return false
 }
@@ -230,7 +230,7 @@ type Pass struct {
 	SecretUid string `protobuf:"bytes,3,opt,name=secret_uid,json=secretUid,proto3" json:"secret_uid,omitempty"`
 	// What the revision is made from.
 	Recipe *Recipe `protobuf:"bytes,4,opt,name=recipe,proto3" json:"recipe,omitempty"`
-	// For an undo, the revision whose content it brings back.
+	// For an undo, a rollback or a heal, the revision whose content it brings back.
 	Restores int32 `protobuf:"varint,5,opt,name=restores,proto3" json:"restores,omitempty"`
 	// Whether any of the release's objects was, or may have been, written.
 	Applied bool `protobuf:"varint,6,opt,name=applied,proto3" json:"applied,omitempty"`
@@ -240,8 +240,18 @@ type Pass struct {
 	StatusBefore string `protobuf:"bytes,8,opt,name=status_before,json=statusBefore,proto3" json:"status_before,omitempty"`
 	// For a removal, the revision's description before it.
 	DescriptionBefore string `protobuf:"bytes,9,opt,name=description_before,json=descriptionBefore,proto3" json:"description_before,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Whether it runs no hook, whatever the options say.
+	SkipHooks bool `protobuf:"varint,10,opt,name=skip_hooks,json=skipHooks,proto3" json:"skip_hooks,omitempty"`
+	// Whether it waits only for `changed`, and leaves alone the counts that autoscalers own.
+	Narrow bool `protobuf:"varint,11,opt,name=narrow,proto3" json:"narrow,omitempty"`
+	// Whether it writes only `changed`.
+	Heals bool `protobuf:"varint,12,opt,name=heals,proto3" json:"heals,omitempty"`
+	// For a narrow pass, the objects that it changes.
+	Changed []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
+	// The workloads that it restarts.
+	Restart       []string `protobuf:"bytes,14,rep,name=restart,proto3" json:"restart,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pass) Reset() {
@@ -335,6 +345,41 @@ func (x *Pass) GetDescriptionBefore() string {
 		return x.DescriptionBefore
 	}
 	return ""
+}
+
+func (x *Pass) GetSkipHooks() bool {
+	if x != nil {
+		return x.SkipHooks
+	}
+	return false
+}
+
+func (x *Pass) GetNarrow() bool {
+	if x != nil {
+		return x.Narrow
+	}
+	return false
+}
+
+func (x *Pass) GetHeals() bool {
+	if x != nil {
+		return x.Heals
+	}
+	return false
+}
+
+func (x *Pass) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *Pass) GetRestart() []string {
+	if x != nil {
+		return x.Restart
+	}
+	return nil
 }
 
 // A hook whose earlier copy is gone, and whose objects may have been created.
@@ -432,7 +477,7 @@ var File_kdumgr_record_v1_journal_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x19kdumgr/v1/operation.proto\"\xa9\x03\n" +
+	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x19kdumgr/v1/operation.proto\"\x98\x03\n" +
 	"\aJournal\x126\n" +
 	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x16\n" +
 	"\x06deaths\x18\x02 \x03(\x03R\x06deaths\x12.\n" +
@@ -440,11 +485,11 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\x04undo\x18\x04 \x01(\v2\x16.kdumgr.record.v1.PassR\x04undo\x12?\n" +
 	"\rundo_deadline\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fundoDeadline\x12\x1b\n" +
 	"\tskip_undo\x18\x06 \x01(\bR\bskipUndo\x12/\n" +
-	"\x05hooks\x18\a \x03(\v2\x19.kdumgr.record.v1.HookRunR\x05hooks\x12+\n" +
-	"\x11created_namespace\x18\b \x01(\bR\x10createdNamespace\x12\x18\n" +
+	"\x05hooks\x18\a \x03(\v2\x19.kdumgr.record.v1.HookRunR\x05hooks\x12\x1a\n" +
+	"\binstalls\x18\b \x01(\bR\binstalls\x12\x18\n" +
 	"\aexisted\x18\t \x03(\tR\aexisted\x12\x1c\n" +
 	"\tleftovers\x18\n" +
-	" \x03(\tR\tleftovers\"\xe1\x02\n" +
+	" \x03(\tR\tleftovers\"\xe2\x03\n" +
 	"\x04Pass\x12-\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x17.kdumgr.record.v1.PhaseR\x05phase\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x05R\brevision\x12\x1d\n" +
@@ -455,7 +500,14 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\aapplied\x18\x06 \x01(\bR\aapplied\x123\n" +
 	"\afailure\x18\a \x01(\v2\x19.kdumgr.v1.OperationErrorR\afailure\x12#\n" +
 	"\rstatus_before\x18\b \x01(\tR\fstatusBefore\x12-\n" +
-	"\x12description_before\x18\t \x01(\tR\x11descriptionBefore\"\xf6\x01\n" +
+	"\x12description_before\x18\t \x01(\tR\x11descriptionBefore\x12\x1d\n" +
+	"\n" +
+	"skip_hooks\x18\n" +
+	" \x01(\bR\tskipHooks\x12\x16\n" +
+	"\x06narrow\x18\v \x01(\bR\x06narrow\x12\x14\n" +
+	"\x05heals\x18\f \x01(\bR\x05heals\x12\x18\n" +
+	"\achanged\x18\r \x03(\tR\achanged\x12\x18\n" +
+	"\arestart\x18\x0e \x03(\tR\arestart\"\xf6\x01\n" +
 	"\aHookRun\x12\x14\n" +
 	"\x05event\x18\x01 \x01(\tR\x05event\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x18\n" +

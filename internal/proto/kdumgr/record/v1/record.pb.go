@@ -33,10 +33,10 @@ type Cluster struct {
 	Cluster *v1.Cluster `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// The UID of its kube-system namespace, which tells it from other clusters. Empty if unreadable.
 	KubeSystemUid string `protobuf:"bytes,2,opt,name=kube_system_uid,json=kubeSystemUid,proto3" json:"kube_system_uid,omitempty"`
-	// Whether the kubeconfig in the file store was put there by kdumgr rather than by OSM.
-	OwnsKubeconfig bool `protobuf:"varint,3,opt,name=owns_kubeconfig,json=ownsKubeconfig,proto3" json:"owns_kubeconfig,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The hash of the kubeconfig that kdumgr put into the file store. Empty if it took the place of OSM's.
+	OwnKubeconfigDigest string `protobuf:"bytes,3,opt,name=own_kubeconfig_digest,json=ownKubeconfigDigest,proto3" json:"own_kubeconfig_digest,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -83,11 +83,11 @@ func (x *Cluster) GetKubeSystemUid() string {
 	return ""
 }
 
-func (x *Cluster) GetOwnsKubeconfig() bool {
+func (x *Cluster) GetOwnKubeconfigDigest() string {
 	if x != nil {
-		return x.OwnsKubeconfig
+		return x.OwnKubeconfigDigest
 	}
-	return false
+	return ""
 }
 
 // A recorded instance.
@@ -97,10 +97,10 @@ type Instance struct {
 	Instance *v1.Instance `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The revisions that kdumgr wrote and the cluster still keeps.
 	Revisions []*Revision `protobuf:"bytes,2,rep,name=revisions,proto3" json:"revisions,omitempty"`
-	// Whether kdumgr created the namespace for this instance.
-	CreatedNamespace bool `protobuf:"varint,3,opt,name=created_namespace,json=createdNamespace,proto3" json:"created_namespace,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The keys of the values that any revision was given as sensitive.
+	SensitiveKeys []string `protobuf:"bytes,3,rep,name=sensitive_keys,json=sensitiveKeys,proto3" json:"sensitive_keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Instance) Reset() {
@@ -147,11 +147,11 @@ func (x *Instance) GetRevisions() []*Revision {
 	return nil
 }
 
-func (x *Instance) GetCreatedNamespace() bool {
+func (x *Instance) GetSensitiveKeys() []string {
 	if x != nil {
-		return x.CreatedNamespace
+		return x.SensitiveKeys
 	}
-	return false
+	return nil
 }
 
 // A revision that kdumgr wrote.
@@ -500,15 +500,15 @@ var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x88\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x93\x01\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
-	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x12'\n" +
-	"\x0fowns_kubeconfig\x18\x03 \x01(\bR\x0eownsKubeconfig\"\xa2\x01\n" +
+	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x122\n" +
+	"\x15own_kubeconfig_digest\x18\x03 \x01(\tR\x13ownKubeconfigDigest\"\x9c\x01\n" +
 	"\bInstance\x12/\n" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x128\n" +
-	"\trevisions\x18\x02 \x03(\v2\x1a.kdumgr.record.v1.RevisionR\trevisions\x12+\n" +
-	"\x11created_namespace\x18\x03 \x01(\bR\x10createdNamespace\"s\n" +
+	"\trevisions\x18\x02 \x03(\v2\x1a.kdumgr.record.v1.RevisionR\trevisions\x12%\n" +
+	"\x0esensitive_keys\x18\x03 \x03(\tR\rsensitiveKeys\"s\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
 	"\n" +

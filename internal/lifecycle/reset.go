@@ -1,0 +1,224 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/operation"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+const (
+	// resetTime allows for many uninstalls, each with its own timeout.
+	resetTime = 24 * time.Hour
+	// resetWidth is how many of them run at a time.
+	resetWidth = 8
+)
+
+// ResetCluster forgets a cluster.
+func (s *Service) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
+	id, err := kdu.ParseClusterID(req.GetClusterId())
+	if err != nil {
+		return nil, err
+	}
+	if req.GetValidateOnly() {
+		return s.validateReset(ctx, id, req)
+	}
+	target := kdu.Target{Cluster: id}
+	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (operation.Spec, error) {
+		_, err := s.store.Cluster(ctx, id)
+		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, Target: target, Timeout: resetTime}, err
+	})
+	return &kdumgrv1.ResetClusterResponse{Operation: record.GetOperation(), Cluster: cmp.Or(record.GetCluster(), &kdumgrv1.Cluster{Id: string(id)})}, err
+}
+
+// All of it can be repeated, and the cluster's record goes last, so it needs no journal.
+func (s *Service) resetCluster(ctx context.Context, run *operation.Run) error {
+	req := &kdumgrv1.ResetClusterRequest{}
+	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
+		return err
+	}
+	id := run.Target().Cluster
+	return kdu.Stopped(ctx, kdu.OutlastStore(ctx, func(ctx context.Context) error {
+		record, err := s.store.Cluster(ctx, id)
+		if kdu.Is(err, kdu.ClusterNotFound) {
+			return nil
+		}
+		if err := cmp.Or(err, s.checkQuiet(ctx, run)); err != nil {
+			return err
+		}
+		run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
+		if req.GetUninstallInstances() {
+			if err := s.uninstallAll(ctx, run); err != nil && (!req.GetForce() || ctx.Err() != nil || kdu.Is(err, kdu.Interrupted)) {
+				return err
+			} else if err != nil {
+				run.Warn(err.Error())
+			}
+		}
+		return s.forget(ctx, run, record)
+	}), "resetting the cluster")
+}
+
+// isChild reports whether an operation is one of a reset's uninstalls.
+func isChild(op *kdumgrv1.Operation, reset string) bool { return op.GetRequestId() == reset }
+
+// checkQuiet refuses a reset while one of the cluster's instances is being changed. A change that is
+// accepted later finds the reset, so one of the two always gives way.
+func (s *Service) checkQuiet(ctx context.Context, run *operation.Run) error {
+	active, err := s.activeRecords(ctx, run.Target())
+	for _, record := range active {
+		if op := record.GetOperation(); op.GetId() != string(run.ID()) && !isChild(op, string(run.ID())) {
+			return kdu.Errorf(kdu.Busy, "%s is busy with operation %s (%s): wait for that or cancel it, and try again", kdu.TargetOf(op), op.GetId(), op.GetKind())
+		}
+	}
+	return err
+}
+
+// checkRegistered refuses to begin a change on a cluster that is being reset, or has been.
+func (s *Service) checkRegistered(ctx context.Context, op *kdumgrv1.Operation) error {
+	cluster := kdu.Target{Cluster: kdu.ClusterID(op.GetClusterId())}
+	active, err := s.activeOn(ctx, cluster)
+	if reset := active.GetOperation(); reset.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER && !isChild(op, reset.GetId()) {
+		return kdu.Errorf(kdu.Busy, "%s is being reset by operation %s", cluster, reset.GetId())
+	}
+	if err == nil {
+		_, err = s.store.Cluster(ctx, cluster.Cluster)
+	}
+	return err
+}
+
+func (s *Service) instancesOn(ctx context.Context, id kdu.ClusterID) (all []*kdumgrv1.Instance, err error) {
+	for page := (store.Page{Limit: 500}); ; page.After = kdu.TargetOf(all[len(all)-1]).Key() {
+		records, err := s.store.Instances(ctx, store.InstanceFilter{Target: kdu.Target{Cluster: id}}, page)
+		for _, record := range records {
+			all = append(all, record.GetInstance())
+		}
+		if len(records) < page.Limit {
+			return all, err
+		}
+	}
+}
+
+// uninstallAll runs an uninstall for each recorded instance, whose request id is the reset's id.
+func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
+	instances, err := s.instancesOn(ctx, run.Target().Cluster)
+	if len(instances) == 0 || err != nil {
+		return err
+	}
+	// A cluster that is gone would cost each uninstall its own wait.
+	cluster, err := s.connector.Cluster(ctx, run.Target().Cluster)
+	if err == nil {
+		_, err = cluster.Probe(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("no instance was uninstalled, and only force forgets the cluster all the same: %w", err)
+	}
+	if err := run.Say(fmt.Sprintf("uninstalling %d instances", len(instances))); err != nil {
+		return err
+	}
+	defer run.Idle()()
+	var group errgroup.Group
+	group.SetLimit(resetWidth)
+	for _, instance := range instances {
+		group.Go(func() error {
+			_, err := s.Uninstall(ctx, &kdumgrv1.UninstallRequest{
+				ClusterId: instance.GetClusterId(), Namespace: instance.GetNamespace(), Name: instance.GetName(), RequestId: string(run.ID()),
+			})
+			if kdu.Is(err, kdu.ShuttingDown) {
+				return kdu.ErrSuspended
+			}
+			if err != nil && ctx.Err() == nil {
+				return fmt.Errorf("uninstall %s: %w", kdu.TargetOf(instance), err)
+			}
+			return ctx.Err()
+		})
+	}
+	return group.Wait()
+}
+
+// forget removes all that kdumgr has of a cluster, but for its operations.
+func (s *Service) forget(ctx context.Context, run *operation.Run, record *recordv1.Cluster) error {
+	// Half a cluster is of no use, so a cancellation is too late from here on.
+	ctx, cancel := kdu.Detach(ctx, time.Time{})
+	defer cancel()
+	id := run.Target().Cluster
+	instances, err := s.instancesOn(ctx, id)
+	if err != nil {
+		return err
+	}
+	run.Warn(releasesStay(instances)...)
+	if err := run.Say("forgetting the cluster"); err != nil {
+		return err
+	}
+	for _, instance := range instances {
+		if err := s.store.DeleteInstance(ctx, kdu.TargetOf(instance)); err != nil {
+			return err
+		}
+	}
+	if err := s.catalog.Forget(ctx, id); err != nil {
+		return err
+	}
+	if err := s.files.RemoveKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); err != nil {
+		return err
+	}
+	defer s.connector.Forget(id)
+	return s.store.DeleteCluster(ctx, id)
+}
+
+func releasesStay(instances []*kdumgrv1.Instance) []string {
+	var names []string
+	for _, instance := range instances {
+		names = append(names, instance.GetNamespace()+"/"+instance.GetName())
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{"these releases stay in the cluster, with no record in kdumgr: " + kdu.Enumerate(names, ", ")}
+}
+
+func (s *Service) validateReset(ctx context.Context, id kdu.ClusterID, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
+	record, err := s.store.Cluster(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	resp := &kdumgrv1.ResetClusterResponse{Cluster: record.GetCluster()}
+	if resp.Instances, err = s.instancesOn(ctx, id); err != nil || !req.GetUninstallInstances() {
+		resp.Warnings = releasesStay(resp.GetInstances())
+		return resp, err
+	}
+	for i, instance := range resp.GetInstances() {
+		changes, warnings, err := s.validateUninstall(ctx, kdu.TargetOf(instance))
+		if err != nil && req.GetForce() {
+			resp.Warnings = slices.Concat(resp.Warnings, []string{err.Error()}, releasesStay(resp.GetInstances()[i:]))
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		resp.Changes, resp.Warnings = append(resp.Changes, changes...), append(resp.Warnings, warnings...)
+	}
+	return resp, nil
+}
+
+func (s *Service) validateUninstall(ctx context.Context, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
+	run := connector.NewDryRun()
+	c := &change{service: s, target: target, journal: run.Journal()}
+	if err := c.read(ctx, run); err != nil || !c.release.Exists() {
+		return nil, nil, err
+	}
+	removal, err := c.release.PlanRemoval(ctx, c.journal.GetChange())
+	if err := cmp.Or(c.release.CheckUnlocked(), err); err != nil {
+		return nil, nil, err
+	}
+	changes, err := removal.Rehearse()
+	return changes, run.Warnings(), err
+}
