@@ -53,6 +53,7 @@ linters:
           list-mode: lax
           deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
           allow:
+            - github.com/kdumgr/kdumgr/internal/stack
             - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
             - &catalog github.com/kdumgr/kdumgr/internal/catalog
             - &operation github.com/kdumgr/kdumgr/internal/operation
@@ -60,6 +61,11 @@ linters:
             - &records github.com/kdumgr/kdumgr/internal/proto
             - &kdu github.com/kdumgr/kdumgr/internal/kdu
             - &api github.com/kdumgr/kdumgr/proto
+        stack:
+          files: ["**/internal/stack/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*lifecycle, *operation, *store, *records, *kdu, *api]
         lifecycle:
           files: ["**/internal/lifecycle/**"]
           list-mode: lax

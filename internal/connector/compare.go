@@ -38,7 +38,7 @@ func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 	group.Go(func() error { return apply.Read(reading, r.client, slices.Concat(p.items, p.obsolete)) })
 	group.Go(func() error { return r.checkHooks(reading, p.content, p.verb.pre, p.verb.post) })
 	group.Go(func() (err error) {
-		p.namespace, err = findNamespace(reading, r.client, r.target.Namespace)
+		p.namespace, err = findNamespace(reading, r.client, r.target.Namespace, p.stack)
 		return err
 	})
 	if err := group.Wait(); err != nil {

@@ -97,7 +97,7 @@ func (r *Release) containers(ctx context.Context, seen sighting) ([]container, e
 			hooks = append(hooks, apply.Items(objects)...)
 		}
 	}
-	if err := cmp.Or(apply.Glance(ctx, seen.reader, hooks), r.learnSecrets(ctx, seen.reader, r.history.Newest())); err != nil {
+	if err := cmp.Or(apply.Glance(ctx, seen.reader, hooks), r.learnPastSecrets(ctx, seen.reader, r.history.Newest())); err != nil {
 		return nil, err
 	}
 	pods, err := podsOf(ctx, seen.reader, slices.Concat(seen.items, hooks))

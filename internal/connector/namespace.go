@@ -1,6 +1,7 @@
 package connector
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -32,10 +33,13 @@ type namespace struct {
 	live   *cluster.Object
 	// hidden is whether the credentials may not read it, as is usual for those of one namespace.
 	hidden bool
+	// creator is what createdAnnotation gets.
+	creator string
 }
 
-func findNamespace(ctx context.Context, client *cluster.Client, name string) (*namespace, error) {
-	n := &namespace{client: client, ref: cluster.Ref{Resource: cluster.Namespaces, Name: name}}
+// findNamespace looks for a namespace on behalf of a stack, or of none.
+func findNamespace(ctx context.Context, client *cluster.Client, name, stack string) (*namespace, error) {
+	n := &namespace{client: client, ref: cluster.Ref{Resource: cluster.Namespaces, Name: name}, creator: cmp.Or(stack, "true")}
 	var err error
 	n.live, err = client.Get(ctx, n.ref)
 	if n.hidden = kdu.Is(err, kdu.ClusterForbidden); err != nil && !n.hidden {
@@ -55,7 +59,8 @@ func (n *namespace) check(mayCreate bool) error {
 	return nil
 }
 
-// createdAnnotation is on a namespace that kdumgr created, and may therefore delete.
+// createdAnnotation is on a namespace that kdumgr created, and may therefore delete. It has the stack
+// that it was created for, or else "true".
 const createdAnnotation = "kdumgr/created"
 
 func withLabels(object *cluster.Object, wanted map[string]string) *cluster.Object {
@@ -71,7 +76,7 @@ func (n *namespace) body(own *cluster.Object, wanted map[string]string) *cluster
 		own.SetName(n.ref.Name)
 		own.SetLabels(map[string]string{"name": n.ref.Name})
 	}
-	own.SetAnnotations(labels.Merge(own.GetAnnotations(), map[string]string{createdAnnotation: "true"}))
+	own.SetAnnotations(labels.Merge(own.GetAnnotations(), map[string]string{createdAnnotation: n.creator}))
 	return withLabels(own, wanted)
 }
 
@@ -108,9 +113,9 @@ func (n *namespace) label(ctx context.Context, wanted map[string]string) error {
 	return nil
 }
 
-// EnsureNamespace creates a namespace unless it exists. It reports whether the credentials could tell.
-func (c *Cluster) EnsureNamespace(ctx context.Context, name string) (certain bool, err error) {
-	n, err := findNamespace(ctx, c.client, name)
+// EnsureNamespace creates a namespace unless it exists, for a stack or for none. It reports whether the credentials could tell.
+func (c *Cluster) EnsureNamespace(ctx context.Context, name, stack string) (certain bool, err error) {
+	n, err := findNamespace(ctx, c.client, name, stack)
 	if err != nil {
 		return false, err
 	}

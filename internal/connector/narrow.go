@@ -29,10 +29,16 @@ func (p *Plan) narrow(ctx context.Context) error {
 	if err := p.restart(); err != nil {
 		return err
 	}
+	r.applier.Replace = p.pass.GetHeals()
+	// A Job that has run and was cleared away does not run again.
+	p.items = slices.DeleteFunc(p.items, func(item *apply.Item) bool { return expired(item) && len(item.Earlier) > 0 })
 	for _, item := range p.items {
 		changed := item.Live == nil || item.Live.GetDeletionTimestamp() != nil || len(r.applier.Owner.Drift(item)) > 0 ||
 			slices.ContainsFunc(item.Earlier, func(earlier *cluster.Object) bool { return !reflect.DeepEqual(earlier, item.Body) })
-		if changed && !p.changes(item) && (!p.pass.GetHeals() || !expired(item)) {
+		if last := len(item.Earlier) - 1; item.Is(cluster.Secrets) && last >= 0 && !p.sparesData() && !reflect.DeepEqual(item.Earlier[last], item.Body) {
+			r.Warn(item.String() + " changes too: the chart may generate it anew each time")
+		}
+		if changed && !p.changes(item) {
 			p.pass.Changed = append(p.pass.Changed, item.ID().String())
 		}
 	}
@@ -83,22 +89,8 @@ func (p *Plan) restart() error {
 			if strategy, _, _ := unstructured.NestedString(item.Subject().Object.Object, "spec", "updateStrategy", "type"); paused || strategy == "OnDelete" {
 				return kdu.FieldErrorf(kdu.InvalidArgument, field, "%s is paused or updates OnDelete, so it would replace no pod: delete its pods", item)
 			}
-			annotate(item.Body.Object, p.content.Info.LastDeployed.UTC().Format(time.RFC3339Nano), "spec", "template", "metadata", "annotations", restartAnnotation)
+			item.Set(p.content.Info.LastDeployed.UTC().Format(time.RFC3339Nano), "spec", "template", "metadata", "annotations", restartAnnotation)
 		}
 	}
 	return nil
-}
-
-// annotate sets a field, also below one that a template has left null.
-func annotate(fields map[string]any, text string, path ...string) {
-	if len(path) == 1 {
-		fields[path[0]] = text
-		return
-	}
-	inner, ok := fields[path[0]].(map[string]any)
-	if !ok {
-		inner = map[string]any{}
-		fields[path[0]] = inner
-	}
-	annotate(inner, text, path[1:]...)
 }

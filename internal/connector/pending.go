@@ -88,6 +88,10 @@ func (r *Release) TrimHistory(ctx context.Context) {
 			}
 		}
 	}
+	// Heals and undos repeat one content, and must not push out the one before.
+	if deployed, limit := r.history.Deployed(), r.options.MaxHistory(); limit > 2 && len(r.history.Revisions) > limit && deployed != nil && r.history.Origin(deployed) != deployed.Number {
+		needed = append(needed, r.history.LastGood())
+	}
 	r.warnUntidy(r.history.Trim(ctx, r.options.MaxHistory(), needed))
 }
 

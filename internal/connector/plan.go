@@ -9,7 +9,6 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
-	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
@@ -41,12 +40,17 @@ type Plan struct {
 
 	namespace       *namespace
 	namespaceLabels map[string]string
-	crds            crdPlan
+	// stack is the one whose change this is, if any.
+	stack string
+	crds  crdPlan
 	// items are the revision's objects, and obsolete those that only earlier revisions have.
 	items, obsolete []*apply.Item
 }
 
 func (p *Plan) isUndo() bool { return p.pass == p.release.journal.GetUndo() }
+
+// sparesData reports whether the plan prunes without having been asked to.
+func (p *Plan) sparesData() bool { return p.isUndo() || p.pass.GetHeals() }
 
 // Prepare creates and updates the CRDs, and creates the namespace.
 func (p *Plan) Prepare(ctx context.Context) error {
@@ -116,13 +120,16 @@ func (p *Plan) Apply(ctx context.Context) error {
 			slices.ContainsFunc(p.items, func(item *apply.Item) bool { return item.Written }) ||
 			slices.ContainsFunc(p.obsolete, func(item *apply.Item) bool { return item.Written || item.Reclaim && item.Live == nil })
 	}()
+	if err := p.deleteEarlierRuns(ctx); err != nil {
+		return err
+	}
 	if err := r.applier.Put(ctx, p.items); err != nil {
 		return err
 	}
 	if err := r.applier.Unblock(ctx, p.items); err != nil {
 		return err
 	}
-	return r.applier.Prune(ctx, slices.DeleteFunc(r.deletable(p.obsolete, p.isUndo(), keptWhenPruning), holdsData))
+	return r.applier.Prune(ctx, slices.DeleteFunc(r.deletable(p.obsolete, p.sparesData(), keptWhenPruning), holdsData))
 }
 
 // PruneData deletes the obsolete objects that Apply spared. It comes after all that can fail the
@@ -132,7 +139,7 @@ func (p *Plan) PruneData(ctx context.Context) error {
 	spared := slices.DeleteFunc(slices.Clone(p.obsolete), func(item *apply.Item) bool { return item.Live == nil || !holdsData(item) })
 	err := apply.Read(ctx, r.client, spared)
 	if err == nil {
-		err = r.applier.Prune(ctx, r.deletable(spared, p.isUndo(), keptWhenPruning))
+		err = r.applier.Prune(ctx, r.deletable(spared, p.sparesData(), keptWhenPruning))
 	}
 	if err != nil {
 		r.Warn("what is no longer in the chart was not all deleted: " + err.Error())
@@ -146,7 +153,7 @@ func (p *Plan) Wait(ctx context.Context) error {
 	if r.options.GetSkipWait() {
 		return nil
 	}
-	if err := r.applier.Wait(ctx, health.Ready, p.awaited()...); err != nil {
+	if err := r.applier.Wait(ctx, r.goal(), p.awaited()...); err != nil {
 		return err
 	}
 	return r.history.CheckNewest(ctx, p.revision)

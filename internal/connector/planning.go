@@ -24,6 +24,8 @@ type Wanted struct {
 	Values          []*kdumgrv1.ValuesLayer
 	Policy          kdumgrv1.ValuesPolicy
 	NamespaceLabels map[string]string
+	// Stack is the one that asks, if any. It may delete a namespace that is created for it.
+	Stack string
 }
 
 // PlanInstall renders and checks a release's first revision. It writes nothing.

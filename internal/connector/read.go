@@ -130,6 +130,16 @@ func (r *Release) learnSecrets(ctx context.Context, reader cluster.Reader, revis
 	return nil
 }
 
+// learnPastSecrets also notes those of the last revisions before it, which a log may still have.
+func (r *Release) learnPastSecrets(ctx context.Context, reader cluster.Reader, revision *record.Revision) error {
+	const most = 20
+	for _, past := range r.history.Revisions[max(0, len(r.history.Revisions)-most):] {
+		// One that cannot be read has none to tell.
+		_, _ = r.documents(past)
+	}
+	return r.learnSecrets(ctx, reader, revision)
+}
+
 // Listed is a release in a cluster's list.
 type Listed struct {
 	Instance *kdumgrv1.Instance

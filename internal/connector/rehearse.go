@@ -58,6 +58,7 @@ func (d *DryRun) Warnings() []string { return slices.Compact(slices.Sorted(slice
 func (p *Plan) Rehearse(ctx context.Context, reveal bool) ([]*kdumgrv1.Change, error) {
 	r := p.release
 	rehearsal := apply.Rehearsal{Applier: r.applier, Served: r.served, Outdated: p.crds.outdated}
+	rehearsal.FreesPorts = slices.ContainsFunc(slices.Concat(p.items, p.obsolete), func(item *apply.Item) bool { return item.Is(cluster.Services) && item.Live != nil })
 	if err := apply.ReadCRDs(ctx, r.client, p.crds.missing, false); err != nil {
 		return nil, err
 	}
@@ -67,7 +68,11 @@ func (p *Plan) Rehearse(ctx context.Context, reveal bool) ([]*kdumgrv1.Change, e
 	}
 	created, err1 := rehearsal.Create(ctx, prepared)
 	updated, err2 := rehearsal.UpdateCRDs(ctx)
-	put, err3 := rehearsal.Put(ctx, p.items)
+	runs := p.earlierRuns()
+	put, err3 := rehearsal.Put(ctx, slices.DeleteFunc(slices.Clone(p.items), func(item *apply.Item) bool { return slices.Contains(runs, item) }))
+	for _, item := range runs {
+		put = append(put, item.Rewritten(true))
+	}
 	hooks, err := r.hookItems(p.content, p.verb.pre, p.verb.post)
 	if err == nil {
 		_, err = rehearsal.Create(ctx, hooks)

@@ -19,6 +19,7 @@ func (r *Release) job(v verb, wanted Wanted, earlier render.Earlier) render.Job 
 	return render.Job{
 		Archive: wanted.Archive, Earlier: earlier, Revision: r.history.NextNumber(), APIs: r.apis, ForRecord: true,
 		ExpectCRDs: r.options.GetCrds() != kdumgrv1.CRDPolicy_CRD_POLICY_SKIP, UpdateCRDs: r.upgradesCRDs(),
+		Environment: r.journal.GetChange().GetRecipe().GetEnvironment(),
 		Request: worker.Wrap(&kdumgrv1.RenderRequest{
 			Name: r.target.Name, Namespace: r.target.Namespace, IsUpgrade: v == upgrade, SubchartNotes: r.options.GetSubchartNotes(),
 			Values: wanted.Values, PostRender: r.journal.GetChange().GetRecipe().GetPostRender(),
@@ -34,6 +35,7 @@ func (r *Release) planRendered(ctx context.Context, v verb, wanted Wanted, earli
 		return nil, err
 	}
 	r.masker.Add(out.Secrets...)
+	r.known = out.Sensitive
 	for _, warning := range out.Warnings {
 		r.Warn(warning)
 	}
@@ -49,7 +51,7 @@ func (r *Release) planRendered(ctx context.Context, v verb, wanted Wanted, earli
 	if err != nil {
 		return nil, err
 	}
-	p.crds, p.namespaceLabels = crds, wanted.NamespaceLabels
+	p.crds, p.namespaceLabels, p.stack = crds, wanted.NamespaceLabels, wanted.Stack
 	objects, err := manifest.Bind(r.parsed[p.revision], r.apis, r.target.Namespace)
 	if err != nil {
 		return nil, err

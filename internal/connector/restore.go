@@ -77,7 +77,9 @@ func (r *Release) PlanRestore(ctx context.Context, pass *recordv1.Pass) (*Plan, 
 	objects, gone, err := manifest.BindRecorded(r.parsed[p.revision], r.apis, r.target.Namespace)
 	if err == nil && !undo {
 		// Its error names their kinds.
-		_, err = manifest.Bind(gone, r.apis, r.target.Namespace)
+		if _, err = manifest.Bind(gone, r.apis, r.target.Namespace); err != nil {
+			err = fmt.Errorf("%w. An Upgrade creates the CRDs that the chart has", err)
+		}
 	}
 	if err := cmp.Or(err, p.revision.SetOrigin(r.history.Origin(source))); err != nil {
 		return nil, err

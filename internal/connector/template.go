@@ -105,6 +105,6 @@ func (r *Release) validate(ctx context.Context, job render.Job) (*preview.Previe
 	if err != nil {
 		return nil, err
 	}
-	_, err = apply.Rehearsal{Applier: r.applier, Served: job.APIs, Lenient: true}.Create(ctx, apply.Items(objects))
+	_, err = apply.Rehearsal{Applier: r.applier, Served: job.APIs, Lenient: true, FreesPorts: true}.Create(ctx, apply.Items(objects))
 	return shown, err
 }

@@ -29,7 +29,7 @@ func (r *Release) Test(ctx context.Context, id RevisionID, names []string, repor
 	if idOf(revision) != id {
 		return errRemoved(id.Number)
 	}
-	if err := r.learnSecrets(ctx, r.client, revision); err != nil {
+	if err := r.learnPastSecrets(ctx, r.client, revision); err != nil {
 		return err
 	}
 	content, err := revision.Content()

@@ -1,8 +1,15 @@
 package connector
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"helm.sh/helm/v3/pkg/release"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
@@ -11,15 +18,22 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// DeleteNamespace deletes the namespace of a release that is gone, or warns why it stays. busy is asked
-// last, and says what else has begun to use it.
-func (r *Release) DeleteNamespace(ctx context.Context, busy func(context.Context) (string, error)) error {
-	n, err := findNamespace(ctx, r.client, r.target.Namespace)
+// Namespace returns the place for a release in a namespace, for an operation to call DeleteNamespace.
+func (c *Cluster) Namespace(place kdu.Target, op Operation, options kdu.Options) *Release {
+	r := c.release(place)
+	r.join(op, options)
+	return r
+}
+
+// DeleteNamespace deletes the namespace of a release that is gone, for a stack or for none, or warns
+// why it stays. busy is asked last, and says what else has begun to use it.
+func (r *Release) DeleteNamespace(ctx context.Context, stack string, busy func(context.Context) (string, error)) error {
+	n, err := findNamespace(ctx, r.client, r.target.Namespace, stack)
 	if err != nil || n.live == nil && !n.hidden {
 		return err
 	}
 	if n.hidden || n.live.GetDeletionTimestamp() == nil {
-		why, err := r.whyNeeded(ctx, n)
+		why, err := r.whyNeeded(ctx, n, stack)
 		if why == "" && err == nil {
 			why, err = busy(ctx)
 		}
@@ -34,7 +48,7 @@ func (r *Release) DeleteNamespace(ctx context.Context, busy func(context.Context
 		}
 	}
 	item := &apply.Item{Object: manifest.Object{Ref: n.ref, Document: manifest.Document{Body: n.live}}, Live: n.live}
-	if err := r.Say("deleting the namespace"); err != nil {
+	if err := r.Say("deleting the namespace " + n.ref.Name); err != nil {
 		return err
 	}
 	if err := r.applier.Delete(ctx, []*apply.Item{item}); err != nil || r.options.GetSkipWait() {
@@ -43,34 +57,66 @@ func (r *Release) DeleteNamespace(ctx context.Context, busy func(context.Context
 	return r.applier.Wait(ctx, health.Gone, item)
 }
 
-// whyNeeded looks for what a release has in the namespace: its records, or objects of the usual kinds,
-// which may also be those of one that is recorded elsewhere, or that were kept on purpose.
-func (r *Release) whyNeeded(ctx context.Context, n *namespace) (string, error) {
+// whyNeeded looks for what a release has in the namespace: its records, or objects, which
+// may also be those of one that is recorded elsewhere, or that were kept on purpose.
+func (r *Release) whyNeeded(ctx context.Context, n *namespace, stack string) (string, error) {
 	switch {
 	case n.hidden:
 		return "the credentials may not read it", nil
 	case n.live.GetAnnotations()[createdAnnotation] == "":
 		return "kdumgr did not create it", nil
+	case stack != "" && n.live.GetAnnotations()[createdAnnotation] != stack:
+		return "the stack did not create it", nil
 	}
-	for _, resource := range []cluster.Resource{
-		cluster.Secrets, cluster.ConfigMaps, cluster.Services, cluster.Claims, cluster.Deployments, cluster.StatefulSets, cluster.DaemonSets,
-	} {
-		list, err := r.client.ListMetadata(ctx, cluster.Query{Resource: resource, Namespace: n.ref.Name})
-		if err != nil {
-			return "", err
-		}
-		for _, object := range list.Objects {
-			ref, owner := cluster.Ref{Resource: resource, Name: object.GetName()}, apply.OwnerOf(object)
-			switch {
-			case object.GetDeletionTimestamp() != nil:
-			case ref.Is(cluster.Secrets) && object.GetLabels()["owner"] == "helm":
-				return fmt.Sprintf("the release %q is in it", object.GetLabels()["name"]), nil
-			case owner != apply.Owner{} && owner != r.owner():
-				return fmt.Sprintf("%s in it belongs to the release %q in namespace %q", ref, owner.Name, owner.Namespace), nil
-			case object.GetAnnotations()[resourcePolicy] != "":
-				return fmt.Sprintf("%s in it has the annotation %s", ref, resourcePolicy), nil
+	if err := r.rediscover(ctx); err != nil {
+		return "", err
+	}
+	resources := slices.DeleteFunc(r.apis.Namespaced(), func(resource cluster.Resource) bool {
+		return resource.Kind == cluster.Events.Kind || strings.HasSuffix(resource.Group, "metrics.k8s.io")
+	})
+	reasons := make([]string, len(resources))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(cluster.Concurrency)
+	for i, resource := range resources {
+		group.Go(func() error {
+			list, err := r.client.ListMetadata(ctx, cluster.Query{Resource: resource, Namespace: n.ref.Name})
+			for _, object := range list.Objects {
+				reasons[i] = cmp.Or(reasons[i], r.whyKept(cluster.Ref{Resource: resource, Name: object.GetName()}, object, stack))
 			}
-		}
+			// Some kinds are only questions, and cannot be listed.
+			if apierrors.IsMethodNotSupported(err) || apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
 	}
-	return "", nil
+	err := group.Wait()
+	return cmp.Or(reasons...), err
+}
+
+// whyKept says why an object keeps its namespace from being deleted, if it does.
+func (r *Release) whyKept(ref cluster.Ref, object *cluster.Object, stack string) string {
+	switch owner := apply.OwnerOf(object); {
+	case object.GetDeletionTimestamp() != nil, len(object.GetOwnerReferences()) > 0:
+	case ref.Is(cluster.Secrets) && object.GetLabels()["owner"] == "helm":
+		return fmt.Sprintf("the release %q is in it", object.GetLabels()["name"])
+	case object.GetAnnotations()[resourcePolicy] != "":
+		return fmt.Sprintf("%s in it has the annotation %s", ref, resourcePolicy)
+	case owner != apply.Owner{} && owner != r.owner():
+		return fmt.Sprintf("%s in it belongs to the release %q in namespace %q", ref, owner.Name, owner.Namespace)
+	case stack != "" && handMade(ref, object):
+		return fmt.Sprintf("%s in it is not the stack's", ref)
+	}
+	return ""
+}
+
+// usualKinds are those that people make by hand. Others are as often left by a controller, as the claims of a StatefulSet are.
+var usualKinds = []cluster.Resource{cluster.Secrets, cluster.ConfigMaps, cluster.Services, cluster.Pods, cluster.Deployments, cluster.StatefulSets, cluster.DaemonSets}
+
+// handMade reports whether an object is neither a release's, a hook, nor one that every namespace gets.
+func handMade(ref cluster.Ref, object *cluster.Object) bool {
+	annotations := object.GetAnnotations()
+	return slices.ContainsFunc(usualKinds, ref.Is) && apply.OwnerOf(object) == apply.Owner{} &&
+		annotations[release.HookAnnotation]+annotations["kubernetes.io/service-account.name"] == "" &&
+		!slices.Contains([]string{"kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"}, ref.Name)
 }

@@ -119,6 +119,7 @@ func TestCrashAtEveryWrite(t *testing.T) {
 		"undone install": {false, install(set("value=one,broken=true"))},
 		"upgrade":        {true, upgrade(set("value=two"))},
 		"undone upgrade": {true, upgrade(set("value=two,broken=true"))},
+		"rollback":       {true, func(s *site, _ []byte, args ...arg) error { return errOf(s.tryRollback(0, args...)) }},
 		"uninstall":      {true, func(s *site, _ []byte, args ...arg) error { return errOf(s.tryUninstall(args...)) }},
 	} {
 		// play kills the server after so many writes, or with -1 never.
@@ -131,6 +132,9 @@ func TestCrashAtEveryWrite(t *testing.T) {
 			s.eventually("pods can be created", func() bool { return s.get("ServiceAccount", "default") != nil })
 			if story.installed {
 				s.install(archive, set("value=one"), skipWait)
+			}
+			if name == "rollback" {
+				s.upgrade(set("value=two"), skipWait, skipHooks)
 			}
 			recorder.take()
 			if landed >= 0 {

@@ -43,9 +43,9 @@ func (s *site) drift() (lines []string) {
 
 // respelt has what the server stores otherwise than it is written.
 const respelt = `
-{apiVersion: v1, kind: Secret, metadata: {name: db, creationTimestamp: null}, stringData: {password: "{{ randAlphaNum 12 }}", empty: ""}}
+{apiVersion: v1, kind: Secret, metadata: {name: db, selfLink: /db, creationTimestamp: null}, stringData: {password: "{{ randAlphaNum 12 }}", empty: ""}}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: dns}, spec: {type: NodePort, clusterIP: "", ports: [{name: a, port: 53, nodePort: 0}, {name: b, port: 53, protocol: UDP}]}}
+{apiVersion: v1, kind: Service, metadata: {name: dns}, spec: {type: NodePort, clusterIP: "", sessionAffinityConfig: {clientIP: {timeoutSeconds: 9}}, ports: [{name: a, port: 53, nodePort: 0, targetPort: 0}, {name: b, port: 53, protocol: UDP}]}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {tolerations: [{key: edge, operator: Exists}], ` + containers + `}}
 ---
@@ -116,6 +116,45 @@ func TestHealRestartsAndLeavesAutoscalersAlone(t *testing.T) {
 	require.Equal(t, generation+1, s.get("Deployment.apps", "main").GetGeneration())
 	require.Empty(t, s.drift())
 	s.refused(errOf(s.tryHeal([]string{"Deployment/main", "Service/gate"})), codes.InvalidArgument, kdu.InvalidArgument, "restart[1]", "Deployment/main, Deployment/other")
+}
+
+func TestHealUndoesEditsThatNoPatchCan(t *testing.T) {
+	s := newSite(t)
+	s.install(s.chartOf(strings.Replace(deployment, "{name: main, image", "{name: main, readinessProbe: {httpGet: {port: 80}}, image", 1)+"\n      volumes: [{name: v, emptyDir: {}}]",
+		`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{name: http, port: 80}]}}`,
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [], ingress: []}}`))
+	require.Empty(t, s.drift())
+	address := s.field("Service", "web", "spec", "clusterIP")
+	s.patch("Service", "web", `spec: {ports: [{name: http, port: 81}]}`)
+	s.patch("NetworkPolicy.networking.k8s.io", "deny", `spec: {ingress: [{}]}`)
+	s.patch("Deployment.apps", "main", `spec: {replicas: 2, template: {spec: {volumes: [{name: v, hostPath: {path: /data}}],
+  containers: [{name: main, image: "registry.invalid/nf:1", readinessProbe: {tcpSocket: {port: 80}}}]}}}`)
+	require.Len(t, s.drift(), 4)
+	require.Len(t, s.heal().GetOperation().GetWarnings(), 2)
+	require.Empty(t, s.drift())
+	require.Equal(t, address+" 2", s.field("Service", "web", "spec", "clusterIP")+" "+s.field("Deployment.apps", "main", "spec", "replicas"))
+	require.Equal(t, "<nil>", s.field("NetworkPolicy.networking.k8s.io", "deny", "spec", "ingress"))
+}
+
+func TestHealLosesNoDataAndNoWayBack(t *testing.T) {
+	s := newSite(t)
+	archive := s.chartOf(breakable)
+	require.Error(t, errOf(s.tryInstall(archive, set("broken=true"), keepOnFailure)))
+	s.refused(errOf(s.tryHeal(nil)), codes.FailedPrecondition, kdu.NeverDeployed)
+	s.upgrade(set("broken=false,value=first"))
+	s.upgrade(set("value=second"))
+	claim := `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`
+	require.Error(t, errOf(s.tryUpgrade(chart(s.chartOf(breakable, claim, deployment+"\n      volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]",
+		strings.Replace(job("helm.sh/hook: post-upgrade"), `"1"`, `"fails"`, 1))), keepOnFailure)))
+	require.Contains(t, s.heal().GetOperation().GetWarnings()[0], "PersistentVolumeClaim")
+	require.Nil(t, s.get("PersistentVolumeClaim", "data").GetDeletionTimestamp())
+	require.Nil(t, s.get("Deployment.apps", "main"))
+	for range 10 {
+		s.delete("ConfigMap", "config")
+		s.heal()
+	}
+	require.Len(t, s.revisions(), 10)
+	require.Equal(t, "Rollback to 2", s.rollback(0))
 }
 
 func TestResumedHealStillWaitsAndRestartsOnce(t *testing.T) {

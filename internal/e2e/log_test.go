@@ -85,6 +85,9 @@ func TestLogsOfAnInstance(t *testing.T) {
 	s.patch("Pod", pod, `metadata: {annotations: {`+sandbox.PreviousLogAnnotation+`main: "panic: no NRF"}}`)
 	s.patch("Pod", pod, `status: {containerStatuses: [{name: main, image: nf, imageID: "", ready: true, restartCount: 1, state: {running: {}}, lastState: {terminated: {exitCode: 2}}}]}`, "status")
 	require.Equal(t, []string{"main: panic: no NRF"}, s.logs(&kdumgrv1.GetLogsRequest{Pod: pod, Previous: true}))
+
+	s.upgrade(chart(s.chartOf(logging(`one\npassword hunter2\n{{ repeat 70000 "x" }}\nfour`))))
+	require.Equal(t, "main: password "+kdu.Mask, s.logs(&kdumgrv1.GetLogsRequest{Pod: pod})[1])
 }
 
 func TestFollowedLogsGoOnAcrossCutsAndNewPods(t *testing.T) {
@@ -152,7 +155,7 @@ func TestEachTestIsReturnedWithItsLog(t *testing.T) {
 	task := strings.Replace(job("helm.sh/hook: test"), "    spec:", "    metadata: {annotations: {"+sandbox.LogAnnotation+"main: from a Job}}\n    spec:", 1)
 	s.install(s.chartOf(passwordSecret, pod("a-attach", "{{ .Values.attach }}", "login with hunter2\nno answer from the AMF"), pod("b-ping", "1", "pong"), task,
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: a-a, annotations: {helm.sh/hook: test}}}`), set("attach=fails"))
-	outcomes := func(results []*kdumgrv1.TestResult) (lines []string) {
+	results := func(results []*kdumgrv1.TestResult) (lines []string) {
 		for _, result := range results {
 			lines = append(lines, fmt.Sprintf("%s/%s %t %s", result.GetKind(), result.GetName(), result.GetPassed(), result.GetLog()))
 		}
@@ -161,7 +164,7 @@ func TestEachTestIsReturnedWithItsLog(t *testing.T) {
 
 	told := s.refused(errOf(s.tryTest()), codes.FailedPrecondition, kdu.TestFailed, "1 of 3 tests failed", "a-attach", "exited with code 3", "no answer from the AMF")
 	require.Equal(t, []string{"Pod/a-attach false login with " + kdu.Mask + "\nno answer from the AMF\n", "Pod/b-ping true pong\n", "Job/task true from a Job\n"},
-		outcomes(s.operation(told.operationID).GetTestResults()))
+		results(s.operation(told.operationID).GetTestResults()))
 	require.Nil(t, s.get("Pod", "a-attach"))
 	require.Nil(t, s.get("Pod", "b-ping"))
 	require.Regexp(t, `(?s)TEST SUITE: +a-attach.*Phase: +Failed.*b-ping.*Succeeded`, s.helm3().run("status"))
@@ -170,10 +173,12 @@ func TestEachTestIsReturnedWithItsLog(t *testing.T) {
 
 	passed, err := s.tryTest("b-ping")
 	require.NoError(t, err)
-	require.Equal(t, []string{"Pod/b-ping true pong\n"}, outcomes(passed.GetResults()))
+	require.Equal(t, []string{"Pod/b-ping true pong\n"}, results(passed.GetResults()))
 	s.refused(errOf(s.tryTest("c")), codes.InvalidArgument, kdu.InvalidArgument, "tests[0]", "a-attach, b-ping, task")
-	s.upgrade(chart(s.pack(nil)))
-	none, err := s.tryTest()
+	foreign := s.named("foreign")
+	foreign.helm3().install(s.pack(nil))
+	none, err := foreign.tryTest()
 	require.NoError(t, err)
+	require.Len(t, s.instances(), 1)
 	require.Equal(t, []string{"the chart has no tests"}, none.GetOperation().GetWarnings())
 }

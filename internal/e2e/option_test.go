@@ -92,7 +92,9 @@ func TestKeptHistoryIsRolledBackOrInstalledOver(t *testing.T) {
 		require.NoError(t, errOf(s.tryRemove(&kdumgrv1.UninstallRequest{KeepHistory: true})))
 		require.Nil(t, s.get("ConfigMap", "config"))
 	}
+	next := s.watch()
 	keep()
+	require.Equal(t, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED, next(nil).GetStatus().GetInstance().GetState())
 	keep()
 	require.Equal(t, "1 superseded, 2 uninstalled", s.history())
 	require.Equal(t, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED, s.instances()[0].GetState())
@@ -127,9 +129,9 @@ func TestOnlyAnUnusedNamespaceOfOursIsDeleted(t *testing.T) {
 	theirs.install(s.chartOf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: guest, namespace: ` + s.namespace + `}}`))
 	stays(s.named("other"), "ConfigMap guest in it belongs to")
 	theirs.uninstall()
-	s.install(s.chartOf(`{apiVersion: v1, kind: Secret, metadata: {name: keys, annotations: {helm.sh/resource-policy: keep}}}`))
-	stays(s, "Secret keys in it has the annotation")
-	s.delete("Secret", "keys")
+	s.install(s.pack(files{"crds/widget.yaml": crd(s.group()), "templates/keys.yaml": "{apiVersion: " + s.group() + "/v1, kind: Widget, metadata: {name: keys, annotations: {helm.sh/resource-policy: keep}}}"}))
+	stays(s, "Widget keys in it has the annotation")
+	s.delete("Widget."+s.group(), "keys")
 
 	s.install(s.chartOf(deployment))
 	s.refused(errOf(s.tryRemove(&kdumgrv1.UninstallRequest{DeleteNamespace: true, KeepHistory: true})), codes.InvalidArgument, kdu.InvalidArgument, "keep_history")

@@ -80,7 +80,20 @@ func TestPlanFindsWhatHelmsDryRunMisses(t *testing.T) {
 	require.Equal(t, "ausf", s.config("ausf")["label"])
 	require.Equal(t, "1 deployed", s.history())
 
+	const nodePort = `{apiVersion: v1, kind: Service, metadata: {name: "{{ .Release.Name }}"}, spec: {type: NodePort, ports: [{port: 80, nodePort: {{ .Values.port }}}]}}`
+	s.named("first").install(s.chartOf(nodePort), set("port=0"))
+	taken := set(fmt.Sprint("port=", s.named("first").status().GetServices()[0].GetPorts()[0].GetNodePort()))
+	s.refused(errOf(s.named("second").tryInstall(s.chartOf(nodePort), taken, validateOnly)), invalid, kdu.InvalidObject, "already allocated")
 	s.create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {services: "0"}}}`)
 	s.eventually("the quota counts", func() bool { return s.field("ResourceQuota", "full", "status", "hard") != "<nil>" })
 	s.refused(errOf(s.named("other").tryInstall(s.chartOf(loadBalancer), validateOnly)), codes.FailedPrecondition, kdu.ObjectRefused, "exceeded quota")
+}
+
+func TestPlanMasksASecretWithinOtherText(t *testing.T) {
+	s := newSite(t)
+	s.install(s.chartOf(strings.Replace(configMap, `"{{ .Values.value }}"`, `"db://nf:{{ .Values.value }}@db"`, 1)), sensitive(set("value=hunter2-first")))
+	const hidden = "-  value: __MASKED__ (before)\n+  value: __MASKED__ (after)\n"
+	require.Contains(t, s.upgrade(set("value=hunter2-second"), validateOnly).GetChanges()[0].GetDiff(), hidden)
+	s.patch("ConfigMap", "config", `data: {value: "db://nf:hunter2-by-hand@db"}`)
+	require.Contains(t, s.upgrade(validateOnly).GetChanges()[0].GetDiff(), hidden)
 }

@@ -15,7 +15,7 @@ import (
 func (s *site) tryRollback(revision int32, args ...arg) (*kdumgrv1.RollbackResponse, error) {
 	r := s.request(args)
 	return s.server.Rollback(s.ctx, &kdumgrv1.RollbackRequest{
-		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Options: r.Options, Revision: revision, ExpectedRevision: r.ExpectedRevision,
+		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Options: r.Options, Revision: revision, ExpectedRevision: r.ExpectedRevision, RequestId: r.RequestId,
 	})
 }
 

@@ -30,6 +30,7 @@ func TestCharts(t *testing.T) {
 			t.Run("installs as with Helm 3", func(t *testing.T) { installsAsWithHelm(newSerialSite(t), archive) })
 			t.Run("an upgrade that changes nothing writes only records", func(t *testing.T) { writesOnlyRecords(newSerialSite(t), archive) })
 			if name == "free5gc" {
+				t.Run("is the core of a stack", func(t *testing.T) { carriesARadio(newSerialSite(t), archive) })
 				t.Run("scales its AMF", func(t *testing.T) { scalesItsAMF(newSerialSite(t), archive) })
 			}
 			for name, tool := range helms {

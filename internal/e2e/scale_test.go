@@ -94,3 +94,13 @@ func TestScaleChangesNoDefault(t *testing.T) {
 	s.scale("", 1)
 	require.Equal(t, "999010000000123", s.config("config")["value"])
 }
+
+func TestScaleRunsNoJobAgainAndWarnsOfANewPassword(t *testing.T) {
+	s := newSite(t)
+	s.install(s.chartOf(scaled("main", "{{ .Values.replicas }}"), job("")+"\n  ttlSecondsAfterFinished: 0",
+		`{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: "{{ randAlphaNum 12 }}"}}`), set("replicas=0"))
+	s.eventually("the Job is cleared away", func() bool { return s.get("Job.batch", "task") == nil })
+	recorder := s.newRecorder()
+	require.Contains(t, fmt.Sprint(s.register(recorder.kubeconfig).scale("", 1).GetOperation().GetWarnings()), "/db changes too")
+	require.Equal(t, []string{"PATCH secrets/db", "PATCH deployments/main"}, recorder.takeObjectWrites())
+}

@@ -43,6 +43,17 @@ func InField(field string, err error) error {
 	return err
 }
 
+// Within makes an Error blame a field of a part of the request, or that part. Other errors stay as they are.
+func Within(part string, err error) error {
+	if told, ok := errors.AsType[*Error](err); !ok || told.Field == "" {
+		return InField(part, err)
+	}
+	within := AsError(err)
+	within.Message = part + "." + within.Field + ": " + strings.TrimPrefix(within.Message, within.Field+": ")
+	within.Field = part + "." + within.Field
+	return within
+}
+
 // AsError returns a copy of the first Error in err's chain, with err's whole message.
 // An error without one is Internal.
 func AsError(err error) *Error {

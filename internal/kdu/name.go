@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"strings"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // ClusterID names a registered cluster, and its directory in the file store.
@@ -34,11 +36,18 @@ func ParseDigest(text string) (Digest, bool) {
 	return Digest(digest), digestForm.MatchString(digest)
 }
 
-// Target is what an operation changes: an instance or, without a name, the cluster's registration.
+// Target is what an operation changes: an instance, a stack or, without a name, the cluster's registration.
 type Target struct {
 	Cluster   ClusterID
 	Namespace string
 	Name      string
+	// Stack is whether the name is a stack's. Then there is no namespace.
+	Stack bool
+}
+
+// StackTarget returns the target of a stack's operations.
+func StackTarget(cluster ClusterID, name string) Target {
+	return Target{Cluster: cluster, Name: name, Stack: true}
 }
 
 // Located is a message that names an instance.
@@ -50,6 +59,10 @@ type Located interface {
 
 // TargetOf returns the target that a record names.
 func TargetOf(m Located) Target {
+	op, _ := m.(*kdumgrv1.Operation)
+	if kind := op.GetKind(); kind == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK || kind == kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK {
+		return StackTarget(ClusterID(m.GetClusterId()), m.GetName())
+	}
 	return Target{Cluster: ClusterID(m.GetClusterId()), Namespace: m.GetNamespace(), Name: m.GetName()}
 }
 
@@ -65,11 +78,16 @@ func ParseTarget(req Located) (Target, error) {
 
 // Key identifies the target in a store. Keys sort by cluster, then namespace, then name.
 func (t Target) Key() string {
+	if t.Stack {
+		return string(t.Cluster) + "/:stack/" + t.Name
+	}
 	return string(t.Cluster) + "/" + t.Namespace + "/" + t.Name
 }
 
 func (t Target) String() string {
 	switch {
+	case t.Stack:
+		return fmt.Sprintf("stack %q on cluster %q", t.Name, t.Cluster)
 	case t.Name == "":
 		return fmt.Sprintf("cluster %q", t.Cluster)
 	case t.Namespace == "":

@@ -29,6 +29,8 @@ const (
 	VersionNotFound    Reason = "VERSION_NOT_FOUND"
 	RevisionNotFound   Reason = "REVISION_NOT_FOUND"
 	ContainerNotFound  Reason = "CONTAINER_NOT_FOUND"
+	StackNotFound      Reason = "STACK_NOT_FOUND"
+	AddressNotFound    Reason = "ADDRESS_NOT_FOUND"
 	ValuesNotFound     Reason = "VALUES_NOT_FOUND"
 
 	NameInUse Reason = "NAME_IN_USE"
@@ -51,6 +53,8 @@ const (
 	NotScalable         Reason = "NOT_SCALABLE"
 	ChartMismatch       Reason = "CHART_MISMATCH"
 	TestFailed          Reason = "TEST_FAILED"
+	AppFailed           Reason = "APP_FAILED"
+	NeverDeployed       Reason = "NEVER_DEPLOYED"
 	NotVerified         Reason = "NOT_VERIFIED"
 
 	Timeout Reason = "TIMEOUT"
@@ -84,13 +88,13 @@ func (r Reason) Code() codes.Code {
 		InvalidObject, ReleaseTooLarge, RequestIDReused, PostRenderFailed, LimitExceeded:
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
-		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound:
+		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound, StackNotFound, AddressNotFound:
 		return codes.NotFound
 	case NameInUse:
 		return codes.AlreadyExists
 	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField,
 		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck,
-		InvalidRepository, DigestMismatch, NotVerified, NotScalable, ChartMismatch, TestFailed:
+		InvalidRepository, DigestMismatch, NotVerified, NotScalable, ChartMismatch, TestFailed, AppFailed, NeverDeployed:
 		return codes.FailedPrecondition
 	case Timeout:
 		return codes.DeadlineExceeded

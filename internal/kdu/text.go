@@ -26,6 +26,9 @@ func Shorten(text string, limit int) string {
 // Enumerate joins the first few items for a message, and counts the rest.
 func Enumerate(items []string, separator string) string {
 	const most = 8
+	if len(items) == 0 {
+		return "none"
+	}
 	if len(items) <= most {
 		return strings.Join(items, separator)
 	}

@@ -19,6 +19,8 @@ type change struct {
 	run     *operation.Run
 	archive []byte
 	target  kdu.Target
+	// member is set if the change is a stack's.
+	member  *recordv1.Member
 	journal *recordv1.Journal
 	options kdu.Options
 	release *connector.Release
@@ -32,7 +34,7 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	c := &change{service: s, run: run, target: run.Target(), journal: run.Journal(), options: optionsOf(req)}
+	c := &change{service: s, run: run, target: run.Target(), member: run.Record.GetMember(), journal: run.Journal(), options: optionsOf(req)}
 	c.journal.Change = cmp.Or(c.journal.GetChange(), &recordv1.Pass{})
 	ctx = connector.Persist(ctx, run)
 	if err := c.open(ctx); err != nil {
@@ -68,7 +70,7 @@ func (c *change) open(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return kdu.Stopped(ctx, err, "waiting for its turn")
 		}
-		err := kdu.OutlastStore(ctx, func(ctx context.Context) error { return c.service.checkRegistered(ctx, c.run.Record.GetOperation()) })
+		err := kdu.OutlastStore(ctx, func(ctx context.Context) error { return c.service.CheckRegistered(ctx, c.run.Record.GetOperation()) })
 		if err == nil {
 			err = c.read(ctx, c.run)
 		}
@@ -117,6 +119,15 @@ func (c *change) expect(revision int32) error {
 func (c *change) base(req existingRequest) (connector.RevisionID, error) {
 	base, err := c.release.Base()
 	return base, cmp.Or(err, c.expect(req.GetExpectedRevision()))
+}
+
+// deployed is base for a change that waits only for a part, and so must not be the first to be marked deployed.
+func (c *change) deployed(req existingRequest) (connector.RevisionID, error) {
+	base, err := c.base(req)
+	if err == nil && base != c.release.Deployed() {
+		err = kdu.Errorf(kdu.NeverDeployed, "no revision of %s is deployed: upgrade it, roll it back or uninstall it", c.target)
+	}
+	return base, err
 }
 
 // takeUp has the instance recorded at a revision that is there already, for a change that writes none.

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -16,15 +17,12 @@ func (s *Service) Heal(ctx context.Context, req *kdumgrv1.HealRequest) (*kdumgrv
 	return &kdumgrv1.HealResponse{Operation: op, Instance: instance}, err
 }
 
-// errHealthy ends a heal before it writes a revision. Heals at intervals would otherwise push all
-// others out of the history.
-var errHealthy = errors.New("nothing to heal")
-
+// A heal with nothing to do writes no revision: heals at intervals would push all others out of the history.
 func (s *Service) heal(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.HealRequest{}
 	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
 		err := c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			base, err := c.base(req)
+			base, err := c.deployed(req)
 			if err != nil {
 				return nil, err
 			}
@@ -33,13 +31,17 @@ func (s *Service) heal(ctx context.Context, run *operation.Run) error {
 			pass.Restores, pass.Recipe = base.Number, recipeOf(c.record, base)
 			plan, err := c.release.PlanRestore(ctx, pass)
 			if err == nil && plan.Idle() {
-				err = cmp.Or(plan.WritePullSecrets(ctx), errHealthy)
+				err = cmp.Or(plan.WritePullSecrets(ctx), errUnchanged)
 			}
 			return plan, err
 		}, func(context.Context) (string, error) { return "What was put back stays", errNoUndo })
-		if errors.Is(err, errHealthy) {
+		if left := c.journal.GetLeftovers(); len(left) > 0 {
+			run.Warn("what a failed revision made is left in place: " + kdu.Enumerate(left, ", "))
+		}
+		if errors.Is(err, errUnchanged) {
+			run.Record.GetOperation().Unchanged = true
 			c.takeUp(c.release.Deployed())
-			return c.release.Say("no object is missing or changed")
+			return nil
 		}
 		return err
 	})

@@ -84,7 +84,7 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 		return err
 	}
 	if namespace := req.GetNamespace(); namespace != "" {
-		certain, err := cluster.EnsureNamespace(ctx, namespace)
+		certain, err := cluster.EnsureNamespace(ctx, namespace, "")
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // Install installs a chart as a new instance.
-func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (resp *kdumgrv1.InstallResponse, err error) {
+func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
 	place := func(ctx context.Context, view *catalog.View, target *kdu.Target) (catalog.Chart, error) {
 		cluster, err := s.connector.Cluster(ctx, target.Cluster)
 		if err != nil {
@@ -26,13 +26,12 @@ func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (re
 		target.Name = cmp.Or(target.Name, kdu.GenerateName(chart.Reference))
 		return chart, err
 	}
-	resp = &kdumgrv1.InstallResponse{}
 	if req.GetValidateOnly() {
-		resp.Changes, resp.Warnings, err = s.validate(ctx, req, place, func(c *change) planner { return c.planInstall(req) })
-	} else {
-		resp.Operation, resp.Instance, err = s.submitContent(ctx, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, place)
+		planned, err := s.validate(ctx, nil, req, place, func(c *change) planner { return c.planInstall(req) })
+		return &kdumgrv1.InstallResponse{Changes: planned.Changes, Warnings: planned.Warnings}, err
 	}
-	return resp, err
+	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, s.takingContent(req, place))
+	return &kdumgrv1.InstallResponse{Operation: op, Instance: instance}, err
 }
 
 var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to install")

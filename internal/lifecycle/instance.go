@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -51,6 +52,7 @@ func (c *change) saveInstance(ctx context.Context) error {
 	c.record.SensitiveKeys = c.release.Sensitive()
 	decorate(instance, c.record, revisions[len(revisions)-1])
 	c.record.Instance, instance.Foreign = instance, false
+	instance.Stack = cmp.Or(c.member.GetStack(), instance.GetStack())
 	c.setResult(instance)
 	return kdu.OutlastStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
 }
@@ -58,7 +60,7 @@ func (c *change) saveInstance(ctx context.Context) error {
 // decorate adds to what a revision says of an instance what only the instance's record knows.
 func decorate(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) *kdumgrv1.Instance {
 	instance.Labels, instance.ChartDigest = record.GetInstance().GetLabels(), recipeOf(record, revision).GetChartDigest()
-	instance.Foreign = record.GetInstance() == nil
+	instance.Foreign, instance.Stack = record.GetInstance() == nil, record.GetInstance().GetStack()
 	return instance
 }
 

@@ -55,7 +55,7 @@ func revised(before *recordv1.Recipe, chart string, changes *kdumgrv1.PostRender
 	if len(logins) == 0 {
 		logins = before.GetRegistryCredentials()
 	}
-	return &recordv1.Recipe{ChartDigest: cmp.Or(chart, before.GetChartDigest()), PostRender: cmp.Or(changes, before.GetPostRender()), RegistryCredentials: logins}
+	return &recordv1.Recipe{ChartDigest: cmp.Or(chart, before.GetChartDigest()), PostRender: cmp.Or(changes, before.GetPostRender()), RegistryCredentials: logins, Environment: before.GetEnvironment()}
 }
 
 // wanted returns what the request asks for. What it leaves out of the revision's recipe stays as it was before.
@@ -63,10 +63,16 @@ func (c *change) wanted(ctx context.Context, req contentRequest, before *recordv
 	var chart string
 	if c.run != nil {
 		chart = c.run.Record.GetChartDigest()
+	} else if c.archive != nil {
+		chart = string(kdu.DigestOf(c.archive))
+	}
+	if c.member != nil {
+		// A stack's request leaves nothing as it was.
+		before = &recordv1.Recipe{Environment: c.member.GetEnvironment()}
 	}
 	pass := c.journal.GetChange()
 	pass.Recipe = revised(before, chart, req.GetPostRender(), req.GetRegistryCredentials())
-	if wanted = (connector.Wanted{Archive: c.archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels()}); c.archive == nil {
+	if wanted = (connector.Wanted{Archive: c.archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels(), Stack: c.member.GetStack()}); c.archive == nil {
 		wanted.Archive, err = c.service.archiveOf(ctx, pass.GetRecipe())
 	}
 	return wanted, err

@@ -75,16 +75,16 @@ func (s *Service) submitTo(ctx context.Context, kind kdumgrv1.OperationKind, req
 // placer completes a change's target, and returns its chart if it names one.
 type placer func(context.Context, *catalog.View, *kdu.Target) (catalog.Chart, error)
 
-// submitContent is submit for a change that brings content.
-func (s *Service) submitContent(ctx context.Context, kind kdumgrv1.OperationKind, req plannedRequest, place placer) (*kdumgrv1.Operation, *kdumgrv1.Instance, error) {
-	return s.submit(ctx, kind, req, func(ctx context.Context, spec *operation.Spec) error {
+// takingContent returns submit's check for a change that brings content.
+func (s *Service) takingContent(req contentRequest, place placer) func(context.Context, *operation.Spec) error {
+	return func(ctx context.Context, spec *operation.Spec) error {
 		view := s.catalog.For(spec.Target.Cluster)
 		chart, err := place(ctx, view, &spec.Target)
 		if err != nil {
 			return err
 		}
 		return keepChart(ctx, view, chart, req.GetChart(), spec)
-	})
+	}
 }
 
 // findContent checks a request's content and fetches what it names, so that its operation needs no repository.

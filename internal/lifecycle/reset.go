@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -68,26 +67,23 @@ func (s *Service) resetCluster(ctx context.Context, run *operation.Run) error {
 	}), "resetting the cluster")
 }
 
-// isChild reports whether an operation is one of a reset's uninstalls.
-func isChild(op *kdumgrv1.Operation, reset string) bool { return op.GetRequestId() == reset }
-
 // checkQuiet refuses a reset while one of the cluster's instances is being changed. A change that is
 // accepted later finds the reset, so one of the two always gives way.
 func (s *Service) checkQuiet(ctx context.Context, run *operation.Run) error {
 	active, err := s.activeRecords(ctx, run.Target())
 	for _, record := range active {
-		if op := record.GetOperation(); op.GetId() != string(run.ID()) && !isChild(op, string(run.ID())) {
+		if op := record.GetOperation(); op.GetId() != string(run.ID()) && op.GetParentId() != string(run.ID()) {
 			return kdu.Errorf(kdu.Busy, "%s is busy with operation %s (%s): wait for that or cancel it, and try again", kdu.TargetOf(op), op.GetId(), op.GetKind())
 		}
 	}
 	return err
 }
 
-// checkRegistered refuses to begin a change on a cluster that is being reset, or has been.
-func (s *Service) checkRegistered(ctx context.Context, op *kdumgrv1.Operation) error {
+// CheckRegistered refuses to begin a change on a cluster that is being reset, or has been.
+func (s *Service) CheckRegistered(ctx context.Context, op *kdumgrv1.Operation) error {
 	cluster := kdu.Target{Cluster: kdu.ClusterID(op.GetClusterId())}
 	active, err := s.activeOn(ctx, cluster)
-	if reset := active.GetOperation(); reset.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER && !isChild(op, reset.GetId()) {
+	if reset := active.GetOperation(); reset.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER && op.GetParentId() != reset.GetId() {
 		return kdu.Errorf(kdu.Busy, "%s is being reset by operation %s", cluster, reset.GetId())
 	}
 	if err == nil {
@@ -108,7 +104,7 @@ func (s *Service) instancesOn(ctx context.Context, id kdu.ClusterID) (all []*kdu
 	}
 }
 
-// uninstallAll runs an uninstall for each recorded instance, whose request id is the reset's id.
+// uninstallAll runs an uninstall for each recorded instance.
 func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
 	instances, err := s.instancesOn(ctx, run.Target().Cluster)
 	if len(instances) == 0 || err != nil {
@@ -130,9 +126,12 @@ func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
 	group.SetLimit(resetWidth)
 	for _, instance := range instances {
 		group.Go(func() error {
-			_, err := s.Uninstall(ctx, &kdumgrv1.UninstallRequest{
-				ClusterId: instance.GetClusterId(), Namespace: instance.GetNamespace(), Name: instance.GetName(), RequestId: string(run.ID()),
-			})
+			id, err := s.RemoveMember(ctx, Child{Parent: run.ID()}, kdu.TargetOf(instance), nil)
+			if err == nil {
+				var ended *recordv1.Operation
+				ended, err = s.operations.Await(ctx, id)
+				err = cmp.Or(err, kdu.Failure(ended.GetOperation()))
+			}
 			if kdu.Is(err, kdu.ShuttingDown) {
 				return kdu.ErrSuspended
 			}
@@ -164,6 +163,9 @@ func (s *Service) forget(ctx context.Context, run *operation.Run, record *record
 			return err
 		}
 	}
+	if err := s.forgetStacks(ctx, id); err != nil {
+		return err
+	}
 	if err := s.catalog.Forget(ctx, id); err != nil {
 		return err
 	}
@@ -172,6 +174,20 @@ func (s *Service) forget(ctx context.Context, run *operation.Run, record *record
 	}
 	defer s.connector.Forget(id)
 	return s.store.DeleteCluster(ctx, id)
+}
+
+func (s *Service) forgetStacks(ctx context.Context, id kdu.ClusterID) error {
+	for {
+		records, err := s.store.Stacks(ctx, store.StackFilter{Cluster: id}, enough)
+		if len(records) == 0 {
+			return err
+		}
+		for _, record := range records {
+			if err := s.store.DeleteStack(ctx, kdu.StackTarget(id, record.GetStack().GetName())); err != nil {
+				return err
+			}
+		}
+	}
 }
 
 func releasesStay(instances []*kdumgrv1.Instance) []string {
@@ -196,7 +212,7 @@ func (s *Service) validateReset(ctx context.Context, id kdu.ClusterID, req *kdum
 		return resp, err
 	}
 	for i, instance := range resp.GetInstances() {
-		changes, warnings, err := s.validateUninstall(ctx, kdu.TargetOf(instance))
+		changes, warnings, err := s.PlanMemberRemoval(ctx, nil, kdu.TargetOf(instance))
 		if err != nil && req.GetForce() {
 			resp.Warnings = slices.Concat(resp.Warnings, []string{err.Error()}, releasesStay(resp.GetInstances()[i:]))
 			break
@@ -207,18 +223,4 @@ func (s *Service) validateReset(ctx context.Context, id kdu.ClusterID, req *kdum
 		resp.Changes, resp.Warnings = append(resp.Changes, changes...), append(resp.Warnings, warnings...)
 	}
 	return resp, nil
-}
-
-func (s *Service) validateUninstall(ctx context.Context, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
-	run := connector.NewDryRun()
-	c := &change{service: s, target: target, journal: run.Journal()}
-	if err := c.read(ctx, run); err != nil || !c.release.Exists() {
-		return nil, nil, err
-	}
-	removal, err := c.release.PlanRemoval(ctx, c.journal.GetChange())
-	if err := cmp.Or(c.release.CheckUnlocked(), err); err != nil {
-		return nil, nil, err
-	}
-	changes, err := removal.Rehearse()
-	return changes, run.Warnings(), err
 }

@@ -36,7 +36,7 @@ func (s *Service) scale(ctx context.Context, run *operation.Run) error {
 	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
 		c.options.Description = cmp.Or(c.options.GetDescription(), fmt.Sprintf("%s to %d", strings.TrimSpace("Scaled "+req.GetResource()), req.GetReplicas()))
 		return c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			base, err := c.base(req)
+			base, err := c.deployed(req)
 			if err != nil {
 				return nil, err
 			}

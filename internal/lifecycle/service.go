@@ -18,12 +18,13 @@ import (
 
 // Service manages clusters and the instances on them. It is safe for concurrent use.
 type Service struct {
-	store      *store.Store
-	files      *fsync.Store
-	connector  *connector.Connector
-	catalog    *catalog.Catalog
-	workers    *connector.Workers
-	operations *operation.Runner
+	store       *store.Store
+	files       *fsync.Store
+	connector   *connector.Connector
+	catalog     *catalog.Catalog
+	workers     *connector.Workers
+	operations  *operation.Runner
+	settleEvery time.Duration
 }
 
 // Settings are a server's choices.
@@ -34,7 +35,7 @@ type Settings struct {
 	Renderers int
 }
 
-// New returns a service over the stores, which at once resumes the operations that others have left.
+// New returns a service over the stores. It does nothing until Start.
 func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
 	s := &Service{store: records, files: files, workers: connector.NewWorkers(settings.Renderers, settings.Catalog.Limits)}
 	s.connector = connector.New(s.access, s.workers)
@@ -51,9 +52,14 @@ func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.
 		kdumgrv1.OperationKind_OPERATION_KIND_ADOPT:         s.adopt,
 		kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER: s.resetCluster,
 	}, log)
-	s.operations.Start()
-	s.operations.Every(min(settings.Operations.LeaseTTL, 5*time.Second), s.settleAll)
+	s.settleEvery = min(settings.Operations.LeaseTTL, 5*time.Second)
 	return s
+}
+
+// Start resumes the operations that others have left, now and from now on.
+func (s *Service) Start() {
+	s.operations.Start()
+	s.operations.Every(s.settleEvery, s.settleAll)
 }
 
 // Operations returns the runner of the service's operations.

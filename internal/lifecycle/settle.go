@@ -68,7 +68,7 @@ func (s *Service) settle(ctx context.Context, op *kdumgrv1.Operation) error {
 			if !proto.Equal(record, before) {
 				return false
 			}
-			live.Labels, live.ChartDigest = record.GetInstance().GetLabels(), ""
+			live.Labels, live.Stack, live.ChartDigest = record.GetInstance().GetLabels(), record.GetInstance().GetStack(), ""
 			if live.GetRevision() == record.GetInstance().GetRevision() {
 				live.ChartDigest = record.GetInstance().GetChartDigest()
 			}

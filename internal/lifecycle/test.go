@@ -32,7 +32,12 @@ func (s *Service) test(ctx context.Context, run *operation.Run) error {
 			if err != nil {
 				return err
 			}
-			c.takeUp(base)
+			// The pass never begins, so a foreign release does not become an instance by being tested.
+			pass.Revision, pass.SecretUid = base.Number, base.UID
+		}
+		if revisions := c.release.Revisions(); len(revisions) > 0 {
+			newest := revisions[len(revisions)-1]
+			c.setResult(decorate(c.release.Describe(newest, false), c.record, newest))
 		}
 		err := c.release.Test(ctx, connector.RevisionID{Number: pass.GetRevision(), UID: pass.GetSecretUid()}, req.GetTests(), func(result *kdumgrv1.TestResult) {
 			if proto.Size(op) > maxTestLogs {

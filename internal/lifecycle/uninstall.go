@@ -34,15 +34,21 @@ func (s *Service) uninstall(ctx context.Context, run *operation.Run) error {
 		if err := c.uninstall(ctx, req); err != nil || !req.GetDeleteNamespace() || guessed {
 			return err
 		}
-		return kdu.Stopped(ctx, c.release.DeleteNamespace(ctx, c.namespaceBusy), "deleting the namespace")
+		return kdu.Stopped(ctx, c.release.DeleteNamespace(ctx, "", s.namespaceBusy(c.target)), "deleting the namespace")
 	})
 }
 
 func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
 	pass := c.journal.GetChange()
+	if c.isStranger() {
+		c.run.Warn(c.target.String() + " is no longer the stack's, and stays")
+		return nil
+	}
 	if pass.GetSecretUid() == "" {
 		if !c.release.Exists() {
-			c.run.Warn("there was no " + c.target.String())
+			if c.member == nil {
+				c.run.Warn("there was no " + c.target.String())
+			}
 			c.setResult(instanceAt(c.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
 			return c.dropPullSecrets(nil)(ctx)
 		}
@@ -53,16 +59,18 @@ func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) 
 	return c.remove(ctx, pass, removing{keepHistory: req.GetKeepHistory(), around: func(hooks action) action { return hooks }})
 }
 
-// namespaceBusy names an install that is about to use the namespace, if there is one.
-func (c *change) namespaceBusy(ctx context.Context) (why string, err error) {
-	err = kdu.OutlastStore(ctx, func(ctx context.Context) error {
-		active, err := c.service.activeRecords(ctx, kdu.Target{Cluster: c.target.Cluster, Namespace: c.target.Namespace})
-		if i := slices.IndexFunc(active, installs); i >= 0 {
-			why = fmt.Sprintf("%q is being installed in it", active[i].GetOperation().GetName())
-		}
-		return err
-	})
-	return why, err
+// namespaceBusy returns the function that names an install which is about to use a target's namespace, if there is one.
+func (s *Service) namespaceBusy(target kdu.Target) func(context.Context) (string, error) {
+	return func(ctx context.Context) (why string, err error) {
+		err = kdu.OutlastStore(ctx, func(ctx context.Context) error {
+			active, err := s.activeRecords(ctx, kdu.Target{Cluster: target.Cluster, Namespace: target.Namespace})
+			if i := slices.IndexFunc(active, installs); i >= 0 {
+				why = fmt.Sprintf("%q is being installed in it", active[i].GetOperation().GetName())
+			}
+			return err
+		})
+		return why, err
+	}
 }
 
 // removing says how a release is removed.

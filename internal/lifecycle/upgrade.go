@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -13,8 +14,17 @@ import (
 )
 
 // Upgrade changes an instance's chart or values.
-func (s *Service) Upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (resp *kdumgrv1.UpgradeResponse, err error) {
-	place := func(ctx context.Context, view *catalog.View, target *kdu.Target) (chart catalog.Chart, err error) {
+func (s *Service) Upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*kdumgrv1.UpgradeResponse, error) {
+	if req.GetValidateOnly() {
+		planned, err := s.validateUpgrade(ctx, nil, req)
+		return &kdumgrv1.UpgradeResponse{Changes: planned.Changes, Warnings: planned.Warnings}, err
+	}
+	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, s.takingContent(req, s.placeUpgrade(req)))
+	return &kdumgrv1.UpgradeResponse{Operation: op, Instance: instance}, err
+}
+
+func (s *Service) placeUpgrade(req *kdumgrv1.UpgradeRequest) placer {
+	return func(ctx context.Context, view *catalog.View, target *kdu.Target) (chart catalog.Chart, err error) {
 		if req.GetInstallIfAbsent() {
 			*target, err = s.locateOrDefault(ctx, *target)
 		} else {
@@ -25,27 +35,36 @@ func (s *Service) Upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (re
 		}
 		return findContent(ctx, view, req)
 	}
-	resp = &kdumgrv1.UpgradeResponse{}
-	if !req.GetValidateOnly() {
-		resp.Operation, resp.Instance, err = s.submitContent(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, place)
-		return resp, err
-	}
-	resp.Changes, resp.Warnings, err = s.validate(ctx, req, place, func(c *change) planner {
+}
+
+func (s *Service) validateUpgrade(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (Planned, error) {
+	return s.validate(ctx, member, req, s.placeUpgrade(req), func(c *change) planner {
 		if c.installs(req) {
 			return c.planInstall(req)
 		}
 		return c.planUpgrade(req)
 	})
-	return resp, err
 }
 
 func (s *Service) upgrade(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.UpgradeRequest{}
 	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
+		if err := c.checkMember(); err != nil {
+			return err
+		}
 		if c.installs(req) {
 			return c.install(ctx, req)
 		}
-		err := c.deployOrUndo(ctx, c.planUpgrade(req), c.undoAs("upgrade", &recordv1.Pass{}))
+		var plan *connector.Plan
+		err := c.deployOrUndo(ctx, func(ctx context.Context) (_ *connector.Plan, err error) {
+			if plan, err = c.planUpgrade(req)(ctx); err == nil && c.sameAsDeployed(plan) {
+				err = errUnchanged
+			}
+			return plan, err
+		}, c.undoAs("upgrade", &recordv1.Pass{}))
+		if errors.Is(err, errUnchanged) {
+			err = c.keepDeployed(ctx, plan)
+		}
 		if err == nil {
 			c.setLabels(req.GetLabels())
 		}

@@ -88,7 +88,8 @@ func (w *statusWatch) response(ctx context.Context, glimpse connector.Glimpse) (
 	case !glimpse.Whole:
 		return w.last, false, nil
 	case glimpse.Status != nil:
-		return &kdumgrv1.WatchStatusResponse{Status: withRecords(proto.CloneOf(glimpse.Status), glimpse.Newest, record, active)}, false, nil
+		over = active == nil && glimpse.Status.GetInstance().GetState() == kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
+		return &kdumgrv1.WatchStatusResponse{Status: withRecords(proto.CloneOf(glimpse.Status), glimpse.Newest, record, active)}, over, nil
 	case active != nil:
 		// The operation has yet to write its revision, or to end.
 		return w.last, false, nil

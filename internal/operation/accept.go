@@ -24,6 +24,9 @@ type Spec struct {
 	Timeout time.Duration
 	// Warnings are those of the check.
 	Warnings []string
+	// Parent is the operation that begins it, and Member its place if that is a stack's.
+	Parent kdu.OperationID
+	Member *recordv1.Member
 }
 
 // Submit returns the record of the request's operation: once it has ended, or for an async request
@@ -126,9 +129,9 @@ func newRecord(req Request, who identity, spec Spec) (*recordv1.Operation, error
 			Id: id.String(), Kind: spec.Kind, State: kdumgrv1.OperationState_OPERATION_STATE_PENDING,
 			ClusterId: string(spec.Target.Cluster), Namespace: spec.Target.Namespace, Name: spec.Target.Name,
 			Caller: kdu.Anonymous, RequestId: req.GetRequestId(), Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED, CreateTime: timestamppb.New(now),
-			Warnings: spec.Warnings[:min(len(spec.Warnings), maxNotes)],
+			ParentId: string(spec.Parent), Warnings: spec.Warnings[:min(len(spec.Warnings), maxNotes)],
 		},
-		Request: request, RequestHash: who.hash, ChartDigest: string(spec.Chart),
+		Request: request, RequestHash: who.hash, ChartDigest: string(spec.Chart), Member: spec.Member,
 		Journal: &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
 	}
 	addEvent(record, "accepted", nil)

@@ -7,6 +7,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // pollInterval is how often another server's operation is read for those who wait for it.
@@ -35,6 +36,11 @@ func (r *Runner) await(ctx context.Context, record *recordv1.Operation) (*record
 		return nil
 	})
 	return record, err
+}
+
+// Await returns an operation's record once it has ended.
+func (r *Runner) Await(ctx context.Context, id kdu.OperationID) (*recordv1.Operation, error) {
+	return r.await(ctx, &recordv1.Operation{Operation: &kdumgrv1.Operation{Id: string(id)}})
 }
 
 // WhileOpen runs a call that might never end, and stops it when the runner is closed.

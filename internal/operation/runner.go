@@ -66,6 +66,9 @@ func New(settings Settings, records *store.Store, handlers Handlers, log *slog.L
 	return r
 }
 
+// Handle adds the handler of a kind, before Start.
+func (r *Runner) Handle(kind kdumgrv1.OperationKind, handler Handler) { r.handlers[kind] = handler }
+
 // Start begins to keep leases, to resume what other servers have left, and to expire old operations.
 func (r *Runner) Start() {
 	beat := min(r.settings.LeaseTTL/8, 500*time.Millisecond)

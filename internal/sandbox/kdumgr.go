@@ -23,6 +23,7 @@ type Server struct {
 	kdumgrv1.ClusterServiceClient
 	kdumgrv1.KDUServiceClient
 	kdumgrv1.OperationServiceClient
+	kdumgrv1.StackServiceClient
 
 	Address string
 	Conn    *grpc.ClientConn
@@ -75,6 +76,7 @@ func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string
 	server.ChartServiceClient = kdumgrv1.NewChartServiceClient(server.Conn)
 	server.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(server.Conn)
 	server.KDUServiceClient = kdumgrv1.NewKDUServiceClient(server.Conn)
+	server.StackServiceClient = kdumgrv1.NewStackServiceClient(server.Conn)
 	server.OperationServiceClient = kdumgrv1.NewOperationServiceClient(server.Conn)
 	return server, nil
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -43,7 +44,7 @@ func Listen(address string) (net.Listener, error) {
 	return net.ListenTCP("tcp", resolved)
 }
 
-// Serve answers calls until ctx ends. Then it refuses new changes, hands the running ones over,
+// Serve starts the service, and answers calls until ctx ends. Then it refuses new changes, hands the running ones over,
 // tells their callers so, and returns.
 func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Service, records *store.Store, log *slog.Logger) error {
 	server := grpc.NewServer(append(interceptors(log),
@@ -56,6 +57,8 @@ func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Servic
 	kdumgrv1.RegisterKDUServiceServer(server, kduService{lifecycle: service, store: records})
 	kdumgrv1.RegisterOperationServiceServer(server, operationService{runner: service.Operations(), store: records})
 	kdumgrv1.RegisterChartServiceServer(server, chartService{lifecycle: service, catalog: service.Catalog()})
+	kdumgrv1.RegisterStackServiceServer(server, stackService{stacks: stack.New(service, records), store: records})
+	service.Start()
 	serving := health.NewServer()
 	services := append(slices.Collect(maps.Keys(server.GetServiceInfo())), "")
 	reportHealth(serving, services, nil)

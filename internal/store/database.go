@@ -14,6 +14,7 @@ const (
 	instances    collection = "instances"
 	operations   collection = "operations"
 	repositories collection = "repositories"
+	stacks       collection = "stacks"
 	charts       collection = "charts"
 )
 

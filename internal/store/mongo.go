@@ -29,6 +29,7 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 	}
 	for in, indexes := range map[collection][]mongo.IndexModel{
 		clusters:     {byTag, sparse("expires", false)},
+		stacks:       {byTag, sparse("expires", false)},
 		charts:       {byTag},
 		instances:    {byTag, sparse("expires", false)},
 		repositories: {byTag, sparse("expires", false)},

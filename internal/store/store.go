@@ -1,4 +1,4 @@
-// Package store keeps the records of clusters, instances, operations, repositories and kept charts,
+// Package store keeps the records of clusters, instances, stacks, operations, repositories and kept charts,
 // in MongoDB or in an embedded bbolt file. docs/server.md describes the documents.
 package store
 
@@ -31,7 +31,7 @@ func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(c
 // Expire removes the operations whose retention is over, and the traces of deleted records.
 func (s *Store) Expire(ctx context.Context) error {
 	var errs []error
-	for _, in := range []collection{operations, instances, repositories, clusters} {
+	for _, in := range []collection{operations, instances, repositories, clusters, stacks} {
 		errs = append(errs, s.db.expire(ctx, in, time.Now()))
 	}
 	return unavailable(errors.Join(errs...))

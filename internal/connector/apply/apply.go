@@ -25,6 +25,8 @@ type Applier struct {
 	Waiter     health.Waiter
 	// TakeOwnership and RecreateImmutable are the options of those names.
 	TakeOwnership, RecreateImmutable bool
+	// Replace is whether an object that no valid patch can restore gets its body as a whole.
+	Replace bool
 	// Warn may be called from several goroutines.
 	Warn func(string)
 }

@@ -40,6 +40,9 @@ func differences(wanted, live *cluster.Object) []Difference {
 	return c
 }
 
+// filledLists are filled in by the server if they are empty.
+var filledLists = map[string]bool{"policyTypes": true, "ipFamilies": true, "clusterIPs": true}
+
 // comparison collects differences. Its methods take a live value, the one that the chart wrote, that
 // one as the server would store it (nil if it would leave it out), and how the lists in it merge.
 type comparison []Difference
@@ -69,7 +72,8 @@ func (c *comparison) maps(path string, live, written, spelt fields, lists strate
 		// Admission adds to these two, though they do not merge.
 		open := slices.Contains(meta.GetPatchStrategies(), "merge") || key == "tolerations" || key == "imagePullSecrets"
 		switch {
-		case len(speltItems) != len(items), len(items) == 0:
+		case len(speltItems) != len(items):
+		case len(items) == 0 && (filledLists[key] || key == "rules" && written["aggregationRule"] != nil):
 		case open:
 			c.openList(at, liveItems, items, speltItems, inner, meta.GetPatchMergeKey())
 		case len(liveItems) != len(items):
@@ -113,11 +117,16 @@ func (c *comparison) openList(path string, live, written, spelt []any, lists str
 func (c *comparison) value(path string, live, written, spelt any, lists strategicpatch.LookupPatchMeta) {
 	inner, isMap := written.(fields)
 	switch {
-	case written == nil:
+	case written == nil, path == ".spec.sessionAffinityConfig" && live == nil:
 	case isMap:
 		liveFields, _ := live.(fields)
 		speltFields, _ := spelt.(fields)
-		c.maps(path, liveFields, inner, speltFields, lists)
+		before := len(*c)
+		// An empty one may still say something, as `emptyDir: {}` does.
+		if c.maps(path, liveFields, inner, speltFields, lists); len(*c) == before && live == nil && speltFields != nil && lists != nil {
+			c.note(path, nil, written)
+		}
+	case strings.HasSuffix(path, ".targetPort") && spelt == int64(0):
 	case spelt == nil:
 		// An empty value leaves the field to a default. But no switch is on by default, and no variable set.
 		if live == true || live != nil && strings.HasSuffix(path, "].value") {

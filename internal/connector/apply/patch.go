@@ -100,7 +100,7 @@ func threeWay(original, wanted, live fields, typed runtime.Object) (change *patc
 func inLiveTerms(object, wanted *cluster.Object) *cluster.Object {
 	out := object.DeepCopy()
 	out.SetAPIVersion(wanted.GetAPIVersion())
-	for _, field := range []string{"resourceVersion", "uid", "creationTimestamp", "generation"} {
+	for _, field := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "selfLink", "managedFields"} {
 		unstructured.RemoveNestedField(out.Object, "metadata", field)
 	}
 	plain, _, err := unstructured.NestedNullCoercingStringMap(out.Object, "stringData")

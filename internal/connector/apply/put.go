@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
@@ -59,10 +61,28 @@ func (a *Applier) put(ctx context.Context, item *Item) error {
 		return nil
 	}
 	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, a.Validation)
+	if a.Replace && kdu.Is(err, kdu.InvalidObject) {
+		// An edit may rule out what the chart has, as a renumbered port keeps its name.
+		a.Warn(item.String() + " is replaced as a whole, as its edit does not go with what the release has")
+		patched, err = a.Client.Update(ctx, item.Ref, a.replacement(item))
+	}
 	if err := item.wrote("update", patched, err); err != nil {
 		return a.recreate(ctx, item, err)
 	}
 	return nil
+}
+
+// replacement returns an item's body with what others own in its live object: their metadata, and a count that the body leaves open.
+func (a *Applier) replacement(item *Item) *cluster.Object {
+	whole, live := a.Owner.Mark(item.Body), item.Live.DeepCopy()
+	live.SetLabels(labels.Merge(live.GetLabels(), whole.GetLabels()))
+	live.SetAnnotations(labels.Merge(live.GetAnnotations(), whole.GetAnnotations()))
+	whole.Object["metadata"] = live.Object["metadata"]
+	spec, _ := whole.Object["spec"].(fields)
+	if count, found, _ := unstructured.NestedInt64(live.Object, "spec", "replicas"); found && spec != nil && spec["replicas"] == nil {
+		spec["replicas"] = count
+	}
+	return whole
 }
 
 // patchFor returns the patch for an item that exists, or nil if it needs none.

@@ -23,6 +23,8 @@ type Rehearsal struct {
 	Outdated []*Item
 	// Lenient is whether being forbidden to write only leaves an object unchecked.
 	Lenient bool
+	// FreesPorts is whether a node port that is in use may be that of a Service which goes or changes.
+	FreesPorts bool
 }
 
 // Outcome is what a write would come to.
@@ -116,7 +118,7 @@ func (r Rehearsal) create(ctx context.Context, out *Outcome) error {
 	}
 	switch {
 	case err == nil, apierrors.IsAlreadyExists(err):
-	case apierrors.IsInvalid(err) && isAllocated(err), // It may be the very Service that this one is to replace.
+	case apierrors.IsInvalid(err) && isAllocated(err) && r.FreesPorts,
 		apierrors.IsNotFound(err),
 		apierrors.IsForbidden(err) && (r.Lenient || elsewhere || lacking.MatchString(err.Error())):
 		out.Unchecked = err.Error()
@@ -139,12 +141,19 @@ func (r Rehearsal) update(ctx context.Context, out *Outcome) error {
 		if err := r.checkRecreatable(ctx, out.Item, fmt.Errorf("update %s (%s): %w", out.Item, out.Source, err)); err != nil {
 			return err
 		}
-		out.Recreate = true
 	}
-	// Without the server's answer, what the chart wrote is compared with what it wrote before.
-	out.Before, out.After = out.Live, out.Body
-	if len(out.Earlier) > 0 {
-		out.Before = out.Earlier[len(out.Earlier)-1]
-	}
+	unchecked := out.Unchecked
+	*out = out.Rewritten(unchecked == "")
+	out.Unchecked = unchecked
 	return nil
+}
+
+// Rewritten returns the outcome of an update that the server has not judged: what the chart wrote is
+// compared with what it wrote before.
+func (i *Item) Rewritten(recreate bool) Outcome {
+	out := Outcome{Item: i, Before: i.Live, After: i.Body, Recreate: recreate}
+	if len(i.Earlier) > 0 {
+		out.Before = i.Earlier[len(i.Earlier)-1]
+	}
+	return out
 }

@@ -136,6 +136,17 @@ func (a *APIs) Serves(apiVersion string) bool { return a.names[apiVersion] }
 // Versions returns the kind at each version that is served.
 func (a *APIs) Versions(kind schema.GroupKind) []Resource { return a.kinds[kind] }
 
+// Namespaced returns each kind whose objects are in namespaces, at one of its versions, by name.
+func (a *APIs) Namespaced() (resources []Resource) {
+	for _, versions := range a.kinds {
+		if len(versions) > 0 && versions[0].Namespaced {
+			resources = append(resources, versions[0])
+		}
+	}
+	slices.SortFunc(resources, func(a, b Resource) int { return cmp.Compare(a.GroupKind().String(), b.GroupKind().String()) })
+	return resources
+}
+
 // Find returns the kind at exactly its version.
 func (a *APIs) Find(kind schema.GroupVersionKind) (Resource, bool) {
 	for _, resource := range a.kinds[kind.GroupKind()] {

@@ -68,6 +68,14 @@ func Completed(s Subject, find Finder) Verdict {
 	return verdict
 }
 
+// Initialized is the goal of a stack's init: Ready, but a Job or a Pod has to succeed.
+func Initialized(s Subject, find Finder) Verdict {
+	if !s.Gone && (s.Is(cluster.Jobs) || s.Is(cluster.Pods)) {
+		return Completed(s, find)
+	}
+	return Ready(s, find)
+}
+
 // Gone is the goal of what was deleted.
 func Gone(s Subject, _ Finder) Verdict {
 	if s.Gone {

@@ -123,3 +123,17 @@ func check(object *cluster.Object) error {
 	}
 	return nil
 }
+
+// Set sets a field, also below one that a template has left null.
+func (d Document) Set(text string, path ...string) {
+	fields := d.Body.Object
+	for _, step := range path[:len(path)-1] {
+		inner, ok := fields[step].(map[string]any)
+		if !ok {
+			inner = map[string]any{}
+			fields[step] = inner
+		}
+		fields = inner
+	}
+	fields[path[len(path)-1]] = text
+}

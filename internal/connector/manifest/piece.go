@@ -42,3 +42,15 @@ func (d Document) Piece() (Piece, error) {
 	text, err := yamlv2.Marshal(d.Body.Object)
 	return Piece{Source: d.Source, Text: strings.TrimSuffix(string(text), "\n")}, err
 }
+
+// Write returns a piece for each document.
+func Write(documents []Document) ([]Piece, error) {
+	pieces := make([]Piece, len(documents))
+	for i, document := range documents {
+		var err error
+		if pieces[i], err = document.Piece(); err != nil {
+			return nil, err
+		}
+	}
+	return pieces, nil
+}

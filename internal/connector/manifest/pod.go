@@ -28,6 +28,24 @@ func (d Document) PodSpecs() (specs []map[string]any) {
 	return specs
 }
 
+// Containers returns those of PodSpecs, init containers too.
+func (d Document) Containers() (all []map[string]any) {
+	for _, spec := range d.PodSpecs() {
+		for _, field := range []string{"initContainers", "containers"} {
+			containers, _ := spec[field].([]any)
+			for _, item := range containers {
+				if container, ok := item.(map[string]any); ok {
+					all = append(all, container)
+				}
+			}
+		}
+	}
+	return all
+}
+
+// RunAnnotation is on what runs pods in a stack's init, and has the revision that it runs them for.
+const RunAnnotation = "kdumgr/run"
+
 // Images returns the images that the objects run, sorted.
 func Images(documents []Document) (images []string) {
 	add := func(holder any) {
@@ -39,13 +57,8 @@ func Images(documents []Document) (images []string) {
 	for _, document := range documents {
 		// This is where operators tend to take theirs from.
 		add(document.Body.Object["spec"])
-		for _, spec := range document.PodSpecs() {
-			for _, field := range []string{"initContainers", "containers"} {
-				containers, _ := spec[field].([]any)
-				for _, container := range containers {
-					add(container)
-				}
-			}
+		for _, container := range document.Containers() {
+			add(container)
 		}
 	}
 	slices.Sort(images)

@@ -69,7 +69,8 @@ func tellApart(before, after, maskedBefore, maskedAfter any) (_, _ any) {
 			shown[i], other[i] = tellApart(first[i], second[i], shown[i], other[i])
 		}
 	default:
-		if (maskedBefore == kdu.Mask || maskedAfter == kdu.Mask) && !reflect.DeepEqual(before, after) {
+		hidden, stillHidden := !reflect.DeepEqual(before, maskedBefore), !reflect.DeepEqual(after, maskedAfter)
+		if !reflect.DeepEqual(before, after) && (hidden != stillHidden || reflect.DeepEqual(maskedBefore, maskedAfter) || maskedBefore == kdu.Mask || maskedAfter == kdu.Mask) {
 			return kdu.Mask + " (before)", kdu.Mask + " (after)"
 		}
 	}

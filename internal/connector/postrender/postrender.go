@@ -41,7 +41,7 @@ func Apply(pieces []manifest.Piece, changes *kdumgrv1.PostRender, warn func(stri
 	for _, document := range documents {
 		rewrite(document.Body.Object, "", shieldObject)
 	}
-	if pieces, err = write(documents); err != nil {
+	if pieces, err = manifest.Write(documents); err != nil {
 		return nil, err
 	}
 	objects := []byte(manifest.Join(pieces))
@@ -54,7 +54,7 @@ func Apply(pieces []manifest.Piece, changes *kdumgrv1.PostRender, warn func(stri
 		rewrite(document.Body.Object, "", unshield)
 		selectNodes(document, changes.GetNodeSelector())
 	}
-	return write(changed)
+	return manifest.Write(changed)
 }
 
 // checkDistinct refuses in plain words what Kustomize would.
@@ -91,17 +91,6 @@ func explain(err error, objects []byte, patches []*kdumgrv1.Patch) error {
 		field += fmt.Sprintf(".patches[%d]", count-1)
 	}
 	return kdu.FieldErrorf(kdu.PostRenderFailed, field, "%s", quotedPatch.ReplaceAllString(err.Error(), "$1"))
-}
-
-func write(documents []manifest.Document) ([]manifest.Piece, error) {
-	pieces := make([]manifest.Piece, len(documents))
-	for i, document := range documents {
-		var err error
-		if pieces[i], err = document.Piece(); err != nil {
-			return nil, err
-		}
-	}
-	return pieces, nil
 }
 
 func kustomize(objects []byte, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Document, error) {

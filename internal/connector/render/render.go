@@ -54,6 +54,11 @@ func (c *loaded) render(env worker.Env, job Job, out *Output) error {
 	if out.Manifest, err = postrender.Apply(out.Manifest, job.Request.M.GetPostRender(), out.warn); err != nil {
 		return err
 	}
+	if job.Environment {
+		if err := c.environment(job).apply(job.Request.M.GetName(), out); err != nil {
+			return err
+		}
+	}
 	return checkSize(env.Limits.Output, nil, out.Manifest)
 }
 

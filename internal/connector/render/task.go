@@ -32,6 +32,8 @@ type Job struct {
 	// ExpectCRDs has templates see the kinds of the chart's CRDs as served, and UpdateCRDs at the
 	// chart's versions even if the cluster has others.
 	ExpectCRDs, UpdateCRDs bool
+	// Environment is whether the chart is a stack's init.
+	Environment bool
 	// ForRecord asks for the chart and the values as a release's record keeps them.
 	ForRecord bool
 }

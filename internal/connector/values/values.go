@@ -70,6 +70,8 @@ func apply(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error {
 		return applySetLiteral(into, source.SetLiteral)
 	case *kdumgrv1.ValuesLayer_SetList:
 		return applySetList(into, source.SetList)
+	case *kdumgrv1.ValuesLayer_FromApp:
+		return errors.New("works only for an app in a stack")
 	}
 	return errors.New("has none of yaml, url, set, set_string, set_json, set_literal and set_list")
 }

@@ -417,6 +417,7 @@ type ValuesLayer struct {
 	//	*ValuesLayer_SetLiteral
 	//	*ValuesLayer_SetList
 	//	*ValuesLayer_Url
+	//	*ValuesLayer_FromApp
 	Source isValuesLayer_Source `protobuf_oneof:"source"`
 	// For `url`.
 	Credentials *Credentials `protobuf:"bytes,8,opt,name=credentials,proto3" json:"credentials,omitempty"`
@@ -526,6 +527,15 @@ func (x *ValuesLayer) GetUrl() string {
 	return ""
 }
 
+func (x *ValuesLayer) GetFromApp() *FromApp {
+	if x != nil {
+		if x, ok := x.Source.(*ValuesLayer_FromApp); ok {
+			return x.FromApp
+		}
+	}
+	return nil
+}
+
 func (x *ValuesLayer) GetCredentials() *Credentials {
 	if x != nil {
 		return x.Credentials
@@ -580,6 +590,11 @@ type ValuesLayer_Url struct {
 	Url string `protobuf:"bytes,7,opt,name=url,proto3,oneof"`
 }
 
+type ValuesLayer_FromApp struct {
+	// In a stack: an address or a port of an app that this one depends on.
+	FromApp *FromApp `protobuf:"bytes,10,opt,name=from_app,json=fromApp,proto3,oneof"`
+}
+
 func (*ValuesLayer_Yaml) isValuesLayer_Source() {}
 
 func (*ValuesLayer_Set) isValuesLayer_Source() {}
@@ -594,6 +609,90 @@ func (*ValuesLayer_SetList) isValuesLayer_Source() {}
 
 func (*ValuesLayer_Url) isValuesLayer_Source() {}
 
+func (*ValuesLayer_FromApp) isValuesLayer_Source() {}
+
+// Sets one key to a Service's address or port.
+type FromApp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The key, written as for `set`.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// One of `depends_on`.
+	App string `protobuf:"bytes,2,opt,name=app,proto3" json:"app,omitempty"`
+	// The name of its Service. It may be left out if there is only one.
+	Service string `protobuf:"bytes,3,opt,name=service,proto3" json:"service,omitempty"`
+	// A port's name or number: the key gets that port's number instead of the address.
+	Port string `protobuf:"bytes,4,opt,name=port,proto3" json:"port,omitempty"`
+	// Take the first external address instead of the cluster IP. With `port`, a NodePort Service that has none gives its node port.
+	External      bool `protobuf:"varint,5,opt,name=external,proto3" json:"external,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FromApp) Reset() {
+	*x = FromApp{}
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FromApp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FromApp) ProtoMessage() {}
+
+func (x *FromApp) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FromApp.ProtoReflect.Descriptor instead.
+func (*FromApp) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FromApp) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *FromApp) GetApp() string {
+	if x != nil {
+		return x.App
+	}
+	return ""
+}
+
+func (x *FromApp) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *FromApp) GetPort() string {
+	if x != nil {
+		return x.Port
+	}
+	return ""
+}
+
+func (x *FromApp) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
 // Sets one key to a list.
 type SetList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -607,7 +706,7 @@ type SetList struct {
 
 func (x *SetList) Reset() {
 	*x = SetList{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[3]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +718,7 @@ func (x *SetList) String() string {
 func (*SetList) ProtoMessage() {}
 
 func (x *SetList) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[3]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +731,7 @@ func (x *SetList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetList.ProtoReflect.Descriptor instead.
 func (*SetList) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{3}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SetList) GetKey() string {
@@ -668,7 +767,7 @@ type PostRender struct {
 
 func (x *PostRender) Reset() {
 	*x = PostRender{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[4]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +779,7 @@ func (x *PostRender) String() string {
 func (*PostRender) ProtoMessage() {}
 
 func (x *PostRender) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[4]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +792,7 @@ func (x *PostRender) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PostRender.ProtoReflect.Descriptor instead.
 func (*PostRender) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{4}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PostRender) GetLabels() map[string]string {
@@ -744,7 +843,7 @@ type Patch struct {
 
 func (x *Patch) Reset() {
 	*x = Patch{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[5]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +855,7 @@ func (x *Patch) String() string {
 func (*Patch) ProtoMessage() {}
 
 func (x *Patch) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[5]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +868,7 @@ func (x *Patch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Patch.ProtoReflect.Descriptor instead.
 func (*Patch) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{5}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Patch) GetPatch() string {
@@ -809,7 +908,7 @@ type PatchTarget struct {
 
 func (x *PatchTarget) Reset() {
 	*x = PatchTarget{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[6]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +920,7 @@ func (x *PatchTarget) String() string {
 func (*PatchTarget) ProtoMessage() {}
 
 func (x *PatchTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[6]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +933,7 @@ func (x *PatchTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchTarget.ProtoReflect.Descriptor instead.
 func (*PatchTarget) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{6}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PatchTarget) GetGroup() string {
@@ -903,7 +1002,7 @@ type ImageOverride struct {
 
 func (x *ImageOverride) Reset() {
 	*x = ImageOverride{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[7]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1014,7 @@ func (x *ImageOverride) String() string {
 func (*ImageOverride) ProtoMessage() {}
 
 func (x *ImageOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[7]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1027,7 @@ func (x *ImageOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageOverride.ProtoReflect.Descriptor instead.
 func (*ImageOverride) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{7}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ImageOverride) GetName() string {
@@ -976,7 +1075,7 @@ type RegistryCredential struct {
 
 func (x *RegistryCredential) Reset() {
 	*x = RegistryCredential{}
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[8]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1087,7 @@ func (x *RegistryCredential) String() string {
 func (*RegistryCredential) ProtoMessage() {}
 
 func (x *RegistryCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_proto_msgTypes[8]
+	mi := &file_kdumgr_v1_chart_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1100,7 @@ func (x *RegistryCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegistryCredential.ProtoReflect.Descriptor instead.
 func (*RegistryCredential) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{8}
+	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RegistryCredential) GetSecretName() string {
@@ -1070,7 +1169,7 @@ const file_kdumgr_v1_chart_proto_rawDesc = "" +
 	"\x10pass_credentials\x18\a \x01(\bR\x0fpassCredentials\x12\x1d\n" +
 	"\n" +
 	"plain_http\x18\b \x01(\bR\tplainHttp\x127\n" +
-	"\x18insecure_skip_tls_verify\x18\t \x01(\bR\x15insecureSkipTlsVerify\"\xbf\x02\n" +
+	"\x18insecure_skip_tls_verify\x18\t \x01(\bR\x15insecureSkipTlsVerify\"\xf0\x02\n" +
 	"\vValuesLayer\x12\x14\n" +
 	"\x04yaml\x18\x01 \x01(\tH\x00R\x04yaml\x12\x12\n" +
 	"\x03set\x18\x02 \x01(\tH\x00R\x03set\x12\x1f\n" +
@@ -1080,10 +1179,18 @@ const file_kdumgr_v1_chart_proto_rawDesc = "" +
 	"\vset_literal\x18\x05 \x01(\tH\x00R\n" +
 	"setLiteral\x12/\n" +
 	"\bset_list\x18\x06 \x01(\v2\x12.kdumgr.v1.SetListH\x00R\asetList\x12\x12\n" +
-	"\x03url\x18\a \x01(\tH\x00R\x03url\x128\n" +
+	"\x03url\x18\a \x01(\tH\x00R\x03url\x12/\n" +
+	"\bfrom_app\x18\n" +
+	" \x01(\v2\x12.kdumgr.v1.FromAppH\x00R\afromApp\x128\n" +
 	"\vcredentials\x18\b \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\x12\x1c\n" +
 	"\tsensitive\x18\t \x01(\bR\tsensitiveB\b\n" +
-	"\x06source\"1\n" +
+	"\x06source\"w\n" +
+	"\aFromApp\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
+	"\x03app\x18\x02 \x01(\tR\x03app\x12\x18\n" +
+	"\aservice\x18\x03 \x01(\tR\aservice\x12\x12\n" +
+	"\x04port\x18\x04 \x01(\tR\x04port\x12\x1a\n" +
+	"\bexternal\x18\x05 \x01(\bR\bexternal\"1\n" +
 	"\aSetList\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05items\x18\x02 \x03(\tR\x05items\"\x9c\x03\n" +
@@ -1141,37 +1248,39 @@ func file_kdumgr_v1_chart_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_chart_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kdumgr_v1_chart_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_kdumgr_v1_chart_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_kdumgr_v1_chart_proto_goTypes = []any{
 	(ValuesPolicy)(0),          // 0: kdumgr.v1.ValuesPolicy
 	(*Chart)(nil),              // 1: kdumgr.v1.Chart
 	(*Credentials)(nil),        // 2: kdumgr.v1.Credentials
 	(*ValuesLayer)(nil),        // 3: kdumgr.v1.ValuesLayer
-	(*SetList)(nil),            // 4: kdumgr.v1.SetList
-	(*PostRender)(nil),         // 5: kdumgr.v1.PostRender
-	(*Patch)(nil),              // 6: kdumgr.v1.Patch
-	(*PatchTarget)(nil),        // 7: kdumgr.v1.PatchTarget
-	(*ImageOverride)(nil),      // 8: kdumgr.v1.ImageOverride
-	(*RegistryCredential)(nil), // 9: kdumgr.v1.RegistryCredential
-	nil,                        // 10: kdumgr.v1.Chart.FilesEntry
-	nil,                        // 11: kdumgr.v1.PostRender.LabelsEntry
-	nil,                        // 12: kdumgr.v1.PostRender.NodeSelectorEntry
+	(*FromApp)(nil),            // 4: kdumgr.v1.FromApp
+	(*SetList)(nil),            // 5: kdumgr.v1.SetList
+	(*PostRender)(nil),         // 6: kdumgr.v1.PostRender
+	(*Patch)(nil),              // 7: kdumgr.v1.Patch
+	(*PatchTarget)(nil),        // 8: kdumgr.v1.PatchTarget
+	(*ImageOverride)(nil),      // 9: kdumgr.v1.ImageOverride
+	(*RegistryCredential)(nil), // 10: kdumgr.v1.RegistryCredential
+	nil,                        // 11: kdumgr.v1.Chart.FilesEntry
+	nil,                        // 12: kdumgr.v1.PostRender.LabelsEntry
+	nil,                        // 13: kdumgr.v1.PostRender.NodeSelectorEntry
 }
 var file_kdumgr_v1_chart_proto_depIdxs = []int32{
-	10, // 0: kdumgr.v1.Chart.files:type_name -> kdumgr.v1.Chart.FilesEntry
+	11, // 0: kdumgr.v1.Chart.files:type_name -> kdumgr.v1.Chart.FilesEntry
 	2,  // 1: kdumgr.v1.Chart.credentials:type_name -> kdumgr.v1.Credentials
-	4,  // 2: kdumgr.v1.ValuesLayer.set_list:type_name -> kdumgr.v1.SetList
-	2,  // 3: kdumgr.v1.ValuesLayer.credentials:type_name -> kdumgr.v1.Credentials
-	11, // 4: kdumgr.v1.PostRender.labels:type_name -> kdumgr.v1.PostRender.LabelsEntry
-	12, // 5: kdumgr.v1.PostRender.node_selector:type_name -> kdumgr.v1.PostRender.NodeSelectorEntry
-	6,  // 6: kdumgr.v1.PostRender.patches:type_name -> kdumgr.v1.Patch
-	8,  // 7: kdumgr.v1.PostRender.images:type_name -> kdumgr.v1.ImageOverride
-	7,  // 8: kdumgr.v1.Patch.target:type_name -> kdumgr.v1.PatchTarget
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	5,  // 2: kdumgr.v1.ValuesLayer.set_list:type_name -> kdumgr.v1.SetList
+	4,  // 3: kdumgr.v1.ValuesLayer.from_app:type_name -> kdumgr.v1.FromApp
+	2,  // 4: kdumgr.v1.ValuesLayer.credentials:type_name -> kdumgr.v1.Credentials
+	12, // 5: kdumgr.v1.PostRender.labels:type_name -> kdumgr.v1.PostRender.LabelsEntry
+	13, // 6: kdumgr.v1.PostRender.node_selector:type_name -> kdumgr.v1.PostRender.NodeSelectorEntry
+	7,  // 7: kdumgr.v1.PostRender.patches:type_name -> kdumgr.v1.Patch
+	9,  // 8: kdumgr.v1.PostRender.images:type_name -> kdumgr.v1.ImageOverride
+	8,  // 9: kdumgr.v1.Patch.target:type_name -> kdumgr.v1.PatchTarget
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_chart_proto_init() }
@@ -1193,6 +1302,7 @@ func file_kdumgr_v1_chart_proto_init() {
 		(*ValuesLayer_SetLiteral)(nil),
 		(*ValuesLayer_SetList)(nil),
 		(*ValuesLayer_Url)(nil),
+		(*ValuesLayer_FromApp)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1200,7 +1310,7 @@ func file_kdumgr_v1_chart_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_chart_proto_rawDesc), len(file_kdumgr_v1_chart_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

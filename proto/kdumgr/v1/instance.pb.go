@@ -133,7 +133,9 @@ type Instance struct {
 	// When its newest revision was begun.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	// Whether another tool installed it, and kdumgr has neither adopted nor changed it.
-	Foreign       bool `protobuf:"varint,14,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	Foreign bool `protobuf:"varint,14,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	// The stack that it belongs to, as `<cluster id>/<name>`, if any.
+	Stack         string `protobuf:"bytes,15,opt,name=stack,proto3" json:"stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,11 +268,18 @@ func (x *Instance) GetForeign() bool {
 	return false
 }
 
+func (x *Instance) GetStack() string {
+	if x != nil {
+		return x.Stack
+	}
+	return ""
+}
+
 var File_kdumgr_v1_instance_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd9\x04\n" +
+	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xef\x04\n" +
 	"\bInstance\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -291,7 +300,8 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vupdate_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"updateTime\x12\x18\n" +
-	"\aforeign\x18\x0e \x01(\bR\aforeign\x1a9\n" +
+	"\aforeign\x18\x0e \x01(\bR\aforeign\x12\x14\n" +
+	"\x05stack\x18\x0f \x01(\tR\x05stack\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xd0\x02\n" +

@@ -48,6 +48,10 @@ const (
 	OperationKind_OPERATION_KIND_ADOPT OperationKind = 9
 	// ResetCluster.
 	OperationKind_OPERATION_KIND_RESET_CLUSTER OperationKind = 10
+	// ApplyStack. Its `name` is the stack's.
+	OperationKind_OPERATION_KIND_APPLY_STACK OperationKind = 11
+	// DeleteStack.
+	OperationKind_OPERATION_KIND_DELETE_STACK OperationKind = 12
 )
 
 // Enum value maps for OperationKind.
@@ -64,6 +68,8 @@ var (
 		8:  "OPERATION_KIND_TEST",
 		9:  "OPERATION_KIND_ADOPT",
 		10: "OPERATION_KIND_RESET_CLUSTER",
+		11: "OPERATION_KIND_APPLY_STACK",
+		12: "OPERATION_KIND_DELETE_STACK",
 	}
 	OperationKind_value = map[string]int32{
 		"OPERATION_KIND_UNSPECIFIED":   0,
@@ -77,6 +83,8 @@ var (
 		"OPERATION_KIND_TEST":          8,
 		"OPERATION_KIND_ADOPT":         9,
 		"OPERATION_KIND_RESET_CLUSTER": 10,
+		"OPERATION_KIND_APPLY_STACK":   11,
+		"OPERATION_KIND_DELETE_STACK":  12,
 	}
 )
 
@@ -268,7 +276,13 @@ type Operation struct {
 	// Whether CancelOperation was called before it ended.
 	CancelRequested bool `protobuf:"varint,16,opt,name=cancel_requested,json=cancelRequested,proto3" json:"cancel_requested,omitempty"`
 	// For Test: the result of each test that has run.
-	TestResults   []*TestResult `protobuf:"bytes,17,rep,name=test_results,json=testResults,proto3" json:"test_results,omitempty"`
+	TestResults []*TestResult `protobuf:"bytes,17,rep,name=test_results,json=testResults,proto3" json:"test_results,omitempty"`
+	// The operation that began this one, if a stack's or a reset did.
+	ParentId string `protobuf:"bytes,18,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
+	// Whether a heal, or a stack's upgrade, found nothing to change and wrote no revision.
+	Unchanged bool `protobuf:"varint,19,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
+	// Once a stack's operation has ended: what became of its init, and of each app.
+	Apps          []*StackApp `protobuf:"bytes,20,rep,name=apps,proto3" json:"apps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +436,27 @@ func (x *Operation) GetTestResults() []*TestResult {
 	return nil
 }
 
+func (x *Operation) GetParentId() string {
+	if x != nil {
+		return x.ParentId
+	}
+	return ""
+}
+
+func (x *Operation) GetUnchanged() bool {
+	if x != nil {
+		return x.Unchanged
+	}
+	return false
+}
+
+func (x *Operation) GetApps() []*StackApp {
+	if x != nil {
+		return x.Apps
+	}
+	return nil
+}
+
 // Something that happened in an operation.
 type OperationEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -495,79 +530,6 @@ func (x *OperationEvent) GetAwaited() []*Resource {
 	return nil
 }
 
-// An operation's failure, as its blocking call reports it.
-type OperationError struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The gRPC status code.
-	Code int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	// The stable reason, as in the call's `ErrorInfo`.
-	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	// What is wrong and where.
-	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
-	// The request field at fault, if there is one.
-	Field         string `protobuf:"bytes,4,opt,name=field,proto3" json:"field,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *OperationError) Reset() {
-	*x = OperationError{}
-	mi := &file_kdumgr_v1_operation_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *OperationError) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*OperationError) ProtoMessage() {}
-
-func (x *OperationError) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_operation_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use OperationError.ProtoReflect.Descriptor instead.
-func (*OperationError) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *OperationError) GetCode() int32 {
-	if x != nil {
-		return x.Code
-	}
-	return 0
-}
-
-func (x *OperationError) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
-}
-
-func (x *OperationError) GetMessage() string {
-	if x != nil {
-		return x.Message
-	}
-	return ""
-}
-
-func (x *OperationError) GetField() string {
-	if x != nil {
-		return x.Field
-	}
-	return ""
-}
-
 // How one of a chart's tests went.
 type TestResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -591,7 +553,7 @@ type TestResult struct {
 
 func (x *TestResult) Reset() {
 	*x = TestResult{}
-	mi := &file_kdumgr_v1_operation_proto_msgTypes[3]
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +565,7 @@ func (x *TestResult) String() string {
 func (*TestResult) ProtoMessage() {}
 
 func (x *TestResult) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_operation_proto_msgTypes[3]
+	mi := &file_kdumgr_v1_operation_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +578,7 @@ func (x *TestResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestResult.ProtoReflect.Descriptor instead.
 func (*TestResult) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{3}
+	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *TestResult) GetKind() string {
@@ -672,7 +634,7 @@ var File_kdumgr_v1_operation_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/status.proto\"\xc0\x05\n" +
+	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/error.proto\x1a\x15kdumgr/v1/stack.proto\x1a\x16kdumgr/v1/status.proto\"\xa4\x06\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.kdumgr.v1.OperationKindR\x04kind\x12/\n" +
@@ -695,17 +657,15 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\x12)\n" +
 	"\x10cancel_requested\x18\x10 \x01(\bR\x0fcancelRequested\x128\n" +
-	"\ftest_results\x18\x11 \x03(\v2\x15.kdumgr.v1.TestResultR\vtestResults\"\xa1\x01\n" +
+	"\ftest_results\x18\x11 \x03(\v2\x15.kdumgr.v1.TestResultR\vtestResults\x12\x1b\n" +
+	"\tparent_id\x18\x12 \x01(\tR\bparentId\x12\x1c\n" +
+	"\tunchanged\x18\x13 \x01(\bR\tunchanged\x12'\n" +
+	"\x04apps\x18\x14 \x03(\v2\x13.kdumgr.v1.StackAppR\x04apps\"\xa1\x01\n" +
 	"\x0eOperationEvent\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12-\n" +
-	"\aawaited\x18\x04 \x03(\v2\x13.kdumgr.v1.ResourceR\aawaited\"l\n" +
-	"\x0eOperationError\x12\x12\n" +
-	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\x12\x14\n" +
-	"\x05field\x18\x04 \x01(\tR\x05field\"\xea\x01\n" +
+	"\aawaited\x18\x04 \x03(\v2\x13.kdumgr.v1.ResourceR\aawaited\"\xea\x01\n" +
 	"\n" +
 	"TestResult\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
@@ -715,7 +675,7 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\x03log\x18\x05 \x01(\tR\x03log\x129\n" +
 	"\n" +
 	"start_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
-	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime*\xcb\x02\n" +
+	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime*\x8c\x03\n" +
 	"\rOperationKind\x12\x1e\n" +
 	"\x1aOPERATION_KIND_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bOPERATION_KIND_INIT_CLUSTER\x10\x01\x12\x1a\n" +
@@ -728,7 +688,9 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\x13OPERATION_KIND_TEST\x10\b\x12\x18\n" +
 	"\x14OPERATION_KIND_ADOPT\x10\t\x12 \n" +
 	"\x1cOPERATION_KIND_RESET_CLUSTER\x10\n" +
-	"*\xc5\x01\n" +
+	"\x12\x1e\n" +
+	"\x1aOPERATION_KIND_APPLY_STACK\x10\v\x12\x1f\n" +
+	"\x1bOPERATION_KIND_DELETE_STACK\x10\f*\xc5\x01\n" +
 	"\x0eOperationState\x12\x1f\n" +
 	"\x1bOPERATION_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17OPERATION_STATE_PENDING\x10\x01\x12\x1b\n" +
@@ -755,37 +717,39 @@ func file_kdumgr_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_kdumgr_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_kdumgr_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_kdumgr_v1_operation_proto_goTypes = []any{
 	(OperationKind)(0),            // 0: kdumgr.v1.OperationKind
 	(OperationState)(0),           // 1: kdumgr.v1.OperationState
 	(UndoState)(0),                // 2: kdumgr.v1.UndoState
 	(*Operation)(nil),             // 3: kdumgr.v1.Operation
 	(*OperationEvent)(nil),        // 4: kdumgr.v1.OperationEvent
-	(*OperationError)(nil),        // 5: kdumgr.v1.OperationError
-	(*TestResult)(nil),            // 6: kdumgr.v1.TestResult
+	(*TestResult)(nil),            // 5: kdumgr.v1.TestResult
+	(*OperationError)(nil),        // 6: kdumgr.v1.OperationError
 	(*Resource)(nil),              // 7: kdumgr.v1.Resource
 	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*StackApp)(nil),              // 9: kdumgr.v1.StackApp
 }
 var file_kdumgr_v1_operation_proto_depIdxs = []int32{
 	0,  // 0: kdumgr.v1.Operation.kind:type_name -> kdumgr.v1.OperationKind
 	1,  // 1: kdumgr.v1.Operation.state:type_name -> kdumgr.v1.OperationState
-	5,  // 2: kdumgr.v1.Operation.error:type_name -> kdumgr.v1.OperationError
+	6,  // 2: kdumgr.v1.Operation.error:type_name -> kdumgr.v1.OperationError
 	2,  // 3: kdumgr.v1.Operation.undo:type_name -> kdumgr.v1.UndoState
 	7,  // 4: kdumgr.v1.Operation.diagnosis:type_name -> kdumgr.v1.Resource
 	8,  // 5: kdumgr.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
 	8,  // 6: kdumgr.v1.Operation.start_time:type_name -> google.protobuf.Timestamp
 	8,  // 7: kdumgr.v1.Operation.end_time:type_name -> google.protobuf.Timestamp
-	6,  // 8: kdumgr.v1.Operation.test_results:type_name -> kdumgr.v1.TestResult
-	8,  // 9: kdumgr.v1.OperationEvent.time:type_name -> google.protobuf.Timestamp
-	7,  // 10: kdumgr.v1.OperationEvent.awaited:type_name -> kdumgr.v1.Resource
-	8,  // 11: kdumgr.v1.TestResult.start_time:type_name -> google.protobuf.Timestamp
-	8,  // 12: kdumgr.v1.TestResult.end_time:type_name -> google.protobuf.Timestamp
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	5,  // 8: kdumgr.v1.Operation.test_results:type_name -> kdumgr.v1.TestResult
+	9,  // 9: kdumgr.v1.Operation.apps:type_name -> kdumgr.v1.StackApp
+	8,  // 10: kdumgr.v1.OperationEvent.time:type_name -> google.protobuf.Timestamp
+	7,  // 11: kdumgr.v1.OperationEvent.awaited:type_name -> kdumgr.v1.Resource
+	8,  // 12: kdumgr.v1.TestResult.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 13: kdumgr.v1.TestResult.end_time:type_name -> google.protobuf.Timestamp
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_operation_proto_init() }
@@ -793,6 +757,8 @@ func file_kdumgr_v1_operation_proto_init() {
 	if File_kdumgr_v1_operation_proto != nil {
 		return
 	}
+	file_kdumgr_v1_error_proto_init()
+	file_kdumgr_v1_stack_proto_init()
 	file_kdumgr_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -800,7 +766,7 @@ func file_kdumgr_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_operation_proto_rawDesc), len(file_kdumgr_v1_operation_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   4,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -477,7 +477,7 @@ var File_kdumgr_record_v1_journal_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x19kdumgr/v1/operation.proto\"\x98\x03\n" +
+	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/error.proto\"\x98\x03\n" +
 	"\aJournal\x126\n" +
 	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x16\n" +
 	"\x06deaths\x18\x02 \x03(\x03R\x06deaths\x12.\n" +

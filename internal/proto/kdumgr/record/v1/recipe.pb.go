@@ -31,8 +31,10 @@ type Recipe struct {
 	PostRender *v1.PostRender `protobuf:"bytes,2,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
 	// Its pull Secrets.
 	RegistryCredentials []*v1.RegistryCredential `protobuf:"bytes,3,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Whether it is a stack's init.
+	Environment   bool `protobuf:"varint,4,opt,name=environment,proto3" json:"environment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Recipe) Reset() {
@@ -86,16 +88,24 @@ func (x *Recipe) GetRegistryCredentials() []*v1.RegistryCredential {
 	return nil
 }
 
+func (x *Recipe) GetEnvironment() bool {
+	if x != nil {
+		return x.Environment
+	}
+	return false
+}
+
 var File_kdumgr_record_v1_recipe_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_recipe_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/recipe.proto\x12\x10kdumgr.record.v1\x1a\x15kdumgr/v1/chart.proto\"\xb5\x01\n" +
+	"\x1dkdumgr/record/v1/recipe.proto\x12\x10kdumgr.record.v1\x1a\x15kdumgr/v1/chart.proto\"\xd7\x01\n" +
 	"\x06Recipe\x12!\n" +
 	"\fchart_digest\x18\x01 \x01(\tR\vchartDigest\x126\n" +
 	"\vpost_render\x18\x02 \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
 	"postRender\x12P\n" +
-	"\x14registry_credentials\x18\x03 \x03(\v2\x1d.kdumgr.v1.RegistryCredentialR\x13registryCredentialsBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
+	"\x14registry_credentials\x18\x03 \x03(\v2\x1d.kdumgr.v1.RegistryCredentialR\x13registryCredentials\x12 \n" +
+	"\venvironment\x18\x04 \x01(\bR\venvironmentBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
 
 var (
 	file_kdumgr_record_v1_recipe_proto_rawDescOnce sync.Once

@@ -354,6 +354,7 @@ type Operation struct {
 	//
 	//	*Operation_Instance
 	//	*Operation_Cluster
+	//	*Operation_Stack
 	Result isOperation_Result `protobuf_oneof:"result"`
 	// Tells a repeat of the request from another one with the same request id.
 	RequestHash string `protobuf:"bytes,7,opt,name=request_hash,json=requestHash,proto3" json:"request_hash,omitempty"`
@@ -362,7 +363,9 @@ type Operation struct {
 	// Whether it ended unable to reach its cluster, where its revision may still be pending.
 	Unsettled bool `protobuf:"varint,9,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
 	// Counts its saves, so that one which was given up on cannot land after the next.
-	Sequence      int64 `protobuf:"varint,10,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Sequence int64 `protobuf:"varint,10,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// Set if it is the child of a stack's.
+	Member        *Member `protobuf:"bytes,12,opt,name=member,proto3" json:"member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +453,15 @@ func (x *Operation) GetCluster() *v1.Cluster {
 	return nil
 }
 
+func (x *Operation) GetStack() *v1.Stack {
+	if x != nil {
+		if x, ok := x.Result.(*Operation_Stack); ok {
+			return x.Stack
+		}
+	}
+	return nil
+}
+
 func (x *Operation) GetRequestHash() string {
 	if x != nil {
 		return x.RequestHash
@@ -478,6 +490,13 @@ func (x *Operation) GetSequence() int64 {
 	return 0
 }
 
+func (x *Operation) GetMember() *Member {
+	if x != nil {
+		return x.Member
+	}
+	return nil
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -492,15 +511,123 @@ type Operation_Cluster struct {
 	Cluster *v1.Cluster `protobuf:"bytes,6,opt,name=cluster,proto3,oneof"`
 }
 
+type Operation_Stack struct {
+	// The stack as far as the operation has come.
+	Stack *v1.Stack `protobuf:"bytes,11,opt,name=stack,proto3,oneof"`
+}
+
 func (*Operation_Instance) isOperation_Result() {}
 
 func (*Operation_Cluster) isOperation_Result() {}
+
+func (*Operation_Stack) isOperation_Result() {}
+
+// An instance's place in a stack.
+type Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `<cluster id>/<name>`.
+	Stack string `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
+	// Whether it is the stack's init.
+	Environment   bool `protobuf:"varint,2,opt,name=environment,proto3" json:"environment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Member) GetStack() string {
+	if x != nil {
+		return x.Stack
+	}
+	return ""
+}
+
+func (x *Member) GetEnvironment() bool {
+	if x != nil {
+		return x.Environment
+	}
+	return false
+}
+
+// A stack.
+type Stack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What callers see.
+	Stack         *v1.Stack `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stack) Reset() {
+	*x = Stack{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stack) ProtoMessage() {}
+
+func (x *Stack) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stack.ProtoReflect.Descriptor instead.
+func (*Stack) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Stack) GetStack() *v1.Stack {
+	if x != nil {
+		return x.Stack
+	}
+	return nil
+}
 
 var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\"\x93\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\x93\x01\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
 	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x122\n" +
@@ -523,20 +650,27 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\vcredentials\x18\x03 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"9\n" +
 	"\x05Chart\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
-	"\areaders\x18\x02 \x03(\tR\areaders\"\xc4\x03\n" +
+	"\areaders\x18\x02 \x03(\tR\areaders\"\xa0\x04\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
 	"\fchart_digest\x18\x03 \x01(\tR\vchartDigest\x123\n" +
 	"\ajournal\x18\x04 \x01(\v2\x19.kdumgr.record.v1.JournalR\ajournal\x121\n" +
 	"\binstance\x18\x05 \x01(\v2\x13.kdumgr.v1.InstanceH\x00R\binstance\x12.\n" +
-	"\acluster\x18\x06 \x01(\v2\x12.kdumgr.v1.ClusterH\x00R\acluster\x12!\n" +
+	"\acluster\x18\x06 \x01(\v2\x12.kdumgr.v1.ClusterH\x00R\acluster\x12(\n" +
+	"\x05stack\x18\v \x01(\v2\x10.kdumgr.v1.StackH\x00R\x05stack\x12!\n" +
 	"\frequest_hash\x18\a \x01(\tR\vrequestHash\x121\n" +
 	"\x06events\x18\b \x03(\v2\x19.kdumgr.v1.OperationEventR\x06events\x12\x1c\n" +
 	"\tunsettled\x18\t \x01(\bR\tunsettled\x12\x1a\n" +
 	"\bsequence\x18\n" +
-	" \x01(\x03R\bsequenceB\b\n" +
-	"\x06resultBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
+	" \x01(\x03R\bsequence\x120\n" +
+	"\x06member\x18\f \x01(\v2\x18.kdumgr.record.v1.MemberR\x06memberB\b\n" +
+	"\x06result\"@\n" +
+	"\x06Member\x12\x14\n" +
+	"\x05stack\x18\x01 \x01(\tR\x05stack\x12 \n" +
+	"\venvironment\x18\x02 \x01(\bR\venvironment\"/\n" +
+	"\x05Stack\x12&\n" +
+	"\x05stack\x18\x01 \x01(\v2\x10.kdumgr.v1.StackR\x05stackBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
 
 var (
 	file_kdumgr_record_v1_record_proto_rawDescOnce sync.Once
@@ -550,7 +684,7 @@ func file_kdumgr_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_kdumgr_record_v1_record_proto_rawDescData
 }
 
-var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Cluster)(nil),           // 0: kdumgr.record.v1.Cluster
 	(*Instance)(nil),          // 1: kdumgr.record.v1.Instance
@@ -558,34 +692,40 @@ var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Repository)(nil),        // 3: kdumgr.record.v1.Repository
 	(*Chart)(nil),             // 4: kdumgr.record.v1.Chart
 	(*Operation)(nil),         // 5: kdumgr.record.v1.Operation
-	(*v1.Cluster)(nil),        // 6: kdumgr.v1.Cluster
-	(*v1.Instance)(nil),       // 7: kdumgr.v1.Instance
-	(*Recipe)(nil),            // 8: kdumgr.record.v1.Recipe
-	(*v1.Repository)(nil),     // 9: kdumgr.v1.Repository
-	(*v1.Credentials)(nil),    // 10: kdumgr.v1.Credentials
-	(*v1.Operation)(nil),      // 11: kdumgr.v1.Operation
-	(*anypb.Any)(nil),         // 12: google.protobuf.Any
-	(*Journal)(nil),           // 13: kdumgr.record.v1.Journal
-	(*v1.OperationEvent)(nil), // 14: kdumgr.v1.OperationEvent
+	(*Member)(nil),            // 6: kdumgr.record.v1.Member
+	(*Stack)(nil),             // 7: kdumgr.record.v1.Stack
+	(*v1.Cluster)(nil),        // 8: kdumgr.v1.Cluster
+	(*v1.Instance)(nil),       // 9: kdumgr.v1.Instance
+	(*Recipe)(nil),            // 10: kdumgr.record.v1.Recipe
+	(*v1.Repository)(nil),     // 11: kdumgr.v1.Repository
+	(*v1.Credentials)(nil),    // 12: kdumgr.v1.Credentials
+	(*v1.Operation)(nil),      // 13: kdumgr.v1.Operation
+	(*anypb.Any)(nil),         // 14: google.protobuf.Any
+	(*Journal)(nil),           // 15: kdumgr.record.v1.Journal
+	(*v1.Stack)(nil),          // 16: kdumgr.v1.Stack
+	(*v1.OperationEvent)(nil), // 17: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
-	6,  // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
-	7,  // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
+	8,  // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
+	9,  // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
 	2,  // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
-	8,  // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
-	9,  // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
-	10, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
-	11, // 6: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
-	12, // 7: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	13, // 8: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
-	7,  // 9: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
-	6,  // 10: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	14, // 11: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	10, // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
+	11, // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
+	12, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
+	13, // 6: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
+	14, // 7: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
+	15, // 8: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
+	9,  // 9: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
+	8,  // 10: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
+	16, // 11: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
+	17, // 12: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	6,  // 13: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
+	16, // 14: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_record_proto_init() }
@@ -598,6 +738,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 	file_kdumgr_record_v1_record_proto_msgTypes[5].OneofWrappers = []any{
 		(*Operation_Instance)(nil),
 		(*Operation_Cluster)(nil),
+		(*Operation_Stack)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -605,7 +746,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_record_v1_record_proto_rawDesc), len(file_kdumgr_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,75 @@
+package stack
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+)
+
+// report is a child's id once that is known, and then its last record or why it has none.
+type report struct {
+	task   *task
+	id     kdu.OperationID
+	record *recordv1.Operation
+	err    error
+}
+
+// child follows one task, beside the goroutine that owns the stack.
+type child struct {
+	work *work
+	task *task
+	// id is empty until the child is accepted.
+	id      kdu.OperationID
+	reports chan<- report
+}
+
+// run passes the end of stack on as a cancel, unless the lease has ended too: then another server goes on.
+func (c *child) run(stack, leased context.Context) {
+	last := report{task: c.task, id: c.id}
+	defer func() { c.reports <- last }()
+	if last.id == "" {
+		if last.id, last.err = c.submit(stack, leased); last.err != nil {
+			return
+		}
+		c.reports <- last
+	}
+	var cancelling sync.WaitGroup
+	defer cancelling.Wait()
+	awaiting, ended := context.WithCancel(leased)
+	defer ended()
+	cancelling.Go(func() {
+		select {
+		case <-awaiting.Done():
+		case <-stack.Done():
+			// This fails only when the child has ended or the lease has.
+			_ = kdu.OutlastStore(awaiting, func(ctx context.Context) (err error) {
+				if err = kdu.LeaseOf(ctx).Check(); err == nil {
+					_, err = c.work.operations.Cancel(ctx, last.id, c.work.run.SkipUndo())
+				}
+				return err
+			})
+		}
+	})
+	last.record, last.err = c.work.operations.Await(awaiting, last.id)
+}
+
+// submit waits for its turn if somebody else is changing the instance, or the server is full.
+func (c *child) submit(stack, leased context.Context) (kdu.OperationID, error) {
+	parent, giveUp := c.work.run.ID(), time.Now().Add(c.task.timeout)
+	for failures := 1; ; failures++ {
+		if err := kdu.LeaseOf(leased).Check(); err != nil {
+			return "", err
+		}
+		id, err := c.task.submit(leased, lifecycle.Child{Parent: parent})
+		switch passing := kdu.Is(err, kdu.Busy) || kdu.Is(err, kdu.QueueFull); {
+		case !kdu.Is(err, kdu.StoreUnavailable) && (!passing || time.Now().After(giveUp)):
+			return id, err
+		case !kdu.Sleep(stack, kdu.Backoff(failures)):
+			return "", kdu.Stopped(stack, stack.Err(), "")
+		}
+	}
+}
