@@ -61,6 +61,11 @@ linters:
             - &records github.com/kdumgr/kdumgr/internal/proto
             - &kdu github.com/kdumgr/kdumgr/internal/kdu
             - &api github.com/kdumgr/kdumgr/proto
+        cli:
+          files: ["**/internal/cli/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*api]
         stack:
           files: ["**/internal/stack/**"]
           list-mode: lax

@@ -2,10 +2,12 @@
 package main
 
 import (
+	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kdumgr/kdumgr/internal/cli"
 	"github.com/kdumgr/kdumgr/internal/connector"
 )
 
@@ -18,7 +20,12 @@ func main() {
 	root.AddCommand(serveCommand(), &cobra.Command{
 		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
 	})
-	if root.Execute() != nil {
+	root.AddCommand(cli.Commands(connector.PackLocal)...)
+	switch err := root.Execute(); {
+	case errors.Is(err, cli.ErrInterrupted):
+		// As shells report a SIGINT.
+		os.Exit(130)
+	case err != nil:
 		os.Exit(1)
 	}
 }

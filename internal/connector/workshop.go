@@ -24,6 +24,12 @@ func ServeWorker() {
 		index.Parse, render.CheckValues, render.AllValues, render.Task)
 }
 
+// PackLocal returns the archive of a client's own chart directory, without what its .helmignore names.
+func PackLocal(directory string) ([]byte, error) {
+	SilenceLibraries()
+	return archive.PackLocal(directory)
+}
+
 // These have no Helm type in them.
 type (
 	// ChartSummary is what tells whether a chart is complete.

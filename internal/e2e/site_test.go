@@ -13,6 +13,8 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -275,4 +277,13 @@ func inBackground(call func() error) func() error {
 	done := make(chan error, 1)
 	go func() { done <- call() }()
 	return func() error { return <-done }
+}
+
+// apiFiles returns the files of the API's protos.
+func apiFiles() (all []protoreflect.FileDescriptor) {
+	protoregistry.GlobalFiles.RangeFilesByPackage("kdumgr.v1", func(file protoreflect.FileDescriptor) bool {
+		all = append(all, file)
+		return true
+	})
+	return all
 }

@@ -5,12 +5,15 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
 
+	"helm.sh/helm/v3/pkg/chart/loader"
 	"helm.sh/helm/v3/pkg/ignore"
 
 	"github.com/kdumgr/kdumgr/internal/connector/worker"
@@ -24,6 +27,24 @@ type Files map[string][]byte
 var Pack = worker.Task[Files, []byte]{Name: "pack", Run: func(env worker.Env, files Files) ([]byte, error) {
 	return files.packDirectory(env.Limits)
 }}
+
+// PackLocal returns the archive of a chart's directory on this machine, as Helm would read it. It is for
+// a client's own files, and runs in no worker.
+func PackLocal(directory string) ([]byte, error) {
+	// The server has the limits.
+	limits := kdu.DefaultLimits()
+	limits.Archive.Max, limits.Unpacked.Max, limits.File.Max = math.MaxInt32, math.MaxInt32, math.MaxInt32
+	bound(limits)
+	loaded, err := loader.LoadDir(directory)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", directory, err)
+	}
+	files := Files{}
+	for _, file := range loaded.Raw {
+		files[file.Name] = file.Data
+	}
+	return files.pack(limits)
+}
 
 // Part names a directory in an archive.
 type Part struct {

@@ -1,0 +1,4 @@
+replicas: 1
+nrf:
+  address: ""
+  port: 0
