@@ -69,7 +69,7 @@ func (f *credentialFlags) read(s *session) (_ *kdumgrv1.Credentials, err error) 
 
 func newChartFlags(cmd *cobra.Command) *chartFlags {
 	f, flags := &chartFlags{}, cmd.Flags()
-	f.credentialFlags.add(flags)
+	f.add(flags)
 	flags.StringVar(&f.chart.Version, "version", "", "the chart's `version`, or a range")
 	flags.BoolVar(&f.chart.Devel, "devel", false, "take prereleases too")
 	flags.StringVar(&f.chart.RepositoryUrl, "repo", "", "the `URL` of the chart's repository")

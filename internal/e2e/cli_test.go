@@ -175,7 +175,7 @@ apps:
 	planned := s.says(apply(s.byPowerShell(good)))
 	require.Regexp(t, `(?s)== a .* would be installed.*value: site.*== b .*value: "01"`, planned)
 	for _, fault := range [][3]string{
-		{"    name: b", "    nmae: b", `stack.yaml: line 6: unknown key "nmae"`},
+		{"    name: b", "    title: b", `stack.yaml: line 6: unknown key "title"`},
 		{"1m", "60", "line 2: time: missing unit"},
 		{"upgrade", "always", "line 2: crds must be one of create, skip, upgrade"},
 		{"path: chart", "path: chrat", "line 4: stat "},
@@ -223,5 +223,5 @@ func TestCommandOutlivesItsServerAndSaysHowToReattach(t *testing.T) {
 	}
 	require.NoError(t, cmd.Wait(), rest)
 	require.Equal(t, "1 deployed", s.named("second").history())
-	require.Contains(t, s.complains("upgrade second", s.folder(files{"main.yaml": deployment}), "--set tag=missing --stuck-after 1s"), "ImagePullBackOff")
+	require.Contains(t, s.complains("upgrade second", s.folder(files{"main.yaml": deployment}), "--set tag=missing --stuck-after 1s --atomic=false"), "ImagePullBackOff")
 }
