@@ -53,6 +53,7 @@ linters:
           list-mode: lax
           deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
           allow:
+            - github.com/kdumgr/kdumgr/internal/access
             - github.com/kdumgr/kdumgr/internal/stack
             - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
             - &catalog github.com/kdumgr/kdumgr/internal/catalog
@@ -92,7 +93,7 @@ linters:
           deny: *ours
           allow: [*connector, *records, *kdu, *api]
         stores:
-          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "!$test"]
+          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "**/internal/access/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow: [*records, *kdu, *api]

@@ -22,6 +22,7 @@ import (
 
 type settings struct {
 	listen, dataDir, mongoURI, files string
+	access                           accessFlags
 	service                          lifecycle.Settings
 }
 
@@ -51,7 +52,7 @@ func serveCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), s) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&s.listen, "listen", "127.0.0.1:50051", "the loopback `address` to serve on")
+	flags.StringVar(&s.listen, "listen", "127.0.0.1:50051", "the `address` to serve on")
 	flags.StringVar(&s.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
 	flags.StringVar(&s.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
 	flags.StringVar(&s.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
@@ -64,6 +65,7 @@ func serveCommand() *cobra.Command {
 	flags.IntVar(&o.Workers.PerCluster, "workers-per-cluster", 16, "the same for one cluster")
 	flags.IntVar(&s.service.Renderers, "renderers", 8, "how many processes may read and render charts at a time")
 	flags.StringVar(&s.service.Catalog.StableURL, "stable-repo-url", "https://charts.helm.sh/stable", "the `URL` of the repository that exists without being added")
+	s.access.add(flags)
 	limitFlags(flags, &s.service.Catalog.Limits)
 	return cmd
 }
@@ -108,7 +110,11 @@ func serve(ctx context.Context, s settings) (err error) {
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	connector.SilenceLibraries()
 
-	listener, err := server.Listen(s.listen)
+	callers, err := s.access.open(log)
+	if err != nil {
+		return err
+	}
+	listener, err := server.Listen(s.listen, s.access.exposable())
 	if err != nil {
 		return err
 	}
@@ -117,5 +123,5 @@ func serve(ctx context.Context, s settings) (err error) {
 	if err != nil {
 		return err
 	}
-	return server.Serve(ctx, listener, lifecycle.New(s.service, stores.records, stores.files, log), stores.records, log)
+	return server.Serve(ctx, listener, callers, lifecycle.New(s.service, stores.records, stores.files, log), stores.records, log)
 }

@@ -20,7 +20,7 @@ func (v *View) Keep(ctx context.Context, archive []byte) (kdu.Digest, error) {
 		readers = append(readers, store.ClusterReader(v.Cluster))
 	}
 	if !v.private {
-		readers = append(readers, store.CallerReader(kdu.Anonymous))
+		readers = append(readers, store.CallerReader(kdu.CallerOf(ctx)))
 	}
 	return digest, v.store.AddChartReaders(ctx, digest, readers)
 }
@@ -32,7 +32,7 @@ func (v *View) kept(ctx context.Context, digest kdu.Digest) ([]byte, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case slices.Contains(readers, store.CallerReader(kdu.Anonymous)):
+	case slices.Contains(readers, store.CallerReader(kdu.CallerOf(ctx))):
 	case v.Cluster != "" && slices.Contains(readers, store.ClusterReader(v.Cluster)):
 		v.private = true
 	default:

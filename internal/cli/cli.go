@@ -2,7 +2,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -40,7 +38,7 @@ type session struct {
 	// origins has the file or the flag that each field of the request came from.
 	origins map[string]string
 
-	server             string
+	connection
 	format             format
 	cluster, namespace string
 	operation          operationFlags
@@ -64,20 +62,24 @@ func (s *session) command(use, short string, args cobra.PositionalArgs, run func
 		s.in, s.out, s.log = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 		return s.connected(ctx, func() error { return s.explain(run(args)) })
 	}}
-	cmd.Flags().StringVar(&s.server, "server", cmp.Or(os.Getenv("KDUMGR_SERVER"), "127.0.0.1:50051"), "the service's `address` (KDUMGR_SERVER)")
+	s.add(cmd.Flags())
 	cmd.Flags().VarP(&s.format, "output", "o", "print the response as json or yaml")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(asJSON), string(asYAML)}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
 func (s *session) connected(ctx context.Context, run func() error) error {
-	conn, err := grpc.NewClient(s.server, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(connectParams),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)), grpc.WithUnaryInterceptor(s.repeatCall))
+	s.ctx = ctx
+	options, err := s.dialOptions()
+	if err != nil {
+		return err
+	}
+	conn, err := grpc.NewClient(s.server, append(options, grpc.WithConnectParams(connectParams),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)), grpc.WithUnaryInterceptor(s.repeatCall))...)
 	if err != nil {
 		return fmt.Errorf("--server: %w", err)
 	}
 	defer func() { _ = conn.Close() }()
-	s.ctx = ctx
 	s.ChartServiceClient, s.ClusterServiceClient = kdumgrv1.NewChartServiceClient(conn), kdumgrv1.NewClusterServiceClient(conn)
 	s.KDUServiceClient, s.OperationServiceClient = kdumgrv1.NewKDUServiceClient(conn), kdumgrv1.NewOperationServiceClient(conn)
 	s.StackServiceClient = kdumgrv1.NewStackServiceClient(conn)

@@ -17,9 +17,6 @@ type ClusterID string
 // OperationID names an operation. Later operations have greater ids.
 type OperationID string
 
-// Anonymous is the caller of every request, as none is authenticated.
-const Anonymous = "anonymous"
-
 // Digest names a chart archive by its content: "sha256:" and the hash in hexadecimal.
 type Digest string
 

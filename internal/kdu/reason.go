@@ -61,7 +61,10 @@ const (
 
 	Cancelled Reason = "CANCELLED"
 
-	QueueFull Reason = "QUEUE_FULL"
+	QueueFull    Reason = "QUEUE_FULL"
+	TooManyCalls Reason = "TOO_MANY_CALLS"
+
+	Unauthenticated Reason = "UNAUTHENTICATED"
 
 	Busy             Reason = "BUSY"
 	RevisionMismatch Reason = "REVISION_MISMATCH"
@@ -70,10 +73,12 @@ const (
 
 	ClusterForbidden    Reason = "CLUSTER_FORBIDDEN"
 	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
+	Forbidden           Reason = "FORBIDDEN"
 	SourceDenied        Reason = "SOURCE_DENIED"
 
 	ClusterUnreachable Reason = "CLUSTER_UNREACHABLE"
 	ClusterError       Reason = "CLUSTER_ERROR"
+	IssuerUnreachable  Reason = "ISSUER_UNREACHABLE"
 	SourceUnreachable  Reason = "SOURCE_UNREACHABLE"
 	StoreUnavailable   Reason = "STORE_UNAVAILABLE"
 	ShuttingDown       Reason = "SHUTTING_DOWN"
@@ -100,13 +105,15 @@ func (r Reason) Code() codes.Code {
 		return codes.DeadlineExceeded
 	case Cancelled:
 		return codes.Canceled
-	case QueueFull:
+	case Unauthenticated:
+		return codes.Unauthenticated
+	case QueueFull, TooManyCalls:
 		return codes.ResourceExhausted
 	case Busy, RevisionMismatch, ReleaseChanged, Interrupted:
 		return codes.Aborted
-	case ClusterForbidden, CredentialsRejected, SourceDenied:
+	case ClusterForbidden, CredentialsRejected, SourceDenied, Forbidden:
 		return codes.PermissionDenied
-	case ClusterUnreachable, ClusterError, SourceUnreachable, StoreUnavailable, ShuttingDown:
+	case ClusterUnreachable, ClusterError, SourceUnreachable, IssuerUnreachable, StoreUnavailable, ShuttingDown:
 		return codes.Unavailable
 	case Internal:
 	}

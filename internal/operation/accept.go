@@ -35,7 +35,7 @@ type Spec struct {
 //
 // check is called unless the request id is known. The request is recorded as check leaves it.
 func (r *Runner) Submit(ctx context.Context, req Request, spelt kdu.Target, check func(context.Context) (Spec, error)) (*recordv1.Operation, error) {
-	who, err := identify(req, spelt)
+	who, err := identify(kdu.CallerOf(ctx), req, spelt)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func newRecord(req Request, who identity, spec Spec) (*recordv1.Operation, error
 		Operation: &kdumgrv1.Operation{
 			Id: id.String(), Kind: spec.Kind, State: kdumgrv1.OperationState_OPERATION_STATE_PENDING,
 			ClusterId: string(spec.Target.Cluster), Namespace: spec.Target.Namespace, Name: spec.Target.Name,
-			Caller: kdu.Anonymous, RequestId: req.GetRequestId(), Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED, CreateTime: timestamppb.New(now),
+			Caller: who.caller, RequestId: req.GetRequestId(), Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED, CreateTime: timestamppb.New(now),
 			ParentId: string(spec.Parent), Warnings: spec.Warnings[:min(len(spec.Warnings), maxNotes)],
 		},
 		Request: request, RequestHash: who.hash, ChartDigest: string(spec.Chart), Member: spec.Member,

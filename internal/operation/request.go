@@ -20,17 +20,18 @@ type Request interface {
 	GetAsync() bool
 }
 
-// identity tells whether a request has come before. It is zero for one without a request id.
+// identity tells whether a request has come before. It has no key for one without a request id.
 type identity struct {
-	key  store.RequestKey
-	hash string
+	key    store.RequestKey
+	hash   string
+	caller string
 }
 
 // identify takes the target as the request spells it, before any default or generated name.
-func identify(req Request, spelt kdu.Target) (identity, error) {
+func identify(caller string, req Request, spelt kdu.Target) (identity, error) {
 	id := req.GetRequestId()
 	if id == "" {
-		return identity{}, nil
+		return identity{caller: caller}, nil
 	}
 	if len(id) > maxRequestIDBytes {
 		return identity{}, kdu.FieldErrorf(kdu.InvalidArgument, "request_id", "has %d bytes, and the limit is %d", len(id), maxRequestIDBytes)
@@ -46,7 +47,8 @@ func identify(req Request, spelt kdu.Target) (identity, error) {
 	})
 	encoded, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(whole.Descriptor().FullName()), content.Interface())
 	return identity{
-		key:  store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", kdu.Anonymous, spelt.Key(), id)))),
-		hash: fmt.Sprintf("%x", sha256.Sum256(encoded)),
+		key:    store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", caller, spelt.Key(), id)))),
+		caller: caller,
+		hash:   fmt.Sprintf("%x", sha256.Sum256(encoded)),
 	}, err
 }

@@ -72,7 +72,7 @@ func (r *Runner) newRun(claimed store.Claimed, sent time.Time) *Run {
 	}
 	journal.Deaths = slices.DeleteFunc(journal.Deaths, func(epoch int64) bool { return slices.Contains(claimed.Released, store.Epoch(epoch)) })
 	run.saved.Store(new(make(chan struct{})))
-	run.leased, run.lease = kdu.NewLease(r.ctx, fmt.Sprintf("%s/%d", run.id, run.epoch), r.trustedUntil(sent))
+	run.leased, run.lease = kdu.NewLease(kdu.WithCaller(r.ctx, op.GetCaller()), fmt.Sprintf("%s/%d", run.id, run.epoch), r.trustedUntil(sent))
 	run.work, run.stopWork = context.WithCancelCause(run.leased)
 	run.cancel(claimed.Cancel)
 	r.mu.Lock()

@@ -34,8 +34,9 @@ func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRe
 		find: func(ctx context.Context, _ kdu.ClusterID, page store.Page) ([]*kdumgrv1.Repository, error) {
 			return view.Repositories(ctx, page)
 		},
-		item: itself[*kdumgrv1.Repository],
-		key:  store.RepositoryKey,
+		item:     itself[*kdumgrv1.Repository],
+		key:      store.RepositoryKey,
+		clusters: func(r *kdumgrv1.Repository) []kdu.ClusterID { return oneCluster(r.GetClusterId()) },
 	}.page(ctx, req, view.Cluster)
 	return &kdumgrv1.ListRepositoriesResponse{Repositories: repositories, NextPageToken: next}, err
 }

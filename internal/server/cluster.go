@@ -35,9 +35,10 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 		return nil, err
 	}
 	clusters, next, err := list[map[string]string, *recordv1.Cluster, *kdumgrv1.Cluster]{
-		find: s.store.Clusters,
-		item: (*recordv1.Cluster).GetCluster,
-		key:  (*kdumgrv1.Cluster).GetId,
+		find:     s.store.Clusters,
+		clusters: func(record *recordv1.Cluster) []kdu.ClusterID { return oneCluster(record.GetCluster().GetId()) },
+		item:     (*recordv1.Cluster).GetCluster,
+		key:      (*kdumgrv1.Cluster).GetId,
 	}.page(ctx, req, req.GetLabels())
 	return &kdumgrv1.ListClustersResponse{Clusters: clusters, NextPageToken: next}, err
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -20,8 +21,9 @@ import (
 //
 //  1. logging, so that it sees the code that the caller gets;
 //  2. the error mapper;
-//  3. recovery, so that a panic is an internal error like any other.
-func interceptors(log *slog.Logger) []grpc.ServerOption {
+//  3. the gate, so that its refusals are mapped and logged, and it audits every outcome;
+//  4. recovery, so that a panic is an internal error like any other.
+func interceptors(settings Settings, records *store.Store, log *slog.Logger) []grpc.ServerOption {
 	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
 		// A template's or a schema's error may quote values. Its caller may read that; a log may not.
 		kept := logging.Fields(slices.Clone(fields))
@@ -33,6 +35,7 @@ func interceptors(log *slog.Logger) []grpc.ServerOption {
 		logging.WithDisableLoggingFields(logging.ComponentFieldKey, logging.SystemTag[0], logging.MethodTypeFieldKey),
 	}
 	asError := recovery.WithRecoveryHandler(func(recovered any) error { return fmt.Errorf("panic: %v\n%s", recovered, debug.Stack()) })
+	g := &gate{Settings: settings, records: records, log: log, open: map[opening]int{}}
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(
 			logging.UnaryServerInterceptor(logger, logOptions...),
@@ -43,6 +46,7 @@ func interceptors(log *slog.Logger) []grpc.ServerOption {
 				}
 				return resp, toStatus(ctx, log, err)
 			},
+			g.unary,
 			recovery.UnaryServerInterceptor(asError),
 		),
 		grpc.ChainStreamInterceptor(
@@ -50,6 +54,7 @@ func interceptors(log *slog.Logger) []grpc.ServerOption {
 			func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 				return toStatus(stream.Context(), log, handler(server, stream))
 			},
+			g.stream,
 			recovery.StreamServerInterceptor(asError),
 		),
 	}

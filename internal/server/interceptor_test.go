@@ -29,9 +29,9 @@ func (panicking) WatchOperation(*kdumgrv1.WatchOperationRequest, kdumgrv1.Operat
 
 func TestPanicIsAnInternalErrorWhoseDetailStaysInTheLog(t *testing.T) {
 	var log bytes.Buffer
-	server := grpc.NewServer(interceptors(slog.New(slog.NewTextHandler(&log, nil)))...)
+	server := grpc.NewServer(interceptors(Settings{CallsPerCaller: 1, StreamsPerCaller: 1}, nil, slog.New(slog.NewTextHandler(&log, nil)))...)
 	kdumgrv1.RegisterOperationServiceServer(server, panicking{})
-	listener, err := Listen("127.0.0.1:0")
+	listener, err := Listen("127.0.0.1:0", false)
 	require.NoError(t, err)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()

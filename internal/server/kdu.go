@@ -40,6 +40,9 @@ func (s kduService) ListInstances(ctx context.Context, req *kdumgrv1.ListInstanc
 	}
 	instances, next, err := list[store.InstanceFilter, *recordv1.Instance, *kdumgrv1.Instance]{
 		find: s.store.Instances,
+		clusters: func(record *recordv1.Instance) []kdu.ClusterID {
+			return oneCluster(record.GetInstance().GetClusterId())
+		},
 		item: (*recordv1.Instance).GetInstance,
 		key:  instanceKey,
 	}.page(ctx, req, store.InstanceFilter{Target: target, State: req.GetState(), ChartName: req.GetChartName(), Labels: req.GetLabels()})

@@ -33,9 +33,10 @@ func (s operationService) ListOperations(ctx context.Context, req *kdumgrv1.List
 		return nil, err
 	}
 	operations, next, err := list[store.OperationFilter, *recordv1.Operation, *kdumgrv1.Operation]{
-		find: s.store.Operations,
-		item: (*recordv1.Operation).GetOperation,
-		key:  (*kdumgrv1.Operation).GetId,
+		find:     s.store.Operations,
+		clusters: clustersOfOperation,
+		item:     (*recordv1.Operation).GetOperation,
+		key:      (*kdumgrv1.Operation).GetId,
 	}.page(ctx, req, store.OperationFilter{Target: target, Kind: req.GetKind(), State: req.GetState()})
 	return &kdumgrv1.ListOperationsResponse{Operations: operations, NextPageToken: next}, err
 }

@@ -28,6 +28,8 @@ type list[Filter, Record, Item any] struct {
 	find func(context.Context, Filter, store.Page) ([]Record, error)
 	item func(Record) Item
 	key  func(Item) string
+	// clusters returns those that a caller must see to see a record. It is nil if the request has named the one.
+	clusters func(Record) []kdu.ClusterID
 }
 
 func itself[T any](record T) T { return record }
@@ -49,7 +51,7 @@ func (l list[Filter, Record, Item]) page(ctx context.Context, req pageRequest, f
 		return nil, "", kdu.FieldErrorf(kdu.InvalidArgument, "page_token", "is not a next_page_token of this list with these filters")
 	}
 
-	records, err := l.find(ctx, filter, store.Page{After: string(after), Limit: size + 1})
+	records, err := l.visible(ctx, filter, store.Page{After: string(after), Limit: size + 1})
 	if err != nil {
 		return nil, "", err
 	}
@@ -61,6 +63,28 @@ func (l list[Filter, Record, Item]) page(ctx context.Context, req pageRequest, f
 		return items, "", nil
 	}
 	return items, base64.RawURLEncoding.EncodeToString(append(prefix, l.key(items[size-1])...)), nil
+}
+
+// visible reads on until the page is full of what the caller may see, so that no token names anything else.
+func (l list[Filter, Record, Item]) visible(ctx context.Context, filter Filter, page store.Page) (seen []Record, err error) {
+	for wanted := page.Limit; ; page.Limit = max(page.Limit, defaultPageSize) {
+		records, err := l.find(ctx, filter, page)
+		for _, record := range records {
+			if page.After = l.key(l.item(record)); l.clusters == nil || sees(ctx, l.clusters(record)...) {
+				seen = append(seen, record)
+			}
+		}
+		if len(records) < page.Limit || len(seen) >= wanted {
+			return seen, err
+		}
+	}
+}
+
+func oneCluster(id string) []kdu.ClusterID {
+	if id == "" {
+		return nil
+	}
+	return []kdu.ClusterID{kdu.ClusterID(id)}
 }
 
 // targetFilter reads a list's filters on cluster, namespace and name, each of which may be empty.

@@ -3,6 +3,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,11 +13,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/kdumgr/kdumgr/internal/access"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -30,24 +34,36 @@ const (
 	pingTime = 3 * time.Second
 )
 
-// Listen binds an address, which must be on loopback: callers are not authenticated, and they
-// command clusters.
-func Listen(address string) (net.Listener, error) {
+// Settings say who may call, and how much.
+type Settings struct {
+	// TLS and Policy may each be nil. Without a policy, every caller may do everything.
+	TLS    *tls.Config
+	Policy *access.Files[*access.Policy]
+	// CallsPerCaller and StreamsPerCaller are how many one caller may have open.
+	CallsPerCaller, StreamsPerCaller int
+}
+
+// Listen binds an address, which must be on loopback unless the server may be exposed: its callers command clusters.
+func Listen(address string, exposable bool) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}
-	if !resolved.IP.IsLoopback() {
-		return nil, fmt.Errorf("--listen: %s is not a loopback address, and kdumgr does not authenticate its callers: use 127.0.0.1:%d",
-			address, resolved.Port)
+	if !resolved.IP.IsLoopback() && !exposable {
+		return nil, fmt.Errorf("--listen: %s is not a loopback address, so it needs --tls-cert, --tls-key and --auth-file, or else --insecure", address)
 	}
 	return net.ListenTCP("tcp", resolved)
 }
 
 // Serve starts the service, and answers calls until ctx ends. Then it refuses new changes, hands the running ones over,
 // tells their callers so, and returns.
-func Serve(ctx context.Context, listener net.Listener, service *lifecycle.Service, records *store.Store, log *slog.Logger) error {
-	server := grpc.NewServer(append(interceptors(log),
+func Serve(ctx context.Context, listener net.Listener, settings Settings, service *lifecycle.Service, records *store.Store, log *slog.Logger) error {
+	transport := insecure.NewCredentials()
+	if settings.TLS != nil {
+		transport = credentials.NewTLS(settings.TLS)
+	}
+	server := grpc.NewServer(append(interceptors(settings, records, log),
+		grpc.Creds(transport),
 		grpc.MaxRecvMsgSize(kdumgrv1.MaxMessageSize),
 		grpc.MaxSendMsgSize(kdumgrv1.MaxMessageSize),
 		// A change may be silent for minutes, and its caller may ping meanwhile.

@@ -39,6 +39,7 @@ func (s stackService) ListStacks(ctx context.Context, req *kdumgrv1.ListStacksRe
 	}
 	stacks, next, err := list[store.StackFilter, *recordv1.Stack, *kdumgrv1.Stack]{
 		find: s.store.Stacks, item: (*recordv1.Stack).GetStack, key: store.StackKey,
+		clusters: func(record *recordv1.Stack) []kdu.ClusterID { return clustersOfStack(record.GetStack()) },
 	}.page(ctx, req, filter)
 	return &kdumgrv1.ListStacksResponse{Stacks: stacks, NextPageToken: next}, err
 }

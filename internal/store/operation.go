@@ -36,7 +36,12 @@ func operationDocument(rec *recordv1.Operation) (document, error) {
 
 // Operation returns an operation's record, or OperationNotFound.
 func (s *Store) Operation(ctx context.Context, id kdu.OperationID) (*recordv1.Operation, error) {
-	return get[recordv1.Operation](ctx, s, operations, string(id), kdu.Errorf(kdu.OperationNotFound, "there is no operation %.80q", id))
+	return get[recordv1.Operation](ctx, s, operations, string(id), ErrNoOperation(id))
+}
+
+// ErrNoOperation returns the error for an id that names none.
+func ErrNoOperation(id kdu.OperationID) error {
+	return kdu.Errorf(kdu.OperationNotFound, "there is no operation %.80q", id)
 }
 
 // ActiveOperation returns the operation on the target that has not ended, or OperationNotFound.

@@ -1,0 +1,204 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// gate lets calls in, bounds each caller's, and writes the audit lines.
+type gate struct {
+	Settings
+	records *store.Store
+	log     *slog.Logger
+
+	mu   sync.Mutex
+	open map[opening]int
+}
+
+// opening is one caller's calls, or their streams.
+type opening struct {
+	caller string
+	stream bool
+}
+
+// visit is one call's way through the gate.
+type visit struct {
+	*gate
+	method string
+	policy *access.Policy
+	caller access.Caller
+	// req is nil until it has been read, and for a stream of requests.
+	req proto.Message
+}
+
+func isHealth(method string) bool {
+	return strings.HasPrefix(method, "/"+grpc_health_v1.Health_ServiceDesc.ServiceName+"/")
+}
+
+func (v *visit) identify(ctx context.Context) (err error) {
+	if v.Policy == nil {
+		v.caller = access.Anybody
+		return nil
+	}
+	var token string
+	if headers := metadata.ValueFromIncomingContext(ctx, "authorization"); len(headers) > 0 {
+		scheme, rest, _ := strings.Cut(headers[0], " ")
+		if token = strings.TrimSpace(rest); !strings.EqualFold(scheme, "bearer") || token == "" {
+			return kdu.Errorf(kdu.Unauthenticated, `the header authorization must be "Bearer" and a token`)
+		}
+	}
+	var certificate *x509.Certificate
+	if from, ok := peer.FromContext(ctx); ok {
+		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok && len(info.State.VerifiedChains) > 0 {
+			certificate = info.State.VerifiedChains[0][0]
+		}
+	}
+	v.policy = v.Policy.Current()
+	v.caller, err = v.policy.Identify(ctx, token, certificate)
+	return err
+}
+
+func (v *visit) authorize(ctx context.Context) error {
+	return authorize(ctx, v.records, v.caller, v.method, v.req)
+}
+
+// enter returns the context of a call that has a caller and a place, and the function that frees that.
+func (v *visit) enter(ctx context.Context, stream bool) (_ context.Context, leave func(), err error) {
+	if err := v.identify(ctx); err != nil {
+		return nil, nil, err
+	}
+	logging.AddFields(ctx, logging.Fields{"caller", v.caller.Name})
+	key, most, what := opening{v.caller.Name, stream}, v.CallsPerCaller, "calls"
+	if stream {
+		most, what = v.StreamsPerCaller, "streams"
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.open[key] >= most {
+		return nil, nil, kdu.Errorf(kdu.TooManyCalls, "the caller has %d %s open, which is the limit (the server's --max-%[2]s-per-caller)", most, what)
+	}
+	v.open[key]++
+	return access.With(ctx, v.caller), func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.open[key]--; v.open[key] == 0 {
+			delete(v.open, key)
+		}
+	}, nil
+}
+
+// audit writes a line for a change, and for a refusal.
+func (v *visit) audit(ctx context.Context, resp any, err error) {
+	outcome, id := "OK", ""
+	if err != nil {
+		told := kdu.AsError(err)
+		if outcome, id = string(told.Reason), string(told.OperationID); ctx.Err() != nil {
+			outcome = "CALLER_LEFT"
+		}
+	} else if operated, ok := resp.(interface{ GetOperation() *kdumgrv1.Operation }); ok {
+		id = operated.GetOperation().GetId()
+	}
+	if byID, ok := v.req.(interface{ GetOperationId() string }); ok {
+		id = byID.GetOperationId()
+	}
+	refused := slices.Contains([]kdu.Reason{kdu.Unauthenticated, kdu.Forbidden, kdu.TooManyCalls}, kdu.Reason(outcome))
+	reveals := v.req != nil && rules[v.method].raisedBy(v.req) == access.Admin
+	if !rules[v.method].changes && !refused && !reveals {
+		return
+	}
+	from, _ := peer.FromContext(ctx)
+	fields := []any{"caller", v.caller.Name, "peer", from.Addr.String(), "method", v.method, "outcome", outcome, "operation", kdu.Shorten(id, 200)}
+	if v.req != nil {
+		message := v.req.ProtoReflect()
+		for _, name := range []protoreflect.Name{"cluster_id", "namespace", "name", "validate_only", "reveal_secrets"} {
+			if field := message.Descriptor().Fields().ByName(name); field != nil && message.Has(field) {
+				fields = append(fields, string(name), kdu.Shorten(message.Get(field).String(), 200))
+			}
+		}
+	}
+	v.log.InfoContext(ctx, "audit", fields...)
+}
+
+func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
+	if isHealth(info.FullMethod) {
+		return handler(ctx, req)
+	}
+	v := &visit{gate: g, method: info.FullMethod}
+	v.req, _ = req.(proto.Message)
+	defer func() { v.audit(ctx, resp, err) }()
+	entered, leave, err := v.enter(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	if err := v.authorize(entered); err != nil {
+		return nil, err
+	}
+	return handler(entered, req)
+}
+
+func (g *gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
+	if isHealth(info.FullMethod) {
+		return handler(server, stream)
+	}
+	v := &visit{gate: g, method: info.FullMethod}
+	defer func() { v.audit(stream.Context(), nil, err) }()
+	entered, leave, err := v.enter(stream.Context(), true)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if info.IsClientStream {
+		if err := v.authorize(entered); err != nil {
+			return err
+		}
+	}
+	return handler(server, &gatedStream{ServerStream: stream, ctx: entered, visit: v, single: !info.IsClientStream})
+}
+
+// gatedStream authorizes its one request when the handler reads it, and again before a response
+// whenever the policy has changed.
+type gatedStream struct {
+	grpc.ServerStream
+	ctx    context.Context
+	visit  *visit
+	single bool
+}
+
+func (s *gatedStream) Context() context.Context { return s.ctx }
+
+func (s *gatedStream) RecvMsg(message any) error {
+	if err := s.ServerStream.RecvMsg(message); err != nil || !s.single {
+		return err
+	}
+	s.visit.req, _ = message.(proto.Message)
+	return s.visit.authorize(s.ctx)
+}
+
+func (s *gatedStream) SendMsg(message any) error {
+	if v := s.visit; v.Policy != nil && v.Policy.Current() != v.policy {
+		if err := cmp.Or(v.identify(s.ctx), v.authorize(s.ctx)); err != nil {
+			return err
+		}
+	}
+	return s.ServerStream.SendMsg(message)
+}
