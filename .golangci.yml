@@ -45,9 +45,9 @@ linters:
           deny:
             - {pkg: github.com/kdumgr/kdumgr/internal/sandbox, desc: the sandbox is never linked into kdumgr}
         programs:
-          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/internal/connector/worker/**"]
+          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/internal/connector/worker/**", "!**/internal/connector/program/**"]
           deny:
-            - {pkg: os/exec, desc: kdumgr runs no program but itself}
+            - {pkg: os/exec, desc: kdumgr runs no program but itself and those of --allow-exec}
         server:
           files: ["**/internal/server/**"]
           list-mode: lax
@@ -59,6 +59,7 @@ linters:
             - &catalog github.com/kdumgr/kdumgr/internal/catalog
             - &operation github.com/kdumgr/kdumgr/internal/operation
             - &store github.com/kdumgr/kdumgr/internal/store
+            - &telemetry github.com/kdumgr/kdumgr/internal/telemetry
             - &records github.com/kdumgr/kdumgr/internal/proto
             - &kdu github.com/kdumgr/kdumgr/internal/kdu
             - &api github.com/kdumgr/kdumgr/proto
@@ -76,27 +77,32 @@ linters:
           files: ["**/internal/lifecycle/**"]
           list-mode: lax
           deny: *ours
-          allow: [*catalog, *operation, &connector github.com/kdumgr/kdumgr/internal/connector, &fsync github.com/kdumgr/kdumgr/internal/fsync, *store, *records, *kdu, *api]
+          allow: [*telemetry, *catalog, *operation, &connector github.com/kdumgr/kdumgr/internal/connector, &fsync github.com/kdumgr/kdumgr/internal/fsync, *store, *records, *kdu, *api]
         catalog:
           files: ["**/internal/catalog/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, github.com/kdumgr/kdumgr/internal/remote, *fsync, *store, *records, *kdu, *api]
+          allow: [*connector, github.com/kdumgr/kdumgr/internal/remote, &egress github.com/kdumgr/kdumgr/internal/egress, *fsync, *store, *records, *kdu, *api]
         operation:
           files: ["**/internal/operation/**"]
           list-mode: lax
           deny: *ours
-          allow: [*store, *records, *kdu, *api]
+          allow: [*telemetry, *store, *records, *kdu, *api]
         connector:
           files: ["**/internal/connector/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, *records, *kdu, *api]
+          allow: [*connector, *egress, *records, *kdu, *api]
         stores:
           files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "**/internal/access/**", "!$test"]
           list-mode: lax
           deny: *ours
-          allow: [*records, *kdu, *api]
+          allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *records, *kdu, *api]
+        leaves:
+          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*records, *kdu]
         kdu:
           files: ["**/internal/kdu/**"]
           list-mode: lax

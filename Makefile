@@ -27,17 +27,19 @@ chaos: ## Run OPERATIONS under FAULTS on three replicas, from a SEED, and check 
 bench: ## Run the benchmarks; they need KDUMGR_TEST_CHARTS
 	go test -p 1 -run '^$$' -bench . -timeout=0 ./internal/catalog ./internal/e2e
 
-lint: ## Check the protos and the Go code
-	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code
+lint: ## Check the protos, also against their releases, and the Go code
+	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code && \
+		for image in compat/*/protos.binpb; do "$$buf" breaking --against "$$image" || exit; done
 	go vet ./...
 	lint=$$($(which) golangci-lint) && "$$lint" run
 
-generate: ## Generate the Go code of the protos
+generate: ## Generate the protos' Go code and the API reference
 	buf=$$($(which) buf) && find proto internal/proto -name '*.pb.go' -delete && "$$buf" generate
 
 check-generated: ## Fail if the generated code or go.mod is out of date
 	buf=$$($(which) buf) && fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && "$$buf" generate --output "$$fresh" && \
-		diff -ru -x '*.proto' -x doc.go proto "$$fresh/proto" && diff -ru -x '*.proto' internal/proto "$$fresh/internal/proto"
+		diff -ru -x '*.proto' -x doc.go proto "$$fresh/proto" && diff -ru -x '*.proto' internal/proto "$$fresh/internal/proto" && \
+		diff -u docs/reference.md "$$fresh/docs/reference.md"
 	go mod tidy -diff
 
 sandbox: ## Run a control plane and MongoDB until Ctrl-C

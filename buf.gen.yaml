@@ -6,3 +6,6 @@ plugins:
   - local: [go, tool, protoc-gen-go-grpc]
     out: .
     opt: module=github.com/kdumgr/kdumgr
+  - local: [go, run, ./cmd/protoc-gen-reference]
+    out: .
+    strategy: all

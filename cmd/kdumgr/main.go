@@ -17,7 +17,7 @@ func main() {
 		Short:        "Run network functions, packaged as Helm charts, on Kubernetes clusters",
 		SilenceUsage: true,
 	}
-	root.AddCommand(serveCommand(), tokenCommand(), &cobra.Command{
+	root.AddCommand(serveCommand(), tokenCommand(), keyCommand(), resealCommand(), &cobra.Command{
 		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
 	})
 	root.AddCommand(cli.Commands(connector.PackLocal)...)

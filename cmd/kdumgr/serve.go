@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"strings"
@@ -18,12 +19,16 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/server"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
 type settings struct {
-	listen, dataDir, mongoURI, files string
-	access                           accessFlags
-	service                          lifecycle.Settings
+	listen, monitor string
+	profiles        bool
+	stores          storeFlags
+	reach           reachFlags
+	access          accessFlags
+	service         lifecycle.Settings
 }
 
 func (s settings) check() error {
@@ -53,9 +58,10 @@ func serveCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:50051", "the `address` to serve on")
-	flags.StringVar(&s.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
-	flags.StringVar(&s.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
-	flags.StringVar(&s.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
+	flags.StringVar(&s.monitor, "metrics-listen", "", "serve /metrics, /healthz and /readyz over plain HTTP on this `address`")
+	flags.BoolVar(&s.profiles, "pprof", false, "serve Go's profiles there too, under /debug/pprof/")
+	s.stores.add(flags)
+	s.reach.add(flags)
 	o := &s.service.Operations
 	flags.DurationVar(&o.LeaseTTL, "lease-ttl", 15*time.Second, "how long a silent server keeps its operations before another resumes them")
 	flags.DurationVar(&o.Retention, "operation-retention", 30*24*time.Hour, "how long an ended operation and its request id are kept")
@@ -110,18 +116,33 @@ func serve(ctx context.Context, s settings) (err error) {
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	connector.SilenceLibraries()
 
-	callers, err := s.access.open(log)
+	face, err := s.access.open(log)
 	if err != nil {
 		return err
 	}
+	if s.service.Reach, err = s.reach.open(); err != nil {
+		return err
+	}
+	s.service.Catalog.Egress = s.service.Reach.Egress
 	listener, err := server.Listen(s.listen, s.access.exposable())
 	if err != nil {
 		return err
 	}
-	stores, err := openStores(ctx, s, log)
+	if s.monitor != "" {
+		if face.Monitor, err = net.Listen("tcp", s.monitor); err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+	}
+	stopTracing, err := telemetry.StartTracing(ctx, log)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
+	stores, err := openStores(ctx, s.stores, log)
 	defer func() { err = errors.Join(err, stores.close()) }()
 	if err != nil {
 		return err
 	}
-	return server.Serve(ctx, listener, callers, lifecycle.New(s.service, stores.records, stores.files, log), stores.records, log)
+	face.Metrics, face.Profiles = telemetry.NewMetrics(stores.records.AllClusters), s.profiles
+	return server.Serve(ctx, listener, face, lifecycle.New(s.service, stores.records, stores.files, log, face.Metrics), stores.records, log)
 }

@@ -14,10 +14,26 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/spf13/pflag"
+
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/mongodb"
 	"github.com/kdumgr/kdumgr/internal/store"
 )
+
+// storeFlags say where the server's state is.
+type storeFlags struct {
+	dataDir, mongoURI, files, keyFile string
+	share                             bool
+}
+
+func (f *storeFlags) add(flags *pflag.FlagSet) {
+	flags.StringVar(&f.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
+	flags.StringVar(&f.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
+	flags.StringVar(&f.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
+	flags.StringVar(&f.keyFile, "key-file", "", "seal stored secrets with the first key in this `file`")
+	flags.BoolVar(&f.share, "share-kubeconfigs", false, "with a key, also write kubeconfigs plain where OSM reads them")
+}
 
 // stores is the record store and the file store, and all that was opened for them.
 type stores struct {
@@ -27,8 +43,12 @@ type stores struct {
 }
 
 // openStores returns what it has opened even with an error, for the caller to close.
-func openStores(ctx context.Context, s settings, log *slog.Logger) (*stores, error) {
+func openStores(ctx context.Context, s storeFlags, log *slog.Logger) (*stores, error) {
 	opened := &stores{}
+	keys, err := readKeys(s.keyFile)
+	if err != nil {
+		return opened, fmt.Errorf("--key-file: %w", err)
+	}
 	if s.mongoURI != "" {
 		db, err := opened.connect(ctx, s.mongoURI, "kdumgr")
 		if err == nil {
@@ -57,7 +77,8 @@ func openStores(ctx context.Context, s settings, log *slog.Logger) (*stores, err
 		}
 	}
 	opened.closers = append(opened.closers, opened.files.Close)
-	return opened, nil
+	opened.files.UseKeys(keys, s.share)
+	return opened, opened.records.UseKeys(ctx, keys)
 }
 
 func (o *stores) openFiles(ctx context.Context, place string) (err error) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/remote"
@@ -19,6 +20,7 @@ type Settings struct {
 	// StableURL is that of the repository which exists without being added.
 	StableURL string
 	Limits    kdu.Limits
+	Egress    egress.Policy
 }
 
 // Check refuses settings that cannot work.
@@ -41,7 +43,7 @@ type Catalog struct {
 
 // New returns a catalog over the stores. It contacts no repository.
 func New(settings Settings, records *store.Store, files *fsync.Store, workers *connector.Workers) *Catalog {
-	client := remote.NewClient(settings.Limits)
+	client := remote.NewClient(settings.Limits, settings.Egress)
 	return &Catalog{Settings: settings, store: records, files: files, workers: workers, client: client, indexes: newIndexes(client, settings.Limits)}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/remote"
 )
@@ -61,7 +62,7 @@ func serveIndex(tb testing.TB, limits kdu.Limits, handler http.HandlerFunc) (rem
 	tb.Cleanup(workers.Close)
 	address, err := parseRepositoryURL(server.URL, nil)
 	require.NoError(tb, err)
-	return address, newIndexes(remote.NewClient(limits), limits), workers.For("")
+	return address, newIndexes(remote.NewClient(limits, egress.Policy{}), limits), workers.For("")
 }
 
 func TestIndexesInMemoryAreBoundedAndRevalidated(t *testing.T) {

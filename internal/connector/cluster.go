@@ -28,8 +28,8 @@ func (c *Cluster) Knowing(sensitive []string) *Cluster {
 func CheckKubeconfigSize(text string) error { return kubeconfig.CheckSize(text) }
 
 // Dial returns a cluster that need not be registered, for the caller to close.
-func Dial(ctx context.Context, id kdu.ClusterID, access Access) (*Cluster, error) {
-	client := cluster.New(id, func(context.Context) (Access, error) { return access, nil })
+func (c *Connector) Dial(ctx context.Context, id kdu.ClusterID, access Access) (*Cluster, error) {
+	client := cluster.New(id, func(context.Context) (Access, error) { return access, nil }, c.reach)
 	if err := client.Refresh(ctx); err != nil {
 		return nil, err
 	}
@@ -55,8 +55,7 @@ func (c *Cluster) Probe(ctx context.Context) (Facts, error) {
 	if err != nil {
 		return Facts{}, err
 	}
-	facts := Facts{Version: apis.Version.GitVersion}
-	facts.Expiry, _ = c.client.Config().Expiry()
+	facts := Facts{Version: apis.Version.GitVersion, Expiry: c.client.Config().Expiry}
 	system, err := c.client.Get(ctx, cluster.Ref{Resource: cluster.Namespaces, Name: "kube-system"})
 	if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
 		return Facts{}, err

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/kubeconfig"
+	"github.com/kdumgr/kdumgr/internal/connector/program"
+	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -24,23 +27,35 @@ const maxClients = 128
 // Access is a kubeconfig with InitCluster's overrides.
 type Access = kubeconfig.Access
 
+// Reach is what the operator lets kubeconfigs do.
+type Reach = cluster.Reach
+
+// NewReach takes the text of --allow-exec, which may be empty.
+func NewReach(policy egress.Policy, programs []byte) (Reach, error) {
+	allowed, err := program.ParseAllowed(programs)
+	return Reach{Egress: policy, Programs: allowed}, err
+}
+
 // AccessSource returns a registered cluster's current access.
 type AccessSource func(context.Context, kdu.ClusterID) (Access, error)
 
 // Connector reaches the registered clusters. It is safe for concurrent use.
 type Connector struct {
-	source  AccessSource
-	workers *Workers
+	source    AccessSource
+	workers   *Workers
+	reach     Reach
+	contacted func(id kdu.ClusterID, answered bool, expiry time.Time)
 
 	mu      sync.Mutex
 	clients *simplelru.LRU[kdu.ClusterID, *cluster.Client]
 }
 
 // New returns a connector that reads kubeconfigs from source, again and again while it uses them.
-func New(source AccessSource, workers *Workers) *Connector {
+// contacted hears how each request to a registered cluster went, and when its credentials expire if they say.
+func New(source AccessSource, workers *Workers, reach Reach, contacted func(id kdu.ClusterID, answered bool, expiry time.Time)) *Connector {
 	// The only error is for a size below one.
 	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *cluster.Client) { client.Close() })
-	return &Connector{source: source, workers: workers, clients: clients}
+	return &Connector{source: source, workers: workers, reach: reach, contacted: contacted, clients: clients}
 }
 
 // SilenceLibraries turns off the process-wide loggers of Helm and client-go. Helm prints chart
@@ -56,20 +71,27 @@ func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, er
 	client, known := c.clients.Get(id)
 	c.mu.Unlock()
 	if !known {
-		client = cluster.New(id, func(ctx context.Context) (Access, error) { return c.source(ctx, id) })
+		client = cluster.New(id, func(ctx context.Context) (Access, error) { return c.source(ctx, id) }, c.reach)
+		client.Contacted = func(answered bool) { c.contacted(id, answered, client.Config().Expiry) }
 	}
 	if err := client.Refresh(ctx); err != nil {
 		return nil, err
 	}
 	if !known {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if first, ok := c.clients.Get(id); ok {
-			client = first
-		}
-		c.clients.Add(id, client)
+		return &Cluster{client: c.keep(id, client), workshop: c.workers.For(id)}, nil
 	}
 	return &Cluster{client: client, workshop: c.workers.For(id)}, nil
+}
+
+// keep returns the cluster's one client: this new one, unless another call was faster.
+func (c *Connector) keep(id kdu.ClusterID, client *cluster.Client) *cluster.Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if first, ok := c.clients.Get(id); ok {
+		return first
+	}
+	c.clients.Add(id, client)
+	return client
 }
 
 // Forget drops this replica's connection to a cluster that is no longer registered.

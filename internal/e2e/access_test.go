@@ -71,7 +71,7 @@ func (s *site) invoke(method protoreflect.MethodDescriptor, fields map[protorefl
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
-	stream, err := s.server.Conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	stream, err := s.server.Conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, pathOf(method))
 	require.NoError(s, err)
 	_, _ = stream.SendMsg(req), stream.CloseSend()
 	return stream.RecvMsg(dynamicpb.NewMessage(method.Output()))
@@ -83,14 +83,7 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 	id := s.as("root").install(s.pack(nil)).GetOperation().GetId()
 	reading := regexp.MustCompile(`^(Get|List|Watch|Status|History|Render|InspectChart|ServerReflectionInfo)`)
 	operating := regexp.MustCompile(`^(Install|Upgrade|Uninstall|Rollback|Scale|Heal|Test|Adopt|Cancel|Upload|UpdateRepository|ApplyStack|DeleteStack)`)
-	var methods []protoreflect.MethodDescriptor
-	for _, file := range append(apiFiles(), grpc_reflection_v1.File_grpc_reflection_v1_reflection_proto) {
-		for i := range file.Services().Len() {
-			for j, own := 0, file.Services().Get(i).Methods(); j < own.Len(); j++ {
-				methods = append(methods, own.Get(j))
-			}
-		}
-	}
+	methods := methodsOf(append(apiFiles(), grpc_reflection_v1.File_grpc_reflection_v1_reflection_proto)...)
 	require.Greater(t, len(methods), 30)
 	for _, method := range methods {
 		name, has := string(method.Name()), func(field protoreflect.Name) bool { return method.Input().Fields().ByName(field) != nil }
@@ -147,16 +140,12 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 	prune.Prune = true
 	s.refused(ours.tryApply(prune), codes.PermissionDenied, kdu.Forbidden)
 	s.refused(errOf(s.server.DeleteStack(ours.ctx, &kdumgrv1.DeleteStackRequest{ClusterId: s.cluster, Name: s.name})), codes.PermissionDenied, kdu.Forbidden)
-	for _, file := range apiFiles() {
-		for i := range file.Services().Len() {
-			for j, own := 0, file.Services().Get(i).Methods(); j < own.Len(); j++ {
-				if method := own.Get(j); strings.HasPrefix(string(method.Name()), "List") && method.Name() != "ListReleases" {
-					for token, sees := range map[string]bool{"admin": false, "root": true} {
-						resp := dynamicpb.NewMessage(method.Output())
-						require.NoError(t, s.server.Conn.Invoke(s.as(token).ctx, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()), dynamicpb.NewMessage(method.Input()), resp))
-						require.Equal(t, sees, strings.Contains(resp.String(), `"other"`), "%s by %s", method.Name(), token)
-					}
-				}
+	for _, method := range methodsOf(apiFiles()...) {
+		if strings.HasPrefix(string(method.Name()), "List") && method.Name() != "ListReleases" {
+			for token, sees := range map[string]bool{"admin": false, "root": true} {
+				resp := dynamicpb.NewMessage(method.Output())
+				require.NoError(t, s.server.Conn.Invoke(s.as(token).ctx, pathOf(method), dynamicpb.NewMessage(method.Input()), resp))
+				require.Equal(t, sees, strings.Contains(resp.String(), `"other"`), "%s by %s", method.Name(), token)
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"os/exec"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -78,7 +79,12 @@ func (s *site) on(server *sandbox.Server) *site {
 // startServer starts a server for this test alone.
 func (s *site) startServer(args ...string) *sandbox.Server {
 	s.Helper()
-	server, err := lab.box.StartKdumgr(s.ctx, lab.binary, append([]string{slowRenders}, args...)...)
+	return s.startServerWith(nil, args...)
+}
+
+func (s *site) startServerWith(env []string, args ...string) *sandbox.Server {
+	s.Helper()
+	server, err := lab.box.StartKdumgrWith(s.ctx, lab.binary, env, append([]string{slowRenders}, args...)...)
 	require.NoError(s, err)
 	s.Cleanup(func() { require.NoError(s, stop(server)) })
 	return server
@@ -286,4 +292,35 @@ func apiFiles() (all []protoreflect.FileDescriptor) {
 		return true
 	})
 	return all
+}
+
+func methodsOf(files ...protoreflect.FileDescriptor) (methods []protoreflect.MethodDescriptor) {
+	for _, file := range files {
+		for i := range file.Services().Len() {
+			for j, own := 0, file.Services().Get(i).Methods(); j < own.Len(); j++ {
+				methods = append(methods, own.Get(j))
+			}
+		}
+	}
+	return methods
+}
+
+func pathOf(method protoreflect.MethodDescriptor) string {
+	return fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name())
+}
+
+// tool returns the command of one of the sandbox's programs.
+func (s *site) tool(tool sandbox.Tool, args ...string) *exec.Cmd {
+	s.Helper()
+	path, err := tool.Path(s.ctx)
+	require.NoError(s, err)
+	return exec.CommandContext(s.ctx, path, args...)
+}
+
+// output runs a command that must succeed.
+func (s *site) output(cmd *exec.Cmd) string {
+	s.Helper()
+	out, err := cmd.CombinedOutput()
+	require.NoError(s, err, string(out))
+	return string(out)
 }

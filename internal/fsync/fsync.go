@@ -3,14 +3,15 @@
 package fsync
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
-	"slices"
+	"math"
+	"path"
 	"strings"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
 const (
@@ -32,7 +33,15 @@ const (
 )
 
 // Store reads and writes the shared files. It is safe for concurrent use.
-type Store struct{ tree tree }
+type Store struct {
+	tree tree
+	keys seal.Keys
+	// share is whether kubeconfigs go to OSM's path even though there is a key.
+	share bool
+}
+
+// UseKeys seals what is written from now on, if there is a key. With share, OSM still gets its plain kubeconfigs.
+func (s *Store) UseKeys(keys seal.Keys, share bool) { s.keys, s.share = keys, share }
 
 // tree is what a directory and GridFS each provide. Names are valid for io/fs. Links are followed
 // as long as they stay inside the tree.
@@ -54,21 +63,8 @@ type tree interface {
 // Close releases what the store opened.
 func (s *Store) Close() error { return s.tree.close() }
 
-// kubeconfigName is where OSM keeps a cluster's kubeconfig.
-func kubeconfigName(id kdu.ClusterID) string { return string(id) + "/.kube/config" }
-
 func chartName(digest kdu.Digest) string {
 	return ownDirectory + "/charts/" + strings.Replace(string(digest), ":", "/", 1) + ".tgz"
-}
-
-// Kubeconfig returns a cluster's kubeconfig, or KubeconfigNotFound.
-func (s *Store) Kubeconfig(ctx context.Context, id kdu.ClusterID) ([]byte, error) {
-	name := kubeconfigName(id)
-	text, err := s.tree.read(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, kdu.Errorf(kdu.KubeconfigNotFound, "the file store has no %s: send the kubeconfig with InitCluster", name)
-	}
-	return text, unavailable("read", name, err)
 }
 
 // ClusterFile returns a file from a cluster's directory, if it is there.
@@ -76,43 +72,7 @@ func (s *Store) ClusterFile(ctx context.Context, id kdu.ClusterID, name string) 
 	if !fs.ValidPath(name) {
 		return nil, false, nil
 	}
-	name = string(id) + "/" + name
-	content, err = s.tree.read(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
-	}
-	return content, err == nil, unavailable("read", name, err)
-}
-
-// PutKubeconfig creates or replaces a cluster's kubeconfig.
-func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, text []byte) error {
-	name := kubeconfigName(id)
-	return unavailable("write", name, s.tree.write(ctx, name, text))
-}
-
-// RemoveKubeconfig deletes a cluster's kubeconfig if it has the digest, and the directories that this leaves empty.
-func (s *Store) RemoveKubeconfig(ctx context.Context, id kdu.ClusterID, own kdu.Digest) error {
-	text, err := s.Kubeconfig(ctx, id)
-	if own == "" || kdu.Is(err, kdu.KubeconfigNotFound) || err == nil && kdu.DigestOf(text) != own {
-		return nil
-	}
-	if err := cmp.Or(err, kdu.LeaseOf(ctx).Check()); err != nil {
-		return err
-	}
-	for _, name := range slices.Backward(lineage(kubeconfigName(id))) {
-		n, err := s.tree.stat(ctx, name)
-		var below []node
-		if n.kind == typeDir && err == nil {
-			below, err = s.tree.walk(ctx, name, 1)
-		}
-		if err == nil && len(below) == 0 && n.kind != typeLink {
-			err = s.tree.remove(ctx, name)
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return unavailable("remove", name, err)
-		}
-	}
-	return nil
+	return s.read(ctx, string(id)+"/"+name)
 }
 
 // PutChart keeps a chart archive, and returns the digest that finds it.
@@ -121,7 +81,7 @@ func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error
 	name := chartName(digest)
 	kept, err := s.tree.exists(ctx, name)
 	if err == nil && !kept {
-		err = s.tree.write(ctx, name, archive)
+		err = s.tree.write(ctx, name, s.keys.Seal(archive, name))
 	}
 	return digest, unavailable("write", name, err)
 }
@@ -129,14 +89,54 @@ func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error
 // Chart returns a kept archive, or ChartNotKept.
 func (s *Store) Chart(ctx context.Context, digest kdu.Digest) ([]byte, error) {
 	name := chartName(digest)
-	archive, err := s.tree.read(ctx, name)
+	archive, found, err := s.open(ctx, name)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case err == nil && !found:
 		return nil, kdu.Errorf(kdu.ChartNotKept, "the file store has no %s: send the chart", name)
 	case err == nil && kdu.DigestOf(archive) != digest:
 		return nil, kdu.Errorf(kdu.ChartNotKept, "%s in the file store is damaged: delete it there, and send the chart", name)
 	}
-	return archive, unavailable("read", name, err)
+	return archive, err
+}
+
+// open returns one of kdumgr's own files, sealed or not.
+func (s *Store) open(ctx context.Context, name string) (content []byte, found bool, err error) {
+	if content, found, err = s.read(ctx, name); found {
+		content, err = s.keys.Open(content, name)
+	}
+	return content, found, err
+}
+
+func (s *Store) read(ctx context.Context, name string) (content []byte, found bool, err error) {
+	content, err = s.tree.read(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	return content, err == nil, unavailable("read", name, err)
+}
+
+// Reseal seals all of kdumgr's own files with the current key.
+func (s *Store) Reseal(ctx context.Context) error {
+	nodes, err := s.tree.walk(ctx, ownDirectory, math.MaxInt)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return unavailable("read", ownDirectory, err)
+	}
+	for _, n := range nodes {
+		// The others are drafts that a server left when it died.
+		if n.kind != typeFile || path.Ext(n.name) != ".tgz" && path.Base(n.name) != sealedKubeconfig {
+			continue
+		}
+		content, found, err := s.read(ctx, n.name)
+		if found && seal.KeyOf(content) != s.keys.Current() {
+			if content, err = s.keys.Open(content, n.name); err == nil {
+				err = unavailable("write", n.name, s.tree.write(ctx, n.name, s.keys.Seal(content, n.name)))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func unavailable(verb, name string, err error) error {

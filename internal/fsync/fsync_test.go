@@ -119,7 +119,7 @@ func TestGridFS(t *testing.T) {
 		other.write("edge1/.kube/config", "older")
 		requireKubeconfig(t, s, "edge1", "newest")
 
-		require.NoError(t, s.PutKubeconfig(t.Context(), "edge1", []byte("ours")))
+		require.NoError(t, put(t, s, "edge1", []byte("ours")))
 		requireKubeconfig(t, s, "edge1", "ours")
 		require.Equal(t, []string{"edge1/.kube/config -rw-------"}, other.files())
 		require.Equal(t, []string{"edge1 ----------", "edge1/.kube ----------"}, other.list(bson.M{"$eq": "dir"}))
@@ -164,7 +164,7 @@ func kubeconfigsAreShared(t *testing.T, s *Store, other osm) {
 
 	other.write("abc/.kube/config", "OSM's")
 	requireKubeconfig(t, s, "abc", "OSM's")
-	require.NoError(t, s.PutKubeconfig(t.Context(), "abc", []byte("ours")))
+	require.NoError(t, put(t, s, "abc", []byte("ours")))
 	requireKubeconfig(t, s, "abc", "ours")
 	requireKubeconfig(t, s, "abcd", "another cluster's")
 	require.Len(t, other.files(), 3)
@@ -174,7 +174,7 @@ func kubeconfigsAreShared(t *testing.T, s *Store, other osm) {
 func onlyOurKubeconfigIsRemoved(t *testing.T, s *Store, other osm) {
 	ours := kdu.DigestOf([]byte("ours"))
 	for _, id := range []kdu.ClusterID{"alone", "shared", "replaced"} {
-		require.NoError(t, s.PutKubeconfig(t.Context(), id, []byte("ours")))
+		require.NoError(t, put(t, s, id, []byte("ours")))
 	}
 	other.write("shared/.config/helm/repositories.yaml", "")
 	other.write("replaced/.kube/config", "OSM's")
@@ -220,19 +220,19 @@ func linksStayInside(t *testing.T, s *Store, other osm) {
 	for _, id := range []kdu.ClusterID{"up", "absolute", "loop"} {
 		_, err := s.Kubeconfig(t.Context(), id)
 		require.True(t, kdu.Is(err, kdu.StoreUnavailable), "%s: %v", id, err)
-		require.Error(t, s.PutKubeconfig(t.Context(), id, []byte("x")), id)
+		require.Error(t, put(t, s, id, []byte("x")), id)
 	}
 }
 
 func readersSeeWholeFiles(t *testing.T, s *Store, other osm) {
 	const size = 600_000
 	version := func(letter byte) []byte { return bytes.Repeat([]byte{letter}, size) }
-	require.NoError(t, s.PutKubeconfig(t.Context(), "edge1", version('a')))
+	require.NoError(t, put(t, s, "edge1", version('a')))
 	var users sync.WaitGroup
 	for _, letter := range []byte("bcd") {
 		users.Go(func() {
 			for range 5 {
-				assert.NoError(t, s.PutKubeconfig(t.Context(), "edge1", version(letter)))
+				assert.NoError(t, put(t, s, "edge1", version(letter)))
 			}
 		})
 		users.Go(func() {
@@ -245,4 +245,9 @@ func readersSeeWholeFiles(t *testing.T, s *Store, other osm) {
 	}
 	users.Wait()
 	require.Equal(t, []string{"edge1/.kube/config -rw-------"}, other.files())
+}
+
+func put(t *testing.T, s *Store, id kdu.ClusterID, text []byte) error {
+	_, err := s.PutKubeconfig(t.Context(), id, text, "")
+	return err
 }

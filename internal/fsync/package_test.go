@@ -39,7 +39,7 @@ func packagesAreReadWhole(t *testing.T, s *Store, other osm) {
 }
 
 func packagesReachNoSecret(t *testing.T, s *Store, other osm) {
-	require.NoError(t, s.PutKubeconfig(t.Context(), "edge1", []byte("secret")))
+	require.NoError(t, put(t, s, "edge1", []byte("secret")))
 	other.write("edge1/helmcerts/key", "secret")
 	other.write("osms/.kube/config", "secret")
 	other.write("osms/cache/chart.tgz", "secret")

@@ -37,7 +37,7 @@ func FieldErrorf(reason Reason, field, format string, args ...any) *Error {
 
 // InField blames a request field for an Error that blames none. Other errors stay as they are.
 func InField(field string, err error) error {
-	if told, ok := errors.AsType[*Error](err); ok && told.Field == "" && told.Reason != StoreUnavailable {
+	if told, ok := errors.AsType[*Error](err); ok && told.Field == "" && told.Reason != StoreUnavailable && told.Reason != WrongKey {
 		return FieldErrorf(told.Reason, field, "%v", err)
 	}
 	return err

@@ -56,6 +56,7 @@ const (
 	AppFailed           Reason = "APP_FAILED"
 	NeverDeployed       Reason = "NEVER_DEPLOYED"
 	NotVerified         Reason = "NOT_VERIFIED"
+	WrongKey            Reason = "WRONG_KEY"
 
 	Timeout Reason = "TIMEOUT"
 
@@ -75,13 +76,15 @@ const (
 	CredentialsRejected Reason = "CREDENTIALS_REJECTED"
 	Forbidden           Reason = "FORBIDDEN"
 	SourceDenied        Reason = "SOURCE_DENIED"
+	AddressDenied       Reason = "ADDRESS_DENIED"
 
-	ClusterUnreachable Reason = "CLUSTER_UNREACHABLE"
-	ClusterError       Reason = "CLUSTER_ERROR"
-	IssuerUnreachable  Reason = "ISSUER_UNREACHABLE"
-	SourceUnreachable  Reason = "SOURCE_UNREACHABLE"
-	StoreUnavailable   Reason = "STORE_UNAVAILABLE"
-	ShuttingDown       Reason = "SHUTTING_DOWN"
+	ClusterUnreachable     Reason = "CLUSTER_UNREACHABLE"
+	ClusterError           Reason = "CLUSTER_ERROR"
+	CredentialsUnavailable Reason = "CREDENTIALS_UNAVAILABLE"
+	IssuerUnreachable      Reason = "ISSUER_UNREACHABLE"
+	SourceUnreachable      Reason = "SOURCE_UNREACHABLE"
+	StoreUnavailable       Reason = "STORE_UNAVAILABLE"
+	ShuttingDown           Reason = "SHUTTING_DOWN"
 
 	Internal Reason = "INTERNAL"
 )
@@ -99,7 +102,7 @@ func (r Reason) Code() codes.Code {
 		return codes.AlreadyExists
 	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField,
 		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck,
-		InvalidRepository, DigestMismatch, NotVerified, NotScalable, ChartMismatch, TestFailed, AppFailed, NeverDeployed:
+		InvalidRepository, DigestMismatch, NotVerified, NotScalable, ChartMismatch, TestFailed, AppFailed, NeverDeployed, WrongKey:
 		return codes.FailedPrecondition
 	case Timeout:
 		return codes.DeadlineExceeded
@@ -111,9 +114,9 @@ func (r Reason) Code() codes.Code {
 		return codes.ResourceExhausted
 	case Busy, RevisionMismatch, ReleaseChanged, Interrupted:
 		return codes.Aborted
-	case ClusterForbidden, CredentialsRejected, SourceDenied, Forbidden:
+	case ClusterForbidden, CredentialsRejected, SourceDenied, AddressDenied, Forbidden:
 		return codes.PermissionDenied
-	case ClusterUnreachable, ClusterError, SourceUnreachable, IssuerUnreachable, StoreUnavailable, ShuttingDown:
+	case ClusterUnreachable, ClusterError, CredentialsUnavailable, SourceUnreachable, IssuerUnreachable, StoreUnavailable, ShuttingDown:
 		return codes.Unavailable
 	case Internal:
 	}

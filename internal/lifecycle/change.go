@@ -36,7 +36,7 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 	}
 	c := &change{service: s, run: run, target: run.Target(), member: run.Record.GetMember(), journal: run.Journal(), options: optionsOf(req)}
 	c.journal.Change = cmp.Or(c.journal.GetChange(), &recordv1.Pass{})
-	ctx = connector.Persist(ctx, run)
+	ctx = connector.Persist(run.Enter(ctx, "plan"), run)
 	if err := c.open(ctx); err != nil {
 		return err
 	}

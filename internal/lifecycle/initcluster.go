@@ -74,7 +74,7 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 			return err
 		}
 	}
-	cluster, err := connector.Dial(ctx, id, accessOf(record.GetCluster(), string(kubeconfig)))
+	cluster, err := s.connector.Dial(ctx, id, accessOf(record.GetCluster(), string(kubeconfig)))
 	if err != nil {
 		return err
 	}
@@ -149,18 +149,14 @@ func probe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Clu
 	return nil
 }
 
-// shareKubeconfig writes the kubeconfig to the file store. A file that OSM put there stays OSM's.
+// shareKubeconfig writes the kubeconfig to the file store.
 func (s *Service) shareKubeconfig(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster) error {
 	id := kdu.ClusterID(record.GetCluster().GetId())
 	text, err := cluster.SharedKubeconfig()
 	if err != nil {
 		return err
 	}
-	if old, err := s.files.Kubeconfig(ctx, id); kdu.Is(err, kdu.KubeconfigNotFound) || string(kdu.DigestOf(old)) == record.GetOwnKubeconfigDigest() {
-		record.OwnKubeconfigDigest = string(kdu.DigestOf(text))
-	}
-	if err := kdu.LeaseOf(ctx).Check(); err != nil {
-		return err
-	}
-	return s.files.PutKubeconfig(ctx, id, text)
+	own, err := s.files.PutKubeconfig(ctx, id, text, kdu.Digest(record.GetOwnKubeconfigDigest()))
+	record.OwnKubeconfigDigest = string(own)
+	return err
 }

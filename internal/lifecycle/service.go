@@ -13,6 +13,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -31,14 +32,15 @@ type Service struct {
 type Settings struct {
 	Operations operation.Settings
 	Catalog    catalog.Settings
+	Reach      connector.Reach
 	// Renderers is how many worker processes there may be.
 	Renderers int
 }
 
 // New returns a service over the stores. It does nothing until Start.
-func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.Logger) *Service {
+func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.Logger, metrics *telemetry.Metrics) *Service {
 	s := &Service{store: records, files: files, workers: connector.NewWorkers(settings.Renderers, settings.Catalog.Limits)}
-	s.connector = connector.New(s.access, s.workers)
+	s.connector = connector.New(s.access, s.workers, settings.Reach, metrics.Clusters.Contacted)
 	s.catalog = catalog.New(settings.Catalog, records, files, s.workers)
 	s.operations = operation.New(settings.Operations, records, operation.Handlers{
 		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER:  s.initCluster,
@@ -51,7 +53,7 @@ func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.
 		kdumgrv1.OperationKind_OPERATION_KIND_TEST:          s.test,
 		kdumgrv1.OperationKind_OPERATION_KIND_ADOPT:         s.adopt,
 		kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER: s.resetCluster,
-	}, log)
+	}, log, metrics)
 	s.settleEvery = min(settings.Operations.LeaseTTL, 5*time.Second)
 	return s
 }

@@ -2,9 +2,11 @@ package lifecycle
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
@@ -51,7 +53,7 @@ func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...ste
 			err = nil
 		}
 		if err == nil {
-			pass.Phase = s.phase
+			pass.Phase, ctx = s.phase, c.run.Enter(ctx, c.phaseName(pass, s.phase))
 			if s.saved {
 				err = c.release.Say(s.doing)
 			}
@@ -64,6 +66,13 @@ func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...ste
 		}
 	}
 	return nil
+}
+
+func (c *change) phaseName(pass *recordv1.Pass, phase recordv1.Phase) operation.Phase {
+	if pass == c.journal.GetUndo() {
+		return "undo"
+	}
+	return operation.Phase(strings.ToLower(strings.TrimPrefix(phase.String(), "PHASE_")))
 }
 
 // settling lets an action that records something outlive a cancellation, and gives it at least settleTime.

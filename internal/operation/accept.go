@@ -13,6 +13,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -88,6 +89,7 @@ func (r *Runner) admit(ctx context.Context, req Request, who identity, check fun
 	if err != nil {
 		return nil, err
 	}
+	record.TraceParent = telemetry.TraceParent(ctx)
 	accepted := make(chan error, 1)
 	// The caller's hanging up must not come between the write and the start.
 	open := r.spawn(func() {

@@ -56,11 +56,15 @@ func (r *Run) execute() {
 func (r *Run) release(ctx context.Context) error { return r.runner.leases.Release(ctx, r.id, r.epoch) }
 
 // finish reports whether it has recorded the operation's end.
-func (r *Run) finish() bool {
-	ctx, cancel := context.WithDeadline(r.work, r.Journal().GetDeadline().AsTime())
+func (r *Run) finish() (ended bool) {
+	ctx, cancel := context.WithDeadline(r.beginMeasures(r.work), r.Journal().GetDeadline().AsTime())
+	defer func() { r.endMeasures(ended) }()
 	defer cancel()
 	op := r.Record.GetOperation()
-	r.runner.workers.Wait(ctx, r.target.Cluster)
+	r.runner.metrics.Queued.Inc()
+	r.runner.workers.Wait(r.Enter(ctx, phaseQueue), r.target.Cluster)
+	r.runner.metrics.Queued.Dec()
+	r.leavePhase()
 	defer r.runner.workers.Give(r.target.Cluster)
 
 	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING

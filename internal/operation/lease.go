@@ -71,6 +71,11 @@ func (r *Runner) claimAll(context.Context) error {
 		if err != nil {
 			return err
 		}
+		cause := "handed_over"
+		if claimed.Orphaned {
+			cause = "lease_lapsed"
+		}
+		r.metrics.Takeovers.WithLabelValues(cause).Inc()
 		run := r.newRun(claimed, sent)
 		resume := func() {
 			r.queue.Force(run.Target().Cluster)

@@ -53,6 +53,8 @@ type Run struct {
 	// ended is whether the run recorded the operation's end. It is read after done.
 	ended bool
 
+	measures measures
+
 	idleMu sync.Mutex
 	idlers int
 }

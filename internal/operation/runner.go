@@ -12,6 +12,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -42,6 +43,7 @@ type Runner struct {
 	leases   *store.Holder
 	handlers Handlers
 	log      *slog.Logger
+	metrics  *telemetry.Metrics
 	queue    *kdu.Slots
 	workers  *kdu.Slots
 
@@ -57,9 +59,9 @@ type Runner struct {
 }
 
 // New returns a runner that has not started.
-func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger) *Runner {
+func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger, metrics *telemetry.Metrics) *Runner {
 	r := &Runner{
-		settings: settings, store: records, leases: records.Holder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log,
+		settings: settings, store: records, leases: records.Holder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log, metrics: metrics,
 		queue: kdu.NewSlots(settings.Queue), workers: kdu.NewSlots(settings.Workers), runs: map[kdu.OperationID]*Run{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())

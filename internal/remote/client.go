@@ -3,12 +3,12 @@ package remote
 import (
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"net/http"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -23,14 +23,15 @@ const (
 // Client makes the requests. It is safe for concurrent use.
 type Client struct {
 	limits     kdu.Limits
+	egress     egress.Policy
 	transports *lru.Cache[[sha256.Size]byte, *http.Transport]
 }
 
 // NewClient returns a client that honours the proxy variables.
-func NewClient(limits kdu.Limits) *Client {
+func NewClient(limits kdu.Limits, policy egress.Policy) *Client {
 	// The only error is for a size below one.
 	transports, _ := lru.NewWithEvict(maxTransports, func(_ [sha256.Size]byte, t *http.Transport) { t.CloseIdleConnections() })
-	return &Client{limits: limits, transports: transports}
+	return &Client{limits: limits, egress: policy, transports: transports}
 }
 
 // transport returns the connections that present the credentials' certificate, or those that present none.
@@ -48,7 +49,7 @@ func (c *Client) transport(credentials *kdumgrv1.Credentials, present bool) (*ht
 		return nil, err
 	}
 	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: connectTime}).DialContext,
+		Proxy: c.egress.Proxy(http.ProxyFromEnvironment), DialContext: c.egress.Dial,
 		TLSClientConfig: config, TLSHandshakeTimeout: connectTime, ResponseHeaderTimeout: answerTime,
 		ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute,
 	}

@@ -3,11 +3,15 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -43,6 +47,11 @@ var servingLine = regexp.MustCompile(`msg=serving address=(\S+)`)
 // StartKdumgr runs `kdumgr serve` on a free port with a new data directory and a `stable` that
 // is on loopback, unless args say otherwise. Of the caller's environment it gets only the proxy settings.
 func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string) (*Server, error) {
+	return s.StartKdumgrWith(ctx, binary, nil, args...)
+}
+
+// StartKdumgrWith is StartKdumgr with more variables.
+func (s *Sandbox) StartKdumgrWith(ctx context.Context, binary string, env []string, args ...string) (*Server, error) {
 	data, err := os.MkdirTemp(s.Dir, "data-")
 	if err != nil {
 		return nil, err
@@ -53,6 +62,7 @@ func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string
 		name, _, _ := strings.Cut(variable, "=")
 		return !strings.HasSuffix(strings.ToUpper(name), "_PROXY")
 	})
+	cmd.Env = append(cmd.Env, env...)
 	server := &Server{}
 	if server.Process, err = s.Start(cmd); err != nil {
 		return nil, err
@@ -68,8 +78,15 @@ func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string
 	if err != nil {
 		return nil, err
 	}
-	server.Conn, err = grpc.NewClient(server.Address, grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)))
+	return server.Connect()
+}
+
+// Connect returns the same server with clients of their own, for the caller to close.
+func (s *Server) Connect(options ...grpc.DialOption) (_ *Server, err error) {
+	server := &Server{Process: s.Process, Address: s.Address}
+	server.Conn, err = grpc.NewClient(server.Address, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)),
+	}, options...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -79,4 +96,35 @@ func (s *Sandbox) StartKdumgr(ctx context.Context, binary string, args ...string
 	server.StackServiceClient = kdumgrv1.NewStackServiceClient(server.Conn)
 	server.OperationServiceClient = kdumgrv1.NewOperationServiceClient(server.Conn)
 	return server, nil
+}
+
+var monitoringLine = regexp.MustCompile(`msg=monitoring address=(\S+)`)
+
+// Monitor returns the status and the body of a path on the server's --metrics-listen.
+func (s *Server) Monitor(ctx context.Context, path string) (code int, body string, err error) {
+	match := monitoringLine.FindStringSubmatch(s.Log())
+	if match == nil {
+		return 0, "", errors.New("the server has no --metrics-listen")
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+match[1]+path, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return 0, "", err
+	}
+	text, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(text), errors.Join(err, resp.Body.Close())
+}
+
+// Metric returns the value of a series, which is named with its labels as a scrape has them.
+func (s *Server) Metric(ctx context.Context, series string) (float64, error) {
+	_, page, err := s.Monitor(ctx, "/metrics")
+	for line := range strings.Lines(page) {
+		if value, found := strings.CutPrefix(line, series+" "); found {
+			return strconv.ParseFloat(strings.TrimSpace(value), 64)
+		}
+	}
+	return 0, errors.Join(err, fmt.Errorf("the server has no series %s", series))
 }

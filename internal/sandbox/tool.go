@@ -37,6 +37,9 @@ var (
 	Grpcurl      = Tool{"grpcurl", "grpcurl=1.9.3"}
 	Kubectl      = Tool{"kubectl", "kubernetes-client=1.34.3"}
 	Jq           = Tool{"jq", "jq=1.8.1"}
+	Python       = Tool{"python", "grpcio-tools=1.78.1"}
+	Mongodump    = Tool{"mongodump", "mongo-tools=100.13.0"}
+	Mongorestore = Tool{"mongorestore", Mongodump.condaPackage}
 	Buf          = Tool{"buf", "buf=1.66.0"}
 	GolangciLint = Tool{"golangci-lint", "golangci-lint=2.12.2"}
 )

@@ -120,6 +120,9 @@ func (v *visit) audit(ctx context.Context, resp any, err error) {
 	if byID, ok := v.req.(interface{ GetOperationId() string }); ok {
 		id = byID.GetOperationId()
 	}
+	if id != "" {
+		logging.AddFields(ctx, logging.Fields{"operation", kdu.Shorten(id, 200)})
+	}
 	refused := slices.Contains([]kdu.Reason{kdu.Unauthenticated, kdu.Forbidden, kdu.TooManyCalls}, kdu.Reason(outcome))
 	reveals := v.req != nil && rules[v.method].raisedBy(v.req) == access.Admin
 	if !rules[v.method].changes && !refused && !reveals {

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 
+	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
@@ -20,7 +21,7 @@ import (
 // interceptors run in this order, outermost first:
 //
 //  1. logging, so that it sees the code that the caller gets;
-//  2. the error mapper;
+//  2. metrics and traces, around the error mapper;
 //  3. the gate, so that its refusals are mapped and logged, and it audits every outcome;
 //  4. recovery, so that a panic is an internal error like any other.
 func interceptors(settings Settings, records *store.Store, log *slog.Logger) []grpc.ServerOption {
@@ -39,20 +40,24 @@ func interceptors(settings Settings, records *store.Store, log *slog.Logger) []g
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(
 			logging.UnaryServerInterceptor(logger, logOptions...),
-			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-				resp, err := handler(ctx, req)
-				if err == nil {
-					err = checkSize(resp)
-				}
-				return resp, toStatus(ctx, log, err)
+			func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
+				err = measure(ctx, settings.Metrics, info.FullMethod, func(ctx context.Context) error {
+					if resp, err = handler(ctx, req); err == nil {
+						err = checkSize(resp)
+					}
+					return toStatus(ctx, log, err)
+				})
+				return resp, err
 			},
 			g.unary,
 			recovery.UnaryServerInterceptor(asError),
 		),
 		grpc.ChainStreamInterceptor(
 			logging.StreamServerInterceptor(logger, logOptions...),
-			func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-				return toStatus(stream.Context(), log, handler(server, stream))
+			func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+				return measure(stream.Context(), settings.Metrics, info.FullMethod, func(ctx context.Context) error {
+					return toStatus(ctx, log, handler(server, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}))
+				})
 			},
 			g.stream,
 			recovery.StreamServerInterceptor(asError),

@@ -24,6 +24,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -34,13 +35,18 @@ const (
 	pingTime = 3 * time.Second
 )
 
-// Settings say who may call, and how much.
+// Settings say who may call, how much, and how that is watched.
 type Settings struct {
 	// TLS and Policy may each be nil. Without a policy, every caller may do everything.
 	TLS    *tls.Config
 	Policy *access.Files[*access.Policy]
 	// CallsPerCaller and StreamsPerCaller are how many one caller may have open.
 	CallsPerCaller, StreamsPerCaller int
+
+	Metrics *telemetry.Metrics
+	// Monitor is where probes and metrics are served, unless it is nil. With Profiles, so are Go's.
+	Monitor  net.Listener
+	Profiles bool
 }
 
 // Listen binds an address, which must be on loopback unless the server may be exposed: its callers command clusters.
@@ -88,6 +94,7 @@ func Serve(ctx context.Context, listener net.Listener, settings Settings, servic
 	grpc_health_v1.RegisterHealthServer(server, serving)
 	reflection.Register(server)
 
+	defer serveMonitor(settings, serving, log)()
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
 	log.InfoContext(ctx, "serving", "address", listener.Addr().String())

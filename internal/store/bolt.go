@@ -30,7 +30,7 @@ func OpenBolt(path string) (*Store, error) {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	err = db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range [][]byte{[]byte(clusters), []byte(instances), []byte(operations), []byte(repositories), []byte(charts), []byte(stacks), byLock.bucket(), byRequest.bucket()} {
+		for _, name := range [][]byte{[]byte(clusters), []byte(instances), []byte(operations), []byte(repositories), []byte(charts), []byte(stacks), []byte(sealingKeys), byLock.bucket(), byRequest.bucket()} {
 			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 				return err
 			}

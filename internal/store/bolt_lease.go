@@ -85,7 +85,7 @@ func (b boltDB) save(_ context.Context, doc document, epoch int64) error {
 		if stored.Lease.Epoch != epoch || stored.Sequence > doc.Sequence {
 			return false
 		}
-		stored.Format, stored.Tags, stored.Record, stored.Sequence, outcome = doc.Format, doc.Tags, doc.Record, doc.Sequence, nil
+		stored.Format, stored.Tags, stored.Record, stored.Sealed, stored.Sequence, outcome = doc.Format, doc.Tags, doc.Record, doc.Sealed, doc.Sequence, nil
 		if !doc.Expires.IsZero() {
 			stored.Expires, stored.Lock, stored.Lease = doc.Expires, "", lease{}
 		}

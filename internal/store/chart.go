@@ -53,7 +53,7 @@ func (s *Store) changeReaders(ctx context.Context, digest string, change func([]
 	return s.update(ctx, charts, digest, func(stored document) (_ *document, err error) {
 		rec := &recordv1.Chart{Digest: digest}
 		if stored.exists() {
-			if rec, err = decode[recordv1.Chart](stored); err != nil {
+			if rec, err = decode[recordv1.Chart](s, stored); err != nil {
 				return nil, err
 			}
 		}
@@ -65,7 +65,7 @@ func (s *Store) changeReaders(ctx context.Context, digest string, change func([]
 		for _, reader := range rec.GetReaders() {
 			facts = facts.text("reader", reader)
 		}
-		doc, err := encode(digest, facts, rec)
+		doc, err := s.encode(digest, facts, rec)
 		return &doc, err
 	})
 }

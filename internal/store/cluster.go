@@ -27,3 +27,13 @@ func (s *Store) DeleteCluster(ctx context.Context, id kdu.ClusterID) error {
 func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Page) ([]*recordv1.Cluster, error) {
 	return find[recordv1.Cluster](ctx, s, clusters, query{Page: page, Tags: tags{}.labels(labels)})
 }
+
+// AllClusters returns every cluster's record.
+func (s *Store) AllClusters(ctx context.Context) (all []*recordv1.Cluster, err error) {
+	for page := (Page{Limit: 1000}); ; page.After = all[len(all)-1].GetCluster().GetId() {
+		some, err := s.Clusters(ctx, nil, page)
+		if all = append(all, some...); len(some) < page.Limit {
+			return all, err
+		}
+	}
+}

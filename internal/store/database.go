@@ -16,6 +16,7 @@ const (
 	repositories collection = "repositories"
 	stacks       collection = "stacks"
 	charts       collection = "charts"
+	sealingKeys  collection = "keys"
 )
 
 // index is a field of operations whose values are unique.
@@ -32,6 +33,8 @@ type document struct {
 	Format int             `json:"format" bson:"format"`
 	Tags   []tag           `json:"tags" bson:"tags"`
 	Record json.RawMessage `json:"record" bson:"-"`
+	// Sealed has the record's secret fields, if the server has a key.
+	Sealed []byte `json:"sealed,omitempty" bson:"sealed,omitempty"`
 	// Writer differs between any two writes that must not overtake each other.
 	Writer string `json:"writer" bson:"writer"`
 	// Deleted marks what is left of a deleted record, so that a late write cannot bring it back.

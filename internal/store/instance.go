@@ -24,7 +24,7 @@ func targetTags(t kdu.Target) tags {
 	return tags{}.text("name", t.Name).text("namespace", t.Namespace).text("cluster", string(t.Cluster))
 }
 
-func instanceDocument(rec *recordv1.Instance) (*document, error) {
+func (s *Store) instanceDocument(rec *recordv1.Instance) (*document, error) {
 	instance := rec.GetInstance()
 	facts := InstanceFilter{
 		Target:    kdu.TargetOf(instance),
@@ -32,13 +32,13 @@ func instanceDocument(rec *recordv1.Instance) (*document, error) {
 		ChartName: instance.GetChartName(),
 		Labels:    instance.GetLabels(),
 	}
-	doc, err := encode(facts.Key(), facts.tags(), rec)
+	doc, err := s.encode(facts.Key(), facts.tags(), rec)
 	return &doc, err
 }
 
 // PutInstance creates or replaces an instance's record.
 func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
-	return s.update(ctx, instances, kdu.TargetOf(rec.GetInstance()).Key(), func(document) (*document, error) { return instanceDocument(rec) })
+	return s.update(ctx, instances, kdu.TargetOf(rec.GetInstance()).Key(), func(document) (*document, error) { return s.instanceDocument(rec) })
 }
 
 // AmendInstance changes an instance's record, if there is one and amend reports a change. It needs
@@ -48,11 +48,11 @@ func (s *Store) AmendInstance(ctx context.Context, target kdu.Target, amend func
 		if !stored.exists() {
 			return nil, nil
 		}
-		rec, err := decode[recordv1.Instance](stored)
+		rec, err := decode[recordv1.Instance](s, stored)
 		if err != nil || !amend(rec) {
 			return nil, err
 		}
-		return instanceDocument(rec)
+		return s.instanceDocument(rec)
 	})
 }
 

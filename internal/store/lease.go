@@ -31,7 +31,7 @@ func (s *Store) Holder(owner string, ttl time.Duration) *Holder {
 // Accept records a new operation under the holder's lease. It returns Busy if another operation has
 // the request's key, or has its target and has not ended.
 func (h *Holder) Accept(ctx context.Context, rec *recordv1.Operation, request RequestKey) error {
-	doc, err := operationDocument(rec)
+	doc, err := h.store.operationDocument(rec)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (h *Holder) Save(ctx context.Context, rec *recordv1.Operation, epoch Epoch)
 
 // End is Save that also frees the target, in the same write. The record is kept until the given time.
 func (h *Holder) End(ctx context.Context, rec *recordv1.Operation, epoch Epoch, expires time.Time) error {
-	doc, err := operationDocument(rec)
+	doc, err := h.store.operationDocument(rec)
 	if err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (h *Holder) Claim(ctx context.Context, except []kdu.OperationID) (Claimed, 
 	if err != nil {
 		return Claimed{}, unavailable(err)
 	}
-	rec, err := decode[recordv1.Operation](before)
+	rec, err := decode[recordv1.Operation](h.store, before)
 	return Claimed{
 		Held:     Held{Epoch: Epoch(before.Lease.Epoch + 1), Cancel: before.Cancel},
 		Record:   rec,

@@ -31,6 +31,7 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 		clusters:     {byTag, sparse("expires", false)},
 		stacks:       {byTag, sparse("expires", false)},
 		charts:       {byTag},
+		sealingKeys:  {sparse("expires", false)},
 		instances:    {byTag, sparse("expires", false)},
 		repositories: {byTag, sparse("expires", false)},
 		operations:   {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},

@@ -38,7 +38,7 @@ func (m mongoDB) save(ctx context.Context, doc document, epoch int64) error {
 	if err != nil {
 		return err
 	}
-	fields := bson.M{"format": doc.Format, "tags": doc.Tags, "record": stored.Record, "sequence": doc.Sequence}
+	fields := bson.M{"format": doc.Format, "tags": doc.Tags, "record": stored.Record, "sealed": doc.Sealed, "sequence": doc.Sequence}
 	update := bson.M{"$set": fields}
 	if !doc.Expires.IsZero() {
 		fields["expires"], update["$unset"] = doc.Expires, bson.M{"lock": true, "lease": true}

@@ -26,10 +26,10 @@ func (f OperationFilter) tags() tags {
 	return all
 }
 
-func operationDocument(rec *recordv1.Operation) (document, error) {
+func (s *Store) operationDocument(rec *recordv1.Operation) (document, error) {
 	op := rec.GetOperation()
 	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), Unsettled: rec.GetUnsettled()}
-	doc, err := encode(op.GetId(), facts.tags(), rec)
+	doc, err := s.encode(op.GetId(), facts.tags(), rec)
 	doc.Sequence = rec.GetSequence()
 	return doc, err
 }
@@ -65,7 +65,7 @@ func (s *Store) lookUp(ctx context.Context, by index, value string) (*recordv1.O
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return decode[recordv1.Operation](doc)
+	return decode[recordv1.Operation](s, doc)
 }
 
 // Cancel is how an operation was asked to stop, if at all.
@@ -88,13 +88,13 @@ func (s *Store) SettleOperation(ctx context.Context, id kdu.OperationID) error {
 		if stored.Expires.IsZero() {
 			return nil, nil
 		}
-		rec, err := decode[recordv1.Operation](stored)
+		rec, err := decode[recordv1.Operation](s, stored)
 		if err != nil {
 			return nil, err
 		}
 		rec.Unsettled = false
-		settled, err := operationDocument(rec)
-		stored.Tags, stored.Record = settled.Tags, settled.Record
+		settled, err := s.operationDocument(rec)
+		stored.Tags, stored.Record, stored.Sealed = settled.Tags, settled.Record, settled.Sealed
 		return &stored, err
 	})
 }

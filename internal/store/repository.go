@@ -30,12 +30,12 @@ func (s *Store) TouchRepository(ctx context.Context, r *kdumgrv1.Repository) err
 		if !stored.exists() {
 			return nil, nil
 		}
-		rec, err := decode[recordv1.Repository](stored)
+		rec, err := decode[recordv1.Repository](s, stored)
 		if err != nil {
 			return nil, err
 		}
 		rec.Repository.UpdateTime = r.GetUpdateTime()
-		doc, err := encode(stored.Key, stored.Tags, rec)
+		doc, err := s.encode(stored.Key, stored.Tags, rec)
 		return &doc, err
 	})
 }

@@ -14,13 +14,17 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
 // format is the version of the documents that this code writes, and the newest that it reads.
 const format = 1
 
 // Store reads and writes records. It is safe for concurrent use.
-type Store struct{ db database }
+type Store struct {
+	db   database
+	keys seal.Keys
+}
 
 // Close releases what the store opened.
 func (s *Store) Close() error { return s.db.close() }
@@ -31,7 +35,7 @@ func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(c
 // Expire removes the operations whose retention is over, and the traces of deleted records.
 func (s *Store) Expire(ctx context.Context) error {
 	var errs []error
-	for _, in := range []collection{operations, instances, repositories, clusters, stacks} {
+	for _, in := range []collection{operations, instances, repositories, clusters, stacks, sealingKeys} {
 		errs = append(errs, s.db.expire(ctx, in, time.Now()))
 	}
 	return unavailable(errors.Join(errs...))
@@ -50,22 +54,46 @@ type record[R any] interface {
 	proto.Message
 }
 
-func encode(key string, tags []tag, rec proto.Message) (document, error) {
-	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(rec)
+var (
+	toJSON = protojson.MarshalOptions{UseProtoNames: true}
+	// A newer replica may have added fields within the same format.
+	fromJSON = protojson.UnmarshalOptions{DiscardUnknown: true}
+)
+
+func (s *Store) encode(key string, tags []tag, rec proto.Message) (doc document, err error) {
+	doc = document{Key: key, Format: format, Tags: tags}
+	if s.keys.Current() != "" && secretFields(rec) != nil {
+		var secret proto.Message
+		rec, secret = split(rec)
+		doc.Sealed, err = toJSON.Marshal(secret)
+		doc.Sealed = s.keys.Seal(doc.Sealed, placeOf(rec, key))
+	}
+	if err == nil {
+		doc.Record, err = toJSON.Marshal(rec)
+	}
 	if err != nil {
 		return document{}, fmt.Errorf("encode record %q: %w", key, err)
 	}
-	return document{Key: key, Format: format, Tags: tags, Record: text}, nil
+	return doc, nil
 }
 
-func decode[R any, P record[R]](doc document) (P, error) {
+func decode[R any, P record[R]](s *Store, doc document) (P, error) {
 	if doc.Format != format {
 		return nil, kdu.Errorf(kdu.StoreUnavailable,
 			"record %q has format %d, and this kdumgr reads format %d: run a newer kdumgr", doc.Key, doc.Format, format)
 	}
 	rec := P(new(R))
-	// A newer replica may have added fields within the same format.
-	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(doc.Record, rec); err != nil {
+	err := fromJSON.Unmarshal(doc.Record, rec)
+	if err == nil && len(doc.Sealed) > 0 {
+		text, unopened := s.keys.Open(doc.Sealed, placeOf(rec, doc.Key))
+		if unopened != nil {
+			return nil, unopened
+		}
+		secret := P(new(R))
+		err = fromJSON.Unmarshal(text, secret)
+		proto.Merge(rec, secret)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("decode record %q: %w", doc.Key, err)
 	}
 	if op, ok := proto.Message(rec).(*recordv1.Operation); ok && doc.Cancel != "" {
@@ -76,7 +104,7 @@ func decode[R any, P record[R]](doc document) (P, error) {
 
 // put creates or replaces a record.
 func (s *Store) put(ctx context.Context, in collection, key string, tags []tag, rec proto.Message) error {
-	doc, err := encode(key, tags, rec)
+	doc, err := s.encode(key, tags, rec)
 	if err != nil {
 		return err
 	}
@@ -91,6 +119,9 @@ func (s *Store) update(ctx context.Context, in collection, key string, change fu
 		stored, err := s.db.get(ctx, in, key)
 		if err != nil && !errors.Is(err, errAbsent) {
 			return unavailable(err)
+		}
+		if err := s.keys.Check(seal.KeyOf(stored.Sealed), fmt.Sprintf("the record %q in %s", key, in)); err != nil {
+			return err
 		}
 		doc, err := change(stored)
 		if doc == nil || err != nil {
@@ -118,7 +149,7 @@ func get[R any, P record[R]](ctx context.Context, s *Store, in collection, key s
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return decode[R, P](doc)
+	return decode[R, P](s, doc)
 }
 
 func find[R any, P record[R]](ctx context.Context, s *Store, in collection, q query) ([]P, error) {
@@ -128,7 +159,7 @@ func find[R any, P record[R]](ctx context.Context, s *Store, in collection, q qu
 	}
 	records := make([]P, len(docs))
 	for i, doc := range docs {
-		if records[i], err = decode[R, P](doc); err != nil {
+		if records[i], err = decode[R, P](s, doc); err != nil {
 			return nil, err
 		}
 	}

@@ -45,6 +45,7 @@ func (c *Client) call(ctx context.Context, method string, send sender) error {
 	p, _ := ctx.Value(persistenceKey{}).(*Persistence)
 	try := &attempt{answerBy: time.Now().Add(readPatience)}
 	var fault error
+	var renewed bool
 	for failures := 1; ctx.Err() == nil; failures++ {
 		// Work under way keeps the last good kubeconfig while the file store is down, or while OSM
 		// has half written the file. Refresh reports such faults to new work.
@@ -54,10 +55,15 @@ func (c *Client) call(ctx context.Context, method string, send sender) error {
 			p.Wrote.Store(true)
 		}
 		err := try.send(ctx, s, method, send)
-		if err == nil || errors.Is(err, kdu.ErrSuspended) {
+		if errors.Is(err, kdu.ErrSuspended) {
 			return err
 		}
-		if apierrors.IsUnauthorized(err) && c.Reload(ctx) == nil && c.session.Load() != s {
+		if c.noteContact(ctx, err); err == nil {
+			return nil
+		}
+		if apierrors.IsUnauthorized(err) && c.Reload(ctx) == nil && (c.session.Load() != s || s.config.Program != nil && !renewed) {
+			// A program's token is dropped at a 401, so the next attempt has a new one.
+			renewed = true
 			continue
 		}
 		if ctx.Err() != nil && !IsRefusal(err) {
@@ -78,6 +84,13 @@ func (c *Client) call(ctx context.Context, method string, send sender) error {
 		return fault
 	}
 	return ctx.Err()
+}
+
+func (c *Client) noteContact(ctx context.Context, err error) {
+	_, answered := errors.AsType[*apierrors.StatusError](err)
+	if answered = answered || err == nil; c.Contacted != nil && (answered || ctx.Err() == nil) {
+		c.Contacted(answered)
+	}
 }
 
 // attempt is what call and the transport tell each other.
@@ -116,7 +129,7 @@ func (a *attempt) mayRepeat(method string, err error, p *Persistence, pause time
 	resume := time.Now().Add(pause)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	answer, answered := errors.AsType[*apierrors.StatusError](err)
-	if answered && !passing(method, answer) {
+	if answered && !passing(method, answer) || kdu.Is(err, kdu.AddressDenied) {
 		return false
 	}
 	if p != nil && (answered || p.Wrote.Load()) {
@@ -124,6 +137,6 @@ func (a *attempt) mayRepeat(method string, err error, p *Persistence, pause time
 		return true
 	}
 	// A person who mistyped an address should hear of it at once.
-	hopeless := untrusted || p == nil && !answered && !utilnet.IsProbableEOF(err) && !utilnet.IsHTTP2ConnectionLost(err)
+	hopeless := untrusted || kdu.Is(err, kdu.CredentialsUnavailable) || p == nil && !answered && !utilnet.IsProbableEOF(err) && !utilnet.IsHTTP2ConnectionLost(err)
 	return !hopeless && a.answerBy.Sub(resume) > time.Second
 }

@@ -12,8 +12,11 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	clienttransport "k8s.io/client-go/transport"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kubeconfig"
+	"github.com/kdumgr/kdumgr/internal/connector/program"
+	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -23,10 +26,19 @@ const accessMaxAge = 2 * time.Second
 // Source returns a cluster's current kubeconfig and overrides.
 type Source func(context.Context) (kubeconfig.Access, error)
 
+// Reach is what the operator lets kubeconfigs do.
+type Reach struct {
+	Egress   egress.Policy
+	Programs program.Allowed
+}
+
 // Client is the connection to one cluster. It is safe for concurrent use.
 type Client struct {
 	id     kdu.ClusterID
 	source Source
+	reach  Reach
+	// Contacted is told whether each request was answered, if it is set before the client is used.
+	Contacted func(answered bool)
 
 	session atomic.Pointer[session]
 	checked atomic.Pointer[check]
@@ -51,8 +63,8 @@ type session struct {
 }
 
 // New returns a client that has not read its source yet: call Refresh first.
-func New(id kdu.ClusterID, source Source) *Client {
-	return &Client{id: id, source: source, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1)}
+func New(id kdu.ClusterID, source Source, reach Reach) *Client {
+	return &Client{id: id, source: source, reach: reach, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1)}
 }
 
 // Refresh makes sure that the client's kubeconfig is recent, and reports one that is gone or unusable.
@@ -98,7 +110,7 @@ func (c *Client) readSource(ctx context.Context) error {
 	if old := c.session.Load(); err != nil || old != nil && old.access == access {
 		return err
 	}
-	fresh, err := newSession(access)
+	fresh, err := newSession(access, c.reach)
 	if err == nil {
 		c.Close()
 		c.session.Store(fresh)
@@ -106,8 +118,8 @@ func (c *Client) readSource(ctx context.Context) error {
 	return err
 }
 
-func newSession(access kubeconfig.Access) (*session, error) {
-	parsed, err := kubeconfig.Parse(access)
+func newSession(access kubeconfig.Access, reach Reach) (*session, error) {
+	parsed, err := kubeconfig.Parse(access, reach.Programs)
 	if err != nil {
 		return nil, err
 	}
@@ -115,12 +127,16 @@ func newSession(access kubeconfig.Access) (*session, error) {
 	config.UserAgent = "kdumgr"
 	config.QPS = -1 // The transport bounds the requests in flight instead.
 	config.WarningHandlerWithContext = warningRouter{}
-	config.WrapTransport = newTransport
+	config.Wrap(newTransport)
+	if parsed.Program != nil {
+		config.Wrap(clienttransport.ResettableTokenSourceWrapTransport(clienttransport.NewCachedTokenSource(parsed.Program)))
+	}
 	// With a proxy function, client-go does not keep the transport in its global cache.
 	if config.Proxy == nil {
 		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
 
+	config.Proxy, config.Dial = reach.Egress.Proxy(config.Proxy), reach.Egress.Dial
 	s := &session{access: access, config: parsed}
 	if s.http, err = rest.HTTPClientFor(config); err != nil {
 		return nil, err

@@ -31,6 +31,9 @@ var (
 )
 
 func (c *Client) classify(s *session, err error) error {
+	if told, ok := errors.AsType[*kdu.Error](err); ok {
+		return told
+	}
 	refusal, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok {
 		cause := err

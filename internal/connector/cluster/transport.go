@@ -9,6 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -26,14 +29,16 @@ var errSilence = errors.New("it gives no answer")
 
 // transport is under every request to a cluster.
 type transport struct {
-	next  http.RoundTripper
-	slots chan struct{}
+	// traced is next, with a span for each request that belongs to a trace.
+	next, traced http.RoundTripper
+	slots        chan struct{}
 	// answers counts the responses, to tell a busy cluster from a silent one.
 	answers atomic.Int64
 }
 
 func newTransport(next http.RoundTripper) http.RoundTripper {
-	return &transport{next: next, slots: make(chan struct{}, maxInFlight)}
+	traced := otelhttp.NewTransport(next, otelhttp.WithFilter(func(req *http.Request) bool { return trace.SpanContextFromContext(req.Context()).IsSampled() }))
+	return &transport{next: next, traced: traced, slots: make(chan struct{}, maxInFlight)}
 }
 
 // RoundTrip limits the wait for the response's header only: a long body on a slow link is no fault.
@@ -58,7 +63,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	ctx, cancel := context.WithCancelCause(req.Context())
 	defer time.AfterFunc(time.Until(overdue), func() { cancel(errSilence) }).Stop()
-	resp, err := t.next.RoundTrip(req.WithContext(ctx))
+	resp, err := t.traced.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)

@@ -7,16 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 )
 
-// Expiry returns when the client certificate or the token first expires, if either says.
-func (c *Config) Expiry() (time.Time, bool) {
+// expiry returns when the client certificate or the token first expires, or zero if neither says.
+func expiry(config *rest.Config) time.Time {
 	var ends []time.Time
-	if chain, err := cert.ParseCertsPEM(c.REST.CertData); err == nil {
+	if chain, err := cert.ParseCertsPEM(config.CertData); err == nil {
 		ends = append(ends, chain[0].NotAfter)
 	}
-	if parts := strings.Split(c.REST.BearerToken, "."); len(parts) == 3 {
+	if parts := strings.Split(config.BearerToken, "."); len(parts) == 3 {
 		// The token is only read for its date; judging it is the cluster's job.
 		var claims struct {
 			Expiry uint32 `json:"exp"`
@@ -27,7 +28,7 @@ func (c *Config) Expiry() (time.Time, bool) {
 		}
 	}
 	if len(ends) == 0 {
-		return time.Time{}, false
+		return time.Time{}
 	}
-	return slices.MinFunc(ends, time.Time.Compare), true
+	return slices.MinFunc(ends, time.Time.Compare)
 }

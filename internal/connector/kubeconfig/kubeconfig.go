@@ -15,12 +15,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/kdumgr/kdumgr/internal/connector/program"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -37,8 +39,12 @@ type Access struct {
 // Config is the one context of a kubeconfig that is used.
 type Config struct {
 	REST *rest.Config
+	// Program gives the tokens, unless it is nil.
+	Program *program.Call
 	// Namespace is the context's, else "default".
 	Namespace string
+	// Expiry is zero if the credentials do not say when they expire.
+	Expiry time.Time
 
 	access  Access
 	parsed  *api.Config
@@ -61,7 +67,7 @@ func CheckSize(text string) error {
 var quotedKey = regexp.MustCompile(`(?s)map key.*`)
 
 // Parse checks and reads the chosen context. The other contexts are not looked at.
-func Parse(access Access) (*Config, error) {
+func Parse(access Access, programs program.Allowed) (*Config, error) {
 	if err := CheckSize(access.Kubeconfig); err != nil {
 		return nil, err
 	}
@@ -96,8 +102,23 @@ func Parse(access Access) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Config{REST: config, Namespace: cmp.Or(context.Namespace, "default"), access: access, parsed: parsed, context: name}, nil
+	c := &Config{REST: config, Namespace: cmp.Or(context.Namespace, "default"), Expiry: expiry(config), access: access, parsed: parsed, context: name}
+	if user.Exec != nil {
+		if c.Program, err = programs.Permit(user.Exec, cluster, config.Host); err != nil {
+			return nil, invalid("`exec` of user %q %v%s", context.AuthInfo, err, useToken)
+		}
+		if !rest.IsConfigTransportTLS(*config) {
+			c.Program = nil
+		}
+	}
+	return c, nil
 }
+
+const (
+	flatten  = "`kubectl config view --flatten`"
+	useFile  = "names a file, and the server reads none: inline it with " + flatten
+	useToken = ": put a `token` in its place (`kubectl create token` makes one), and inline the rest with " + flatten
+)
 
 func chooseContext(parsed *api.Config, wanted string) (string, error) {
 	names := slices.Sorted(maps.Keys(parsed.Contexts))
@@ -119,22 +140,16 @@ func chooseContext(parsed *api.Config, wanted string) (string, error) {
 }
 
 func checkInline(context *api.Context, cluster *api.Cluster, user *api.AuthInfo) error {
-	const (
-		flatten = "`kubectl config view --flatten`"
-		file    = "names a file, and the server reads none: inline it with " + flatten
-		token   = ": put a `token` in its place (`kubectl create token` makes one), and inline the rest with " + flatten
-	)
 	ofUser := fmt.Sprintf("user %q", context.AuthInfo)
 	for _, field := range []struct {
 		set                bool
 		name, owner, fault string
 	}{
-		{user.Exec != nil, "exec", ofUser, "runs a program, and the server runs none" + token},
-		{user.AuthProvider != nil, "auth-provider", ofUser, "needs a plugin, and the server has none" + token},
-		{user.TokenFile != "", "tokenFile", ofUser, "names a file, and the server reads none" + token},
-		{user.ClientCertificate != "", "client-certificate", ofUser, file},
-		{user.ClientKey != "", "client-key", ofUser, file},
-		{cluster.CertificateAuthority != "", "certificate-authority", fmt.Sprintf("cluster %q", context.Cluster), file},
+		{user.AuthProvider != nil, "auth-provider", ofUser, "needs a plugin, and the server has none" + useToken},
+		{user.TokenFile != "", "tokenFile", ofUser, "names a file, and the server reads none" + useToken},
+		{user.ClientCertificate != "", "client-certificate", ofUser, useFile},
+		{user.ClientKey != "", "client-key", ofUser, useFile},
+		{cluster.CertificateAuthority != "", "certificate-authority", fmt.Sprintf("cluster %q", context.Cluster), useFile},
 	} {
 		if field.set {
 			return invalid("`%s` of %s %s", field.name, field.owner, field.fault)

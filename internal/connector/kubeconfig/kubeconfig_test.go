@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kdumgr/kdumgr/internal/connector/program"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -37,10 +38,10 @@ func TestKubeconfigAsPeopleSaveIt(t *testing.T) {
 		"no current context": strings.Replace(clean, "current-context: edge\n", "", 1),
 		"no kind":            strings.TrimPrefix(clean, "apiVersion: v1\nkind: Config\n"),
 	} {
-		config, err := Parse(Access{Kubeconfig: text})
+		config, err := Parse(Access{Kubeconfig: text}, program.Allowed{})
 		require.NoError(t, err, name)
 		require.Equal(t, "https://127.0.0.1:6443 hunter2 core", config.REST.Host+" "+config.REST.BearerToken+" "+config.Namespace, name)
-		_, expires := config.Expiry()
+		expires := !config.Expiry.IsZero()
 		require.False(t, expires)
 	}
 }
@@ -65,7 +66,7 @@ func TestBadKubeconfigNamesItsFault(t *testing.T) {
 		edit("    server", "    certificate-authority-data: YQ==\n    server"): "certificates",
 		clean + strings.Repeat("#", maxBytes):                                  "the limit is 1048576",
 	} {
-		_, err := Parse(Access{Kubeconfig: text})
+		_, err := Parse(Access{Kubeconfig: text}, program.Allowed{})
 		require.ErrorContains(t, err, want)
 		require.True(t, kdu.Is(err, kdu.InvalidKubeconfig))
 		require.NotContains(t, err.Error(), "hunter2")
@@ -73,7 +74,7 @@ func TestBadKubeconfigNamesItsFault(t *testing.T) {
 }
 
 func TestCredentialsAreNotSentInTheClear(t *testing.T) {
-	config, err := Parse(Access{Kubeconfig: clean, Server: "http://127.0.0.1:8001"})
+	config, err := Parse(Access{Kubeconfig: clean, Server: "http://127.0.0.1:8001"}, program.Allowed{})
 	require.NoError(t, err)
 	require.Empty(t, config.REST.BearerToken)
 }

@@ -365,7 +365,9 @@ type Operation struct {
 	// Counts its saves, so that one which was given up on cannot land after the next.
 	Sequence int64 `protobuf:"varint,10,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Set if it is the child of a stack's.
-	Member        *Member `protobuf:"bytes,12,opt,name=member,proto3" json:"member,omitempty"`
+	Member *Member `protobuf:"bytes,12,opt,name=member,proto3" json:"member,omitempty"`
+	// The W3C traceparent of the call that it was accepted in, if that was traced.
+	TraceParent   string `protobuf:"bytes,13,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +499,13 @@ func (x *Operation) GetMember() *Member {
 	return nil
 }
 
+func (x *Operation) GetTraceParent() string {
+	if x != nil {
+		return x.TraceParent
+	}
+	return ""
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -623,6 +632,52 @@ func (x *Stack) GetStack() *v1.Stack {
 	return nil
 }
 
+// A key that a server has sealed with.
+type Key struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names it, and does not give it away.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Key) Reset() {
+	*x = Key{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Key) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Key) ProtoMessage() {}
+
+func (x *Key) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Key.ProtoReflect.Descriptor instead.
+func (*Key) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Key) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
@@ -650,7 +705,7 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\vcredentials\x18\x03 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"9\n" +
 	"\x05Chart\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
-	"\areaders\x18\x02 \x03(\tR\areaders\"\xa0\x04\n" +
+	"\areaders\x18\x02 \x03(\tR\areaders\"\xc3\x04\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
@@ -664,13 +719,16 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\tunsettled\x18\t \x01(\bR\tunsettled\x12\x1a\n" +
 	"\bsequence\x18\n" +
 	" \x01(\x03R\bsequence\x120\n" +
-	"\x06member\x18\f \x01(\v2\x18.kdumgr.record.v1.MemberR\x06memberB\b\n" +
+	"\x06member\x18\f \x01(\v2\x18.kdumgr.record.v1.MemberR\x06member\x12!\n" +
+	"\ftrace_parent\x18\r \x01(\tR\vtraceParentB\b\n" +
 	"\x06result\"@\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05stack\x18\x01 \x01(\tR\x05stack\x12 \n" +
 	"\venvironment\x18\x02 \x01(\bR\venvironment\"/\n" +
 	"\x05Stack\x12&\n" +
-	"\x05stack\x18\x01 \x01(\v2\x10.kdumgr.v1.StackR\x05stackBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
+	"\x05stack\x18\x01 \x01(\v2\x10.kdumgr.v1.StackR\x05stack\"\x15\n" +
+	"\x03Key\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02idBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
 
 var (
 	file_kdumgr_record_v1_record_proto_rawDescOnce sync.Once
@@ -684,7 +742,7 @@ func file_kdumgr_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_kdumgr_record_v1_record_proto_rawDescData
 }
 
-var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Cluster)(nil),           // 0: kdumgr.record.v1.Cluster
 	(*Instance)(nil),          // 1: kdumgr.record.v1.Instance
@@ -694,33 +752,34 @@ var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Operation)(nil),         // 5: kdumgr.record.v1.Operation
 	(*Member)(nil),            // 6: kdumgr.record.v1.Member
 	(*Stack)(nil),             // 7: kdumgr.record.v1.Stack
-	(*v1.Cluster)(nil),        // 8: kdumgr.v1.Cluster
-	(*v1.Instance)(nil),       // 9: kdumgr.v1.Instance
-	(*Recipe)(nil),            // 10: kdumgr.record.v1.Recipe
-	(*v1.Repository)(nil),     // 11: kdumgr.v1.Repository
-	(*v1.Credentials)(nil),    // 12: kdumgr.v1.Credentials
-	(*v1.Operation)(nil),      // 13: kdumgr.v1.Operation
-	(*anypb.Any)(nil),         // 14: google.protobuf.Any
-	(*Journal)(nil),           // 15: kdumgr.record.v1.Journal
-	(*v1.Stack)(nil),          // 16: kdumgr.v1.Stack
-	(*v1.OperationEvent)(nil), // 17: kdumgr.v1.OperationEvent
+	(*Key)(nil),               // 8: kdumgr.record.v1.Key
+	(*v1.Cluster)(nil),        // 9: kdumgr.v1.Cluster
+	(*v1.Instance)(nil),       // 10: kdumgr.v1.Instance
+	(*Recipe)(nil),            // 11: kdumgr.record.v1.Recipe
+	(*v1.Repository)(nil),     // 12: kdumgr.v1.Repository
+	(*v1.Credentials)(nil),    // 13: kdumgr.v1.Credentials
+	(*v1.Operation)(nil),      // 14: kdumgr.v1.Operation
+	(*anypb.Any)(nil),         // 15: google.protobuf.Any
+	(*Journal)(nil),           // 16: kdumgr.record.v1.Journal
+	(*v1.Stack)(nil),          // 17: kdumgr.v1.Stack
+	(*v1.OperationEvent)(nil), // 18: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
-	8,  // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
-	9,  // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
+	9,  // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
+	10, // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
 	2,  // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
-	10, // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
-	11, // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
-	12, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
-	13, // 6: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
-	14, // 7: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	15, // 8: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
-	9,  // 9: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
-	8,  // 10: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	16, // 11: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
-	17, // 12: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	11, // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
+	12, // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
+	13, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
+	14, // 6: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
+	15, // 7: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
+	16, // 8: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
+	10, // 9: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
+	9,  // 10: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
+	17, // 11: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
+	18, // 12: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
 	6,  // 13: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
-	16, // 14: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
+	17, // 14: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
 	15, // [15:15] is the sub-list for method output_type
 	15, // [15:15] is the sub-list for method input_type
 	15, // [15:15] is the sub-list for extension type_name
@@ -746,7 +805,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_record_v1_record_proto_rawDesc), len(file_kdumgr_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

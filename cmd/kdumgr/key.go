@@ -1,0 +1,71 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/seal"
+)
+
+func readKeys(file string) (seal.Keys, error) {
+	if file == "" {
+		return seal.Keys{}, nil
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return seal.Keys{}, err
+	}
+	return seal.Parse(text)
+}
+
+func keyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "key", Short: "Print a new key for a server's --key-file", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), seal.NewKey())
+			return err
+		},
+	}
+}
+
+func resealCommand() *cobra.Command {
+	var f storeFlags
+	cmd := &cobra.Command{
+		Use: "reseal", Short: "Seal all that a server has stored with its first key, so that the others can go", Args: cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return readVariables(cmd.Flags()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if f.keyFile == "" {
+				return errors.New("--key-file is required")
+			}
+			log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+			opened, err := openStores(cmd.Context(), f, log)
+			if err == nil {
+				err = opened.reseal(cmd.Context())
+			}
+			if err == nil {
+				log.Info("all is sealed with the first key, and the others can go")
+			}
+			return errors.Join(err, opened.close())
+		},
+	}
+	f.add(cmd.Flags())
+	return cmd
+}
+
+func (o *stores) reseal(ctx context.Context) error {
+	clusters, err := o.records.AllClusters(ctx)
+	for _, record := range clusters {
+		err = cmp.Or(err, o.files.SealKubeconfig(ctx, kdu.ClusterID(record.GetCluster().GetId()), kdu.Digest(record.GetOwnKubeconfigDigest())))
+	}
+	if err := cmp.Or(err, o.files.Reseal(ctx), o.records.Reseal(ctx)); err != nil {
+		return err
+	}
+	return o.records.RetireKeys(ctx)
+}

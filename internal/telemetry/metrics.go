@@ -1,0 +1,44 @@
+// Package telemetry is the server's metrics and traces. Neither has an error's message, which may quote values.
+package telemetry
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Metrics are one server's. docs/monitoring.md lists them.
+type Metrics struct {
+	Registry *prometheus.Registry
+
+	Calls, Operations, Takeovers                *prometheus.CounterVec
+	CallSeconds, OperationSeconds, PhaseSeconds *prometheus.HistogramVec
+	// Queued and Unfinished count operations.
+	Queued, Unfinished prometheus.Gauge
+	Clusters           *Clusters
+}
+
+// NewMetrics returns metrics at zero.
+func NewMetrics(registered Registered) *Metrics {
+	m := &Metrics{Registry: prometheus.NewRegistry(), Clusters: &Clusters{registered: registered, contacts: map[kdu.ClusterID]contact{}}}
+	m.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), m.Clusters)
+	add := promauto.With(m.Registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
+		buckets := []float64{.005, .025, .1, .25, 1, 2.5, 10, 30, 120, 300, 900}
+		return add.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+	}
+	m.Calls = counter("kdumgr_calls_total", "Calls that have ended.", "method", "code", "reason")
+	m.CallSeconds = histogram("kdumgr_call_duration_seconds", "How long calls took.", "method")
+	m.Operations = counter("kdumgr_operations_total", "Operations that this server has ended.", "kind", "outcome", "reason")
+	m.OperationSeconds = histogram("kdumgr_operation_duration_seconds", "How long operations took from being accepted.", "kind")
+	m.PhaseSeconds = histogram("kdumgr_operation_phase_duration_seconds", "How long operations spent in a phase.", "kind", "phase")
+	m.Takeovers = counter("kdumgr_takeovers_total", "Operations that this server has resumed.", "cause")
+	m.Queued = add.NewGauge(prometheus.GaugeOpts{Name: "kdumgr_operations_queued", Help: "Operations that wait for a worker."})
+	m.Unfinished = add.NewGauge(prometheus.GaugeOpts{Name: "kdumgr_operations_unfinished", Help: "Operations that this server holds."})
+	return m
+}
