@@ -20,7 +20,7 @@ func main() {
 	root.AddCommand(serveCommand(), tokenCommand(), keyCommand(), resealCommand(), &cobra.Command{
 		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
 	})
-	root.AddCommand(cli.Commands(connector.PackLocal)...)
+	root.AddCommand(cli.Commands(cli.Packer{Pack: connector.PackLocal, DropIgnored: connector.DropIgnored})...)
 	switch err := root.Execute(); {
 	case errors.Is(err, cli.ErrInterrupted):
 		// As shells report a SIGINT.

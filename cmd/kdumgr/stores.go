@@ -12,9 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
-
 	"github.com/spf13/pflag"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/mongodb"

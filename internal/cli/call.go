@@ -182,7 +182,14 @@ func change[Req proto.Message, Resp operated](s *session, req Req, send call[Req
 	if s.operation.async {
 		return s.print(resp, func() { s.printf("%s\n", resp.GetOperation().GetId()) })
 	}
-	if _, err := s.follow(resp.GetOperation()); err != nil {
+	ended, err := s.follow(resp.GetOperation())
+	if err == nil && ended.GetError() != nil {
+		// A call that fails has no response, so a script gets one with the operation alone.
+		failed := resp.ProtoReflect().New().Interface()
+		setField(failed, "operation", protoreflect.ValueOfMessage(ended.ProtoReflect()))
+		err = s.print(failed, func() {})
+	}
+	if err != nil {
 		return err
 	}
 	// The same request now gets the outcome.

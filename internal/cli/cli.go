@@ -17,8 +17,13 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Packer returns the archive of a chart's directory.
-type Packer func(directory string) ([]byte, error)
+// Packer reads local charts as Helm does.
+type Packer struct {
+	// Pack returns the archive of a chart's directory.
+	Pack func(directory string) ([]byte, error)
+	// DropIgnored removes the files that their .helmignore names.
+	DropIgnored func(files map[string][]byte) error
+}
 
 // session is one command's run.
 type session struct {
@@ -28,15 +33,17 @@ type session struct {
 	kdumgrv1.OperationServiceClient
 	kdumgrv1.StackServiceClient
 
-	pack Packer
-	ctx  context.Context
-	in   io.Reader
+	Packer
+	ctx context.Context
+	in  io.Reader
 	// out has results, and log progress and warnings.
 	out, log io.Writer
 	// reached is whether the server has ever answered.
 	reached atomic.Bool
 	// origins has the file or the flag that each field of the request came from.
 	origins map[string]string
+	// given repeats the flags that named the server and the caller.
+	given string
 
 	connection
 	format             format
@@ -46,7 +53,7 @@ type session struct {
 
 // Commands returns the commands that call a server.
 func Commands(pack Packer) []*cobra.Command {
-	s := &session{pack: pack, origins: map[string]string{}}
+	s := &session{Packer: pack, origins: map[string]string{}}
 	return []*cobra.Command{
 		s.clusterCommands(), s.repoCommands(), s.stackCommands(), s.operationCommands(),
 		s.install(), s.upgrade(), s.diff(), s.uninstall(), s.rollback(), s.scale(), s.heal(), s.test(), s.adopt(),
@@ -60,8 +67,12 @@ func (s *session) command(use, short string, args cobra.PositionalArgs, run func
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		s.in, s.out, s.log = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+		s.given = givenConnection(cmd.Flags())
 		return s.connected(ctx, func() error { return s.explain(run(args)) })
 	}}
+	if cmd.Name() == "list" {
+		cmd.Aliases = []string{"ls"}
+	}
 	s.add(cmd.Flags())
 	cmd.Flags().VarP(&s.format, "output", "o", "print the response as json or yaml")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(asJSON), string(asYAML)}, cobra.ShellCompDirectiveNoFileComp))

@@ -32,6 +32,18 @@ func (c *connection) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.tls, "tls", false, "use TLS, with the system's authorities")
 }
 
+// givenConnection returns those of the flags that were given, for another command.
+func givenConnection(flags *pflag.FlagSet) (text string) {
+	own := pflag.NewFlagSet("", pflag.ContinueOnError)
+	new(connection).add(own)
+	flags.Visit(func(flag *pflag.Flag) {
+		if own.Lookup(flag.Name) != nil {
+			text += fmt.Sprintf(" --%s='%s'", flag.Name, strings.ReplaceAll(flag.Value.String(), "'", `'\''`))
+		}
+	})
+	return text
+}
+
 // dialOptions use TLS if any flag needs it, and for a token that would leave the machine.
 func (s *session) dialOptions() ([]grpc.DialOption, error) {
 	c, transport := s.connection, insecure.NewCredentials()

@@ -27,6 +27,9 @@ type document struct {
 	name string
 	// base is the directory that its paths start from.
 	base string
+	// files has where each layer was read from, and turnedOff where an option is false.
+	files     map[proto.Message]string
+	turnedOff map[protoreflect.FieldDescriptor]*yaml.Node
 }
 
 // readDocument fills a message, or the one field of it that is named.
@@ -47,11 +50,15 @@ func (s *session) readDocument(name string, into proto.Message, only protoreflec
 	if err := decoder.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || more.Content[0].Tag != "!!null") {
 		return fmt.Errorf("%s goes on after its first document, and may have only one", name)
 	}
-	d, message := document{s, name, filepath.Dir(name)}, into.ProtoReflect()
+	d, message := document{s, name, filepath.Dir(name), map[proto.Message]string{}, map[protoreflect.FieldDescriptor]*yaml.Node{}}, into.ProtoReflect()
 	if only != "" {
 		return d.field(root.Content[0], message, message.Descriptor().Fields().ByName(only))
 	}
-	return d.message(root.Content[0], message)
+	err = d.message(root.Content[0], message)
+	if stack, ok := into.(*kdumgrv1.ApplyStackRequest); ok && err == nil {
+		return d.review(stack)
+	}
+	return err
 }
 
 func (d document) errorf(at *yaml.Node, layout string, args ...any) error {
@@ -105,6 +112,8 @@ func (d document) message(node *yaml.Node, into protoreflect.Message) error {
 	switch {
 	case path == nil:
 		return nil
+	case path.Value == "" || path.Tag == "!!null":
+		return d.at(path, errNoChart)
 	case chart.GetSource() != nil:
 		return d.errorf(path, "a chart has a path or another source, not both")
 	}
@@ -127,7 +136,7 @@ func (d document) entry(key, value *yaml.Node, into protoreflect.Message) error 
 	field := cmp.Or(fields.ByName(protoreflect.Name(name)), fields.ByJSONName(name))
 	isText := field != nil && !field.IsList() && (field.Kind() == protoreflect.StringKind || field.Kind() == protoreflect.BytesKind)
 	if field == nil || fromFile && !isText {
-		var known []string
+		known := map[protoreflect.Name][]string{"ValuesLayer": {"file"}, "Chart": {"path"}}[into.Descriptor().Name()]
 		for i := range fields.Len() {
 			known = append(known, string(fields.Get(i).Name()))
 		}
@@ -137,14 +146,23 @@ func (d document) entry(key, value *yaml.Node, into protoreflect.Message) error 
 		return d.errorf(key, "%s cannot stand beside %s", key.Value, into.WhichOneof(group).Name())
 	}
 	switch {
+	case fromFile && isURL(value.Value):
+		return d.errorf(value, "%s is for a local file; a layer from the web has `url`", key.Value)
 	case fromFile:
+		if name == "yaml" {
+			d.files[into.Interface()] = within(d.base, value.Value)
+		}
 		return d.at(value, d.readInto(within(d.base, value.Value), into, field))
 	case name == "yaml" && value.Kind == yaml.MappingNode:
 		text, err := yaml.Marshal(expanded(value))
 		into.Set(field, protoreflect.ValueOfString(string(text)))
 		return d.at(value, err)
 	}
-	return d.field(value, into, field)
+	err := d.field(value, into, field)
+	if _, isOptions := into.Interface().(*kdumgrv1.Options); isOptions && field.Kind() == protoreflect.BoolKind && !into.Has(field) {
+		d.turnedOff[field] = key
+	}
+	return err
 }
 
 // readInto drops the line break that ends a password's file.
@@ -231,6 +249,8 @@ func (d document) scalar(node *yaml.Node, field protoreflect.FieldDescriptor) (p
 	switch number, notNumber := strconv.ParseInt(node.Value, 10, 32); {
 	case node.Kind != yaml.ScalarNode:
 		wanted = "a single value"
+	case node.Tag == "!!null":
+		wanted = `a value, or ""`
 	case field.Kind() == protoreflect.StringKind:
 		return protoreflect.ValueOfString(node.Value), nil
 	case field.Kind() == protoreflect.BytesKind:

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -48,11 +50,15 @@ func (s *session) valuesFrom(name string) (*kdumgrv1.ValuesLayer, error) {
 	return &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: text}}, err
 }
 
+var errNoChart = errors.New("the chart is empty: name one, or write . for this directory")
+
 // locate gives a chart the source that a person has named. As in Helm, a path below base comes first.
 func (s *session) locate(chart *kdumgrv1.Chart, base, name string) error {
 	path, inStore := strings.CutPrefix(name, "store:")
 	_, err := os.Stat(within(base, name))
 	switch {
+	case name == "":
+		return errNoChart
 	case inStore:
 		chart.Source = &kdumgrv1.Chart_StorePath{StorePath: path}
 	case strings.HasPrefix(name, "sha256:"):
@@ -95,27 +101,40 @@ func (s *session) load(chart *kdumgrv1.Chart, path string) error {
 
 func (s *session) archiveAt(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return s.pack(path)
+		return s.Pack(path)
 	}
 	return os.ReadFile(path)
 }
 
-// readManifests leaves out hidden files, and those that are no manifest by their name.
+// readManifests leaves out hidden and ignored files, and warns of those that are no manifest by their name.
 func (s *session) readManifests(directory string) (map[string]string, error) {
-	files := map[string]string{}
 	if _, err := os.Stat(directory); err != nil {
 		return nil, err
 	}
+	const rules = ".helmignore"
+	found := map[string][]byte{}
 	err := fs.WalkDir(os.DirFS(directory), ".", func(name string, entry fs.DirEntry, err error) error {
 		hidden := err == nil && name != "." && strings.HasPrefix(entry.Name(), ".")
 		switch {
+		case name == rules:
+			found[name], err = os.ReadFile(filepath.Join(directory, name))
 		case hidden && entry.IsDir():
 			return fs.SkipDir
-		case err == nil && !hidden && !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json", ".tpl"}, filepath.Ext(name)):
-			files[name], err = s.readText(filepath.Join(directory, name))
+		case err == nil && !hidden && !entry.IsDir():
+			found[name] = nil
 		}
 		return err
 	})
+	err = cmp.Or(err, s.DropIgnored(found))
+	delete(found, rules)
+	files := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if path := filepath.Join(directory, name); !slices.Contains([]string{".yaml", ".yml", ".json", ".tpl"}, strings.ToLower(filepath.Ext(name))) {
+			s.warn([]string{path + " is no manifest by its name, and is left out: add it to " + rules + ", or add a Chart.yaml"})
+		} else if err == nil {
+			files[name], err = s.readText(path)
+		}
+	}
 	if err == nil && len(files) == 0 {
 		err = fmt.Errorf("%s has neither a Chart.yaml nor manifests", directory)
 	}

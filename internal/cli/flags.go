@@ -192,6 +192,7 @@ func newOptionFlags(cmd *cobra.Command) *optionFlags {
 // rendering adds the flags of a change that renders a chart.
 func (f *optionFlags) rendering() *optionFlags {
 	f.flags.BoolVar(&f.createNamespace, "create-namespace", true, "create the namespace if it is absent")
+	f.flags.Bool("wait-for-jobs", true, "as in Helm; --wait always does")
 	f.flags.BoolVar(&f.skipCRDs, "skip-crds", false, "leave the chart's CRDs out")
 	f.flags.BoolVar(&f.crds, "upgrade-crds", false, "update the CRDs that differ from the chart's")
 	f.flags.BoolVar(&f.options.SubchartNotes, "render-subchart-notes", false, "include the subcharts' notes")

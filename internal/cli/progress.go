@@ -50,7 +50,7 @@ func (s *session) follow(op *kdumgrv1.Operation) (*kdumgrv1.Operation, error) {
 	})
 	hide()
 	if err != nil && infoOf(err) == nil {
-		s.logf("The operation goes on.\n  To follow it: kdumgr operation watch %s\n  To stop it:   kdumgr operation cancel %[1]s\n", id)
+		s.logf("The operation goes on.\n  To follow it: kdumgr operation watch %s\n  To stop it:   kdumgr operation cancel %[1]s\n", id+s.given)
 	}
 	s.warn(op.GetWarnings())
 	if op.GetError() != nil && s.format == "" {

@@ -28,15 +28,17 @@ func (s *session) printInstances(instances []*kdumgrv1.Instance) {
 
 func (s *session) list() *cobra.Command {
 	req := &kdumgrv1.ListInstancesRequest{}
+	var everywhere bool
 	cmd := s.command("list", "List the recorded instances", cobra.NoArgs, func([]string) error {
-		req.ClusterId, req.Namespace = s.cluster, s.namespace
+		if req.ClusterId = s.cluster; !everywhere {
+			req.Namespace = s.namespace
+		}
 		return askAll(s, req, s.ListInstances, func(resp *kdumgrv1.ListInstancesResponse) { s.printInstances(resp.GetInstances()) })
 	})
-	cmd.Aliases = []string{"ls"}
 	cmd.Flags().StringToStringVarP(&req.Labels, "selector", "l", nil, "only those with these labels")
 	cmd.Flags().StringVar(&req.ChartName, "chart", "", "only those of the chart with this `name`")
 	cmd.Flags().Var(enumFlag[kdumgrv1.InstanceState]{&req.State}, "state", "only those in this state")
-	cmd.Flags().BoolP("all-namespaces", "A", false, "those of all namespaces, as without -n")
+	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "those of all namespaces, as without -n")
 	return s.withPlace(cmd)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -77,6 +78,13 @@ func (s *session) applyStack() *cobra.Command {
 		if flagged.Name, flagged.Namespace = cmp.Or(args...), s.namespace; cmd.Flags().Changed("cluster") || req.GetClusterId() == "" {
 			flagged.ClusterId = s.cluster
 		}
+		for flag, name := range map[string]protoreflect.Name{
+			"prune": "prune", "dry-run": "validate_only", "reveal-secrets": "reveal_secrets", "max-parallel": "max_parallel", "max-failures": "max_failures",
+		} {
+			if cmd.Flags().Changed(flag) {
+				req.ProtoReflect().Clear(req.ProtoReflect().Descriptor().Fields().ByName(name))
+			}
+		}
 		if proto.Merge(req, flagged); req.GetValidateOnly() {
 			return ask(s, req, s.ApplyStack, s.printStackPlan)
 		}
@@ -91,4 +99,25 @@ func (s *session) applyStack() *cobra.Command {
 	flags.Int32Var(&flagged.MaxParallel, "max-parallel", 0, "how many `apps` are changed at a time (default the file's, or 8)")
 	flags.Int32Var(&flagged.MaxFailures, "max-failures", 0, "start no more once so many `apps` have failed")
 	return s.changing(s.withPlace(cmd))
+}
+
+// review refuses what the request cannot say, and notes the files that the server's errors should name.
+func (d document) review(stack *kdumgrv1.ApplyStackRequest) error {
+	for field, at := range d.turnedOff {
+		if stack.GetOptions().ProtoReflect().Has(field) {
+			return d.errorf(at, "an app cannot turn off the stack's %s: set it in the apps that want it", field.Name())
+		}
+	}
+	parts := map[string][]*kdumgrv1.ValuesLayer{"init": stack.GetInit().GetValues()}
+	for i, app := range stack.GetApps() {
+		parts[fmt.Sprintf("apps[%d]", i)] = app.GetValues()
+	}
+	for part, layers := range parts {
+		for i, layer := range layers {
+			if file, ok := d.files[layer]; ok {
+				d.origins[fmt.Sprintf("%s.values[%d].yaml", part, i)] = file
+			}
+		}
+	}
+	return nil
 }

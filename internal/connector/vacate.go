@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"helm.sh/helm/v3/pkg/release"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
@@ -110,13 +111,24 @@ func (r *Release) whyKept(ref cluster.Ref, object *cluster.Object, stack string)
 	return ""
 }
 
-// usualKinds are those that people make by hand. Others are as often left by a controller, as the claims of a StatefulSet are.
-var usualKinds = []cluster.Resource{cluster.Secrets, cluster.ConfigMaps, cluster.Services, cluster.Pods, cluster.Deployments, cluster.StatefulSets, cluster.DaemonSets}
+// usualKinds are those that people make by hand. Others are as often left by a controller.
+var usualKinds = []cluster.Resource{
+	cluster.Secrets, cluster.ConfigMaps, cluster.Services, cluster.Claims,
+	cluster.Pods, cluster.ReplicaSets, cluster.Deployments, cluster.StatefulSets, cluster.DaemonSets, cluster.Jobs, cluster.CronJobs,
+}
+
+// ofAStatefulSet reports whether Kubernetes' own controllers wrote what a claim asks for.
+func ofAStatefulSet(claim *cluster.Object) bool {
+	return slices.ContainsFunc(claim.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return slices.Contains([]string{"kube-controller-manager", "k3s"}, entry.Manager) && entry.Subresource == "" &&
+			entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), `"f:accessModes"`)
+	})
+}
 
 // handMade reports whether an object is neither a release's, a hook, nor one that every namespace gets.
 func handMade(ref cluster.Ref, object *cluster.Object) bool {
 	annotations := object.GetAnnotations()
-	return slices.ContainsFunc(usualKinds, ref.Is) && apply.OwnerOf(object) == apply.Owner{} &&
+	return slices.ContainsFunc(usualKinds, ref.Is) && apply.OwnerOf(object) == apply.Owner{} && !ofAStatefulSet(object) &&
 		annotations[release.HookAnnotation]+annotations["kubernetes.io/service-account.name"] == "" &&
 		!slices.Contains([]string{"kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"}, ref.Name)
 }

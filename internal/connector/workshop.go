@@ -30,6 +30,9 @@ func PackLocal(directory string) ([]byte, error) {
 	return archive.PackLocal(directory)
 }
 
+// DropIgnored removes from a directory's files, by their paths, those that its .helmignore names.
+func DropIgnored(files map[string][]byte) error { return archive.Files(files).DropIgnored() }
+
 // These have no Helm type in them.
 type (
 	// ChartSummary is what tells whether a chart is complete.

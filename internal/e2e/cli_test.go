@@ -225,3 +225,42 @@ func TestCommandOutlivesItsServerAndSaysHowToReattach(t *testing.T) {
 	require.Equal(t, "1 deployed", s.named("second").history())
 	require.Contains(t, s.complains("upgrade second", s.folder(files{"main.yaml": deployment}), "--set tag=missing --stuck-after 1s --atomic=false"), "ImagePullBackOff")
 }
+
+func TestCommandLineSendsOnlyWhatAFolderMeans(t *testing.T) {
+	s := newSite(t)
+	named := func(name string) string { return strings.Replace(configMap, "config", name, 1) }
+	dir := s.folder(files{
+		"chart/Chart.yaml": "{apiVersion: v2, name: a, version: 1.0.0}", "chart/secret.txt": "hunter2", "chart/.helmignore": s.byPowerShell("secret.txt\n"),
+		"chart/templates/a.yaml": s.byPowerShell(named(`a{{ .Files.Get "secret.txt" }}`)),
+		"plain/.helmignore":      s.byPowerShell("old.yaml\n"), "plain/old.yaml": named("old"), "plain/NEW.YAML": named("new"), "plain/a.conf": "",
+	})
+	require.Contains(t, s.noCluster().says("template x", dir+"/chart"), "{name: a}")
+	out, log := s.noCluster().exits(0, "template x", dir+"/plain")
+	require.Contains(t, out, "{name: new}")
+	require.NotContains(t, out, "old")
+	require.Contains(t, log, "a.conf is no manifest")
+}
+
+func TestStackFileAndFlagsMeanWhatTheySay(t *testing.T) {
+	s := newStackSite(t)
+	dir := s.folder(files{"config/a.yaml": configMap, "pods/a.yaml": deployment, "bad.yaml": "a: ["})
+	apply := func(text string) string {
+		require.NoError(t, os.WriteFile(dir+"/stack.yaml", []byte(text), 0o600))
+		return "stack apply " + s.name + " -f " + dir + "/stack.yaml"
+	}
+	for text, why := range map[string]string{
+		`apps: [{name: a, chart: ""}]`:                                                             "line 1: the chart is empty",
+		`apps: [{name: a, chart: {path: }}]`:                                                       "line 1: the chart is empty",
+		`init: {chart: ./config, env: {A: ~}}`:                                                     `must be a value, or ""`,
+		`apps: [{name: a, chart: ./config, values: [{file: bad.yaml}]}]`:                           dir + "/bad.yaml",
+		"options: {skip_wait: true}\napps: [{name: a, chart: ./config, options: {skip_wait: no}}]": "line 2: an app cannot turn off",
+	} {
+		require.Contains(t, s.complains(apply(text)), why)
+	}
+	s.says(apply("apps: [{name: a, chart: ./config}]"))
+	require.Regexp(t, `a .* kept`, s.says(apply("prune: true"), "--prune=false"))
+
+	out, log := s.exits(1, apply("apps: [{name: b, chart: ./pods, values: [{set: tag=missing}], options: {stuck_after: 5s}}]"), "-o json")
+	require.Regexp(t, `b: waiting for .*ImagePullBackOff`, log)
+	require.Contains(t, out, "APP_OUTCOME_FAILED")
+}

@@ -401,3 +401,32 @@ func TestStackSpansTwoControlPlanes(t *testing.T) {
 	s.refused(s.tryApply(req), codes.FailedPrecondition, kdu.AppFailed, "unreachable")
 	require.Equal(t, "near installed, edge failed", outcomes(s.getStack()))
 }
+
+func TestDeleteStackSparesWhatPeopleMadeButNotItsOwnClaims(t *testing.T) {
+	s := newStackSite(t)
+	const claim = `spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`
+	stateful := s.chartOf(workload("StatefulSet") + "\n  volumeClaimTemplates: [{metadata: {name: data}, " + claim + "}]")
+	s.apply(s.stack(s.app("own", nil, chart(stateful)), s.app("claim", nil), s.app("job", nil)))
+	require.NotNil(t, s.of("own").get("PersistentVolumeClaim", "data-main-0"))
+	s.of("claim").create(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs}, ` + claim + `}`)
+	s.of("job").create(`{apiVersion: batch/v1, kind: CronJob, metadata: {name: theirs},
+	  spec: {schedule: "@yearly", jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}}}}`)
+	s.deleteStack()
+	require.Nil(t, s.get("Namespace", s.of("own").namespace))
+	require.NotNil(t, s.of("claim").get("PersistentVolumeClaim", "theirs"))
+	require.NotNil(t, s.of("job").get("CronJob.batch", "theirs"))
+}
+
+func TestPlanWarnsOfAnAddressThatIsAboutToChange(t *testing.T) {
+	s := newStackSite(t)
+	service := chart(s.chartOf(`{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{name: sql, port: {{ .Values.port }} }]}}`))
+	stack := func(port string) *kdumgrv1.ApplyStackRequest {
+		return s.stack(s.app("db", nil, service, set("port="+port)), s.app("core", after("db"), fromApp(&kdumgrv1.FromApp{Key: "value", App: "db", Port: "sql"})))
+	}
+	s.apply(stack("1"))
+	for port, warns := range map[string]bool{"1": false, "2": true} {
+		plan := stack(port)
+		plan.ValidateOnly = true
+		require.Equal(t, warns, strings.Contains(fmt.Sprint(s.apply(plan).GetStack().GetApps()[1].GetWarnings()), "would follow"))
+	}
+}

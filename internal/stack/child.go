@@ -8,6 +8,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // report is a child's id once that is known, and then its last record or why it has none.
@@ -18,6 +19,12 @@ type report struct {
 	err    error
 }
 
+// wait is what a child is waiting for.
+type wait struct {
+	task  *task
+	event *kdumgrv1.OperationEvent
+}
+
 // child follows one task, beside the goroutine that owns the stack.
 type child struct {
 	work *work
@@ -25,6 +32,8 @@ type child struct {
 	// id is empty until the child is accepted.
 	id      kdu.OperationID
 	reports chan<- report
+	// waits gets each of its events that says what it waits for.
+	waits chan<- wait
 }
 
 // run passes the end of stack on as a cancel, unless the lease has ended too: then another server goes on.
@@ -54,7 +63,18 @@ func (c *child) run(stack, leased context.Context) {
 			})
 		}
 	})
-	last.record, last.err = c.work.operations.Await(awaiting, last.id)
+	var told int32
+	last.err = c.work.operations.Follow(awaiting, last.id, func(record *recordv1.Operation) error {
+		last.record = record
+		if event := record.GetEvents()[len(record.GetEvents())-1]; len(event.GetAwaited()) > 0 && event.GetNumber() != told {
+			select {
+			case c.waits <- wait{c.task, event}:
+				told = event.GetNumber()
+			case <-awaiting.Done():
+			}
+		}
+		return nil
+	})
 }
 
 // submit waits for its turn if somebody else is changing the instance, or the server is full.

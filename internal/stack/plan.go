@@ -63,6 +63,9 @@ func (s *Service) planMember(ctx context.Context, l *layout, m *member) error {
 		dependency := l.byName[from.GetApp()]
 		text, err := s.addressIn(ctx, dependency, from)
 		if !kdu.Is(err, kdu.InstanceNotFound) && !kdu.Is(err, kdu.AddressNotFound) {
+			if mayBring(dependency.app, from.GetService()) {
+				app.Warnings = append(app.Warnings, fmt.Sprintf("%s is %s for now, but the plan of %q changes that Service, and this app would follow", from.GetKey(), text, from.GetApp()))
+			}
 			return text, err
 		}
 		if !mayBring(dependency.app, from.GetService()) {

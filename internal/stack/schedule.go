@@ -41,6 +41,8 @@ type task struct {
 	// timeout is how long it may be kept from being accepted.
 	timeout time.Duration
 	removes bool
+	// awaited is what its child last waited for.
+	awaited []*kdumgrv1.Resource
 }
 
 func (t *task) open() bool { return t.app.GetOutcome() == pending || t.app.GetOutcome() == running }
@@ -58,31 +60,45 @@ func (w *work) runAll(ctx context.Context, tasks []*task, obstacle error) error 
 	leased, cancel := kdu.Detach(ctx, time.Time{})
 	defer cancel()
 	reports, following := make(chan report, 2*len(tasks)), map[*task]bool{}
+	waits := make(chan wait)
 	for event := ""; ; {
 		if starting := w.advance(tasks, cmp.Or(kdu.Stopped(ctx, ctx.Err(), ""), obstacle)); len(starting) > 0 {
 			event = strings.TrimPrefix(event+"; starting "+kdu.Enumerate(starting, ", "), "; ")
 		}
 		if event != "" {
-			if err := w.run.Say(event); err != nil {
+			if err := w.run.Say(event, awaitedBy(tasks)...); err != nil {
 				return err
 			}
 		}
 		for _, t := range tasks {
 			if t.app.GetOutcome() == running && !following[t] {
 				following[t] = true
-				child := &child{work: w, task: t, id: kdu.OperationID(t.app.GetOperationId()), reports: reports}
+				child := &child{work: w, task: t, id: kdu.OperationID(t.app.GetOperationId()), reports: reports, waits: waits}
 				children.Go(func() { child.run(ctx, leased) })
 			}
 		}
 		if !slices.ContainsFunc(tasks, (*task).open) {
 			return summary(ctx, tasks, obstacle)
 		}
-		next := <-reports
-		if kdu.LeaseOf(ctx).Check() != nil || kdu.Is(next.err, kdu.ShuttingDown) {
-			return kdu.ErrSuspended
+		select {
+		case next := <-waits:
+			next.task.awaited, event = next.event.GetAwaited(), next.task.app.GetName()+": "+next.event.GetMessage()
+		case next := <-reports:
+			if kdu.LeaseOf(ctx).Check() != nil || kdu.Is(next.err, kdu.ShuttingDown) {
+				return kdu.ErrSuspended
+			}
+			event = w.note(next)
 		}
-		event = w.note(next)
 	}
+}
+
+func awaitedBy(tasks []*task) (all []*kdumgrv1.Resource) {
+	for _, t := range tasks {
+		if t.open() {
+			all = append(all, t.awaited...)
+		}
+	}
+	return all
 }
 
 // advance skips what cannot start any more, marks what can as running, and returns the names of those.

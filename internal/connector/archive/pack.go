@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"helm.sh/helm/v3/pkg/chart/loader"
 	"helm.sh/helm/v3/pkg/ignore"
 
@@ -41,9 +43,19 @@ func PackLocal(directory string) ([]byte, error) {
 	}
 	files := Files{}
 	for _, file := range loaded.Raw {
-		files[file.Name] = file.Data
+		if files[file.Name] = file.Data; strings.Contains("/"+file.Name, "/templates/") {
+			files[file.Name] = fromUTF16(file.Data)
+		}
 	}
-	return files.pack(limits)
+	// Helm has found no rules in a .helmignore that is in UTF-16.
+	return files.packDirectory(limits)
+}
+
+// fromUTF16 returns a text that has a byte-order mark as UTF-8, and any other as it is.
+func fromUTF16(text []byte) []byte {
+	// This decoder replaces what is malformed, and does not fail.
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	return decoded
 }
 
 // Part names a directory in an archive.
@@ -90,9 +102,17 @@ func (f Files) packDirectory(limits kdu.Limits) ([]byte, error) {
 	if _, ok := f["Chart.yaml"]; !ok {
 		return nil, kdu.Errorf(kdu.InvalidChart, "is not a chart: the directory has no Chart.yaml")
 	}
-	rules, err := ignore.Parse(bytes.NewReader(f[ignore.HelmIgnore]))
+	if err := f.DropIgnored(); err != nil {
+		return nil, err
+	}
+	return f.pack(limits)
+}
+
+// DropIgnored removes the files that their .helmignore names.
+func (f Files) DropIgnored() error {
+	rules, err := ignore.Parse(bytes.NewReader(fromUTF16(f[ignore.HelmIgnore])))
 	if err != nil {
-		return nil, kdu.Errorf(kdu.InvalidChart, "%s: %v", ignore.HelmIgnore, err)
+		return kdu.Errorf(kdu.InvalidChart, "%s: %v", ignore.HelmIgnore, err)
 	}
 	rules.AddDefaults()
 	info := func(name string, kind byte) fs.FileInfo { return (&tar.Header{Name: name, Typeflag: kind}).FileInfo() }
@@ -103,7 +123,7 @@ func (f Files) packDirectory(limits kdu.Limits) ([]byte, error) {
 		}
 		return ignored
 	})
-	return f.pack(limits)
+	return nil
 }
 
 // pack gives the same archive for the same files, so that its digest names them. They are in the

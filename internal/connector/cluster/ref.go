@@ -32,6 +32,7 @@ var (
 	ReplicaSets  = builtIn("apps", "ReplicaSet", "replicasets", true)
 	StatefulSets = builtIn("apps", "StatefulSet", "statefulsets", true)
 	Jobs         = builtIn("batch", "Job", "jobs", true)
+	CronJobs     = builtIn("batch", "CronJob", "cronjobs", true)
 	CRDs         = builtIn("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions", false)
 )
 
