@@ -29,7 +29,7 @@ linters:
     depguard:
       rules:
         helm-and-kubernetes:
-          files: ["!**/internal/connector/**", "!**/internal/sandbox/**", "!**/internal/e2e/**"]
+          files: ["!**/internal/connector/**", "!**/internal/sandbox/**", "!**/internal/e2e/**", "!**/cmd/bench/**"]
           deny:
             - {pkg: helm.sh, desc: only the connector knows Helm}
             - {pkg: k8s.io, desc: only the connector knows Kubernetes}
@@ -41,11 +41,11 @@ linters:
             - {pkg: helm.sh/helm/v3/pkg/action, desc: its actions cannot be cancelled or resumed}
             - {pkg: helm.sh/helm/v3/pkg/kube, desc: it reads and writes one object at a time}
         product:
-          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**"]
+          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/cmd/bench/**"]
           deny:
             - {pkg: github.com/kdumgr/kdumgr/internal/sandbox, desc: the sandbox is never linked into kdumgr}
         programs:
-          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/internal/connector/worker/**", "!**/internal/connector/program/**"]
+          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/cmd/bench/**", "!**/internal/connector/worker/**", "!**/internal/connector/program/**"]
           deny:
             - {pkg: os/exec, desc: kdumgr runs no program but itself and those of --allow-exec}
         server:

@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo install test chaos bench lint generate check-generated sandbox
+.PHONY: help demo install test chaos bench bench-charts lint generate check-generated sandbox
 
 # A pinned tool's path. It is installed into the user's cache on first use.
 which = go run ./cmd/sandbox which
@@ -24,12 +24,15 @@ chaos: ## Run OPERATIONS under FAULTS on three replicas, from a SEED, and check 
 	go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./internal/e2e \
 		-chaos.operations=$(OPERATIONS) -chaos.faults=$(FAULTS) -chaos.seed=$(SEED)
 
-bench: ## Run the benchmarks; they need KDUMGR_TEST_CHARTS
+bench: ## Measure kdumgr against Helm, on Linux; needs KDUMGR_TEST_CHARTS. BENCHFLAGS=--help has the choices
+	go run ./cmd/bench $(BENCHFLAGS)
+
+bench-charts: ## Measure large indexes and charts; needs KDUMGR_TEST_CHARTS
 	go test -p 1 -run '^$$' -bench . -timeout=0 ./internal/catalog ./internal/e2e
 
 lint: ## Check the protos, also against their releases, and the Go code
 	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code && \
-		for image in compat/*/protos.binpb; do "$$buf" breaking --against "$$image" || exit; done
+		for image in compat/*/protos.binpb; do "$$buf" build -o - | "$$buf" breaking - --against "$$image" || exit; done
 	go vet ./...
 	lint=$$($(which) golangci-lint) && "$$lint" run
 

@@ -47,7 +47,7 @@ func resealCommand() *cobra.Command {
 			log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 			opened, err := openStores(cmd.Context(), f, log)
 			if err == nil {
-				err = opened.reseal(cmd.Context())
+				err = opened.reseal(cmd.Context(), log)
 			}
 			if err == nil {
 				log.Info("all is sealed with the first key, and the others can go")
@@ -59,10 +59,22 @@ func resealCommand() *cobra.Command {
 	return cmd
 }
 
-func (o *stores) reseal(ctx context.Context) error {
+// reseal refuses stores that cannot be the server's, as it would free a key that the real ones still need.
+func (o *stores) reseal(ctx context.Context, log *slog.Logger) error {
+	if empty, err := o.records.Empty(ctx); empty || err != nil {
+		return cmp.Or(err, errors.New("this store has no records: give the server's --data-dir or --mongo-uri"))
+	}
 	clusters, err := o.records.AllClusters(ctx)
 	for _, record := range clusters {
-		err = cmp.Or(err, o.files.SealKubeconfig(ctx, kdu.ClusterID(record.GetCluster().GetId()), kdu.Digest(record.GetOwnKubeconfigDigest())))
+		id := kdu.ClusterID(record.GetCluster().GetId())
+		switch moved, err := o.files.SealKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); {
+		case kdu.Is(err, kdu.KubeconfigNotFound):
+			return fmt.Errorf("this file store has no kubeconfig of the cluster %q: give the server's --files, or reset that cluster", id)
+		case err != nil:
+			return err
+		case moved:
+			log.InfoContext(ctx, "a kubeconfig is sealed, and no longer at OSM's path", "cluster", id)
+		}
 	}
 	if err := cmp.Or(err, o.files.Reseal(ctx), o.records.Reseal(ctx)); err != nil {
 		return err

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // rereadTime is how long files are trusted not to have changed.
@@ -69,7 +71,7 @@ func (f *Files[T]) reread() (changed bool, err error) {
 
 // FollowPolicy reads a policy file.
 func FollowPolicy(log *slog.Logger, name string) (*Files[*Policy], error) {
-	return follow(log, func(contents [][]byte) (*Policy, error) { return ParsePolicy(contents[0]) }, name)
+	return follow(log, func(contents [][]byte) (*Policy, error) { return ParsePolicy(contents[0], log) }, name)
 }
 
 // FollowTLS returns a server's settings from its files. With a clientCA, a client's certificate is
@@ -90,4 +92,21 @@ func FollowTLS(log *slog.Logger, cert, key, clientCA string, tokens bool) (*tls.
 		return config, nil
 	}, slices.DeleteFunc([]string{cert, key, clientCA}, func(name string) bool { return name == "" })...)
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return files.Current(), nil }}, err
+}
+
+// StillTrusted refuses a client's certificate that has expired since its handshake, or whose authority
+// has left the settings of FollowTLS. A connection may last for months.
+func StillTrusted(settings *tls.Config, state tls.ConnectionState) error {
+	current, err := settings.GetConfigForClient(nil)
+	if err != nil {
+		return err
+	}
+	for _, chain := range state.VerifiedChains {
+		// The signatures have been checked, and an authority that is in the pool needs none.
+		_, err := chain[len(chain)-1].Verify(x509.VerifyOptions{Roots: current.ClientCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+		if err == nil && !slices.ContainsFunc(chain, func(c *x509.Certificate) bool { return time.Now().After(c.NotAfter) }) {
+			return nil
+		}
+	}
+	return kdu.Errorf(kdu.Unauthenticated, "this connection's client certificate has expired, or is no longer trusted: connect again with a current one")
 }

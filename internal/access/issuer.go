@@ -8,14 +8,17 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
+	"golang.org/x/oauth2"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
@@ -32,7 +35,10 @@ type issuer struct {
 	// KeysURL takes the place of discovery, and CA is PEM text.
 	KeysURL string `yaml:"jwks_url"`
 	CA      string
+	// TokenFile has a token for the issuer itself, as Kubernetes tells its keys only to known users.
+	TokenFile string `yaml:"token_file"`
 
+	log    *slog.Logger
 	client *http.Client
 
 	mu       sync.Mutex
@@ -41,7 +47,7 @@ type issuer struct {
 	failed   time.Time
 }
 
-func (i *issuer) prepare() error {
+func (i *issuer) prepare(log *slog.Logger) error {
 	if i == nil || i.URL == "" || i.Audience == "" {
 		return errors.New("needs a url and an audience")
 	}
@@ -55,8 +61,18 @@ func (i *issuer) prepare() error {
 			return errors.New("ca holds no PEM certificate")
 		}
 	}
-	i.client = &http.Client{Transport: transport, Timeout: issuerPatience}
+	if i.log, i.client = log, (&http.Client{Transport: transport, Timeout: issuerPatience}); i.TokenFile != "" {
+		i.client.Transport = &oauth2.Transport{Source: i, Base: transport}
+		// The token would follow a redirect to any host.
+		i.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	}
 	return nil
+}
+
+// Token reads the file each time, as Kubernetes replaces it.
+func (i *issuer) Token() (*oauth2.Token, error) {
+	text, err := os.ReadFile(i.TokenFile)
+	return &oauth2.Token{AccessToken: strings.TrimSpace(string(text))}, err
 }
 
 // claimedIssuer returns whom a token says that it is from. That only chooses the keys to check it with.
@@ -84,7 +100,7 @@ func (i *issuer) discover() (*oidc.IDTokenVerifier, error) {
 	}
 	provider, err := oidc.NewProvider(ctx, i.URL)
 	if err != nil {
-		i.failure, i.failed = i.errUnreachable(), time.Now()
+		i.failure, i.failed = i.errUnreachable(err), time.Now()
 		return nil, i.failure
 	}
 	i.verifier, i.failure = provider.Verifier(config), nil
@@ -92,8 +108,9 @@ func (i *issuer) discover() (*oidc.IDTokenVerifier, error) {
 }
 
 // errUnreachable does not quote the issuer's answer to a caller who is not known yet.
-func (i *issuer) errUnreachable() error {
-	return kdu.Errorf(kdu.IssuerUnreachable, "the keys of the token's issuer %s cannot be fetched", i.URL)
+func (i *issuer) errUnreachable(cause error) error {
+	i.log.Warn("cannot fetch an issuer's keys", "issuer", i.URL, "error", kdu.Shorten(cause.Error(), 600))
+	return kdu.Errorf(kdu.IssuerUnreachable, "the keys of the token's issuer %s cannot be fetched: the server's log says why", i.URL)
 }
 
 func (i *issuer) verify(ctx context.Context, token string) (subject string, groups []string, err error) {
@@ -104,7 +121,7 @@ func (i *issuer) verify(ctx context.Context, token string) (subject string, grou
 	verified, err := verifier.Verify(ctx, token)
 	// The library gives this fault no type.
 	if err != nil && strings.Contains(err.Error(), "fetching keys") {
-		return "", nil, i.errUnreachable()
+		return "", nil, i.errUnreachable(err)
 	}
 	if err != nil {
 		return "", nil, kdu.Errorf(kdu.Unauthenticated, "the token is not valid: %v", err)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"regexp"
 	"slices"
 	"strings"
@@ -42,7 +43,7 @@ var (
 func HashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
 // ParsePolicy refuses a policy that has anything in it which would be ignored.
-func ParsePolicy(text []byte) (*Policy, error) {
+func ParsePolicy(text []byte, log *slog.Logger) (*Policy, error) {
 	p, decoder := &Policy{}, yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(p); errors.Is(err, io.EOF) {
@@ -54,7 +55,7 @@ func ParsePolicy(text []byte) (*Policy, error) {
 		return nil, errors.New("it goes on after its first document")
 	}
 	for i, issuer := range p.Issuers {
-		if err := issuer.prepare(); err != nil {
+		if err := issuer.prepare(log); err != nil {
 			return nil, fmt.Errorf("issuers[%d]: %w", i, err)
 		}
 	}

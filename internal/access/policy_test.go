@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -19,7 +20,7 @@ import (
 
 func TestPolicyWithAFaultIsRefused(t *testing.T) {
 	const good = "callers:\n- name: osm\n  certificate: osm\n  grants: [{role: admin, clusters: [edge-*]}]\n"
-	_, err := ParsePolicy([]byte("\uFEFF" + strings.ReplaceAll(good, "\n", "\r\n")))
+	_, err := ParsePolicy([]byte("\uFEFF"+strings.ReplaceAll(good, "\n", "\r\n")), slog.Default())
 	require.NoError(t, err)
 	for _, fault := range [][3]string{
 		{good, "# none", "it is empty"},
@@ -36,7 +37,7 @@ func TestPolicyWithAFaultIsRefused(t *testing.T) {
 		{"callers:", "issuers: [{url: 'https://sso.invalid'}]\ncallers:", "audience"},
 		{"callers:", "callers: []\n---\ncallers:", "first document"},
 	} {
-		_, err := ParsePolicy([]byte(strings.Replace(good, fault[0], fault[1], 1)))
+		_, err := ParsePolicy([]byte(strings.Replace(good, fault[0], fault[1], 1)), slog.Default())
 		require.ErrorContains(t, err, fault[2])
 	}
 }
@@ -58,7 +59,7 @@ func TestIssuerIsDiscoveredAndItsGroupsCount(t *testing.T) {
 	defer sso.Close()
 	policy, err := ParsePolicy(fmt.Appendf(nil, `{issuers: [{url: %q, audience: kdumgr}], callers: [
   {name: noc, oidc: {issuer: %[1]q, group: noc}, grants: [{role: viewer, clusters: ["*"]}]},
-  {name: lab, oidc: {issuer: %[1]q, group: lab}, grants: [{role: admin, clusters: [lab-*]}]}]}`, sso.URL))
+  {name: lab, oidc: {issuer: %[1]q, group: lab}, grants: [{role: admin, clusters: [lab-*]}]}]}`, sso.URL), slog.Default())
 	require.NoError(t, err)
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: private}, nil)
 	require.NoError(t, err)

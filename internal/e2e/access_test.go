@@ -31,11 +31,11 @@ import (
 
 // policyOf returns a policy in which each caller's token is their name.
 func policyOf(grants map[string]string) string {
-	text := "callers:\n"
+	text := []byte("callers:\n")
 	for name, own := range grants {
-		text += fmt.Sprintf("- {name: %s, token_sha256: %q, grants: [%s]}\n", name, access.HashOf(name), own)
+		text = fmt.Appendf(text, "- {name: %s, token_sha256: %q, grants: [%s]}\n", name, access.HashOf(name), own)
 	}
-	return text
+	return string(text)
 }
 
 var tenants = map[string]string{
@@ -124,10 +124,18 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 	require.NoError(t, err)
 	installed := ours.install(nil, from(byDigest(uploaded.GetDigest())), requestID("1")).GetOperation()
 	require.Equal(t, "admin", installed.GetCaller())
-	require.Regexp(t, `msg=audit caller=admin peer=\S+ method=/kdumgr.v1.KDUService/Install outcome=OK operation=`+installed.GetId()+" cluster_id=edge1 ", s.server.Log())
+	require.Regexp(t, `msg=audit caller=admin peer=\S+ method=/kdumgr.v1.KDUService/Install outcome=ACCEPTED operation=`+installed.GetId()+" cluster_id=edge1 ", s.server.Log())
 	s.refused(errOf(s.as("operator").tryInstall(nil, from(byDigest(uploaded.GetDigest())), requestID("1"))), codes.AlreadyExists, kdu.NameInUse)
 	s.refused(errOf(theirs.tryInspect(byDigest(uploaded.GetDigest()))), codes.NotFound, kdu.ChartNotFound)
 	theirs.install(s.pack(nil))
+	require.Error(t, errOf(s.server.GetOperation(theirs.ctx, &kdumgrv1.GetOperationRequest{OperationId: installed.GetId()})))
+	require.Regexp(t, `msg=audit caller=neighbour .*GetOperation outcome=OPERATION_NOT_FOUND`, s.server.Log())
+	ours.install(nil, from(byDigest(uploaded.GetDigest())), requestID("1"))
+	require.Len(t, regexp.MustCompile(`msg=audit caller=admin .*/Install `).FindAllString(s.server.Log(), -1), 1)
+	for token, keeps := range map[string]bool{"viewer": false, "operator": true} {
+		digest := s.as(token).inspect(sent(s.versioned(token, "1.0.0"))).GetDigest()
+		require.Equal(t, keeps, errOf(s.as(token).tryInspect(byDigest(digest))) == nil)
+	}
 	theirs.add("vendor", repo.url, nil)
 
 	far := s.app("far", nil)
@@ -136,6 +144,7 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 	require.Contains(t, s.server.Log(), "method=/kdumgr.v1.StackService/ApplyStack outcome=FORBIDDEN")
 	applied := s.as("root").apply(s.stack(far))
 	require.Equal(t, "root", s.as("root").operation(applied.GetStack().GetApps()[0].GetOperationId()).GetCaller())
+	s.refused(errOf(ours.tryReset(&kdumgrv1.ResetClusterRequest{})), codes.PermissionDenied, kdu.Forbidden, `cluster "other"`)
 	prune := s.stack()
 	prune.Prune = true
 	s.refused(ours.tryApply(prune), codes.PermissionDenied, kdu.Forbidden)
@@ -175,14 +184,15 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 func TestCallersAreKnownByCertificateOrServiceAccount(t *testing.T) {
 	s := newSite(t)
 	server, client, next := s.newIdentity(), s.newIdentity(), s.newIdentity()
-	keys, err := lab.cluster.Client.Discovery().RESTClient().Get().AbsPath("/openid/v1/jwks").DoRaw(s.ctx)
+	s.create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: kdumgr}}`)
+	own, err := lab.cluster.Client.CoreV1().ServiceAccounts(s.namespace).CreateToken(s.ctx, "kdumgr", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	dir := s.folder(files{"cert": server.cert, "key": server.key, "ca": client.cert, "client-key": client.key, "trusted": server.cert + next.cert, "policy": fmt.Sprintf(`
-issuers: [{url: %[1]q, audience: kdumgr, jwks_url: %q}]
+issuers: [{url: %[1]q, audience: kdumgr, ca: %q, token_file: %[4]q}]
 callers:
 - {name: osm, certificate: admin, grants: [{role: admin, clusters: ["*"]}]}
 - {name: job, oidc: {issuer: %[1]q, subject: "system:serviceaccount:%[3]s:known"}, grants: [{role: viewer, clusters: [edge1]}]}
-`, lab.cluster.Config.Host, s.newWeb(nil).put("/keys", keys), s.namespace)})
+`, lab.cluster.Config.Host, lab.cluster.Config.CAData, s.namespace, s.file("own", []byte(own.Status.Token)))})
 	at := func(flags string) string { return strings.ReplaceAll(flags, "@", dir+"/") }
 	s = s.on(s.startServer(strings.Fields(at("--tls-cert=@cert --tls-key=@key --tls-client-ca=@ca --auth-file=@policy"))...))
 	require.Contains(t, s.says(at("cluster add edge1 -o yaml --server-ca @trusted --client-cert @ca --client-key @client-key --kubeconfig"), lab.cluster.KubeconfigFile), "caller: osm")
@@ -211,6 +221,12 @@ callers:
 		defer func() { require.NoError(t, conn.Close()) }()
 		return errOf(grpc_health_v1.NewHealthClient(conn).Check(s.ctx, &grpc_health_v1.HealthCheckRequest{})) == nil
 	}
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM([]byte(server.cert))
+	connected, err := s.server.Connect(grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: trusted, Certificates: s.serving(client).Certificates})))
+	require.NoError(t, err)
+	defer func() { require.NoError(t, connected.Conn.Close()) }()
+	s.on(connected).instances()
 	require.False(t, shakesHands(server, next))
 	require.False(t, shakesHands(next))
 	for name, text := range (files{"cert": next.cert, "key": next.key, "ca": next.cert}) {
@@ -218,6 +234,7 @@ callers:
 	}
 	s.eventually("the new files count", func() bool { return shakesHands(next, next) })
 	require.False(t, shakesHands(next, client))
+	s.refused(errOf(s.on(connected).tryStatus()), codes.Unauthenticated, kdu.Unauthenticated, "no longer trusted")
 
 	s = s.on(s.startServer(strings.Fields(at("--tls-cert=@cert --tls-key=@key --tls-client-ca=@ca"))...))
 	require.True(t, shakesHands(next, next))

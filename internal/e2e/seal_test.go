@@ -55,6 +55,8 @@ func TestKeysAreIntroducedAndRotatedWithoutLoss(t *testing.T) {
 	}
 	require.Contains(t, s.complains(append(stores, "reseal", s.keyFile(next))...), "--key-file")
 	require.Len(t, s.stored(s.namespace)+s.contents(dir), len(before))
+	require.Contains(t, s.complains("reseal", stores[0], s.keyFile(next, old)), "give the server's --files")
+	require.Contains(t, s.complains("reseal --data-dir", t.TempDir(), s.keyFile(next, old)), "no records")
 
 	// A replica that was left with the old key alone reads and overwrites nothing of the new one's.
 	stale := s
@@ -66,6 +68,15 @@ func TestKeysAreIntroducedAndRotatedWithoutLoss(t *testing.T) {
 	for _, err := range []error{errOf(stale.server.InitCluster(s.ctx, register)), stale.tryAdd("vendor", s.newWeb(nil).url, nil), errOf(stale.tryStatus())} {
 		s.refused(err, codes.FailedPrecondition, kdu.WrongKey, "--key-file")
 	}
+	s.cancel(id, false)
+	s.ended(id)
+	s.refused(errOf(stale.tryReset(&kdumgrv1.ResetClusterRequest{Force: true})), codes.FailedPrecondition, kdu.WrongKey)
+	id = s.named("held").install(s.chartOf(loadBalancer), async).GetOperation().GetId()
+	s.awaitGate()
+	s.eventually("its key counts as being in use again", func() bool {
+		out, _ := s.kdumgr("reseal", stores[0], s.keyFile(next)).CombinedOutput()
+		return strings.Contains(string(out), "the store is sealed with")
+	})
 	require.NoError(t, stop(stale.server))
 	s.says(append(stores, "reseal", s.keyFile(next, old))...)
 	restart(s.keyFile(next))

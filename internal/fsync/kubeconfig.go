@@ -104,14 +104,14 @@ func (s *Store) removeEmpty(ctx context.Context, names []string) error {
 	return nil
 }
 
-// SealKubeconfig seals a cluster's plain kubeconfig, if that has the digest and is the one that counts.
-func (s *Store) SealKubeconfig(ctx context.Context, id kdu.ClusterID, own kdu.Digest) error {
+// SealKubeconfig seals a cluster's plain kubeconfig, if that has the digest and there is no sealed one:
+// beside one, it was shared on purpose. It reports whether the plain one is gone.
+func (s *Store) SealKubeconfig(ctx context.Context, id kdu.ClusterID, own kdu.Digest) (moved bool, err error) {
 	text, err := s.Kubeconfig(ctx, id)
-	if err == nil && kdu.DigestOf(text) == own {
-		_, err = s.PutKubeconfig(ctx, id, text, own)
+	_, isSealed, unread := s.read(ctx, sealedName(id))
+	if err := cmp.Or(err, unread); err != nil || isSealed || kdu.DigestOf(text) != own {
+		return false, err
 	}
-	if kdu.Is(err, kdu.KubeconfigNotFound) {
-		return nil
-	}
-	return err
+	_, err = s.PutKubeconfig(ctx, id, text, own)
+	return err == nil && !s.share, err
 }

@@ -10,8 +10,8 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// InspectChart describes a chart, and keeps it.
-func (s *Service) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest) (*kdumgrv1.InspectChartResponse, error) {
+// InspectChart describes a chart, and keeps it if the caller may.
+func (s *Service) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest, keep bool) (*kdumgrv1.InspectChartResponse, error) {
 	view, err := s.catalog.Open(ctx, req.GetClusterId())
 	if err == nil {
 		err = view.Values(ctx, req.GetValues())
@@ -35,7 +35,11 @@ func (s *Service) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRe
 		}
 		warnings = []string{"its images are not known: " + kdu.Shorten(err.Error(), kdu.MaxMessageBytes)}
 	}
-	digest, err := view.Keep(ctx, chart.Archive)
-	described.Digest, described.Images, described.Warnings = string(digest), images, slices.Concat(view.Warnings, warnings)
-	return described, err
+	if keep {
+		if _, err := view.Keep(ctx, chart.Archive); err != nil {
+			return nil, err
+		}
+	}
+	described.Digest, described.Images, described.Warnings = string(kdu.DigestOf(chart.Archive)), images, slices.Concat(view.Warnings, warnings)
+	return described, nil
 }

@@ -52,7 +52,7 @@ func (s *Service) resetCluster(ctx context.Context, run *operation.Run) error {
 		if kdu.Is(err, kdu.ClusterNotFound) {
 			return nil
 		}
-		if err := cmp.Or(err, s.checkQuiet(ctx, run)); err != nil {
+		if err := cmp.Or(err, s.checkQuiet(ctx, run), s.checkOpens(ctx, id)); err != nil {
 			return err
 		}
 		run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
@@ -163,7 +163,7 @@ func (s *Service) forget(ctx context.Context, run *operation.Run, record *record
 			return err
 		}
 	}
-	if err := s.forgetStacks(ctx, id); err != nil {
+	if err := s.forgetStacks(ctx, run); err != nil {
 		return err
 	}
 	if err := s.catalog.Forget(ctx, id); err != nil {
@@ -176,18 +176,26 @@ func (s *Service) forget(ctx context.Context, run *operation.Run, record *record
 	return s.store.DeleteCluster(ctx, id)
 }
 
-func (s *Service) forgetStacks(ctx context.Context, id kdu.ClusterID) error {
-	for {
-		records, err := s.store.Stacks(ctx, store.StackFilter{Cluster: id}, enough)
-		if len(records) == 0 {
-			return err
+func (s *Service) forgetStacks(ctx context.Context, run *operation.Run) error {
+	id := run.Target().Cluster
+	records, err := s.store.StacksOn(ctx, id)
+	for _, record := range records {
+		stack := record.GetStack()
+		if slices.ContainsFunc(stack.GetApps(), func(app *kdumgrv1.StackApp) bool { return app.GetClusterId() != string(id) }) {
+			run.Warn(fmt.Sprintf("the stack %q is forgotten, and its apps on other clusters stay", stack.GetName()))
 		}
-		for _, record := range records {
-			if err := s.store.DeleteStack(ctx, kdu.StackTarget(id, record.GetStack().GetName())); err != nil {
-				return err
-			}
-		}
+		err = cmp.Or(err, s.store.DeleteStack(ctx, kdu.StackTarget(id, stack.GetName())))
 	}
+	return err
+}
+
+// checkOpens refuses a reset that a missing key would stop halfway.
+func (s *Service) checkOpens(ctx context.Context, id kdu.ClusterID) error {
+	_, err := s.store.RepositoriesOf(ctx, id)
+	if _, unread := s.files.Kubeconfig(ctx, id); kdu.Is(unread, kdu.WrongKey) {
+		return unread
+	}
+	return err
 }
 
 func releasesStay(instances []*kdumgrv1.Instance) []string {

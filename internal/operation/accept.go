@@ -73,6 +73,8 @@ func (r *Runner) earlier(ctx context.Context, who identity) (*recordv1.Operation
 			op.GetRequestId(), op.GetId(), op.GetKind())
 		reused.OperationID = kdu.OperationID(op.GetId())
 		return nil, reused
+	case err == nil:
+		kdu.Accepted(ctx, kdu.OperationID(record.GetOperation().GetId()), true)
 	}
 	return record, err
 }
@@ -104,6 +106,7 @@ func (r *Runner) admit(ctx context.Context, req Request, who identity, check fun
 			accepted <- err
 			return
 		}
+		kdu.Accepted(ctx, kdu.OperationID(record.GetOperation().GetId()), false)
 		run := r.newRun(store.Claimed{Record: proto.CloneOf(record), Held: store.Held{Epoch: store.FirstEpoch}}, sent)
 		accepted <- nil
 		run.execute()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
 // trustedUntil is when work stops under a lease that was asked for at the given time. The store's
@@ -71,9 +72,9 @@ func (r *Runner) claimAll(context.Context) error {
 		if err != nil {
 			return err
 		}
-		cause := "handed_over"
+		cause := telemetry.HandedOver
 		if claimed.Orphaned {
-			cause = "lease_lapsed"
+			cause = telemetry.LeaseLapsed
 		}
 		r.metrics.Takeovers.WithLabelValues(cause).Inc()
 		run := r.newRun(claimed, sent)

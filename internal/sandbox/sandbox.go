@@ -111,6 +111,9 @@ func (s *Sandbox) startTool(ctx context.Context, tool Tool, args ...string) (*Pr
 // Signal sends the process a signal.
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
+// PID returns the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Wait returns once the process has exited, with an error unless its status was 0.
 func (p *Process) Wait() error {
 	<-p.exited

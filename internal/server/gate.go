@@ -5,9 +5,9 @@ import (
 	"context"
 	"crypto/x509"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"google.golang.org/grpc"
@@ -21,7 +21,6 @@ import (
 	"github.com/kdumgr/kdumgr/internal/access"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store"
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // gate lets calls in, bounds each caller's, and writes the audit lines.
@@ -47,14 +46,32 @@ type visit struct {
 	policy *access.Policy
 	caller access.Caller
 	// req is nil until it has been read, and for a stream of requests.
-	req proto.Message
+	req    proto.Message
+	target map[protoreflect.Name]string
+	// barred is whether it was not authorized, and operated whether it has an operation.
+	barred   bool
+	operated atomic.Bool
 }
 
 func isHealth(method string) bool {
 	return strings.HasPrefix(method, "/"+grpc_health_v1.Health_ServiceDesc.ServiceName+"/")
 }
 
-func (v *visit) identify(ctx context.Context) (err error) {
+// certificate returns the client's, if it has shown one.
+func (v *visit) certificate(ctx context.Context) (*x509.Certificate, error) {
+	if from, ok := peer.FromContext(ctx); ok {
+		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok && len(info.State.VerifiedChains) > 0 {
+			return info.State.VerifiedChains[0][0], access.StillTrusted(v.TLS, info.State)
+		}
+	}
+	return nil, nil
+}
+
+func (v *visit) identify(ctx context.Context) error {
+	certificate, err := v.certificate(ctx)
+	if err != nil {
+		return err
+	}
 	if v.Policy == nil {
 		v.caller = access.Anybody
 		return nil
@@ -66,19 +83,15 @@ func (v *visit) identify(ctx context.Context) (err error) {
 			return kdu.Errorf(kdu.Unauthenticated, `the header authorization must be "Bearer" and a token`)
 		}
 	}
-	var certificate *x509.Certificate
-	if from, ok := peer.FromContext(ctx); ok {
-		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok && len(info.State.VerifiedChains) > 0 {
-			certificate = info.State.VerifiedChains[0][0]
-		}
-	}
 	v.policy = v.Policy.Current()
 	v.caller, err = v.policy.Identify(ctx, token, certificate)
 	return err
 }
 
 func (v *visit) authorize(ctx context.Context) error {
-	return authorize(ctx, v.records, v.caller, v.method, v.req)
+	err := authorize(ctx, v.records, v.caller, v.method, v.req)
+	v.barred = err != nil
+	return err
 }
 
 // enter returns the context of a call that has a caller and a place, and the function that frees that.
@@ -106,47 +119,12 @@ func (v *visit) enter(ctx context.Context, stream bool) (_ context.Context, leav
 	}, nil
 }
 
-// audit writes a line for a change, and for a refusal.
-func (v *visit) audit(ctx context.Context, resp any, err error) {
-	outcome, id := "OK", ""
-	if err != nil {
-		told := kdu.AsError(err)
-		if outcome, id = string(told.Reason), string(told.OperationID); ctx.Err() != nil {
-			outcome = "CALLER_LEFT"
-		}
-	} else if operated, ok := resp.(interface{ GetOperation() *kdumgrv1.Operation }); ok {
-		id = operated.GetOperation().GetId()
-	}
-	if byID, ok := v.req.(interface{ GetOperationId() string }); ok {
-		id = byID.GetOperationId()
-	}
-	if id != "" {
-		logging.AddFields(ctx, logging.Fields{"operation", kdu.Shorten(id, 200)})
-	}
-	refused := slices.Contains([]kdu.Reason{kdu.Unauthenticated, kdu.Forbidden, kdu.TooManyCalls}, kdu.Reason(outcome))
-	reveals := v.req != nil && rules[v.method].raisedBy(v.req) == access.Admin
-	if !rules[v.method].changes && !refused && !reveals {
-		return
-	}
-	from, _ := peer.FromContext(ctx)
-	fields := []any{"caller", v.caller.Name, "peer", from.Addr.String(), "method", v.method, "outcome", outcome, "operation", kdu.Shorten(id, 200)}
-	if v.req != nil {
-		message := v.req.ProtoReflect()
-		for _, name := range []protoreflect.Name{"cluster_id", "namespace", "name", "validate_only", "reveal_secrets"} {
-			if field := message.Descriptor().Fields().ByName(name); field != nil && message.Has(field) {
-				fields = append(fields, string(name), kdu.Shorten(message.Get(field).String(), 200))
-			}
-		}
-	}
-	v.log.InfoContext(ctx, "audit", fields...)
-}
-
 func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
 	if isHealth(info.FullMethod) {
 		return handler(ctx, req)
 	}
 	v := &visit{gate: g, method: info.FullMethod}
-	v.req, _ = req.(proto.Message)
+	v.read(req)
 	defer func() { v.audit(ctx, resp, err) }()
 	entered, leave, err := v.enter(ctx, false)
 	if err != nil {
@@ -156,7 +134,7 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 	if err := v.authorize(entered); err != nil {
 		return nil, err
 	}
-	return handler(entered, req)
+	return handler(kdu.WithWitness(entered, func(id kdu.OperationID, earlier bool) { v.accepted(ctx, id, earlier) }), req)
 }
 
 func (g *gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
@@ -193,7 +171,7 @@ func (s *gatedStream) RecvMsg(message any) error {
 	if err := s.ServerStream.RecvMsg(message); err != nil || !s.single {
 		return err
 	}
-	s.visit.req, _ = message.(proto.Message)
+	s.visit.read(message)
 	return s.visit.authorize(s.ctx)
 }
 

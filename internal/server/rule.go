@@ -121,6 +121,9 @@ func authorize(ctx context.Context, records *store.Store, caller access.Caller, 
 		return err
 	}
 	others, err := stackClusters(ctx, records, cluster, req)
+	if _, resets := req.(*kdumgrv1.ResetClusterRequest); resets {
+		role = access.Operator
+	}
 	return cmp.Or(err, demand(caller, role, others...))
 }
 
@@ -178,6 +181,13 @@ func stackClusters(ctx context.Context, records *store.Store, home kdu.ClusterID
 		name = req.GetName()
 	case *kdumgrv1.DeleteStackRequest:
 		name = req.GetName()
+	case *kdumgrv1.ResetClusterRequest:
+		// It forgets the stacks whose home it is.
+		stacks, err := records.StacksOn(ctx, home)
+		for _, record := range stacks {
+			clusters = append(clusters, clustersOfStack(record.GetStack())...)
+		}
+		return clusters, err
 	case *kdumgrv1.ApplyStackRequest:
 		name = req.GetName()
 		for _, app := range req.GetApps() {

@@ -91,6 +91,7 @@ func Serve(ctx context.Context, listener net.Listener, settings Settings, servic
 		reportHealth(serving, services, err)
 		return err
 	})
+	service.Operations().Every(time.Second, records.NoteKey)
 	grpc_health_v1.RegisterHealthServer(server, serving)
 	reflection.Register(server)
 

@@ -51,10 +51,35 @@ func (s *Store) UseKeys(ctx context.Context, keys seal.Keys) error {
 	for _, id := range used {
 		err = cmp.Or(err, keys.Check(id, "the store"))
 	}
-	if s.keys = keys; err != nil || keys.Current() == "" || slices.Contains(used, keys.Current()) {
+	if s.keys = keys; err != nil {
 		return err
 	}
-	return s.put(ctx, sealingKeys, string(keys.Current()), nil, &recordv1.Key{Id: string(keys.Current())})
+	return s.NoteKey(ctx)
+}
+
+// NoteKey records that the current key is in use. A server repeats that, in case it was retired too early.
+func (s *Store) NoteKey(ctx context.Context) error {
+	id := string(s.keys.Current())
+	if id == "" {
+		return nil
+	}
+	return s.update(ctx, sealingKeys, id, func(stored document) (*document, error) {
+		if stored.exists() {
+			return nil, nil
+		}
+		doc, err := s.encode(id, nil, &recordv1.Key{Id: id})
+		return &doc, err
+	})
+}
+
+// Empty reports whether the store has no record that a caller has caused.
+func (s *Store) Empty(ctx context.Context) (bool, error) {
+	for _, in := range []collection{clusters, operations, repositories, charts} {
+		if docs, err := s.db.find(ctx, in, query{Page: Page{Limit: 1}}); len(docs) > 0 || err != nil {
+			return false, unavailable(err)
+		}
+	}
+	return true, nil
 }
 
 func (s *Store) usedKeys(ctx context.Context) (ids []seal.KeyID, err error) {

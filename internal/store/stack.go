@@ -43,3 +43,13 @@ func (s *Store) DeleteStack(ctx context.Context, target kdu.Target) error {
 func (s *Store) Stacks(ctx context.Context, filter StackFilter, page Page) ([]*recordv1.Stack, error) {
 	return find[recordv1.Stack](ctx, s, stacks, query{Page: page, Tags: filter.tags()})
 }
+
+// StacksOn returns all the stacks whose home is the cluster.
+func (s *Store) StacksOn(ctx context.Context, home kdu.ClusterID) (all []*recordv1.Stack, err error) {
+	for page := (Page{Limit: 500}); ; page.After = StackKey(all[len(all)-1].GetStack()) {
+		some, err := s.Stacks(ctx, StackFilter{Cluster: home}, page)
+		if all = append(all, some...); len(some) < page.Limit {
+			return all, err
+		}
+	}
+}

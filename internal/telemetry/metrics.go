@@ -9,6 +9,12 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
+// The causes of a takeover.
+const (
+	HandedOver  = "handed_over"
+	LeaseLapsed = "lease_lapsed"
+)
+
 // Metrics are one server's. docs/monitoring.md lists them.
 type Metrics struct {
 	Registry *prometheus.Registry
@@ -38,6 +44,9 @@ func NewMetrics(registered Registered) *Metrics {
 	m.OperationSeconds = histogram("kdumgr_operation_duration_seconds", "How long operations took from being accepted.", "kind")
 	m.PhaseSeconds = histogram("kdumgr_operation_phase_duration_seconds", "How long operations spent in a phase.", "kind", "phase")
 	m.Takeovers = counter("kdumgr_takeovers_total", "Operations that this server has resumed.", "cause")
+	// A series that first appears at 1 shows no increase.
+	m.Takeovers.WithLabelValues(HandedOver)
+	m.Takeovers.WithLabelValues(LeaseLapsed)
 	m.Queued = add.NewGauge(prometheus.GaugeOpts{Name: "kdumgr_operations_queued", Help: "Operations that wait for a worker."})
 	m.Unfinished = add.NewGauge(prometheus.GaugeOpts{Name: "kdumgr_operations_unfinished", Help: "Operations that this server holds."})
 	return m
