@@ -14,6 +14,7 @@ import (
 type Cluster struct {
 	client   *cluster.Client
 	workshop Workshop
+	memory   memory
 	// sensitive has the keys that Knowing was given.
 	sensitive []string
 }
@@ -21,7 +22,7 @@ type Cluster struct {
 // Knowing returns the cluster for one release, in whose values the keys are sensitive. Its records say
 // so too, but only until Helm rewrites them.
 func (c *Cluster) Knowing(sensitive []string) *Cluster {
-	return &Cluster{c.client, c.workshop, sensitive}
+	return &Cluster{c.client, c.workshop, c.memory, sensitive}
 }
 
 // CheckKubeconfigSize refuses a kubeconfig that is too large to be kept.
@@ -33,7 +34,7 @@ func (c *Connector) Dial(ctx context.Context, id kdu.ClusterID, access Access) (
 	if err := client.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	return &Cluster{client: client}, nil
+	return &Cluster{client: client, memory: c.memory}, nil
 }
 
 // Close drops the connections of a cluster from Dial.

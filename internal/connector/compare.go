@@ -34,20 +34,35 @@ func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 		}
 	}
 
-	group, reading := errgroup.WithContext(ctx)
-	group.Go(func() error { return apply.Read(reading, r.client, slices.Concat(p.items, p.obsolete)) })
-	group.Go(func() error { return r.checkHooks(reading, p.content, p.verb.pre, p.verb.post) })
-	group.Go(func() (err error) {
-		p.namespace, err = findNamespace(reading, r.client, r.target.Namespace, p.stack)
-		return err
-	})
-	if err := group.Wait(); err != nil {
+	if err := p.read(ctx); err != nil {
 		return err
 	}
 	if err := cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.Check(p.items...)); err != nil || !p.pass.GetNarrow() {
 		return err
 	}
 	return p.narrow(ctx)
+}
+
+// read reads the namespace, the objects and those of the hooks.
+func (p *Plan) read(ctx context.Context) (err error) {
+	r, items := p.release, slices.Concat(p.items, p.obsolete)
+	group, ctx := errgroup.WithContext(ctx)
+	switch p.namespace, r.namespace = r.namespace, nil; {
+	case p.namespace == nil:
+		group.Go(func() (err error) {
+			p.namespace, err = findNamespace(ctx, r.client, r.target.Namespace)
+			return err
+		})
+	case p.namespace.absent() && !r.options.GetTakeOwnership():
+		// An object that gets there first all the same is met, and its owner checked, when it is to be created.
+		items = slices.DeleteFunc(items, func(item *apply.Item) bool { return item.Namespace == r.target.Namespace })
+	}
+	group.Go(func() error { return apply.Read(ctx, r.client, items) })
+	group.Go(func() error { return r.checkHooks(ctx, p.content, p.verb.pre, p.verb.post) })
+	if err = group.Wait(); err == nil {
+		p.namespace.stack = p.stack
+	}
+	return err
 }
 
 // noteWhatIsThere gives the journal what an undo needs to know of the cluster before the change.

@@ -44,6 +44,7 @@ type Connector struct {
 	source    AccessSource
 	workers   *Workers
 	reach     Reach
+	memory    memory
 	contacted func(id kdu.ClusterID, answered bool, expiry time.Time)
 
 	mu      sync.Mutex
@@ -55,7 +56,7 @@ type Connector struct {
 func New(source AccessSource, workers *Workers, reach Reach, contacted func(id kdu.ClusterID, answered bool, expiry time.Time)) *Connector {
 	// The only error is for a size below one.
 	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *cluster.Client) { client.Close() })
-	return &Connector{source: source, workers: workers, reach: reach, contacted: contacted, clients: clients}
+	return &Connector{source: source, workers: workers, reach: reach, memory: newMemory(), contacted: contacted, clients: clients}
 }
 
 // SilenceLibraries turns off the process-wide loggers of Helm and client-go. Helm prints chart
@@ -78,9 +79,9 @@ func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, er
 		return nil, err
 	}
 	if !known {
-		return &Cluster{client: c.keep(id, client), workshop: c.workers.For(id)}, nil
+		client = c.keep(id, client)
 	}
-	return &Cluster{client: client, workshop: c.workers.For(id)}, nil
+	return &Cluster{client: client, workshop: c.workers.For(id), memory: c.memory}, nil
 }
 
 // keep returns the cluster's one client: this new one, unless another call was faster.

@@ -33,13 +33,12 @@ type namespace struct {
 	live   *cluster.Object
 	// hidden is whether the credentials may not read it, as is usual for those of one namespace.
 	hidden bool
-	// creator is what createdAnnotation gets.
-	creator string
+	// stack is the one that would create it, if any.
+	stack string
 }
 
-// findNamespace looks for a namespace on behalf of a stack, or of none.
-func findNamespace(ctx context.Context, client *cluster.Client, name, stack string) (*namespace, error) {
-	n := &namespace{client: client, ref: cluster.Ref{Resource: cluster.Namespaces, Name: name}, creator: cmp.Or(stack, "true")}
+func findNamespace(ctx context.Context, client *cluster.Client, name string) (*namespace, error) {
+	n := &namespace{client: client, ref: cluster.Ref{Resource: cluster.Namespaces, Name: name}}
 	var err error
 	n.live, err = client.Get(ctx, n.ref)
 	if n.hidden = kdu.Is(err, kdu.ClusterForbidden); err != nil && !n.hidden {
@@ -48,10 +47,13 @@ func findNamespace(ctx context.Context, client *cluster.Client, name, stack stri
 	return n, nil
 }
 
+// absent reports whether the namespace is known not to exist.
+func (n *namespace) absent() bool { return n.live == nil && !n.hidden }
+
 // check refuses a namespace that cannot take a release.
 func (n *namespace) check(mayCreate bool) error {
 	switch {
-	case n.live == nil && !n.hidden && !mayCreate:
+	case n.absent() && !mayCreate:
 		return kdu.FieldErrorf(kdu.NamespaceNotFound, "namespace", "%q does not exist, and skip_create_namespace is set", n.ref.Name)
 	case n.live != nil && n.live.GetDeletionTimestamp() != nil:
 		return kdu.FieldErrorf(kdu.ObjectRefused, "namespace", "%q is being deleted", n.ref.Name)
@@ -76,7 +78,7 @@ func (n *namespace) body(own *cluster.Object, wanted map[string]string) *cluster
 		own.SetName(n.ref.Name)
 		own.SetLabels(map[string]string{"name": n.ref.Name})
 	}
-	own.SetAnnotations(labels.Merge(own.GetAnnotations(), map[string]string{createdAnnotation: n.creator}))
+	own.SetAnnotations(labels.Merge(own.GetAnnotations(), map[string]string{createdAnnotation: cmp.Or(n.stack, "true")}))
 	return withLabels(own, wanted)
 }
 
@@ -115,10 +117,11 @@ func (n *namespace) label(ctx context.Context, wanted map[string]string) error {
 
 // EnsureNamespace creates a namespace unless it exists, for a stack or for none. It reports whether the credentials could tell.
 func (c *Cluster) EnsureNamespace(ctx context.Context, name, stack string) (certain bool, err error) {
-	n, err := findNamespace(ctx, c.client, name, stack)
+	n, err := findNamespace(ctx, c.client, name)
 	if err != nil {
 		return false, err
 	}
+	n.stack = stack
 	created, err := n.create(ctx, nil, nil)
 	return created || !n.hidden, err
 }

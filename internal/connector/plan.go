@@ -80,7 +80,7 @@ func (p *Plan) mayCreateNamespace() bool {
 
 // createsNamespace reports whether the namespace is known to be absent, and will be created.
 func (p *Plan) createsNamespace() bool {
-	return p.mayCreateNamespace() && p.namespace.live == nil && !p.namespace.hidden
+	return p.mayCreateNamespace() && p.namespace.absent()
 }
 
 // ownNamespace returns the chart's own object for the release's namespace, or nil.
@@ -177,7 +177,10 @@ func (p *Plan) Commit(ctx context.Context) error {
 			return err
 		}
 	}
-	r.warnUntidy(r.history.Supersede(ctx, p.revision))
-	r.TrimHistory(ctx)
+	untidy := r.history.Supersede(ctx, p.revision)
+	r.warnUntidy(untidy)
+	if r.TrimHistory(ctx); untidy == nil {
+		r.remember()
+	}
 	return nil
 }

@@ -24,6 +24,7 @@ import (
 type Release struct {
 	client   *cluster.Client
 	workshop Workshop
+	memory   memory
 	target   kdu.Target
 	history  *record.History
 	// apis has the kinds of the CRDs that a plan is to bring, and served only the cluster's.
@@ -39,12 +40,14 @@ type Release struct {
 	journal   *recordv1.Journal
 	options   kdu.Options
 	applier   *apply.Applier
+	// namespace was looked for together with the history, and serves the first plan.
+	namespace *namespace
 	// lookedUp has the Secrets that the templates of the next revision have read.
 	lookedUp []cluster.Ref
 }
 
 func (c *Cluster) release(target kdu.Target) *Release {
-	return &Release{client: c.client, workshop: c.workshop, target: target, known: c.sensitive, parsed: map[*record.Revision][]manifest.Document{}}
+	return &Release{client: c.client, workshop: c.workshop, memory: c.memory, target: target, known: c.sensitive, parsed: map[*record.Revision][]manifest.Document{}}
 }
 
 func (r *Release) owner() apply.Owner {
@@ -178,10 +181,10 @@ func (r *Release) documents(revision *record.Revision) ([]manifest.Document, err
 	}
 	for _, hook := range content.Hooks {
 		// A hook that does not parse is reported when its event comes.
-		documents, _ := manifest.Parse(hook.Manifest, hook.Path)
+		documents, _ := r.memory.parser.Parse(hook.Manifest, hook.Path)
 		r.masker.Learn(documents)
 	}
-	documents, err := manifest.Parse(content.Manifest, "the manifest")
+	documents, err := r.memory.parser.Parse(content.Manifest, "the manifest")
 	if err != nil {
 		return nil, err
 	}

@@ -148,6 +148,7 @@ func (rm *Removal) Purge(ctx context.Context) error {
 		return err
 	}
 	history := rm.release.history
+	rm.release.memory.outlines.Remove(rm.release.target)
 	if rm.isUndo() {
 		return history.Purge(ctx, history.InForce())
 	}

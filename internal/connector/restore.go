@@ -69,7 +69,7 @@ func (r *Release) PlanRestore(ctx context.Context, pass *recordv1.Pass) (*Plan, 
 	r.lookedUp = source.LookedUp()
 	p, err := r.draft(pass, rollback, r.Sensitive(), record.Content{
 		Info:     release.Info{Description: description, Notes: content.Info.Notes},
-		Manifest: content.Manifest, Hooks: copyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
+		Manifest: content.Manifest, Hooks: record.CopyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
 	})
 	if err != nil {
 		return nil, err
@@ -89,12 +89,4 @@ func (r *Release) PlanRestore(ctx context.Context, pass *recordv1.Pass) (*Plan, 
 	}
 	p.noteWhatIsThere()
 	return p, p.checkPullSecrets(ctx)
-}
-
-func copyHooks(hooks []*release.Hook) []*release.Hook {
-	copies := make([]*release.Hook, len(hooks))
-	for i, hook := range hooks {
-		copies[i] = new(*hook)
-	}
-	return copies
 }

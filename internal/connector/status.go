@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"helm.sh/helm/v3/pkg/release"
@@ -27,6 +28,9 @@ type StatusRequest interface {
 
 // Status reads a release and its objects. It also returns which revision is the newest.
 func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
+	if status, newest, err := c.statusAsRemembered(ctx, target, req); status != nil || err != nil {
+		return status, newest, err
+	}
 	known := c.client.KnownAPIs()
 	r, err := c.open(ctx, target, known)
 	if err != nil {
@@ -35,19 +39,25 @@ func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusReque
 	if !r.Exists() {
 		return nil, RevisionID{}, r.errAbsent()
 	}
-	seen, err := r.look(ctx, r.client)
+	r.remember()
+	status, err := r.readStatus(ctx, req, known != nil)
+	return status, idOf(r.history.Newest()), err
+}
+
+// readStatus reads the objects of the release's history. oldAPIs is whether its APIs are from an earlier call.
+func (r *Release) readStatus(ctx context.Context, req StatusRequest, oldAPIs bool) (*kdumgrv1.StatusResponse, error) {
+	seen, err := r.look(ctx, cluster.NewOnce(r.client))
 	absent := seen.inexact || slices.ContainsFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil })
-	if known != nil && (absent || kdu.Is(err, kdu.ClusterError)) {
+	if oldAPIs && (absent || kdu.Is(err, kdu.ClusterError)) {
 		// What the cluster serves may have changed since it was last asked.
 		if err = r.rediscover(ctx); err == nil {
-			seen, err = r.look(ctx, r.client)
+			seen, err = r.look(ctx, cluster.NewOnce(r.client))
 		}
 	}
 	if err != nil {
-		return nil, RevisionID{}, err
+		return nil, err
 	}
-	status, err := r.status(ctx, seen, req)
-	return status, idOf(r.history.Newest()), err
+	return r.status(ctx, seen, req)
 }
 
 // sighting is a release's objects at one moment.
@@ -89,9 +99,25 @@ func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, er
 	if seen.items, err = r.recorded(r.history.InForce()); err != nil {
 		return seen, err
 	}
+	if once, ok := reader.(*cluster.Once); ok {
+		defer listPodsAhead(ctx, once, objects)()
+	}
 	err = apply.Glance(ctx, reader, seen.items)
 	seen.items = slices.DeleteFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil && seen.due[item.ID()].Body == nil })
 	return seen, err
+}
+
+// listPodsAhead asks for the workloads' pods by the selectors in the manifest, which are nearly always
+// the live ones. What it returns waits for the answers.
+func listPodsAhead(ctx context.Context, reader *cluster.Once, objects []manifest.Object) (wait func()) {
+	var lists sync.WaitGroup
+	for _, object := range objects {
+		if query, ok := health.PodQuery(health.Subject{Ref: object.Ref, Object: object.Body}); ok {
+			// The reader keeps a fault for whoever needs the answer.
+			lists.Go(func() { _, _ = reader.List(ctx, query) })
+		}
+	}
+	return lists.Wait
 }
 
 func (r *Release) status(ctx context.Context, seen sighting, req StatusRequest) (*kdumgrv1.StatusResponse, error) {

@@ -29,7 +29,7 @@ func (c *Cluster) Namespace(place kdu.Target, op Operation, options kdu.Options)
 // DeleteNamespace deletes the namespace of a release that is gone, for a stack or for none, or warns
 // why it stays. busy is asked last, and says what else has begun to use it.
 func (r *Release) DeleteNamespace(ctx context.Context, stack string, busy func(context.Context) (string, error)) error {
-	n, err := findNamespace(ctx, r.client, r.target.Namespace, stack)
+	n, err := findNamespace(ctx, r.client, r.target.Namespace)
 	if err != nil || n.live == nil && !n.hidden {
 		return err
 	}

@@ -100,7 +100,7 @@ func (c *change) read(ctx context.Context, op connector.Operation) error {
 		return err
 	})
 	if err == nil {
-		c.release, err = cluster.Knowing(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options)
+		c.release, err = cluster.Knowing(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options, c.record.GetInstance() == nil)
 	}
 	return err
 }

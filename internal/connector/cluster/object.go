@@ -136,10 +136,20 @@ func WithDryRun(ctx context.Context) context.Context {
 	return context.WithValue(ctx, dryRunKey{}, true)
 }
 
+type briefKey struct{}
+
+// WithBriefReplies returns a context under which a write may return no more than its object's metadata.
+func WithBriefReplies(ctx context.Context) context.Context {
+	return context.WithValue(ctx, briefKey{}, true)
+}
+
 func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, v Validation) (*Object, error) {
 	return decode(c.exchange(ctx, method, ref, func(r *rest.Request) *rest.Request {
 		if ctx.Value(dryRunKey{}) != nil {
 			r.Param("dryRun", metav1.DryRunAll)
+		}
+		if ctx.Value(briefKey{}) != nil {
+			r.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
 		}
 		return r.Param("fieldManager", fieldManager).Param("fieldValidation", string(v)).SetHeader("Content-Type", contentType).Body(body)
 	}))

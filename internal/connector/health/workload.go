@@ -75,13 +75,19 @@ func selection(s Subject, resource cluster.Resource) (cluster.Query, bool) {
 	case "ReplicationController":
 		selector = labels.SelectorFromSet(as[corev1.ReplicationController](s.Object).Spec.Selector)
 	case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch":
-		selector, _ = metav1.LabelSelectorAsSelector(as[appsv1.ReplicaSet](s.Object).Spec.Selector)
+		field, _, _ := unstructured.NestedFieldNoCopy(s.Object.Object, "spec", "selector")
+		if fields, ok := field.(map[string]any); ok {
+			selector, _ = metav1.LabelSelectorAsSelector(as[metav1.LabelSelector](&cluster.Object{Object: fields}))
+		}
 	}
 	if selector == nil || selector.String() == "" {
 		return cluster.Query{}, false
 	}
 	return cluster.Query{Resource: resource, Namespace: s.Namespace, Labels: selector.String()}, true
 }
+
+// PodQuery returns the query that Pods makes for a workload.
+func PodQuery(s Subject) (cluster.Query, bool) { return selection(s, cluster.Pods) }
 
 // Pods returns a workload's pods, or a Pod itself.
 func Pods(s Subject, find Finder) []*corev1.Pod {
@@ -91,7 +97,7 @@ func Pods(s Subject, find Finder) []*corev1.Pod {
 	if s.Is(cluster.Pods) {
 		return []*corev1.Pod{as[corev1.Pod](s.Object)}
 	}
-	query, ok := selection(s, cluster.Pods)
+	query, ok := PodQuery(s)
 	if !ok {
 		return nil
 	}

@@ -44,7 +44,9 @@ var sourceComment = regexp.MustCompile(`(?m)^# Source: (.+)$`)
 
 // Parse returns the objects in YAML text, with Lists flattened. source names the text, unless its
 // documents have Helm's "# Source:" comments.
-func Parse(text, source string) ([]Document, error) {
+func Parse(text, source string) ([]Document, error) { return parse(text, source, parseOne) }
+
+func parse(text, source string, one func(raw []byte) ([]Document, error)) ([]Document, error) {
 	var documents []Document
 	reader := yaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
 	for {
@@ -55,20 +57,29 @@ func Parse(text, source string) ([]Document, error) {
 		if match := sourceComment.FindSubmatch(raw); match != nil {
 			source = string(match[1])
 		}
-		var fields map[string]any
+		var found []Document
 		if err == nil {
-			err = yaml.Unmarshal(raw, &fields)
-		}
-		if err == nil && fields != nil {
-			documents, err = appendObject(documents, fields, source)
+			found, err = one(raw)
 		}
 		if err != nil {
 			return nil, kdu.Errorf(kdu.InvalidObject, "%s: %v", source, err)
 		}
+		for _, document := range found {
+			documents = append(documents, Document{Body: document.Body, Source: source})
+		}
 	}
 }
 
-func appendObject(documents []Document, fields map[string]any, source string) ([]Document, error) {
+// parseOne returns the objects in one YAML document, without their source.
+func parseOne(raw []byte) ([]Document, error) {
+	var fields map[string]any
+	if err := yaml.Unmarshal(raw, &fields); err != nil || fields == nil {
+		return nil, err
+	}
+	return appendObject(nil, fields)
+}
+
+func appendObject(documents []Document, fields map[string]any) ([]Document, error) {
 	object := &cluster.Object{Object: fields}
 	if items, ok := fields["items"]; ok && strings.HasSuffix(object.GetKind(), "List") {
 		list, _ := items.([]any)
@@ -78,7 +89,7 @@ func appendObject(documents []Document, fields map[string]any, source string) ([
 				return nil, fmt.Errorf("an item of the %s is not an object", object.GetKind())
 			}
 			var err error
-			if documents, err = appendObject(documents, inner, source); err != nil {
+			if documents, err = appendObject(documents, inner); err != nil {
 				return nil, err
 			}
 		}
@@ -87,7 +98,7 @@ func appendObject(documents []Document, fields map[string]any, source string) ([
 	if err := check(object); err != nil {
 		return nil, err
 	}
-	return append(documents, Document{Body: object, Source: source}), nil
+	return append(documents, Document{Body: object}), nil
 }
 
 // check covers the fields that kdumgr itself reads. The API server judges the rest.

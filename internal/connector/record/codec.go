@@ -9,6 +9,9 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"sync"
+
+	fastgzip "github.com/klauspost/compress/gzip"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -28,15 +31,15 @@ const (
 	maxUnpacked = 128 << 20
 )
 
-// fields are those of Helm's release.Release.
+// fields are those of Helm's release.Release that are decoded.
 func (c *Content) fields() map[string]any {
-	return map[string]any{"info": &c.Info, "manifest": &c.Manifest, "hooks": &c.Hooks, "chart": &c.Chart, "config": &c.Values}
+	return map[string]any{"info": &c.Info, "manifest": &c.Manifest, "hooks": &c.Hooks}
 }
 
 func decode(secret *cluster.Object) (*Content, error) {
 	data, _, _ := unstructured.NestedString(secret.Object, "data", "release")
 	zipped := base64.NewDecoder(base64.StdEncoding, base64.NewDecoder(base64.StdEncoding, bytes.NewBufferString(data)))
-	text, err := gzip.NewReader(zipped)
+	text, err := fastgzip.NewReader(zipped)
 	if err != nil {
 		return nil, err
 	}
@@ -44,6 +47,7 @@ func decode(secret *cluster.Object) (*Content, error) {
 	if err := json.NewDecoder(io.LimitReader(text, maxUnpacked)).Decode(&content.stored); err != nil {
 		return nil, err
 	}
+	content.Chart, content.Values = content.stored["chart"], content.stored["config"]
 	for name, field := range content.fields() {
 		if raw, ok := content.stored[name]; ok {
 			if err := json.Unmarshal(raw, field); err != nil {
@@ -63,10 +67,13 @@ func (r *Revision) encode(limit int) (*cluster.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Helm always takes the slowest level. It is needed only to fit all that Helm can.
-	packed, err := pack(text, gzip.DefaultCompression)
+	writer, _ := fastWriters.Get().(*fastgzip.Writer)
+	defer fastWriters.Put(writer)
+	packed, err := pack(text, writer)
 	if err == nil && len(packed) > limit {
-		packed, err = pack(text, gzip.BestCompression)
+		// Helm's own way is the slowest, and is needed only to fit all that Helm can. The level is valid.
+		tightest, _ := gzip.NewWriterLevel(nil, gzip.BestCompression)
+		packed, err = pack(text, tightest)
 	}
 	if err != nil {
 		return nil, err
@@ -90,6 +97,7 @@ func (r *Revision) marshal() ([]byte, error) {
 		record[name] = raw
 	}
 	maps.Copy(record, content.fields())
+	record["chart"], record["config"] = content.Chart, content.Values
 	if len(content.Values) == 0 {
 		delete(record, "config")
 	}
@@ -111,13 +119,18 @@ func (r *Revision) marshal() ([]byte, error) {
 	return json.Marshal(record)
 }
 
-func pack(text []byte, level int) ([]byte, error) {
+// fastWriters are kept because each has a megabyte of tables.
+var fastWriters = sync.Pool{New: func() any { return fastgzip.NewWriter(nil) }}
+
+type compressor interface {
+	io.WriteCloser
+	Reset(io.Writer)
+}
+
+func pack(text []byte, writer compressor) ([]byte, error) {
 	var zipped bytes.Buffer
-	writer, err := gzip.NewWriterLevel(&zipped, level)
-	if err != nil {
-		return nil, err
-	}
-	_, err = writer.Write(text)
+	writer.Reset(&zipped)
+	_, err := writer.Write(text)
 	if err := errors.Join(err, writer.Close()); err != nil {
 		return nil, err
 	}
@@ -133,9 +146,12 @@ type ChartInfo struct {
 
 // ChartInfo returns what can be read of the chart's metadata.
 func (c *Content) ChartInfo() ChartInfo {
-	var chart struct {
-		Metadata ChartInfo `json:"metadata"`
+	if c.chartInfo == nil {
+		var chart struct {
+			Metadata ChartInfo `json:"metadata"`
+		}
+		_ = json.Unmarshal(c.Chart, &chart)
+		c.chartInfo = &chart.Metadata
 	}
-	_ = json.Unmarshal(c.Chart, &chart)
-	return chart.Metadata
+	return *c.chartInfo
 }

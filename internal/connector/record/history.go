@@ -51,6 +51,17 @@ func revisionsIn(list cluster.List) []*Revision {
 	return revisions
 }
 
+// Unchanged reports whether the cluster has just these revisions, none of them written since.
+func (h *History) Unchanged(ctx context.Context) (bool, error) {
+	list, err := h.client.ListMetadata(ctx, Query(h.namespace, h.name))
+	if err != nil {
+		return false, fmt.Errorf("read the release's history: %w", err)
+	}
+	return slices.EqualFunc(h.Revisions, revisionsIn(list), func(ours, live *Revision) bool {
+		return ours.UID() == live.UID() && ours.secret.GetResourceVersion() == live.secret.GetResourceVersion()
+	}), nil
+}
+
 // Namespaces returns the namespaces that have a release of the name: among all, or just within one.
 func Namespaces(ctx context.Context, client *cluster.Client, within, name string) ([]string, error) {
 	list, err := client.ListMetadata(ctx, Query(within, name))

@@ -43,7 +43,8 @@ type Content struct {
 	Chart, Values json.RawMessage
 
 	// stored is the whole record as read, with the fields that this code does not know.
-	stored map[string]json.RawMessage
+	stored    map[string]json.RawMessage
+	chartInfo *ChartInfo
 }
 
 // Status returns the revision's status in the cluster.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -37,16 +38,23 @@ func (r *Revision) Seal() error {
 
 // Create writes a sealed draft, which becomes the newest revision.
 func (h *History) Create(ctx context.Context, draft *Revision) error {
-	created, err := h.client.Create(ctx, draft.ref(), draft.secret, cluster.Warn)
+	created, err := h.client.Create(cluster.WithBriefReplies(ctx), draft.ref(), draft.secret, cluster.Warn)
 	if apierrors.IsAlreadyExists(err) {
 		created, err = h.findOwn(ctx, draft)
 	}
 	if err != nil {
 		return fmt.Errorf("record revision %d: %w", draft.Number, err)
 	}
-	draft.secret = created
+	draft.written(created)
 	h.Revisions = append(h.Revisions, draft)
 	return nil
+}
+
+// written takes the reply to a write of the revision's content, which from then on stands for the Secret's data.
+func (r *Revision) written(reply *cluster.Object) {
+	r.secret = &cluster.Object{Object: maps.Clone(r.secret.Object)}
+	r.secret.Object["metadata"] = reply.Object["metadata"]
+	delete(r.secret.Object, "data")
 }
 
 // findOwn returns the Secret that is in a draft's place, if it is the draft itself, whose create lost
@@ -104,9 +112,9 @@ func (h *History) put(ctx context.Context, r *Revision) error {
 		if err := unstructured.SetNestedField(secret.Object, strconv.FormatInt(time.Now().Unix(), 10), "metadata", "labels", "modifiedAt"); err != nil {
 			return err
 		}
-		updated, err := h.client.Update(ctx, r.ref(), secret)
+		updated, err := h.client.Update(cluster.WithBriefReplies(ctx), r.ref(), secret)
 		if err == nil {
-			r.secret = updated
+			r.written(updated)
 			return nil
 		}
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) || race == cluster.MaxRaces {

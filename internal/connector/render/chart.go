@@ -21,7 +21,7 @@ type loaded struct {
 
 // load reads an archive, and checks that the chart in it can be installed.
 func load(packed []byte, limits kdu.Limits, warn func(string)) (*loaded, error) {
-	c, err := archive.Load(packed, limits)
+	c, err := archive.LoadCopy(packed, limits)
 	if err == nil {
 		err = archive.Summarize(c).CheckInstallable()
 	}

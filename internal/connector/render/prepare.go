@@ -21,8 +21,8 @@ type Earlier struct {
 	Sensitive values.Keys
 }
 
-// prepare settles the values (given, over what the policy keeps, over the chart's defaults), checks
-// them, and leaves only the subcharts that they enable.
+// prepare settles the values (given, over what the policy keeps, over the chart's defaults), and
+// leaves only the subcharts that they enable.
 func (c *loaded) prepare(given values.Values, earlier Earlier) error {
 	kept, err := c.keep(earlier)
 	if err != nil {
@@ -39,12 +39,8 @@ func (c *loaded) prepare(given values.Values, earlier Earlier) error {
 		}
 		values.DropUnset(given, kept, defaults)
 	}
-	all, err := chartutil.CoalesceValues(c.chart, given)
-	if err != nil {
-		return misfit(err)
-	}
 	c.given = given
-	return c.checkSchemas(all)
+	return nil
 }
 
 // keep returns the earlier values that the policy keeps. For REUSE it also gives the chart the

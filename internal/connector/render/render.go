@@ -68,12 +68,16 @@ func (c *loaded) execute(env worker.Env, job Job) (files map[string]string, err 
 	if err != nil {
 		return nil, err
 	}
-	const schemaChecked = true
+	const skipSchemas = true
 	top, err := chartutil.ToRenderValuesWithSchemaValidation(c.chart, c.given, chartutil.ReleaseOptions{
 		Name: req.GetName(), Namespace: req.GetNamespace(), Revision: job.Revision, IsInstall: !req.GetIsUpgrade(), IsUpgrade: req.GetIsUpgrade(),
-	}, capabilities, schemaChecked)
+	}, capabilities, skipSchemas)
 	if err != nil {
 		return nil, misfit(err)
+	}
+	all, _ := top["Values"].(chartutil.Values)
+	if err := c.checkSchemas(all); err != nil {
+		return nil, err
 	}
 	if job.APIs == nil {
 		files, err = engine.Render(c.chart, top)

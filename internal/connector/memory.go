@@ -1,0 +1,57 @@
+package connector
+
+import (
+	"context"
+	"sync"
+
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// memory is what calls leave for later ones. Nothing in it is taken for the cluster's present state.
+type memory struct {
+	parser   manifest.Parser
+	outlines *kdu.Cache[kdu.Target, record.Outline]
+}
+
+func newMemory() memory {
+	return memory{parser: manifest.NewParser(8 * kdu.MiB), outlines: kdu.NewCache[kdu.Target, record.Outline](24 * kdu.MiB)}
+}
+
+// remember keeps the history for the next status. All changes to it must have been written.
+func (r *Release) remember() {
+	if outline, err := r.history.Outline(); err == nil {
+		r.memory.outlines.Put(r.target, outline, outline.Size)
+	}
+}
+
+// statusAsRemembered takes one round trip: it reads the objects of the history that it remembers, and
+// meanwhile checks that history. It returns nil if that does not settle the matter.
+func (c *Cluster) statusAsRemembered(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
+	outline, ok := c.memory.outlines.Get(target)
+	r := c.release(target)
+	if r.apis = c.client.KnownAPIs(); !ok || r.apis == nil {
+		return nil, RevisionID{}, nil
+	}
+	r.history = outline.History(c.client, target.Namespace, target.Name)
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	var unchanged bool
+	var unread error
+	var checking sync.WaitGroup
+	checking.Go(func() {
+		if unchanged, unread = r.history.Unchanged(ctx); !unchanged {
+			stop()
+		}
+	})
+	status, err := r.readStatus(reading, req, true)
+	if checking.Wait(); !unchanged {
+		if unread == nil {
+			c.memory.outlines.Remove(target)
+		}
+		return nil, RevisionID{}, unread
+	}
+	return status, idOf(r.history.Newest()), err
+}
