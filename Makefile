@@ -13,9 +13,11 @@ demo: ## Take a network function through its life; DEMO_KUBECONFIG=file uses you
 install: ## Install kdumgr as one static binary
 	CGO_ENABLED=0 go install ./cmd/kdumgr
 
-# The tests build and start programs, which Go's test cache cannot know of.
+# The tests build and start programs, which Go's test cache cannot know of. Some of e2e's need the
+# processors to themselves, so no other package runs beside it.
 test: ## Run all tests with the race detector; KDUMGR_TEST_CHARTS=dir adds those of public charts
-	go test -race -count=1 -timeout=60m $(TESTFLAGS) ./...
+	go test -race -count=1 -timeout=60m $(TESTFLAGS) $$(go list ./... | grep -v '/e2e$$')
+	go test -race -count=1 -timeout=60m $(TESTFLAGS) ./internal/e2e
 
 OPERATIONS = 1000
 FAULTS = 100

@@ -38,7 +38,7 @@ func newLab(s settings) *lab {
 func (l *lab) open() {
 	l.box = must(sandbox.New())
 	l.binary = must(l.box.BuildKdumgr(l.ctx))
-	l.cluster, l.mongo = must(l.box.StartCluster(l.ctx)), must(l.box.StartMongo(l.ctx))
+	l.cluster, l.mongo = must(l.box.StartCluster(l.ctx)), must(l.box.StartMongo(l.ctx, sandbox.IndexesOnly))
 }
 
 func (l *lab) fresh(stem string) string { return fmt.Sprint(stem, "-", l.serial.Add(1)) }

@@ -80,7 +80,7 @@ var startLab = sync.OnceValue(func() (err error) {
 		return err
 	}
 	lab.mapper = restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(lab.cluster.Client.Discovery()))
-	if lab.mongo, err = lab.box.StartMongo(ctx); err != nil {
+	if lab.mongo, err = lab.box.StartMongo(ctx, sandbox.IndexesOnly); err != nil {
 		return err
 	}
 	if lab.server, err = lab.box.StartKdumgr(ctx, lab.binary, "--mongo-uri="+lab.mongo+"shared", slowRenders); err != nil {

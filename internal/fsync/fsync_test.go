@@ -101,7 +101,7 @@ func TestDir(t *testing.T) {
 }
 
 func TestGridFS(t *testing.T) {
-	uri, err := sandbox.ForTest(t).StartMongo(t.Context())
+	uri, err := sandbox.ForTest(t).StartMongo(t.Context(), sandbox.IndexesOnly)
 	sandbox.Require(t, err)
 	open := func(t *testing.T) (*Store, osmGridFS) {
 		db, err := mongodb.Connect(t.Context(), uri, rand.Text())

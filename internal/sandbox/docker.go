@@ -22,8 +22,8 @@ func (s *Sandbox) own(container testcontainers.Container) {
 	s.cleanups = append(s.cleanups, func() error { return testcontainers.TerminateContainer(container) })
 }
 
-func (s *Sandbox) startMongoInDocker(ctx context.Context) (string, error) {
-	container, err := mongodb.Run(ctx, "mongo:8.0")
+func (s *Sandbox) startMongoInDocker(ctx context.Context, args []string) (string, error) {
+	container, err := mongodb.Run(ctx, "mongo:8.0", testcontainers.WithCmdArgs(args...))
 	s.own(container)
 	if err != nil {
 		return "", err

@@ -12,12 +12,15 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
+// IndexesOnly is the argument that has a MongoDB refuse each query that no index serves.
+const IndexesOnly = "--notablescan"
+
 // StartMongo runs a standalone MongoDB, and returns its URI up to the database's name.
-func (s *Sandbox) StartMongo(ctx context.Context) (string, error) {
+func (s *Sandbox) StartMongo(ctx context.Context, args ...string) (string, error) {
 	if _, err := mongod.Path(ctx); errors.Is(err, ErrNoInstaller) && hasDocker(ctx) {
-		return s.startMongoInDocker(ctx)
+		return s.startMongoInDocker(ctx, args)
 	}
-	_, address, err := s.StartMongod(ctx)
+	_, address, err := s.StartMongod(ctx, args...)
 	return "mongodb://" + address + "/", err
 }
 

@@ -42,7 +42,7 @@ func TestBolt(t *testing.T) {
 }
 
 func TestMongo(t *testing.T) {
-	uri, err := sandbox.ForTest(t).StartMongo(t.Context())
+	uri, err := sandbox.ForTest(t).StartMongo(t.Context(), sandbox.IndexesOnly)
 	sandbox.Require(t, err)
 	newDatabase := func(t *testing.T) opener {
 		db, err := mongodb.Connect(t.Context(), uri, rand.Text())
@@ -59,7 +59,7 @@ func TestMongo(t *testing.T) {
 	t.Run("documents are readable", func(t *testing.T) {
 		s := newDatabase(t)()
 		require.NoError(t, s.PutInstance(t.Context(), instance("edge1", "core", "amf", map[string]string{"a.b/c": "d"})))
-		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), bson.M{"record.instance.name": "amf"},
+		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), bson.M{"tags": "name=amf", "record.instance.name": "amf"},
 			options.FindOne().SetProjection(bson.M{"writer": false})).Raw()
 		require.NoError(t, err)
 		text, err := bson.MarshalExtJSON(raw, false, false)
