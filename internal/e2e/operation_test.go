@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -68,7 +69,8 @@ func TestRequestIsKeptOnlyUntilItsOperationEnds(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { require.NoError(t, db.Client().Disconnect(s.ctx)) }()
 	stored := func() string {
-		raw, err := db.Collection("operations").FindOne(s.ctx, bson.M{"record.operation.namespace": s.namespace}).Raw()
+		// This field has no index, and the shared MongoDB scans only along one.
+		raw, err := db.Collection("operations").FindOne(s.ctx, bson.M{"record.operation.namespace": s.namespace}, options.FindOne().SetHint("_id_")).Raw()
 		require.NoError(t, err)
 		return raw.String()
 	}
