@@ -22,7 +22,7 @@ func OpenDir(name string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the file store: %w", err)
 	}
-	return &Store{tree: dir{root}}, nil
+	return newStore(dir{root}), nil
 }
 
 func (d dir) read(_ context.Context, name string) ([]byte, error) { return d.root.ReadFile(name) }

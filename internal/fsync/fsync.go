@@ -10,6 +10,8 @@ import (
 	"path"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
@@ -38,7 +40,12 @@ type Store struct {
 	keys seal.Keys
 	// share is whether kubeconfigs go to OSM's path even though there is a key.
 	share bool
+	// adding admits one new chart at a time. Many calls bring the same one at once, and MongoDB's
+	// driver takes 16 MiB for each upload.
+	adding *semaphore.Weighted
 }
+
+func newStore(t tree) *Store { return &Store{tree: t, adding: semaphore.NewWeighted(1)} }
 
 // UseKeys seals what is written from now on, if there is a key. With share, OSM still gets its plain kubeconfigs.
 func (s *Store) UseKeys(keys seal.Keys, share bool) { s.keys, s.share = keys, share }
@@ -81,9 +88,21 @@ func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error
 	name := chartName(digest)
 	kept, err := s.tree.exists(ctx, name)
 	if err == nil && !kept {
-		err = s.tree.write(ctx, name, s.keys.Seal(archive, name))
+		err = s.addChart(ctx, name, archive)
 	}
 	return digest, unavailable("write", name, err)
+}
+
+// addChart writes an archive, unless a call whose turn came first has.
+func (s *Store) addChart(ctx context.Context, name string, archive []byte) error {
+	if err := s.adding.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.adding.Release(1)
+	if kept, err := s.tree.exists(ctx, name); kept || err != nil {
+		return err
+	}
+	return s.tree.write(ctx, name, s.keys.Seal(archive, name))
 }
 
 // Chart returns a kept archive, or ChartNotKept.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/mongodb"
@@ -140,14 +142,15 @@ func requireKubeconfig(t *testing.T, s *Store, id kdu.ClusterID, want string) {
 func conforms(t *testing.T, open func(*testing.T) (*Store, osm)) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, *Store, osm){
-		"kubeconfigs are where OSM has them":     kubeconfigsAreShared,
-		"charts are kept once, outside clusters": chartsAreKeptOnce,
-		"links are followed, but not out":        linksStayInside,
-		"only our own kubeconfig is removed":     onlyOurKubeconfigIsRemoved,
-		"packages are read whole":                packagesAreReadWhole,
-		"packages reach no secret":               packagesReachNoSecret,
-		"packages have limits":                   packagesHaveLimits,
-		"readers see whole files":                readersSeeWholeFiles,
+		"kubeconfigs are where OSM has them":      kubeconfigsAreShared,
+		"charts are kept once, outside clusters":  chartsAreKeptOnce,
+		"a chart that many bring is written once": chartIsWrittenOnce,
+		"links are followed, but not out":         linksStayInside,
+		"only our own kubeconfig is removed":      onlyOurKubeconfigIsRemoved,
+		"packages are read whole":                 packagesAreReadWhole,
+		"packages reach no secret":                packagesReachNoSecret,
+		"packages have limits":                    packagesHaveLimits,
+		"readers see whole files":                 readersSeeWholeFiles,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, other := open(t)
@@ -205,6 +208,34 @@ func chartsAreKeptOnce(t *testing.T, s *Store, other osm) {
 	other.write(chartName(kdu.DigestOf([]byte("chart"))), "something else")
 	_, err = s.Chart(t.Context(), kdu.DigestOf([]byte("chart")))
 	require.ErrorContains(t, err, "damaged")
+}
+
+// countedTree counts the writes that reach a tree.
+type countedTree struct {
+	tree
+	writes *atomic.Int32
+}
+
+func (c countedTree) write(ctx context.Context, name string, content []byte) error {
+	c.writes.Add(1)
+	return c.tree.write(ctx, name, content)
+}
+
+func chartIsWrittenOnce(t *testing.T, s *Store, _ osm) {
+	var writes atomic.Int32
+	s.tree = countedTree{s.tree, &writes}
+	var calls errgroup.Group
+	for range 20 {
+		calls.Go(func() error {
+			digest, err := s.PutChart(t.Context(), []byte("chart"))
+			if err == nil {
+				_, err = s.Chart(t.Context(), digest)
+			}
+			return err
+		})
+	}
+	require.NoError(t, calls.Wait())
+	require.EqualValues(t, 1, writes.Load())
 }
 
 func linksStayInside(t *testing.T, s *Store, other osm) {

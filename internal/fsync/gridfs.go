@@ -35,7 +35,7 @@ type entry struct {
 type gridFS struct{ db *mongo.Database }
 
 // OpenGridFS keeps files in db's default GridFS bucket. The client stays the caller's to disconnect.
-func OpenGridFS(db *mongo.Database) *Store { return &Store{tree: gridFS{db}} }
+func OpenGridFS(db *mongo.Database) *Store { return newStore(gridFS{db}) }
 
 // bucket returns a new handle: the driver's keeps buffers that goroutines cannot share.
 func (g gridFS) bucket() *mongo.GridFSBucket { return g.db.GridFSBucket() }
