@@ -30,7 +30,7 @@ func (c *Cluster) Namespace(place kdu.Target, op Operation, options kdu.Options)
 // why it stays. busy is asked last, and says what else has begun to use it.
 func (r *Release) DeleteNamespace(ctx context.Context, stack string, busy func(context.Context) (string, error)) error {
 	n, err := findNamespace(ctx, r.client, r.target.Namespace)
-	if err != nil || n.live == nil && !n.hidden {
+	if err != nil || n.absent() {
 		return err
 	}
 	if n.hidden || n.live.GetDeletionTimestamp() == nil {

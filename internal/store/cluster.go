@@ -29,11 +29,6 @@ func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Pag
 }
 
 // AllClusters returns every cluster's record.
-func (s *Store) AllClusters(ctx context.Context) (all []*recordv1.Cluster, err error) {
-	for page := (Page{Limit: 1000}); ; page.After = all[len(all)-1].GetCluster().GetId() {
-		some, err := s.Clusters(ctx, nil, page)
-		if all = append(all, some...); len(some) < page.Limit {
-			return all, err
-		}
-	}
+func (s *Store) AllClusters(ctx context.Context) ([]*recordv1.Cluster, error) {
+	return findAll[recordv1.Cluster](ctx, s, clusters, nil)
 }

@@ -56,13 +56,8 @@ func (s *Store) DeleteRepository(ctx context.Context, cluster kdu.ClusterID, nam
 }
 
 // RepositoriesOf returns all that were added for a cluster, or with no cluster the global ones.
-func (s *Store) RepositoriesOf(ctx context.Context, cluster kdu.ClusterID) (all []*recordv1.Repository, err error) {
-	for page := (Page{Limit: 1000}); ; page.After = RepositoryKey(all[len(all)-1].GetRepository()) {
-		some, err := find[recordv1.Repository](ctx, s, repositories, query{Page: page, Tags: scopeTags(cluster)})
-		if all = append(all, some...); len(some) < page.Limit {
-			return all, err
-		}
-	}
+func (s *Store) RepositoriesOf(ctx context.Context, cluster kdu.ClusterID) ([]*recordv1.Repository, error) {
+	return findAll[recordv1.Repository](ctx, s, repositories, scopeTags(cluster))
 }
 
 // ClustersRepositories lists the repositories that are not global.

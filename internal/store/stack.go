@@ -45,11 +45,6 @@ func (s *Store) Stacks(ctx context.Context, filter StackFilter, page Page) ([]*r
 }
 
 // StacksOn returns all the stacks whose home is the cluster.
-func (s *Store) StacksOn(ctx context.Context, home kdu.ClusterID) (all []*recordv1.Stack, err error) {
-	for page := (Page{Limit: 500}); ; page.After = StackKey(all[len(all)-1].GetStack()) {
-		some, err := s.Stacks(ctx, StackFilter{Cluster: home}, page)
-		if all = append(all, some...); len(some) < page.Limit {
-			return all, err
-		}
-	}
+func (s *Store) StacksOn(ctx context.Context, home kdu.ClusterID) ([]*recordv1.Stack, error) {
+	return findAll[recordv1.Stack](ctx, s, stacks, StackFilter{Cluster: home}.tags())
 }

@@ -6,7 +6,6 @@ import (
 	"net/http"
 
 	"golang.org/x/sync/errgroup"
-
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/client-go/discovery"
 )

@@ -12,7 +12,6 @@ import (
 	"sync"
 
 	fastgzip "github.com/klauspost/compress/gzip"
-
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"

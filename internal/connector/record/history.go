@@ -51,13 +51,22 @@ func revisionsIn(list cluster.List) []*Revision {
 	return revisions
 }
 
-// Unchanged reports whether the cluster has just these revisions, none of them written since.
-func (h *History) Unchanged(ctx context.Context) (bool, error) {
+// present returns the history as the cluster has it now, without the revisions' content.
+func (h *History) present(ctx context.Context) (*History, error) {
 	list, err := h.client.ListMetadata(ctx, Query(h.namespace, h.name))
 	if err != nil {
-		return false, fmt.Errorf("read the release's history: %w", err)
+		return nil, fmt.Errorf("read the release's history: %w", err)
 	}
-	return slices.EqualFunc(h.Revisions, revisionsIn(list), func(ours, live *Revision) bool {
+	return FromList(h.client, h.namespace, h.name, list), nil
+}
+
+// Unchanged reports whether the cluster has just these revisions, none of them written since.
+func (h *History) Unchanged(ctx context.Context) (bool, error) {
+	now, err := h.present(ctx)
+	if err != nil {
+		return false, err
+	}
+	return slices.EqualFunc(h.Revisions, now.Revisions, func(ours, live *Revision) bool {
 		return ours.UID() == live.UID() && ours.secret.GetResourceVersion() == live.secret.GetResourceVersion()
 	}), nil
 }

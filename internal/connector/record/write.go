@@ -137,11 +137,11 @@ func (h *History) put(ctx context.Context, r *Revision) error {
 // CheckNewest returns ReleaseChanged unless a revision is still the newest in the cluster, in the
 // same status. `helm rollback` and `helm uninstall` do not wait for a pending one.
 func (h *History) CheckNewest(ctx context.Context, ours *Revision) error {
-	list, err := h.client.ListMetadata(ctx, Query(h.namespace, h.name))
+	now, err := h.present(ctx)
 	if err != nil {
-		return fmt.Errorf("read the release's history: %w", err)
+		return err
 	}
-	live := (&History{Revisions: revisionsIn(list)}).Newest()
+	live := now.Newest()
 	switch {
 	case live != nil && live.Number > ours.Number:
 		return errChanged("wrote", live.Number)
