@@ -1,4 +1,4 @@
-// Command bench measures kdumgr against the Helm CLIs on the sandbox. docs/performance.md has the method.
+// Command bench measures kdumgr against the Helm CLIs on the sandbox.
 package main
 
 import (
