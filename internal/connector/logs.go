@@ -124,7 +124,7 @@ func (c *Cluster) Logs(ctx context.Context, target kdu.Target, req *kdumgrv1.Get
 	if !r.Exists() {
 		return r.errAbsent()
 	}
-	seen, err := r.look(ctx, r.client)
+	seen, err := r.look(ctx, r.client.NewBatch())
 	if err != nil {
 		return err
 	}

@@ -46,12 +46,12 @@ func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusReque
 
 // readStatus reads the objects of the release's history. oldAPIs is whether its APIs are from an earlier call.
 func (r *Release) readStatus(ctx context.Context, req StatusRequest, oldAPIs bool) (*kdumgrv1.StatusResponse, error) {
-	seen, err := r.look(ctx, cluster.NewOnce(r.client))
+	seen, err := r.look(ctx, r.client.NewBatch())
 	absent := seen.inexact || slices.ContainsFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil })
 	if oldAPIs && (absent || kdu.Is(err, kdu.ClusterError)) {
 		// What the cluster serves may have changed since it was last asked.
 		if err = r.rediscover(ctx); err == nil {
-			seen, err = r.look(ctx, cluster.NewOnce(r.client))
+			seen, err = r.look(ctx, r.client.NewBatch())
 		}
 	}
 	if err != nil {
@@ -99,8 +99,11 @@ func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, er
 	if seen.items, err = r.recorded(r.history.InForce()); err != nil {
 		return seen, err
 	}
-	if once, ok := reader.(*cluster.Once); ok {
-		defer listPodsAhead(ctx, once, objects)()
+	if batch, ok := reader.(*cluster.Batch); ok {
+		for _, item := range seen.items {
+			batch.Expect(item.Resource, item.Namespace)
+		}
+		defer listPodsAhead(ctx, batch, objects)()
 	}
 	err = apply.Glance(ctx, reader, seen.items)
 	seen.items = slices.DeleteFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil && seen.due[item.ID()].Body == nil })
@@ -109,13 +112,18 @@ func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, er
 
 // listPodsAhead asks for the workloads' pods by the selectors in the manifest, which are nearly always
 // the live ones. What it returns waits for the answers.
-func listPodsAhead(ctx context.Context, reader *cluster.Once, objects []manifest.Object) (wait func()) {
-	var lists sync.WaitGroup
+func listPodsAhead(ctx context.Context, batch *cluster.Batch, objects []manifest.Object) (wait func()) {
+	var queries []cluster.Query
 	for _, object := range objects {
 		if query, ok := health.PodQuery(health.Subject{Ref: object.Ref, Object: object.Body}); ok {
-			// The reader keeps a fault for whoever needs the answer.
-			lists.Go(func() { _, _ = reader.List(ctx, query) })
+			batch.Expect(query.Resource, query.Namespace)
+			queries = append(queries, query)
 		}
+	}
+	var lists sync.WaitGroup
+	for _, query := range queries {
+		// The batch keeps a fault for whoever needs the answer.
+		lists.Go(func() { _, _ = batch.List(ctx, query) })
 	}
 	return lists.Wait
 }

@@ -52,9 +52,9 @@ func TestRequestsOfEachCall(t *testing.T) {
 		do   func()
 	}{
 		{"install", discovery + objects + 5, func() { s.install(archive, set(fmt.Sprint("count=", objects)), skipWait) }},
-		{"status", objects + 1, func() { s.status() }},
-		{"upgrade", discovery + objects + 6, func() { s.upgrade(set("value=new"), skipWait) }},
-		{"uninstall", discovery + 2*objects + 4, func() { s.uninstall(skipWait) }},
+		{"status", 2, func() { s.status() }},
+		{"upgrade", discovery + 7, func() { s.upgrade(set("value=new"), skipWait) }},
+		{"uninstall", discovery + objects + 5, func() { s.uninstall(skipWait) }},
 	} {
 		before := recorder.count()
 		call.do()

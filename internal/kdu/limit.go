@@ -11,8 +11,11 @@ import (
 // Bytes is a size. As a flag it takes a unit: 64MiB.
 type Bytes int64
 
-// MiB is a mebibyte.
-const MiB Bytes = 1 << 20
+// The units.
+const (
+	KiB Bytes = 1 << 10
+	MiB Bytes = 1 << 20
+)
 
 func (b Bytes) String() string { return units.BytesSize(float64(b)) }
 

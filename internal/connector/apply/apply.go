@@ -65,18 +65,21 @@ func Items(objects []manifest.Object) []*Item {
 }
 
 // Read reads all the items at once.
-func Read(ctx context.Context, reader cluster.Reader, items []*Item) error {
-	return read(ctx, reader, items, false)
+func Read(ctx context.Context, client *cluster.Client, items []*Item) error {
+	batch := client.NewBatch()
+	for _, item := range items {
+		batch.Expect(item.Resource, item.Namespace)
+	}
+	return read(ctx, batch, items, false)
 }
 
-// Glance is Read for when an item that the credentials may not read is no fault.
+// Glance is Read for when an item that the credentials may not read is no fault. The reader bounds its own requests.
 func Glance(ctx context.Context, reader cluster.Reader, items []*Item) error {
 	return read(ctx, reader, items, true)
 }
 
 func read(ctx context.Context, reader cluster.Reader, items []*Item, mayHide bool) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cluster.Concurrency)
 	for _, item := range items {
 		group.Go(func() (err error) {
 			if item.Live, err = reader.Get(ctx, item.Ref); mayHide && kdu.Is(err, kdu.ClusterForbidden) {

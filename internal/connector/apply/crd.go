@@ -102,8 +102,8 @@ func (a *Applier) AwaitSchemas(ctx context.Context, crds, items []*Item) {
 }
 
 // ReadCRDs reads those that the credentials may. The others are left absent.
-func ReadCRDs(ctx context.Context, reader cluster.Reader, items []*Item, needed bool) error {
-	if err := Read(ctx, reader, items); err != nil && (needed || !kdu.Is(err, kdu.ClusterForbidden)) {
+func ReadCRDs(ctx context.Context, client *cluster.Client, items []*Item, needed bool) error {
+	if err := Read(ctx, client, items); err != nil && (needed || !kdu.Is(err, kdu.ClusterForbidden)) {
 		return fmt.Errorf("compare the chart's CRDs: %w", err)
 	}
 	return nil

@@ -44,6 +44,8 @@ type Client struct {
 	checked atomic.Pointer[check]
 	// checking admits one check at a time, and discovering one discovery.
 	checking, discovering chan struct{}
+	// unlistable has the kinds and namespaces whose objects a Batch reads one by one.
+	unlistable *kdu.Cache[Query, struct{}]
 }
 
 // check is the outcome of comparing the session with the source.
@@ -64,7 +66,10 @@ type session struct {
 
 // New returns a client that has not read its source yet: call Refresh first.
 func New(id kdu.ClusterID, source Source, reach Reach) *Client {
-	return &Client{id: id, source: source, reach: reach, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1)}
+	return &Client{
+		id: id, source: source, reach: reach, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1),
+		unlistable: kdu.NewCache[Query, struct{}](64 * kdu.KiB),
+	}
 }
 
 // Refresh makes sure that the client's kubeconfig is recent, and reports one that is gone or unusable.

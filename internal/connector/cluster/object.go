@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -93,6 +94,9 @@ func (q Query) shape(r *rest.Request) *rest.Request {
 	if q.Fields != "" {
 		r.Param("fieldSelector", q.Fields)
 	}
+	if q.limit != 0 {
+		r.Param("limit", strconv.Itoa(q.limit))
+	}
 	return r
 }
 
@@ -100,6 +104,7 @@ func (q Query) shape(r *rest.Request) *rest.Request {
 type List struct {
 	Whole   *unstructured.UnstructuredList
 	Objects []*Object
+	size    kdu.Bytes
 }
 
 // List returns the objects that a query selects.
@@ -119,12 +124,21 @@ func (c *Client) list(ctx context.Context, q Query, accept string) (List, error)
 	if err != nil {
 		return List{}, err
 	}
-	list := List{Whole: &unstructured.UnstructuredList{}}
-	if err := list.Whole.UnmarshalJSON(body); err != nil {
+	// A list's own UnmarshalJSON would parse the text three times.
+	answer, err := decode(body, nil)
+	if err != nil {
+		return List{}, err
+	}
+	list := List{size: kdu.Bytes(len(body))}
+	if list.Whole, err = answer.ToList(); err != nil {
 		return List{}, errNotKubernetes
 	}
 	for i := range list.Whole.Items {
-		list.Objects = append(list.Objects, &list.Whole.Items[i])
+		item := &list.Whole.Items[i]
+		if item.GetKind() == "" {
+			item.SetGroupVersionKind(q.Resource.GroupVersionKind)
+		}
+		list.Objects = append(list.Objects, item)
 	}
 	return list, nil
 }

@@ -76,4 +76,6 @@ type Query struct {
 	Namespace string
 	// Labels and Fields are selectors, built by apimachinery so that their values are escaped.
 	Labels, Fields string
+	// limit is how many a list has at most, unless it is 0.
+	limit int
 }
