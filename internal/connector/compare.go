@@ -57,7 +57,7 @@ func (p *Plan) read(ctx context.Context) (err error) {
 		// An object that gets there first all the same is met, and its owner checked, when it is to be created.
 		items = slices.DeleteFunc(items, func(item *apply.Item) bool { return item.Namespace == r.target.Namespace })
 	}
-	group.Go(func() error { return apply.Read(ctx, r.client, items) })
+	group.Go(func() error { return r.readForPlan(ctx, items) })
 	group.Go(func() error { return r.checkHooks(ctx, p.content, p.verb.pre, p.verb.post) })
 	if err = group.Wait(); err == nil {
 		p.namespace.stack = p.stack

@@ -3,7 +3,6 @@ package connector
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
@@ -40,31 +39,6 @@ func Persist(ctx context.Context, op Operation) context.Context {
 	}}
 	persistence.Wrote.Store(op.Journal().GetChange().GetPhase() != recordv1.Phase_PHASE_UNSPECIFIED)
 	return cluster.WithPersistence(ctx, persistence)
-}
-
-// Change opens a release for an operation to change. If it is likelyNew, its namespace is looked for
-// at the same time: an absent one saves the round trip for the objects in it.
-func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, options kdu.Options, likelyNew bool) (*Release, error) {
-	var home *namespace
-	var looking sync.WaitGroup
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	if likelyNew {
-		// If this fails, the plan asks again.
-		looking.Go(func() { home, _ = findNamespace(ctx, c.client, target.Namespace) })
-	}
-	r, err := c.open(ctx, target, nil)
-	if err != nil {
-		cancel()
-	}
-	if looking.Wait(); err != nil {
-		return nil, err
-	}
-	if !r.Exists() {
-		r.namespace = home
-	}
-	r.join(op, options)
-	return r, nil
 }
 
 // join makes the release an operation's.

@@ -20,22 +20,31 @@ func newMemory() memory {
 	return memory{parser: manifest.NewParser(8 * kdu.MiB), outlines: kdu.NewCache[kdu.Target, record.Outline](24 * kdu.MiB)}
 }
 
-// remember keeps the history for the next status. All changes to it must have been written.
+// remember keeps the history for the next call. All changes to it must have been written.
 func (r *Release) remember() {
 	if outline, err := r.history.Outline(); err == nil {
 		r.memory.outlines.Put(r.target, outline, outline.Size)
 	}
 }
 
-// statusAsRemembered takes one round trip: it reads the objects of the history that it remembers, and
-// meanwhile checks that history. It returns nil if that does not settle the matter.
-func (c *Cluster) statusAsRemembered(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
+// remembered returns a release, only to be read, with the history and the APIs of earlier calls, or nil.
+func (c *Cluster) remembered(target kdu.Target) *Release {
 	outline, ok := c.memory.outlines.Get(target)
 	r := c.release(target)
 	if r.apis = c.client.KnownAPIs(); !ok || r.apis == nil {
-		return nil, RevisionID{}, nil
+		return nil
 	}
 	r.history = outline.History(c.client, target.Namespace, target.Name)
+	return r
+}
+
+// statusAsRemembered takes one round trip: it reads the objects of the history that it remembers, and
+// meanwhile checks that history. It returns nil if that does not settle the matter.
+func (c *Cluster) statusAsRemembered(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
+	r := c.remembered(target)
+	if r == nil {
+		return nil, RevisionID{}, nil
+	}
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
 	var unchanged bool

@@ -40,8 +40,9 @@ type Release struct {
 	journal   *recordv1.Journal
 	options   kdu.Options
 	applier   *apply.Applier
-	// namespace was looked for together with the history, and serves the first plan.
+	// namespace and readAhead were looked for together with the history, and serve the first plan.
 	namespace *namespace
+	readAhead map[cluster.Ref]*cluster.Object
 	// lookedUp has the Secrets that the templates of the next revision have read.
 	lookedUp []cluster.Ref
 }
@@ -84,7 +85,7 @@ func (r *Release) rediscover(ctx context.Context) error {
 func (r *Release) Reread(ctx context.Context) error {
 	history, err := record.Read(ctx, r.client, r.target.Namespace, r.target.Name)
 	if err == nil {
-		r.history = history
+		r.history, r.namespace, r.readAhead = history, nil, nil
 	}
 	return err
 }

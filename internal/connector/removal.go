@@ -58,7 +58,7 @@ func (r *Release) PlanRemoval(ctx context.Context, pass *recordv1.Pass) (*Remova
 		return nil, err
 	}
 	manifest.SortForUninstall(rm.items, func(item *apply.Item) string { return item.Resource.Kind })
-	return rm, apply.Read(ctx, r.client, rm.items)
+	return rm, r.readForPlan(ctx, rm.items)
 }
 
 func (rm *Removal) isUndo() bool { return rm.pass == rm.release.journal.GetUndo() }

@@ -62,20 +62,20 @@ func TestRequestsOfEachCall(t *testing.T) {
 	}
 }
 
-func TestStatusTakesOneRoundTrip(t *testing.T) {
+func TestFirstReadsShareOneRoundTrip(t *testing.T) {
 	s := newSite(t)
-	// While it is armed, the proxy answers nothing until the record, both objects and the pods are all asked for.
+	// While it is armed, the proxy answers nothing until all that it awaits is asked for.
 	var mu sync.Mutex
 	var awaited, seen []string
-	all := make(chan struct{})
+	var asked chan struct{}
 	s = s.on(s.startServer()).register(s.behind(func(forward http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			mu.Lock()
-			armed := len(awaited) > 0
+			armed, all := len(awaited) > 0, asked
 			if awaited = slices.DeleteFunc(awaited, func(kind string) bool { return strings.Contains(req.URL.Path, kind) }); armed && len(awaited) == 0 {
 				close(all)
 			}
-			seen = append(seen, req.URL.Path)
+			seen = append(seen, req.Method+" "+req.URL.Path)
 			mu.Unlock()
 			if armed {
 				select {
@@ -88,15 +88,26 @@ func TestStatusTakesOneRoundTrip(t *testing.T) {
 		})
 	}))
 	s.install(s.chartOf(configMap, deployment))
-	mu.Lock()
-	awaited, seen = []string{"/secrets", "/configmaps", "/deployments", "/pods"}, nil
-	mu.Unlock()
-	status := s.status()
-	require.True(t, status.GetReady())
-	require.Len(t, status.GetPods(), 1)
-	mu.Lock()
-	defer mu.Unlock()
+	// reads returns how often a call asks for the objects.
+	reads := func(call func(), more ...string) int {
+		mu.Lock()
+		awaited, seen, asked = append(more, "/secrets", "/configmaps", "/deployments"), nil, make(chan struct{})
+		mu.Unlock()
+		call()
+		mu.Lock()
+		defer mu.Unlock()
+		return len(slices.DeleteFunc(slices.Clone(seen), func(request string) bool {
+			return !strings.HasPrefix(request, "GET") || !strings.Contains(request, "/configmaps") && !strings.Contains(request, "/deployments")
+		}))
+	}
+	require.Equal(t, 2, reads(func() {
+		status := s.status()
+		require.True(t, status.GetReady())
+		require.Len(t, status.GetPods(), 1)
+	}, "/pods"))
 	require.Len(t, seen, 4)
+	require.Equal(t, 2, reads(func() { s.upgrade(set("value=new"), skipWait) }, "/version"))
+	require.Equal(t, 2, reads(func() { s.uninstall(skipWait) }, "/version"))
 }
 
 // All tests share this MongoDB, so each query that they cause has an index.

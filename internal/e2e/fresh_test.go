@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -82,6 +83,38 @@ func TestReleaseThatHelmJustChangedIsSeen(t *testing.T) {
 
 	s.delete("ConfigMap", "other")
 	require.False(t, s.status().GetReady())
+}
+
+func TestObjectThatHelmAddsBetweenTwoReadsIsSeen(t *testing.T) {
+	s := newSite(t)
+	// Once armed, the proxy holds the history back until the object has been read and Helm has run.
+	var armed atomic.Bool
+	read, goOn := make(chan struct{}, 1), make(chan struct{})
+	s = s.register(s.behind(func(forward http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if armed.Load() && strings.HasSuffix(req.URL.Path, "/secrets") {
+				<-goOn
+			}
+			forward.ServeHTTP(w, req)
+			if strings.HasSuffix(req.URL.Path, "/configmaps/config") && armed.Load() {
+				select {
+				case read <- struct{}{}:
+				default:
+				}
+			}
+		})
+	}))
+	archive := s.chartOf(configMap)
+	s.install(archive)
+	s.delete("ConfigMap", "config")
+	armed.Store(true)
+	uninstalled := inBackground(func() error { return errOf(s.tryUninstall()) })
+	<-read
+	s.helm3().upgrade(archive)
+	require.NotNil(t, s.get("ConfigMap", "config"))
+	close(goOn)
+	require.NoError(t, uninstalled())
+	require.Nil(t, s.get("ConfigMap", "config"))
 }
 
 func TestRememberedStatusEqualsOneReadAfresh(t *testing.T) {

@@ -40,12 +40,15 @@ type Store struct {
 	keys seal.Keys
 	// share is whether kubeconfigs go to OSM's path even though there is a key.
 	share bool
-	// adding admits one new chart at a time. Many calls bring the same one at once, and MongoDB's
-	// driver takes 16 MiB for each upload.
+	// adding admits one new chart at a time, as many calls bring the same one at once.
 	adding *semaphore.Weighted
+	// brought has the archives that were put last.
+	brought *kdu.Cache[kdu.Digest, []byte]
 }
 
-func newStore(t tree) *Store { return &Store{tree: t, adding: semaphore.NewWeighted(1)} }
+func newStore(t tree) *Store {
+	return &Store{tree: t, adding: semaphore.NewWeighted(1), brought: kdu.NewCache[kdu.Digest, []byte](4 * kdu.MiB)}
+}
 
 // UseKeys seals what is written from now on, if there is a key. With share, OSM still gets its plain kubeconfigs.
 func (s *Store) UseKeys(keys seal.Keys, share bool) { s.keys, s.share = keys, share }
@@ -90,7 +93,16 @@ func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error
 	if err == nil && !kept {
 		err = s.addChart(ctx, name, archive)
 	}
+	if err == nil {
+		s.brought.Put(digest, archive, kdu.Bytes(cap(archive)))
+	}
 	return digest, unavailable("write", name, err)
+}
+
+// JustPut returns an archive that this server has put lately, or nil. It must not be changed.
+func (s *Store) JustPut(digest kdu.Digest) []byte {
+	archive, _ := s.brought.Get(digest)
+	return archive
 }
 
 // addChart writes an archive, unless a call whose turn came first has.

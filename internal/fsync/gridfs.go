@@ -15,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/semaphore"
 )
 
 // readAttempts covers entries that are replaced between finding them and reading their chunks.
@@ -32,10 +33,14 @@ type entry struct {
 	} `bson:"metadata"`
 }
 
-type gridFS struct{ db *mongo.Database }
+type gridFS struct {
+	db *mongo.Database
+	// uploads are few at a time, because the driver takes 16 MiB for each, however small.
+	uploads *semaphore.Weighted
+}
 
 // OpenGridFS keeps files in db's default GridFS bucket. The client stays the caller's to disconnect.
-func OpenGridFS(db *mongo.Database) *Store { return newStore(gridFS{db}) }
+func OpenGridFS(db *mongo.Database) *Store { return newStore(gridFS{db, semaphore.NewWeighted(2)}) }
 
 // bucket returns a new handle: the driver's keeps buffers that goroutines cannot share.
 func (g gridFS) bucket() *mongo.GridFSBucket { return g.db.GridFSBucket() }
@@ -199,8 +204,12 @@ func (g gridFS) write(ctx context.Context, name string, content []byte) error {
 // replace uploads an entry that is newer than after, then leaves only the name's newest: OSM's
 // readers fail on a name that has two.
 func (g gridFS) replace(ctx context.Context, name string, content []byte, metadata bson.M, after time.Time) error {
+	if err := g.uploads.Acquire(ctx, 1); err != nil {
+		return err
+	}
 	bucket := g.bucket()
 	id, err := bucket.UploadFromStream(ctx, name, bytes.NewReader(content), options.GridFSUpload().SetMetadata(metadata))
+	g.uploads.Release(1)
 	if err != nil {
 		return err
 	}

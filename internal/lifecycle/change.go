@@ -100,9 +100,24 @@ func (c *change) read(ctx context.Context, op connector.Operation) error {
 		return err
 	})
 	if err == nil {
-		c.release, err = cluster.Knowing(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options, c.record.GetInstance() == nil)
+		c.release, err = cluster.Knowing(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options, c.ahead())
 	}
 	return err
+}
+
+// ahead returns what the change will read first. Once it has begun, an earlier server may still be writing.
+func (c *change) ahead() connector.Ahead {
+	ahead := connector.Ahead{Namespace: c.record.GetInstance() == nil}
+	if c.run != nil && c.journal.GetChange().GetPhase() < phaseBegin {
+		switch c.run.Record.GetOperation().GetKind() {
+		case kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:
+			ahead.Namespace, ahead.Objects = true, true
+		case kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:
+			ahead.Objects = true
+		default:
+		}
+	}
+	return ahead
 }
 
 // expect refuses a release whose newest revision is not the given one, unless that is 0.

@@ -72,7 +72,11 @@ func (c *change) wanted(ctx context.Context, req contentRequest, before *recordv
 	}
 	pass := c.journal.GetChange()
 	pass.Recipe = revised(before, chart, req.GetPostRender(), req.GetRegistryCredentials())
-	if wanted = (connector.Wanted{Archive: c.archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels(), Stack: c.member.GetStack()}); c.archive == nil {
+	wanted = connector.Wanted{Archive: c.archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels(), Stack: c.member.GetStack()}
+	if wanted.Archive == nil {
+		wanted.Archive = c.service.files.JustPut(kdu.Digest(chart))
+	}
+	if wanted.Archive == nil {
 		wanted.Archive, err = c.service.archiveOf(ctx, pass.GetRecipe())
 	}
 	return wanted, err

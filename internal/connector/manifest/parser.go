@@ -1,32 +1,30 @@
 package manifest
 
 import (
-	"crypto/sha256"
-
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Parser parses only the documents that it has not seen lately. Most of a revision's are those of the
 // one before. It is safe for concurrent use.
 type Parser struct {
-	seen *kdu.Cache[[sha256.Size]byte, []Document]
+	seen *kdu.Cache[string, []Document]
 }
 
 // NewParser returns a parser that keeps about so much memory.
 func NewParser(budget kdu.Bytes) Parser {
-	return Parser{kdu.NewCache[[sha256.Size]byte, []Document](budget)}
+	return Parser{kdu.NewCache[string, []Document](budget)}
 }
 
 // Parse is the package's, but the objects are shared and must not be changed.
 func (p Parser) Parse(text, source string) ([]Document, error) {
 	return parse(text, source, func(raw []byte) ([]Document, error) {
-		key := sha256.Sum256(raw)
+		key := string(raw)
 		if documents, ok := p.seen.Get(key); ok {
 			return documents, nil
 		}
 		documents, err := parseOne(raw)
 		if err == nil {
-			size := 0
+			size := len(key)
 			for _, document := range documents {
 				size += sizeOf(document.Body.Object)
 			}

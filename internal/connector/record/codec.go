@@ -2,14 +2,12 @@ package record
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"io"
 	"maps"
 	"slices"
-	"sync"
 
 	fastgzip "github.com/klauspost/compress/gzip"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -62,21 +60,15 @@ func decode(secret *cluster.Object) (*Content, error) {
 
 // encode returns the revision's Secret with its content as it is now, in at most limit bytes.
 func (r *Revision) encode(limit int) (*cluster.Object, error) {
-	text, err := r.marshal()
+	parts, err := r.marshal()
 	if err != nil {
 		return nil, err
 	}
-	writer, _ := fastWriters.Get().(*fastgzip.Writer)
-	defer fastWriters.Put(writer)
-	packed, err := pack(text, writer)
-	if err == nil && len(packed) > limit {
-		// Helm's own way is the slowest, and is needed only to fit all that Helm can. The level is valid.
-		tightest, _ := gzip.NewWriterLevel(nil, gzip.BestCompression)
-		packed, err = pack(text, tightest)
+	zipped := zip(parts)
+	if base64.StdEncoding.EncodedLen(len(zipped)) > limit {
+		zipped = zipTightly(parts)
 	}
-	if err != nil {
-		return nil, err
-	}
+	packed := base64.StdEncoding.AppendEncode(nil, zipped)
 	if len(packed) > limit {
 		return nil, kdu.Errorf(kdu.ReleaseTooLarge,
 			"the release's record would take %d bytes, and the limit of the Secret that holds it is %d bytes (1 MiB): "+
@@ -88,7 +80,8 @@ func (r *Revision) encode(limit int) (*cluster.Object, error) {
 	return secret, err
 }
 
-func (r *Revision) marshal() ([]byte, error) {
+// marshal returns the record's JSON in three parts: the chart, the manifest, and the rest.
+func (r *Revision) marshal() ([][]byte, error) {
 	content := r.content
 	content.Info.Description = kdu.Shorten(content.Info.Description, MaxDescription)
 	record := map[string]any{"name": r.secret.GetLabels()["name"], "namespace": r.secret.GetNamespace(), "version": r.Number}
@@ -96,7 +89,9 @@ func (r *Revision) marshal() ([]byte, error) {
 		record[name] = raw
 	}
 	maps.Copy(record, content.fields())
-	record["chart"], record["config"] = content.Chart, content.Values
+	delete(record, "chart")
+	delete(record, "manifest")
+	record["config"] = content.Values
 	if len(content.Values) == 0 {
 		delete(record, "config")
 	}
@@ -115,25 +110,14 @@ func (r *Revision) marshal() ([]byte, error) {
 		return nil, err
 	}
 	record["info"] = info
-	return json.Marshal(record)
-}
-
-// fastWriters are kept because each has a megabyte of tables.
-var fastWriters = sync.Pool{New: func() any { return fastgzip.NewWriter(nil) }}
-
-type compressor interface {
-	io.WriteCloser
-	Reset(io.Writer)
-}
-
-func pack(text []byte, writer compressor) ([]byte, error) {
-	var zipped bytes.Buffer
-	writer.Reset(&zipped)
-	_, err := writer.Write(text)
-	if err := errors.Join(err, writer.Close()); err != nil {
+	manifest, err1 := json.Marshal(content.Manifest)
+	rest, err2 := json.Marshal(record)
+	chart, err3 := content.Chart.MarshalJSON()
+	if err := errors.Join(err1, err2, err3); err != nil {
 		return nil, err
 	}
-	return base64.StdEncoding.AppendEncode(nil, zipped.Bytes()), nil
+	rest[0] = ','
+	return [][]byte{append([]byte(`{"chart":`), chart...), append([]byte(`,"manifest":`), manifest...), rest}, nil
 }
 
 // ChartInfo is what a record says of its chart.

@@ -63,12 +63,14 @@ func (h *History) present(ctx context.Context) (*History, error) {
 // Unchanged reports whether the cluster has just these revisions, none of them written since.
 func (h *History) Unchanged(ctx context.Context) (bool, error) {
 	now, err := h.present(ctx)
-	if err != nil {
-		return false, err
-	}
-	return slices.EqualFunc(h.Revisions, now.Revisions, func(ours, live *Revision) bool {
-		return ours.UID() == live.UID() && ours.secret.GetResourceVersion() == live.secret.GetResourceVersion()
-	}), nil
+	return err == nil && h.Equal(now), err
+}
+
+// Equal reports whether two histories have the same writes of the same revisions.
+func (h *History) Equal(other *History) bool {
+	return slices.EqualFunc(h.Revisions, other.Revisions, func(a, b *Revision) bool {
+		return a.UID() == b.UID() && a.secret.GetResourceVersion() == b.secret.GetResourceVersion()
+	})
 }
 
 // Namespaces returns the namespaces that have a release of the name: among all, or just within one.

@@ -1,0 +1,78 @@
+package connector
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Ahead is what a change's first plan is likely to need. It is read together with the history, which
+// saves a round trip. What fails or turns out wrong, the plan reads again.
+type Ahead struct {
+	// Namespace is the release's. An absent one has no objects to read.
+	Namespace bool
+	// Objects are those of the history that this server remembers.
+	Objects bool
+}
+
+// Change opens a release for an operation to change.
+func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, options kdu.Options, ahead Ahead) (*Release, error) {
+	var home *namespace
+	var remembered *record.History
+	var objects map[cluster.Ref]*cluster.Object
+	var looking sync.WaitGroup
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if ahead.Namespace {
+		looking.Go(func() { home, _ = findNamespace(ctx, c.client, target.Namespace) })
+	}
+	if guess := c.remembered(target); ahead.Objects && guess != nil {
+		remembered = guess.history
+		looking.Go(func() { objects = guess.readInForce(ctx) })
+	}
+	r, err := c.open(ctx, target, nil)
+	if err != nil {
+		cancel()
+	}
+	if looking.Wait(); err != nil {
+		return nil, err
+	}
+	// If another tool has written since, its objects may have come after they were looked for.
+	if remembered != nil && remembered.Equal(r.history) {
+		r.namespace, r.readAhead = home, objects
+	}
+	if !r.Exists() {
+		r.namespace = home
+	}
+	r.join(op, options)
+	return r, nil
+}
+
+// readInForce returns the objects of the revisions in force, with nil for an absent one, or none at a fault.
+func (r *Release) readInForce(ctx context.Context) map[cluster.Ref]*cluster.Object {
+	items, err := r.recorded(r.history.InForce())
+	// A fault is the plan's to outlast.
+	if err != nil || apply.Read(cluster.WithPersistence(ctx, nil), r.client, items) != nil {
+		return nil
+	}
+	objects := make(map[cluster.Ref]*cluster.Object, len(items))
+	for _, item := range items {
+		objects[item.Ref] = item.Live
+	}
+	return objects
+}
+
+// readForPlan reads those of the items that were not read ahead. A later plan reads them all.
+func (r *Release) readForPlan(ctx context.Context, items []*apply.Item) error {
+	unread := slices.DeleteFunc(slices.Clone(items), func(item *apply.Item) (read bool) {
+		item.Live, read = r.readAhead[item.Ref]
+		return read
+	})
+	r.readAhead = nil
+	return apply.Read(ctx, r.client, unread)
+}
