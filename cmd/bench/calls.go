@@ -37,8 +37,8 @@ func (v verb) goal(w way, c chart) float64 {
 }
 
 // interleave gives each tool a turn in each round, and another the first. One round comes first that does not count.
-func (l *lab) interleave(count int, turn func(i int, counts bool)) {
-	for round := range l.rounds + 1 {
+func interleave(rounds, count int, turn func(i int, counts bool)) {
+	for round := range rounds + 1 {
 		for i := range count {
 			turn((round+i)%count, round > 0)
 		}
@@ -78,7 +78,7 @@ func (l *lab) calls() {
 		for _, w := range l.ways() {
 			tools, races := l.tools(server, w.kubeconfig), make([]race, len(verbs))
 			firsts := make([]samples, len(verbs))
-			l.interleave(len(tools)+1, func(i int, counts bool) {
+			interleave(l.rounds, len(tools)+1, func(i int, counts bool) {
 				r := release{chart: c, namespace: l.fresh(c.name)}
 				for j, v := range verbs {
 					if i < len(tools) {

@@ -21,9 +21,7 @@ import (
 // compare times a call in a small and a large setting by turns, and prints a row.
 func (l *lab) compare(name string, goal float64, call func(setting int) time.Duration) {
 	var times [2]samples
-	for range 3 {
-		l.interleave(2, func(i int, counts bool) { times[i].add(counts, call(i)) })
-	}
+	interleave(3*l.rounds, 2, func(i int, counts bool) { times[i].add(counts, call(i)) })
 	row("%s | %s | %s | %s", name, times[0], times[1], atMost(ratio(times[1].median(), times[0].median()), goal))
 }
 
@@ -93,19 +91,17 @@ func (l *lab) waiting() {
 	})
 	table("Other calls while 200 operations wait for pods, in ms", "Call", "On an idle server", "On theirs", "Ratio", "Goal")
 	times := make([][2]samples, len(verbs))
-	for range 3 {
-		l.interleave(2, func(i int, counts bool) {
-			r := release{chart: podinfo, namespace: l.fresh("podinfo")}
-			for j, v := range verbs {
-				// The idle server must not pay for the other's work either.
-				if i == 0 {
-					check(busy.Signal(syscall.SIGSTOP))
-				}
-				times[j][i].add(counts, l.timed(func() { v.do(servers[i], r) }))
-				check(busy.Signal(syscall.SIGCONT))
+	interleave(2*l.rounds, 2, func(i int, counts bool) {
+		r := release{chart: podinfo, namespace: l.fresh("podinfo")}
+		for j, v := range verbs {
+			// The idle server must not pay for the other's work either.
+			if i == 0 {
+				check(busy.Signal(syscall.SIGSTOP))
 			}
-		})
-	}
+			times[j][i].add(counts, l.timed(func() { v.do(servers[i], r) }))
+			check(busy.Signal(syscall.SIGCONT))
+		}
+	})
 	expect(must(busy.Metric(l.ctx, "kdumgr_operations_unfinished")) == 200, "the operations have stopped waiting")
 	for j, v := range verbs {
 		row("%s | %s | %s | %s", v.name, times[j][0], times[j][1], atMost(ratio(times[j][1].median(), times[j][0].median()), 2))
@@ -138,7 +134,7 @@ spec:
 func (l *lab) size() {
 	server, many := l.startServer("size"), chart{archive: must(sandbox.PackChart(manyObjects))}
 	k, times := l.register(server, l.cluster.Kubeconfig), make([][2]samples, len(verbs))
-	l.interleave(2, func(i int, counts bool) {
+	interleave(l.rounds, 2, func(i int, counts bool) {
 		r := release{chart: many, namespace: l.fresh("many"), set: []string{"count=10", "count=100"}[i]}
 		r.change = r.set
 		for j, v := range verbs {

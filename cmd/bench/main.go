@@ -1,4 +1,4 @@
-// Command bench measures kdumgr against the Helm CLIs on the sandbox.
+// Command bench measures kdumgr against the Helm CLIs on the sandbox. docs/performance.md has its method and figures.
 package main
 
 import (
@@ -24,7 +24,7 @@ type part struct {
 }
 
 var parts = []part{
-	{"calls", (*lab).calls}, {"ready", (*lab).ready}, {"throughput", (*lab).throughput}, {"records", (*lab).records},
+	{"calls", (*lab).calls}, {"profile", (*lab).profile}, {"ready", (*lab).ready}, {"throughput", (*lab).throughput}, {"records", (*lab).records},
 	{"clusters", (*lab).clusters}, {"waiting", (*lab).waiting}, {"size", (*lab).size}, {"soak", (*lab).endure},
 }
 
@@ -39,9 +39,10 @@ func main() {
 	pflag.IntVar(&s.installs, "installs", 1000, "how many installs the throughput is measured by")
 	pflag.DurationVar(&s.soak, "soak", 10*time.Minute, "how long the soak lasts")
 	pflag.StringVar(&s.plot, "plot", "", "draw the calls' times into this SVG `file`")
-	pflag.StringVar(&s.profiles, "profiles", "", "save the server's profiles of the throughput into this `directory`")
+	pflag.StringVar(&s.profiles, "profiles", "", "save the server's Go profiles of the throughput and the clusters into this `directory`")
 	pflag.Parse()
 	log.SetFlags(0)
+	expect(s.rounds > 0 && s.installs > 0 && s.soak > 0, "--rounds, --installs and --soak must be above zero")
 	for _, name := range *only {
 		if !slices.Contains(names, name) {
 			log.Fatalf("--only: %q is none of %s", name, strings.Join(names, ", "))

@@ -55,7 +55,8 @@ func (l *lab) ready() {
 		for _, w := range l.ways() {
 			tools := l.tools(server, w.kubeconfig)
 			var whole, lags race
-			l.interleave(len(tools), func(i int, counts bool) {
+			// These calls take seconds, and differ by seconds.
+			interleave(l.rounds/2+1, len(tools), func(i int, counts bool) {
 				r := release{chart: c, namespace: l.fresh(c.name), wait: true}
 				lastReady := l.lastReady(r.namespace)
 				whole[i].add(counts, l.timed(func() { tools[i].install(r) }))

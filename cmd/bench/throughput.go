@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +16,7 @@ func (l *lab) throughput() {
 	podinfo := publicChart("podinfo")
 	var took [3]time.Duration
 	var peak float64
-	var before, after map[string]float64
+	var used usage
 	for i := range toolNames {
 		// Each tool starts on an empty cluster, and has the machine to itself.
 		if i > 0 {
@@ -39,20 +37,14 @@ func (l *lab) throughput() {
 			l.saveProfile(server, "cpu", "profile?seconds=10")
 			l.saveProfile(server, "heap", "heap")
 		})
-		before = processorTime(server)
-		peak = peakMemory(server, func() { took[i] = inParallel(l.installs, atATime, install) })
-		after = processorTime(server)
+		peak = peakMemory(server, func() { used.add(server, func() { took[i] = inParallel(l.installs, atATime, install) }) })
 		profiling.Wait()
 	}
 	table(fmt.Sprintf("%d installs of podinfo with no pods, %d at a time", l.installs, atATime), "kdumgr", "Helm 3", "Helm 4", "Ratio", "Goal", "Peak memory", "Goal")
 	row("%.1f s | %.1f s | %.1f s | %s | %.0f MiB | %s", took[0].Seconds(), took[1].Seconds(), took[2].Seconds(),
 		atLeast(ratio(min(took[1], took[2]), took[0]), 4), peak, judged("200 MiB", peak <= 200))
-	table("Processor time for each of kdumgr's installs", "Program", "ms")
-	for _, name := range slices.Sorted(maps.Keys(after)) {
-		if each := (after[name] - before[name]) * 1000 / float64(l.installs); each >= .1 {
-			row("%s | %.1f", name, each)
-		}
-	}
+	table("Processor time for each of kdumgr's installs, in ms", programs[:]...)
+	row("%s", used.each(l.installs))
 }
 
 // level is what a server holds.
@@ -113,6 +105,7 @@ func (l *lab) clusters() {
 		})
 		l.level(server, link).show(fmt.Sprint("after ", total))
 	}
+	l.saveProfile(server, "clusters-heap", "heap")
 	before, watches := counter.requests.Load(), counter.open.Load()
 	time.Sleep(restTime)
 	l.level(server, link).show(fmt.Sprintf("after %s idle, with %d requests and %d watches", restTime, counter.requests.Load()-before, max(watches, counter.open.Load())))

@@ -2,8 +2,10 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -49,18 +51,50 @@ func peakMemory(server *sandbox.Server, work func()) (peak float64) {
 	}
 }
 
-// processorTime returns the seconds that each of the sandbox's programs has run for, by its name.
-func processorTime(server *sandbox.Server) map[string]float64 {
-	times, group := map[string]float64{}, must(must(procfs.NewProc(server.PID())).Stat()).PGRP
+// programs are those whose processor time is told apart. The last are the controllers, the scheduler and the node.
+var programs = [...]string{"Server", "Workers", "MongoDB", "API server", "etcd", "Controllers"}
+
+// usage is the seconds of processor time of each of the programs.
+type usage [len(programs)]float64
+
+// processorTime returns what a server's sandbox has used so far.
+func processorTime(server *sandbox.Server) (sum usage) {
+	columns := map[string]int{"kdumgr": 0, "mongod": 2, "kube-apiserver": 3, "etcd": 4, "kube-controller": 5, "kube-scheduler": 5, "kwok": 5}
+	group := must(must(procfs.NewProc(server.PID())).Stat()).PGRP
 	for _, proc := range must(procfs.AllProcs()) {
-		if stat, err := proc.Stat(); err == nil && stat.PGRP == group {
-			if stat.PPID == server.PID() {
-				stat.Comm = "kdumgr's workers"
-			}
-			times[stat.Comm] += stat.CPUTime()
+		stat, err := proc.Stat()
+		if err != nil || stat.PGRP != group {
+			continue
+		}
+		if column, known := columns[stat.Comm]; stat.PPID == server.PID() {
+			sum[1] += stat.CPUTime()
+		} else if known {
+			sum[column] += stat.CPUTime()
+		}
+		if stat.PID == server.PID() {
+			// These are the workers that have ended, in hundredths of a second.
+			sum[1] += float64(stat.CUTime+stat.CSTime) / 100
 		}
 	}
-	return times
+	return sum
+}
+
+// add counts what is used while work runs.
+func (u *usage) add(server *sandbox.Server, work func()) {
+	before := processorTime(server)
+	work()
+	for i, after := range processorTime(server) {
+		u[i] += after - before[i]
+	}
+}
+
+// each returns the cells of one in so many calls, in ms.
+func (u *usage) each(calls int) string {
+	var cells []string
+	for _, seconds := range u {
+		cells = append(cells, fmt.Sprintf("%.0f", seconds*1000/float64(calls)))
+	}
+	return strings.Join(cells, " | ")
 }
 
 // saveProfile does nothing without --profiles.

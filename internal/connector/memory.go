@@ -17,7 +17,7 @@ type memory struct {
 }
 
 func newMemory() memory {
-	return memory{parser: manifest.NewParser(8 * kdu.MiB), outlines: kdu.NewCache[kdu.Target, record.Outline](24 * kdu.MiB)}
+	return memory{parser: manifest.NewParser(6 * kdu.MiB), outlines: kdu.NewCache[kdu.Target, record.Outline](24 * kdu.MiB)}
 }
 
 // remember keeps the history for the next call. All changes to it must have been written.

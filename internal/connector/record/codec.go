@@ -130,11 +130,15 @@ type ChartInfo struct {
 // ChartInfo returns what can be read of the chart's metadata.
 func (c *Content) ChartInfo() ChartInfo {
 	if c.chartInfo == nil {
-		var chart struct {
-			Metadata ChartInfo `json:"metadata"`
+		c.chartInfo = &ChartInfo{}
+		// Helm writes the metadata first, and the files after it need not be read.
+		fields := json.NewDecoder(bytes.NewReader(c.Chart))
+		for _, err := fields.Token(); err == nil && fields.More(); err = fields.Decode(&json.RawMessage{}) {
+			if name, _ := fields.Token(); name == "metadata" {
+				_ = fields.Decode(c.chartInfo)
+				break
+			}
 		}
-		_ = json.Unmarshal(c.Chart, &chart)
-		c.chartInfo = &chart.Metadata
 	}
 	return *c.chartInfo
 }

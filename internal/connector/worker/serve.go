@@ -32,7 +32,7 @@ func Serve(handlers ...Handler) {
 	// The memory is watched from beside the task.
 	runtime.GOMAXPROCS(2)
 	// Little outlives a task, so by default one would spend a fifth of its time on collecting garbage.
-	debug.SetGCPercent(300)
+	debug.SetGCPercent(200)
 	orders := make(chan order)
 	go func() {
 		for input := bufio.NewReader(os.Stdin); ; {
