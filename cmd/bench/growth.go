@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"syscall"
 	"testing/fstest"
 	"time"
 
@@ -25,7 +24,7 @@ func (l *lab) compare(name string, goal float64, call func(setting int) time.Dur
 	row("%s | %s | %s | %s", name, times[0], times[1], atMost(ratio(times[1].median(), times[0].median()), goal))
 }
 
-// fill records copies of a server's one instance and of its last operation. Fifty have the label site=north.
+// fill records copies of a server's one instance and of its last operation. Fifty have failed, and have the label site=north.
 func (l *lab) fill(database string, count int) {
 	db := must(mongodb.Connect(l.ctx, l.mongo, database))
 	records := must(store.OpenMongo(l.ctx, db))
@@ -35,7 +34,7 @@ func (l *lab) fill(database string, count int) {
 		instance, op := proto.CloneOf(model), proto.CloneOf(ended)
 		instance.Instance.Namespace, instance.Instance.Labels = fmt.Sprintf("copy-%05d", i), map[string]string{"site": "south", "tier": "core"}
 		if i%(count/50) == 0 {
-			instance.Instance.Labels["site"] = "north"
+			instance.Instance.Labels["site"], instance.Instance.State = "north", kdumgrv1.InstanceState_INSTANCE_STATE_FAILED
 		}
 		op.Operation.Id, op.Operation.Namespace = must(uuid.NewV7()).String(), instance.GetInstance().GetNamespace()
 		check(records.PutInstance(l.ctx, instance))
@@ -62,7 +61,7 @@ func (l *lab) records() {
 		name string
 		req  *kdumgrv1.ListInstancesRequest
 	}{
-		{"by cluster and state", &kdumgrv1.ListInstancesRequest{State: kdumgrv1.InstanceState_INSTANCE_STATE_DEPLOYED}},
+		{"by cluster and a rare state", &kdumgrv1.ListInstancesRequest{State: kdumgrv1.InstanceState_INSTANCE_STATE_FAILED}},
 		{"by cluster and two labels, one of them rare", &kdumgrv1.ListInstancesRequest{Labels: map[string]string{"tier": "core", "site": "north"}}},
 	} {
 		l.compare("ListInstances, 50 "+filter.name, 1.5, func(i int) time.Duration {
@@ -77,8 +76,17 @@ func (l *lab) records() {
 
 func (l *lab) waiting() {
 	podinfo := publicChart("podinfo")
-	servers := []kdumgr{l.register(l.startServer("idle"), l.cluster.Kubeconfig), l.register(l.startServer("busy"), l.cluster.Kubeconfig)}
-	busy := servers[1]
+	busy, times := l.register(l.startServer("waiting"), l.cluster.Kubeconfig), make([][2]samples, len(verbs))
+	// The two cannot take turns: the waiting operations' watches would load the API server in both.
+	measure := func(setting int) {
+		interleave(2*l.rounds, 1, func(_ int, counts bool) {
+			r := release{chart: podinfo, namespace: l.fresh("podinfo")}
+			for j, v := range verbs {
+				times[j][setting].add(counts, l.timed(func() { v.do(busy, r) }))
+			}
+		})
+	}
+	measure(0)
 	inParallel(200, 4, func(int) {
 		req := busy.installRequest(release{chart: podinfo, namespace: l.fresh("held"), set: "image.tag=creating", wait: true})
 		req.Async, req.Options.Timeout = true, durationpb.New(time.Hour)
@@ -89,19 +97,8 @@ func (l *lab) waiting() {
 			waits = len(must(events.Recv()).GetEvent().GetAwaited()) > 0
 		}
 	})
-	table("Other calls while 200 operations wait for pods, in ms", "Call", "On an idle server", "On theirs", "Ratio", "Goal")
-	times := make([][2]samples, len(verbs))
-	interleave(2*l.rounds, 2, func(i int, counts bool) {
-		r := release{chart: podinfo, namespace: l.fresh("podinfo")}
-		for j, v := range verbs {
-			// The idle server must not pay for the other's work either.
-			if i == 0 {
-				check(busy.Signal(syscall.SIGSTOP))
-			}
-			times[j][i].add(counts, l.timed(func() { v.do(servers[i], r) }))
-			check(busy.Signal(syscall.SIGCONT))
-		}
-	})
+	measure(1)
+	table("Other calls while 200 operations wait for pods, in ms", "Call", "Before", "Meanwhile", "Ratio", "Goal")
 	expect(must(busy.Metric(l.ctx, "kdumgr_operations_unfinished")) == 200, "the operations have stopped waiting")
 	for j, v := range verbs {
 		row("%s | %s | %s | %s", v.name, times[j][0], times[j][1], atMost(ratio(times[j][1].median(), times[j][0].median()), 2))
@@ -150,5 +147,7 @@ func (l *lab) size() {
 	k.install(r)
 	before := counter.writes.Load()
 	k.upgrade(r)
-	fmt.Printf("\nBeside the release's records, the install of 400 makes %d writes, and the upgrade %d.\n", before, counter.writes.Load()-before)
+	writes := counter.writes.Load() - before
+	table("Writes to the cluster for 400 objects, beside the release's records", "Install", "Upgrade that changes nothing", "Goal")
+	row("%d | %d | %s", before, writes, judged("0", writes == 0))
 }

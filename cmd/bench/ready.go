@@ -20,21 +20,21 @@ func (l *lab) lastReady(namespace string) func() time.Time {
 	for i, stream := range streams {
 		watching.Go(func() {
 			ready := map[string]bool{}
+			note := func(name string, isReady bool) {
+				if !ready[name] {
+					ready[name], last[i] = isReady, time.Now()
+				}
+			}
 			for event := range stream.ResultChan() {
-				var name string
 				switch workload := event.Object.(type) {
 				case *appsv1.Deployment:
-					if workload.Status.ReadyReplicas == *workload.Spec.Replicas {
-						name = workload.Name
-					}
+					note(workload.Name, workload.Status.ReadyReplicas == *workload.Spec.Replicas)
 				case *appsv1.StatefulSet:
-					if workload.Status.ReadyReplicas == *workload.Spec.Replicas {
-						name = workload.Name
-					}
+					note(workload.Name, workload.Status.ReadyReplicas == *workload.Spec.Replicas)
 				}
-				if name != "" && !ready[name] {
-					ready[name], last[i] = true, time.Now()
-				}
+			}
+			for name, isReady := range ready {
+				expect(isReady, "%s/%s has not turned ready", namespace, name)
 			}
 		})
 	}
@@ -66,8 +66,10 @@ func (l *lab) ready() {
 				tools[0].uninstall(r)
 			})
 			allowed := 100*time.Millisecond + 3*w.roundTrip
+			// A call that ends before its workloads are ready has not done the work.
+			inTime := lags[0].quantile(0) >= 0 && lags[0].median() <= allowed
 			row("%s | %s | %s | %s | %s | %s | %s | %s", c.name, w.name, whole[0], whole[1], whole[2], atLeast(whole.speedup(), 1),
-				lags[0], judged(millis(allowed), lags[0].median() <= allowed))
+				lags[0], judged(millis(allowed), inTime))
 		}
 	}
 }

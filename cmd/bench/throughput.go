@@ -49,8 +49,7 @@ func (l *lab) throughput() {
 
 // level is what a server holds.
 type level struct {
-	goroutines, descriptors, heap, memory float64
-	connections                           int32
+	goroutines, descriptors, heap, memory, connections float64
 }
 
 func (l *lab) level(server *sandbox.Server, link *sandbox.Link) level {
@@ -58,13 +57,19 @@ func (l *lab) level(server *sandbox.Server, link *sandbox.Link) level {
 	_, _, err := server.Monitor(l.ctx, "/debug/pprof/heap?gc=1")
 	check(err)
 	metric := func(name string) float64 { return must(server.Metric(l.ctx, name)) }
-	return level{metric("go_goroutines"), metric("process_open_fds"), metric("go_memstats_heap_alloc_bytes") / (1 << 20), memory(server), link.Open.Load()}
+	return level{metric("go_goroutines"), metric("process_open_fds"), metric("go_memstats_heap_alloc_bytes") / (1 << 20), memory(server), float64(link.Open.Load())}
 }
 
-var levelColumns = []string{"When", "Goroutines", "Open files", "Connections to the cluster", "Heap", "Memory"}
+var levelColumns = []string{"When", "Goroutines", "Open files", "Connections to the cluster", "Heap", "Memory", "Goal"}
 
-func (v level) show(when string) {
-	row("%s | %.0f | %.0f | %d | %.0f MiB | %.0f MiB", when, v.goroutines, v.descriptors, v.connections, v.heap, v.memory)
+func (v level) show(when, goal string) {
+	row("%s | %.0f | %.0f | %.0f | %.0f MiB | %.0f MiB | %s", when, v.goroutines, v.descriptors, v.connections, v.heap, v.memory, goal)
+}
+
+// within judges whether no figure has grown by more than a share of an earlier level's.
+func (v level) within(percent float64, earlier level) string {
+	growth := max(v.goroutines/earlier.goroutines, v.descriptors/earlier.descriptors, (v.connections+1)/(earlier.connections+1), v.heap/earlier.heap, v.memory/earlier.memory)
+	return judged(fmt.Sprintf("at most %g%% more", percent), growth <= 1+percent/100)
 }
 
 // restTime outlasts the time for which idle workers and connections are kept.
@@ -77,8 +82,9 @@ func (l *lab) endure() {
 	var lives atomic.Int64
 	load := func(duration time.Duration) {
 		end := time.Now().Add(duration)
-		inParallel(8, 8, func(i int) {
-			for r := (release{chart: podinfo, namespace: fmt.Sprint("soak-", i), wait: true}); time.Now().Before(end); lives.Add(1) {
+		inParallel(8, 8, func(int) {
+			for ; time.Now().Before(end); lives.Add(1) {
+				r := release{chart: podinfo, namespace: l.fresh("soak"), wait: true}
 				for _, v := range verbs {
 					v.do(k, r)
 				}
@@ -87,11 +93,14 @@ func (l *lab) endure() {
 		time.Sleep(restTime)
 	}
 	table(fmt.Sprintf("A soak of %s: eight callers install, read, upgrade and uninstall podinfo, waiting each time", l.soak), levelColumns...)
-	load(l.soak / 30)
-	l.level(server, link).show("at rest before")
+	// This fills the caches.
+	load(l.soak / 5)
+	before := l.level(server, link)
+	before.show(fmt.Sprintf("at rest after %d such lives", lives.Load()), "")
 	lives.Store(0)
 	load(l.soak)
-	l.level(server, link).show(fmt.Sprintf("at rest after %d such lives", lives.Load()))
+	after := l.level(server, link)
+	after.show(fmt.Sprintf("at rest after the soak's %d more", lives.Load()), after.within(15, before))
 }
 
 func (l *lab) clusters() {
@@ -99,14 +108,20 @@ func (l *lab) clusters() {
 	kubeconfig, link := l.link(counter.url, 0)
 	podinfo := publicChart("podinfo")
 	table("Registered clusters, each used for one install", levelColumns...)
-	for _, total := range []int{250, 500} {
+	use250 := func() level {
 		inParallel(250, 4, func(int) {
 			l.register(server, kubeconfig).install(release{chart: podinfo, namespace: l.fresh("podinfo"), set: noPods})
 		})
-		l.level(server, link).show(fmt.Sprint("after ", total))
+		// Buffers in pools outlive one collection.
+		l.level(server, link)
+		return l.level(server, link)
 	}
+	half, all := use250(), use250()
+	half.show("after 250", "")
+	all.show("after 500", all.within(25, half))
 	l.saveProfile(server, "clusters-heap", "heap")
 	before, watches := counter.requests.Load(), counter.open.Load()
 	time.Sleep(restTime)
-	l.level(server, link).show(fmt.Sprintf("after %s idle, with %d requests and %d watches", restTime, counter.requests.Load()-before, max(watches, counter.open.Load())))
+	requests, watches := counter.requests.Load()-before, max(watches, counter.open.Load())
+	l.level(server, link).show(fmt.Sprintf("after %.0f s idle, with %d requests and %d watches", restTime.Seconds(), requests, watches), judged("none of either", requests+watches == 0))
 }
