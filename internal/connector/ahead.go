@@ -4,12 +4,17 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/record"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
+
+// aheadMaxAge is how long objects that were read ahead stand for the cluster's. It covers a usual
+// rendering, and is about what a far cluster puts between a read and the last write anyway.
+const aheadMaxAge = 500 * time.Millisecond
 
 // Ahead is what a change's first plan is likely to need. It is read together with the history, which
 // saves a round trip. What fails or turns out wrong, the plan reads again.
@@ -26,6 +31,7 @@ func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, o
 	var remembered *record.History
 	var objects map[cluster.Ref]*cluster.Object
 	var looking sync.WaitGroup
+	asked := time.Now()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if ahead.Namespace {
@@ -44,7 +50,7 @@ func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, o
 	}
 	// If another tool has written since, its objects may have come after they were looked for.
 	if remembered != nil && remembered.Equal(r.history) {
-		r.namespace, r.readAhead = home, objects
+		r.namespace, r.readAhead, r.readAheadAt = home, objects, asked
 	}
 	if !r.Exists() {
 		r.namespace = home
@@ -65,6 +71,13 @@ func (r *Release) readInForce(ctx context.Context) map[cluster.Ref]*cluster.Obje
 		objects[item.Ref] = item.Live
 	}
 	return objects
+}
+
+// dropStale forgets what was read ahead, if that is too long ago.
+func (r *Release) dropStale() {
+	if !r.readAheadAt.IsZero() && time.Since(r.readAheadAt) > aheadMaxAge {
+		r.namespace, r.readAhead = nil, nil
+	}
 }
 
 // readForPlan reads those of the items that were not read ahead. A later plan reads them all.

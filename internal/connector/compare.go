@@ -46,6 +46,11 @@ func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 // read reads the namespace, the objects and those of the hooks.
 func (p *Plan) read(ctx context.Context) (err error) {
 	r, items := p.release, slices.Concat(p.items, p.obsolete)
+	r.dropStale()
+	// A delete is not tied to a resource version, so what is pruned is judged as late as can be.
+	for _, item := range p.obsolete {
+		delete(r.readAhead, item.Ref)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	switch p.namespace, r.namespace = r.namespace, nil; {
 	case p.namespace == nil:

@@ -41,8 +41,9 @@ type Release struct {
 	options   kdu.Options
 	applier   *apply.Applier
 	// namespace and readAhead were looked for together with the history, and serve the first plan.
-	namespace *namespace
-	readAhead map[cluster.Ref]*cluster.Object
+	namespace   *namespace
+	readAhead   map[cluster.Ref]*cluster.Object
+	readAheadAt time.Time
 	// lookedUp has the Secrets that the templates of the next revision have read.
 	lookedUp []cluster.Ref
 }

@@ -58,6 +58,7 @@ func (r *Release) PlanRemoval(ctx context.Context, pass *recordv1.Pass) (*Remova
 		return nil, err
 	}
 	manifest.SortForUninstall(rm.items, func(item *apply.Item) string { return item.Resource.Kind })
+	r.dropStale()
 	return rm, r.readForPlan(ctx, rm.items)
 }
 

@@ -19,8 +19,8 @@ func TestObjectsAreReadRightWhateverSharesTheirNamespace(t *testing.T) {
 	const objects = 4
 	for name, test := range map[string]struct {
 		// strangers sort before the release's ConfigMaps.
-		strangers, size int
-		forbidden       bool
+		strangers, size   int
+		forbidden, broken bool
 		// requests are those of a status, once the server knows the namespace.
 		requests int
 	}{
@@ -28,14 +28,20 @@ func TestObjectsAreReadRightWhateverSharesTheirNamespace(t *testing.T) {
 		"many others":       {strangers: 30, requests: objects + 1},
 		"just too many":     {strangers: 14, requests: objects + 1},
 		"large others":      {strangers: 2, size: 200 << 10, requests: objects + 1},
+		"a list that fails": {broken: true, requests: objects + 1},
 		"no right to lists": {forbidden: true, requests: objects + 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			recorder := s.newRecorderBehind(func(forward http.Handler) http.Handler {
 				return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-					if test.forbidden && req.Method == http.MethodGet && strings.HasSuffix(req.URL.Path, "/configmaps") {
+					lists := req.Method == http.MethodGet && strings.HasSuffix(req.URL.Path, "/configmaps")
+					if test.forbidden && lists {
 						req.Header.Set("Impersonate-User", "nobody")
+					}
+					if test.broken && lists {
+						http.Error(w, "an object cannot be decrypted", http.StatusInternalServerError)
+						return
 					}
 					forward.ServeHTTP(w, req)
 				})

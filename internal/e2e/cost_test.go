@@ -91,7 +91,7 @@ func TestFirstReadsShareOneRoundTrip(t *testing.T) {
 	// reads returns how often a call asks for the objects.
 	reads := func(call func(), more ...string) int {
 		mu.Lock()
-		awaited, seen, asked = append(more, "/secrets", "/configmaps", "/deployments"), nil, make(chan struct{})
+		awaited, seen, asked = slices.Concat(more, []string{"/secrets", "/configmaps", "/deployments"}), nil, make(chan struct{})
 		mu.Unlock()
 		call()
 		mu.Lock()

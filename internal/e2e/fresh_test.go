@@ -6,11 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/testing/protocmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -115,6 +118,48 @@ func TestObjectThatHelmAddsBetweenTwoReadsIsSeen(t *testing.T) {
 	close(goOn)
 	require.NoError(t, uninstalled())
 	require.Nil(t, s.get("ConfigMap", "config"))
+}
+
+func TestObjectsThatChangeDuringARenderingAreSeen(t *testing.T) {
+	const slowly = `{{ if .Release.IsUpgrade }}{{ $_ := lookup "v1" "ConfigMap" "default" "gate" }}{{ end }}`
+	// during upgrades a release of two objects to one, and calls meanwhile in the midst of its rendering.
+	during := func(t *testing.T, meanwhile func(*site)) *site {
+		s := newSite(t)
+		reached, goOn := make(chan struct{}), make(chan struct{})
+		s = s.register(s.behind(func(forward http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				if strings.HasSuffix(req.URL.Path, "/gate") {
+					close(reached)
+					<-goOn
+				}
+				forward.ServeHTTP(w, req)
+			})
+		}))
+		s.install(s.chartOf(configMap, strings.Replace(configMap, "config}", "other}", 1)))
+		smaller := s.chartOf(configMap, slowly)
+		upgraded := inBackground(func() error { return errOf(s.tryUpgrade(chart(smaller))) })
+		<-reached
+		meanwhile(s)
+		close(goOn)
+		require.NoError(t, upgraded())
+		return s
+	}
+	t.Run("one that is deleted during a long one", func(t *testing.T) {
+		s := during(t, func(s *site) {
+			s.delete("ConfigMap", "config")
+			time.Sleep(600 * time.Millisecond)
+		})
+		require.NotNil(t, s.get("ConfigMap", "config"))
+		require.Nil(t, s.get("ConfigMap", "other"))
+	})
+	t.Run("one that is marked to be kept", func(t *testing.T) {
+		s := during(t, func(s *site) {
+			_, err := lab.cluster.Client.CoreV1().ConfigMaps(s.namespace).Patch(s.ctx, "other", types.MergePatchType,
+				[]byte(`{"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}`), metav1.PatchOptions{})
+			require.NoError(s.T, err)
+		})
+		require.NotNil(t, s.get("ConfigMap", "other"))
+	})
 }
 
 func TestRememberedStatusEqualsOneReadAfresh(t *testing.T) {

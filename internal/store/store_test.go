@@ -56,6 +56,25 @@ func TestMongo(t *testing.T) {
 	}
 	conforms(t, newDatabase)
 
+	// --notablescan lets a sorted query walk along all the keys.
+	t.Run("a filter reads little more than it returns", func(t *testing.T) {
+		s := newDatabase(t)()
+		for i := range 300 {
+			labels := map[string]string{"a": "common", "b": fmt.Sprint(i % 100)}
+			require.NoError(t, s.PutInstance(t.Context(), instance("edge1", fmt.Sprint("ns-", i), "amf", labels)))
+		}
+		db := s.db.(mongoDB).db
+		require.NoError(t, db.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
+		found, err := s.Instances(t.Context(), InstanceFilter{Target: kdu.Target{Cluster: "edge1"}, Labels: map[string]string{"a": "common", "b": "7"}}, Page{Limit: 50})
+		require.NoError(t, err)
+		require.Len(t, found, 3)
+		var cost struct {
+			Keys int `bson:"keysExamined"`
+		}
+		require.NoError(t, db.Collection("system.profile").FindOne(t.Context(), bson.M{"command.find": "instances"}).Decode(&cost))
+		require.InDelta(t, len(found), cost.Keys, 1)
+	})
+
 	t.Run("documents are readable", func(t *testing.T) {
 		s := newDatabase(t)()
 		require.NoError(t, s.PutInstance(t.Context(), instance("edge1", "core", "amf", map[string]string{"a.b/c": "d"})))

@@ -2,9 +2,9 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -16,8 +16,11 @@ const (
 	// worthAList is how many reads of one kind in one namespace are made as one list.
 	worthAList = 3
 	// A list of that kind may bring twice as many objects as are wanted, strays more, and fairSize for each wanted one.
-	strays   = 8
-	fairSize = 64 * kdu.KiB
+	strays      = 8
+	fairSize    = 64 * kdu.KiB
+	maxListSize = 8 * kdu.MiB
+	// unlistableTime is how long no list is tried after one that failed or brought more.
+	unlistableTime = 10 * time.Minute
 )
 
 // Batch is a Reader for one look at a cluster. It sends each query once, and Concurrency of them at a
@@ -49,10 +52,7 @@ func (b *Batch) Expect(resource Resource, namespace string) {
 
 // Get implements Reader.
 func (b *Batch) Get(ctx context.Context, ref Ref) (*Object, error) {
-	all, whole, err := b.all(ctx, Query{Resource: ref.Resource, Namespace: ref.Namespace})
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", ref, err)
-	}
+	all, whole := b.all(ctx, Query{Resource: ref.Resource, Namespace: ref.Namespace})
 	if i := slices.IndexFunc(all, func(object *Object) bool { return object.GetName() == ref.Name }); i >= 0 {
 		return all[i], nil
 	}
@@ -66,33 +66,29 @@ func (b *Batch) Get(ctx context.Context, ref Ref) (*Object, error) {
 // List implements Reader.
 func (b *Batch) List(ctx context.Context, q Query) (List, error) {
 	if selector, err := labels.Parse(q.Labels); err == nil && q.Fields == "" {
-		all, whole, err := b.all(ctx, Query{Resource: q.Resource, Namespace: q.Namespace})
-		if whole || err != nil {
-			return List{Objects: slices.DeleteFunc(slices.Clone(all), func(object *Object) bool { return !selector.Matches(labels.Set(object.GetLabels())) })}, err
+		if all, whole := b.all(ctx, Query{Resource: q.Resource, Namespace: q.Namespace}); whole {
+			return List{Objects: slices.DeleteFunc(slices.Clone(all), func(object *Object) bool { return !selector.Matches(labels.Set(object.GetLabels())) })}, nil
 		}
 	}
 	return b.once(ctx, q)
 }
 
 // all returns a namespace's objects of a kind, if it is worth asking for them, and whether there are no more.
-// Where that has proved wasteful or is forbidden, the client does not try again.
-func (b *Batch) all(ctx context.Context, kind Query) (objects []*Object, whole bool, err error) {
+// A list that fails may do so for another's object, so the reads that take its place have the last word.
+func (b *Batch) all(ctx context.Context, kind Query) (objects []*Object, whole bool) {
 	b.mu.Lock()
 	wanted := b.expected[kind]
 	b.mu.Unlock()
-	if _, known := b.client.unlistable.Get(kind); known || wanted < worthAList {
-		return nil, false, nil
+	if since, known := b.client.unlistable.Get(kind); wanted < worthAList || known && time.Since(since) < unlistableTime {
+		return nil, false
 	}
 	page := kind
-	page.limit = 2*wanted + strays
-	list, err := b.once(ctx, page)
-	if err != nil && !IsRefusal(err) {
-		return nil, false, err
+	page.limit, page.size = 2*wanted+strays, min(kdu.Bytes(wanted)*fairSize, maxListSize)
+	list, err := b.once(WithPersistence(ctx, nil), page)
+	if whole = err == nil && list.Whole.GetContinue() == ""; !whole && ctx.Err() == nil {
+		b.client.unlistable.Put(kind, time.Now(), 0)
 	}
-	if whole = err == nil && list.Whole.GetContinue() == ""; !whole || list.size > kdu.Bytes(wanted)*fairSize {
-		b.client.unlistable.Put(kind, struct{}{}, 0)
-	}
-	return list.Objects, whole, nil
+	return list.Objects, whole
 }
 
 func (b *Batch) once(ctx context.Context, q Query) (List, error) {

@@ -44,8 +44,8 @@ type Client struct {
 	checked atomic.Pointer[check]
 	// checking admits one check at a time, and discovering one discovery.
 	checking, discovering chan struct{}
-	// unlistable has the kinds and namespaces whose objects a Batch reads one by one.
-	unlistable *kdu.Cache[Query, struct{}]
+	// unlistable has the kinds and namespaces whose objects a Batch reads one by one, and since when.
+	unlistable *kdu.Cache[Query, time.Time]
 }
 
 // check is the outcome of comparing the session with the source.
@@ -68,7 +68,7 @@ type session struct {
 func New(id kdu.ClusterID, source Source, reach Reach) *Client {
 	return &Client{
 		id: id, source: source, reach: reach, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1),
-		unlistable: kdu.NewCache[Query, struct{}](64 * kdu.KiB),
+		unlistable: kdu.NewCache[Query, time.Time](64 * kdu.KiB),
 	}
 }
 

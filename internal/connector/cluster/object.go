@@ -1,8 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"math"
 	"net/http"
 	"strconv"
 
@@ -104,7 +107,6 @@ func (q Query) shape(r *rest.Request) *rest.Request {
 type List struct {
 	Whole   *unstructured.UnstructuredList
 	Objects []*Object
-	size    kdu.Bytes
 }
 
 // List returns the objects that a query selects.
@@ -118,18 +120,23 @@ func (c *Client) ListMetadata(ctx context.Context, q Query) (List, error) {
 }
 
 func (c *Client) list(ctx context.Context, q Query, accept string) (List, error) {
-	body, err := c.exchange(ctx, http.MethodGet, Ref{Resource: q.Resource, Namespace: q.Namespace}, func(r *rest.Request) *rest.Request {
-		return q.shape(r).SetHeader("Accept", accept)
+	var body []byte
+	err := c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error {
+		stream, err := q.shape(s.request(http.MethodGet, Ref{Resource: q.Resource, Namespace: q.Namespace})).SetHeader("Accept", accept).Stream(ctx)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = stream.Close() }()
+		// What is cut short does not decode.
+		body, err = io.ReadAll(io.LimitReader(stream, int64(cmp.Or(q.size, math.MaxInt64))))
+		return err
 	})
-	if err != nil {
-		return List{}, err
-	}
 	// A list's own UnmarshalJSON would parse the text three times.
-	answer, err := decode(body, nil)
+	answer, err := decode(body, err)
 	if err != nil {
 		return List{}, err
 	}
-	list := List{size: kdu.Bytes(len(body))}
+	var list List
 	if list.Whole, err = answer.ToList(); err != nil {
 		return List{}, errNotKubernetes
 	}

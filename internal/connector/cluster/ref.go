@@ -3,6 +3,8 @@ package cluster
 import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Resource is a kind at one of the versions that a cluster serves.
@@ -76,6 +78,7 @@ type Query struct {
 	Namespace string
 	// Labels and Fields are selectors, built by apimachinery so that their values are escaped.
 	Labels, Fields string
-	// limit is how many a list has at most, unless it is 0.
+	// limit is how many a list has at most, and size the length at which its reading fails, unless they are 0.
 	limit int
+	size  kdu.Bytes
 }
