@@ -64,7 +64,7 @@ func (w Waiter) Wait(ctx context.Context, goal Goal, subjects []Subject) error {
 		}
 		select {
 		case <-run.mirrors.changed:
-			kdu.Sleep(ctx, time.Until(rested))
+			run.rest(ctx, rested, round.awaited)
 		case <-time.After(min(wake, quiet)):
 		case <-ctx.Done():
 			return round.giveUp(ctx.Err())
@@ -92,7 +92,8 @@ type wait struct {
 }
 
 type finding struct {
-	Ref cluster.Ref
+	Ref     cluster.Ref
+	subject *Subject
 	Verdict
 }
 
@@ -121,12 +122,32 @@ func (w *wait) judge(ctx context.Context) round {
 		seen := w.mirrors.get(ctx, s.Query())
 		s.follow(seen)
 		if verdict := w.goal(*s, find); !verdict.Ready() {
-			r.awaited = append(r.awaited, finding{s.Ref, verdict})
+			r.awaited = append(r.awaited, finding{s.Ref, s, verdict})
 			r.blind = cmp.Or(r.blind, seen.err)
 		}
 	}
 	w.mirrors.sweep()
 	return r
+}
+
+// rest waits until a time, or until each of the awaited has been seen to meet the goal. That costs
+// little to tell, as it needs no explanation and looks at one subject at a time.
+func (w *wait) rest(ctx context.Context, until time.Time, awaited []finding) {
+	ctx, cancel := context.WithDeadline(ctx, until)
+	defer cancel()
+	for _, f := range awaited {
+		s := f.subject
+		for judged := *s; ; judged = *s {
+			if s.follow(w.mirrors.byQuery[s.Query()].view()); *s != judged && w.goal(*s, FindNothing).Ready() {
+				break
+			}
+			select {
+			case <-w.mirrors.changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
 }
 
 // follow brings the subject up to date. One that was being deleted is gone once another has its name.
