@@ -6,6 +6,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
+	"github.com/kdumgr/kdumgr/internal/connector/archive"
 	"github.com/kdumgr/kdumgr/internal/connector/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -29,7 +30,7 @@ func (c *loaded) prepare(given values.Values, earlier Earlier) error {
 		return err
 	}
 	given = chartutil.MergeTables(values.Copy(given), values.Copy(kept))
-	if err := chartutil.ProcessDependenciesWithMerge(c.chart, given); err != nil {
+	if c.chart, err = archive.Enable(c.chart, c.source, given); err != nil {
 		return misfit(err)
 	}
 	if len(kept) > 0 {
@@ -59,7 +60,7 @@ func (c *loaded) keep(earlier Earlier) (values.Values, error) {
 			return nil, err
 		}
 		// Helm folds the earlier values into these defaults, from where no later policy could drop them.
-		c.chart.Values = old.Values
+		c.chart.Values, c.source = old.Values, ""
 	}
 	return kept, nil
 }
