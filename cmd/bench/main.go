@@ -39,7 +39,7 @@ func main() {
 	pflag.IntVar(&s.installs, "installs", 1000, "how many installs the throughput is measured by")
 	pflag.DurationVar(&s.soak, "soak", 10*time.Minute, "how long the soak lasts")
 	pflag.StringVar(&s.plot, "plot", "", "draw the calls' times into this SVG `file`")
-	pflag.StringVar(&s.profiles, "profiles", "", "save the server's Go profiles of the throughput and the clusters into this `directory`")
+	pflag.StringVar(&s.profiles, "profiles", "", "save the server's Go profiles of the throughput, the clusters and the soak into this `directory`")
 	pflag.Parse()
 	log.SetFlags(0)
 	expect(s.rounds > 0 && s.installs > 0 && s.soak > 0, "--rounds, --installs and --soak must be above zero")

@@ -75,15 +75,17 @@ func (v level) within(percent float64, earlier level) string {
 // restTime outlasts the time for which idle workers and connections are kept.
 const restTime = 100 * time.Second
 
+// livesToFillCaches come before the soak, in which a cache that is still filling would pass for a leak.
+const livesToFillCaches = 400
+
 func (l *lab) endure() {
 	server, podinfo := l.startServer("soak"), publicChart("podinfo")
 	kubeconfig, link := l.link(l.cluster.Config.Host, 0)
 	k := l.register(server, kubeconfig)
 	var lives atomic.Int64
-	load := func(duration time.Duration) {
-		end := time.Now().Add(duration)
+	load := func(more func() bool) {
 		inParallel(8, 8, func(int) {
-			for ; time.Now().Before(end); lives.Add(1) {
+			for ; more(); lives.Add(1) {
 				r := release{chart: podinfo, namespace: l.fresh("soak"), wait: true}
 				for _, v := range verbs {
 					v.do(k, r)
@@ -93,14 +95,15 @@ func (l *lab) endure() {
 		time.Sleep(restTime)
 	}
 	table(fmt.Sprintf("A soak of %s: eight callers install, read, upgrade and uninstall podinfo, waiting each time", l.soak), levelColumns...)
-	// This fills the caches.
-	load(l.soak / 5)
+	load(func() bool { return lives.Load() < livesToFillCaches })
 	before := l.level(server, link)
 	before.show(fmt.Sprintf("at rest after %d such lives", lives.Load()), "")
 	lives.Store(0)
-	load(l.soak)
+	end := time.Now().Add(l.soak)
+	load(func() bool { return time.Now().Before(end) })
 	after := l.level(server, link)
 	after.show(fmt.Sprintf("at rest after the soak's %d more", lives.Load()), after.within(15, before))
+	l.saveProfile(server, "soak-heap", "heap")
 }
 
 func (l *lab) clusters() {
