@@ -106,25 +106,39 @@ func (l *lab) endure() {
 	l.saveProfile(server, "soak-heap", "heap")
 }
 
+// closedFor outlasts the 30 s for which the timer of HTTP/2's health check holds on to a closed connection's buffers.
+const closedFor = 35 * time.Second
+
 func (l *lab) clusters() {
 	server, counter := l.startServer("clusters"), l.newCounter()
 	kubeconfig, link := l.link(counter.url, 0)
 	podinfo := publicChart("podinfo")
-	table("Registered clusters, each used for one install", levelColumns...)
-	use250 := func() level {
-		inParallel(250, 4, func(int) {
-			l.register(server, kubeconfig).install(release{chart: podinfo, namespace: l.fresh("podinfo"), set: noPods})
+	table("Registered clusters, each used for one install; the memory is its peak on the way", levelColumns...)
+	var idleSince time.Time
+	var requests, watches int64
+	use := func(more int) level {
+		peak := peakMemory(server, func() {
+			inParallel(more, 4, func(int) {
+				l.register(server, kubeconfig).install(release{chart: podinfo, namespace: l.fresh("podinfo"), set: noPods})
+			})
 		})
+		idleSince, requests = time.Now(), counter.requests.Load()
+		time.Sleep(closedFor)
+		watches = counter.open.Load()
 		// Buffers in pools outlive one collection.
 		l.level(server, link)
-		return l.level(server, link)
+		held := l.level(server, link)
+		held.memory = peak
+		return held
 	}
-	half, all := use250(), use250()
-	half.show("after 250", "")
-	all.show("after 500", all.within(25, half))
+	// The cache of histories is still filling at 500, so it takes more to tell a bound from growth.
+	use(500).show("after 500", "")
+	half := use(500)
+	half.show("after 1,000", "")
+	all := use(1000)
+	all.show("after 2,000", all.within(25, half))
 	l.saveProfile(server, "clusters-heap", "heap")
-	before, watches := counter.requests.Load(), counter.open.Load()
 	time.Sleep(restTime)
-	requests, watches := counter.requests.Load()-before, max(watches, counter.open.Load())
-	l.level(server, link).show(fmt.Sprintf("after %.0f s idle, with %d requests and %d watches", restTime.Seconds(), requests, watches), judged("none of either", requests+watches == 0))
+	requests, watches = counter.requests.Load()-requests, max(watches, counter.open.Load())
+	l.level(server, link).show(fmt.Sprintf("after %.0f s idle, with %d requests and %d watches", time.Since(idleSince).Seconds(), requests, watches), judged("none of either", requests+watches == 0))
 }
