@@ -53,11 +53,8 @@ type level struct {
 }
 
 func (l *lab) level(server *sandbox.Server, link *sandbox.Link) level {
-	// This collects the garbage first.
-	_, _, err := server.Monitor(l.ctx, "/debug/pprof/heap?gc=1")
-	check(err)
 	metric := func(name string) float64 { return must(server.Metric(l.ctx, name)) }
-	return level{metric("go_goroutines"), metric("process_open_fds"), metric("go_memstats_heap_alloc_bytes") / (1 << 20), memory(server), float64(link.Open.Load())}
+	return level{heap: l.heap(server), goroutines: metric("go_goroutines"), descriptors: metric("process_open_fds"), memory: memory(server), connections: float64(link.Open.Load())}
 }
 
 var levelColumns = []string{"When", "Goroutines", "Open files", "Connections to the cluster", "Heap", "Memory", "Goal"}
@@ -98,6 +95,7 @@ func (l *lab) endure() {
 	load(func() bool { return lives.Load() < livesToFillCaches })
 	before := l.level(server, link)
 	before.show(fmt.Sprintf("at rest after %d such lives", lives.Load()), "")
+	l.saveProfile(server, "soak-heap-before", "heap")
 	lives.Store(0)
 	end := time.Now().Add(l.soak)
 	load(func() bool { return time.Now().Before(end) })
@@ -125,8 +123,6 @@ func (l *lab) clusters() {
 		idleSince, requests = time.Now(), counter.requests.Load()
 		time.Sleep(closedFor)
 		watches = counter.open.Load()
-		// Buffers in pools outlive one collection.
-		l.level(server, link)
 		held := l.level(server, link)
 		held.memory = peak
 		return held

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -49,6 +51,23 @@ func peakMemory(server *sandbox.Server, work func()) (peak float64) {
 			peak = max(peak, memory(server))
 		}
 	}
+}
+
+var heapAlloc = regexp.MustCompile(`(?m)^# HeapAlloc = (\d+)$`)
+
+// heap returns the MiB that a server's live objects take. It reads them from the text of a heap profile, whose totals
+// date from just after the collection. A scrape of the metrics would count the garbage from writing that profile too.
+func (l *lab) heap(server *sandbox.Server) float64 {
+	var page string
+	// Buffers in pools outlive one collection.
+	for range 2 {
+		var err error
+		_, page, err = server.Monitor(l.ctx, "/debug/pprof/heap?gc=1&debug=1")
+		check(err)
+	}
+	match := heapAlloc.FindStringSubmatch(page)
+	expect(match != nil, "the heap profile has no HeapAlloc")
+	return must(strconv.ParseFloat(match[1], 64)) / (1 << 20)
 }
 
 // programs are those whose processor time is told apart. The last are the controllers, the scheduler and the node.
