@@ -48,9 +48,10 @@ func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, o
 	if looking.Wait(); err != nil {
 		return nil, err
 	}
+	r.readAheadAt = asked
 	// If another tool has written since, its objects may have come after they were looked for.
 	if remembered != nil && remembered.Equal(r.history) {
-		r.namespace, r.readAhead, r.readAheadAt = home, objects, asked
+		r.namespace, r.readAhead = home, objects
 	}
 	if !r.Exists() {
 		r.namespace = home
@@ -75,7 +76,7 @@ func (r *Release) readInForce(ctx context.Context) map[cluster.Ref]*cluster.Obje
 
 // dropStale forgets what was read ahead, if that is too long ago.
 func (r *Release) dropStale() {
-	if !r.readAheadAt.IsZero() && time.Since(r.readAheadAt) > aheadMaxAge {
+	if time.Since(r.readAheadAt) > aheadMaxAge {
 		r.namespace, r.readAhead = nil, nil
 	}
 }

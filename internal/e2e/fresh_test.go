@@ -120,34 +120,79 @@ func TestObjectThatHelmAddsBetweenTwoReadsIsSeen(t *testing.T) {
 	require.Nil(t, s.get("ConfigMap", "config"))
 }
 
-func TestObjectsThatChangeDuringARenderingAreSeen(t *testing.T) {
-	const slowly = `{{ if .Release.IsUpgrade }}{{ $_ := lookup "v1" "ConfigMap" "default" "gate" }}{{ end }}`
-	// during upgrades a release of two objects to one, and calls meanwhile in the midst of its rendering.
-	during := func(t *testing.T, meanwhile func(*site)) *site {
-		s := newSite(t)
-		reached, goOn := make(chan struct{}), make(chan struct{})
-		s = s.register(s.behind(func(forward http.Handler) http.Handler {
-			return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-				if strings.HasSuffix(req.URL.Path, "/gate") {
-					close(reached)
-					<-goOn
-				}
-				forward.ServeHTTP(w, req)
-			})
+// gated is a template whose rendering a gate can hold.
+const gated = `{{ $_ := lookup "v1" "ConfigMap" "default" "gate" }}`
+
+// longRendering outlasts the time for which what was read ahead counts.
+const longRendering = 600 * time.Millisecond
+
+// gate holds the one rendering of gated on its site.
+type gate struct {
+	reached, goOn chan struct{}
+	writes        atomic.Int64
+}
+
+func newGatedSite(t *testing.T) (*site, *gate) {
+	s, g := newSite(t), &gate{reached: make(chan struct{}), goOn: make(chan struct{})}
+	return s.register(s.behind(func(forward http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if strings.HasSuffix(req.URL.Path, "/gate") {
+				close(g.reached)
+				<-g.goOn
+			}
+			if req.Method != http.MethodGet {
+				g.writes.Add(1)
+			}
+			forward.ServeHTTP(w, req)
+		})
+	})), g
+}
+
+// hold runs a call, and meanwhile in the midst of its rendering.
+func (g *gate) hold(call func() error, meanwhile func()) error {
+	ended := inBackground(call)
+	<-g.reached
+	meanwhile()
+	close(g.goOn)
+	return ended()
+}
+
+func TestNamespaceThatChangesDuringALongRenderingIsSeen(t *testing.T) {
+	t.Run("one that is deleted is created again", func(t *testing.T) {
+		s, g := newGatedSite(t)
+		s.create()
+		archive := s.chartOf(configMap, gated)
+		require.NoError(t, g.hold(func() error { return errOf(s.tryInstall(archive)) }, func() {
+			s.delete("Namespace", s.namespace)
+			time.Sleep(longRendering)
+			s.eventually("the namespace is gone", func() bool { return s.get("Namespace", s.namespace) == nil })
 		}))
+		require.NotNil(t, s.get("ConfigMap", "config"))
+	})
+	t.Run("a foreign object in a new one is refused before any write", func(t *testing.T) {
+		s, g := newGatedSite(t)
+		archive, before := s.chartOf(configMap, gated), g.writes.Load()
+		s.refused(g.hold(func() error { return errOf(s.tryInstall(archive)) }, func() {
+			s.create(`{apiVersion: v1, kind: ConfigMap, metadata: {name: config}}`)
+			time.Sleep(longRendering)
+		}), codes.FailedPrecondition, kdu.ObjectNotOwned, "config")
+		require.Equal(t, before, g.writes.Load())
+	})
+}
+
+func TestObjectsThatChangeDuringARenderingAreSeen(t *testing.T) {
+	// during upgrades a release of two objects to one.
+	during := func(t *testing.T, meanwhile func(*site)) *site {
+		s, g := newGatedSite(t)
 		s.install(s.chartOf(configMap, strings.Replace(configMap, "config}", "other}", 1)))
-		smaller := s.chartOf(configMap, slowly)
-		upgraded := inBackground(func() error { return errOf(s.tryUpgrade(chart(smaller))) })
-		<-reached
-		meanwhile(s)
-		close(goOn)
-		require.NoError(t, upgraded())
+		smaller := s.chartOf(configMap, gated)
+		require.NoError(t, g.hold(func() error { return errOf(s.tryUpgrade(chart(smaller))) }, func() { meanwhile(s) }))
 		return s
 	}
 	t.Run("one that is deleted during a long one", func(t *testing.T) {
 		s := during(t, func(s *site) {
 			s.delete("ConfigMap", "config")
-			time.Sleep(600 * time.Millisecond)
+			time.Sleep(longRendering)
 		})
 		require.NotNil(t, s.get("ConfigMap", "config"))
 		require.Nil(t, s.get("ConfigMap", "other"))
