@@ -76,8 +76,9 @@ func (l *lab) records() {
 
 func (l *lab) waiting() {
 	podinfo := publicChart("podinfo")
-	busy, times := l.register(l.startServer("waiting"), l.cluster.Kubeconfig), make([][2]samples, len(verbs))
-	// The two cannot take turns: the waiting operations' watches would load the API server in both.
+	busy, times := l.register(l.startServer("waiting"), l.cluster.Kubeconfig), make([][3]samples, len(verbs))
+	// The settings cannot take turns, as the waiting operations' watches would load the API server in all.
+	// So the calls are timed before and after too, and the faster of those counts.
 	measure := func(setting int) {
 		interleave(2*l.rounds, 1, func(_ int, counts bool) {
 			r := release{chart: podinfo, namespace: l.fresh("podinfo")}
@@ -87,21 +88,32 @@ func (l *lab) waiting() {
 		})
 	}
 	measure(0)
-	inParallel(200, 4, func(int) {
+	held := make([]string, 200)
+	inParallel(len(held), 4, func(i int) {
 		req := busy.installRequest(release{chart: podinfo, namespace: l.fresh("held"), set: "image.tag=creating", wait: true})
 		req.Async, req.Options.Timeout = true, durationpb.New(time.Hour)
 		ctx, cancel := context.WithCancel(l.ctx)
 		defer cancel()
-		events := must(busy.WatchOperation(ctx, &kdumgrv1.WatchOperationRequest{OperationId: must(busy.Install(l.ctx, req)).GetOperation().GetId()}))
+		held[i] = must(busy.Install(l.ctx, req)).GetOperation().GetId()
+		events := must(busy.WatchOperation(ctx, &kdumgrv1.WatchOperationRequest{OperationId: held[i]}))
 		for waits := false; !waits; {
 			waits = len(must(events.Recv()).GetEvent().GetAwaited()) > 0
 		}
 	})
 	measure(1)
-	table("Other calls while 200 operations wait for pods, in ms", "Call", "Before", "Meanwhile", "Ratio", "Goal")
-	expect(must(busy.Metric(l.ctx, "kdumgr_operations_unfinished")) == 200, "the operations have stopped waiting")
+	unfinished := func() int { return int(must(busy.Metric(l.ctx, "kdumgr_operations_unfinished"))) }
+	expect(unfinished() == len(held), "the operations have stopped waiting")
+	inParallel(len(held), 4, func(i int) {
+		must(busy.CancelOperation(l.ctx, &kdumgrv1.CancelOperationRequest{OperationId: held[i]}))
+	})
+	for unfinished() > 0 {
+		time.Sleep(time.Second)
+	}
+	measure(2)
+	table("Other calls while 200 operations wait for pods, in ms", "Call", "Before", "Meanwhile", "After", "Ratio", "Goal")
 	for j, v := range verbs {
-		row("%s | %s | %s | %s", v.name, times[j][0], times[j][1], atMost(ratio(times[j][1].median(), times[j][0].median()), 2))
+		before, meanwhile, after := times[j][0], times[j][1], times[j][2]
+		row("%s | %s | %s | %s | %s", v.name, before, meanwhile, after, atMost(ratio(meanwhile.median(), min(before.median(), after.median())), 2))
 	}
 }
 

@@ -29,7 +29,7 @@ func draw(bars []bar) []byte {
 		svg = fmt.Appendf(svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-10, y+4, b.name)
 		svg = fmt.Appendf(svg, `<path d="M%.0f %d H%.0f" stroke="#999"/>`, x(b.kdumgr), y, x(b.helm))
 		svg = fmt.Appendf(svg, `<circle cx="%.0f" cy="%d" r="5" fill="#0b6fb8"/><circle cx="%.0f" cy="%[2]d" r="5" fill="#b85c0b"/>`, x(b.kdumgr), y, x(b.helm))
-		svg = fmt.Appendf(svg, `<text x="%.0f" y="%d">%.1f×</text>`+"\n", x(max(b.helm, b.kdumgr))+10, y+4, ratio(b.helm, b.kdumgr))
+		svg = fmt.Appendf(svg, `<text x="%.0f" y="%d">%s</text>`+"\n", x(max(b.helm, b.kdumgr))+10, y+4, timesAsFast(ratio(b.helm, b.kdumgr)))
 	}
 	return append(svg, "</svg>\n"...)
 }

@@ -44,9 +44,12 @@ func judged(goal string, met bool) string {
 	return goal + ", **missed**"
 }
 
+// timesAsFast rounds down, so that a miss never reads as its goal.
+func timesAsFast(ratio float64) string { return fmt.Sprintf("%.1f×", math.Floor(ratio*10)/10) }
+
 // atLeast and atMost return the cells of a ratio and its goal.
 func atLeast(got, goal float64) string {
-	return fmt.Sprintf("%.1f× | %s", got, judged(fmt.Sprintf("%g×", goal), got >= goal))
+	return fmt.Sprintf("%s | %s", timesAsFast(got), judged(fmt.Sprintf("%g×", goal), got >= goal))
 }
 
 func atMost(got, goal float64) string {
