@@ -73,7 +73,7 @@ func (l *lab) calls() {
 	var bars []bar
 	var cold []func()
 	table("Calls that do not wait, in ms", "Call", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Requests", "Ratio", "Goal")
-	for _, c := range []chart{publicChart("podinfo"), publicChart("free5gc")} {
+	for _, c := range []chart{l.podinfo, l.free5gc} {
 		requests := l.requests(server, c)
 		for _, w := range l.ways() {
 			tools, races := l.tools(server, w.kubeconfig), make([]race, len(verbs))

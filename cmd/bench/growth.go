@@ -45,8 +45,7 @@ func (l *lab) fill(database string, count int) {
 }
 
 func (l *lab) records() {
-	podinfo := publicChart("podinfo")
-	fresh := func() release { return release{chart: podinfo, namespace: l.fresh("podinfo"), set: noPods} }
+	fresh := func() release { return release{chart: l.podinfo, namespace: l.fresh("podinfo"), set: noPods} }
 	var servers []kdumgr
 	for _, count := range []int{100, 10_000} {
 		database := l.fresh("records")
@@ -75,13 +74,12 @@ func (l *lab) records() {
 }
 
 func (l *lab) waiting() {
-	podinfo := publicChart("podinfo")
 	busy, times := l.register(l.startServer("waiting"), l.cluster.Kubeconfig), make([][3]samples, len(verbs))
 	// The settings cannot take turns, as the waiting operations' watches would load the API server in all.
 	// So the calls are timed before and after too, and the faster of those counts.
 	measure := func(setting int) {
 		interleave(2*l.rounds, 1, func(_ int, counts bool) {
-			r := release{chart: podinfo, namespace: l.fresh("podinfo")}
+			r := release{chart: l.podinfo, namespace: l.fresh("podinfo")}
 			for j, v := range verbs {
 				times[j][setting].add(counts, l.timed(func() { v.do(busy, r) }))
 			}
@@ -90,7 +88,7 @@ func (l *lab) waiting() {
 	measure(0)
 	held := make([]string, 200)
 	inParallel(len(held), 4, func(i int) {
-		req := busy.installRequest(release{chart: podinfo, namespace: l.fresh("held"), set: "image.tag=creating", wait: true})
+		req := busy.installRequest(release{chart: l.podinfo, namespace: l.fresh("held"), set: "image.tag=creating", wait: true})
 		req.Async, req.Options.Timeout = true, durationpb.New(time.Hour)
 		ctx, cancel := context.WithCancel(l.ctx)
 		defer cancel()

@@ -26,11 +26,13 @@ type lab struct {
 	box           *sandbox.Sandbox
 	cluster       *sandbox.Cluster
 	mongo, binary string
+	helm3, helm4  string
 	serial        atomic.Int64
 }
 
 func newLab(s settings) *lab {
 	l := &lab{settings: s, ctx: context.Background()}
+	l.helm3, l.helm4 = must(sandbox.Helm3.Path(l.ctx)), must(sandbox.Helm4.Path(l.ctx))
 	l.open()
 	return l
 }

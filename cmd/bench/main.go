@@ -2,54 +2,42 @@
 package main
 
 import (
+	"errors"
 	"log"
+	"os"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 )
 
-// settings are the flags.
-type settings struct {
-	rounds, installs int
-	soak             time.Duration
-	plot, profiles   string
-}
-
 // part is one experiment. Each gets a sandbox of its own, so that none pays for what another has left.
 type part struct {
-	name string
-	run  func(*lab)
+	name, about string
+	run         func(*lab)
 }
 
 var parts = []part{
-	{"calls", (*lab).calls}, {"profile", (*lab).profile}, {"ready", (*lab).ready}, {"throughput", (*lab).throughput}, {"records", (*lab).records},
-	{"clusters", (*lab).clusters}, {"waiting", (*lab).waiting}, {"size", (*lab).size}, {"soak", (*lab).endure},
+	{"calls", "each call against Helm, local and far, and to a cold cluster", (*lab).calls},
+	{"first", "the first install of a server that has just started, against Helm", (*lab).first},
+	{"ready", "an install that waits for its pods, against Helm", (*lab).ready},
+	{"profile", "the processor time of each program during a call", (*lab).profile},
+	{"throughput", "many installs at a time, against Helm", (*lab).throughput},
+	{"records", "calls with 100 and with 10,000 recorded instances", (*lab).records},
+	{"clusters", "what a server holds after thousands of clusters", (*lab).clusters},
+	{"waiting", "calls while 200 operations wait for pods", (*lab).waiting},
+	{"soak", "what a server holds before and after a long load", (*lab).endure},
+	{"size", "a chart of 40 objects and one of 400", (*lab).size},
 }
 
 func main() {
-	var s settings
-	var names []string
-	for _, p := range parts {
-		names = append(names, p.name)
-	}
-	only := pflag.StringSlice("only", names, "the `parts` to run")
-	pflag.IntVar(&s.rounds, "rounds", 11, "how often each call is timed")
-	pflag.IntVar(&s.installs, "installs", 1000, "how many installs the throughput is measured by")
-	pflag.DurationVar(&s.soak, "soak", 10*time.Minute, "how long the soak lasts")
-	pflag.StringVar(&s.plot, "plot", "", "draw the calls' times into this SVG `file`")
-	pflag.StringVar(&s.profiles, "profiles", "", "save the server's Go profiles of the throughput, the clusters and the soak into this `directory`")
-	pflag.Parse()
 	log.SetFlags(0)
-	expect(s.rounds > 0 && s.installs > 0 && s.soak > 0, "--rounds, --installs and --soak must be above zero")
-	for _, name := range *only {
-		if !slices.Contains(names, name) {
-			log.Fatalf("--only: %q is none of %s", name, strings.Join(names, ", "))
-		}
+	s, err := readSettings(os.Args[1:])
+	if errors.Is(err, pflag.ErrHelp) {
+		return
 	}
+	check(err)
 	for _, p := range parts {
-		if slices.Contains(*only, p.name) {
+		if slices.Contains(s.only, p.name) {
 			l := newLab(s)
 			p.run(l)
 			check(l.box.Close())

@@ -10,7 +10,7 @@ func (l *lab) profile() {
 	server := l.startServer("profile")
 	k := l.register(server, l.cluster.Kubeconfig)
 	table("Processor time during one of kdumgr's local calls, in ms", slices.Concat([]string{"Call", "Chart", "Elapsed"}, programs[:])...)
-	for _, c := range []chart{publicChart("podinfo"), publicChart("free5gc")} {
+	for _, c := range []chart{l.podinfo, l.free5gc} {
 		// The kernel counts in steps of 10 ms, so this takes means, and more rounds.
 		rounds := 2 * l.rounds
 		elapsed, used := make([]time.Duration, len(verbs)), make([]usage, len(verbs))

@@ -51,7 +51,7 @@ func (l *lab) lastReady(namespace string) func() time.Time {
 func (l *lab) ready() {
 	server := l.startServer("ready")
 	table("Install until ready, in ms", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Ratio", "Goal", "After the last workload", "Goal")
-	for _, c := range []chart{publicChart("podinfo"), publicChart("free5gc")} {
+	for _, c := range []chart{l.podinfo, l.free5gc} {
 		for _, w := range l.ways() {
 			tools := l.tools(server, w.kubeconfig)
 			var whole, lags race

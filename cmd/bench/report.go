@@ -11,8 +11,11 @@ import (
 // samples are the times of one call.
 type samples []time.Duration
 
+// quantile interpolates between the two nearest samples.
 func (s samples) quantile(q float64) time.Duration {
-	return slices.Sorted(slices.Values(s))[int(math.Round(q*float64(len(s)-1)))]
+	sorted, rank := slices.Sorted(slices.Values(s)), q*float64(len(s)-1)
+	below, above := sorted[int(rank)], sorted[int(math.Ceil(rank))]
+	return below + time.Duration(float64(above-below)*(rank-math.Floor(rank)))
 }
 
 func (s samples) median() time.Duration { return s.quantile(.5) }

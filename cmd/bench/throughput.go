@@ -13,7 +13,6 @@ import (
 const atATime = 32
 
 func (l *lab) throughput() {
-	podinfo := publicChart("podinfo")
 	var took [3]time.Duration
 	var peak float64
 	var used usage
@@ -25,7 +24,7 @@ func (l *lab) throughput() {
 		}
 		server := l.startServer("throughput")
 		t := l.tools(server, l.cluster.Kubeconfig)[i]
-		install := func(int) { t.install(release{chart: podinfo, namespace: l.fresh("podinfo"), set: noPods}) }
+		install := func(int) { t.install(release{chart: l.podinfo, namespace: l.fresh("podinfo"), set: noPods}) }
 		install(0)
 		l.settle()
 		if i > 0 {
@@ -76,14 +75,14 @@ const restTime = 100 * time.Second
 const livesToFillCaches = 400
 
 func (l *lab) endure() {
-	server, podinfo := l.startServer("soak"), publicChart("podinfo")
+	server := l.startServer("soak")
 	kubeconfig, link := l.link(l.cluster.Config.Host, 0)
 	k := l.register(server, kubeconfig)
 	var lives atomic.Int64
 	load := func(more func() bool) {
 		inParallel(8, 8, func(int) {
 			for ; more(); lives.Add(1) {
-				r := release{chart: podinfo, namespace: l.fresh("soak"), wait: true}
+				r := release{chart: l.podinfo, namespace: l.fresh("soak"), wait: true}
 				for _, v := range verbs {
 					v.do(k, r)
 				}
@@ -110,14 +109,13 @@ const closedFor = 35 * time.Second
 func (l *lab) clusters() {
 	server, counter := l.startServer("clusters"), l.newCounter()
 	kubeconfig, link := l.link(counter.url, 0)
-	podinfo := publicChart("podinfo")
 	table("Registered clusters, each used for one install; the memory is its peak on the way", levelColumns...)
 	var idleSince time.Time
 	var requests, watches int64
 	use := func(more int) level {
 		peak := peakMemory(server, func() {
 			inParallel(more, 4, func(int) {
-				l.register(server, kubeconfig).install(release{chart: podinfo, namespace: l.fresh("podinfo"), set: noPods})
+				l.register(server, kubeconfig).install(release{chart: l.podinfo, namespace: l.fresh("podinfo"), set: noPods})
 			})
 		})
 		idleSince, requests = time.Now(), counter.requests.Load()
@@ -127,12 +125,12 @@ func (l *lab) clusters() {
 		held.memory = peak
 		return held
 	}
-	// The cache of histories is still filling at 500, so it takes more to tell a bound from growth.
+	// The cache of histories takes some thousands of releases to fill, and only then can a bound be told from growth.
 	use(500).show("after 500", "")
-	half := use(500)
-	half.show("after 1,000", "")
-	all := use(1000)
-	all.show("after 2,000", all.within(25, half))
+	half := use(3000)
+	half.show("after 3,500", "")
+	all := use(3500)
+	all.show("after 7,000", all.within(25, half))
 	l.saveProfile(server, "clusters-heap", "heap")
 	time.Sleep(restTime)
 	requests, watches = counter.requests.Load()-requests, max(watches, counter.open.Load())

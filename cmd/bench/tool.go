@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -16,13 +15,6 @@ import (
 type chart struct {
 	name, file, change string
 	archive            []byte
-}
-
-func publicChart(name string) chart {
-	files := must(filepath.Glob(filepath.Join(os.Getenv("KDUMGR_TEST_CHARTS"), name+"-[0-9]*.tgz")))
-	expect(len(files) == 1, "set KDUMGR_TEST_CHARTS to a directory with the chart %s: see docs/development.md", name)
-	changes := map[string]string{"podinfo": "ui.message=hello", "free5gc": "free5gc-amf.amf.replicaCount=2"}
-	return chart{name: name, file: files[0], change: changes[name], archive: must(os.ReadFile(files[0]))}
 }
 
 // noPods is podinfo's value for that.
@@ -49,12 +41,12 @@ type tool interface {
 var toolNames = []string{"kdumgr", "Helm 3", "Helm 4"}
 
 func (l *lab) tools(server *sandbox.Server, kubeconfig []byte) []tool {
+	return append([]tool{l.register(server, kubeconfig)}, l.helms(kubeconfig)...)
+}
+
+func (l *lab) helms(kubeconfig []byte) []tool {
 	file := l.file("kubeconfig", kubeconfig)
-	return []tool{
-		l.register(server, kubeconfig),
-		helm{must(sandbox.Helm3.Path(l.ctx)), file, []string{"--show-resources"}},
-		helm{must(sandbox.Helm4.Path(l.ctx)), file, nil},
-	}
+	return []tool{helm{l.helm3, file, []string{"--show-resources"}}, helm{l.helm4, file, nil}}
 }
 
 // helm keeps its caches beside its kubeconfig from call to call.

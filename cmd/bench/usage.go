@@ -120,6 +120,6 @@ func (u *usage) each(calls int) string {
 func (l *lab) saveProfile(server *sandbox.Server, name, path string) {
 	if l.profiles != "" {
 		_, body, err := server.Monitor(l.ctx, "/debug/pprof/"+path)
-		check(errors.Join(err, os.MkdirAll(l.profiles, 0o755), os.WriteFile(filepath.Join(l.profiles, name+".pprof"), []byte(body), 0o644)))
+		check(errors.Join(err, os.WriteFile(filepath.Join(l.profiles, name+".pprof"), []byte(body), 0o644)))
 	}
 }
