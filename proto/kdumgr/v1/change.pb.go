@@ -25,13 +25,13 @@ const (
 type ChangeAction int32
 
 const (
-	// Not known.
+	// Not set.
 	ChangeAction_CHANGE_ACTION_UNSPECIFIED ChangeAction = 0
-	// It is created.
+	// The object is created.
 	ChangeAction_CHANGE_ACTION_CREATE ChangeAction = 1
-	// It is changed.
+	// The object is updated.
 	ChangeAction_CHANGE_ACTION_UPDATE ChangeAction = 2
-	// It is deleted.
+	// The object is deleted.
 	ChangeAction_CHANGE_ACTION_DELETE ChangeAction = 3
 )
 
@@ -78,24 +78,24 @@ func (ChangeAction) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_change_proto_rawDescGZIP(), []int{0}
 }
 
-// What a change would do to one object.
+// What a planned install, upgrade or uninstall would do to one object.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The object's API version.
 	ApiVersion string `protobuf:"bytes,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
-	// Its kind.
+	// The object's kind.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Empty for an object that belongs to no namespace.
+	// The object's namespace. Empty for a cluster-scoped object.
 	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its name.
+	// The object's name.
 	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
-	// What would happen to it.
+	// What would happen to the object.
 	Action ChangeAction `protobuf:"varint,5,opt,name=action,proto3,enum=kdumgr.v1.ChangeAction" json:"action,omitempty"`
-	// A unified diff of its YAML.
+	// A unified diff of the object's YAML.
 	Diff string `protobuf:"bytes,6,opt,name=diff,proto3" json:"diff,omitempty"`
-	// Whether the update would delete and create it, as `recreate_immutable` allows.
+	// Whether the update would delete and recreate the object, as `recreate_immutable` allows.
 	Recreate bool `protobuf:"varint,7,opt,name=recreate,proto3" json:"recreate,omitempty"`
-	// Why the cluster's dry run could not check it in full, if it could not.
+	// If the cluster's dry run could not fully check the object, the reason.
 	Unchecked     string `protobuf:"bytes,8,opt,name=unchecked,proto3" json:"unchecked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -21,17 +21,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What an upgrade does with the values that the release was given before.
+// What an upgrade does with the values from the release's earlier install and upgrades.
 type ValuesPolicy int32
 
 const (
 	// The same as VALUES_POLICY_MERGE.
 	ValuesPolicy_VALUES_POLICY_UNSPECIFIED ValuesPolicy = 0
-	// The new layers, over the release's earlier values, over the new chart's defaults.
+	// Start from the new chart's defaults, apply the release's earlier values, and then apply the new layers.
 	ValuesPolicy_VALUES_POLICY_MERGE ValuesPolicy = 1
-	// The new layers over the new chart's defaults.
+	// Drop the earlier values: start from the new chart's defaults, and apply the new layers.
 	ValuesPolicy_VALUES_POLICY_REPLACE ValuesPolicy = 2
-	// The new layers, over the earlier values, over the earlier chart's defaults: `helm --reuse-values`.
+	// Start from the earlier chart's defaults, apply the earlier values, and then apply the new layers. This is
+	// `helm --reuse-values`.
 	ValuesPolicy_VALUES_POLICY_REUSE ValuesPolicy = 3
 )
 
@@ -78,10 +79,10 @@ func (ValuesPolicy) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_chart_proto_rawDescGZIP(), []int{0}
 }
 
-// Where a Helm chart comes from. The server's own disk is never a source.
+// Where to get a Helm chart. A request cannot name a path on the server's own disk.
 type Chart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The chart's one source.
+	// The chart's source. Set one of these fields, or else `files`.
 	//
 	// Types that are valid to be assigned to Source:
 	//
@@ -90,26 +91,29 @@ type Chart struct {
 	//	*Chart_Digest
 	//	*Chart_StorePath
 	Source isChart_Source `protobuf_oneof:"source"`
-	// The source, if none of the others is set: plain manifests by their paths, which are templates and
-	// may use `.Values`. `values.yaml` holds their defaults, and `crds/` their CRDs. With a `Chart.yaml`
-	// the files are a whole chart, as they are laid out.
+	// Plain manifests, as a map from path to content. Use this field instead of a `source`. The manifests are templates
+	// and may use `.Values`. `values.yaml` holds their default values, and `crds/` holds their CRDs. If the files include
+	// a `Chart.yaml`, they are treated as a complete chart with the usual layout.
 	Files map[string]string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// A version, or a range such as `^1.2`. Empty for the newest that is no prerelease. For a source
-	// that has only one chart, that chart's version must fit.
+	// A version, or a range such as `^1.2`. If empty, kdumgr takes the newest version that is not a prerelease. If the
+	// source is a single chart, such as an archive, that chart's version must match.
 	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
-	// Without `version`, take the newest even if it is a prerelease.
+	// If `version` is empty, take the newest version even if it is a prerelease.
 	Devel bool `protobuf:"varint,7,opt,name=devel,proto3" json:"devel,omitempty"`
-	// The `https://`, `http://` or `oci://` repository of a bare name in `ref`, which need not be added.
+	// The `https://`, `http://` or `oci://` URL of the repository, if `ref` is just a chart's name. The repository does
+	// not have to be added first.
 	RepositoryUrl string `protobuf:"bytes,8,opt,name=repository_url,json=repositoryUrl,proto3" json:"repository_url,omitempty"`
-	// For the host of `ref` or `repository_url`. If unset, those of the added repository that it is in.
+	// Credentials for the host of `ref` or `repository_url`. If unset, kdumgr uses the credentials of the added
+	// repository that contains the chart.
 	Credentials *Credentials `protobuf:"bytes,9,opt,name=credentials,proto3" json:"credentials,omitempty"`
-	// Refuse the chart unless a key in `keyring` has signed its provenance file.
+	// Refuse the chart unless its provenance file is signed by a key in `keyring`.
 	Verify bool `protobuf:"varint,10,opt,name=verify,proto3" json:"verify,omitempty"`
-	// Public keys, as `gpg --export` writes them, with or without `--armor`.
+	// Public keys for `verify`, as `gpg --export` writes them, with or without `--armor`.
 	Keyring []byte `protobuf:"bytes,11,opt,name=keyring,proto3" json:"keyring,omitempty"`
-	// The `.prov` file for `verify`. If empty, it is taken from beside the archive.
+	// The `.prov` file for `verify`. If empty, kdumgr fetches the file from beside the archive.
 	Provenance []byte `protobuf:"bytes,12,opt,name=provenance,proto3" json:"provenance,omitempty"`
-	// Fetch the dependencies that are missing from `charts/`, at the versions in `Chart.lock` if there is one.
+	// Fetch the dependencies that are missing from `charts/`. If the chart has a `Chart.lock`, the versions in that file
+	// are used.
 	DependencyUpdate bool `protobuf:"varint,13,opt,name=dependency_update,json=dependencyUpdate,proto3" json:"dependency_update,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -261,18 +265,18 @@ type Chart_Archive struct {
 }
 
 type Chart_Ref struct {
-	// `repo/name`, `repo/name:version`, `oci://host/path/name` with an optional `:tag` or `@sha256:…`,
-	// the URL of a `.tgz`, or a bare name with `repository_url`.
+	// A reference to a chart: `repo/name`, `repo/name:version`, `oci://host/path/name` with an optional `:tag` or
+	// `@sha256:…`, the URL of a `.tgz`, or just a name together with `repository_url`.
 	Ref string `protobuf:"bytes,2,opt,name=ref,proto3,oneof"`
 }
 
 type Chart_Digest struct {
-	// A chart that kdumgr has kept: `sha256:` and the hash of its archive.
+	// The digest of a chart that kdumgr has kept from an earlier call: `sha256:` followed by the hash of its archive.
 	Digest string `protobuf:"bytes,3,opt,name=digest,proto3,oneof"`
 }
 
 type Chart_StorePath struct {
-	// A chart's directory or archive in the file store, from its root.
+	// The path of a chart's directory or archive in the file store, relative to the file store's root.
 	StorePath string `protobuf:"bytes,4,opt,name=store_path,json=storePath,proto3,oneof"`
 }
 
@@ -284,25 +288,25 @@ func (*Chart_Digest) isChart_Source() {}
 
 func (*Chart_StorePath) isChart_Source() {}
 
-// How to connect to a repository, a registry or a URL. They go to that host and port only.
+// How to connect to a repository, a registry or a URL. By default, the credentials are sent only to that host and port.
 type Credentials struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For basic authentication, or a registry's login.
+	// The username for basic authentication, or for logging in to a registry.
 	Username string `protobuf:"bytes,1,opt,name=username,proto3" json:"username,omitempty"`
-	// The password of `username`.
+	// The password for `username`.
 	Password string `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
 	// A bearer token, instead of `username` and `password`.
 	Token string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
-	// PEM certificates to trust beside the system's.
+	// CA certificates to trust in addition to the system's CAs, as PEM text.
 	Ca string `protobuf:"bytes,4,opt,name=ca,proto3" json:"ca,omitempty"`
-	// A PEM client certificate.
+	// A client certificate, as PEM text.
 	Cert string `protobuf:"bytes,5,opt,name=cert,proto3" json:"cert,omitempty"`
-	// The PEM private key of `cert`.
+	// The private key of `cert`, as PEM text.
 	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
-	// Send them also to the other hosts that an index or a chart's dependencies name. They never follow
-	// a redirect to another host.
+	// Also send the credentials to other hosts that the repository's index or the chart's dependencies name. Credentials
+	// never follow a redirect to another host.
 	PassCredentials bool `protobuf:"varint,7,opt,name=pass_credentials,json=passCredentials,proto3" json:"pass_credentials,omitempty"`
-	// Speak HTTP instead of HTTPS to an `oci://` registry.
+	// Use HTTP instead of HTTPS for an `oci://` registry.
 	PlainHttp bool `protobuf:"varint,8,opt,name=plain_http,json=plainHttp,proto3" json:"plain_http,omitempty"`
 	// Do not check the host's certificate.
 	InsecureSkipTlsVerify bool `protobuf:"varint,9,opt,name=insecure_skip_tls_verify,json=insecureSkipTlsVerify,proto3" json:"insecure_skip_tls_verify,omitempty"`
@@ -403,10 +407,11 @@ func (x *Credentials) GetInsecureSkipTlsVerify() bool {
 	return false
 }
 
-// One layer of values. Later layers win, and `null` unsets a key.
+// One layer of values: the equivalent of one `--values` or `--set` flag. Later layers override earlier layers, and
+// `null` unsets a key.
 type ValuesLayer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The layer's one form.
+	// The layer's content. Set exactly one of these fields.
 	//
 	// Types that are valid to be assigned to Source:
 	//
@@ -419,9 +424,10 @@ type ValuesLayer struct {
 	//	*ValuesLayer_Url
 	//	*ValuesLayer_FromApp
 	Source isValuesLayer_Source `protobuf_oneof:"source"`
-	// For `url`.
+	// Credentials for fetching `url`.
 	Credentials *Credentials `protobuf:"bytes,8,opt,name=credentials,proto3" json:"credentials,omitempty"`
-	// Mask the keys that this layer sets in all that is read back, in later revisions too.
+	// Mask the values of the keys that this layer sets, wherever kdumgr returns them. The same keys stay masked in later
+	// revisions.
 	Sensitive     bool `protobuf:"varint,9,opt,name=sensitive,proto3" json:"sensitive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -560,38 +566,38 @@ type ValuesLayer_Yaml struct {
 }
 
 type ValuesLayer_Set struct {
-	// As `helm --set`: `a.b=1,c[0]=x`.
+	// Like `helm --set`, such as `a.b=1,c[0]=x`.
 	Set string `protobuf:"bytes,2,opt,name=set,proto3,oneof"`
 }
 
 type ValuesLayer_SetString struct {
-	// As `helm --set-string`: every value is text.
+	// Like `helm --set-string`: every value is a string.
 	SetString string `protobuf:"bytes,3,opt,name=set_string,json=setString,proto3,oneof"`
 }
 
 type ValuesLayer_SetJson struct {
-	// As `helm --set-json`: `a.b={"c":1}`.
+	// Like `helm --set-json`, such as `a.b={"c":1}`.
 	SetJson string `protobuf:"bytes,4,opt,name=set_json,json=setJson,proto3,oneof"`
 }
 
 type ValuesLayer_SetLiteral struct {
-	// As `helm --set-literal`: all that follows the first `=` is one text.
+	// Like `helm --set-literal`: everything after the first `=` is one string.
 	SetLiteral string `protobuf:"bytes,5,opt,name=set_literal,json=setLiteral,proto3,oneof"`
 }
 
 type ValuesLayer_SetList struct {
-	// A list of texts, none of which is split or parsed.
+	// Sets one key to a list of strings. The strings are not split or parsed.
 	SetList *SetList `protobuf:"bytes,6,opt,name=set_list,json=setList,proto3,oneof"`
 }
 
 type ValuesLayer_Url struct {
-	// The `https://` or `http://` URL of YAML or JSON text, in UTF-8, or UTF-16 with a byte-order mark.
-	// It is fetched once, before the change is accepted.
+	// The `https://` or `http://` URL of a YAML or JSON file, in UTF-8, or in UTF-16 with a byte-order mark. kdumgr
+	// fetches the file once, before it accepts the change.
 	Url string `protobuf:"bytes,7,opt,name=url,proto3,oneof"`
 }
 
 type ValuesLayer_FromApp struct {
-	// In a stack: an address or a port of an app that this one depends on.
+	// Only in a stack: sets one key to an address or a port of an app that this app depends on.
 	FromApp *FromApp `protobuf:"bytes,10,opt,name=from_app,json=fromApp,proto3,oneof"`
 }
 
@@ -611,18 +617,19 @@ func (*ValuesLayer_Url) isValuesLayer_Source() {}
 
 func (*ValuesLayer_FromApp) isValuesLayer_Source() {}
 
-// Sets one key to a Service's address or port.
+// Sets one key to the address or the port of a Service that belongs to another app in the same stack.
 type FromApp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The key, written as for `set`.
+	// The key to set, written as for `helm --set`, such as `amf.address`.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// One of `depends_on`.
+	// The app that has the Service. It must be listed in `depends_on`.
 	App string `protobuf:"bytes,2,opt,name=app,proto3" json:"app,omitempty"`
-	// The name of its Service. It may be left out if there is only one.
+	// The Service's name. It may be left out if the app has only one Service.
 	Service string `protobuf:"bytes,3,opt,name=service,proto3" json:"service,omitempty"`
-	// A port's name or number: the key gets that port's number instead of the address.
+	// A port's name or number. If set, the key gets that port's number instead of an address.
 	Port string `protobuf:"bytes,4,opt,name=port,proto3" json:"port,omitempty"`
-	// Take the first external address instead of the cluster IP. With `port`, a NodePort Service that has none gives its node port.
+	// Use the Service's first external address instead of its cluster IP. If `port` is also set and the Service is a
+	// NodePort Service without an external address, the key gets the node port.
 	External      bool `protobuf:"varint,5,opt,name=external,proto3" json:"external,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -696,7 +703,7 @@ func (x *FromApp) GetExternal() bool {
 // Sets one key to a list.
 type SetList struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The key, written as for `set`.
+	// The key to set, written as for `helm --set`, such as `amf.address`.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// The list's items.
 	Items         []string `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
@@ -748,16 +755,17 @@ func (x *SetList) GetItems() []string {
 	return nil
 }
 
-// Changes that Kustomize makes to the rendered objects. As in Helm, hooks and `crds/` are left alone.
+// Changes that Kustomize makes to the rendered objects. As in Helm, hooks and `crds/` are not changed.
 type PostRender struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Labels for every object and every pod.
+	// Labels to add to every object and every pod.
 	Labels map[string]string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Put `labels` into selectors and claim templates too, as OSM does. Those of a workload cannot change later.
+	// Also add `labels` to selectors and volume claim templates, as OSM does. A workload's selector and claim templates
+	// cannot be changed later.
 	IncludeSelectors bool `protobuf:"varint,2,opt,name=include_selectors,json=includeSelectors,proto3" json:"include_selectors,omitempty"`
-	// Added to every pod's `nodeSelector`, after the patches.
+	// Entries to add to every pod's `nodeSelector`. They are added after `patches` are applied.
 	NodeSelector map[string]string `protobuf:"bytes,3,rep,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Applied in order, before the rest.
+	// Patches, which are applied in order and before all the other changes.
 	Patches []*Patch `protobuf:"bytes,4,rep,name=patches,proto3" json:"patches,omitempty"`
 	// Replacements for containers' images.
 	Images        []*ImageOverride `protobuf:"bytes,5,rep,name=images,proto3" json:"images,omitempty"`
@@ -830,12 +838,12 @@ func (x *PostRender) GetImages() []*ImageOverride {
 	return nil
 }
 
-// One of Kustomize's `patches`.
+// An entry of Kustomize's `patches`.
 type Patch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A strategic merge patch or a JSON patch, as YAML or JSON text.
 	Patch string `protobuf:"bytes,1,opt,name=patch,proto3" json:"patch,omitempty"`
-	// The objects to patch. If unset, the one that a strategic merge patch names.
+	// The objects to patch. If unset, a strategic merge patch applies to the object that it names.
 	Target        *PatchTarget `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -885,22 +893,23 @@ func (x *Patch) GetTarget() *PatchTarget {
 	return nil
 }
 
-// Selects the objects that meet all the fields that are set. The first five are regular expressions.
+// Selects the objects that match all the fields that are set. `group`, `version`, `kind`, `name` and `namespace` are
+// regular expressions.
 type PatchTarget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The API group.
 	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	// The API version, without its group.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	// The kind.
+	// The object's kind.
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
-	// The name.
+	// The object's name.
 	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
-	// The namespace, as the chart wrote it.
+	// The object's namespace, as written in the chart.
 	Namespace string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// A Kubernetes selector on labels.
+	// A Kubernetes selector that is matched against the object's labels.
 	LabelSelector string `protobuf:"bytes,6,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
-	// The same on annotations.
+	// A Kubernetes selector that is matched against the object's annotations.
 	AnnotationSelector string `protobuf:"bytes,7,opt,name=annotation_selector,json=annotationSelector,proto3" json:"annotation_selector,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
@@ -985,16 +994,16 @@ func (x *PatchTarget) GetAnnotationSelector() string {
 	return ""
 }
 
-// One of Kustomize's `images`.
+// An entry of Kustomize's `images`.
 type ImageOverride struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The image to replace, without its tag.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its new name.
+	// The image's new name.
 	NewName string `protobuf:"bytes,2,opt,name=new_name,json=newName,proto3" json:"new_name,omitempty"`
-	// Its new tag.
+	// The image's new tag.
 	NewTag string `protobuf:"bytes,3,opt,name=new_tag,json=newTag,proto3" json:"new_tag,omitempty"`
-	// Its new digest.
+	// The image's new digest.
 	Digest        string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1061,11 +1070,12 @@ func (x *ImageOverride) GetDigest() string {
 // A login to an image registry, which becomes a pull Secret in the instance's namespace.
 type RegistryCredential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name by which the chart's pods refer to the Secret. Logins with one name share one Secret.
+	// The name of the Secret, as the chart's pods refer to it. Logins with the same `secret_name` go into the same
+	// Secret.
 	SecretName string `protobuf:"bytes,1,opt,name=secret_name,json=secretName,proto3" json:"secret_name,omitempty"`
 	// The registry's host, and its port if it has one.
 	Server string `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
-	// The user.
+	// The username.
 	Username string `protobuf:"bytes,3,opt,name=username,proto3" json:"username,omitempty"`
 	// The user's password or token.
 	Password      string `protobuf:"bytes,4,opt,name=password,proto3" json:"password,omitempty"`

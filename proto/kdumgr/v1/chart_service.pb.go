@@ -22,17 +22,17 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Where kdumgr knows a repository from.
+// How kdumgr learned of a repository.
 type RepositoryOrigin int32
 
 const (
-	// Not known.
+	// Not set.
 	RepositoryOrigin_REPOSITORY_ORIGIN_UNSPECIFIED RepositoryOrigin = 0
-	// AddRepository.
+	// The repository was added with AddRepository.
 	RepositoryOrigin_REPOSITORY_ORIGIN_ADDED RepositoryOrigin = 1
-	// The list that OSM keeps for the cluster in the file store.
+	// The repository is in the list that OSM keeps for the cluster in the file store.
 	RepositoryOrigin_REPOSITORY_ORIGIN_OSM RepositoryOrigin = 2
-	// The server's own `stable`.
+	// The repository is the server's built-in `stable`.
 	RepositoryOrigin_REPOSITORY_ORIGIN_BUILT_IN RepositoryOrigin = 3
 )
 
@@ -79,20 +79,21 @@ func (RepositoryOrigin) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{0}
 }
 
-// A Helm repository, or a place in an OCI registry.
+// A Helm repository, or a path in an OCI registry.
 type Repository struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name that references start with.
+	// The repository's name, which is the `repo` in a reference such as `repo/name`.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its URL, with any query masked.
+	// The repository's URL. A query string is masked.
 	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
-	// The one cluster that it serves. Empty if it serves all.
+	// The only cluster that can use the repository. Empty for a global repository, which all clusters can use.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Where kdumgr knows it from.
+	// How kdumgr learned of the repository.
 	Origin RepositoryOrigin `protobuf:"varint,4,opt,name=origin,proto3,enum=kdumgr.v1.RepositoryOrigin" json:"origin,omitempty"`
-	// Whether it has a password, a token or a client certificate. Those are never returned.
+	// Whether the repository has a password, a token or a client certificate. The credentials themselves are never
+	// returned.
 	HasCredentials bool `protobuf:"varint,5,opt,name=has_credentials,json=hasCredentials,proto3" json:"has_credentials,omitempty"`
-	// When it was last added or updated.
+	// When the repository was last added or updated.
 	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -173,13 +174,14 @@ func (x *Repository) GetUpdateTime() *timestamppb.Timestamp {
 // The request of AddRepository.
 type AddRepositoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Up to 128 letters, digits, '.', '_' and '-'.
+	// The repository's name: up to 128 letters, digits, '.', '_' and '-'.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The `https://` or `http://` URL that has `index.yaml`, or `oci://host/path`.
+	// The `https://` or `http://` URL under which `index.yaml` is served, or `oci://host/path`.
 	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
-	// How to connect to it.
+	// How to connect to the repository.
 	Credentials *Credentials `protobuf:"bytes,3,opt,name=credentials,proto3" json:"credentials,omitempty"`
-	// Keep it to this cluster, where it hides any other of its name.
+	// If set, only this cluster can use the repository. For this cluster, it takes precedence over any other repository
+	// with the same name.
 	ClusterId     string `protobuf:"bytes,4,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -292,11 +294,12 @@ func (x *AddRepositoryResponse) GetRepository() *Repository {
 // The request of ListRepositories.
 type ListRepositoriesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most repositories to return: 100 if unset, and never more than 1,000.
+	// The maximum number of repositories to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filter.
+	// The `next_page_token` of the previous page. The filter must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Only those that this cluster's references reach, OSM's included. If empty, all but OSM's.
+	// List the repositories that this cluster can use, including those in OSM's list. If empty, list all repositories
+	// except those in OSM's lists.
 	ClusterId     string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -356,9 +359,10 @@ func (x *ListRepositoriesRequest) GetClusterId() string {
 // The response of ListRepositories.
 type ListRepositoriesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One page of repositories: the global ones, then by cluster, each by name.
+	// One page of repositories. Global repositories come first, followed by each cluster's repositories. Each group is
+	// sorted by name.
 	Repositories []*Repository `protobuf:"bytes,1,rep,name=repositories,proto3" json:"repositories,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -411,9 +415,10 @@ func (x *ListRepositoriesResponse) GetNextPageToken() string {
 // The request of UpdateRepository.
 type UpdateRepositoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The repository. If empty, all that the cluster reaches but the built-in `stable`.
+	// The repository to update. If empty, kdumgr updates every repository that the cluster can use, except the built-in
+	// `stable`.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The cluster whose repository is meant. If empty, a global one.
+	// The cluster that the repository belongs to. Leave it empty for a global repository.
 	ClusterId     string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -466,7 +471,7 @@ func (x *UpdateRepositoryRequest) GetClusterId() string {
 // The response of UpdateRepository.
 type UpdateRepositoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The repositories that were read.
+	// The repositories that were updated.
 	Repositories  []*Repository `protobuf:"bytes,1,rep,name=repositories,proto3" json:"repositories,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -512,9 +517,9 @@ func (x *UpdateRepositoryResponse) GetRepositories() []*Repository {
 // The request of RemoveRepository.
 type RemoveRepositoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The repository.
+	// The repository to remove.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// As it was given to AddRepository.
+	// The `cluster_id` that the repository was added with. Leave it empty for a global repository.
 	ClusterId     string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -601,10 +606,10 @@ func (*RemoveRepositoryResponse) Descriptor() ([]byte, []int) {
 	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{8}
 }
 
-// A request of UploadChart.
+// One message of the UploadChart stream.
 type UploadChartRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next piece of the `.tgz`.
+	// The next chunk of the `.tgz`.
 	Chunk         []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -650,9 +655,9 @@ func (x *UploadChartRequest) GetChunk() []byte {
 // The response of UploadChart.
 type UploadChartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// `sha256:` and the hash of the archive.
+	// The chart's digest: `sha256:` followed by the hash of the archive.
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
-	// What the chart says of itself.
+	// The content of the chart's Chart.yaml.
 	Metadata      *ChartMetadata `protobuf:"bytes,2,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -705,35 +710,35 @@ func (x *UploadChartResponse) GetMetadata() *ChartMetadata {
 // A chart's Chart.yaml.
 type ChartMetadata struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name.
+	// The chart's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its version.
+	// The chart's version.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The version of the application.
 	AppVersion string `protobuf:"bytes,3,opt,name=app_version,json=appVersion,proto3" json:"app_version,omitempty"`
-	// What it is for.
+	// The chart's description.
 	Description string `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
 	// The version of Helm's chart format: "v1" or "v2".
 	ApiVersion string `protobuf:"bytes,5,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
 	// "application", "library" or empty.
 	Type string `protobuf:"bytes,6,opt,name=type,proto3" json:"type,omitempty"`
-	// The range of Kubernetes versions that it works with.
+	// The range of Kubernetes versions that the chart supports.
 	KubeVersion string `protobuf:"bytes,7,opt,name=kube_version,json=kubeVersion,proto3" json:"kube_version,omitempty"`
-	// Whether its authors have given it up.
+	// Whether the chart is deprecated.
 	Deprecated bool `protobuf:"varint,8,opt,name=deprecated,proto3" json:"deprecated,omitempty"`
-	// The URL of its project.
+	// The URL of the project's home page.
 	Home string `protobuf:"bytes,9,opt,name=home,proto3" json:"home,omitempty"`
-	// The URL of its icon.
+	// The URL of the chart's icon.
 	Icon string `protobuf:"bytes,10,opt,name=icon,proto3" json:"icon,omitempty"`
-	// The URLs of its source code.
+	// The URLs of the project's source code.
 	Sources []string `protobuf:"bytes,11,rep,name=sources,proto3" json:"sources,omitempty"`
-	// Words to find it by.
+	// The chart's keywords.
 	Keywords []string `protobuf:"bytes,12,rep,name=keywords,proto3" json:"keywords,omitempty"`
-	// Who keeps it.
+	// The chart's maintainers.
 	Maintainers []*Maintainer `protobuf:"bytes,13,rep,name=maintainers,proto3" json:"maintainers,omitempty"`
-	// Its annotations.
+	// The chart's annotations.
 	Annotations map[string]string `protobuf:"bytes,14,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The charts that it depends on.
+	// The chart's dependencies.
 	Dependencies  []*Dependency `protobuf:"bytes,15,rep,name=dependencies,proto3" json:"dependencies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -879,9 +884,9 @@ type Maintainer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A person's or an organisation's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Their e-mail address.
+	// The maintainer's e-mail address.
 	Email string `protobuf:"bytes,2,opt,name=email,proto3" json:"email,omitempty"`
-	// Their URL.
+	// The maintainer's URL.
 	Url           string `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -938,20 +943,20 @@ func (x *Maintainer) GetUrl() string {
 	return ""
 }
 
-// A chart that another depends on.
+// A dependency of a chart, as listed in Chart.yaml.
 type Dependency struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name.
+	// The dependency's chart name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A version or a range.
+	// A version or a range of versions.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	// Where it comes from.
+	// The repository that the dependency comes from.
 	Repository string `protobuf:"bytes,3,opt,name=repository,proto3" json:"repository,omitempty"`
-	// The values that enable it.
+	// The paths in the values that enable or disable the dependency.
 	Condition string `protobuf:"bytes,4,opt,name=condition,proto3" json:"condition,omitempty"`
-	// The name that it goes by in the values, if not its own.
+	// The name under which the dependency appears in the values, if that differs from `name`.
 	Alias string `protobuf:"bytes,5,opt,name=alias,proto3" json:"alias,omitempty"`
-	// The tags that enable it.
+	// The tags that enable or disable the dependency.
 	Tags          []string `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1032,13 +1037,13 @@ func (x *Dependency) GetTags() []string {
 // The request of InspectChart.
 type InspectChartRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The chart.
+	// The chart to inspect.
 	Chart *Chart `protobuf:"bytes,1,opt,name=chart,proto3" json:"chart,omitempty"`
-	// The cluster whose repositories and kept charts count. It is not contacted.
+	// The cluster whose repositories and kept charts `chart` may refer to. The cluster is not contacted.
 	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Also return the CRDs.
 	IncludeCrds bool `protobuf:"varint,3,opt,name=include_crds,json=includeCrds,proto3" json:"include_crds,omitempty"`
-	// The values with which to find the images.
+	// The values to render the chart with in order to find its `images`.
 	Values        []*ValuesLayer `protobuf:"bytes,4,rep,name=values,proto3" json:"values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1105,21 +1110,22 @@ func (x *InspectChartRequest) GetValues() []*ValuesLayer {
 // The response of InspectChart.
 type InspectChartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the chart says of itself.
+	// The content of the chart's Chart.yaml.
 	Metadata *ChartMetadata `protobuf:"bytes,1,opt,name=metadata,proto3" json:"metadata,omitempty"`
-	// `sha256:` and the hash of its archive.
+	// The chart's digest: `sha256:` followed by the hash of its archive.
 	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
-	// Its values.yaml, with the comments.
+	// The chart's values.yaml, including its comments.
 	Values string `protobuf:"bytes,3,opt,name=values,proto3" json:"values,omitempty"`
-	// Its values.schema.json.
+	// The chart's values.schema.json.
 	Schema string `protobuf:"bytes,4,opt,name=schema,proto3" json:"schema,omitempty"`
-	// Its README.
+	// The chart's README.
 	Readme string `protobuf:"bytes,5,opt,name=readme,proto3" json:"readme,omitempty"`
-	// With `include_crds`: the text of each file in its own and its subcharts' `crds/`.
+	// With `include_crds`: the text of each file in the `crds/` directories of the chart and its subcharts.
 	Crds []string `protobuf:"bytes,6,rep,name=crds,proto3" json:"crds,omitempty"`
-	// The images of its pods, hooks and tests included, and the `spec.image` of its custom resources.
+	// The images of the chart's pods, including hooks and tests, and the `spec.image` of its custom resources.
 	Images []string `protobuf:"bytes,7,rep,name=images,proto3" json:"images,omitempty"`
-	// Among others, why `images` is empty if the chart does not render with `values`.
+	// Warnings. For example, if the chart does not render with `values`, `images` is empty and a warning gives the
+	// reason.
 	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1214,20 +1220,20 @@ func (x *InspectChartResponse) GetWarnings() []string {
 // The request of Render.
 type RenderRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The chart.
+	// The chart to render.
 	Chart *Chart `protobuf:"bytes,1,opt,name=chart,proto3" json:"chart,omitempty"`
-	// Layers over the chart's default values.
+	// Values that override the chart's defaults. Later layers override earlier layers.
 	Values []*ValuesLayer `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
-	// The release's name: "release-name" if empty.
+	// The release's name. Defaults to "release-name".
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The release's namespace. If empty: with `validate` the kubeconfig's, else "default".
+	// The release's namespace. Defaults to "default" or, with `validate`, to the kubeconfig's namespace.
 	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The Kubernetes version that templates see. If empty: with `validate` the cluster's, else that of
-	// kdumgr's Kubernetes client.
+	// The Kubernetes version that templates see. Defaults to the version of kdumgr's client-go library or, with
+	// `validate`, to the cluster's version.
 	KubeVersion string `protobuf:"bytes,5,opt,name=kube_version,json=kubeVersion,proto3" json:"kube_version,omitempty"`
-	// More API versions for templates to see, as `group/version` or `group/version/Kind`.
+	// Additional API versions for templates to see, as `group/version` or `group/version/Kind`.
 	ApiVersions []string `protobuf:"bytes,6,rep,name=api_versions,json=apiVersions,proto3" json:"api_versions,omitempty"`
-	// Put the files of `crds/` first in the manifest, and return them in `crds`.
+	// Put the files from `crds/` at the start of `manifest`, and also return them in `crds`.
 	IncludeCrds bool `protobuf:"varint,7,opt,name=include_crds,json=includeCrds,proto3" json:"include_crds,omitempty"`
 	// Leave out the test hooks.
 	SkipTests bool `protobuf:"varint,8,opt,name=skip_tests,json=skipTests,proto3" json:"skip_tests,omitempty"`
@@ -1237,16 +1243,18 @@ type RenderRequest struct {
 	IsUpgrade bool `protobuf:"varint,10,opt,name=is_upgrade,json=isUpgrade,proto3" json:"is_upgrade,omitempty"`
 	// Include the subcharts' notes.
 	SubchartNotes bool `protobuf:"varint,11,opt,name=subchart_notes,json=subchartNotes,proto3" json:"subchart_notes,omitempty"`
-	// Only what these files render, in this order: paths such as `templates/service.yaml` or globs such as
-	// `charts/*/templates/**`. Each must match.
+	// Return only the output of these template files, in this order. Each entry is a path such as
+	// `templates/service.yaml`, or a glob such as `charts/*/templates/**`, and must match at least one file.
 	ShowOnly []string `protobuf:"bytes,12,rep,name=show_only,json=showOnly,proto3" json:"show_only,omitempty"`
-	// Changes to the rendered objects.
+	// Kustomize changes to the rendered objects.
 	PostRender *PostRender `protobuf:"bytes,13,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// The cluster whose repositories and kept charts count. With it, secrets in the reply are masked.
+	// The cluster whose repositories and kept charts `chart` may refer to. If this field is set, secrets in the response
+	// are masked.
 	ClusterId string `protobuf:"bytes,14,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Render with that cluster's version, APIs and `lookup`, and have it check each object in a dry run.
+	// Render against the cluster in `cluster_id`: templates see its version and APIs, and `lookup` reads from it. The
+	// cluster also checks each object in a dry run.
 	Validate bool `protobuf:"varint,15,opt,name=validate,proto3" json:"validate,omitempty"`
-	// Mask nothing.
+	// Return secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,16,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1399,13 +1407,13 @@ type RenderResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All documents, as `helm template` prints them.
 	Manifest string `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
-	// The same by the file that they come from, such as `templates/service.yaml`.
+	// The same documents, grouped by the template file that they come from, such as `templates/service.yaml`.
 	Manifests map[string]string `protobuf:"bytes,2,rep,name=manifests,proto3" json:"manifests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// With `include_crds`: the text of each file in the enabled charts' `crds/`.
+	// With `include_crds`: the text of each file in the `crds/` directories of the chart and its enabled subcharts.
 	Crds []string `protobuf:"bytes,3,rep,name=crds,proto3" json:"crds,omitempty"`
 	// The rendered NOTES.txt.
 	Notes string `protobuf:"bytes,4,opt,name=notes,proto3" json:"notes,omitempty"`
-	// What may not be as the caller meant it, and what `validate` could not check.
+	// Possible mistakes in the request, and anything that `validate` could not check.
 	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -32,19 +32,22 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Finds, keeps, describes and renders charts. No call changes a cluster.
+// Manages repositories, and uploads, inspects and renders charts. None of these calls changes a cluster.
 type ChartServiceClient interface {
-	// Checks that a repository answers, and records it for all servers. Again, it replaces.
+	// Checks that a repository answers, and records it for all servers. Adding the same name again replaces the earlier
+	// entry.
 	AddRepository(ctx context.Context, in *AddRepositoryRequest, opts ...grpc.CallOption) (*AddRepositoryResponse, error)
-	// Lists repositories, without contacting any.
+	// Lists repositories, without contacting them.
 	ListRepositories(ctx context.Context, in *ListRepositoriesRequest, opts ...grpc.CallOption) (*ListRepositoriesResponse, error)
-	// Reads repositories' indexes again now. A version that an index lacks is looked for without this call.
+	// Reads the indexes of repositories again now. You do not need this call to get a new version: kdumgr rereads an
+	// index by itself if the index lacks the requested version.
 	UpdateRepository(ctx context.Context, in *UpdateRepositoryRequest, opts ...grpc.CallOption) (*UpdateRepositoryResponse, error)
-	// Forgets a repository that was added. The charts that came from it stay.
+	// Removes a repository that was added. Charts that were kept from that repository stay available.
 	RemoveRepository(ctx context.Context, in *RemoveRepositoryRequest, opts ...grpc.CallOption) (*RemoveRepositoryResponse, error)
-	// Keeps an archive, sent in pieces, for use as `chart.digest`.
+	// Uploads a chart archive in chunks, and keeps it so that later calls can use it as `chart.digest`.
 	UploadChart(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadChartRequest, UploadChartResponse], error)
-	// Describes a chart, and keeps it for use as `chart.digest`.
+	// Describes a chart. It also keeps the chart so that later calls can use it as `chart.digest`, unless the caller has
+	// only the viewer role.
 	InspectChart(ctx context.Context, in *InspectChartRequest, opts ...grpc.CallOption) (*InspectChartResponse, error)
 	// Renders a chart, as `helm template` does.
 	Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error)
@@ -135,19 +138,22 @@ func (c *chartServiceClient) Render(ctx context.Context, in *RenderRequest, opts
 // All implementations must embed UnimplementedChartServiceServer
 // for forward compatibility.
 //
-// Finds, keeps, describes and renders charts. No call changes a cluster.
+// Manages repositories, and uploads, inspects and renders charts. None of these calls changes a cluster.
 type ChartServiceServer interface {
-	// Checks that a repository answers, and records it for all servers. Again, it replaces.
+	// Checks that a repository answers, and records it for all servers. Adding the same name again replaces the earlier
+	// entry.
 	AddRepository(context.Context, *AddRepositoryRequest) (*AddRepositoryResponse, error)
-	// Lists repositories, without contacting any.
+	// Lists repositories, without contacting them.
 	ListRepositories(context.Context, *ListRepositoriesRequest) (*ListRepositoriesResponse, error)
-	// Reads repositories' indexes again now. A version that an index lacks is looked for without this call.
+	// Reads the indexes of repositories again now. You do not need this call to get a new version: kdumgr rereads an
+	// index by itself if the index lacks the requested version.
 	UpdateRepository(context.Context, *UpdateRepositoryRequest) (*UpdateRepositoryResponse, error)
-	// Forgets a repository that was added. The charts that came from it stay.
+	// Removes a repository that was added. Charts that were kept from that repository stay available.
 	RemoveRepository(context.Context, *RemoveRepositoryRequest) (*RemoveRepositoryResponse, error)
-	// Keeps an archive, sent in pieces, for use as `chart.digest`.
+	// Uploads a chart archive in chunks, and keeps it so that later calls can use it as `chart.digest`.
 	UploadChart(grpc.ClientStreamingServer[UploadChartRequest, UploadChartResponse]) error
-	// Describes a chart, and keeps it for use as `chart.digest`.
+	// Describes a chart. It also keeps the chart so that later calls can use it as `chart.digest`, unless the caller has
+	// only the viewer role.
 	InspectChart(context.Context, *InspectChartRequest) (*InspectChartResponse, error)
 	// Renders a chart, as `helm template` does.
 	Render(context.Context, *RenderRequest) (*RenderResponse, error)

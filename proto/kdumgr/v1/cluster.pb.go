@@ -29,15 +29,16 @@ type Cluster struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The version that the cluster reported to InitCluster, such as "v1.34.3".
 	KubernetesVersion string `protobuf:"bytes,2,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
-	// When the client certificate or token that InitCluster saw expires. Unset if it does not say.
+	// When the client certificate or token that InitCluster saw expires. Unset if the credentials have no expiry time.
 	CredentialsExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=credentials_expire_time,json=credentialsExpireTime,proto3" json:"credentials_expire_time,omitempty"`
-	// The kubeconfig context in use. Empty for the kubeconfig's current one.
+	// The kubeconfig context in use. Empty if the kubeconfig's current context is used.
 	Context string `protobuf:"bytes,4,opt,name=context,proto3" json:"context,omitempty"`
-	// The API server's URL, if it overrides the kubeconfig's.
+	// The API server's URL, if InitCluster was given a URL to use instead of the kubeconfig's.
 	Server string `protobuf:"bytes,5,opt,name=server,proto3" json:"server,omitempty"`
-	// The name expected in the API server's certificate, if it overrides the kubeconfig's.
+	// The name expected in the API server's certificate, if InitCluster was given a name to use instead of the
+	// kubeconfig's.
 	TlsServerName string `protobuf:"bytes,6,opt,name=tls_server_name,json=tlsServerName,proto3" json:"tls_server_name,omitempty"`
-	// The namespace that InitCluster created or found, if it was given one.
+	// The namespace that InitCluster was asked to create, if any. The namespace may have existed already.
 	Namespace string `protobuf:"bytes,7,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Labels for finding the cluster.
 	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

@@ -24,25 +24,25 @@ const (
 // The request of InitCluster.
 type InitClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Up to 128 letters, digits, '.', '_' and '-'. Generated if empty. Here and in every other
-	// request, only the part after the last colon counts.
+	// The cluster's id: up to 128 letters, digits, '.', '_' and '-'. If empty, kdumgr generates an id. In this and every
+	// other request, if the id contains colons, only the part after the last colon is used.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The kubeconfig's text, with its credentials inline. If empty, it is read from
-	// `<cluster_id>/.kube/config` in the file store.
+	// The kubeconfig's text, with its credentials inline. If empty, kdumgr reads `<cluster_id>/.kube/config` from the
+	// file store.
 	Kubeconfig string `protobuf:"bytes,2,opt,name=kubeconfig,proto3" json:"kubeconfig,omitempty"`
-	// The context to use instead of the current one. An explicit "" drops an earlier choice.
+	// The context to use instead of the kubeconfig's current context. Set it to "" to clear an earlier choice.
 	Context *string `protobuf:"bytes,3,opt,name=context,proto3,oneof" json:"context,omitempty"`
-	// The API server's URL, instead of the kubeconfig's. An explicit "" drops an earlier override.
+	// The API server's URL, to use instead of the URL in the kubeconfig. Set it to "" to clear an earlier override.
 	Server *string `protobuf:"bytes,4,opt,name=server,proto3,oneof" json:"server,omitempty"`
-	// The name to expect in the API server's certificate. An explicit "" drops an earlier override.
+	// The name to expect in the API server's certificate. Set it to "" to clear an earlier override.
 	TlsServerName *string `protobuf:"bytes,5,opt,name=tls_server_name,json=tlsServerName,proto3,oneof" json:"tls_server_name,omitempty"`
-	// A namespace to create if it is absent.
+	// A namespace to create if it does not exist.
 	Namespace string `protobuf:"bytes,6,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Labels for finding the cluster. If any are given, they replace the earlier ones.
+	// Labels for finding the cluster. If any are given, they replace all the earlier labels.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async         bool `protobuf:"varint,9,opt,name=async,proto3" json:"async,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -146,7 +146,7 @@ type InitClusterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation that registered the cluster.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The cluster as it was recorded. Until the operation has ended, only its id.
+	// The cluster's record. If the operation has not ended yet, only `id` is set.
 	Cluster       *Cluster `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -291,9 +291,9 @@ func (x *GetClusterResponse) GetCluster() *Cluster {
 // The request of ListClusters.
 type ListClustersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most clusters to return: 100 if unset, and never more than 1,000.
+	// The maximum number of clusters to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filters.
+	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only clusters that have all these labels.
 	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -357,7 +357,7 @@ type ListClustersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One page of clusters.
 	Clusters []*Cluster `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -410,17 +410,18 @@ func (x *ListClustersResponse) GetNextPageToken() string {
 // The request of ResetCluster.
 type ResetClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The cluster to forget.
+	// The cluster to unregister.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// First uninstall its recorded instances. Otherwise their releases stay, as all others do.
+	// First uninstall the cluster's recorded instances. Without this option their releases stay in the cluster. Releases
+	// that kdumgr has no record of always stay.
 	UninstallInstances bool `protobuf:"varint,2,opt,name=uninstall_instances,json=uninstallInstances,proto3" json:"uninstall_instances,omitempty"`
-	// Forget it even if it is gone, or an uninstall fails.
+	// Unregister the cluster even if it no longer exists or an uninstall fails.
 	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
-	// Change nothing, and return `instances`, `changes` and `warnings`.
+	// Preview the reset: change nothing, and return `instances`, `changes` and `warnings`.
 	ValidateOnly bool `protobuf:"varint,4,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async         bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -501,15 +502,15 @@ func (x *ResetClusterRequest) GetAsync() bool {
 // The response of ResetCluster.
 type ResetClusterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that forgot it.
+	// The reset operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The cluster as it was recorded. Until the operation has ended, only its id.
+	// The cluster's record. If the operation has not ended yet, only `id` is set.
 	Cluster *Cluster `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// With `validate_only`: the instances that would be uninstalled or forgotten.
+	// With `validate_only`: the instances that would be uninstalled, or whose records would be deleted.
 	Instances []*Instance `protobuf:"bytes,3,rep,name=instances,proto3" json:"instances,omitempty"`
 	// With `validate_only`: the objects that would be deleted.
 	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
-	// With `validate_only`: what the operation would warn of.
+	// With `validate_only`: the warnings that the reset would give.
 	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -583,13 +584,14 @@ func (x *ResetClusterResponse) GetWarnings() []string {
 // The request of ListReleases.
 type ListReleasesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most releases to return: 100 if unset, and never more than 1,000.
+	// The maximum number of releases to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filters.
+	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// The cluster to ask.
+	// The cluster whose releases to list.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Only releases in this namespace. If empty: all, or with credentials for one namespace the kubeconfig's.
+	// Only releases in this namespace. If empty, all namespaces are listed, or only the kubeconfig's namespace if the
+	// credentials are limited to one namespace.
 	Namespace     string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -656,9 +658,9 @@ func (x *ListReleasesRequest) GetNamespace() string {
 // The response of ListReleases.
 type ListReleasesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each release at its newest revision.
+	// One page of releases, each at its newest revision.
 	Releases []*Instance `protobuf:"bytes,1,rep,name=releases,proto3" json:"releases,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -30,18 +30,20 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Registers the clusters that KDUs run on.
+// Registers and unregisters the Kubernetes clusters that instances run on.
 type ClusterServiceClient interface {
-	// Probes a cluster, then saves its kubeconfig and record. With the id of a registered cluster it
-	// rotates the credentials and keeps the fields that the request omits.
+	// Registers a cluster: checks that the cluster answers, and then saves its kubeconfig and its record. If the id is
+	// already registered, the call replaces the credentials, and fields that the request omits keep their values.
 	InitCluster(ctx context.Context, in *InitClusterRequest, opts ...grpc.CallOption) (*InitClusterResponse, error)
 	// Returns a cluster's record, without contacting the cluster.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
-	// Lists the registered clusters by id.
+	// Lists the registered clusters, sorted by id.
 	ListClusters(ctx context.Context, in *ListClustersRequest, opts ...grpc.CallOption) (*ListClustersResponse, error)
-	// Forgets a cluster, with its instances and repositories, and removes the kubeconfig if kdumgr wrote it.
+	// Unregisters a cluster, and deletes kdumgr's records of its instances, stacks and repositories. The kubeconfig is
+	// deleted too if kdumgr wrote it.
 	ResetCluster(ctx context.Context, in *ResetClusterRequest, opts ...grpc.CallOption) (*ResetClusterResponse, error)
-	// Lists the Helm releases that are in a cluster, whoever installed them, by namespace and name.
+	// Lists all the Helm releases in a cluster, including those that kdumgr did not install, sorted by namespace and
+	// name.
 	ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error)
 }
 
@@ -107,18 +109,20 @@ func (c *clusterServiceClient) ListReleases(ctx context.Context, in *ListRelease
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// Registers the clusters that KDUs run on.
+// Registers and unregisters the Kubernetes clusters that instances run on.
 type ClusterServiceServer interface {
-	// Probes a cluster, then saves its kubeconfig and record. With the id of a registered cluster it
-	// rotates the credentials and keeps the fields that the request omits.
+	// Registers a cluster: checks that the cluster answers, and then saves its kubeconfig and its record. If the id is
+	// already registered, the call replaces the credentials, and fields that the request omits keep their values.
 	InitCluster(context.Context, *InitClusterRequest) (*InitClusterResponse, error)
 	// Returns a cluster's record, without contacting the cluster.
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
-	// Lists the registered clusters by id.
+	// Lists the registered clusters, sorted by id.
 	ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error)
-	// Forgets a cluster, with its instances and repositories, and removes the kubeconfig if kdumgr wrote it.
+	// Unregisters a cluster, and deletes kdumgr's records of its instances, stacks and repositories. The kubeconfig is
+	// deleted too if kdumgr wrote it.
 	ResetCluster(context.Context, *ResetClusterRequest) (*ResetClusterResponse, error)
-	// Lists the Helm releases that are in a cluster, whoever installed them, by namespace and name.
+	// Lists all the Helm releases in a cluster, including those that kdumgr did not install, sorted by namespace and
+	// name.
 	ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }

@@ -21,12 +21,12 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// An operation's failure, as its blocking call reports it.
+// The error of a failed operation. A call without `async` returns the same error.
 type OperationError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The gRPC status code.
 	Code int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	// The stable reason, as in the call's `ErrorInfo`.
+	// A stable, machine-readable reason. It is the same as the reason in the call's `ErrorInfo`.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// What is wrong and where.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`

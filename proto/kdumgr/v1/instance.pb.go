@@ -28,23 +28,23 @@ type InstanceState int32
 const (
 	// No state is known.
 	InstanceState_INSTANCE_STATE_UNSPECIFIED InstanceState = 0
-	// The revision was applied and is the one in force.
+	// The revision was applied successfully, and is the current revision.
 	InstanceState_INSTANCE_STATE_DEPLOYED InstanceState = 1
 	// The revision did not complete.
 	InstanceState_INSTANCE_STATE_FAILED InstanceState = 2
-	// An install is under way.
+	// An install is in progress.
 	InstanceState_INSTANCE_STATE_PENDING_INSTALL InstanceState = 3
-	// An upgrade is under way.
+	// An upgrade is in progress.
 	InstanceState_INSTANCE_STATE_PENDING_UPGRADE InstanceState = 4
-	// A rollback or an undo is under way.
+	// A rollback or an undo is in progress.
 	InstanceState_INSTANCE_STATE_PENDING_ROLLBACK InstanceState = 5
-	// A later revision replaced this one.
+	// A later revision has replaced this revision.
 	InstanceState_INSTANCE_STATE_SUPERSEDED InstanceState = 6
 	// An uninstall has begun and has not finished.
 	InstanceState_INSTANCE_STATE_UNINSTALLING InstanceState = 7
 	// The release's objects were removed.
 	InstanceState_INSTANCE_STATE_UNINSTALLED InstanceState = 8
-	// The release's record says "unknown".
+	// Helm's release Secret has the status "unknown".
 	InstanceState_INSTANCE_STATE_UNKNOWN InstanceState = 9
 )
 
@@ -103,38 +103,38 @@ func (InstanceState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{0}
 }
 
-// A KDU instance: one Helm release in one namespace of one cluster.
+// An instance of a network function: one Helm release in one namespace of one cluster.
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The cluster that it runs on.
+	// The cluster that the release is on.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The release's namespace.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The release's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The number of its newest revision.
+	// The number of the release's newest revision.
 	Revision int32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The Helm status of that revision.
+	// The Helm status of the newest revision.
 	State InstanceState `protobuf:"varint,5,opt,name=state,proto3,enum=kdumgr.v1.InstanceState" json:"state,omitempty"`
-	// Helm's description of that revision.
+	// Helm's description of the newest revision.
 	Description string `protobuf:"bytes,6,opt,name=description,proto3" json:"description,omitempty"`
 	// The chart's name.
 	ChartName string `protobuf:"bytes,7,opt,name=chart_name,json=chartName,proto3" json:"chart_name,omitempty"`
 	// The chart's version.
 	ChartVersion string `protobuf:"bytes,8,opt,name=chart_version,json=chartVersion,proto3" json:"chart_version,omitempty"`
-	// `sha256:` and the hash of the chart's archive. Empty if kdumgr has not seen the archive.
+	// The chart's digest: `sha256:` followed by the hash of its archive. Empty if kdumgr has not seen the archive.
 	ChartDigest string `protobuf:"bytes,9,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
-	// The version of the application, as the chart states it.
+	// The chart's `appVersion`.
 	AppVersion string `protobuf:"bytes,10,opt,name=app_version,json=appVersion,proto3" json:"app_version,omitempty"`
-	// Labels for finding the instance. They never touch its objects.
+	// Labels for finding the instance in kdumgr. They are not added to its Kubernetes objects.
 	Labels map[string]string `protobuf:"bytes,11,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// When the release was first deployed.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// When its newest revision was begun.
+	// When the newest revision started to deploy.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
-	// Whether another tool installed it, and kdumgr has neither adopted nor changed it.
+	// True if another tool installed the release, and kdumgr has neither adopted nor changed it.
 	Foreign bool `protobuf:"varint,14,opt,name=foreign,proto3" json:"foreign,omitempty"`
-	// The stack that it belongs to, as `<cluster id>/<name>`, if any.
+	// The stack that the instance belongs to, as `<cluster id>/<name>`. Empty if it belongs to no stack.
 	Stack         string `protobuf:"bytes,15,opt,name=stack,proto3" json:"stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

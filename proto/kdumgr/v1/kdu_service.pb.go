@@ -27,31 +27,33 @@ type InstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The cluster to install on.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Defaults to the kubeconfig's namespace, else "default". Created if absent.
+	// The namespace to install in, which is created if needed. Defaults to the kubeconfig's namespace, or else "default".
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// A Helm release name. If empty it is generated, from the chart's reference or name.
+	// The Helm release name. If empty, kdumgr generates a name from the chart's reference or name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The chart to install.
 	Chart *Chart `protobuf:"bytes,4,opt,name=chart,proto3" json:"chart,omitempty"`
-	// Layers over the chart's default values.
+	// Values that override the chart's defaults. Later layers override earlier layers.
 	Values []*ValuesLayer `protobuf:"bytes,5,rep,name=values,proto3" json:"values,omitempty"`
-	// How to carry the change out.
+	// Settings for the change, such as its timeout.
 	Options *Options `protobuf:"bytes,6,opt,name=options,proto3" json:"options,omitempty"`
-	// Labels for finding the instance. They never touch its objects.
+	// Labels for finding the instance in kdumgr. They are not added to its Kubernetes objects.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Kubernetes labels to put on the namespace.
 	NamespaceLabels map[string]string `protobuf:"bytes,8,rep,name=namespace_labels,json=namespaceLabels,proto3" json:"namespace_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,10,opt,name=async,proto3" json:"async,omitempty"`
-	// Pull Secrets to write before the hooks and objects. They go when the last instance that has them does.
+	// Registry logins, which become pull Secrets before any hook or object is created. A pull Secret is deleted with the
+	// last instance that uses it.
 	RegistryCredentials []*RegistryCredential `protobuf:"bytes,11,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
-	// Changes to the rendered objects. Upgrades repeat them.
+	// Kustomize changes to the rendered objects. Later upgrades apply the same changes.
 	PostRender *PostRender `protobuf:"bytes,12,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// Change and record nothing, and return `changes`. The call fails if the checks show that the install would.
+	// Preview the install: change nothing, record nothing, and return `changes`. The call fails if the checks show that
+	// the install would fail.
 	ValidateOnly bool `protobuf:"varint,13,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
-	// Do not mask the diffs of `validate_only`.
+	// With `validate_only`, return the diffs with secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,14,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -188,13 +190,13 @@ func (x *InstallRequest) GetRevealSecrets() bool {
 // The response of Install.
 type InstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that installed it.
+	// The install operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The new instance.
 	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	// With `validate_only`, instead of an operation: what the install would do.
+	// With `validate_only`: what the install would do to each object.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// With `validate_only`: what the operation would warn of, and what could not be checked.
+	// With `validate_only`: the warnings that the install would give, and what could not be checked.
 	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -263,15 +265,15 @@ type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Also return the manifest.
+	// Also return `manifest`.
 	IncludeManifest bool `protobuf:"varint,4,opt,name=include_manifest,json=includeManifest,proto3" json:"include_manifest,omitempty"`
-	// Do not mask sensitive values, or the data of the release's Secrets.
+	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
-	// Also return `drift`.
+	// Also compare the live objects with the release, and return `drift`.
 	CheckDrift    bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -352,28 +354,28 @@ func (x *StatusRequest) GetCheckDrift() bool {
 // The response of Status.
 type StatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The instance as the cluster has it now.
+	// The instance, as read from the cluster just now.
 	Instance *Instance `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
-	// Whether a revision is deployed, none is under way, and all of `resources` are ready.
+	// True if a revision is deployed, no revision is pending, and all of `resources` are ready.
 	Ready bool `protobuf:"varint,2,opt,name=ready,proto3" json:"ready,omitempty"`
-	// The release's objects, hooks apart. After a failed upgrade: those of the deployed revision,
-	// and those that the failed one left.
+	// The release's objects, excluding hooks. After a failed upgrade, these are the deployed revision's objects and the
+	// objects that the failed revision left behind.
 	Resources []*Resource `protobuf:"bytes,3,rep,name=resources,proto3" json:"resources,omitempty"`
-	// The pods of its workloads.
+	// The pods of the release's workloads.
 	Pods []*Pod `protobuf:"bytes,4,rep,name=pods,proto3" json:"pods,omitempty"`
 	// The chart's rendered NOTES.txt.
 	Notes string `protobuf:"bytes,5,opt,name=notes,proto3" json:"notes,omitempty"`
-	// With `include_manifest`: the newest revision's objects as rendered, each as JSON text.
+	// With `include_manifest`: the rendered objects of the newest revision, each as JSON text.
 	Manifest []string `protobuf:"bytes,6,rep,name=manifest,proto3" json:"manifest,omitempty"`
 	// The operation that is changing the instance, if any.
 	Operation *Operation `protobuf:"bytes,7,opt,name=operation,proto3" json:"operation,omitempty"`
-	// Its Services, as the cluster has them.
+	// The release's Services, as they are in the cluster.
 	Services []*Service `protobuf:"bytes,8,rep,name=services,proto3" json:"services,omitempty"`
-	// The last warnings about the resources that are not ready, and about their pods.
+	// The latest warning events for the resources that are not ready, and for their pods.
 	Events []*Event `protobuf:"bytes,9,rep,name=events,proto3" json:"events,omitempty"`
 	// The newest revision's hooks.
 	Hooks []*Hook `protobuf:"bytes,10,rep,name=hooks,proto3" json:"hooks,omitempty"`
-	// With `check_drift`: the objects that are missing, or not as the release has them.
+	// With `check_drift`: the objects that are missing from the cluster or differ from the release's manifest.
 	Drift         []*Drift `protobuf:"bytes,11,rep,name=drift,proto3" json:"drift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -491,37 +493,40 @@ type UpgradeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The new chart. If unset, the deployed one.
+	// The new chart. If unset, the deployed chart is used again.
 	Chart *Chart `protobuf:"bytes,4,opt,name=chart,proto3" json:"chart,omitempty"`
-	// Layers over what `values_policy` keeps.
+	// New values, which are merged over the earlier values that `values_policy` keeps. Later layers override earlier
+	// layers.
 	Values []*ValuesLayer `protobuf:"bytes,5,rep,name=values,proto3" json:"values,omitempty"`
-	// How to carry the change out.
+	// Settings for the change, such as its timeout.
 	Options *Options `protobuf:"bytes,6,opt,name=options,proto3" json:"options,omitempty"`
-	// Labels for finding the instance. If any are given, they replace the earlier ones.
+	// Labels for finding the instance in kdumgr. If any are given, they replace all the earlier labels.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Kubernetes labels to put on the namespace.
 	NamespaceLabels map[string]string `protobuf:"bytes,8,rep,name=namespace_labels,json=namespaceLabels,proto3" json:"namespace_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// What to do with the values that the release was given before.
+	// What to do with the values from the release's earlier install and upgrades.
 	ValuesPolicy ValuesPolicy `protobuf:"varint,9,opt,name=values_policy,json=valuesPolicy,proto3,enum=kdumgr.v1.ValuesPolicy" json:"values_policy,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,10,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,11,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,12,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	// Pull Secrets. If any are given, they replace the earlier ones.
+	// Registry logins, which become pull Secrets. If any are given, they replace all the earlier logins.
 	RegistryCredentials []*RegistryCredential `protobuf:"bytes,13,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
-	// If set, even empty, it replaces the earlier one.
+	// Kustomize changes to the rendered objects. If set, this replaces the instance's earlier `post_render`; an empty
+	// message clears it.
 	PostRender *PostRender `protobuf:"bytes,14,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// Change and record nothing, and return `changes`. The call fails if the checks show that the upgrade would.
+	// Preview the upgrade: change nothing, record nothing, and return `changes`. The call fails if the checks show that
+	// the upgrade would fail.
 	ValidateOnly bool `protobuf:"varint,15,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
-	// Do not mask the diffs of `validate_only`.
+	// With `validate_only`, return the diffs with secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,16,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
-	// Install `chart` if there is no such release, or only its history.
+	// Install `chart` if the release does not exist, or was uninstalled with its history kept.
 	InstallIfAbsent bool `protobuf:"varint,17,opt,name=install_if_absent,json=installIfAbsent,proto3" json:"install_if_absent,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -679,13 +684,13 @@ func (x *UpgradeRequest) GetInstallIfAbsent() bool {
 // The response of Upgrade.
 type UpgradeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that upgraded it.
+	// The upgrade operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance at its new revision.
 	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	// With `validate_only`, instead of an operation: what the upgrade would do.
+	// With `validate_only`: what the upgrade would do to each object.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// With `validate_only`: what the operation would warn of, and what could not be checked.
+	// With `validate_only`: the warnings that the upgrade would give, and what could not be checked.
 	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -754,21 +759,23 @@ type UninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Of these, `timeout`, `stuck_after`, `skip_wait`, `skip_hooks`, `description` and `force_unlock` apply.
+	// Settings for the uninstall. Only `timeout`, `stuck_after`, `skip_wait`, `skip_hooks`, `description` and
+	// `force_unlock` apply.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
 	// Keep the revisions, so that Rollback can bring the instance back.
 	KeepHistory bool `protobuf:"varint,8,opt,name=keep_history,json=keepHistory,proto3" json:"keep_history,omitempty"`
-	// Delete the namespace too, if kdumgr created it and no other release uses it. Otherwise a warning says why it stays.
+	// Also delete the namespace, if kdumgr created it and no other release uses it. If the namespace stays, a warning
+	// gives the reason.
 	DeleteNamespace bool `protobuf:"varint,9,opt,name=delete_namespace,json=deleteNamespace,proto3" json:"delete_namespace,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -870,9 +877,9 @@ func (x *UninstallRequest) GetDeleteNamespace() bool {
 // The response of Uninstall.
 type UninstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that removed it.
+	// The uninstall operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The instance as it was last, in the state UNINSTALLED.
+	// The instance's last revision, in the state UNINSTALLED.
 	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -925,21 +932,21 @@ func (x *UninstallResponse) GetInstance() *Instance {
 // The request of ListInstances.
 type ListInstancesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most instances to return: 100 if unset, and never more than 1,000.
+	// The maximum number of instances to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filters.
+	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only instances on this cluster.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Only instances in this namespace.
 	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Only instances of this name.
+	// Only instances with this name.
 	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	// Only instances in this state.
 	State InstanceState `protobuf:"varint,6,opt,name=state,proto3,enum=kdumgr.v1.InstanceState" json:"state,omitempty"`
 	// Only instances that have all these labels.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Only instances of the chart with this name.
+	// Only instances whose chart has this name.
 	ChartName     string `protobuf:"bytes,8,opt,name=chart_name,json=chartName,proto3" json:"chart_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1036,7 +1043,7 @@ type ListInstancesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One page of instances, each as its last operation left it.
 	Instances []*Instance `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1091,20 +1098,21 @@ type RollbackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// How to carry the change out.
+	// Settings for the change, such as its timeout.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	// The revision to go back to. 0 for the last good one before the content that is deployed now,
-	// so that an upgrade which was undone is passed over.
+	// The revision to roll back to. With 0, kdumgr finds the revision that first introduced the content now in the
+	// cluster, and takes the last successful revision before that one. A failed upgrade and its undo are therefore
+	// skipped.
 	Revision      int32 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1199,7 +1207,7 @@ func (x *RollbackRequest) GetRevision() int32 {
 // The response of Rollback.
 type RollbackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that rolled it back.
+	// The rollback operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance at its new revision.
 	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
@@ -1256,15 +1264,15 @@ type HistoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The most revisions to return: 100 if unset, and never more than 1,000.
+	// The maximum number of revisions to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filters.
+	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Do not mask sensitive values, or the data of the release's Secrets.
+	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1345,9 +1353,9 @@ func (x *HistoryRequest) GetRevealSecrets() bool {
 // The response of History.
 type HistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The instance as each revision has it.
+	// One entry for each revision, which describes the instance at that revision.
 	Revisions []*Instance `protobuf:"bytes,1,rep,name=revisions,proto3" json:"revisions,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1402,15 +1410,15 @@ type GetValuesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// 0 for the deployed one, or the newest if none is.
+	// The revision to read. 0 means the deployed revision, or the newest revision if none is deployed.
 	Revision int32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Include the chart's defaults.
 	All bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
-	// Do not mask sensitive values, or the data of the release's Secrets.
+	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1491,9 +1499,9 @@ func (x *GetValuesRequest) GetRevealSecrets() bool {
 // The response of GetValues.
 type GetValuesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The values as JSON text, which a `yaml` layer takes.
+	// The values as JSON text. The text can be sent back as a `yaml` layer.
 	Values string `protobuf:"bytes,1,opt,name=values,proto3" json:"values,omitempty"`
-	// The revision that has them.
+	// The revision that the values were read from.
 	Revision      int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1548,21 +1556,22 @@ type ScaleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// How to carry the change out.
+	// Settings for the change, such as its timeout.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	// The dotted path in the values that has `replicaCount`, or else `replicas`. Empty for the top level.
+	// The dotted path in the values that contains the count, such as "amf". The count is the key `replicaCount` under
+	// that path, or else `replicas`. Empty for the top level.
 	Resource string `protobuf:"bytes,8,opt,name=resource,proto3" json:"resource,omitempty"`
-	// The new count. It is required, and may be 0.
+	// The new replica count. It is required, and may be 0.
 	Replicas      *int32 `protobuf:"varint,9,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1664,7 +1673,7 @@ func (x *ScaleRequest) GetReplicas() int32 {
 // The response of Scale.
 type ScaleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that scaled it.
+	// The scale operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance at its new revision.
 	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
@@ -1721,11 +1730,12 @@ type GetScaleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The dotted path in the values that has `replicaCount`, or else `replicas`. Empty for the top level.
+	// The dotted path in the values that contains the count, such as "amf". The count is the key `replicaCount` under
+	// that path, or else `replicas`. Empty for the top level.
 	Resource      string `protobuf:"bytes,4,opt,name=resource,proto3" json:"resource,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1792,9 +1802,10 @@ func (x *GetScaleRequest) GetResource() string {
 // The response of GetScale.
 type GetScaleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The count in the deployed values. An autoscaler may run another.
+	// The replica count in the deployed values. If the workload has an autoscaler, the actual number of replicas may
+	// differ.
 	Replicas int32 `protobuf:"varint,1,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// Its whole path, such as "amf.replicaCount".
+	// The full path of the count in the values, such as "amf.replicaCount".
 	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1849,17 +1860,17 @@ type HealRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// How to carry the change out.
+	// Settings for the change, such as its timeout.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
 	// Deployments, StatefulSets and DaemonSets to restart, each as `Kind/name`.
 	Restart       []string `protobuf:"bytes,8,rep,name=restart,proto3" json:"restart,omitempty"`
@@ -1956,7 +1967,7 @@ func (x *HealRequest) GetRestart() []string {
 // The response of Heal.
 type HealResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that healed it.
+	// The heal operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance. It has a new revision unless there was nothing to do.
 	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
@@ -2013,19 +2024,19 @@ type TestRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Of these, `timeout` and `stuck_after` apply.
+	// Settings for the test run. Only `timeout` and `stuck_after` apply.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	// The names of the tests to run. If empty, all.
+	// The names of the tests to run. If empty, all tests run.
 	Tests         []string `protobuf:"bytes,8,rep,name=tests,proto3" json:"tests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2120,11 +2131,11 @@ func (x *TestRequest) GetTests() []string {
 // The response of Test.
 type TestResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that tested it.
+	// The test operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The instance.
+	// The tested instance.
 	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	// The same as `operation.test_results`.
+	// The result of each test. This is the same list as `operation.test_results`.
 	Results       []*TestResult `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2184,25 +2195,26 @@ func (x *TestResponse) GetResults() []*TestResult {
 // The request of Adopt.
 type AdoptRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The instance's cluster.
+	// The release's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one release of the cluster has the name.
+	// The release's namespace. It may be left out if exactly one release on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The release's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Of these, `timeout` applies.
+	// Settings for the adoption. Only `timeout` applies.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async bool `protobuf:"varint,6,opt,name=async,proto3" json:"async,omitempty"`
-	// Refuse the change unless this is the newest revision. 0 for any.
+	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
-	// The chart that it runs. It is needed later if it has subcharts, which Helm's record lacks.
+	// The chart that the release was installed from. Send it if it has subcharts: Helm's release Secret does not contain
+	// subcharts, and a later Scale, or an Upgrade without a chart, needs them.
 	Chart *Chart `protobuf:"bytes,8,opt,name=chart,proto3" json:"chart,omitempty"`
-	// The changes that its post-renderer made, for later upgrades to repeat.
+	// The changes that the release's post-renderer made. Later upgrades apply the same changes.
 	PostRender *PostRender `protobuf:"bytes,9,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// Labels for finding the instance. If any are given, they replace the earlier ones.
+	// Labels for finding the instance in kdumgr. If any are given, they replace all the earlier labels.
 	Labels        map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2311,9 +2323,9 @@ func (x *AdoptRequest) GetLabels() map[string]string {
 // The response of Adopt.
 type AdoptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that adopted it.
+	// The adopt operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The instance.
+	// The adopted instance.
 	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2368,15 +2380,15 @@ type WatchStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// As for Status.
+	// Include `manifest` in each status.
 	IncludeManifest bool `protobuf:"varint,4,opt,name=include_manifest,json=includeManifest,proto3" json:"include_manifest,omitempty"`
-	// Do not mask sensitive values, or the data of the release's Secrets.
+	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
-	// As for Status.
+	// Include `drift` in each status.
 	CheckDrift    bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2457,9 +2469,9 @@ func (x *WatchStatusRequest) GetCheckDrift() bool {
 // The response of WatchStatus.
 type WatchStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The whole status. A reader that falls behind skips to the latest.
+	// The complete status. A client that reads slowly skips to the latest status.
 	Status *StatusResponse `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
-	// Why the cluster cannot be seen for now. `status` is then the last that was.
+	// If the cluster is currently unreachable, the cause. `status` is then the last known status.
 	Stale         string `protobuf:"bytes,2,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2514,21 +2526,21 @@ type GetLogsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instance's cluster.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// May be left out when just one recorded instance of the cluster has the name.
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// Only this pod of the instance.
 	Pod string `protobuf:"bytes,4,opt,name=pod,proto3" json:"pod,omitempty"`
-	// Only the containers of this name.
+	// Only the containers with this name.
 	Container string `protobuf:"bytes,5,opt,name=container,proto3" json:"container,omitempty"`
-	// Go on with new lines, new pods and restarted containers, until the release is gone.
+	// Keep streaming new lines, including lines from new pods and restarted containers, until the release is uninstalled.
 	Follow bool `protobuf:"varint,6,opt,name=follow,proto3" json:"follow,omitempty"`
-	// Only so many of each container's last lines. If unset, all.
+	// Return only this many of each container's last lines. If unset, all lines are returned.
 	Tail *int32 `protobuf:"varint,7,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
-	// The run before the present one, of the containers that were restarted.
+	// Return the logs of the previous run of each container that has restarted, as `kubectl logs --previous` does.
 	Previous bool `protobuf:"varint,8,opt,name=previous,proto3" json:"previous,omitempty"`
-	// Do not mask sensitive values, or the data of the release's Secrets.
+	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,9,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2638,9 +2650,9 @@ type GetLogsResponse struct {
 	Container string `protobuf:"bytes,3,opt,name=container,proto3" json:"container,omitempty"`
 	// When the line was written.
 	Time *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=time,proto3" json:"time,omitempty"`
-	// The line, without its break. One past 64 KiB is cut there.
+	// The log line, without its line break. A line longer than 64 KiB is truncated.
 	Line string `protobuf:"bytes,5,opt,name=line,proto3" json:"line,omitempty"`
-	// Instead of a line: why this container's log cannot be read.
+	// Set instead of `line` if this container's log cannot be read. It gives the reason.
 	Unavailable   string `protobuf:"bytes,6,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

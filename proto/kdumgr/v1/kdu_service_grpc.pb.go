@@ -40,41 +40,44 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Runs network functions, packaged as Helm charts, as ordinary Helm releases.
+// Manages instances: network functions that are packaged as Helm charts and run as ordinary Helm releases. KDU stands
+// for Kubernetes Deployment Unit, which is ETSI OSM's name for such a function.
 //
-// A change returns when its operation ends, and fails if the operation does. With `async` it returns
-// once the operation is accepted, and its `instance` has only the cluster, namespace and name. A second
-// change to a busy instance is ABORTED. Reads never wait for a change.
+// Each change runs as an operation. The call returns when the operation ends, and fails if the operation failed. With
+// `async`, the call returns as soon as the operation is accepted, and the response's `instance` has only the cluster,
+// namespace and name. While an instance is being changed, a second change to it fails with ABORTED. Reads never wait
+// for a change.
 type KDUServiceClient interface {
 	// Installs a chart as a new instance.
 	Install(ctx context.Context, in *InstallRequest, opts ...grpc.CallOption) (*InstallResponse, error)
-	// Reads a release and its objects from the cluster, whoever installed it.
+	// Reads a release and its objects from the cluster. It also works for releases that kdumgr did not install.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
-	// Changes an instance's chart or values. A release that Helm installed becomes an instance.
+	// Changes an instance's chart or values. Upgrading a release that Helm installed turns that release into an instance.
 	Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error)
-	// Removes an instance. One that is certainly absent counts as removed.
+	// Uninstalls an instance. The call also succeeds if kdumgr can confirm that the release does not exist.
 	Uninstall(ctx context.Context, in *UninstallRequest, opts ...grpc.CallOption) (*UninstallResponse, error)
-	// Lists recorded instances by cluster, namespace and name, without contacting any cluster.
+	// Lists the instances that kdumgr has recorded, sorted by cluster, namespace and name. It contacts no cluster.
 	ListInstances(ctx context.Context, in *ListInstancesRequest, opts ...grpc.CallOption) (*ListInstancesResponse, error)
-	// Deploys an earlier revision's content again, as a new revision. It renders nothing.
+	// Deploys an earlier revision's manifest again, as a new revision. The chart is not rendered again.
 	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error)
-	// Lists the revisions that the cluster keeps, oldest first.
+	// Lists the release's revisions that are stored in the cluster, oldest first.
 	History(ctx context.Context, in *HistoryRequest, opts ...grpc.CallOption) (*HistoryResponse, error)
 	// Returns a revision's values.
 	GetValues(ctx context.Context, in *GetValuesRequest, opts ...grpc.CallOption) (*GetValuesResponse, error)
-	// Sets a replica count in the values, as an upgrade that waits only for what it changes.
+	// Sets a replica count in the values. It runs as an upgrade that waits only for the objects that it changes.
 	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleResponse, error)
-	// Returns a replica count in the values.
+	// Reads a replica count from the values.
 	GetScale(ctx context.Context, in *GetScaleRequest, opts ...grpc.CallOption) (*GetScaleResponse, error)
-	// Puts back what was deleted or edited, and restarts workloads. It renders nothing and runs no hook.
+	// Restores objects that were deleted or edited in the cluster, and can restart workloads. It does not render the
+	// chart or run hooks.
 	Heal(ctx context.Context, in *HealRequest, opts ...grpc.CallOption) (*HealResponse, error)
-	// Runs the chart's tests. If one fails so does the call, and its operation has all the results.
+	// Runs the chart's tests. If any test fails, the call fails too, and the operation has all the results.
 	Test(ctx context.Context, in *TestRequest, opts ...grpc.CallOption) (*TestResponse, error)
-	// Records a release that Helm installed, with its chart. It changes nothing in the cluster.
+	// Records a release that Helm installed as an instance, optionally with its chart. It changes nothing in the cluster.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
-	// Sends the status, and again whenever it changes, until the release is gone.
+	// Streams the instance's status: once immediately, and then after every change, until the release is uninstalled.
 	WatchStatus(ctx context.Context, in *WatchStatusRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchStatusResponse], error)
-	// Sends what the instance's containers have logged, line by line.
+	// Streams the logs of the instance's containers, one line in each message.
 	GetLogs(ctx context.Context, in *GetLogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetLogsResponse], error)
 }
 
@@ -258,41 +261,44 @@ type KDUService_GetLogsClient = grpc.ServerStreamingClient[GetLogsResponse]
 // All implementations must embed UnimplementedKDUServiceServer
 // for forward compatibility.
 //
-// Runs network functions, packaged as Helm charts, as ordinary Helm releases.
+// Manages instances: network functions that are packaged as Helm charts and run as ordinary Helm releases. KDU stands
+// for Kubernetes Deployment Unit, which is ETSI OSM's name for such a function.
 //
-// A change returns when its operation ends, and fails if the operation does. With `async` it returns
-// once the operation is accepted, and its `instance` has only the cluster, namespace and name. A second
-// change to a busy instance is ABORTED. Reads never wait for a change.
+// Each change runs as an operation. The call returns when the operation ends, and fails if the operation failed. With
+// `async`, the call returns as soon as the operation is accepted, and the response's `instance` has only the cluster,
+// namespace and name. While an instance is being changed, a second change to it fails with ABORTED. Reads never wait
+// for a change.
 type KDUServiceServer interface {
 	// Installs a chart as a new instance.
 	Install(context.Context, *InstallRequest) (*InstallResponse, error)
-	// Reads a release and its objects from the cluster, whoever installed it.
+	// Reads a release and its objects from the cluster. It also works for releases that kdumgr did not install.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
-	// Changes an instance's chart or values. A release that Helm installed becomes an instance.
+	// Changes an instance's chart or values. Upgrading a release that Helm installed turns that release into an instance.
 	Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error)
-	// Removes an instance. One that is certainly absent counts as removed.
+	// Uninstalls an instance. The call also succeeds if kdumgr can confirm that the release does not exist.
 	Uninstall(context.Context, *UninstallRequest) (*UninstallResponse, error)
-	// Lists recorded instances by cluster, namespace and name, without contacting any cluster.
+	// Lists the instances that kdumgr has recorded, sorted by cluster, namespace and name. It contacts no cluster.
 	ListInstances(context.Context, *ListInstancesRequest) (*ListInstancesResponse, error)
-	// Deploys an earlier revision's content again, as a new revision. It renders nothing.
+	// Deploys an earlier revision's manifest again, as a new revision. The chart is not rendered again.
 	Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error)
-	// Lists the revisions that the cluster keeps, oldest first.
+	// Lists the release's revisions that are stored in the cluster, oldest first.
 	History(context.Context, *HistoryRequest) (*HistoryResponse, error)
 	// Returns a revision's values.
 	GetValues(context.Context, *GetValuesRequest) (*GetValuesResponse, error)
-	// Sets a replica count in the values, as an upgrade that waits only for what it changes.
+	// Sets a replica count in the values. It runs as an upgrade that waits only for the objects that it changes.
 	Scale(context.Context, *ScaleRequest) (*ScaleResponse, error)
-	// Returns a replica count in the values.
+	// Reads a replica count from the values.
 	GetScale(context.Context, *GetScaleRequest) (*GetScaleResponse, error)
-	// Puts back what was deleted or edited, and restarts workloads. It renders nothing and runs no hook.
+	// Restores objects that were deleted or edited in the cluster, and can restart workloads. It does not render the
+	// chart or run hooks.
 	Heal(context.Context, *HealRequest) (*HealResponse, error)
-	// Runs the chart's tests. If one fails so does the call, and its operation has all the results.
+	// Runs the chart's tests. If any test fails, the call fails too, and the operation has all the results.
 	Test(context.Context, *TestRequest) (*TestResponse, error)
-	// Records a release that Helm installed, with its chart. It changes nothing in the cluster.
+	// Records a release that Helm installed as an instance, optionally with its chart. It changes nothing in the cluster.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
-	// Sends the status, and again whenever it changes, until the release is gone.
+	// Streams the instance's status: once immediately, and then after every change, until the release is uninstalled.
 	WatchStatus(*WatchStatusRequest, grpc.ServerStreamingServer[WatchStatusResponse]) error
-	// Sends what the instance's containers have logged, line by line.
+	// Streams the logs of the instance's containers, one line in each message.
 	GetLogs(*GetLogsRequest, grpc.ServerStreamingServer[GetLogsResponse]) error
 	mustEmbedUnimplementedKDUServiceServer()
 }

@@ -26,7 +26,7 @@ const (
 type OperationKind int32
 
 const (
-	// No kind; in a filter, any.
+	// Not set. In a filter, this matches every kind.
 	OperationKind_OPERATION_KIND_UNSPECIFIED OperationKind = 0
 	// ClusterService.InitCluster.
 	OperationKind_OPERATION_KIND_INIT_CLUSTER OperationKind = 1
@@ -36,21 +36,21 @@ const (
 	OperationKind_OPERATION_KIND_UPGRADE OperationKind = 3
 	// KDUService.Uninstall.
 	OperationKind_OPERATION_KIND_UNINSTALL OperationKind = 4
-	// Rollback.
+	// KDUService.Rollback.
 	OperationKind_OPERATION_KIND_ROLLBACK OperationKind = 5
-	// Scale.
+	// KDUService.Scale.
 	OperationKind_OPERATION_KIND_SCALE OperationKind = 6
-	// Heal.
+	// KDUService.Heal.
 	OperationKind_OPERATION_KIND_HEAL OperationKind = 7
-	// Test.
+	// KDUService.Test.
 	OperationKind_OPERATION_KIND_TEST OperationKind = 8
-	// Adopt.
+	// KDUService.Adopt.
 	OperationKind_OPERATION_KIND_ADOPT OperationKind = 9
-	// ResetCluster.
+	// ClusterService.ResetCluster.
 	OperationKind_OPERATION_KIND_RESET_CLUSTER OperationKind = 10
-	// ApplyStack. Its `name` is the stack's.
+	// StackService.ApplyStack. The operation's `name` is the stack's name.
 	OperationKind_OPERATION_KIND_APPLY_STACK OperationKind = 11
-	// DeleteStack.
+	// StackService.DeleteStack.
 	OperationKind_OPERATION_KIND_DELETE_STACK OperationKind = 12
 )
 
@@ -115,21 +115,21 @@ func (OperationKind) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{0}
 }
 
-// How far an operation is.
+// The state of an operation.
 type OperationState int32
 
 const (
-	// No state; in a filter, any.
+	// Not set. In a filter, this matches every state.
 	OperationState_OPERATION_STATE_UNSPECIFIED OperationState = 0
-	// Accepted and not yet begun.
+	// The operation was accepted and has not started yet.
 	OperationState_OPERATION_STATE_PENDING OperationState = 1
-	// Under way, or being undone.
+	// The operation is running or being undone.
 	OperationState_OPERATION_STATE_RUNNING OperationState = 2
-	// Ended as asked.
+	// The operation succeeded.
 	OperationState_OPERATION_STATE_SUCCEEDED OperationState = 3
-	// Ended with `error`.
+	// The operation failed. `error` gives the cause.
 	OperationState_OPERATION_STATE_FAILED OperationState = 4
-	// Ended because it was cancelled.
+	// The operation was cancelled.
 	OperationState_OPERATION_STATE_CANCELLED OperationState = 5
 )
 
@@ -180,17 +180,17 @@ func (OperationState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{1}
 }
 
-// What became of an operation's undo.
+// The result of undoing a failed operation.
 type UndoState int32
 
 const (
-	// No state.
+	// Not set.
 	UndoState_UNDO_STATE_UNSPECIFIED UndoState = 0
-	// There was nothing to undo, or the request said not to.
+	// There was nothing to undo, or the caller asked for no undo.
 	UndoState_UNDO_STATE_NOT_ATTEMPTED UndoState = 1
-	// A failed install was removed, or a failed upgrade gave way to the earlier content.
+	// The undo succeeded: a failed install was uninstalled, or a failed upgrade was rolled back.
 	UndoState_UNDO_STATE_SUCCEEDED UndoState = 2
-	// The undo failed too; the error's message says why.
+	// The undo failed too. The message in the operation's `error` gives the cause.
 	UndoState_UNDO_STATE_FAILED UndoState = 3
 )
 
@@ -237,51 +237,52 @@ func (UndoState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_operation_proto_rawDescGZIP(), []int{2}
 }
 
-// The record of one change to a cluster. It runs to its end even if its caller hangs up or its
-// server dies, and is kept for 30 days after that unless the server is told otherwise.
+// The record of one change, such as an install. An operation runs to its end even if its caller disconnects or its
+// server dies. By default, the record is kept for 30 days after the operation ends.
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id that OperationService takes as `operation_id`.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// What it does.
+	// The call that the operation carries out.
 	Kind OperationKind `protobuf:"varint,2,opt,name=kind,proto3,enum=kdumgr.v1.OperationKind" json:"kind,omitempty"`
-	// How far it is.
+	// The operation's current state.
 	State OperationState `protobuf:"varint,3,opt,name=state,proto3,enum=kdumgr.v1.OperationState" json:"state,omitempty"`
-	// The cluster that it changes.
+	// The cluster that the operation changes.
 	ClusterId string `protobuf:"bytes,4,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The namespace of the instance that it changes, if any.
+	// The namespace of the instance that the operation changes, if any.
 	Namespace string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The name of the instance that it changes, if any.
+	// The name of the instance or the stack that the operation changes, if any.
 	Name string `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
-	// Who asked for it. Callers that are not authenticated are "anonymous".
+	// The name of the caller who requested the operation. An unauthenticated caller is "anonymous".
 	Caller string `protobuf:"bytes,7,opt,name=caller,proto3" json:"caller,omitempty"`
-	// Why it failed, or where it was cancelled.
+	// Why the operation failed or, if it was cancelled, the step at which it stopped.
 	Error *OperationError `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
-	// What became of the undo after it failed.
+	// The result of the undo, if the operation failed.
 	Undo UndoState `protobuf:"varint,9,opt,name=undo,proto3,enum=kdumgr.v1.UndoState" json:"undo,omitempty"`
-	// What its caller should know, whether or not it failed.
+	// Warnings for the caller. A successful operation can have warnings too.
 	Warnings []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// What was not ready and why, saved before the undo removed the evidence.
+	// The objects that were not ready, and why. kdumgr saves this list before the undo removes or reverts those objects.
 	Diagnosis []*Resource `protobuf:"bytes,11,rep,name=diagnosis,proto3" json:"diagnosis,omitempty"`
-	// When it was accepted.
+	// When the operation was accepted.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// When work on it began.
+	// When the operation started to run.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// When it ended.
+	// When the operation ended.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// The id that its caller gave the request: any text of up to 256 bytes. Another request of that caller
-	// with this id, and the same cluster, namespace and name as they were sent, joins the operation or
-	// gets its outcome. If anything else but `async` differs, it is refused.
+	// The id that the caller gave the request: any text of up to 256 bytes. A later request is a repeat if it comes from
+	// the same caller with the same id, and has the same cluster, namespace and name exactly as they were sent. A repeat
+	// joins the running operation, or returns the finished operation's outcome. A repeat that differs in any field other
+	// than `async` is refused.
 	RequestId string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Whether CancelOperation was called before it ended.
+	// Whether CancelOperation was called before the operation ended.
 	CancelRequested bool `protobuf:"varint,16,opt,name=cancel_requested,json=cancelRequested,proto3" json:"cancel_requested,omitempty"`
 	// For Test: the result of each test that has run.
 	TestResults []*TestResult `protobuf:"bytes,17,rep,name=test_results,json=testResults,proto3" json:"test_results,omitempty"`
-	// The operation that began this one, if a stack's or a reset did.
+	// The id of the stack operation or cluster reset that started this operation, if any.
 	ParentId string `protobuf:"bytes,18,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
-	// Whether a heal, or a stack's upgrade, found nothing to change and wrote no revision.
+	// True if a heal, or the upgrade of a stack's app, found nothing to change and wrote no revision.
 	Unchanged bool `protobuf:"varint,19,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
-	// Once a stack's operation has ended: what became of its init, and of each app.
+	// For a stack's operation that has ended: the outcome of the init and of each app.
 	Apps          []*StackApp `protobuf:"bytes,20,rep,name=apps,proto3" json:"apps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -457,16 +458,16 @@ func (x *Operation) GetApps() []*StackApp {
 	return nil
 }
 
-// Something that happened in an operation.
+// A progress report from an operation.
 type OperationEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counts from 1 within the operation.
+	// The event's number. An operation's first event has the number 1.
 	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// When it happened.
+	// When the event occurred.
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
-	// What is happening, in a person's words.
+	// A readable description of what the operation is doing.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
-	// The first few objects that are still awaited, and why.
+	// The first few objects that the operation is still waiting for, each with the reason.
 	Awaited       []*Resource `protobuf:"bytes,4,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -530,22 +531,22 @@ func (x *OperationEvent) GetAwaited() []*Resource {
 	return nil
 }
 
-// How one of a chart's tests went.
+// The result of one of a chart's tests.
 type TestResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "Pod" or "Job".
+	// The kind of the test's object: "Pod" or "Job".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The test's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Whether it succeeded.
+	// Whether the test passed.
 	Passed bool `protobuf:"varint,3,opt,name=passed,proto3" json:"passed,omitempty"`
-	// Why it failed.
+	// Why the test failed.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	// The last 32 KiB of its containers' logs, with secrets masked.
+	// The last 32 KiB of the logs of the test's containers, with secrets masked.
 	Log string `protobuf:"bytes,5,opt,name=log,proto3" json:"log,omitempty"`
-	// When it began.
+	// When the test started.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// When it ended.
+	// When the test ended.
 	EndTime       *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

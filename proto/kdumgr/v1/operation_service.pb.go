@@ -70,7 +70,7 @@ func (x *GetOperationRequest) GetOperationId() string {
 // The response of GetOperation.
 type GetOperationResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation as it stands.
+	// The operation in its current state.
 	Operation     *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -116,15 +116,15 @@ func (x *GetOperationResponse) GetOperation() *Operation {
 // The request of ListOperations.
 type ListOperationsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most operations to return: 100 if unset, and never more than 1,000.
+	// The maximum number of operations to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filters.
+	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only operations on this cluster.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Only operations on instances in this namespace.
 	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Only operations on instances of this name.
+	// Only operations on instances with this name.
 	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	// Only operations of this kind.
 	Kind OperationKind `protobuf:"varint,6,opt,name=kind,proto3,enum=kdumgr.v1.OperationKind" json:"kind,omitempty"`
@@ -218,7 +218,7 @@ type ListOperationsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One page of operations.
 	Operations []*Operation `protobuf:"bytes,1,rep,name=operations,proto3" json:"operations,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -271,9 +271,10 @@ func (x *ListOperationsResponse) GetNextPageToken() string {
 // The request of WatchOperation.
 type WatchOperationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation to follow.
+	// The operation to watch.
 	OperationId string `protobuf:"bytes,1,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
-	// Send only the events after this number, to resume a watch. An operation keeps its last 200.
+	// Send only the events with a higher number than this. Use it to resume a watch. An operation keeps its last 200
+	// events.
 	AfterEvent    int32 `protobuf:"varint,2,opt,name=after_event,json=afterEvent,proto3" json:"after_event,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -326,9 +327,10 @@ func (x *WatchOperationRequest) GetAfterEvent() int32 {
 // One message of WatchOperation.
 type WatchOperationResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next event. Unset if the operation has ended and there is none after `after_event`.
+	// The next event. Unset if the operation has ended and has no events after `after_event`.
 	Event *OperationEvent `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
-	// The operation as it stands, with the last of the events that are known so far.
+	// The operation in its current state. If the server has several events to send at once, only the last of those
+	// messages has this field.
 	Operation     *Operation `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -383,7 +385,7 @@ type CancelOperationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The operation to cancel.
 	OperationId string `protobuf:"bytes,1,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
-	// Leave what it has done in place, with its revision marked failed.
+	// Leave the operation's changes in place, and only mark its revision as failed.
 	SkipUndo      bool `protobuf:"varint,2,opt,name=skip_undo,json=skipUndo,proto3" json:"skip_undo,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -436,7 +438,7 @@ func (x *CancelOperationRequest) GetSkipUndo() bool {
 // The response of CancelOperation.
 type CancelOperationResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation as it stands.
+	// The operation in its current state.
 	Operation     *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

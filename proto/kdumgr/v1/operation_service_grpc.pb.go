@@ -29,17 +29,17 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Reads, follows and cancels changes, whichever server runs them.
+// Reads, watches and cancels operations. Any server can do so, whichever server runs the operation.
 type OperationServiceClient interface {
-	// Returns one operation, running or ended.
+	// Returns one operation, whether it is running or has ended.
 	GetOperation(ctx context.Context, in *GetOperationRequest, opts ...grpc.CallOption) (*GetOperationResponse, error)
 	// Lists operations, newest first.
 	ListOperations(ctx context.Context, in *ListOperationsRequest, opts ...grpc.CallOption) (*ListOperationsResponse, error)
-	// Sends an operation's events as they happen. The stream ends with OK when the operation does,
-	// whether or not that succeeded.
+	// Streams an operation's events as they occur. The stream ends with the status OK when the operation ends, even if
+	// the operation failed.
 	WatchOperation(ctx context.Context, in *WatchOperationRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchOperationResponse], error)
-	// Asks an operation to stop and undo itself, and returns without waiting for that. An operation
-	// that has ended, has nothing left to do or is already being undone ends as it would have.
+	// Asks an operation to stop and undo its changes. The call does not wait for the operation to stop. It has no effect
+	// on an operation that has ended, has nothing left to do, or is already being undone.
 	CancelOperation(ctx context.Context, in *CancelOperationRequest, opts ...grpc.CallOption) (*CancelOperationResponse, error)
 }
 
@@ -104,17 +104,17 @@ func (c *operationServiceClient) CancelOperation(ctx context.Context, in *Cancel
 // All implementations must embed UnimplementedOperationServiceServer
 // for forward compatibility.
 //
-// Reads, follows and cancels changes, whichever server runs them.
+// Reads, watches and cancels operations. Any server can do so, whichever server runs the operation.
 type OperationServiceServer interface {
-	// Returns one operation, running or ended.
+	// Returns one operation, whether it is running or has ended.
 	GetOperation(context.Context, *GetOperationRequest) (*GetOperationResponse, error)
 	// Lists operations, newest first.
 	ListOperations(context.Context, *ListOperationsRequest) (*ListOperationsResponse, error)
-	// Sends an operation's events as they happen. The stream ends with OK when the operation does,
-	// whether or not that succeeded.
+	// Streams an operation's events as they occur. The stream ends with the status OK when the operation ends, even if
+	// the operation failed.
 	WatchOperation(*WatchOperationRequest, grpc.ServerStreamingServer[WatchOperationResponse]) error
-	// Asks an operation to stop and undo itself, and returns without waiting for that. An operation
-	// that has ended, has nothing left to do or is already being undone ends as it would have.
+	// Asks an operation to stop and undo its changes. The call does not wait for the operation to stop. It has no effect
+	// on an operation that has ended, has nothing left to do, or is already being undone.
 	CancelOperation(context.Context, *CancelOperationRequest) (*CancelOperationResponse, error)
 	mustEmbedUnimplementedOperationServiceServer()
 }

@@ -22,17 +22,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a change does with the CRDs in a chart's `crds/` folders. They are never deleted.
+// What a change does with the CRDs in a chart's `crds/` directories. These CRDs are never deleted.
 type CRDPolicy int32
 
 const (
 	// The same as CRD_POLICY_CREATE.
 	CRDPolicy_CRD_POLICY_UNSPECIFIED CRDPolicy = 0
-	// Create those that the cluster lacks, and warn of those that differ.
+	// Create the CRDs that the cluster lacks, and warn about existing CRDs that differ from the chart's.
 	CRDPolicy_CRD_POLICY_CREATE CRDPolicy = 1
-	// Leave them out.
+	// Neither create nor update the CRDs.
 	CRDPolicy_CRD_POLICY_SKIP CRDPolicy = 2
-	// Also update those that differ, unless that would drop a version in which objects are stored.
+	// Create missing CRDs and update CRDs that differ, unless the update would drop a version in which objects are
+	// stored.
 	CRDPolicy_CRD_POLICY_UPGRADE CRDPolicy = 3
 )
 
@@ -79,38 +80,41 @@ func (CRDPolicy) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_options_proto_rawDescGZIP(), []int{0}
 }
 
-// How a change is carried out. By default it waits until ready and undoes itself on failure.
+// Settings for a change. By default, a change waits until its objects are ready, and is undone if it fails.
 type Options struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The time for the whole operation: 300s if unset, 24h at most. An undo gets as long again.
+	// The time limit for the whole operation. It is 300s if unset, and may be up to 24h. An undo gets its own time limit
+	// of the same length.
 	Timeout *durationpb.Duration `protobuf:"bytes,1,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	// Fail once a pod has been held this long by a cause that waiting rarely mends: its image,
-	// scheduling, missing configuration, a quota or admission. 120s if unset, and 0s for never.
-	// Crash loops always get the full timeout.
+	// Fail early if a pod has been blocked for this long by a problem that waiting rarely fixes: its image, scheduling,
+	// missing configuration, a quota or admission. It is 120s if unset, and 0s turns the check off. A pod in a crash loop
+	// always gets the full timeout.
 	StuckAfter *durationpb.Duration `protobuf:"bytes,2,opt,name=stuck_after,json=stuckAfter,proto3" json:"stuck_after,omitempty"`
-	// Do not wait for objects to be ready, or gone. Hooks are still awaited.
+	// Do not wait for objects to become ready or, in an uninstall, to disappear. kdumgr still waits for hooks.
 	SkipWait bool `protobuf:"varint,3,opt,name=skip_wait,json=skipWait,proto3" json:"skip_wait,omitempty"`
 	// Leave a failed change in place instead of undoing it.
 	KeepOnFailure bool `protobuf:"varint,4,opt,name=keep_on_failure,json=keepOnFailure,proto3" json:"keep_on_failure,omitempty"`
 	// Run none of the chart's hooks.
 	SkipHooks bool `protobuf:"varint,5,opt,name=skip_hooks,json=skipHooks,proto3" json:"skip_hooks,omitempty"`
-	// Fail if the namespace is absent instead of creating it.
+	// Fail if the namespace does not exist, instead of creating it.
 	SkipCreateNamespace bool `protobuf:"varint,6,opt,name=skip_create_namespace,json=skipCreateNamespace,proto3" json:"skip_create_namespace,omitempty"`
-	// Include the subcharts' notes in the release's.
+	// Include the subcharts' notes in the release's notes.
 	SubchartNotes bool `protobuf:"varint,7,opt,name=subchart_notes,json=subchartNotes,proto3" json:"subchart_notes,omitempty"`
 	// The revision's description in Helm's history, up to 1,024 bytes.
 	Description string `protobuf:"bytes,8,opt,name=description,proto3" json:"description,omitempty"`
-	// What to do with the files in the chart's `crds/` folders.
+	// What to do with the CRDs in the chart's `crds/` directories.
 	Crds CRDPolicy `protobuf:"varint,9,opt,name=crds,proto3,enum=kdumgr.v1.CRDPolicy" json:"crds,omitempty"`
-	// How many revisions to keep: 10 if unset, and 0 for all.
+	// How many revisions to keep. It is 10 if unset, and 0 keeps all revisions.
 	MaxHistory *int32 `protobuf:"varint,10,opt,name=max_history,json=maxHistory,proto3,oneof" json:"max_history,omitempty"`
 	// Make an unknown field in an object an error instead of a warning.
 	Strict bool `protobuf:"varint,11,opt,name=strict,proto3" json:"strict,omitempty"`
-	// Mark as failed a pending revision that another tool left, and go on. Be sure that the tool has died.
+	// If another tool has left a pending revision, mark that revision as failed and continue. Make sure first that the
+	// other tool is no longer running.
 	ForceUnlock bool `protobuf:"varint,12,opt,name=force_unlock,json=forceUnlock,proto3" json:"force_unlock,omitempty"`
-	// Take over the chart's objects that exist and belong to another release or to none.
+	// Take over objects of the chart that already exist, whether they belong to another release or to no release.
 	TakeOwnership bool `protobuf:"varint,13,opt,name=take_ownership,json=takeOwnership,proto3" json:"take_ownership,omitempty"`
-	// Delete and create an object whose immutable field changes. Never a volume, a claim, or what would take one along.
+	// Delete and recreate an object whose immutable field changes. This never applies to a volume, a claim, a CRD, a
+	// namespace, or a StatefulSet whose claims would be deleted with it.
 	RecreateImmutable bool `protobuf:"varint,14,opt,name=recreate_immutable,json=recreateImmutable,proto3" json:"recreate_immutable,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache

@@ -22,21 +22,21 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// How a stack's last operation went.
+// The state of a stack after, or during, its last operation.
 type StackState int32
 
 const (
-	// Not known.
+	// Not set.
 	StackState_STACK_STATE_UNSPECIFIED StackState = 0
-	// It is being applied.
+	// The stack is being applied.
 	StackState_STACK_STATE_APPLYING StackState = 1
-	// All of it is as was asked.
+	// The whole stack was applied successfully.
 	StackState_STACK_STATE_APPLIED StackState = 2
-	// An apply or a delete failed or was cancelled. Send it again to go on.
+	// An apply or a delete failed or was cancelled. Send the request again to continue.
 	StackState_STACK_STATE_FAILED StackState = 3
-	// It is being deleted.
+	// The stack is being deleted.
 	StackState_STACK_STATE_DELETING StackState = 4
-	// It is gone.
+	// The stack has been deleted.
 	StackState_STACK_STATE_DELETED StackState = 5
 )
 
@@ -87,31 +87,31 @@ func (StackState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_stack_proto_rawDescGZIP(), []int{0}
 }
 
-// What became of an app.
+// What happened to an app in a stack's operation.
 type AppOutcome int32
 
 const (
-	// Not known.
+	// Not set.
 	AppOutcome_APP_OUTCOME_UNSPECIFIED AppOutcome = 0
-	// It has not started. In a plan: it cannot be planned yet.
+	// The app has not started yet. With `validate_only`: the app cannot be planned yet.
 	AppOutcome_APP_OUTCOME_PENDING AppOutcome = 1
-	// Its child operation is under way.
+	// The app's child operation is in progress.
 	AppOutcome_APP_OUTCOME_RUNNING AppOutcome = 2
-	// It was installed.
+	// The app was installed.
 	AppOutcome_APP_OUTCOME_INSTALLED AppOutcome = 3
-	// It was upgraded.
+	// The app was upgraded.
 	AppOutcome_APP_OUTCOME_UPGRADED AppOutcome = 4
-	// It was as asked already.
+	// The app already matched the request.
 	AppOutcome_APP_OUTCOME_UNCHANGED AppOutcome = 5
-	// It was uninstalled.
+	// The app was uninstalled.
 	AppOutcome_APP_OUTCOME_REMOVED AppOutcome = 6
-	// It has left the list, and stays until `prune`.
+	// The app is no longer in the request's `apps`. It stays installed until the stack is applied with `prune`.
 	AppOutcome_APP_OUTCOME_KEPT AppOutcome = 7
-	// It failed, and was undone as its options say.
+	// The app failed. It was undone, unless its options say otherwise.
 	AppOutcome_APP_OUTCOME_FAILED AppOutcome = 8
-	// It was not started.
+	// The app was not started. `error` gives the reason.
 	AppOutcome_APP_OUTCOME_SKIPPED AppOutcome = 9
-	// It was stopped.
+	// The app's child operation was cancelled.
 	AppOutcome_APP_OUTCOME_CANCELLED AppOutcome = 10
 )
 
@@ -172,26 +172,26 @@ func (AppOutcome) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_stack_proto_rawDescGZIP(), []int{1}
 }
 
-// An environment and its apps.
+// A group of instances that are deployed and deleted together: an optional environment, called the init, and apps.
 type Stack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The stack's own cluster.
+	// The stack's home cluster, which has the stack's namespace and its init.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Its name.
+	// The stack's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Its own namespace.
+	// The stack's own namespace.
 	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// How its last operation went.
+	// The state of the stack after, or during, its last operation.
 	State StackState `protobuf:"varint,4,opt,name=state,proto3,enum=kdumgr.v1.StackState" json:"state,omitempty"`
-	// The instance of its environment, if it has one.
+	// The instance that sets up the stack's environment, if there is one.
 	Init *StackApp `protobuf:"bytes,5,opt,name=init,proto3" json:"init,omitempty"`
-	// Its apps, each after its dependencies, and then those that have left the list.
+	// The stack's apps, each listed after its dependencies. Apps that are no longer in the stack's request come last.
 	Apps []*StackApp `protobuf:"bytes,6,rep,name=apps,proto3" json:"apps,omitempty"`
-	// Its last operation.
+	// The id of the stack's last operation.
 	OperationId string `protobuf:"bytes,7,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
-	// When it was first applied.
+	// When the stack was first applied.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// When its last operation began.
+	// When the stack's last operation started.
 	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -290,32 +290,33 @@ func (x *Stack) GetUpdateTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// An app, and what a stack's last operation made of it.
+// An app of a stack, and its outcome in the stack's last operation.
 type StackApp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its instance's cluster.
+	// The cluster of the app's instance.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// Its instance's namespace.
+	// The namespace of the app's instance.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its name, and its instance's.
+	// The app's name, which is also the name of its instance.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The apps that it follows.
+	// The apps that this app depends on.
 	DependsOn []string `protobuf:"bytes,4,rep,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
-	// What became of it, or with `validate_only` would.
+	// What happened to the app or, with `validate_only`, what would happen.
 	Outcome AppOutcome `protobuf:"varint,5,opt,name=outcome,proto3,enum=kdumgr.v1.AppOutcome" json:"outcome,omitempty"`
-	// Why it failed or was skipped.
+	// Why the app failed or was skipped.
 	Error *OperationError `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
-	// The revision that it was left at, if it succeeded.
+	// If the app succeeded, the revision that it is now at.
 	Revision int32 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The child operation, once there is one.
+	// The id of the child operation that changes the app. Empty until that operation is accepted.
 	OperationId string `protobuf:"bytes,8,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
-	// Whether it has left the list of apps.
+	// True if the app was part of the stack earlier, but is no longer in the request's `apps`.
 	Unlisted bool `protobuf:"varint,9,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
-	// With `validate_only`: its plan.
+	// With `validate_only`: what would happen to each of the app's objects.
 	Changes []*Change `protobuf:"bytes,10,rep,name=changes,proto3" json:"changes,omitempty"`
-	// With `validate_only`: its warnings.
+	// With `validate_only`: the warnings for this app.
 	Warnings []string `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// With `validate_only`: the keys that have 192.0.2.1 or 65535 for an address or a port that does not exist yet.
+	// With `validate_only`: the keys that were given a placeholder because the address or port in their `from_app` layer
+	// does not exist yet. The placeholders are 192.0.2.1 for an address and 65535 for a port.
 	StandIns      []string `protobuf:"bytes,12,rep,name=stand_ins,json=standIns,proto3" json:"stand_ins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

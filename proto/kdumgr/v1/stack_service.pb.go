@@ -21,14 +21,16 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A stack's environment. It becomes the instance `<stack name>-init`, in the stack's namespace.
+// A stack's environment, which is set up before any app starts. It becomes the instance `<stack name>-init` in the
+// stack's namespace.
 type Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A chart or plain files. Its bare Pods and Jobs must complete before any app starts.
+	// A chart or plain manifests. Its standalone Pods and its Jobs must complete before any app starts.
 	Chart *Chart `protobuf:"bytes,1,opt,name=chart,proto3" json:"chart,omitempty"`
-	// Layers over the chart's default values.
+	// Values that override the chart's defaults. Later layers override earlier layers.
 	Values []*ValuesLayer `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
-	// Variables for its containers, and `.Values.env` for its templates. They are sensitive.
+	// Environment variables for the init's containers. Templates can also read them as `.Values.env`. They are masked
+	// like sensitive values.
 	Env           map[string]string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -88,25 +90,26 @@ func (x *Init) GetEnv() map[string]string {
 // One instance in a stack.
 type App struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name, and its instance's.
+	// The app's name, which is also its Helm release name. It must be unique in the stack.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its chart.
+	// The app's chart.
 	Chart *Chart `protobuf:"bytes,2,opt,name=chart,proto3" json:"chart,omitempty"`
-	// All its layers: earlier values are not kept.
+	// All of the app's values. Values from earlier revisions are not kept.
 	Values []*ValuesLayer `protobuf:"bytes,3,rep,name=values,proto3" json:"values,omitempty"`
-	// The apps that must be ready before it starts.
+	// The names of the apps that must be ready before this app starts.
 	DependsOn []string `protobuf:"bytes,4,rep,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
-	// `<stack namespace>-<name>` if empty.
+	// The app's namespace. Defaults to `<stack namespace>-<name>`.
 	Namespace string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The stack's if empty.
+	// The cluster to install the app on. Defaults to the stack's home cluster.
 	ClusterId string `protobuf:"bytes,6,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The fields that are set take the place of the stack's.
+	// Overrides for the stack's options. Each field that is set here replaces the stack's value for that field. A boolean
+	// that is `false` counts as not set, so an app cannot turn off a boolean option that the stack has turned on.
 	Options *Options `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
-	// Changes to its rendered objects.
+	// Kustomize changes to the app's rendered objects.
 	PostRender *PostRender `protobuf:"bytes,8,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// Labels for finding its instance.
+	// Labels for finding the app's instance in kdumgr.
 	Labels map[string]string `protobuf:"bytes,9,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Kubernetes labels to put on its namespace.
+	// Kubernetes labels to put on the app's namespace.
 	NamespaceLabels map[string]string `protobuf:"bytes,10,rep,name=namespace_labels,json=namespaceLabels,proto3" json:"namespace_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -215,33 +218,35 @@ func (x *App) GetNamespaceLabels() map[string]string {
 // The request of ApplyStack.
 type ApplyStackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The stack's own cluster.
+	// The stack's home cluster, which has the stack's namespace and its init.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The stack's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The stack's own namespace: its name if empty. It cannot change.
+	// The stack's own namespace. Defaults to the stack's name, and cannot be changed later.
 	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The environment.
+	// The environment, which is set up before any app starts. It is optional.
 	Init *Init `protobuf:"bytes,4,opt,name=init,proto3" json:"init,omitempty"`
-	// Pull Secrets for the init and for each app.
+	// Registry logins, which become pull Secrets for the init and for each app.
 	RegistryCredentials []*RegistryCredential `protobuf:"bytes,5,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
-	// For the init and for each app.
+	// Settings for the init and for each app. An app's own `options` can override them.
 	Options *Options `protobuf:"bytes,6,opt,name=options,proto3" json:"options,omitempty"`
-	// Up to 1,000 apps.
+	// The stack's apps, up to 1,000.
 	Apps []*App `protobuf:"bytes,7,rep,name=apps,proto3" json:"apps,omitempty"`
-	// Remove what has left the list, once all the rest has succeeded.
+	// Uninstall whatever was part of the stack earlier and is no longer in the request. This happens only after
+	// everything else has succeeded.
 	Prune bool `protobuf:"varint,8,opt,name=prune,proto3" json:"prune,omitempty"`
-	// How many apps are changed at a time: 8 if unset.
+	// How many apps are deployed at the same time. Defaults to 8.
 	MaxParallel int32 `protobuf:"varint,9,opt,name=max_parallel,json=maxParallel,proto3" json:"max_parallel,omitempty"`
-	// Start no more apps once so many have failed. No limit if unset.
+	// Start no more apps once this many have failed. If unset, there is no limit.
 	MaxFailures int32 `protobuf:"varint,10,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
-	// Change and record nothing, and return each app's plan. The call fails if the checks show that an app would.
+	// Preview the apply: change nothing, record nothing, and return each app's plan. The call fails if the checks show
+	// that an app would fail.
 	ValidateOnly bool `protobuf:"varint,11,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
-	// Do not mask the diffs of `validate_only`.
+	// With `validate_only`, return the diffs with secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,12,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,13,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async         bool `protobuf:"varint,14,opt,name=async,proto3" json:"async,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -378,11 +383,11 @@ func (x *ApplyStackRequest) GetAsync() bool {
 // The response of ApplyStack.
 type ApplyStackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that applied it.
+	// The apply operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The stack. Until the operation has begun, only its cluster and name.
+	// The stack. If the operation has not started yet, only its cluster and name are set.
 	Stack *Stack `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
-	// With `validate_only`: what the operation would warn of, beside each app's.
+	// With `validate_only`: warnings about the stack as a whole. Each app has its own `warnings` too.
 	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -442,7 +447,7 @@ func (x *ApplyStackResponse) GetWarnings() []string {
 // The request of GetStack.
 type GetStackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The stack's own cluster.
+	// The stack's home cluster, which has the stack's namespace and its init.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The stack's name.
 	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
@@ -497,9 +502,9 @@ func (x *GetStackRequest) GetName() string {
 // The response of GetStack.
 type GetStackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The stack, as far as an operation under way has come.
+	// The stack. If an operation is running, this shows the progress so far.
 	Stack *Stack `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
-	// That operation, if there is one.
+	// The stack's running operation, if there is one.
 	Operation     *Operation `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -552,11 +557,11 @@ func (x *GetStackResponse) GetOperation() *Operation {
 // The request of ListStacks.
 type ListStacksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The most stacks to return: 100 if unset, and never more than 1,000.
+	// The maximum number of stacks to return. It is 100 if unset, and never more than 1,000.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The `next_page_token` of the page before, with the same filters.
+	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Only the stacks of this cluster.
+	// Only stacks whose home cluster is this cluster.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Only stacks in this state.
 	State         StackState `protobuf:"varint,4,opt,name=state,proto3,enum=kdumgr.v1.StackState" json:"state,omitempty"`
@@ -625,9 +630,10 @@ func (x *ListStacksRequest) GetState() StackState {
 // The response of ListStacks.
 type ListStacksResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One page of stacks, each as its last operation began or left it.
+	// One page of stacks. Each stack is shown as its last operation left it or, if that operation is still running, as it
+	// was when the operation started.
 	Stacks []*Stack `protobuf:"bytes,1,rep,name=stacks,proto3" json:"stacks,omitempty"`
-	// Empty on the last page.
+	// The `page_token` for the next page. Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -680,15 +686,15 @@ func (x *ListStacksResponse) GetNextPageToken() string {
 // The request of DeleteStack.
 type DeleteStackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The stack's own cluster.
+	// The stack's home cluster, which has the stack's namespace and its init.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The stack's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// For each uninstall.
+	// Settings for each uninstall.
 	Options *Options `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
-	// Makes the call safe to repeat: see Operation.request_id.
+	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Return once the operation is accepted instead of when it ends.
+	// Return as soon as the operation is accepted, instead of waiting for it to end.
 	Async         bool `protobuf:"varint,5,opt,name=async,proto3" json:"async,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -762,9 +768,9 @@ func (x *DeleteStackRequest) GetAsync() bool {
 // The response of DeleteStack.
 type DeleteStackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The operation that deleted it.
+	// The delete operation.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// What became of each app.
+	// The stack, with the outcome of each app.
 	Stack         *Stack `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -29,16 +29,18 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Brings up and tears down an environment and its apps, each with one durable call. If an app fails so
-// does the call, and GetStack or the operation's `apps` has each outcome.
+// Deploys and deletes stacks. A stack is a group of apps with an optional environment, and one durable operation
+// deploys or deletes all of it. If an app fails, the call fails too. GetStack, or the operation's `apps`, then shows
+// each app's outcome.
 type StackServiceClient interface {
-	// Makes a stack what the request says, and changes only what differs.
+	// Creates a stack, or updates it to match the request. Only the apps that differ from the request are changed.
 	ApplyStack(ctx context.Context, in *ApplyStackRequest, opts ...grpc.CallOption) (*ApplyStackResponse, error)
 	// Returns a stack's record, without contacting any cluster.
 	GetStack(ctx context.Context, in *GetStackRequest, opts ...grpc.CallOption) (*GetStackResponse, error)
-	// Lists stacks by cluster and name.
+	// Lists stacks, sorted by cluster and name.
 	ListStacks(ctx context.Context, in *ListStacksRequest, opts ...grpc.CallOption) (*ListStacksResponse, error)
-	// Removes the apps, dependants first, then the environment and the namespaces that the stack created.
+	// Uninstalls a stack's apps in reverse order of their dependencies. It then uninstalls the environment, and deletes
+	// the namespaces that the stack created.
 	DeleteStack(ctx context.Context, in *DeleteStackRequest, opts ...grpc.CallOption) (*DeleteStackResponse, error)
 }
 
@@ -94,16 +96,18 @@ func (c *stackServiceClient) DeleteStack(ctx context.Context, in *DeleteStackReq
 // All implementations must embed UnimplementedStackServiceServer
 // for forward compatibility.
 //
-// Brings up and tears down an environment and its apps, each with one durable call. If an app fails so
-// does the call, and GetStack or the operation's `apps` has each outcome.
+// Deploys and deletes stacks. A stack is a group of apps with an optional environment, and one durable operation
+// deploys or deletes all of it. If an app fails, the call fails too. GetStack, or the operation's `apps`, then shows
+// each app's outcome.
 type StackServiceServer interface {
-	// Makes a stack what the request says, and changes only what differs.
+	// Creates a stack, or updates it to match the request. Only the apps that differ from the request are changed.
 	ApplyStack(context.Context, *ApplyStackRequest) (*ApplyStackResponse, error)
 	// Returns a stack's record, without contacting any cluster.
 	GetStack(context.Context, *GetStackRequest) (*GetStackResponse, error)
-	// Lists stacks by cluster and name.
+	// Lists stacks, sorted by cluster and name.
 	ListStacks(context.Context, *ListStacksRequest) (*ListStacksResponse, error)
-	// Removes the apps, dependants first, then the environment and the namespaces that the stack created.
+	// Uninstalls a stack's apps in reverse order of their dependencies. It then uninstalls the environment, and deletes
+	// the namespaces that the stack created.
 	DeleteStack(context.Context, *DeleteStackRequest) (*DeleteStackResponse, error)
 	mustEmbedUnimplementedStackServiceServer()
 }

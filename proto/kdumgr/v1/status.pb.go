@@ -22,23 +22,24 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// How an object is doing.
+// The health of an object.
 type Health int32
 
 const (
-	// No verdict.
+	// Not set.
 	Health_HEALTH_UNSPECIFIED Health = 0
-	// It does its job: every replica is updated and ready, a Job is complete, a load balancer has an address.
+	// The object is ready. For example, every replica is updated and ready, a Job is complete, or a load balancer has an
+	// address.
 	Health_HEALTH_READY Health = 1
-	// It is not ready, and may become so.
+	// The object is not ready yet, but may become ready.
 	Health_HEALTH_PROGRESSING Health = 2
-	// It has failed and will not recover by itself.
+	// The object has failed and will not recover by itself.
 	Health_HEALTH_FAILED Health = 3
-	// It is in the release and not in the cluster.
+	// The object is part of the release, but does not exist in the cluster.
 	Health_HEALTH_MISSING Health = 4
-	// It is being deleted.
+	// The object is being deleted.
 	Health_HEALTH_TERMINATING Health = 5
-	// The credentials may not read it.
+	// The cluster's credentials are not allowed to read the object.
 	Health_HEALTH_UNKNOWN Health = 6
 )
 
@@ -91,20 +92,22 @@ func (Health) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_status_proto_rawDescGZIP(), []int{0}
 }
 
-// One Kubernetes object and how it is doing.
+// One Kubernetes object and its health.
 type Resource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The object's kind, such as "Deployment".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Empty for an object that belongs to no namespace.
+	// The object's namespace. Empty for a cluster-scoped object.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The object's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The verdict.
+	// The object's health.
 	Health Health `protobuf:"varint,4,opt,name=health,proto3,enum=kdumgr.v1.Health" json:"health,omitempty"`
-	// Why it is not ready, in one word; Kubernetes' own where it has one, such as "ImagePullBackOff".
+	// A one-word reason why the object is not ready. It is Kubernetes' own reason where there is one, such as
+	// "ImagePullBackOff".
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The same for a person, with the pod concerned and Kubernetes' own message.
+	// A readable explanation of why the object is not ready. It names the affected pod and quotes Kubernetes' own
+	// message.
 	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	// The object's API version, such as "apps/v1".
 	ApiVersion    string `protobuf:"bytes,7,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
@@ -198,19 +201,19 @@ type Pod struct {
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The pod's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The instance's object that it belongs to, as `Kind/name`.
+	// The object of the release that the pod belongs to, as `Kind/name`.
 	Workload string `protobuf:"bytes,3,opt,name=workload,proto3" json:"workload,omitempty"`
-	// Kubernetes' phase, such as "Running".
+	// The pod's phase, such as "Running".
 	Phase string `protobuf:"bytes,4,opt,name=phase,proto3" json:"phase,omitempty"`
-	// Whether its Ready condition is true.
+	// Whether the pod's Ready condition is true.
 	Ready bool `protobuf:"varint,5,opt,name=ready,proto3" json:"ready,omitempty"`
-	// The node that it was scheduled on.
+	// The node that the pod was scheduled on.
 	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
-	// Its addresses on the cluster's own network.
+	// The pod's addresses on the cluster's default network.
 	Ips []string `protobuf:"bytes,7,rep,name=ips,proto3" json:"ips,omitempty"`
-	// Its init containers, then its containers.
+	// The pod's init containers, followed by its regular containers.
 	Containers []*Container `protobuf:"bytes,8,rep,name=containers,proto3" json:"containers,omitempty"`
-	// Its attachments, as Multus reports them in the annotation `network-status`.
+	// The pod's network attachments, as Multus reports them in the annotation `network-status`.
 	Networks      []*Network `protobuf:"bytes,9,rep,name=networks,proto3" json:"networks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -314,15 +317,15 @@ type Container struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The container's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The image that it asks for.
+	// The image in the container's spec.
 	Image string `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
-	// Whether it is an init container.
+	// Whether this is an init container.
 	Init bool `protobuf:"varint,3,opt,name=init,proto3" json:"init,omitempty"`
-	// Whether it passes its readiness probe.
+	// Whether the container passes its readiness probe.
 	Ready bool `protobuf:"varint,4,opt,name=ready,proto3" json:"ready,omitempty"`
-	// How often it was restarted.
+	// How many times the container has restarted.
 	RestartCount int32 `protobuf:"varint,5,opt,name=restart_count,json=restartCount,proto3" json:"restart_count,omitempty"`
-	// Why it is waiting or has ended, such as "CrashLoopBackOff". Empty while it runs.
+	// Why the container is waiting or has terminated, such as "CrashLoopBackOff". Empty while the container is running.
 	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -403,17 +406,17 @@ func (x *Container) GetReason() string {
 // A pod's attachment to one network.
 type Network struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The network: `namespace/name` of its attachment definition, or the name of the default one.
+	// The `namespace/name` of the NetworkAttachmentDefinition, or the name of the default network.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The interface in the pod.
+	// The name of the network interface in the pod.
 	Interface string `protobuf:"bytes,2,opt,name=interface,proto3" json:"interface,omitempty"`
-	// Its addresses.
+	// The interface's IP addresses.
 	Ips []string `protobuf:"bytes,3,rep,name=ips,proto3" json:"ips,omitempty"`
-	// Its hardware address.
+	// The interface's MAC address.
 	Mac string `protobuf:"bytes,4,opt,name=mac,proto3" json:"mac,omitempty"`
-	// Whether this is the cluster's own network.
+	// Whether this is the cluster's default network.
 	Default bool `protobuf:"varint,5,opt,name=default,proto3" json:"default,omitempty"`
-	// The PCI address of an SR-IOV device.
+	// The PCI address, if the interface is an SR-IOV device.
 	PciAddress    string `protobuf:"bytes,6,opt,name=pci_address,json=pciAddress,proto3" json:"pci_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -496,17 +499,18 @@ type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The Service's namespace.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its name.
+	// The Service's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// "ClusterIP", "NodePort", "LoadBalancer" or "ExternalName".
 	Type string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
-	// Its address within the cluster. "None" if it is headless.
+	// The Service's address within the cluster, or "None" for a headless Service.
 	ClusterIp string `protobuf:"bytes,4,opt,name=cluster_ip,json=clusterIp,proto3" json:"cluster_ip,omitempty"`
-	// Its ports.
+	// The Service's ports.
 	Ports []*ServicePort `protobuf:"bytes,5,rep,name=ports,proto3" json:"ports,omitempty"`
-	// Its load balancer's addresses or host names, if it has any yet, then its external IPs and its external name.
+	// The addresses or host names that the Service's load balancer has so far, followed by the Service's external IPs and
+	// its external name.
 	ExternalAddresses []string `protobuf:"bytes,6,rep,name=external_addresses,json=externalAddresses,proto3" json:"external_addresses,omitempty"`
-	// `cluster_ip`, and with two IP families the other address.
+	// All of the Service's cluster IPs: `cluster_ip`, and for a dual-stack Service the address in the other IP family.
 	ClusterIps    []string `protobuf:"bytes,7,rep,name=cluster_ips,json=clusterIps,proto3" json:"cluster_ips,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -596,13 +600,13 @@ type ServicePort struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The port's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its number.
+	// The port's number.
 	Port int32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
 	// "TCP", "UDP" or "SCTP".
 	Protocol string `protobuf:"bytes,3,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	// The number or the name of the pods' port.
+	// The number or the name of the port on the pods.
 	TargetPort string `protobuf:"bytes,4,opt,name=target_port,json=targetPort,proto3" json:"target_port,omitempty"`
-	// Its number on the nodes, or 0.
+	// The port's number on the nodes, or 0 if it has no node port.
 	NodePort      int32 `protobuf:"varint,5,opt,name=node_port,json=nodePort,proto3" json:"node_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -673,22 +677,22 @@ func (x *ServicePort) GetNodePort() int32 {
 	return 0
 }
 
-// A warning that Kubernetes has recorded.
+// A Kubernetes event of the type Warning.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The kind of the object that it is about.
+	// The kind of the object that the event is about.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	// That object's namespace.
+	// The namespace of the object that the event is about.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// That object's name.
+	// The name of the object that the event is about.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Such as "FailedScheduling".
+	// The event's reason, such as "FailedScheduling".
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Kubernetes' own message.
 	Message string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
-	// How often it has happened.
+	// How many times the event has occurred.
 	Count int32 `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
-	// When it last did.
+	// When the event last occurred.
 	Time          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -773,22 +777,23 @@ func (x *Event) GetTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// A hook of a revision.
+// A Helm hook of a revision.
 type Hook struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its object's kind.
+	// The kind of the hook's object.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Its object's name.
+	// The name of the hook's object.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// When it runs, such as "pre-upgrade" or "test".
+	// When the hook runs, such as "pre-upgrade" or "test".
 	Events []string `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
-	// Lighter hooks run first.
+	// The hook's weight. Hooks with a lower weight run first.
 	Weight int32 `protobuf:"varint,4,opt,name=weight,proto3" json:"weight,omitempty"`
-	// How it last ran, in Helm's words: "Succeeded", "Failed", "Running" or "Unknown". Empty if it has not.
+	// The result of the hook's last run, as Helm records it: "Succeeded", "Failed", "Running" or "Unknown". Empty if the
+	// hook has not run.
 	Phase string `protobuf:"bytes,5,opt,name=phase,proto3" json:"phase,omitempty"`
-	// When that run began.
+	// When the last run started.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// When it ended.
+	// When the last run ended.
 	EndTime       *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -873,20 +878,20 @@ func (x *Hook) GetEndTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// An object that is not as its release has it.
+// An object that is missing from the cluster or differs from the release's manifest.
 type Drift struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The object's API version.
 	ApiVersion string `protobuf:"bytes,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
-	// Its kind.
+	// The object's kind.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Empty for an object that belongs to no namespace.
+	// The object's namespace. Empty for a cluster-scoped object.
 	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its name.
+	// The object's name.
 	Name string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
-	// Whether it is absent from the cluster.
+	// Whether the object is missing from the cluster.
 	Missing bool `protobuf:"varint,5,opt,name=missing,proto3" json:"missing,omitempty"`
-	// Otherwise, the first 100 fields that differ.
+	// If the object exists: the fields that differ, up to the first 100.
 	Fields        []*FieldDrift `protobuf:"bytes,6,rep,name=fields,proto3" json:"fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -964,14 +969,14 @@ func (x *Drift) GetFields() []*FieldDrift {
 	return nil
 }
 
-// A field that is not as the release has it.
+// A field whose value in the cluster differs from the release's manifest.
 type FieldDrift struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Such as `spec.template.spec.containers[name=amf].image`.
+	// The field's path, such as `spec.template.spec.containers[name=amf].image`.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// The release's value, as JSON text.
+	// The value in the release's manifest, as JSON text.
 	Wanted string `protobuf:"bytes,2,opt,name=wanted,proto3" json:"wanted,omitempty"`
-	// The cluster's value, as JSON text. Empty if it has none.
+	// The value in the cluster, as JSON text. Empty if the field is not set there.
 	Live          string `protobuf:"bytes,3,opt,name=live,proto3" json:"live,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
