@@ -1,4 +1,4 @@
-# No app starts until this has completed. Its containers get the stack's `env`.
+# No app starts until this Pod has completed. Its containers get the stack's `init.env` as environment variables.
 apiVersion: v1
 kind: Pod
 metadata:
