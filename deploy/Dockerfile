@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t kdumgr .
+# Build from the repository's root: docker build -f deploy/Dockerfile -t kdumgr .
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./

@@ -1,4 +1,5 @@
-# A server for one machine, which only that machine can call: docker compose -f deploy/compose.yaml up
+# Runs kdumgr and MongoDB on one machine. The server has no TLS and no policy, so its ports are published on 127.0.0.1 only.
+# Start it with: docker compose -f deploy/compose.yaml up
 name: kdumgr
 services:
   kdumgr:

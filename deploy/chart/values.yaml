@@ -1,30 +1,32 @@
 replicaCount: 2
 
 image:
-  # Build it with deploy/Dockerfile, and push it to a registry of yours.
+  # Build the image with deploy/Dockerfile, and push it to your own registry.
   repository: kdumgr
-  # The chart's appVersion if it is empty.
+  # Defaults to the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Names of Secrets in the release's namespace.
+# The names of existing Secrets in the release's namespace.
 secrets:
-  # Required. Its key `uri` is --mongo-uri. An optional key `files` is --files, such as OSM's GridFS.
+  # Required. The Secret's key `uri` is passed as --mongo-uri.
+  # Its optional key `files` is passed as --files, for example to share OSM's GridFS.
   mongodb: ""
-  # Required unless `insecure`. It has `tls.crt` and `tls.key`.
+  # The server's certificate, in the keys `tls.crt` and `tls.key`. Required unless `insecure` is true.
   tls: ""
-  # Its key `ca.crt` verifies clients' certificates.
+  # Optional. The CA that verifies client certificates, in the key `ca.crt`.
   clientCA: ""
-  # Its key `keys` is --key-file.
+  # Optional. The encryption keys for --key-file, in the key `keys`.
   keys: ""
 
-# The content of --auth-file. Required unless `insecure`. A change needs no restart.
+# The access policy, which is passed as --auth-file. Required unless `insecure` is true.
+# The server picks up a changed policy without a restart.
 policy: {}
-# Serves without TLS or without a policy.
+# Allows the server to run without TLS or without a policy.
 insecure: false
 
-# More flags and variables of `kdumgr serve`, and the files that they need.
+# Extra flags and environment variables for `kdumgr serve`, and volumes for any files that they refer to.
 args: []
 env: []
 volumes: []
@@ -36,15 +38,15 @@ service:
   annotations: {}
 
 serviceAccount:
-  # For a cloud's workload identity. The server needs no rights in the cluster that it runs in.
+  # Use these annotations for a cloud's workload identity. The server needs no permissions in the cluster that it runs in.
   annotations: {}
 
-# The limit leaves room for the server and one chart that takes all of --max-render-memory.
+# The memory limit leaves room for the server, plus one render that uses all of --max-render-memory.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 2Gi}
 
-# Set runAsUser, runAsGroup and fsGroup to null where the platform chooses them.
+# Set runAsUser, runAsGroup and fsGroup to null on a platform that assigns these ids itself.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

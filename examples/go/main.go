@@ -1,4 +1,5 @@
-// This client installs a chart on a registered cluster, reads its addresses, and removes it.
+// This example client installs a chart on a registered cluster, prints the addresses of the
+// release's Services, and uninstalls the release.
 //
 //	go run ./examples/go 127.0.0.1:50051 edge1 core nrf.tgz
 package main
@@ -18,13 +19,14 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// With a request id it is safe to repeat a change, so gRPC may do that when a server goes away.
-const retries = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 5,
+// retryConfig lets gRPC retry a call when the server is unavailable.
+// Retrying a change is safe because each change below has a request id.
+const retryConfig = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 5,
   "initialBackoff": "1s", "maxBackoff": "8s", "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`
 
 func main() {
 	if len(os.Args) != 5 {
-		log.Fatal("arguments: SERVER CLUSTER NAMESPACE CHART.tgz")
+		log.Fatal("usage: go run ./examples/go SERVER CLUSTER NAMESPACE CHART.tgz")
 	}
 	if err := run(context.Background(), os.Args[1], os.Args[2], os.Args[3], os.Args[4]); err != nil {
 		log.Fatal(err)
@@ -36,7 +38,9 @@ func run(ctx context.Context, server, cluster, namespace, chart string) error {
 	if err != nil {
 		return err
 	}
-	conn, err := grpc.NewClient(server, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultServiceConfig(retries),
+	conn, err := grpc.NewClient(server,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultServiceConfig(retryConfig),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)))
 	if err != nil {
 		return err
@@ -63,7 +67,8 @@ func run(ctx context.Context, server, cluster, namespace, chart string) error {
 		fmt.Println("service", service.GetName(), "at", service.GetClusterIp())
 	}
 
-	// Under another id it is another request, and fails. A program goes by the reason.
+	// With a new request id, the same install counts as a new request, and fails because the name is taken.
+	// Programs should check the error's reason, not its message.
 	install.RequestId = rand.Text()
 	_, err = kdus.Install(ctx, install)
 	for _, detail := range status.Convert(err).Details() {
@@ -72,9 +77,10 @@ func run(ctx context.Context, server, cluster, namespace, chart string) error {
 		}
 	}
 
-	_, err = kdus.Uninstall(ctx, &kdumgrv1.UninstallRequest{ClusterId: cluster, Namespace: namespace, Name: "north", RequestId: rand.Text()})
-	if err == nil {
-		fmt.Println("uninstalled")
+	uninstall := &kdumgrv1.UninstallRequest{ClusterId: cluster, Namespace: namespace, Name: "north", RequestId: rand.Text()}
+	if _, err := kdus.Uninstall(ctx, uninstall); err != nil {
+		return err
 	}
-	return err
+	fmt.Println("uninstalled")
+	return nil
 }

@@ -5,12 +5,12 @@ image:
   # Defaults to the chart's appVersion.
   tag: ""
 
-# The network that the function serves. Quote both, or YAML drops their leading zeros.
+# The mobile network that the NRF serves. Quote both codes, or YAML drops their leading zeros.
 plmn:
   mcc: "999"
   mnc: "01"
 
-# The seconds between a consumer's heartbeats.
+# How often the NRF's clients should send a heartbeat, in seconds.
 heartbeat: 10
 
 service:

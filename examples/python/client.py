@@ -1,6 +1,6 @@
-"""Installs a chart on a registered cluster, reads its addresses, and removes it.
+"""Installs a chart on a registered cluster, prints the addresses of the release's Services, and uninstalls the release.
 
-From the repository's root, with grpcio-tools installed:
+Run these commands from the repository's root, with grpcio-tools installed:
 
     mkdir stubs
     python -m grpc_tools.protoc -Iproto --python_out=stubs --grpc_python_out=stubs proto/kdumgr/v1/*.proto
@@ -18,7 +18,7 @@ from kdumgr.v1 import operation_service_pb2 as operation
 from kdumgr.v1.kdu_service_pb2_grpc import KDUServiceStub
 from kdumgr.v1.operation_service_pb2_grpc import OperationServiceStub
 
-# With a request id it is safe to repeat a change, so gRPC may do that when a server goes away.
+# Let gRPC retry a call when the server is unavailable. Retrying a change is safe because each change below has a request id.
 RETRIES = {"methodConfig": [{"name": [{}], "retryPolicy": {
     "maxAttempts": 5, "initialBackoff": "1s", "maxBackoff": "8s", "backoffMultiplier": 2,
     "retryableStatusCodes": ["UNAVAILABLE"]}}]}
@@ -36,12 +36,13 @@ def main(server, cluster, namespace, chart):
         for service in kdus.Status(kdu.StatusRequest(**target)).services:
             print("service", service.name, "at", service.cluster_ip)
 
-        # `async` is a keyword in Python. Such a call returns at once, and its operation has the outcome.
+        # A second install fails because the name is taken. With `async` the call returns immediately, so the error
+        # is read from the operation. `async` is a keyword in Python and has to be passed through a dict.
         again = kdus.Install(kdu.InstallRequest(**target, **content, request_id=str(uuid.uuid4()), **{"async": True}))
         watch = operation.WatchOperationRequest(operation_id=again.operation.id)
-        for news in OperationServiceStub(channel).WatchOperation(watch):
-            if news.operation.HasField("error"):
-                print("a second install fails with", news.operation.error.reason)
+        for update in OperationServiceStub(channel).WatchOperation(watch):
+            if update.operation.HasField("error"):
+                print("a second install fails with", update.operation.error.reason)
 
         kdus.Uninstall(kdu.UninstallRequest(**target, request_id=str(uuid.uuid4())))
         print("uninstalled")
@@ -49,5 +50,5 @@ def main(server, cluster, namespace, chart):
 
 if __name__ == "__main__":
     if len(sys.argv) != 5:
-        sys.exit("arguments: SERVER CLUSTER NAMESPACE CHART.tgz")
+        sys.exit("usage: client.py SERVER CLUSTER NAMESPACE CHART.tgz")
     main(*sys.argv[1:])

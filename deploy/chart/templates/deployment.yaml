@@ -21,7 +21,7 @@ spec:
     spec:
       serviceAccountName: {{ include "kdumgr.name" . }}
       automountServiceAccountToken: false
-      # A Service named kdumgr would set variables that start with KDUMGR_, as the server's settings do.
+      # With service links, a Service named kdumgr would add KDUMGR_* variables, which the server could mistake for its settings.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 15
       securityContext: {{ toJson .Values.podSecurityContext }}

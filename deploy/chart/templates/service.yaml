@@ -7,6 +7,6 @@ spec:
   type: {{ .Values.service.type }}
   selector:
     {{- include "kdumgr.selector" . | nindent 4 }}
-  # The metrics are each pod's own, and are not for those who reach this Service.
+  # The metrics port is left out: each pod has its own metrics, and callers of this Service should not read them.
   ports:
     - {name: grpc, port: {{ .Values.service.port }}, targetPort: grpc}

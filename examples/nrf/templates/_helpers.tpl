@@ -1,4 +1,4 @@
-{{/* Short enough for the hook's suffix. A Service's name must start with a letter and have no dot. */}}
+{{/* The objects' name. A Service's name must start with a letter and have no dot. The prefix is short to leave room for the hook's suffix. */}}
 {{- define "nrf.name" -}}
 nrf-{{ .Release.Name | replace "." "-" }}
 {{- end }}
@@ -12,7 +12,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ dict "nfType" "NRF" "nfStatus" "REGISTERED" "plmnList" (list .Values.plmn) "heartBeatTimer" .Values.heartbeat | toJson }}
 {{- end }}
 
-{{/* What the server's container and the hook's have in common. */}}
+{{/* The settings that the server's container and the hook's container share. */}}
 {{- define "nrf.container" -}}
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 env:

@@ -1,4 +1,4 @@
-# Fails the install or upgrade unless the function answers through its Service.
+# This hook fails the install or upgrade unless the NRF answers through its Service.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -1,4 +1,4 @@
-{{- /* The password is made once; an upgrade finds it in the cluster. */ -}}
+{{- /* The password is generated on install. An upgrade reads the existing password from the cluster. */ -}}
 {{- $existing := lookup "v1" "Secret" .Release.Namespace (include "nrf.name" .) -}}
 apiVersion: v1
 kind: Secret
