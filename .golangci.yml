@@ -29,7 +29,7 @@ linters:
     depguard:
       rules:
         helm-and-kubernetes:
-          files: ["!**/internal/connector/**", "!**/internal/sandbox/**", "!**/internal/e2e/**", "!**/cmd/bench/**"]
+          files: ["!**/internal/connector/**", "!**/test/sandbox/**", "!**/test/harness/**", "!**/test/e2e/**", "!**/hack/**"]
           deny:
             - {pkg: helm.sh, desc: only the connector knows Helm}
             - {pkg: k8s.io, desc: only the connector knows Kubernetes}
@@ -41,11 +41,11 @@ linters:
             - {pkg: helm.sh/helm/v3/pkg/action, desc: its actions cannot be cancelled or resumed}
             - {pkg: helm.sh/helm/v3/pkg/kube, desc: it reads and writes one object at a time}
         product:
-          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/cmd/bench/**"]
+          files: ["!$test", "!**/test/sandbox/**", "!**/test/harness/**", "!**/hack/**"]
           deny:
-            - {pkg: github.com/kdumgr/kdumgr/internal/sandbox, desc: the sandbox is never linked into kdumgr}
+            - {pkg: github.com/kdumgr/kdumgr/test, desc: the sandbox and the test harness are never linked into kdumgr}
         programs:
-          files: ["!$test", "!**/internal/sandbox/**", "!**/cmd/sandbox/**", "!**/cmd/bench/**", "!**/internal/connector/worker/**", "!**/internal/connector/program/**"]
+          files: ["!$test", "!**/test/sandbox/**", "!**/test/harness/**", "!**/hack/**", "!**/internal/connector/worker/**", "!**/internal/connector/program/**"]
           deny:
             - {pkg: os/exec, desc: kdumgr runs no program but itself and those of --allow-exec}
         server:
@@ -108,6 +108,10 @@ linters:
           list-mode: lax
           deny: *ours
           allow: [*api]
+  exclusions:
+    rules:
+      # The end-to-end tests are written in the harness's terms, so they import it with a dot.
+      - {path: test/e2e/, linters: [revive], text: dot-imports}
 formatters:
   enable: [gofmt, goimports]
   settings:

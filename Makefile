@@ -1,36 +1,60 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo install test chaos bench bench-charts lint generate check-generated sandbox
+.PHONY: help demo install test-unit test test-full chaos bench bench-charts lint generate check-generated sandbox
 
-# A pinned tool's path. It is installed into the user's cache on first use.
-which = go run ./cmd/sandbox which
+# Go compiles Kubernetes' libraries anew for each set of build flags, which takes minutes. So there are only two sets:
+# the race detector needs cgo, and everything else is built without cgo, as the installed binary is.
+export CGO_ENABLED = 0
+with_race = CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
+
+# A pinned tool's path. The tool is installed into the user's cache on first use.
+which = go run ./hack/sandbox which
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
 
-demo: ## Take a network function through its life; DEMO_KUBECONFIG=file uses your cluster
-	@go run ./cmd/sandbox demo --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"
+demo: ## Install, upgrade and uninstall an example network function; DEMO_KUBECONFIG=file uses your cluster
+	@echo "The first run takes about 8 minutes on two cores, mostly to compile. Later runs, and make install, reuse that work."
+	@hack/compile.sh ./cmd/kdumgr ./hack/sandbox
+	@go run ./hack/sandbox demo --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"
 
 install: ## Install kdumgr as one static binary
-	CGO_ENABLED=0 go install ./cmd/kdumgr
+	@hack/compile.sh ./cmd/kdumgr
+	go install ./cmd/kdumgr
 
-# The tests build and start programs, which Go's test cache cannot know of. Some of e2e's need the
-# processors to themselves, so no other package runs beside it.
-test: ## Run all tests with the race detector; KDUMGR_TEST_CHARTS=dir adds those of public charts
-	go test -race -count=1 -timeout=60m $(TESTFLAGS) $$(go list ./... | grep -v '/e2e$$')
-	go test -race -count=1 -timeout=60m $(TESTFLAGS) ./internal/e2e
+# SEED chooses the samples of the exhaustive tests, and the operations and faults of the chaos test.
+SEED = 1
+export KDUMGR_TEST_SEED = $(SEED)
+
+# These packages need the processors to themselves, so they run one after the other.
+e2e_alone = ./test/e2e/timing ./test/e2e/chaos
+e2e_together = $(filter-out $(e2e_alone),$(patsubst %/main_test.go,%,$(wildcard ./test/e2e/*/main_test.go)))
+
+# The tests build and start programs, which Go's test cache cannot know of, so -count=1 turns the cache off.
+race_test = go test -race -count=1 -timeout=60m $(TESTFLAGS)
+in_sandbox = go run -race ./hack/sandbox run --
+
+test-unit: ## Run the tests that need only Go
+	go test -short $(TESTFLAGS) $$(go list ./... | grep -vE '/test/(e2e|sandbox)')
+
+test: ## Run all tests with the race detector, and a sample of the exhaustive ones; KDUMGR_TEST_CHARTS=dir adds public charts
+	$(with_race) $(race_test) $$(go list ./... | grep -v /test/e2e/)
+	$(with_race) $(in_sandbox) $(race_test) -p 2 $(e2e_together)
+	$(with_race) $(in_sandbox) $(race_test) -p 1 $(e2e_alone)
+
+test-full: ## Run make test with every crash point, public chart and property check, and then make chaos
+	KDUMGR_TEST_FULL=1 $(MAKE) test
+	$(MAKE) chaos
 
 OPERATIONS = 1000
 FAULTS = 100
-SEED = 1
 chaos: ## Run OPERATIONS under FAULTS on three replicas, from a SEED, and check the outcome
-	go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./internal/e2e \
-		-chaos.operations=$(OPERATIONS) -chaos.faults=$(FAULTS) -chaos.seed=$(SEED)
+	go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./test/e2e/chaos -chaos.operations=$(OPERATIONS) -chaos.faults=$(FAULTS)
 
 bench: ## Measure kdumgr against Helm, on Linux; needs KDUMGR_TEST_CHARTS. BENCHFLAGS=--help has the choices
-	go run ./cmd/bench $(BENCHFLAGS)
+	go run ./hack/bench $(BENCHFLAGS)
 
 bench-charts: ## Measure large indexes and charts; needs KDUMGR_TEST_CHARTS
-	go test -p 1 -run '^$$' -bench . -timeout=0 ./internal/catalog ./internal/e2e
+	go test -p 1 -run '^$$' -bench . -timeout=0 ./internal/catalog ./test/e2e/charts
 
 lint: ## Check the protos, also against their releases, and the Go code
 	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code && \
@@ -48,4 +72,4 @@ check-generated: ## Fail if the generated code or go.mod is out of date
 	go mod tidy -diff
 
 sandbox: ## Run a control plane and MongoDB until Ctrl-C
-	@go run ./cmd/sandbox up
+	@go run ./hack/sandbox up

@@ -22,7 +22,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/mongodb"
-	"github.com/kdumgr/kdumgr/internal/sandbox"
+	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
 // osm is the other user of a file store. It goes to the directory or the database itself.

@@ -22,8 +22,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/mongodb"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
-	"github.com/kdumgr/kdumgr/internal/sandbox"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
 // opener opens one store, again and again.

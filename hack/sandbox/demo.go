@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	"github.com/kdumgr/kdumgr/test/sandbox"
+)
+
+const (
+	demoCluster   = "edge1"
+	demoNamespace = "kdumgr-demo"
+	demoName      = "core"
+	demoChart     = "examples/nrf"
+)
+
+func demoCommand() *cobra.Command {
+	var kubeconfigFile string
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Install, upgrade and uninstall an example network function",
+		Args:  cobra.NoArgs,
+		RunE:  inSandbox(func(ctx context.Context, box *sandbox.Sandbox) error { return demo(ctx, box, kubeconfigFile) }),
+	}
+	cmd.Flags().StringVar(&kubeconfigFile, "kubeconfig", "", "use the cluster in this `file` instead of starting one")
+	return cmd
+}
+
+func demo(ctx context.Context, box *sandbox.Sandbox, kubeconfigFile string) error {
+	archive, err := sandbox.PackChart(os.DirFS(demoChart))
+	if err != nil {
+		return fmt.Errorf("pack %s: %w", demoChart, err)
+	}
+	kubeconfig, err := demoKubeconfig(ctx, box, kubeconfigFile)
+	if err != nil {
+		return err
+	}
+	fmt.Println("Building and starting kdumgr serve")
+	binary, err := box.BuildKdumgr(ctx)
+	if err != nil {
+		return err
+	}
+	server, err := box.StartKdumgr(ctx, binary)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = server.Conn.Close() }()
+
+	for _, call := range demoCalls(ctx, server, string(kubeconfig), archive) {
+		fmt.Printf("\n> %s\n", call.request)
+		start := time.Now()
+		answer, err := call.do()
+		if err != nil {
+			return fmt.Errorf("%s: %s", status.Code(err), status.Convert(err).Message())
+		}
+		fmt.Printf("  [%s] %s\n", time.Since(start).Round(time.Millisecond), answer)
+	}
+	if kubeconfigFile != "" {
+		fmt.Printf("\nThe namespace %s stays, as it would with Helm.\n", demoNamespace)
+	}
+	return nil
+}
+
+func demoKubeconfig(ctx context.Context, box *sandbox.Sandbox, file string) ([]byte, error) {
+	if file != "" {
+		return os.ReadFile(file)
+	}
+	fmt.Println("Starting a Kubernetes control plane on loopback")
+	cluster, err := box.StartCluster(ctx)
+	if errors.Is(err, sandbox.ErrNoInstaller) {
+		return box.StartK3s(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Kubeconfig, nil
+}
+
+type demoCall struct {
+	request string
+	do      func() (answer string, err error)
+}
+
+func demoCalls(ctx context.Context, server *sandbox.Server, kubeconfig string, archive []byte) []demoCall {
+	const heartbeat, replicas = "heartbeat=30", "replicaCount=3"
+	set := func(text string) []*kdumgrv1.ValuesLayer {
+		return []*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Set{Set: text}}}
+	}
+	instance := fmt.Sprintf("cluster_id=%s namespace=%s name=%s", demoCluster, demoNamespace, demoName)
+	readStatus := demoCall{"Status " + instance, func() (string, error) {
+		resp, err := server.Status(ctx, &kdumgrv1.StatusRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
+		return describeStatus(resp), err
+	}}
+	return []demoCall{
+		{"InitCluster cluster_id=" + demoCluster + " kubeconfig=...", func() (string, error) {
+			resp, err := server.InitCluster(ctx, &kdumgrv1.InitClusterRequest{ClusterId: demoCluster, Kubeconfig: kubeconfig})
+			return "registered; Kubernetes " + resp.GetCluster().GetKubernetesVersion(), err
+		}},
+		{"Install " + instance + " chart=" + demoChart + " set=" + heartbeat, func() (string, error) {
+			resp, err := server.Install(ctx, &kdumgrv1.InstallRequest{
+				ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName, Values: set(heartbeat),
+				Chart: &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Archive{Archive: archive}},
+			})
+			return describeInstance(resp.GetInstance()), err
+		}},
+		readStatus,
+		{"Upgrade " + instance + " set=" + replicas, func() (string, error) {
+			resp, err := server.Upgrade(ctx, &kdumgrv1.UpgradeRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName, Values: set(replicas)})
+			return describeInstance(resp.GetInstance()), err
+		}},
+		readStatus,
+		{"Uninstall " + instance, func() (string, error) {
+			resp, err := server.Uninstall(ctx, &kdumgrv1.UninstallRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
+			return describeInstance(resp.GetInstance()), err
+		}},
+	}
+}
+
+func describeInstance(i *kdumgrv1.Instance) string {
+	return fmt.Sprintf("%s %s, revision %d: %s", i.GetChartName(), i.GetChartVersion(), i.GetRevision(), i.GetDescription())
+}
+
+func describeStatus(resp *kdumgrv1.StatusResponse) string {
+	lines := []string{fmt.Sprintf("ready: %t", resp.GetReady())}
+	for _, r := range resp.GetResources() {
+		lines = append(lines, fmt.Sprintf("%-10s %-28s %s", r.GetKind(), r.GetName(), strings.TrimPrefix(r.GetHealth().String(), "HEALTH_")))
+	}
+	for _, pod := range resp.GetPods() {
+		lines = append(lines, fmt.Sprintf("%-10s %-28s %s %s", "Pod", pod.GetName(), pod.GetPhase(), strings.Join(pod.GetIps(), " ")))
+	}
+	return strings.Join(lines, "\n    ")
+}

@@ -1,0 +1,169 @@
+package server
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/dynamicpb"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/seal"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	. "github.com/kdumgr/kdumgr/test/harness"
+	"github.com/kdumgr/kdumgr/test/sandbox"
+)
+
+var compatDir = flag.String("compat.write", "", "write the stores of this server into a new `directory`")
+
+// savedStore is a directory below compat. It has what a server wrote into one kind of store, and that server's responses to the list calls.
+type savedStore struct {
+	*Fixture
+	dir string
+	// data is the --data-dir of a server that keeps its records in bbolt. It is empty for MongoDB with GridFS.
+	data string
+}
+
+func newSavedStore(f *Fixture, dir, kind string) savedStore {
+	s := savedStore{Fixture: f, dir: filepath.Join(dir, kind)}
+	if kind == "bbolt" {
+		s.data = f.TempDir()
+	}
+	return s
+}
+
+func (s savedStore) storeFlag() string {
+	if s.data == "" {
+		return "--mongo-uri=" + Env.MongoURI + s.Namespace
+	}
+	return "--data-dir=" + s.data
+}
+
+func (s savedStore) save(name string, content []byte) {
+	require.NoError(s, os.MkdirAll(s.dir, 0o755))
+	require.NoError(s, os.WriteFile(filepath.Join(s.dir, name), content, 0o644))
+}
+
+// callLists makes each call that lists stored records, for the cluster edge1.
+func (s savedStore) callLists(see func(file string, resp proto.Message)) {
+	for _, method := range MethodsOf(APIFiles()...) {
+		if name := string(method.Name()); slices.Contains([]string{"GetCluster", "ListInstances", "ListOperations", "ListRepositories",
+			"ListStacks"}, name) {
+			req, resp := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
+			require.NoError(s, protojson.Unmarshal([]byte(`{"cluster_id": "edge1"}`), req))
+			require.NoError(s, s.Server.Conn.Invoke(s.Ctx, PathOf(method), req, resp))
+			see(name+".json", resp)
+		}
+	}
+}
+
+// write leaves records of every kind, plain and sealed, and an operation that has not ended.
+func (s savedStore) write() {
+	stores := s.storeFlag()
+	// The saved stores must not depend on this sandbox. So the kubeconfig has no credentials, and the proxy hides kube-system,
+	// by whose UID the server would recognize the cluster.
+	config, err := clientcmd.Load([]byte(s.Proxy(func(forward http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if strings.HasSuffix(req.URL.Path, "/kube-system") {
+				WriteStatus(w, http.StatusForbidden, "Forbidden")
+				return
+			}
+			forward.ServeHTTP(w, req)
+		})
+	})))
+	require.NoError(s, err)
+	WithUser(api.AuthInfo{})(config)
+	kubeconfig, err := clientcmd.Write(*config)
+	require.NoError(s, err)
+	s.save("keys", []byte(seal.NewKey()+"\n"))
+	repo := s.NewWebServer(nil)
+	for i, keys := range []string{"", s.dir + "/keys"} {
+		s.Fixture = s.OnServer(s.StartServer(stores, "--key-file="+keys, "--operation-retention=876000h"))
+		f := s.ForStack()
+		f.InitCluster(&kdumgrv1.InitClusterRequest{ClusterId: "edge1", Kubeconfig: string(kubeconfig),
+			Labels: map[string]string{"site": "north"}})
+		f.AddRepository(fmt.Sprint("vendor", i), repo.URL+"?signature=1", Login())
+		f.ApplyStack(f.StackRequest(f.App("app", nil)))
+		f.Named("nf").Install(f.ChartOf(ConfigMap, fmt.Sprint("# ", i)), Sensitive(Set("value=1")),
+			PullSecret("pull", Password), RequestID("1"),
+			PostRender(&kdumgrv1.PostRender{Labels: map[string]string{"site": "north"}}))
+		require.Error(s, ErrOf(f.Named("nf").TryUpgrade(Chart(f.ChartOf("{{ fail `no` }}")))))
+		f.Named("gone").Install(f.Pack(nil))
+		f.Named("gone").Uninstall()
+		if keys != "" {
+			s.callLists(func(file string, resp proto.Message) { s.save(file, []byte(protojson.Format(resp)+"\n")) })
+			f.ClusterID = "edge2"
+			f.InitCluster(&kdumgrv1.InitClusterRequest{ClusterId: f.ClusterID, Kubeconfig: string(kubeconfig)})
+			f.Named("held").Install(f.ChartOf(LoadBalancer), Async)
+			f.AwaitLoadBalancer()
+		}
+		require.NoError(s, StopServer(s.Server))
+	}
+	if s.data == "" {
+		s.MustRun(s.Tool(sandbox.Mongodump, "--uri="+Env.MongoURI+s.Namespace, "--out="+s.dir))
+		require.NoError(s, os.Rename(filepath.Join(s.dir, s.Namespace), s.dir+"/database"))
+		return
+	}
+	require.NoError(s, os.CopyFS(s.dir+"/data", os.DirFS(s.data)))
+}
+
+// open starts the current server on a copy of the stores.
+func (s savedStore) open() {
+	if s.data == "" {
+		s.MustRun(s.Tool(sandbox.Mongorestore, "--uri="+Env.MongoURI, "--db="+s.Namespace, s.dir+"/database"))
+	} else {
+		require.NoError(s, os.CopyFS(s.data, os.DirFS(s.dir+"/data")))
+	}
+	// The stores' clusters and repositories no longer exist, and other programs may have their ports, so egress is denied.
+	keys := s.ReadAll(s.dir + "/keys")
+	s.Fixture = s.OnServer(s.StartServer(s.storeFlag(), s.KeyFileFlag(keys), "--egress-deny=0.0.0.0/0"))
+	s.callLists(func(file string, resp proto.Message) {
+		want := resp.ProtoReflect().New().Interface()
+		require.NoError(s, protojson.Unmarshal([]byte(s.ReadAll(filepath.Join(s.dir, file))), want))
+		require.True(s, proto.Equal(want, resp), "%s is now %s", file, protojson.Format(resp))
+	})
+	instances := s.InNamespace("").Instances()
+	require.Len(s, instances, 4)
+	for _, instance := range instances {
+		s.Inspect(ByDigest(instance.GetChartDigest()))
+	}
+	held, err := s.Server.ListOperations(s.Ctx, &kdumgrv1.ListOperationsRequest{Name: "held"})
+	require.NoError(s, err)
+	// The operation got as far as connecting to its cluster, so its request, its journal and its kubeconfig were read.
+	require.Equal(s, string(kdu.AddressDenied), s.AwaitEnd(held.GetOperations()[0].GetId()).GetError().GetReason())
+	require.NoError(s, StopServer(s.Server))
+	// Resealing decrypts every record and file that has a secret.
+	s.CLI("reseal", s.storeFlag(), s.KeyFileFlag(seal.NewKey(), keys))
+}
+
+func TestStoresOfEarlierReleasesOpenWhole(t *testing.T) {
+	t.Parallel()
+	dirs, err := filepath.Glob(RepoPath("compat/[0-9]*"))
+	require.NoError(t, err)
+	if *compatDir != "" {
+		dirs = []string{*compatDir}
+	}
+	require.NotEmpty(t, dirs)
+	for _, dir := range dirs {
+		for _, kind := range []string{"bbolt", "mongodb"} {
+			t.Run(filepath.Base(dir)+"/"+kind, func(t *testing.T) {
+				f := NewFixture(t)
+				if *compatDir != "" {
+					newSavedStore(f, dir, kind).write()
+					f = NewSerialFixture(t)
+				}
+				newSavedStore(f, dir, kind).open()
+			})
+		}
+	}
+}
