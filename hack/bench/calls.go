@@ -8,14 +8,14 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// verb is a call, with its goals: locally, then far for podinfo and for free5gc.
+// verb is a kind of call. Its goals are ratios against Helm: on the local route, and on the far route for podinfo and for free5gc.
 type verb struct {
 	name  string
 	do    func(tool, release)
 	goals [3]float64
 }
 
-// verbs are a release's life.
+// verbs are the calls on one release, in their order.
 var verbs = []verb{
 	{"Install", tool.install, [3]float64{3, 2.5, 4}},
 	{"Status", tool.status, [3]float64{10, 5, 25}},
@@ -26,9 +26,9 @@ var verbs = []verb{
 	{"Uninstall", tool.uninstall, [3]float64{1.5, 1.5, 1.5}},
 }
 
-func (v verb) goal(w way, c chart) float64 {
+func (v verb) goal(route route, c chart) float64 {
 	switch {
-	case w.roundTrip == 0:
+	case route.roundTrip == 0:
 		return v.goals[0]
 	case c.name == "podinfo":
 		return v.goals[1]
@@ -36,7 +36,8 @@ func (v verb) goal(w way, c chart) float64 {
 	return v.goals[2]
 }
 
-// interleave gives each tool a turn in each round, and another the first. One round comes first that does not count.
+// interleave calls turn for each i below count in each round, and begins each round with another i.
+// An extra round comes first to warm the caches. In that round counts is false.
 func interleave(rounds, count int, turn func(i int, counts bool)) {
 	for round := range rounds + 1 {
 		for i := range count {
@@ -51,14 +52,14 @@ func (s *samples) add(counts bool, took time.Duration) {
 	}
 }
 
-// requests returns how many each verb makes, by tool, once their caches are warm.
-func (l *lab) requests(server *sandbox.Server, c chart) [][3]int64 {
-	counts, counter := make([][3]int64, len(verbs)), l.newCounter()
-	for i, t := range l.tools(server, l.kubeconfig(counter.url)) {
+// requests returns how many requests each verb sends to the cluster with the server, Helm 3 and Helm 4, once their caches are warm.
+func (e *env) requests(server *sandbox.Server, c chart) [][3]int64 {
+	counts, counter := make([][3]int64, len(verbs)), e.newCounter()
+	for i, t := range e.tools([]*sandbox.Server{server}, e.kubeconfig(counter.url)) {
 		for range 2 {
-			r := release{chart: c, namespace: l.fresh(c.name)}
+			r := release{chart: c, namespace: e.uniqueName(c.name)}
 			for j, v := range verbs {
-				l.settle()
+				e.awaitQuiet()
 				counter.requests.Store(0)
 				v.do(t, r)
 				counts[j][i] = counter.requests.Load()
@@ -68,43 +69,59 @@ func (l *lab) requests(server *sandbox.Server, c chart) [][3]int64 {
 	return counts
 }
 
-func (l *lab) calls() {
-	server := l.startServer("calls")
+func (e *env) calls() {
+	const title, coldTitle = "Calls that do not wait", "The first call to a cold cluster"
+	servers := e.startServers()
 	var bars []bar
-	var cold []func()
-	table("Calls that do not wait, in ms", "Call", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Requests", "Ratio", "Goal")
-	for _, c := range []chart{l.podinfo, l.free5gc} {
-		requests := l.requests(server, c)
-		for _, w := range l.ways() {
-			tools, races := l.tools(server, w.kubeconfig), make([]race, len(verbs))
-			firsts := make([]samples, len(verbs))
-			interleave(l.rounds, len(tools)+1, func(i int, counts bool) {
-				r := release{chart: c, namespace: l.fresh(c.name)}
-				for j, v := range verbs {
-					if i < len(tools) {
-						races[j][i].add(counts, l.timed(func() { v.do(tools[i], r) }))
-						continue
-					}
-					// Under a new id the server has no connection to the cluster, and knows nothing of it.
-					unused := l.register(server, w.kubeconfig)
-					firsts[j].add(counts, l.timed(func() { v.do(unused, r) }))
-				}
-			})
+	var coldRows []string
+	var comparisons, coldComparisons []comparison
+	table(title+", in ms", "Call", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Requests", "Ratio", "Goal")
+	for _, c := range []chart{e.podinfo, e.free5gc} {
+		requests := e.requests(servers[0], c)
+		for _, route := range e.routes() {
+			warm, cold := e.timeVerbs(servers, c, route)
 			for j, v := range verbs {
-				r, n := races[j], requests[j]
-				row("%s | %s | %s | %s | %s | %s | %d, %d, %d | %s", v.name, c.name, w.name, r[0], r[1], r[2], n[0], n[1], n[2], atLeast(r.speedup(), v.goal(w, c)))
-				bars = append(bars, bar{fmt.Sprintf("%s, %s, %s", v.name, c.name, w.name), r[0].median(), r.fasterHelm()})
-				cold = append(cold, func() {
-					row("%s | %s | %s | %s | %s", v.name, c.name, w.name, firsts[j], atLeast(ratio(r.fasterHelm(), firsts[j].median()), 1))
-				})
+				name, cells := fmt.Sprintf("%s, %s, %s", v.name, c.name, route.name),
+					fmt.Sprintf("%s | %s | %s", v.name, c.name, route.name)
+				helm, n := warm[j].fasterHelm(), requests[j]
+				row("%s | %s | %d, %d, %d | %s", cells, warm[j], n[0], n[1], n[2], atLeast(warm[j].speedup(), v.goal(route, c)))
+				coldRows = append(coldRows, fmt.Sprintf("%s | %s | %s", cells, cold[j][0], atLeast(ratio(helm, cold[j][0].median()), 1)))
+				bars = append(bars, bar{name, warm[j][0].median(), helm})
+				comparisons = append(comparisons, warm[j].comparison(name))
+				coldComparisons = append(coldComparisons, comparison{name, cold[j], helm})
 			}
 		}
 	}
-	table("The first call to a cold cluster, in ms, against the same Helm", "Call", "Chart", "Link", "kdumgr", "Ratio", "Goal")
-	for _, show := range cold {
-		show()
+	table(coldTitle+", in ms, against the same Helm", "Call", "Chart", "Link", "kdumgr", "Ratio", "Goal")
+	for _, cells := range coldRows {
+		row("%s", cells)
 	}
-	if l.plot != "" {
-		check(os.WriteFile(l.plot, draw(bars), 0o644))
+	e.printComparisons(title, comparisons)
+	e.printComparisons(coldTitle, coldComparisons)
+	if e.plot != "" {
+		check(os.WriteFile(e.plot, draw(bars), 0o644))
 	}
+}
+
+// timeVerbs returns the times of each verb. warm has those of each tool.
+// cold has those of each server when the cluster is new to the server.
+func (e *env) timeVerbs(servers []*sandbox.Server, c chart, route route) (warm []results, cold [][]samples) {
+	for range verbs {
+		warm, cold = append(warm, e.newResults()), append(cold, make([]samples, len(servers)))
+	}
+	tools := e.tools(servers, route.kubeconfig)
+	interleave(e.rounds, len(tools)+len(servers), func(i int, counts bool) {
+		r := release{chart: c, namespace: e.uniqueName(c.name)}
+		for j, v := range verbs {
+			if i < len(tools) {
+				warm[j][i].add(counts, e.timed(func() { v.do(tools[i], r) }))
+				continue
+			}
+			// Under a new cluster id, the server has no connection to the cluster and nothing in its caches.
+			server := i - len(tools)
+			unused := e.register(servers[server], route.kubeconfig)
+			cold[j][server].add(counts, e.timed(func() { v.do(unused, r) }))
+		}
+	})
+	return warm, cold
 }

@@ -5,27 +5,31 @@ import (
 	"syscall"
 )
 
-// first times kdumgr at its coldest: the server has seen neither the chart nor the cluster.
-func (l *lab) first() {
-	table("The first install of a server that has just started, in ms", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Ratio", "Goal")
-	for _, c := range []chart{l.podinfo, l.free5gc} {
-		for _, w := range l.ways() {
-			var times race
-			helms := l.helms(w.kubeconfig)
-			interleave(l.rounds, len(times), func(i int, counts bool) {
-				r := release{chart: c, namespace: l.fresh(c.name)}
+// first times kdumgr's slowest case: the server has seen neither the chart nor the cluster.
+func (e *env) first() {
+	const title = "The first install of a server that has just started"
+	table(title+", in ms", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Ratio", "Goal")
+	var comparisons []comparison
+	builds := e.builds()
+	for _, c := range []chart{e.podinfo, e.free5gc} {
+		for _, route := range e.routes() {
+			times, helms := e.newResults(), e.helms(route.kubeconfig)
+			interleave(e.rounds, len(times), func(i int, counts bool) {
+				r := release{chart: c, namespace: e.uniqueName(c.name)}
 				var t tool
-				if i == 0 {
-					server := l.startServer(l.fresh("first"))
+				if i < len(builds) {
+					server := e.startBuild(builds[i], e.uniqueName("first"))
 					defer func() { check(errors.Join(server.Signal(syscall.SIGTERM), server.Wait())) }()
-					t = l.register(server, w.kubeconfig)
+					t = e.register(server, route.kubeconfig)
 				} else {
-					t = helms[i-1]
+					t = helms[i-len(builds)]
 				}
-				times[i].add(counts, l.timed(func() { t.install(r) }))
+				times[i].add(counts, e.timed(func() { t.install(r) }))
 				t.uninstall(r)
 			})
-			row("%s | %s | %s | %s | %s | %s", c.name, w.name, times[0], times[1], times[2], atLeast(times.speedup(), 1))
+			row("%s | %s | %s | %s", c.name, route.name, times, atLeast(times.speedup(), 1))
+			comparisons = append(comparisons, times.comparison(c.name+", "+route.name))
 		}
 	}
+	e.printComparisons(title, comparisons)
 }

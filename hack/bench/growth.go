@@ -17,42 +17,43 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// compare times a call in a small and a large setting by turns, and prints a row.
-func (l *lab) compare(name string, goal float64, call func(setting int) time.Duration) {
+// compareSizes times a call in a small and a large setting by turns, and prints a row.
+func (e *env) compareSizes(name string, goal float64, call func(setting int) time.Duration) {
 	var times [2]samples
-	interleave(3*l.rounds, 2, func(i int, counts bool) { times[i].add(counts, call(i)) })
+	interleave(3*e.rounds, 2, func(i int, counts bool) { times[i].add(counts, call(i)) })
 	row("%s | %s | %s | %s", name, times[0], times[1], atMost(ratio(times[1].median(), times[0].median()), goal))
 }
 
-// fill records copies of a server's one instance and of its last operation. Fifty have failed, and have the label site=north.
-func (l *lab) fill(database string, count int) {
-	db := must(mongodb.Connect(l.ctx, l.mongo, database))
-	records := must(store.OpenMongo(l.ctx, db))
-	model := must(records.Instances(l.ctx, store.InstanceFilter{}, store.Page{Limit: 1}))[0]
-	ended, holder := must(records.Operations(l.ctx, store.OperationFilter{}, store.Page{Limit: 1}))[0], records.Holder("bench", time.Hour)
-	inParallel(count, atATime, func(i int) {
+// fill stores copies of a server's only instance and of its last operation. Fifty copies have failed, and have the label site=north.
+func (e *env) fill(database string, count int) {
+	db := must(mongodb.Connect(e.ctx, e.mongo, database))
+	records := must(store.OpenMongo(e.ctx, db))
+	model := must(records.Instances(e.ctx, store.InstanceFilter{}, store.Page{Limit: 1}))[0]
+	ended, holder := must(records.Operations(e.ctx, store.OperationFilter{}, store.Page{Limit: 1}))[0], records.Holder("bench", time.Hour)
+	inParallel(count, concurrency, func(i int) {
 		instance, op := proto.CloneOf(model), proto.CloneOf(ended)
-		instance.Instance.Namespace, instance.Instance.Labels = fmt.Sprintf("copy-%05d", i), map[string]string{"site": "south", "tier": "core"}
+		instance.Instance.Namespace, instance.Instance.Labels = fmt.Sprintf("copy-%05d", i),
+			map[string]string{"site": "south", "tier": "core"}
 		if i%(count/50) == 0 {
 			instance.Instance.Labels["site"], instance.Instance.State = "north", kdumgrv1.InstanceState_INSTANCE_STATE_FAILED
 		}
 		op.Operation.Id, op.Operation.Namespace = must(uuid.NewV7()).String(), instance.GetInstance().GetNamespace()
-		check(records.PutInstance(l.ctx, instance))
-		check(holder.Accept(l.ctx, op, store.RequestKey(rand.Text())))
-		check(holder.End(l.ctx, op, store.FirstEpoch, time.Now().Add(24*time.Hour)))
+		check(records.PutInstance(e.ctx, instance))
+		check(holder.Accept(e.ctx, op, store.RequestKey(rand.Text())))
+		check(holder.End(e.ctx, op, store.FirstEpoch, time.Now().Add(24*time.Hour)))
 	})
-	check(db.Client().Disconnect(l.ctx))
+	check(db.Client().Disconnect(e.ctx))
 }
 
-func (l *lab) records() {
-	fresh := func() release { return release{chart: l.podinfo, namespace: l.fresh("podinfo"), set: noPods} }
+func (e *env) records() {
+	fresh := func() release { return release{chart: e.podinfo, namespace: e.uniqueName("podinfo"), set: noPods} }
 	var servers []kdumgr
 	for _, count := range []int{100, 10_000} {
-		database := l.fresh("records")
-		server := l.startServer(database)
-		k := l.register(server, l.cluster.Kubeconfig)
+		database := e.uniqueName("records")
+		server := e.startServer(database)
+		k := e.register(server, e.cluster.Kubeconfig)
 		k.install(fresh())
-		l.fill(database, count)
+		e.fill(database, count)
 		servers = append(servers, k)
 	}
 	table("Recorded instances, in ms", "Call", "With 100", "With 10,000", "Ratio", "Goal")
@@ -61,48 +62,49 @@ func (l *lab) records() {
 		req  *kdumgrv1.ListInstancesRequest
 	}{
 		{"by cluster and a rare state", &kdumgrv1.ListInstancesRequest{State: kdumgrv1.InstanceState_INSTANCE_STATE_FAILED}},
-		{"by cluster and two labels, one of them rare", &kdumgrv1.ListInstancesRequest{Labels: map[string]string{"tier": "core", "site": "north"}}},
+		{"by cluster and two labels, one of them rare",
+			&kdumgrv1.ListInstancesRequest{Labels: map[string]string{"tier": "core", "site": "north"}}},
 	} {
-		l.compare("ListInstances, 50 "+filter.name, 1.5, func(i int) time.Duration {
+		e.compareSizes("ListInstances, 50 "+filter.name, 1.5, func(i int) time.Duration {
 			filter.req.ClusterId, filter.req.PageSize = servers[i].cluster, 50
-			return l.timed(func() {
-				expect(len(must(servers[i].ListInstances(l.ctx, filter.req)).GetInstances()) == 50, "the page is not full")
+			return e.timed(func() {
+				expect(len(must(servers[i].ListInstances(e.ctx, filter.req)).GetInstances()) == 50, "the page is not full")
 			})
 		})
 	}
-	l.compare("Install", 1.5, func(i int) time.Duration { return l.timed(func() { servers[i].install(fresh()) }) })
+	e.compareSizes("Install", 1.5, func(i int) time.Duration { return e.timed(func() { servers[i].install(fresh()) }) })
 }
 
-func (l *lab) waiting() {
-	busy, times := l.register(l.startServer("waiting"), l.cluster.Kubeconfig), make([][3]samples, len(verbs))
-	// The settings cannot take turns, as the waiting operations' watches would load the API server in all.
-	// So the calls are timed before and after too, and the faster of those counts.
+func (e *env) waiting() {
+	busy, times := e.register(e.startServer("waiting"), e.cluster.Kubeconfig), make([][3]samples, len(verbs))
+	// A busy and an idle server cannot take turns, since the waiting operations' watches would load the API server for both.
+	// So the calls are also timed before and after the waiting, and the faster of those two times counts.
 	measure := func(setting int) {
-		interleave(2*l.rounds, 1, func(_ int, counts bool) {
-			r := release{chart: l.podinfo, namespace: l.fresh("podinfo")}
+		interleave(2*e.rounds, 1, func(_ int, counts bool) {
+			r := release{chart: e.podinfo, namespace: e.uniqueName("podinfo")}
 			for j, v := range verbs {
-				times[j][setting].add(counts, l.timed(func() { v.do(busy, r) }))
+				times[j][setting].add(counts, e.timed(func() { v.do(busy, r) }))
 			}
 		})
 	}
 	measure(0)
 	held := make([]string, 200)
 	inParallel(len(held), 4, func(i int) {
-		req := busy.installRequest(release{chart: l.podinfo, namespace: l.fresh("held"), set: "image.tag=creating", wait: true})
+		req := busy.installRequest(release{chart: e.podinfo, namespace: e.uniqueName("held"), set: "image.tag=creating", wait: true})
 		req.Async, req.Options.Timeout = true, durationpb.New(time.Hour)
-		ctx, cancel := context.WithCancel(l.ctx)
+		ctx, cancel := context.WithCancel(e.ctx)
 		defer cancel()
-		held[i] = must(busy.Install(l.ctx, req)).GetOperation().GetId()
+		held[i] = must(busy.Install(e.ctx, req)).GetOperation().GetId()
 		events := must(busy.WatchOperation(ctx, &kdumgrv1.WatchOperationRequest{OperationId: held[i]}))
 		for waits := false; !waits; {
 			waits = len(must(events.Recv()).GetEvent().GetAwaited()) > 0
 		}
 	})
 	measure(1)
-	unfinished := func() int { return int(must(busy.Metric(l.ctx, "kdumgr_operations_unfinished"))) }
+	unfinished := func() int { return int(must(busy.Metric(e.ctx, "kdumgr_operations_unfinished"))) }
 	expect(unfinished() == len(held), "the operations have stopped waiting")
 	inParallel(len(held), 4, func(i int) {
-		must(busy.CancelOperation(l.ctx, &kdumgrv1.CancelOperationRequest{OperationId: held[i]}))
+		must(busy.CancelOperation(e.ctx, &kdumgrv1.CancelOperationRequest{OperationId: held[i]}))
 	})
 	for unfinished() > 0 {
 		time.Sleep(time.Second)
@@ -111,7 +113,8 @@ func (l *lab) waiting() {
 	table("Other calls while 200 operations wait for pods, in ms", "Call", "Before", "Meanwhile", "After", "Ratio", "Goal")
 	for j, v := range verbs {
 		before, meanwhile, after := times[j][0], times[j][1], times[j][2]
-		row("%s | %s | %s | %s | %s", v.name, before, meanwhile, after, atMost(ratio(meanwhile.median(), min(before.median(), after.median())), 2))
+		row("%s | %s | %s | %s | %s", v.name, before, meanwhile, after,
+			atMost(ratio(meanwhile.median(), min(before.median(), after.median())), 2))
 	}
 }
 
@@ -138,26 +141,26 @@ spec:
 {{ end }}`)},
 }
 
-func (l *lab) size() {
-	server, many := l.startServer("size"), chart{archive: must(sandbox.PackChart(manyObjects))}
-	k, times := l.register(server, l.cluster.Kubeconfig), make([][2]samples, len(verbs))
-	interleave(l.rounds, 2, func(i int, counts bool) {
-		r := release{chart: many, namespace: l.fresh("many"), set: []string{"count=10", "count=100"}[i]}
+func (e *env) size() {
+	server, many := e.startServer("size"), chart{archive: must(sandbox.PackChart(manyObjects))}
+	k, times := e.register(server, e.cluster.Kubeconfig), make([][2]samples, len(verbs))
+	interleave(e.rounds, 2, func(i int, counts bool) {
+		r := release{chart: many, namespace: e.uniqueName("many"), set: []string{"count=10", "count=100"}[i]}
 		r.change = r.set
 		for j, v := range verbs {
-			times[j][i].add(counts, l.timed(func() { v.do(k, r) }))
+			times[j][i].add(counts, e.timed(func() { v.do(k, r) }))
 		}
 	})
 	table("A chart's size, in ms; the upgrade changes nothing", "Call", "40 objects", "400 objects", "Ratio", "Goal")
 	for j, v := range verbs {
 		row("%s | %s | %s | %s", v.name, times[j][0], times[j][1], atMost(ratio(times[j][1].median(), times[j][0].median()), 12))
 	}
-	counter := l.newCounter()
-	k, r := l.register(server, l.kubeconfig(counter.url)), release{chart: many, namespace: l.fresh("many"), set: "count=100"}
+	counter := e.newCounter()
+	k, r := e.register(server, e.kubeconfig(counter.url)), release{chart: many, namespace: e.uniqueName("many"), set: "count=100"}
 	k.install(r)
 	before := counter.writes.Load()
 	k.upgrade(r)
 	writes := counter.writes.Load() - before
 	table("Writes to the cluster for 400 objects, beside the release's records", "Install", "Upgrade that changes nothing", "Goal")
-	row("%d | %d | %s", before, writes, judged("0", writes == 0))
+	row("%d | %d | %s", before, writes, goalCell("0", writes == 0))
 }

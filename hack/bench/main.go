@@ -10,23 +10,23 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// part is one experiment. Each gets a sandbox of its own, so that none pays for what another has left.
+// part is one experiment. Each gets a sandbox of its own, so that the objects of an earlier part do not slow it down.
 type part struct {
 	name, about string
-	run         func(*lab)
+	run         func(*env)
 }
 
 var parts = []part{
-	{"calls", "each call against Helm, local and far, and to a cold cluster", (*lab).calls},
-	{"first", "the first install of a server that has just started, against Helm", (*lab).first},
-	{"ready", "an install that waits for its pods, against Helm", (*lab).ready},
-	{"profile", "the processor time of each program during a call", (*lab).profile},
-	{"throughput", "many installs at a time, against Helm", (*lab).throughput},
-	{"records", "calls with 100 and with 10,000 recorded instances", (*lab).records},
-	{"clusters", "what a server holds after thousands of clusters", (*lab).clusters},
-	{"waiting", "calls while 200 operations wait for pods", (*lab).waiting},
-	{"soak", "what a server holds before and after a long load", (*lab).endure},
-	{"size", "a chart of 40 objects and one of 400", (*lab).size},
+	{"calls", "each call against Helm, local and far, and to a cold cluster", (*env).calls},
+	{"first", "the first install of a server that has just started, against Helm", (*env).first},
+	{"ready", "an install that waits for its pods, against Helm", (*env).ready},
+	{"profile", "the processor time of each program during a call", (*env).profile},
+	{"throughput", "many installs at a time, against Helm", (*env).throughput},
+	{"records", "calls with 100 and with 10,000 recorded instances", (*env).records},
+	{"clusters", "what a server holds after thousands of clusters", (*env).clusters},
+	{"waiting", "calls while 200 operations wait for pods", (*env).waiting},
+	{"soak", "what a server holds before and after a long load", (*env).soak},
+	{"size", "a chart of 40 objects and one of 400", (*env).size},
 }
 
 func main() {
@@ -38,14 +38,14 @@ func main() {
 	check(err)
 	for _, p := range parts {
 		if slices.Contains(s.only, p.name) {
-			l := newLab(s)
-			p.run(l)
-			check(l.box.Close())
+			e := newEnv(s)
+			p.run(e)
+			check(e.box.Close())
 		}
 	}
 }
 
-// check ends the benchmark at a fault, as no figure could be trusted after one. The sandbox clears itself away.
+// check ends the benchmark on an error, since no later figure could be trusted. The sandbox's processes end with the benchmark.
 func check(err error) {
 	if err != nil {
 		log.Fatal(err)

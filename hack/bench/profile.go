@@ -5,19 +5,19 @@ import (
 	"time"
 )
 
-// profile shows which programs have the processors while a local call is under way.
-func (l *lab) profile() {
-	server := l.startServer("profile")
-	k := l.register(server, l.cluster.Kubeconfig)
+// profile shows how much processor time each program uses during a call on the local route.
+func (e *env) profile() {
+	server := e.startServer("profile")
+	k := e.register(server, e.cluster.Kubeconfig)
 	table("Processor time during one of kdumgr's local calls, in ms", slices.Concat([]string{"Call", "Chart", "Elapsed"}, programs[:])...)
-	for _, c := range []chart{l.podinfo, l.free5gc} {
-		// The kernel counts in steps of 10 ms, so this takes means, and more rounds.
-		rounds := 2 * l.rounds
+	for _, c := range []chart{e.podinfo, e.free5gc} {
+		// The kernel counts in steps of 10 ms, so this part reports means, over twice as many rounds.
+		rounds := 2 * e.rounds
 		elapsed, used := make([]time.Duration, len(verbs)), make([]usage, len(verbs))
 		interleave(rounds, 1, func(_ int, counts bool) {
-			r := release{chart: c, namespace: l.fresh(c.name)}
+			r := release{chart: c, namespace: e.uniqueName(c.name)}
 			for j, v := range verbs {
-				l.settle()
+				e.awaitQuiet()
 				used[j].add(server, func() {
 					began := time.Now()
 					v.do(k, r)

@@ -10,11 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// lastReady watches a namespace's workloads from beside the API server. What it returns stops that, and
-// tells when the last of them turned ready.
-func (l *lab) lastReady(namespace string) func() time.Time {
-	apps := l.cluster.Client.AppsV1()
-	streams := []watch.Interface{must(apps.Deployments(namespace).Watch(l.ctx, metav1.ListOptions{ResourceVersion: "0"})), must(apps.StatefulSets(namespace).Watch(l.ctx, metav1.ListOptions{ResourceVersion: "0"}))}
+// lastReady watches a namespace's workloads, with no added latency.
+// The function that it returns ends the watches, and returns when the last workload became ready.
+func (e *env) lastReady(namespace string) func() time.Time {
+	apps := e.cluster.Client.AppsV1()
+	streams := []watch.Interface{must(apps.Deployments(namespace).Watch(e.ctx, metav1.ListOptions{ResourceVersion: "0"})),
+		must(apps.StatefulSets(namespace).Watch(e.ctx, metav1.ListOptions{ResourceVersion: "0"}))}
 	last := make([]time.Time, len(streams))
 	var watching sync.WaitGroup
 	for i, stream := range streams {
@@ -39,7 +40,7 @@ func (l *lab) lastReady(namespace string) func() time.Time {
 		})
 	}
 	return func() time.Time {
-		l.settle()
+		e.awaitQuiet()
 		for _, stream := range streams {
 			stream.Stop()
 		}
@@ -48,28 +49,37 @@ func (l *lab) lastReady(namespace string) func() time.Time {
 	}
 }
 
-func (l *lab) ready() {
-	server := l.startServer("ready")
-	table("Install until ready, in ms", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Ratio", "Goal", "After the last workload", "Goal")
-	for _, c := range []chart{l.podinfo, l.free5gc} {
-		for _, w := range l.ways() {
-			tools := l.tools(server, w.kubeconfig)
-			var whole, lags race
-			// These calls take seconds, and differ by seconds.
-			interleave(l.rounds/2+1, len(tools), func(i int, counts bool) {
-				r := release{chart: c, namespace: l.fresh(c.name), wait: true}
-				lastReady := l.lastReady(r.namespace)
-				whole[i].add(counts, l.timed(func() { tools[i].install(r) }))
+func (e *env) ready() {
+	const title = "Install until ready"
+	servers := e.startServers()
+	var comparisons []comparison
+	table(title+", in ms", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Ratio", "Goal", "After the last workload", "Goal")
+	for _, c := range []chart{e.podinfo, e.free5gc} {
+		for _, route := range e.routes() {
+			tools := e.tools(servers, route.kubeconfig)
+			whole, lags := e.newResults(), e.newResults()
+			// These calls take seconds, so there are fewer rounds.
+			interleave(e.rounds/2+1, len(tools), func(i int, counts bool) {
+				r := release{chart: c, namespace: e.uniqueName(c.name), wait: true}
+				lastReady := e.lastReady(r.namespace)
+				whole[i].add(counts, e.timed(func() { tools[i].install(r) }))
 				done := time.Now()
 				lags[i].add(counts, done.Sub(lastReady()))
 				r.wait = false
-				tools[0].uninstall(r)
+				if i < len(servers) {
+					tools[i].uninstall(r)
+				} else {
+					// kdumgr uninstalls sooner than Helm.
+					tools[0].uninstall(r)
+				}
 			})
-			allowed := 100*time.Millisecond + 3*w.roundTrip
+			allowed := 100*time.Millisecond + 3*route.roundTrip
 			// A call that ends before its workloads are ready has not done the work.
 			inTime := lags[0].quantile(0) >= 0 && lags[0].median() <= allowed
-			row("%s | %s | %s | %s | %s | %s | %s | %s", c.name, w.name, whole[0], whole[1], whole[2], atLeast(whole.speedup(), 1),
-				lags[0], judged(millis(allowed), inTime))
+			row("%s | %s | %s | %s | %s | %s", c.name, route.name, whole, atLeast(whole.speedup(), 1),
+				lags[0], goalCell(millis(allowed), inTime))
+			comparisons = append(comparisons, whole.comparison(c.name+", "+route.name))
 		}
 	}
+	e.printComparisons(title, comparisons)
 }

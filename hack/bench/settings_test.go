@@ -25,15 +25,24 @@ func TestSettingsAreCheckedBeforeAnythingRuns(t *testing.T) {
 	require.Equal(t, filepath.Join(dir, "free5gc-1.0.0.tgz"), s.free5gc.file)
 	require.DirExists(t, "new")
 
+	require.NoError(t, os.WriteFile("old", nil, 0o700))
+	s, err = readSettings([]string{"--compare", "before=old", "--compare", "again=./old"})
+	require.NoError(t, err)
+	require.Equal(t, []build{{"before", filepath.Join(dir, "old")}, {"again", filepath.Join(dir, "old")}}, s.compared)
+
 	for args, want := range map[string]string{
-		"size --rounds 1":                "choose parts with --only",
-		"--only size soak":               `"soak" is not a flag`,
-		"--only=":                        "--only needs some of",
-		"--only size,sok":                `"sok" is none of`,
-		"--rounds 0":                     "above zero",
-		"--only size --plot a.svg":       "--plot needs the part calls",
-		"--plot podinfo-1.0.0.tgz/a.svg": "not a directory",
-		"--profiles podinfo-1.0.0.tgz":   "not a directory",
+		"size --rounds 1":                 "choose parts with --only",
+		"--only size soak":                `"soak" is not a flag`,
+		"--only=":                         "--only needs some of",
+		"--only size,sok":                 `unknown part "sok"`,
+		"--compare old":                   "use name=path",
+		"--compare a=absent":              "must be a kdumgr binary",
+		"--compare a=podinfo-1.0.0.tgz":   "must be a kdumgr binary",
+		"--compare a=old --compare a=old": `the name "a" is in use`,
+		"--rounds 0":                      "above zero",
+		"--only size --plot a.svg":        "--plot draws the part calls",
+		"--plot podinfo-1.0.0.tgz/a.svg":  "not a directory",
+		"--profiles podinfo-1.0.0.tgz":    "not a directory",
 	} {
 		_, err := readSettings(strings.Fields(args))
 		require.ErrorContains(t, err, want, args)

@@ -11,16 +11,16 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// chart is an archive, with one value that changes one of its objects.
+// chart is a chart's archive. change is a --set that changes one of the chart's objects.
 type chart struct {
 	name, file, change string
 	archive            []byte
 }
 
-// noPods is podinfo's value for that.
+// noPods is the --set with which podinfo has no pods.
 const noPods = "replicaCount=0"
 
-// release is what a call is about. Its name is always the same.
+// release is the target of a call. Every release has the name releaseName, in a namespace of its own.
 type release struct {
 	chart
 	namespace, set string
@@ -29,7 +29,7 @@ type release struct {
 
 const releaseName = "nf"
 
-// tool is kdumgr or a Helm, with its way to the cluster.
+// tool is a kdumgr server or a Helm CLI, with a kubeconfig for the cluster.
 type tool interface {
 	install(release)
 	upgrade(release)
@@ -37,19 +37,20 @@ type tool interface {
 	uninstall(release)
 }
 
-// toolNames are in the order of tools.
-var toolNames = []string{"kdumgr", "Helm 3", "Helm 4"}
-
-func (l *lab) tools(server *sandbox.Server, kubeconfig []byte) []tool {
-	return append([]tool{l.register(server, kubeconfig)}, l.helms(kubeconfig)...)
+// tools returns a tool for each server, and then Helm 3 and Helm 4.
+func (e *env) tools(servers []*sandbox.Server, kubeconfig []byte) (tools []tool) {
+	for _, server := range servers {
+		tools = append(tools, e.register(server, kubeconfig))
+	}
+	return append(tools, e.helms(kubeconfig)...)
 }
 
-func (l *lab) helms(kubeconfig []byte) []tool {
-	file := l.file("kubeconfig", kubeconfig)
-	return []tool{helm{l.helm3, file, []string{"--show-resources"}}, helm{l.helm4, file, nil}}
+func (e *env) helms(kubeconfig []byte) []tool {
+	file := e.file("kubeconfig", kubeconfig)
+	return []tool{helm{e.helm3, file, []string{"--show-resources"}}, helm{e.helm4, file, nil}}
 }
 
-// helm keeps its caches beside its kubeconfig from call to call.
+// helm is a Helm CLI. Its caches are in the directory of its kubeconfig, and last from call to call.
 type helm struct {
 	program, kubeconfig string
 	withResources       []string
@@ -59,7 +60,8 @@ func (h helm) run(verb string, r release, args ...string) string {
 	if r.wait {
 		args = append(args, "--wait")
 	}
-	cmd := exec.Command(h.program, append([]string{verb, releaseName, "--namespace", r.namespace, "--kubeconfig", h.kubeconfig}, args...)...)
+	cmd := exec.Command(h.program,
+		append([]string{verb, releaseName, "--namespace", r.namespace, "--kubeconfig", h.kubeconfig}, args...)...)
 	cmd.Env = []string{"HOME=" + filepath.Dir(h.kubeconfig)}
 	out, err := cmd.CombinedOutput()
 	expect(err == nil, "%s: %v\n%s", cmd, err, out)
@@ -81,17 +83,18 @@ type kdumgr struct {
 	cluster string
 }
 
-func (l *lab) register(server *sandbox.Server, kubeconfig []byte) kdumgr {
-	k := kdumgr{server, l.ctx, l.fresh("cluster")}
-	must(server.InitCluster(l.ctx, &kdumgrv1.InitClusterRequest{ClusterId: k.cluster, Kubeconfig: string(kubeconfig)}))
+func (e *env) register(server *sandbox.Server, kubeconfig []byte) kdumgr {
+	k := kdumgr{server, e.ctx, e.uniqueName("cluster")}
+	must(server.InitCluster(e.ctx, &kdumgrv1.InitClusterRequest{ClusterId: k.cluster, Kubeconfig: string(kubeconfig)}))
 	return k
 }
 
-// installRequest has a request id, as an orchestrator's would.
+// installRequest returns a request with a request id, as an orchestrator would send.
 func (k kdumgr) installRequest(r release) *kdumgrv1.InstallRequest {
 	req := &kdumgrv1.InstallRequest{
-		ClusterId: k.cluster, Namespace: r.namespace, Name: releaseName, RequestId: rand.Text(), Options: &kdumgrv1.Options{SkipWait: !r.wait},
-		Chart: &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Archive{Archive: r.archive}},
+		ClusterId: k.cluster, Namespace: r.namespace, Name: releaseName, RequestId: rand.Text(),
+		Options: &kdumgrv1.Options{SkipWait: !r.wait},
+		Chart:   &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Archive{Archive: r.archive}},
 	}
 	if r.set != "" {
 		req.Values = []*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Set{Set: r.set}}}
@@ -104,7 +107,8 @@ func (k kdumgr) install(r release) { must(k.Install(k.ctx, k.installRequest(r)))
 func (k kdumgr) upgrade(r release) {
 	same := k.installRequest(r)
 	must(k.Upgrade(k.ctx, &kdumgrv1.UpgradeRequest{
-		ClusterId: k.cluster, Namespace: r.namespace, Name: releaseName, RequestId: same.GetRequestId(), Options: same.GetOptions(), Chart: same.GetChart(), Values: same.GetValues(),
+		ClusterId: k.cluster, Namespace: r.namespace, Name: releaseName, RequestId: same.GetRequestId(), Options: same.GetOptions(),
+		Chart: same.GetChart(), Values: same.GetValues(),
 	}))
 }
 
@@ -115,6 +119,7 @@ func (k kdumgr) status(r release) {
 
 func (k kdumgr) uninstall(r release) {
 	must(k.Uninstall(k.ctx, &kdumgrv1.UninstallRequest{
-		ClusterId: k.cluster, Namespace: r.namespace, Name: releaseName, RequestId: rand.Text(), Options: &kdumgrv1.Options{SkipWait: !r.wait},
+		ClusterId: k.cluster, Namespace: r.namespace, Name: releaseName, RequestId: rand.Text(),
+		Options: &kdumgrv1.Options{SkipWait: !r.wait},
 	}))
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// family returns a server's process and its workers'.
-func family(server *sandbox.Server) (procs []procfs.Proc) {
+// serverAndWorkers returns the processes of a server and of its render workers.
+func serverAndWorkers(server *sandbox.Server) (procs []procfs.Proc) {
 	for _, proc := range must(procfs.AllProcs()) {
 		if stat, err := proc.Stat(); err == nil && (proc.PID == server.PID() || stat.PPID == server.PID()) {
 			procs = append(procs, proc)
@@ -27,7 +27,7 @@ func family(server *sandbox.Server) (procs []procfs.Proc) {
 
 // memory returns the proportional set size of a server and its workers, in MiB.
 func memory(server *sandbox.Server) (sum float64) {
-	for _, proc := range family(server) {
+	for _, proc := range serverAndWorkers(server) {
 		// A worker may just have ended.
 		if usage, err := proc.ProcSMapsRollup(); err == nil {
 			sum += float64(usage.Pss) / (1 << 20)
@@ -57,12 +57,12 @@ var heapAlloc = regexp.MustCompile(`(?m)^# HeapAlloc = (\d+)$`)
 
 // heap returns the MiB that a server's live objects take. It reads them from the text of a heap profile, whose totals
 // date from just after the collection. A scrape of the metrics would count the garbage from writing that profile too.
-func (l *lab) heap(server *sandbox.Server) float64 {
+func (e *env) heap(server *sandbox.Server) float64 {
 	var page string
 	// Buffers in pools outlive one collection.
 	for range 2 {
 		var err error
-		_, page, err = server.Monitor(l.ctx, "/debug/pprof/heap?gc=1&debug=1")
+		_, page, err = server.Monitor(e.ctx, "/debug/pprof/heap?gc=1&debug=1")
 		check(err)
 	}
 	match := heapAlloc.FindStringSubmatch(page)
@@ -70,7 +70,7 @@ func (l *lab) heap(server *sandbox.Server) float64 {
 	return must(strconv.ParseFloat(match[1], 64)) / (1 << 20)
 }
 
-// programs are those whose processor time is told apart. The last are the controllers, the scheduler and the node.
+// programs are the columns of processor time. The last column adds up the controller manager, the scheduler and kwok.
 var programs = [...]string{"Server", "Workers", "MongoDB", "API server", "etcd", "Controllers"}
 
 // usage is the seconds of processor time of each of the programs.
@@ -78,27 +78,29 @@ type usage [len(programs)]float64
 
 // processorTime returns what a server's sandbox has used so far.
 func processorTime(server *sandbox.Server) (sum usage) {
-	columns := map[string]int{"kdumgr": 0, "mongod": 2, "kube-apiserver": 3, "etcd": 4, "kube-controller": 5, "kube-scheduler": 5, "kwok": 5}
+	columns := map[string]int{"mongod": 2, "kube-apiserver": 3, "etcd": 4, "kube-controller": 5, "kube-scheduler": 5, "kwok": 5}
 	group := must(must(procfs.NewProc(server.PID())).Stat()).PGRP
 	for _, proc := range must(procfs.AllProcs()) {
 		stat, err := proc.Stat()
 		if err != nil || stat.PGRP != group {
 			continue
 		}
-		if column, known := columns[stat.Comm]; stat.PPID == server.PID() {
-			sum[1] += stat.CPUTime()
-		} else if known {
-			sum[column] += stat.CPUTime()
-		}
-		if stat.PID == server.PID() {
-			// These are the workers that have ended, in hundredths of a second.
+		column, known := columns[stat.Comm]
+		switch {
+		case stat.PID == server.PID():
+			sum[0] += stat.CPUTime()
+			// This is the time of the workers that have exited, in hundredths of a second.
 			sum[1] += float64(stat.CUTime+stat.CSTime) / 100
+		case stat.PPID == server.PID():
+			sum[1] += stat.CPUTime()
+		case known:
+			sum[column] += stat.CPUTime()
 		}
 	}
 	return sum
 }
 
-// add counts what is used while work runs.
+// add adds the processor time that is used while work runs.
 func (u *usage) add(server *sandbox.Server, work func()) {
 	before := processorTime(server)
 	work()
@@ -107,7 +109,7 @@ func (u *usage) add(server *sandbox.Server, work func()) {
 	}
 }
 
-// each returns the cells of one in so many calls, in ms.
+// each returns a cell for each program, with its mean time per call in ms.
 func (u *usage) each(calls int) string {
 	var cells []string
 	for _, seconds := range u {
@@ -117,9 +119,9 @@ func (u *usage) each(calls int) string {
 }
 
 // saveProfile does nothing without --profiles.
-func (l *lab) saveProfile(server *sandbox.Server, name, path string) {
-	if l.profiles != "" {
-		_, body, err := server.Monitor(l.ctx, "/debug/pprof/"+path)
-		check(errors.Join(err, os.WriteFile(filepath.Join(l.profiles, name+".pprof"), []byte(body), 0o644)))
+func (e *env) saveProfile(server *sandbox.Server, name, path string) {
+	if e.profiles != "" {
+		_, body, err := server.Monitor(e.ctx, "/debug/pprof/"+path)
+		check(errors.Join(err, os.WriteFile(filepath.Join(e.profiles, name+".pprof"), []byte(body), 0o644)))
 	}
 }

@@ -113,7 +113,8 @@ func demoCalls(ctx context.Context, server *sandbox.Server, kubeconfig string, a
 		}},
 		readStatus,
 		{"Upgrade " + instance + " set=" + replicas, func() (string, error) {
-			resp, err := server.Upgrade(ctx, &kdumgrv1.UpgradeRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName, Values: set(replicas)})
+			resp, err := server.Upgrade(ctx,
+				&kdumgrv1.UpgradeRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName, Values: set(replicas)})
 			return describeInstance(resp.GetInstance()), err
 		}},
 		readStatus,
@@ -131,7 +132,8 @@ func describeInstance(i *kdumgrv1.Instance) string {
 func describeStatus(resp *kdumgrv1.StatusResponse) string {
 	lines := []string{fmt.Sprintf("ready: %t", resp.GetReady())}
 	for _, r := range resp.GetResources() {
-		lines = append(lines, fmt.Sprintf("%-10s %-28s %s", r.GetKind(), r.GetName(), strings.TrimPrefix(r.GetHealth().String(), "HEALTH_")))
+		lines = append(lines, fmt.Sprintf("%-10s %-28s %s", r.GetKind(), r.GetName(),
+			strings.TrimPrefix(r.GetHealth().String(), "HEALTH_")))
 	}
 	for _, pod := range resp.GetPods() {
 		lines = append(lines, fmt.Sprintf("%-10s %-28s %s %s", "Pod", pod.GetName(), pod.GetPhase(), strings.Join(pod.GetIps(), " ")))
