@@ -73,7 +73,7 @@ func TestVerifyChecksWhatHelmSigned(t *testing.T) {
 	unverified(Archive(forged, verifiedBy(public), withProvenance(provenance)), "not the one that was signed")
 	unverified(Archive(forged, verifiedBy(public),
 		withProvenance(bytes.Replace(provenance, []byte(kdu.DigestOf(archive)), []byte(kdu.DigestOf(forged)), 1))), "no good signature")
-	repo.AddToIndex(IndexEntry{"amf", "3.0.0", []string{repo.Put("/amf-3.0.0.tgz", archive)}, ""})
+	repo.AddToIndex(IndexEntry{Name: "amf", Version: "3.0.0", URLs: []string{repo.Put("/amf-3.0.0.tgz", archive)}})
 	unverified(Ref("amf", inRepo, verifiedBy(public)), ".prov", "404")
 	repo.Put("/amf-3.0.0.tgz.prov", provenance)
 	unverified(Ref("amf", inRepo, verifiedBy(public)), "signed as amf-1.0.0.tgz")

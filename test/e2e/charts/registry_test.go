@@ -94,7 +94,7 @@ func TestChartsInARegistry(t *testing.T) {
 	require.Equal(t, "1.0.0", f.ResolveVersion(Ref("vendor/amf:1.0.0")))
 	require.Equal(t, "1.10.0", f.ResolveVersion(Ref(amf)))
 	repo := f.NewWebServer(nil)
-	repo.AddToIndex(IndexEntry{"amf", "1.0.0", []string{amf + ":1.0.0"}, first})
+	repo.AddToIndex(IndexEntry{Name: "amf", Version: "1.0.0", URLs: []string{amf + ":1.0.0"}, Digest: first})
 	require.Equal(t, "1.0.0", f.ResolveVersion(Ref("amf", RepositoryURL(repo.URL))))
 
 	plain := "oci" + strings.TrimPrefix(f.StartHTTPServer(nil, r.app), "http") + "/5g/amf"

@@ -70,7 +70,7 @@ func TestVersionsAreChosenAsInHelm(t *testing.T) {
 	repo := f.NewWebServer(nil)
 	repo.Publish("amf", "1.10.0", "0.9.0", "2.0.0-rc.1", "1.2.0", "v1.9.0", "1.2.7+b2", "1.2.7+b1", "0.1.0", "0.2.0")
 	repo.Publish("upf", "1.0.0-beta")
-	repo.AddToIndex(IndexEntry{"amf", "nightly", []string{"nightly.tgz"}, ""}, IndexEntry{"amf", "3.0.0", nil, ""})
+	repo.AddToIndex(IndexEntry{Name: "amf", Version: "nightly", URLs: []string{"nightly.tgz"}}, IndexEntry{Name: "amf", Version: "3.0.0"})
 	f.AddRepository("vendor", repo.URL+"/", nil)
 	for wish, want := range map[string]string{
 		"": "1.10.0", "1.2.0": "1.2.0", "1.9.0": "v1.9.0", "~1.2": "1.2.7+b2", "1.2.7+b1": "1.2.7+b1", "^0.9": "0.9.0",
@@ -121,7 +121,8 @@ func TestIndexIsReadAgainOnAMiss(t *testing.T) {
 	// A version is published again, with other content.
 	repo.Entries["amf"] = nil
 	again := f.InNamespace("other").UniqueChart("amf", "1.2.0")
-	repo.AddToIndex(IndexEntry{"amf", "1.2.0", []string{repo.Put("/packages/amf-1.2.0.tgz", again)}, string(kdu.DigestOf(again))})
+	repo.AddToIndex(IndexEntry{Name: "amf", Version: "1.2.0", URLs: []string{repo.Put("/packages/amf-1.2.0.tgz", again)},
+		Digest: string(kdu.DigestOf(again))})
 	require.Equal(t, string(kdu.DigestOf(again)), f.Inspect(Ref("vendor/amf:1.2.0")).GetDigest())
 
 	repo.Publish("smf", "1.0.0")
@@ -161,7 +162,7 @@ func TestCredentialsReachNoSecondHost(t *testing.T) {
 	repo.Put("/amf.tgz", archive)
 	for name, url := range map[string]string{"linked": second.URL + "/amf.tgz", "moved": "moved", "renamed": "renamed",
 		"plain": plain.Put("/amf.tgz", archive)} {
-		repo.AddToIndex(IndexEntry{name, "1.0.0", []string{url}, ""})
+		repo.AddToIndex(IndexEntry{Name: name, Version: "1.0.0", URLs: []string{url}})
 	}
 	repo.Intercept(func(out http.ResponseWriter, req *http.Request) bool {
 		to, moved := map[string]string{"/moved": second.URL + "/amf.tgz", "/renamed": "/amf.tgz"}[req.URL.Path]
