@@ -1,31 +1,28 @@
-// Package cli is the commands that call a server. They know it only by its gRPC API.
+// Package cli has the kdumgr commands that call a server. They know the server only by its gRPC API.
 package cli
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Packer reads local charts as Helm does.
+// Packer reads local charts as Helm does. The caller supplies it, because this package does not import Helm.
 type Packer struct {
 	// Pack returns the archive of a chart's directory.
 	Pack func(directory string) ([]byte, error)
-	// DropIgnored removes the files that their .helmignore names.
+	// DropIgnored removes from files the entries that files[".helmignore"] matches.
 	DropIgnored func(files map[string][]byte) error
 }
 
-// session is one command's run.
+// session is the state of the running command. All commands share one session, since a process runs only one of them.
 type session struct {
 	kdumgrv1.ChartServiceClient
 	kdumgrv1.ClusterServiceClient
@@ -33,127 +30,113 @@ type session struct {
 	kdumgrv1.OperationServiceClient
 	kdumgrv1.StackServiceClient
 
-	Packer
-	ctx context.Context
-	in  io.Reader
-	// out has results, and log progress and warnings.
-	out, log io.Writer
-	// reached is whether the server has ever answered.
-	reached atomic.Bool
-	// origins has the file or the flag that each field of the request came from.
-	origins map[string]string
-	// given repeats the flags that named the server and the caller.
-	given string
+	packer Packer
+	cmd    *cobra.Command
+	ctx    context.Context
+	stdin  io.Reader
+	// stdout gets results. stderr gets progress and warnings.
+	stdout, stderr io.Writer
+	// serverAnswered is whether any call has reached the server.
+	serverAnswered atomic.Bool
 
-	connection
-	format             format
+	// These flags are common to many commands.
+	connection         connectionFlags
+	format             outputFormat
 	cluster, namespace string
-	operation          operationFlags
+	requestID          string
+	async              bool
+
+	// translator puts the server's errors and warnings into the command line's words.
+	translator translator
 }
 
 // Commands returns the commands that call a server.
-func Commands(pack Packer) []*cobra.Command {
-	s := &session{Packer: pack, origins: map[string]string{}}
+func Commands(packer Packer) []*cobra.Command {
+	s := &session{packer: packer}
 	return []*cobra.Command{
 		s.clusterCommands(), s.repoCommands(), s.stackCommands(), s.operationCommands(),
-		s.install(), s.upgrade(), s.diff(), s.uninstall(), s.rollback(), s.scale(), s.heal(), s.test(), s.adopt(),
-		s.status(), s.list(), s.history(), s.get(), s.logs(), s.template(), s.show(), s.upload(),
+		s.installCommand(), s.upgradeCommand(), s.diffCommand(), s.uninstallCommand(),
+		s.rollbackCommand(), s.scaleCommand(), s.healCommand(), s.testCommand(), s.adoptCommand(),
+		s.statusCommand(), s.listCommand(), s.historyCommand(), s.getCommands(), s.logsCommand(),
+		s.templateCommand(), s.showCommands(), s.uploadCommand(),
 	}
 }
 
-// command returns one that connects, and runs until it ends or is interrupted.
-func (s *session) command(use, short string, args cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
+// newCommand returns a command that connects to the server and calls run. SIGINT and SIGTERM cancel the session's context.
+func (s *session) newCommand(use, short string, validArgs cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: withUsageOnError(validArgs)}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		s.in, s.out, s.log = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
-		s.given = givenConnection(cmd.Flags())
-		return s.connected(ctx, func() error { return s.explain(run(args)) })
-	}}
+		s.cmd, s.ctx = cmd, ctx
+		s.stdin, s.stdout, s.stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+		s.translator = newTranslator(cmd)
+		disconnect, err := s.connect()
+		if err != nil {
+			return err
+		}
+		defer disconnect()
+		return s.explain(run(args))
+	}
+	cmd.SetFlagErrorFunc(ExplainFlagError)
 	if cmd.Name() == "list" {
 		cmd.Aliases = []string{"ls"}
 	}
-	s.add(cmd.Flags())
-	cmd.Flags().VarP(&s.format, "output", "o", "print the response as json or yaml")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(asJSON), string(asYAML)}, cobra.ShellCompDirectiveNoFileComp))
+	s.connection.register(cmd.Flags())
+	cmd.Flags().VarP(&s.format, "output", "o", "print the server's response as json or yaml")
+	formats := []string{string(formatJSON), string(formatYAML)}
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
-func (s *session) connected(ctx context.Context, run func() error) error {
-	s.ctx = ctx
-	options, err := s.dialOptions()
-	if err != nil {
-		return err
-	}
-	conn, err := grpc.NewClient(s.server, append(options, grpc.WithConnectParams(connectParams),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)), grpc.WithUnaryInterceptor(s.repeatCall))...)
-	if err != nil {
-		return fmt.Errorf("--server: %w", err)
-	}
-	defer func() { _ = conn.Close() }()
-	s.ChartServiceClient, s.ClusterServiceClient = kdumgrv1.NewChartServiceClient(conn), kdumgrv1.NewClusterServiceClient(conn)
-	s.KDUServiceClient, s.OperationServiceClient = kdumgrv1.NewKDUServiceClient(conn), kdumgrv1.NewOperationServiceClient(conn)
-	s.StackServiceClient = kdumgrv1.NewStackServiceClient(conn)
-	return run()
-}
-
-func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	// Without a function of its own, cobra would take an unknown subcommand for a success.
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+// newGroup returns a command that only holds subcommands.
+func newGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
+	// Without RunE, cobra would exit with 0 for an unknown subcommand.
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(commands...)
 	return cmd
 }
 
-// withCluster adds the flag that names a cluster.
+// withCluster adds --cluster.
 func (s *session) withCluster(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVarP(&s.cluster, "cluster", "c", os.Getenv("KDUMGR_CLUSTER"), "the cluster's `id` (KDUMGR_CLUSTER)")
-	_ = cmd.RegisterFlagCompletionFunc("cluster", s.completing(s.clusterIDs))
+	_ = cmd.RegisterFlagCompletionFunc("cluster", s.completeFrom(s.clusterIDs))
 	return cmd
 }
 
-// withPlace adds the flags that name a cluster and a namespace.
-func (s *session) withPlace(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "the `namespace`")
+// withClusterAndNamespace adds --cluster and --namespace.
+func (s *session) withClusterAndNamespace(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "the Kubernetes `namespace`")
 	return s.withCluster(cmd)
 }
 
-// forInstance is withPlace for a command whose first argument is an instance.
-func (s *session) forInstance(cmd *cobra.Command) *cobra.Command {
-	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		if len(args) > 0 {
-			return nil, cobra.ShellCompDirectiveDefault
-		}
-		return s.completing(s.instanceNames)(cmd, args, typed)
-	}
-	return s.withPlace(cmd)
+// withInstance adds --cluster and --namespace, and has the shell complete the first argument with instances' names.
+func (s *session) withInstance(cmd *cobra.Command) *cobra.Command {
+	cmd.ValidArgsFunction = s.completeInstance
+	return s.withClusterAndNamespace(cmd)
 }
 
-// completing asks the server for a shell's completions, and offers none if that is slow.
-func (s *session) completing(list func() ([]string, error)) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
-		defer cancel()
-		s.log = io.Discard
-		_ = s.connected(ctx, func() (err error) {
-			names, err = list()
-			return err
-		})
-		return names, cobra.ShellCompDirectiveNoFileComp
-	}
+// withOperationFlags adds the flags of a command that starts an operation.
+func (s *session) withOperationFlags(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&s.async, "async", false, "print the operation's id as soon as the server accepts it, and exit")
+	cmd.Flags().StringVar(&s.requestID, "request-id", "",
+		"an `id` of your choice; the same command with the same id joins the first operation")
+	return cmd
 }
 
-func (s *session) clusterIDs() (ids []string, err error) {
-	resp, err := allPages(s, &kdumgrv1.ListClustersRequest{}, s.ListClusters)
-	for _, cluster := range resp.GetClusters() {
-		ids = append(ids, cluster.GetId())
+// optionalArg returns the argument at an index, or "" if there are fewer arguments.
+func optionalArg(args []string, index int) string {
+	if index >= len(args) {
+		return ""
 	}
-	return ids, err
+	return args[index]
 }
 
-func (s *session) instanceNames() (names []string, err error) {
-	resp, err := allPages(s, &kdumgrv1.ListInstancesRequest{ClusterId: s.cluster, Namespace: s.namespace}, s.ListInstances)
-	for _, instance := range resp.GetInstances() {
-		names = append(names, instance.GetName())
+// nameAndChart splits the arguments "[NAME] CHART".
+func nameAndChart(args []string) (name, chart string) {
+	if len(args) == 1 {
+		return "", args[0]
 	}
-	return names, err
+	return args[0], args[1]
 }

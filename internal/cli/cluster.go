@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,75 +11,107 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func (s *session) printClusters(clusters ...*kdumgrv1.Cluster) {
-	table(s, "ID KUBERNETES CREDENTIALS-EXPIRE LABELS", clusters, func(c *kdumgrv1.Cluster) []string {
-		var labels []string
-		for _, key := range slices.Sorted(maps.Keys(c.GetLabels())) {
-			labels = append(labels, key+"="+c.GetLabels()[key])
-		}
-		return []string{c.GetId(), c.GetKubernetesVersion(), when(c.GetCredentialsExpireTime()), strings.Join(labels, ",")}
-	})
-}
-
 func (s *session) clusterCommands() *cobra.Command {
-	filter := &kdumgrv1.ListClustersRequest{}
-	list := s.command("list", "List the clusters", cobra.NoArgs, func([]string) error {
-		return askAll(s, filter, s.ListClusters, func(resp *kdumgrv1.ListClustersResponse) { s.printClusters(resp.GetClusters()...) })
-	})
-	list.Flags().StringToStringVarP(&filter.Labels, "selector", "l", nil, "only those with these labels")
-	get := s.command("get ID", "Show a cluster's record", cobra.ExactArgs(1), func(args []string) error {
-		return ask(s, &kdumgrv1.GetClusterRequest{ClusterId: args[0]}, s.GetCluster, func(resp *kdumgrv1.GetClusterResponse) { s.printClusters(resp.GetCluster()) })
-	})
-	releases := s.command("releases ID", "List the Helm releases in a cluster, whoever installed them", cobra.ExactArgs(1), func(args []string) error {
-		return askAll(s, &kdumgrv1.ListReleasesRequest{ClusterId: args[0], Namespace: s.namespace}, s.ListReleases,
-			func(resp *kdumgrv1.ListReleasesResponse) { s.printInstances(resp.GetReleases()) })
-	})
-	releases.Flags().StringVarP(&s.namespace, "namespace", "n", "", "only those in this `namespace`")
-	known := []*cobra.Command{get, releases, s.resetCluster()}
-	for _, cmd := range known {
-		cmd.ValidArgsFunction = s.completing(s.clusterIDs)
-	}
-	return group("cluster", "Register and forget clusters", append(known, s.addCluster(), list)...)
+	return newGroup("cluster", "Register, show and unregister clusters",
+		s.clusterAddCommand(), s.clusterListCommand(), s.clusterGetCommand(), s.clusterReleasesCommand(), s.clusterResetCommand())
 }
 
-func (s *session) addCluster() *cobra.Command {
-	var cmd *cobra.Command
-	var kubeconfig string
+func (s *session) clusterAddCommand() *cobra.Command {
+	var kubeconfigFile string
 	req := &kdumgrv1.InitClusterRequest{}
-	cmd = s.command("add [ID]", "Register a cluster, or rotate its credentials", cobra.MaximumNArgs(1), func(args []string) (err error) {
-		if req.ClusterId = cmp.Or(args...); kubeconfig != "" {
-			if req.Kubeconfig, err = s.readText(kubeconfig); err != nil || req.GetKubeconfig() == "" {
-				return cmp.Or(err, fmt.Errorf("%s is empty", kubeconfig))
+	cmd := s.newCommand("add [ID]", "Register a cluster, or rotate its credentials", cobra.MaximumNArgs(1), func(args []string) error {
+		req.ClusterId = optionalArg(args, 0)
+		if kubeconfigFile != "" {
+			kubeconfig, err := s.readText(kubeconfigFile)
+			if err != nil {
+				return err
 			}
-		}
-		for name, into := range map[string]**string{"kube-context": &req.Context, "kube-apiserver": &req.Server, "kube-tls-server-name": &req.TlsServerName} {
-			if flag := cmd.Flag(name); flag.Changed {
-				*into = new(flag.Value.String())
+			if kubeconfig == "" {
+				return fmt.Errorf("--kubeconfig: %s is empty", describeFile(kubeconfigFile))
 			}
+			req.Kubeconfig = kubeconfig
 		}
-		return change(s, req, s.InitCluster, func(resp *kdumgrv1.InitClusterResponse) { s.printClusters(resp.GetCluster()) })
+		req.Context = s.optionalFlag("kube-context")
+		req.Server = s.optionalFlag("kube-apiserver")
+		req.TlsServerName = s.optionalFlag("kube-tls-server-name")
+		return runOperation(s, req, s.InitCluster, func(resp *kdumgrv1.InitClusterResponse) { s.printClusters(resp.GetCluster()) })
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "its kubeconfig `file`; - is the standard input (default the one in the server's file store)")
-	flags.String("kube-context", "", "the kubeconfig's `context`")
-	flags.String("kube-apiserver", "", "the API server's `URL`, instead of the kubeconfig's")
-	flags.String("kube-tls-server-name", "", "the `name` in the API server's certificate")
-	flags.StringVarP(&req.Namespace, "namespace", "n", "", "a `namespace` to create")
-	flags.StringToStringVarP(&req.Labels, "labels", "l", nil, "labels for finding it")
-	return s.changing(cmd)
+	flags.StringVar(&kubeconfigFile, "kubeconfig", "",
+		"the cluster's kubeconfig `file`, or - for the standard input (default ID/.kube/config in the server's file store)")
+	flags.String("kube-context", "", "the kubeconfig's `context` to use")
+	flags.String("kube-apiserver", "", "the API server's `URL`, instead of the URL in the kubeconfig")
+	flags.String("kube-tls-server-name", "", "the `name` to expect in the API server's certificate")
+	flags.StringVarP(&req.Namespace, "namespace", "n", "", "a `namespace` to create in the cluster")
+	flags.StringToStringVarP(&req.Labels, "labels", "l", nil, "labels by which 'cluster list --selector' finds the cluster")
+	return s.withOperationFlags(cmd)
 }
 
-func (s *session) resetCluster() *cobra.Command {
+// optionalFlag returns a flag's value, which may be empty, or nil if the user did not give the flag.
+func (s *session) optionalFlag(name string) *string {
+	flag := s.cmd.Flag(name)
+	if !flag.Changed {
+		return nil
+	}
+	return new(flag.Value.String())
+}
+
+func (s *session) clusterListCommand() *cobra.Command {
+	req := &kdumgrv1.ListClustersRequest{}
+	cmd := s.newCommand("list", "List the registered clusters", cobra.NoArgs, func([]string) error {
+		return call(s, req, allPages(s.ListClusters), func(resp *kdumgrv1.ListClustersResponse) { s.printClusters(resp.GetClusters()...) })
+	})
+	cmd.Flags().StringToStringVarP(&req.Labels, "selector", "l", nil, "list only the clusters with these labels")
+	return cmd
+}
+
+func (s *session) clusterGetCommand() *cobra.Command {
+	cmd := s.newCommand("get ID", "Show a registered cluster", cobra.ExactArgs(1), func(args []string) error {
+		req := &kdumgrv1.GetClusterRequest{ClusterId: args[0]}
+		return call(s, req, s.GetCluster, func(resp *kdumgrv1.GetClusterResponse) { s.printClusters(resp.GetCluster()) })
+	})
+	cmd.ValidArgsFunction = s.completeFrom(s.clusterIDs)
+	return cmd
+}
+
+func (s *session) clusterReleasesCommand() *cobra.Command {
+	const short = "List the Helm releases in a cluster, whoever installed them"
+	cmd := s.newCommand("releases ID", short, cobra.ExactArgs(1), func(args []string) error {
+		req := &kdumgrv1.ListReleasesRequest{ClusterId: args[0], Namespace: s.namespace}
+		return call(s, req, allPages(s.ListReleases), func(resp *kdumgrv1.ListReleasesResponse) { s.printInstances(resp.GetReleases()) })
+	})
+	cmd.ValidArgsFunction = s.completeFrom(s.clusterIDs)
+	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "list only the releases in this `namespace`")
+	return cmd
+}
+
+func (s *session) clusterResetCommand() *cobra.Command {
 	req := &kdumgrv1.ResetClusterRequest{}
-	cmd := s.command("reset ID", "Forget a cluster", cobra.ExactArgs(1), func(args []string) error {
-		if req.ClusterId = args[0]; req.GetValidateOnly() {
-			return s.printPlan(s.ResetCluster(s.ctx, req))
+	const short = "Unregister a cluster; by default its releases keep running"
+	cmd := s.newCommand("reset ID", short, cobra.ExactArgs(1), func(args []string) error {
+		req.ClusterId = args[0]
+		if req.GetValidateOnly() {
+			return dryRun(s, req, s.ResetCluster)
 		}
-		return change(s, req, s.ResetCluster, func(resp *kdumgrv1.ResetClusterResponse) { s.printf("%s is forgotten\n", resp.GetCluster().GetId()) })
+		return runOperation(s, req, s.ResetCluster, func(resp *kdumgrv1.ResetClusterResponse) {
+			s.printf("unregistered the cluster %s\n", resp.GetCluster().GetId())
+		})
 	})
 	cmd.Aliases = []string{"remove"}
-	cmd.Flags().BoolVar(&req.UninstallInstances, "uninstall-instances", false, "first uninstall its recorded instances")
-	cmd.Flags().BoolVar(&req.Force, "force", false, "forget it even if it is gone")
+	cmd.ValidArgsFunction = s.completeFrom(s.clusterIDs)
+	cmd.Flags().BoolVar(&req.UninstallInstances, "uninstall-instances", false, "first uninstall the instances that kdumgr manages there")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "unregister the cluster even if it is unreachable or an uninstall fails")
 	cmd.Flags().BoolVar(&req.ValidateOnly, "dry-run", false, "change nothing, and show what would be deleted")
-	return s.changing(cmd)
+	return s.withOperationFlags(cmd)
+}
+
+func (s *session) printClusters(clusters ...*kdumgrv1.Cluster) {
+	printTable(s, "ID KUBERNETES CREDENTIALS-EXPIRE LABELS", clusters, func(cluster *kdumgrv1.Cluster) []string {
+		var labels []string
+		for _, key := range slices.Sorted(maps.Keys(cluster.GetLabels())) {
+			labels = append(labels, key+"="+cluster.GetLabels()[key])
+		}
+		expires := localTime(cluster.GetCredentialsExpireTime())
+		return []string{cluster.GetId(), cluster.GetKubernetesVersion(), expires, strings.Join(labels, ",")}
+	})
 }

@@ -1,144 +1,165 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
+	"github.com/spf13/pflag"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// content is the flags of what an install or an upgrade deploys.
-type content struct {
-	// req has the fields of both.
-	req                kdumgrv1.UpgradeRequest
-	chart              *chartFlags
-	values             *valueFlags
-	options            *optionFlags
-	postRender, logins *fileFlag
+const dryRunUsage = "change nothing, and show what would change; the cluster checks every write"
+
+// deployFlags are the flags that install, upgrade and diff share.
+type deployFlags struct {
+	// req is an UpgradeRequest also for an install, because it has every field of an InstallRequest.
+	req                             kdumgrv1.UpgradeRequest
+	chart                           chartFlags
+	values                          valueFlags
+	options                         optionFlags
+	postRender, registryCredentials documentFlag
 }
 
-func newContent(cmd *cobra.Command) *content {
-	c := &content{
-		chart: newChartFlags(cmd), values: newValueFlags(cmd), options: newOptionFlags(cmd).rendering(), postRender: newPostRenderFlag(cmd),
-		logins: newFileFlag(cmd, "registry_credentials", "a `file` that lists secret_name, server, username and password of pull secrets"),
-	}
-	cmd.Flags().StringToStringVarP(&c.req.Labels, "labels", "l", nil, "labels for finding the instance")
-	cmd.Flags().StringToStringVar(&c.req.NamespaceLabels, "namespace-labels", nil, "Kubernetes labels for the namespace")
-	cmd.Flags().BoolVar(&c.req.RevealSecrets, "reveal-secrets", false, "do not mask the diffs")
-	return c
+func (f *deployFlags) register(flags *pflag.FlagSet) {
+	f.chart.register(flags)
+	f.values.register(flags)
+	f.options.register(flags)
+	f.options.registerRenderFlags(flags)
+	f.postRender.register(flags, "post_render", postRenderUsage)
+	f.registryCredentials.register(flags, "registry_credentials",
+		"a YAML `file` that lists pull secrets to create, each with secret_name, server, username and password")
+	flags.StringToStringVarP(&f.req.Labels, "labels", "l", nil, instanceLabelsUsage)
+	flags.StringToStringVar(&f.req.NamespaceLabels, "namespace-labels", nil, "Kubernetes labels for the namespace")
+	flags.BoolVar(&f.req.RevealSecrets, "reveal-secrets", false, revealDiffsUsage)
 }
 
-func (c *content) read(s *session, name string, chart []string) (_ *kdumgrv1.UpgradeRequest, err error) {
-	req := &c.req
-	req.ClusterId, req.Namespace, req.Name, req.Options, req.ExpectedRevision = s.cluster, s.namespace, name, c.options.read(), c.options.expected
-	if req.Values, err = c.values.read(s); err == nil {
-		req.Chart, err = c.chart.read(s, chart)
-	}
-	return req, cmp.Or(err, c.postRender.read(s, req), c.logins.read(s, req))
-}
-
-// planned is the response to validate_only.
-type planned interface {
-	proto.Message
-	GetChanges() []*kdumgrv1.Change
-	GetWarnings() []string
-}
-
-func (s *session) printPlan(resp planned, err error) error {
+// read returns the request for an instance. chartArgs has the CHART argument, or is empty to keep the deployed chart.
+func (f *deployFlags) read(s *session, name string, chartArgs []string) (*kdumgrv1.UpgradeRequest, error) {
+	req := &f.req
+	req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, name
+	req.Options, req.ExpectedRevision = f.options.read(), f.options.expectedRevision
+	var err error
+	req.Values, err = f.values.read(s)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.warn(resp.GetWarnings())
-	return s.print(resp, func() { s.printChanges(resp.GetChanges()) })
+	req.Chart, err = f.chart.readOptional(s, chartArgs)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.postRender.readInto(s, req); err != nil {
+		return nil, err
+	}
+	if err := f.registryCredentials.readInto(s, req); err != nil {
+		return nil, err
+	}
+	return req, nil
 }
 
-// printDeployed also prints the notes, which only the status has.
-func (s *session) printDeployed(instance *kdumgrv1.Instance) {
-	s.printInstance(instance)
-	status, err := s.Status(s.ctx, &kdumgrv1.StatusRequest{ClusterId: instance.GetClusterId(), Namespace: instance.GetNamespace(), Name: instance.GetName()})
-	if notes := strings.TrimSpace(status.GetNotes()); err == nil && notes != "" {
-		s.printf("\n%s\n", plain(notes))
-	}
-}
-
-func (s *session) install() *cobra.Command {
-	var flags *content
-	var generate bool
-	cmd := s.command("install [NAME] CHART", "Install a chart: a folder, an archive, repo/name, a URL, sha256:… or store:PATH", cobra.RangeArgs(1, 2), func(args []string) error {
-		if generate != (len(args) == 1) {
+func (s *session) installCommand() *cobra.Command {
+	var flags deployFlags
+	var generateName bool
+	const short = "Install a chart: a directory, an archive, repo/name, a URL, sha256:DIGEST or store:PATH"
+	cmd := s.newCommand("install [NAME] CHART", short, cobra.RangeArgs(1, 2), func(args []string) error {
+		if generateName != (len(args) == 1) {
 			return errors.New("give a name and a chart, or only a chart and --generate-name")
 		}
-		r, err := flags.read(s, strings.Join(args[:len(args)-1], ""), args[len(args)-1:])
+		name, chart := nameAndChart(args)
+		shared, err := flags.read(s, name, []string{chart})
 		if err != nil {
 			return err
 		}
-		req := &kdumgrv1.InstallRequest{
-			ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Chart: r.Chart, Values: r.Values, Options: r.Options, Labels: r.Labels,
-			NamespaceLabels: r.NamespaceLabels, RegistryCredentials: r.RegistryCredentials, PostRender: r.PostRender, ValidateOnly: r.ValidateOnly, RevealSecrets: r.RevealSecrets,
-		}
+		req := toInstallRequest(shared)
 		if req.GetValidateOnly() {
-			return s.printPlan(s.Install(s.ctx, req))
+			return dryRun(s, req, s.Install)
 		}
-		return change(s, req, s.Install, func(resp *kdumgrv1.InstallResponse) { s.printDeployed(resp.GetInstance()) })
+		return runOperation(s, req, s.Install, func(resp *kdumgrv1.InstallResponse) { s.printInstanceAndNotes(resp.GetInstance()) })
 	})
-	flags = newContent(cmd)
-	cmd.Flags().BoolVarP(&generate, "generate-name", "g", false, "let the server name it")
-	cmd.Flags().BoolVar(&flags.req.ValidateOnly, "dry-run", false, "change nothing, and show what would change")
-	_ = cmd.Flags().MarkHidden("expected-revision")
-	return s.changing(s.withPlace(cmd))
+	flags.register(cmd.Flags())
+	cmd.Flags().BoolVarP(&generateName, "generate-name", "g", false, "let the server name the instance")
+	cmd.Flags().BoolVar(&flags.req.ValidateOnly, "dry-run", false, dryRunUsage)
+	hideFlags(cmd, "expected-revision")
+	return s.withOperationFlags(s.withClusterAndNamespace(cmd))
 }
 
-func (s *session) upgrade() *cobra.Command {
-	cmd, flags := s.upgrading("upgrade", "Change an instance's chart or values")
-	cmd.Flags().BoolVar(&flags.req.ValidateOnly, "dry-run", false, "change nothing, and show what would change")
-	return s.changing(cmd)
+func toInstallRequest(req *kdumgrv1.UpgradeRequest) *kdumgrv1.InstallRequest {
+	return &kdumgrv1.InstallRequest{
+		ClusterId: req.GetClusterId(), Namespace: req.GetNamespace(), Name: req.GetName(),
+		Chart: req.GetChart(), Values: req.GetValues(), Options: req.GetOptions(),
+		Labels: req.GetLabels(), NamespaceLabels: req.GetNamespaceLabels(),
+		RegistryCredentials: req.GetRegistryCredentials(), PostRender: req.GetPostRender(),
+		ValidateOnly: req.GetValidateOnly(), RevealSecrets: req.GetRevealSecrets(),
+	}
 }
 
-func (s *session) diff() *cobra.Command {
-	cmd, flags := s.upgrading("diff", "Show what an upgrade would change")
+func (s *session) upgradeCommand() *cobra.Command {
+	var flags deployFlags
+	cmd := s.newUpgradeCommand("upgrade", "Change an instance's chart or values", &flags)
+	cmd.Flags().BoolVar(&flags.req.ValidateOnly, "dry-run", false, dryRunUsage)
+	return s.withOperationFlags(cmd)
+}
+
+func (s *session) diffCommand() *cobra.Command {
+	var flags deployFlags
 	flags.req.ValidateOnly = true
-	return cmd
+	return s.newUpgradeCommand("diff", "Show what an upgrade would change", &flags)
 }
 
-func (s *session) upgrading(name, short string) (*cobra.Command, *content) {
-	var flags *content
-	var reset, reuse bool
-	cmd := s.command(name+" NAME [CHART]", short, cobra.RangeArgs(1, 2), func(args []string) error {
+// newUpgradeCommand returns the command that upgrade and diff have in common.
+func (s *session) newUpgradeCommand(name, short string, flags *deployFlags) *cobra.Command {
+	var resetValues, reuseValues bool
+	cmd := s.newCommand(name+" NAME [CHART]", short, cobra.RangeArgs(1, 2), func(args []string) error {
 		req, err := flags.read(s, args[0], args[1:])
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case reset:
+		}
+		switch {
+		case resetValues:
 			req.ValuesPolicy = kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE
-		case reuse:
+		case reuseValues:
 			req.ValuesPolicy = kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE
 		}
 		if req.GetValidateOnly() {
-			return s.printPlan(s.Upgrade(s.ctx, req))
+			return dryRun(s, req, s.Upgrade)
 		}
-		return change(s, req, s.Upgrade, func(resp *kdumgrv1.UpgradeResponse) { s.printDeployed(resp.GetInstance()) })
+		return runOperation(s, req, s.Upgrade, func(resp *kdumgrv1.UpgradeResponse) { s.printInstanceAndNotes(resp.GetInstance()) })
 	})
-	flags = newContent(cmd)
-	cmd.Flags().BoolVarP(&flags.req.InstallIfAbsent, "install", "i", false, "install it if it is absent")
-	cmd.Flags().BoolVar(&reset, "reset-values", false, "drop the earlier values")
-	cmd.Flags().BoolVar(&reuse, "reuse-values", false, "keep the earlier values, and the earlier chart's defaults")
-	cmd.Flags().Bool("reset-then-reuse-values", false, "keep the earlier values over the new chart's defaults, as without any flag")
-	return s.forInstance(cmd), flags
+	flags.register(cmd.Flags())
+	cmd.Flags().BoolVarP(&flags.req.InstallIfAbsent, "install", "i", false, "install the chart if the release does not exist")
+	cmd.Flags().BoolVar(&resetValues, "reset-values", false, "drop the values of earlier revisions")
+	cmd.Flags().BoolVar(&reuseValues, "reuse-values", false, "keep the earlier values, and also the earlier chart's defaults")
+	cmd.Flags().Bool("reset-then-reuse-values", false, "keep the earlier values, over the new chart's defaults; this is the default")
+	return s.withInstance(cmd)
 }
 
-func (s *session) uninstall() *cobra.Command {
-	var options *optionFlags
+func (s *session) uninstallCommand() *cobra.Command {
+	var options optionFlags
 	req := &kdumgrv1.UninstallRequest{}
-	cmd := s.command("uninstall NAME", "Remove an instance", cobra.ExactArgs(1), func(args []string) error {
-		req.ClusterId, req.Namespace, req.Name, req.Options, req.ExpectedRevision = s.cluster, s.namespace, args[0], options.read(), options.expected
-		return change(s, req, s.Uninstall, func(resp *kdumgrv1.UninstallResponse) { s.printInstance(resp.GetInstance()) })
+	cmd := s.newCommand("uninstall NAME", "Remove an instance and its objects", cobra.ExactArgs(1), func(args []string) error {
+		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
+		req.Options, req.ExpectedRevision = options.read(), options.expectedRevision
+		return runOperation(s, req, s.Uninstall, func(resp *kdumgrv1.UninstallResponse) { s.printInstance(resp.GetInstance()) })
 	})
-	options = newOptionFlags(cmd).without("atomic", "history-max", "take-ownership", "recreate-immutable")
-	cmd.Flags().BoolVar(&req.KeepHistory, "keep-history", false, "keep the revisions, for a rollback")
-	cmd.Flags().BoolVar(&req.DeleteNamespace, "delete-namespace", false, "delete the namespace, if kdumgr created it and no other release uses it")
-	return s.changing(s.forInstance(cmd))
+	options.register(cmd.Flags())
+	hideFlags(cmd, "atomic", "history-max", "take-ownership", "recreate-immutable")
+	cmd.Flags().BoolVar(&req.KeepHistory, "keep-history", false, "keep the revisions, so that a rollback can bring the instance back")
+	cmd.Flags().BoolVar(&req.DeleteNamespace, "delete-namespace", false,
+		"also delete the namespace, if kdumgr created it and no other release uses it")
+	return s.withOperationFlags(s.withInstance(cmd))
+}
+
+// printInstanceAndNotes needs another call for the chart's notes, which only the status has.
+func (s *session) printInstanceAndNotes(instance *kdumgrv1.Instance) {
+	s.printInstance(instance)
+	req := &kdumgrv1.StatusRequest{ClusterId: instance.GetClusterId(), Namespace: instance.GetNamespace(), Name: instance.GetName()}
+	status, err := s.Status(s.ctx, req)
+	if err != nil {
+		// The change has succeeded, so missing notes must not fail the command.
+		return
+	}
+	if notes := strings.TrimSpace(status.GetNotes()); notes != "" {
+		s.printf("\n%s\n", sanitize(notes))
+	}
 }

@@ -1,14 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -20,266 +16,228 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// document reads a request from a YAML file. Its keys are the request's fields. Beside them there are
-// `path` in a chart, `file` in a layer, and `<field>_file` for any text.
+// document decodes a YAML file into a request, or into one field of a request. The file's keys are the names of the API's fields.
+//
+// A file may also use three keys that refer to local files: `path` in a chart, `file` in a values layer, and `<field>_file`
+// in place of any text field. protojson could not decode these keys, and its errors would not have the line.
 type document struct {
-	*session
+	session *session
+	root    *yaml.Node
+	// name is the file's name in messages.
 	name string
-	// base is the directory that its paths start from.
-	base string
-	// files has where each layer was read from, and turnedOff where an option is false.
-	files     map[proto.Message]string
-	turnedOff map[protoreflect.FieldDescriptor]*yaml.Node
+	// directory is where the file's relative paths start.
+	directory string
+	// valuesFiles has the path of each values layer that was read from a file.
+	valuesFiles map[*kdumgrv1.ValuesLayer]string
+	// falseOptions has the key of each option that is set to false. The request cannot tell false from unset.
+	falseOptions map[protoreflect.FieldDescriptor]*yaml.Node
 }
 
-// readDocument fills a message, or the one field of it that is named.
-func (s *session) readDocument(name string, into proto.Message, only protoreflect.Name) error {
-	text, err := s.readText(name)
+// openDocument reads and parses a file, which must have exactly one YAML document.
+func (s *session) openDocument(path string) (*document, error) {
+	text, err := s.readText(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var root, more yaml.Node
+	name := describeFile(path)
 	decoder := yaml.NewDecoder(strings.NewReader(text))
-	// Decoding it as plain data refuses repeated keys, and aliases that would explode.
-	var checked any
-	if err := cmp.Or(decoder.Decode(&root), root.Decode(&checked)); errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s is empty", name)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+	var first yaml.Node
+	err = decoder.Decode(&first)
+	if errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("%s is empty", name)
 	}
-	if err := decoder.Decode(&more); !errors.Is(err, io.EOF) && (err != nil || more.Content[0].Tag != "!!null") {
-		return fmt.Errorf("%s goes on after its first document, and may have only one", name)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	d, message := document{s, name, filepath.Dir(name), map[proto.Message]string{}, map[protoreflect.FieldDescriptor]*yaml.Node{}}, into.ProtoReflect()
-	if only != "" {
-		return d.field(root.Content[0], message, message.Descriptor().Fields().ByName(only))
+	// Only decoding into plain data refuses repeated keys, and aliases that expand without bound.
+	if err := first.Decode(new(any)); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	err = d.message(root.Content[0], message)
-	if stack, ok := into.(*kdumgrv1.ApplyStackRequest); ok && err == nil {
-		return d.review(stack)
+	if hasAnotherDocument(decoder) {
+		return nil, fmt.Errorf("%s has several YAML documents, and may have only one", name)
 	}
-	return err
+	return &document{
+		session: s, root: first.Content[0], name: name, directory: filepath.Dir(path),
+		valuesFiles: map[*kdumgrv1.ValuesLayer]string{}, falseOptions: map[protoreflect.FieldDescriptor]*yaml.Node{},
+	}, nil
 }
 
-func (d document) errorf(at *yaml.Node, layout string, args ...any) error {
-	return fmt.Errorf("%s: line %d: %s", d.name, at.Line, fmt.Sprintf(layout, args...))
+// hasAnotherDocument does not count the empty document that a final "---" starts.
+func hasAnotherDocument(decoder *yaml.Decoder) bool {
+	var next yaml.Node
+	if err := decoder.Decode(&next); err != nil {
+		return !errors.Is(err, io.EOF)
+	}
+	return !isNull(next.Content[0])
 }
 
-// pairs returns a mapping's keys and values, with those that `<<` brings unless it has its own.
-func pairs(node *yaml.Node) (all [][2]*yaml.Node) {
-	var merged []*yaml.Node
-	for pair := range slices.Chunk(cmp.Or(node.Alias, node).Content, 2) {
-		switch key, value := pair[0], cmp.Or(pair[1].Alias, pair[1]); {
-		case key.Tag != "!!merge":
-			all = append(all, [2]*yaml.Node{key, value})
-		case value.Kind == yaml.SequenceNode:
-			merged = append(merged, value.Content...)
-		default:
-			merged = append(merged, value)
-		}
-	}
-	for _, source := range merged {
-		for _, pair := range pairs(source) {
-			if !slices.ContainsFunc(all, func(own [2]*yaml.Node) bool { return own[0].Value == pair[0].Value }) {
-				all = append(all, pair)
-			}
-		}
-	}
-	return all
+// errorf returns an error that starts with the file and the line of a node.
+func (d *document) errorf(node *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("%s: line %d: %s", d.name, node.Line, fmt.Sprintf(format, args...))
 }
 
-func (d document) message(node *yaml.Node, into protoreflect.Message) error {
-	chart, isChart := into.Interface().(*kdumgrv1.Chart)
-	if node = cmp.Or(node.Alias, node); isChart && node.Kind == yaml.ScalarNode {
-		return d.at(node, d.locate(chart, d.base, node.Value))
+// withLine adds the file and the line of a node to an error. It returns nil for nil.
+func (d *document) withLine(node *yaml.Node, err error) error {
+	if err == nil {
+		return nil
 	}
-	if duration, ok := into.Interface().(*durationpb.Duration); ok {
-		parsed, err := time.ParseDuration(node.Value)
-		proto.Merge(duration, durationpb.New(parsed))
-		return d.at(node, err)
+	// The error is the server's if the upload of a large chart has failed.
+	return d.errorf(node, "%v", d.session.explain(err))
+}
+
+func (d *document) decodeMessage(node *yaml.Node, message protoreflect.Message) error {
+	node = resolveAlias(node)
+	switch known := message.Interface().(type) {
+	case *durationpb.Duration:
+		return d.decodeDuration(node, known)
+	case *kdumgrv1.Chart:
+		return d.decodeChart(node, known)
 	}
 	if node.Kind != yaml.MappingNode {
-		return d.errorf(node, "keys are wanted here, such as %s", into.Descriptor().Fields().Get(0).Name())
+		return d.notAMap(node, message.Descriptor())
 	}
+	for _, entry := range mappingEntries(node) {
+		if err := d.decodeEntry(entry, message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *document) notAMap(node *yaml.Node, message protoreflect.MessageDescriptor) error {
+	return d.errorf(node, "expected a map, with keys such as %s", message.Fields().Get(0).Name())
+}
+
+func (d *document) decodeDuration(node *yaml.Node, duration *durationpb.Duration) error {
+	parsed, err := time.ParseDuration(node.Value)
+	if err != nil {
+		return d.errorf(node, "invalid duration %q: %s", node.Value, durationAdvice)
+	}
+	proto.Merge(duration, durationpb.New(parsed))
+	return nil
+}
+
+// decodeChart accepts a CHART as on the command line, or a map of the chart's fields and `path`.
+func (d *document) decodeChart(node *yaml.Node, chart *kdumgrv1.Chart) error {
+	if node.Kind == yaml.ScalarNode {
+		return d.withLine(node, d.session.setChartSource(chart, d.directory, node.Value))
+	}
+	if node.Kind != yaml.MappingNode {
+		return d.notAMap(node, chart.ProtoReflect().Descriptor())
+	}
+	// The path is loaded last, because loading depends on other fields such as verify.
 	var path *yaml.Node
-	for _, pair := range pairs(node) {
-		if isChart && pair[0].Value == "path" {
-			path = pair[1]
-		} else if err := d.entry(pair[0], pair[1], into); err != nil {
+	for _, entry := range mappingEntries(node) {
+		if entry.key.Value == "path" {
+			path = entry.value
+			continue
+		}
+		if err := d.decodeEntry(entry, chart.ProtoReflect()); err != nil {
 			return err
 		}
 	}
 	switch {
 	case path == nil:
 		return nil
-	case path.Value == "" || path.Tag == "!!null":
-		return d.at(path, errNoChart)
+	case path.Value == "" || isNull(path):
+		return d.withLine(path, errEmptyChartName)
 	case chart.GetSource() != nil:
-		return d.errorf(path, "a chart has a path or another source, not both")
+		return d.errorf(path, "a chart may have a path or another source, but not both")
 	}
-	return d.at(path, d.load(chart, within(d.base, path.Value)))
+	return d.withLine(path, d.session.loadLocalChart(chart, resolvePath(d.directory, path.Value)))
 }
 
-func (d document) at(node *yaml.Node, err error) error {
-	if err != nil {
-		return d.errorf(node, "%v", d.explain(err))
+// decodeEntry sets the field of a message that the entry's key names.
+func (d *document) decodeEntry(entry mappingEntry, message protoreflect.Message) error {
+	field, fromFile := fieldForKey(message, entry.key.Value)
+	if field == nil {
+		allowed := strings.Join(allowedKeys(message), ", ")
+		return d.errorf(entry.key, "unknown key %q: the keys allowed here are %s", entry.key.Value, allowed)
 	}
-	return nil
-}
-
-func (d document) entry(key, value *yaml.Node, into protoreflect.Message) error {
-	fields := into.Descriptor().Fields()
-	name, fromFile := strings.CutSuffix(key.Value, "_file")
-	if _, isLayer := into.Interface().(*kdumgrv1.ValuesLayer); isLayer && name == "file" {
-		name, fromFile = "yaml", true
+	if oneof := field.ContainingOneof(); oneof != nil && message.WhichOneof(oneof) != nil {
+		return d.errorf(entry.key, "%s cannot be combined with %s: give only one", entry.key.Value, message.WhichOneof(oneof).Name())
 	}
-	field := cmp.Or(fields.ByName(protoreflect.Name(name)), fields.ByJSONName(name))
-	isText := field != nil && !field.IsList() && (field.Kind() == protoreflect.StringKind || field.Kind() == protoreflect.BytesKind)
-	if field == nil || fromFile && !isText {
-		known := map[protoreflect.Name][]string{"ValuesLayer": {"file"}, "Chart": {"path"}}[into.Descriptor().Name()]
-		for i := range fields.Len() {
-			known = append(known, string(fields.Get(i).Name()))
+	if fromFile {
+		return d.readFieldFromFile(entry, message, field)
+	}
+	if field.Name() == "yaml" && entry.value.Kind == yaml.MappingNode {
+		text, err := yaml.Marshal(expandAliases(entry.value))
+		if err != nil {
+			return d.withLine(entry.value, err)
 		}
-		return d.errorf(key, "unknown key %q: here there are %s", key.Value, strings.Join(known, ", "))
+		message.Set(field, protoreflect.ValueOfString(string(text)))
+		return nil
 	}
-	if group := field.ContainingOneof(); group != nil && into.WhichOneof(group) != nil {
-		return d.errorf(key, "%s cannot stand beside %s", key.Value, into.WhichOneof(group).Name())
-	}
-	switch {
-	case fromFile && isURL(value.Value):
-		return d.errorf(value, "%s is for a local file; a layer from the web has `url`", key.Value)
-	case fromFile:
-		if name == "yaml" {
-			d.files[into.Interface()] = within(d.base, value.Value)
-		}
-		return d.at(value, d.readInto(within(d.base, value.Value), into, field))
-	case name == "yaml" && value.Kind == yaml.MappingNode:
-		text, err := yaml.Marshal(expanded(value))
-		into.Set(field, protoreflect.ValueOfString(string(text)))
-		return d.at(value, err)
-	}
-	err := d.field(value, into, field)
-	if _, isOptions := into.Interface().(*kdumgrv1.Options); isOptions && field.Kind() == protoreflect.BoolKind && !into.Has(field) {
-		d.turnedOff[field] = key
-	}
-	return err
-}
-
-// readInto drops the line break that ends a password's file.
-func (d document) readInto(path string, into protoreflect.Message, field protoreflect.FieldDescriptor) error {
-	if field.Kind() == protoreflect.BytesKind {
-		content, err := os.ReadFile(path)
-		into.Set(field, protoreflect.ValueOfBytes(content))
+	if err := d.decodeField(entry.value, message, field); err != nil {
 		return err
 	}
-	text, err := d.readText(path)
-	if field.Name() != "yaml" {
+	_, isOptions := message.Interface().(*kdumgrv1.Options)
+	if isOptions && field.Kind() == protoreflect.BoolKind && !message.Has(field) {
+		d.falseOptions[field] = entry.key
+	}
+	return nil
+}
+
+// fieldForKey returns the field that a key sets, or nil for an unknown key. With fromFile, the key's value is a file's path.
+func fieldForKey(message protoreflect.Message, key string) (field protoreflect.FieldDescriptor, fromFile bool) {
+	name, fromFile := strings.CutSuffix(key, "_file")
+	if _, isLayer := message.Interface().(*kdumgrv1.ValuesLayer); isLayer && name == "file" {
+		name, fromFile = "yaml", true
+	}
+	fields := message.Descriptor().Fields()
+	field = fields.ByName(protoreflect.Name(name))
+	if field == nil {
+		field = fields.ByJSONName(name)
+	}
+	if field == nil || fromFile && !isText(field) {
+		return nil, false
+	}
+	return field, fromFile
+}
+
+func isText(field protoreflect.FieldDescriptor) bool {
+	return !field.IsList() && (field.Kind() == protoreflect.StringKind || field.Kind() == protoreflect.BytesKind)
+}
+
+func allowedKeys(message protoreflect.Message) []string {
+	var keys []string
+	switch message.Interface().(type) {
+	case *kdumgrv1.ValuesLayer:
+		keys = append(keys, "file")
+	case *kdumgrv1.Chart:
+		keys = append(keys, "path")
+	}
+	fields := message.Descriptor().Fields()
+	for i := range fields.Len() {
+		keys = append(keys, string(fields.Get(i).Name()))
+	}
+	return keys
+}
+
+// readFieldFromFile sets a text field to the content of the file that the entry names.
+func (d *document) readFieldFromFile(entry mappingEntry, message protoreflect.Message, field protoreflect.FieldDescriptor) error {
+	if isURL(entry.value.Value) {
+		return d.errorf(entry.value, "%s takes a local path: to download a values layer, use `url`", entry.key.Value)
+	}
+	path := resolvePath(d.directory, entry.value.Value)
+	if field.Kind() == protoreflect.BytesKind {
+		content, err := readFile(path)
+		if err != nil {
+			return d.withLine(entry.value, err)
+		}
+		message.Set(field, protoreflect.ValueOfBytes(content))
+		return nil
+	}
+	text, err := d.session.readText(path)
+	if err != nil {
+		return d.withLine(entry.value, err)
+	}
+	if layer, isLayer := message.Interface().(*kdumgrv1.ValuesLayer); isLayer && field.Name() == "yaml" {
+		d.valuesFiles[layer] = path
+	} else {
+		// A password's file usually ends with a line break, which is not part of the password.
 		text = strings.TrimRight(text, "\r\n")
 	}
-	into.Set(field, protoreflect.ValueOfString(text))
-	return err
-}
-
-// expanded returns a part of the file that stands alone, with its scalars as they were written.
-func expanded(node *yaml.Node) *yaml.Node {
-	copied := *cmp.Or(node.Alias, node)
-	inner := copied.Content
-	if copied.Kind == yaml.MappingNode {
-		inner = nil
-		for _, pair := range pairs(node) {
-			inner = append(inner, pair[:]...)
-		}
-	}
-	copied.Anchor, copied.Content = "", nil
-	for _, child := range inner {
-		copied.Content = append(copied.Content, expanded(child))
-	}
-	return &copied
-}
-
-func (d document) field(node *yaml.Node, into protoreflect.Message, field protoreflect.FieldDescriptor) error {
-	switch {
-	case node.Tag == "!!null":
-	case field.IsMap() && node.Kind != yaml.MappingNode:
-		return d.errorf(node, "%s must be a map", field.Name())
-	case field.IsMap():
-		for _, pair := range pairs(node) {
-			value, err := d.scalar(pair[1], field.MapValue())
-			if err != nil {
-				return err
-			}
-			into.Mutable(field).Map().Set(protoreflect.ValueOfString(pair[0].Value).MapKey(), value)
-		}
-	case field.IsList() && node.Kind != yaml.SequenceNode:
-		return d.errorf(node, "%s must be a list", field.Name())
-	case field.IsList():
-		return d.list(node, into.Mutable(field).List(), field)
-	case field.Message() != nil:
-		return d.message(node, into.Mutable(field).Message())
-	default:
-		value, err := d.scalar(node, field)
-		if err != nil {
-			return err
-		}
-		into.Set(field, value)
-	}
+	message.Set(field, protoreflect.ValueOfString(text))
 	return nil
-}
-
-func (d document) list(node *yaml.Node, into protoreflect.List, field protoreflect.FieldDescriptor) (err error) {
-	for _, item := range node.Content {
-		value := into.NewElement()
-		if field.Message() != nil {
-			err = d.message(item, value.Message())
-		} else {
-			value, err = d.scalar(cmp.Or(item.Alias, item), field)
-		}
-		if err != nil {
-			return err
-		}
-		into.Append(value)
-	}
-	return nil
-}
-
-// scalar takes text as it was written, so that 01 and 1.10 stay what they are.
-func (d document) scalar(node *yaml.Node, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
-	var flag bool
-	wanted := "text"
-	switch number, notNumber := strconv.ParseInt(node.Value, 10, 32); {
-	case node.Kind != yaml.ScalarNode:
-		wanted = "a single value"
-	case node.Tag == "!!null":
-		wanted = `a value, or ""`
-	case field.Kind() == protoreflect.StringKind:
-		return protoreflect.ValueOfString(node.Value), nil
-	case field.Kind() == protoreflect.BytesKind:
-		return protoreflect.ValueOfBytes([]byte(node.Value)), nil
-	case field.Kind() == protoreflect.BoolKind:
-		if wanted = "true or false"; node.Decode(&flag) == nil {
-			return protoreflect.ValueOfBool(flag), nil
-		}
-	case field.Kind() == protoreflect.Int32Kind:
-		if wanted = "a whole number"; notNumber == nil {
-			return protoreflect.ValueOfInt32(int32(number)), nil
-		}
-	case field.Enum() != nil:
-		known, names := enumValue(field.Enum(), node.Value)
-		if wanted = "one of " + names; known != nil {
-			return protoreflect.ValueOfEnum(known.Number()), nil
-		}
-	}
-	return protoreflect.Value{}, d.errorf(node, "%s must be %s", field.Name(), wanted)
-}
-
-// enumValue finds a value by its name or its word, and lists the words.
-func enumValue(enum protoreflect.EnumDescriptor, text string) (found protoreflect.EnumValueDescriptor, words string) {
-	var all []string
-	for i := 1; i < enum.Values().Len(); i++ {
-		value := enum.Values().Get(i)
-		if all = append(all, wordOf(value)); strings.EqualFold(text, wordOf(value)) || text == string(value.Name()) {
-			found = value
-		}
-	}
-	return found, strings.Join(all, ", ")
 }

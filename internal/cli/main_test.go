@@ -14,6 +14,7 @@ import (
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -27,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) {
 	color.NoColor = true
-	os.Exit(m.Run())
+	goleak.VerifyTestMain(m)
 }
 
 // reply is the fake server's answer to one call: its responses in protobuf's text format, and then its error.

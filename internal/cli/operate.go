@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -14,100 +13,122 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func (s *session) rollback() *cobra.Command {
-	var options *optionFlags
-	cmd := s.command("rollback NAME [REVISION]", "Go back to a revision, or to the last good one", cobra.RangeArgs(1, 2), func(args []string) error {
-		revision, err := strconv.ParseInt(cmp.Or(append(args[1:], "0")...), 10, 32)
-		if err != nil {
-			return fmt.Errorf("%q is no revision's number", args[1])
+func (s *session) rollbackCommand() *cobra.Command {
+	var options optionFlags
+	const short = "Deploy an earlier revision again; by default, the previous one that did not fail"
+	cmd := s.newCommand("rollback NAME [REVISION]", short, cobra.RangeArgs(1, 2), func(args []string) error {
+		req := &kdumgrv1.RollbackRequest{
+			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0],
+			Options: options.read(), ExpectedRevision: options.expectedRevision,
 		}
-		return change(s, &kdumgrv1.RollbackRequest{
-			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Revision: int32(revision), Options: options.read(), ExpectedRevision: options.expected,
-		}, s.Rollback, func(resp *kdumgrv1.RollbackResponse) {
+		if text := optionalArg(args, 1); text != "" {
+			revision, err := strconv.ParseInt(text, 10, 32)
+			if err != nil {
+				s.translator.target = targetOf(req)
+				return fmt.Errorf("invalid revision %q: use a number from `%s`", text, s.translator.command("History"))
+			}
+			req.Revision = int32(revision)
+		}
+		return runOperation(s, req, s.Rollback, func(resp *kdumgrv1.RollbackResponse) {
 			s.printInstance(resp.GetInstance())
-			s.printf("%s\n", plain(resp.GetInstance().GetDescription()))
+			s.printf("%s\n", sanitize(resp.GetInstance().GetDescription()))
 		})
 	})
-	options = newOptionFlags(cmd)
-	return s.changing(s.forInstance(cmd))
+	options.register(cmd.Flags())
+	return s.withOperationFlags(s.withInstance(cmd))
 }
 
-func (s *session) scale() *cobra.Command {
-	var cmd *cobra.Command
-	var options *optionFlags
+func (s *session) scaleCommand() *cobra.Command {
+	var options optionFlags
 	var replicas int32
-	cmd = s.command("scale NAME [RESOURCE]", "Set the replica count under a path in the values or, without --replicas, print it", cobra.RangeArgs(1, 2), func(args []string) error {
-		resource := cmp.Or(args[1:]...)
-		if !cmd.Flags().Changed("replicas") {
-			return ask(s, &kdumgrv1.GetScaleRequest{ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource}, s.GetScale,
-				func(resp *kdumgrv1.GetScaleResponse) { s.printf("%d\n", resp.GetReplicas()) })
+	const short = "Set or print a replica count; RESOURCE is the path in the values that has the count"
+	cmd := s.newCommand("scale NAME [RESOURCE]", short, cobra.RangeArgs(1, 2), func(args []string) error {
+		resource := optionalArg(args, 1)
+		if !s.cmd.Flags().Changed("replicas") {
+			req := &kdumgrv1.GetScaleRequest{ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource}
+			return call(s, req, s.GetScale, func(resp *kdumgrv1.GetScaleResponse) { s.printf("%d\n", resp.GetReplicas()) })
 		}
-		return change(s, &kdumgrv1.ScaleRequest{
-			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource, Replicas: &replicas, Options: options.read(), ExpectedRevision: options.expected,
-		}, s.Scale, func(resp *kdumgrv1.ScaleResponse) { s.printInstance(resp.GetInstance()) })
+		req := &kdumgrv1.ScaleRequest{
+			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource, Replicas: &replicas,
+			Options: options.read(), ExpectedRevision: options.expectedRevision,
+		}
+		return runOperation(s, req, s.Scale, func(resp *kdumgrv1.ScaleResponse) { s.printInstance(resp.GetInstance()) })
 	})
-	options = newOptionFlags(cmd)
-	cmd.Flags().Int32Var(&replicas, "replicas", 0, "the new `count`")
-	return s.changing(s.forInstance(cmd))
+	options.register(cmd.Flags())
+	cmd.Flags().Int32Var(&replicas, "replicas", 0, "the new `count`; without this flag, the command prints the current count")
+	return s.withOperationFlags(s.withInstance(cmd))
 }
 
-func (s *session) heal() *cobra.Command {
-	var options *optionFlags
+func (s *session) healCommand() *cobra.Command {
+	var options optionFlags
 	req := &kdumgrv1.HealRequest{}
-	cmd := s.command("heal NAME", "Put back what was deleted or edited", cobra.ExactArgs(1), func(args []string) error {
-		req.ClusterId, req.Namespace, req.Name, req.Options, req.ExpectedRevision = s.cluster, s.namespace, args[0], options.read(), options.expected
-		return change(s, req, s.Heal, func(resp *kdumgrv1.HealResponse) {
-			if s.printInstance(resp.GetInstance()); resp.GetOperation().GetUnchanged() {
+	const short = "Restore an instance's objects that were deleted or edited"
+	cmd := s.newCommand("heal NAME", short, cobra.ExactArgs(1), func(args []string) error {
+		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
+		req.Options, req.ExpectedRevision = options.read(), options.expectedRevision
+		return runOperation(s, req, s.Heal, func(resp *kdumgrv1.HealResponse) {
+			s.printInstance(resp.GetInstance())
+			if resp.GetOperation().GetUnchanged() {
 				s.printf("Nothing was missing or changed.\n")
 			}
 		})
 	})
-	options = newOptionFlags(cmd).without("atomic", "no-hooks")
-	cmd.Flags().StringSliceVar(&req.Restart, "restart", nil, "also restart these workloads, each as `Kind/name`")
-	return s.changing(s.forInstance(cmd))
+	options.register(cmd.Flags())
+	hideFlags(cmd, "atomic", "no-hooks")
+	cmd.Flags().StringSliceVar(&req.Restart, "restart", nil, "also restart these workloads, each given as `Kind/name`")
+	return s.withOperationFlags(s.withInstance(cmd))
 }
 
-func (s *session) test() *cobra.Command {
+func (s *session) testCommand() *cobra.Command {
 	var timeout time.Duration
-	var logs bool
-	cmd := s.command("test NAME [TEST...]", "Run the chart's tests", cobra.MinimumNArgs(1), func(args []string) error {
-		return change(s, &kdumgrv1.TestRequest{
-			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Tests: args[1:], Options: &kdumgrv1.Options{Timeout: durationpb.New(timeout)},
-		}, s.Test, func(resp *kdumgrv1.TestResponse) { s.printTests(resp.GetResults(), logs) })
+	var allLogs bool
+	const short = "Run the chart's tests, or only the named tests"
+	cmd := s.newCommand("test NAME [TEST...]", short, cobra.MinimumNArgs(1), func(args []string) error {
+		req := &kdumgrv1.TestRequest{
+			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Tests: args[1:],
+			Options: &kdumgrv1.Options{Timeout: durationpb.New(timeout)},
+		}
+		return runOperation(s, req, s.Test, func(resp *kdumgrv1.TestResponse) { s.printTestResults(resp.GetResults(), allLogs) })
 	})
-	cmd.Flags().DurationVar(&timeout, "timeout", 5*time.Minute, "the time for all the tests")
-	cmd.Flags().BoolVar(&logs, "logs", false, "print the logs of those that pass too")
-	return s.changing(s.forInstance(cmd))
+	cmd.Flags().DurationVar(&timeout, "timeout", defaultTimeout, "the time limit for all the tests together")
+	cmd.Flags().BoolVar(&allLogs, "logs", false, "also print the logs of the tests that pass")
+	return s.withOperationFlags(s.withInstance(cmd))
 }
 
-func (s *session) printTests(results []*kdumgrv1.TestResult, logs bool) {
+// printTestResults prints a line for each test, and the log of each failed test. With allLogs it prints every test's log.
+func (s *session) printTestResults(results []*kdumgrv1.TestResult, allLogs bool) {
 	for _, result := range results {
-		verdict := color.GreenString("passed")
+		outcome := color.GreenString("passed")
 		if !result.GetPassed() {
-			verdict = color.RedString("failed")
+			outcome = color.RedString("failed")
 		}
-		s.printf("%s %s/%s\n", verdict, result.GetKind(), result.GetName())
-		if logs || !result.GetPassed() {
-			for line := range strings.Lines(plain(result.GetLog())) {
+		s.printf("%s %s/%s\n", outcome, result.GetKind(), result.GetName())
+		if allLogs || !result.GetPassed() {
+			for line := range strings.Lines(sanitize(result.GetLog())) {
 				s.printf("    %s", line)
 			}
 		}
 	}
 }
 
-func (s *session) adopt() *cobra.Command {
-	var chart *chartFlags
-	var postRender *fileFlag
+func (s *session) adoptCommand() *cobra.Command {
+	var chart chartFlags
+	var postRender documentFlag
 	req := &kdumgrv1.AdoptRequest{}
-	cmd := s.command("adopt NAME [CHART]", "Record a release that Helm installed", cobra.RangeArgs(1, 2), func(args []string) (err error) {
-		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
-		req.Chart, err = chart.read(s, args[1:])
-		if err := cmp.Or(err, postRender.read(s, req)); err != nil {
+	const short = "Manage a release that Helm installed, without changing the cluster"
+	cmd := s.newCommand("adopt NAME [CHART]", short, cobra.RangeArgs(1, 2), func(args []string) error {
+		source, err := chart.readOptional(s, args[1:])
+		if err != nil {
 			return err
 		}
-		return change(s, req, s.Adopt, func(resp *kdumgrv1.AdoptResponse) { s.printInstance(resp.GetInstance()) })
+		if err := postRender.readInto(s, req); err != nil {
+			return err
+		}
+		req.ClusterId, req.Namespace, req.Name, req.Chart = s.cluster, s.namespace, args[0], source
+		return runOperation(s, req, s.Adopt, func(resp *kdumgrv1.AdoptResponse) { s.printInstance(resp.GetInstance()) })
 	})
-	chart, postRender = newChartFlags(cmd), newPostRenderFlag(cmd)
-	cmd.Flags().StringToStringVarP(&req.Labels, "labels", "l", nil, "labels for finding the instance")
-	return s.changing(s.withPlace(cmd))
+	chart.register(cmd.Flags())
+	postRender.register(cmd.Flags(), "post_render", postRenderUsage)
+	cmd.Flags().StringToStringVarP(&req.Labels, "labels", "l", nil, instanceLabelsUsage)
+	return s.withOperationFlags(s.withClusterAndNamespace(cmd))
 }

@@ -1,77 +1,105 @@
 package cli
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func (s *session) printOperations(operations ...*kdumgrv1.Operation) {
-	table(s, "ID KIND CLUSTER TARGET STATE CREATED REASON", operations, func(op *kdumgrv1.Operation) []string {
-		target := strings.TrimPrefix(op.GetNamespace()+"/"+op.GetName(), "/")
-		return []string{op.GetId(), word(op.GetKind()), op.GetClusterId(), target, word(op.GetState()), when(op.GetCreateTime()), op.GetError().GetReason()}
-	})
-}
-
-// printOutcomes prints the results of a stack's apps, or of tests.
-func (s *session) printOutcomes(op *kdumgrv1.Operation) {
-	if s.printTests(op.GetTestResults(), false); len(op.GetApps()) > 0 {
-		s.printApps(op.GetApps())
-	}
-}
-
-// await follows an operation to its end, and fails unless that is one of the states.
-func (s *session) await(op *kdumgrv1.Operation, good ...kdumgrv1.OperationState) error {
-	op, err := s.follow(op)
-	if err == nil {
-		err = s.print(&kdumgrv1.GetOperationResponse{Operation: op}, func() { s.printOperations(op) })
-	}
-	if err == nil && !slices.Contains(good, op.GetState()) {
-		err = fmt.Errorf("%s (%s)", plain(op.GetError().GetMessage()), op.GetError().GetReason())
-	}
-	return err
-}
+const (
+	operationSucceeded = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED
+	operationCancelled = kdumgrv1.OperationState_OPERATION_STATE_CANCELLED
+)
 
 func (s *session) operationCommands() *cobra.Command {
-	const succeeded = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED
-	filter, stop := &kdumgrv1.ListOperationsRequest{}, &kdumgrv1.CancelOperationRequest{}
-	list := s.command("list [NAME]", "List the last operations", cobra.MaximumNArgs(1), func(args []string) error {
-		filter.ClusterId, filter.Namespace, filter.Name = s.cluster, s.namespace, cmp.Or(args...)
-		return ask(s, filter, s.ListOperations, func(resp *kdumgrv1.ListOperationsResponse) { s.printOperations(resp.GetOperations()...) })
+	return newGroup("operation", "List, follow and cancel operations",
+		s.operationListCommand(), s.operationGetCommand(), s.operationWatchCommand(), s.operationCancelCommand())
+}
+
+func (s *session) operationListCommand() *cobra.Command {
+	req := &kdumgrv1.ListOperationsRequest{}
+	const short = "List the latest operations, or those of one instance or stack"
+	cmd := s.newCommand("list [NAME]", short, cobra.MaximumNArgs(1), func(args []string) error {
+		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, optionalArg(args, 0)
+		return call(s, req, s.ListOperations, func(resp *kdumgrv1.ListOperationsResponse) { s.printOperations(resp.GetOperations()...) })
 	})
-	list.Flags().Int32VarP(&filter.PageSize, "max", "m", 20, "how many")
-	list.Flags().Var(enumFlag[kdumgrv1.OperationState]{&filter.State}, "state", "only those in this state")
-	list.Flags().Var(enumFlag[kdumgrv1.OperationKind]{&filter.Kind}, "kind", "only those of this kind")
-	cancel := s.command("cancel ID", "Stop an operation, and wait for its undo", cobra.ExactArgs(1), func(args []string) error {
-		stop.OperationId = args[0]
-		resp, err := s.CancelOperation(s.ctx, stop)
+	cmd.Flags().Int32VarP(&req.PageSize, "max", "m", 20, "how many operations to list")
+	cmd.Flags().Var(enumFlag[kdumgrv1.OperationState]{&req.State}, "state", "list only the operations in this state, such as failed")
+	cmd.Flags().Var(enumFlag[kdumgrv1.OperationKind]{&req.Kind}, "kind", "list only the operations of this kind, such as upgrade")
+	return s.withClusterAndNamespace(cmd)
+}
+
+func (s *session) operationGetCommand() *cobra.Command {
+	return s.newCommand("get ID", "Show an operation, with its warnings and its error", cobra.ExactArgs(1), func(args []string) error {
+		return call(s, &kdumgrv1.GetOperationRequest{OperationId: args[0]}, s.GetOperation, func(resp *kdumgrv1.GetOperationResponse) {
+			op := resp.GetOperation()
+			s.translator = s.translator.forOperation(op)
+			s.printOperations(op)
+			s.printOperationResults(op)
+			s.printWarnings(s.translator, op.GetWarnings())
+			if op.GetError() != nil {
+				s.printf("%s\n", s.translator.errorText(op.GetError()))
+			}
+		})
+	})
+}
+
+func (s *session) operationWatchCommand() *cobra.Command {
+	const short = "Follow an operation to its end, and fail unless it succeeds"
+	return s.newCommand("watch ID", short, cobra.ExactArgs(1), func(args []string) error {
+		resp, err := s.GetOperation(s.ctx, &kdumgrv1.GetOperationRequest{OperationId: args[0]})
 		if err != nil {
 			return err
 		}
-		return s.await(resp.GetOperation(), succeeded, kdumgrv1.OperationState_OPERATION_STATE_CANCELLED)
+		return s.waitForState(resp.GetOperation(), operationSucceeded)
 	})
-	cancel.Flags().BoolVar(&stop.SkipUndo, "skip-undo", false, "leave what it has done")
-	return group("operation", "Follow and cancel operations", s.withPlace(list), cancel,
-		s.command("get ID", "Show an operation", cobra.ExactArgs(1), func(args []string) error {
-			return ask(s, &kdumgrv1.GetOperationRequest{OperationId: args[0]}, s.GetOperation, func(resp *kdumgrv1.GetOperationResponse) {
-				op := resp.GetOperation()
-				s.printOperations(op)
-				s.printOutcomes(op)
-				if s.warn(op.GetWarnings()); op.GetError() != nil {
-					s.printf("%s\n", plain(op.GetError().GetMessage()))
-				}
-			})
-		}),
-		s.command("watch ID", "Follow an operation to its end, and fail if it does", cobra.ExactArgs(1), func(args []string) error {
-			resp, err := s.GetOperation(s.ctx, &kdumgrv1.GetOperationRequest{OperationId: args[0]})
-			if err != nil {
-				return err
-			}
-			return s.await(resp.GetOperation(), succeeded)
-		}))
+}
+
+func (s *session) operationCancelCommand() *cobra.Command {
+	req := &kdumgrv1.CancelOperationRequest{}
+	const short = "Stop an operation, and wait until its changes are undone"
+	cmd := s.newCommand("cancel ID", short, cobra.ExactArgs(1), func(args []string) error {
+		req.OperationId = args[0]
+		resp, err := s.CancelOperation(s.ctx, req)
+		if err != nil {
+			return err
+		}
+		return s.waitForState(resp.GetOperation(), operationSucceeded, operationCancelled)
+	})
+	cmd.Flags().BoolVar(&req.SkipUndo, "skip-undo", false, "do not undo what the operation has changed so far")
+	return cmd
+}
+
+// waitForState follows an operation to its end and prints it. It returns the operation's error unless it ends in a wanted state.
+func (s *session) waitForState(op *kdumgrv1.Operation, wanted ...kdumgrv1.OperationState) error {
+	ended, err := s.follow(op)
+	if err != nil {
+		return err
+	}
+	if err := s.print(&kdumgrv1.GetOperationResponse{Operation: ended}, func() { s.printOperations(ended) }); err != nil {
+		return err
+	}
+	if slices.Contains(wanted, ended.GetState()) {
+		return nil
+	}
+	return s.explainFailure(ended.GetError())
+}
+
+func (s *session) printOperations(operations ...*kdumgrv1.Operation) {
+	printTable(s, "ID KIND CLUSTER TARGET STATE CREATED REASON", operations, func(op *kdumgrv1.Operation) []string {
+		return []string{
+			op.GetId(), enumWord(op.GetKind()), op.GetClusterId(), namespacedName(op.GetNamespace(), op.GetName()),
+			enumWord(op.GetState()), localTime(op.GetCreateTime()), op.GetError().GetReason(),
+		}
+	})
+}
+
+// printOperationResults prints the result of each test or of each app of a stack, if the operation has any.
+func (s *session) printOperationResults(op *kdumgrv1.Operation) {
+	s.printTestResults(op.GetTestResults(), false)
+	if len(op.GetApps()) > 0 {
+		s.printApps(op.GetApps())
+	}
 }

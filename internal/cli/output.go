@@ -17,98 +17,112 @@ import (
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// format is how a response is printed. The zero value is for people.
-type format string
+// outputFormat is the value of --output.
+type outputFormat string
 
 const (
-	asJSON format = "json"
-	asYAML format = "yaml"
+	formatText outputFormat = ""
+	formatJSON outputFormat = "json"
+	formatYAML outputFormat = "yaml"
 )
 
-func (f *format) String() string { return string(*f) }
-func (*format) Type() string     { return "format" }
+func (f *outputFormat) String() string { return string(*f) }
+func (*outputFormat) Type() string     { return "format" }
 
-func (f *format) Set(text string) error {
-	switch *f = format(text); *f {
-	case asJSON, asYAML:
+func (f *outputFormat) Set(text string) error {
+	switch format := outputFormat(text); format {
+	case formatJSON, formatYAML:
+		*f = format
 	case "table":
-		*f = ""
+		*f = formatText
 	default:
 		return errors.New("use json, yaml or table")
 	}
 	return nil
 }
 
-// print prints a response in the chosen format, or else calls forPeople.
-func (s *session) print(resp proto.Message, forPeople func()) error {
-	if s.format == "" {
-		forPeople()
+// print prints a response as JSON or YAML if --output asks for that, and otherwise calls printText.
+func (s *session) print(resp proto.Message, printText func()) error {
+	if s.format == formatText {
+		printText()
 		return nil
 	}
-	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(resp)
+	compact, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(resp)
 	if err != nil {
 		return err
 	}
-	if s.format == asYAML {
+	if s.format == formatYAML {
 		s.printf("---\n")
-		return s.printYAML(text)
+		return s.printAsYAML(compact)
 	}
 	var indented bytes.Buffer
-	err = json.Indent(&indented, text, "", "  ")
-	s.printf("%s\n", &indented)
-	return err
-}
-
-// printYAML keeps the order of the JSON text, and the digits of its numbers.
-func (s *session) printYAML(text []byte) error {
-	var root yaml.Node
-	if err := yaml.Unmarshal(text, &root); err != nil {
+	if err := json.Indent(&indented, compact, "", "  "); err != nil {
 		return err
 	}
-	var unfold func(*yaml.Node)
-	unfold = func(node *yaml.Node) {
-		// The encoder quotes what YAML 1.2 would misread, and Helm reads 1.1.
-		if node.Tag != "!!str" || !misread.MatchString(node.Value) {
-			node.Style = 0
-		}
-		for _, inner := range node.Content {
-			unfold(inner)
-		}
+	s.printf("%s\n", &indented)
+	return nil
+}
+
+// printAsYAML prints JSON as block-style YAML. It keeps the order of the keys and every digit of the numbers.
+func (s *session) printAsYAML(jsonText []byte) error {
+	var root yaml.Node
+	if err := yaml.Unmarshal(jsonText, &root); err != nil {
+		return err
 	}
-	unfold(&root)
-	encoder := yaml.NewEncoder(s.out)
+	useBlockStyle(&root)
+	encoder := yaml.NewEncoder(s.stdout)
 	encoder.SetIndent(2)
 	return errors.Join(encoder.Encode(&root), encoder.Close())
 }
 
-var misread = regexp.MustCompile(`^(?i:y|n|yes|no|on|off)$`)
+// yaml11Boolean matches the words that are strings in YAML 1.2, but booleans in the YAML 1.1 that Helm reads.
+var yaml11Boolean = regexp.MustCompile(`^(?i:y|n|yes|no|on|off)$`)
 
-func (s *session) printf(layout string, args ...any) { _, _ = fmt.Fprintf(s.out, layout, args...) }
-func (s *session) logf(layout string, args ...any)   { _, _ = fmt.Fprintf(s.log, layout, args...) }
+// useBlockStyle drops JSON's brackets and quotes. The encoder puts back only the quotes that YAML 1.2 needs.
+func useBlockStyle(node *yaml.Node) {
+	needsQuotes := node.Tag == "!!str" && yaml11Boolean.MatchString(node.Value)
+	if !needsQuotes {
+		node.Style = 0
+	}
+	for _, child := range node.Content {
+		useBlockStyle(child)
+	}
+}
 
-func (s *session) warn(warnings []string) {
+// printf writes a result to the standard output.
+func (s *session) printf(format string, args ...any) { _, _ = fmt.Fprintf(s.stdout, format, args...) }
+
+// logf writes progress or a warning to the standard error.
+func (s *session) logf(format string, args ...any) { _, _ = fmt.Fprintf(s.stderr, format, args...) }
+
+func (s *session) warn(warning string) {
+	s.logf("%s %s\n", s.yellowOnStderr("warning:"), sanitize(warning))
+}
+
+// printWarnings prints the server's warnings in the command line's words.
+func (s *session) printWarnings(t translator, warnings []string) {
 	for _, warning := range warnings {
-		s.logf("%s %s\n", s.paintLog(color.FgYellow, "warning:"), plain(warning))
+		s.warn(t.warningText(warning))
 	}
 }
 
-// paintLog colours text if the log goes to a terminal. Results are coloured if they do.
-func (s *session) paintLog(shade color.Attribute, text string) string {
-	paint := color.New(shade)
-	if paint.DisableColor(); s.terminalWidth() > 0 && os.Getenv("NO_COLOR") == "" {
-		paint.EnableColor()
+// yellowOnStderr colours text if the standard error is a terminal. Package color looks only at the standard output.
+func (s *session) yellowOnStderr(text string) string {
+	if s.terminalWidth() == 0 || os.Getenv("NO_COLOR") != "" {
+		return text
 	}
-	return paint.Sprint(text)
+	yellow := color.New(color.FgYellow)
+	yellow.EnableColor()
+	return yellow.Sprint(text)
 }
 
-// plain keeps a chart's or a cluster's text from steering the terminal.
-func plain(text string) string {
+func bold(text string) string { return color.New(color.Bold).Sprint(text) }
+
+// sanitize replaces control characters, so that text from a chart or a cluster cannot send escape sequences to the terminal.
+func sanitize(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {
 			return unicode.ReplacementChar
@@ -117,11 +131,12 @@ func plain(text string) string {
 	}, text)
 }
 
-func oneLine(text string) string { return strings.Join(strings.Fields(plain(text)), " ") }
+// oneLine sanitizes text, and replaces each run of white space with one space.
+func oneLine(text string) string { return strings.Join(strings.Fields(sanitize(text)), " ") }
 
-// table prints a row for each item, under the headings.
-func table[T any](s *session, headings string, items []T, row func(T) []string) {
-	writer := tabwriter.NewWriter(s.out, 0, 0, 2, ' ', 0)
+// printTable prints a row for each item. headings has the columns' names, with spaces between them. An empty cell shows "-".
+func printTable[T any](s *session, headings string, items []T, row func(T) []string) {
+	writer := tabwriter.NewWriter(s.stdout, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(writer, strings.ReplaceAll(headings, " ", "\t"))
 	for _, item := range items {
 		cells := row(item)
@@ -133,60 +148,17 @@ func table[T any](s *session, headings string, items []T, row func(T) []string) 
 	_ = writer.Flush()
 }
 
-// word returns an enum's value without its prefix, as "pending-install".
-func word(value protoreflect.Enum) string {
-	known := value.Descriptor().Values().ByNumber(value.Number())
-	if known == nil || value.Number() == 0 {
+// localTime returns "" for a time that is not set.
+func localTime(timestamp *timestamppb.Timestamp) string {
+	if timestamp == nil {
 		return ""
 	}
-	return wordOf(known)
+	return timestamp.AsTime().Local().Format(time.DateTime)
 }
 
-func wordOf(value protoreflect.EnumValueDescriptor) string {
-	enum, _ := value.Parent().(protoreflect.EnumDescriptor)
-	prefix := strings.TrimSuffix(string(enum.Values().Get(0).Name()), "UNSPECIFIED")
-	return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(string(value.Name()), prefix), "_", "-"))
-}
-
-func when(at *timestamppb.Timestamp) string {
-	if at == nil {
-		return ""
+func namespacedName(namespace, name string) string {
+	if namespace == "" {
+		return name
 	}
-	return at.AsTime().Local().Format(time.DateTime)
-}
-
-func chartOf(instance *kdumgrv1.Instance) string {
-	return strings.Trim(instance.GetChartName()+"-"+instance.GetChartVersion(), "-")
-}
-
-func (s *session) printInstance(instance *kdumgrv1.Instance) {
-	s.printf("%s in %s on %s: %s", color.New(color.Bold).Sprint(instance.GetName()), instance.GetNamespace(), instance.GetClusterId(), word(instance.GetState()))
-	if instance.GetRevision() > 0 {
-		s.printf(", revision %d, %s", instance.GetRevision(), plain(chartOf(instance)))
-	}
-	s.printf("\n")
-}
-
-func (s *session) printChanges(changes []*kdumgrv1.Change) {
-	counts := map[string]int{}
-	for _, change := range changes {
-		action := word(change.GetAction())
-		if counts[action]++; change.GetRecreate() {
-			action = "recreate"
-		}
-		s.printf("%s\n", color.New(color.Bold).Sprintf("%s %s %s", action, change.GetKind(), strings.TrimPrefix(change.GetNamespace()+"/"+change.GetName(), "/")))
-		for i, line := range strings.Split(strings.TrimSuffix(plain(change.GetDiff()), "\n"), "\n") {
-			shade, marked := map[byte]color.Attribute{'+': color.FgGreen, '-': color.FgRed, '@': color.FgCyan}[(line + " ")[0]]
-			switch {
-			case i < 2:
-				// The diff's own header says less than the line above.
-			case marked:
-				s.printf("%s\n", color.New(shade).Sprint(line))
-			default:
-				s.printf("%s\n", line)
-			}
-		}
-		s.printf("\n")
-	}
-	s.printf("%d to create, %d to update, %d to delete\n", counts["create"], counts["update"], counts["delete"])
+	return namespace + "/" + name
 }

@@ -43,7 +43,8 @@ func TestValuesArePrintedSoThatHelmReadsThemBack(t *testing.T) {
 func TestDiffPrintsEachChangeAndTheirCounts(t *testing.T) {
 	f := newFixture(t)
 	f.on("Upgrade", respond(`warnings: "careful" changes: [
-		{action: CHANGE_ACTION_UPDATE kind: "Job" namespace: "core" name: "a" recreate: true diff: "--- old\n+++ new\n@@ -1 +1 @@\n-x\n+y\n"},
+		{action: CHANGE_ACTION_UPDATE kind: "Job" namespace: "core" name: "a" recreate: true
+			diff: "--- old\n+++ new\n@@ -1 +1 @@\n-x\n+y\n"},
 		{action: CHANGE_ACTION_DELETE kind: "ClusterRole" name: "b"}]`))
 	stdout, stderr, err := f.run("diff a")
 	require.NoError(t, err)
@@ -67,7 +68,7 @@ func TestStatusShowsWorkloadsServicesAndWhatIsNotReady(t *testing.T) {
 		events {kind: "Pod" name: "nrf-1" reason: "BackOff" message: "restarting"}
 		drift {kind: "Secret" name: "gone" missing: true}`))
 	stdout := f.succeeds("status north")
-	require.Regexp(t, `^north in core on edge1: deployed, revision 2, nrf-0.1.0\nnot ready: .*2 of 4 objects`, stdout)
+	require.Regexp(t, `^north in core on edge1: deployed, revision 2, nrf-0.1.0\nnot ready: only 2 of 4 objects are ready\n`, stdout)
 	require.Contains(t, stdout, `
 ├─ ✗ Secret/gone  not found
 ├─ ✓ Service/nrf  NodePort 10.0.0.1 80:30080/TCP 53/UDP

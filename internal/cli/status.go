@@ -3,8 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
@@ -13,151 +11,90 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func (s *session) status() *cobra.Command {
+func (s *session) statusCommand() *cobra.Command {
 	var watch bool
 	req := &kdumgrv1.StatusRequest{}
-	cmd := s.command("status NAME", "Show an instance's workloads, pods and services", cobra.ExactArgs(1), func(args []string) error {
-		if req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]; !watch {
-			return ask(s, req, s.Status, s.printStatus)
+	cmd := s.newCommand("status NAME", "Show an instance's workloads, pods and services", cobra.ExactArgs(1), func(args []string) error {
+		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
+		if !watch {
+			return call(s, req, s.Status, s.printStatus)
 		}
-		return receive(s.ctx, s, func() (grpc.ServerStreamingClient[kdumgrv1.WatchStatusResponse], error) {
-			return s.WatchStatus(s.ctx, &kdumgrv1.WatchStatusRequest{
-				ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], CheckDrift: req.GetCheckDrift(), RevealSecrets: req.GetRevealSecrets(),
-			})
-		}, func(resp *kdumgrv1.WatchStatusResponse) error {
-			return s.print(resp, func() {
-				if s.terminalWidth() > 0 {
-					s.logf("\x1b[H\x1b[J")
-				}
-				if s.printStatus(resp.GetStatus()); resp.GetStale() != "" {
-					s.warn([]string{"this may be out of date: " + resp.GetStale()})
-				}
-				s.printf("\n")
-			})
+		return s.streamStatus(&kdumgrv1.WatchStatusRequest{
+			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0],
+			CheckDrift: req.GetCheckDrift(), RevealSecrets: req.GetRevealSecrets(),
 		})
 	})
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again whenever it changes")
-	cmd.Flags().BoolVar(&req.CheckDrift, "drift", false, "also show what is missing or was edited")
-	cmd.Flags().BoolVar(&req.RevealSecrets, "reveal-secrets", false, "mask nothing")
-	return s.forInstance(cmd)
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show the status again whenever it changes")
+	cmd.Flags().BoolVar(&req.CheckDrift, "drift", false, "also show the objects that were deleted or edited in the cluster")
+	cmd.Flags().BoolVar(&req.RevealSecrets, "reveal-secrets", false, revealSecretsUsage)
+	return s.withInstance(cmd)
 }
 
-// branch is a line of a tree, and those below it.
-type branch struct {
-	text  string
-	below []branch
-}
-
-func (s *session) printTree(branches []branch, indent string) {
-	for i, b := range branches {
-		fork, trunk := "├─ ", "│  "
-		if i == len(branches)-1 {
-			fork, trunk = "└─ ", "   "
-		}
-		s.printf("%s%s%s\n", indent, fork, b.text)
-		s.printTree(b.below, indent+trunk)
+func (s *session) streamStatus(req *kdumgrv1.WatchStatusRequest) error {
+	s.translator.target = targetOf(req)
+	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchStatusResponse], error) {
+		return s.WatchStatus(s.ctx, req)
 	}
+	return receive(s.ctx, s, open, func(resp *kdumgrv1.WatchStatusResponse) error {
+		return s.print(resp, func() {
+			if s.terminalWidth() > 0 {
+				s.logf(eraseScreen)
+			}
+			s.printStatus(resp.GetStatus())
+			if resp.GetStale() != "" {
+				s.warn("this status may be out of date: " + s.translator.warningText(resp.GetStale()))
+			}
+			s.printf("\n")
+		})
+	})
 }
 
-func mark(health kdumgrv1.Health) string {
-	switch health {
-	case kdumgrv1.Health_HEALTH_READY:
-		return color.GreenString("✓")
-	case kdumgrv1.Health_HEALTH_FAILED, kdumgrv1.Health_HEALTH_MISSING:
-		return color.RedString("✗")
-	case kdumgrv1.Health_HEALTH_UNKNOWN:
-		return color.YellowString("?")
-	default:
-		return color.YellowString("…")
-	}
-}
-
-// printStatus shows what runs or serves and what is not ready, and counts the rest.
 func (s *session) printStatus(status *kdumgrv1.StatusResponse) {
 	s.printInstance(status.GetInstance())
-	verdict, all := color.GreenString("ready"), status.GetResources()
-	if !status.GetReady() {
-		verdict = color.YellowString("not ready")
-	}
-	s.printf("%s: %d of %d objects\n", verdict, len(all)-len(unready(all)), len(all))
+	s.printf("%s\n", describeReadiness(status))
 	if op := status.GetOperation(); op != nil {
-		s.printf("under way: %s, operation %s\n", word(op.GetKind()), op.GetId())
+		s.printf("in progress: %s, operation %s\n", enumWord(op.GetKind()), op.GetId())
 	}
-	var tree []branch
-	for _, resource := range all {
-		b, telling := resourceBranch(resource, status)
-		if telling || resource.GetHealth() != kdumgrv1.Health_HEALTH_READY {
-			tree = append(tree, b)
-		}
-	}
-	if rest := len(all) - len(tree); rest > 0 {
-		tree = append(tree, branch{text: fmt.Sprintf("%s %d more", mark(kdumgrv1.Health_HEALTH_READY), rest)})
-	}
-	s.printTree(tree, "")
+	s.printTree(statusTree(status), "")
 	for _, event := range status.GetEvents() {
-		s.printf("%s %s/%s: %s: %s\n", color.YellowString("event"), event.GetKind(), event.GetName(), oneLine(event.GetReason()), oneLine(event.GetMessage()))
+		s.printf("%s %s/%s: %s: %s\n",
+			color.YellowString("event"), event.GetKind(), event.GetName(), oneLine(event.GetReason()), oneLine(event.GetMessage()))
 	}
 	for _, drift := range status.GetDrift() {
-		name := color.YellowString("drift") + " " + drift.GetKind() + "/" + drift.GetName()
+		object := color.YellowString("drift") + " " + drift.GetKind() + "/" + drift.GetName()
 		if drift.GetMissing() {
-			s.printf("%s is missing\n", name)
+			s.printf("%s is missing\n", object)
 		}
 		for _, field := range drift.GetFields() {
-			s.printf("%s: %s is %s, not %s\n", name, oneLine(field.GetPath()), cmp.Or(field.GetLive(), "absent"), field.GetWanted())
+			s.printf("%s: %s is %s, but should be %s\n",
+				object, oneLine(field.GetPath()), cmp.Or(field.GetLive(), "absent"), field.GetWanted())
 		}
 	}
 }
 
-func resourceBranch(resource *kdumgrv1.Resource, status *kdumgrv1.StatusResponse) (b branch, telling bool) {
-	name := resource.GetKind() + "/" + resource.GetName()
-	b.text = mark(resource.GetHealth()) + " " + plain(name)
-	telling = slices.Contains([]string{"Deployment", "StatefulSet", "DaemonSet", "Job", "Service"}, resource.GetKind())
-	for _, service := range status.GetServices() {
-		if name == "Service/"+service.GetName() && service.GetNamespace() == resource.GetNamespace() {
-			b.text += "  " + describeService(service)
-		}
+func describeReadiness(status *kdumgrv1.StatusResponse) string {
+	ready, total := countReady(status.GetResources()), len(status.GetResources())
+	switch {
+	case status.GetReady():
+		return fmt.Sprintf("%s: %d of %d objects", color.GreenString("ready"), ready, total)
+	case ready < total:
+		return fmt.Sprintf("%s: only %d of %d objects are ready", color.YellowString("not ready"), ready, total)
+	default:
+		// The instance is not ready for another reason, such as a failed revision, which the line above shows.
+		return fmt.Sprintf("%s, although %d of %d objects are ready", color.YellowString("not ready"), ready, total)
 	}
-	if resource.GetHealth() != kdumgrv1.Health_HEALTH_READY {
-		b.text += "  " + oneLine(resource.GetMessage())
-	}
-	for _, pod := range status.GetPods() {
-		if pod.GetWorkload() == name && pod.GetNamespace() == resource.GetNamespace() {
-			b.below, telling = append(b.below, podBranch(pod)), true
-		}
-	}
-	return b, telling
 }
 
-func describeService(service *kdumgrv1.Service) string {
-	words := slices.Concat([]string{service.GetType(), service.GetClusterIp()}, service.GetExternalAddresses())
-	for _, port := range service.GetPorts() {
-		words = append(words, strings.Replace(fmt.Sprintf("%d:%d/%s", port.GetPort(), port.GetNodePort(), port.GetProtocol()), ":0/", "/", 1))
-	}
-	return oneLine(strings.Join(words, " "))
+func isReady(resource *kdumgrv1.Resource) bool {
+	return resource.GetHealth() == kdumgrv1.Health_HEALTH_READY
 }
 
-func podBranch(pod *kdumgrv1.Pod) branch {
-	health, state, restarts := kdumgrv1.Health_HEALTH_PROGRESSING, pod.GetPhase(), int32(0)
-	if pod.GetReady() || state == "Succeeded" {
-		health = kdumgrv1.Health_HEALTH_READY
-	}
-	for _, container := range pod.GetContainers() {
-		if restarts += container.GetRestartCount(); container.GetReason() != "" && container.GetReason() != "Completed" {
-			state = container.GetReason()
+func countReady(resources []*kdumgrv1.Resource) int {
+	count := 0
+	for _, resource := range resources {
+		if isReady(resource) {
+			count++
 		}
 	}
-	words := slices.Concat([]string{state}, pod.GetIps())
-	if pod.GetNode() != "" {
-		words = append(words, "on", pod.GetNode())
-	}
-	if restarts > 0 {
-		words = append(words, fmt.Sprintf("(%d restarts)", restarts))
-	}
-	b := branch{text: mark(health) + " " + pod.GetName() + "  " + oneLine(strings.Join(words, " "))}
-	for _, network := range pod.GetNetworks() {
-		if !network.GetDefault() {
-			b.below = append(b.below, branch{text: oneLine(fmt.Sprint(network.GetInterface(), ": ", strings.Join(network.GetIps(), " "), " in ", network.GetName()))})
-		}
-	}
-	return b
+	return count
 }

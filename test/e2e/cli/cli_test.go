@@ -141,10 +141,10 @@ apps:
 	require.Regexp(t, `(?s)== a .* would be installed.*value: site.*== b .*value: "01"`, planned)
 	for _, fault := range [][3]string{
 		{"    name: b", "    title: b", `stack.yaml: line 6: unknown key "title"`},
-		{"1m", "60", "line 2: time: missing unit"},
+		{"1m", "60", `line 2: invalid duration "60": use a duration with a unit`},
 		{"upgrade", "always", "line 2: crds must be one of create, skip, upgrade"},
-		{"path: chart", "path: chrat", "line 4: stat "},
-		{"{file: site.yaml}", "{file: site.yaml, set: a=b}", "line 4: set cannot stand beside yaml"},
+		{"path: chart", "path: chrat", "line 4: cannot read "},
+		{"{file: site.yaml}", "{file: site.yaml, set: a=b}", "line 4: set cannot be combined with yaml"},
 		{"    name: b", "    name: b\n    name: c", "line 7"},
 		{"    name: b", "    name: b\n    depends_on: a", "line 7: depends_on must be a list"},
 		{"apps:", "---\napps:", "only one"},
@@ -206,7 +206,7 @@ func TestCommandLineSendsOnlyWhatAFolderMeans(t *testing.T) {
 	out, log := f.WithoutCluster().CLIExits(0, "template x", dir+"/plain")
 	require.Contains(t, out, "{name: new}")
 	require.NotContains(t, out, "old")
-	require.Contains(t, log, "a.conf is no manifest")
+	require.Contains(t, log, "a.conf is left out")
 }
 
 func TestStackFileAndFlagsMeanWhatTheySay(t *testing.T) {

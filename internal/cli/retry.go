@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// connectTimeout is how long a command retries a server that has never answered. Its address may be wrong.
+	connectTimeout = 5 * time.Second
+	// restartTimeout is how long a command retries a server that has answered before. It is probably restarting.
+	restartTimeout = 2 * time.Minute
+	retryInterval  = 250 * time.Millisecond
+)
+
+var connectParams = grpc.ConnectParams{
+	Backoff:           backoff.Config{BaseDelay: retryInterval, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second},
+	MinConnectTimeout: connectTimeout,
+}
+
+// isServerUnavailable reports whether the kdumgr server itself is down for now, as opposed to a cluster or a repository.
+func isServerUnavailable(err error) bool {
+	if status.Code(err) != codes.Unavailable {
+		return false
+	}
+	info := errorInfo(err)
+	switch {
+	case info == nil:
+		// The error is gRPC's own, so the call did not get an answer.
+		return true
+	case info.GetReason() == "STORE_UNAVAILABLE":
+		// With an operation id, the error is the final outcome of that operation.
+		return info.GetMetadata()["operation_id"] == ""
+	default:
+		return info.GetReason() == "SHUTTING_DOWN"
+	}
+}
+
+// retryWhileUnavailable repeats an attempt while the server is unavailable, up to a timeout.
+// An attempt that reads a stream calls answered for each response, which restarts the timeout.
+func (s *session) retryWhileUnavailable(ctx context.Context, attempt func(answered func()) error) error {
+	var unavailableSince time.Time
+	answered := func() {
+		s.serverAnswered.Store(true)
+		unavailableSince = time.Time{}
+	}
+	for {
+		err := attempt(answered)
+		if !isServerUnavailable(err) {
+			answered()
+			return err
+		}
+		if unavailableSince.IsZero() {
+			unavailableSince = time.Now()
+		}
+		timeout := connectTimeout
+		if s.serverAnswered.Load() {
+			timeout = restartTimeout
+		}
+		if time.Since(unavailableSince) > timeout {
+			return fmt.Errorf("the server at %s does not answer: %s; "+
+				"check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER",
+				s.connection.server, status.Convert(err).Message())
+		}
+		select {
+		case <-time.After(retryInterval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// retryInterceptor retries every unary call. That is safe for a change too, because the server deduplicates by its request id.
+func (s *session) retryInterceptor(
+	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
+	return s.retryWhileUnavailable(ctx, func(func()) error { return invoke(ctx, method, req, reply, conn, options...) })
+}
+
+// receive calls handle with each response of a stream. If the server becomes unavailable, receive opens the stream again.
+func receive[Resp any](
+	ctx context.Context, s *session, open func() (grpc.ServerStreamingClient[Resp], error), handle func(*Resp) error,
+) error {
+	return s.retryWhileUnavailable(ctx, func(answered func()) error {
+		stream, err := open()
+		if err != nil {
+			return err
+		}
+		for {
+			resp, err := stream.Recv()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			answered()
+			if err := handle(resp); err != nil {
+				return err
+			}
+		}
+	})
+}
