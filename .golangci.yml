@@ -45,7 +45,7 @@ linters:
           deny:
             - {pkg: github.com/kdumgr/kdumgr/test, desc: the sandbox and the test harness are never linked into kdumgr}
         programs:
-          files: ["!$test", "!**/test/sandbox/**", "!**/test/harness/**", "!**/hack/**", "!**/internal/connector/worker/**", "!**/internal/connector/program/**"]
+          files: ["!$test", "!**/test/sandbox/**", "!**/test/harness/**", "!**/hack/**", "!**/internal/connector/chart/worker/**", "!**/internal/connector/kube/execplugin/**"]
           deny:
             - {pkg: os/exec, desc: kdumgr runs no program but itself and those of --allow-exec}
         server:
@@ -53,7 +53,7 @@ linters:
           list-mode: lax
           deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
           allow:
-            - github.com/kdumgr/kdumgr/internal/access
+            - github.com/kdumgr/kdumgr/internal/auth
             - github.com/kdumgr/kdumgr/internal/stack
             - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
             - &catalog github.com/kdumgr/kdumgr/internal/catalog
@@ -94,7 +94,7 @@ linters:
           deny: *ours
           allow: [*connector, *egress, *records, *kdu, *api]
         stores:
-          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "**/internal/access/**", "!$test"]
+          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "**/internal/auth/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *records, *kdu, *api]

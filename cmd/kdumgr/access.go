@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/server"
 )
 
@@ -40,12 +40,12 @@ func (f *accessFlags) open(log *slog.Logger) (s server.Settings, err error) {
 	case (f.cert == "") != (f.key == ""), f.clientCA != "" && f.cert == "":
 		return s, errors.New("--tls-cert and --tls-key go together, and --tls-client-ca needs them")
 	case f.cert != "":
-		if s.TLS, err = access.FollowTLS(log, f.cert, f.key, f.clientCA, f.policy != ""); err != nil {
+		if s.TLS, err = auth.FollowTLS(log, f.cert, f.key, f.clientCA, f.policy != ""); err != nil {
 			return s, fmt.Errorf("--tls-cert, --tls-key or --tls-client-ca: %w", err)
 		}
 	}
 	if f.policy != "" {
-		if s.Policy, err = access.FollowPolicy(log, f.policy); err != nil {
+		if s.Policy, err = auth.FollowPolicy(log, f.policy); err != nil {
 			return s, fmt.Errorf("--auth-file: %w", err)
 		}
 	}
@@ -57,7 +57,7 @@ func tokenCommand() *cobra.Command {
 		Use: "token", Short: "Print a new token for a caller, and its hash for the policy file", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			token := rand.Text()
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "token: %s\ntoken_sha256: %s\n", token, access.HashOf(token))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "token: %s\ntoken_sha256: %s\n", token, auth.HashOf(token))
 			return err
 		},
 	}

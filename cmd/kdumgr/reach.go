@@ -22,7 +22,7 @@ func (f *reachFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.programs, "allow-exec", "", "the `file` of the credential programs that kubeconfigs may use")
 }
 
-func (f *reachFlags) open() (reach connector.Reach, err error) {
+func (f *reachFlags) open() (reach connector.KubeconfigPolicy, err error) {
 	policy, err := egress.Parse(f.allow, f.deny)
 	if err != nil {
 		return reach, err
@@ -32,7 +32,7 @@ func (f *reachFlags) open() (reach connector.Reach, err error) {
 		programs, err = os.ReadFile(f.programs)
 	}
 	if err == nil {
-		reach, err = connector.NewReach(policy, programs)
+		reach, err = connector.NewKubeconfigPolicy(policy, programs)
 	}
 	if err != nil {
 		return reach, fmt.Errorf("--allow-exec: %w", err)

@@ -16,8 +16,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/kdumgr/kdumgr/internal/fsync"
-	"github.com/kdumgr/kdumgr/internal/mongodb"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 )
 
 // storeFlags say where the server's state is.

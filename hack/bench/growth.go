@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/kdumgr/kdumgr/internal/mongodb"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
@@ -29,7 +29,7 @@ func (e *env) fill(database string, count int) {
 	db := must(mongodb.Connect(e.ctx, e.mongo, database))
 	records := must(store.OpenMongo(e.ctx, db))
 	model := must(records.Instances(e.ctx, store.InstanceFilter{}, store.Page{Limit: 1}))[0]
-	ended, holder := must(records.Operations(e.ctx, store.OperationFilter{}, store.Page{Limit: 1}))[0], records.Holder("bench", time.Hour)
+	ended, holder := must(records.Operations(e.ctx, store.OperationFilter{}, store.Page{Limit: 1}))[0], records.LeaseHolder("bench", time.Hour)
 	inParallel(count, concurrency, func(i int) {
 		instance, op := proto.CloneOf(model), proto.CloneOf(ended)
 		instance.Instance.Namespace, instance.Instance.Labels = fmt.Sprintf("copy-%05d", i),

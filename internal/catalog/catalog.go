@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
@@ -36,13 +36,13 @@ type Catalog struct {
 	Settings
 	store   *store.Store
 	files   *fsync.Store
-	workers *connector.Workers
+	workers *connector.RenderPool
 	client  *remote.Client
 	indexes *indexes
 }
 
 // New returns a catalog over the stores. It contacts no repository.
-func New(settings Settings, records *store.Store, files *fsync.Store, workers *connector.Workers) *Catalog {
+func New(settings Settings, records *store.Store, files *fsync.Store, workers *connector.RenderPool) *Catalog {
 	client := remote.NewClient(settings.Limits, settings.Egress)
 	return &Catalog{Settings: settings, store: records, files: files, workers: workers, client: client, indexes: newIndexes(client, settings.Limits)}
 }
@@ -51,7 +51,7 @@ func New(settings Settings, records *store.Store, files *fsync.Store, workers *c
 type View struct {
 	*Catalog
 	Cluster  kdu.ClusterID
-	Workshop connector.Workshop
+	Renderer connector.Renderer
 	// Warnings are those of the call so far.
 	Warnings []string
 	// private is whether the call has used something that only its cluster has.
@@ -62,7 +62,7 @@ type View struct {
 
 // For returns a view for a cluster that is known to be registered.
 func (c *Catalog) For(cluster kdu.ClusterID) *View {
-	return &View{Catalog: c, Cluster: cluster, Workshop: c.workers.For(cluster)}
+	return &View{Catalog: c, Cluster: cluster, Renderer: c.workers.For(cluster)}
 }
 
 // Open returns a view for a request's cluster_id, which may be empty.
@@ -83,8 +83,8 @@ func (v *View) warn(text string) {
 	}
 }
 
-// Forget removes a cluster's repositories and its right to kept charts, as its id may be given to another.
-func (c *Catalog) Forget(ctx context.Context, cluster kdu.ClusterID) error {
+// RemoveCluster removes a cluster's repositories and its right to kept charts, as its id may be given to another.
+func (c *Catalog) RemoveCluster(ctx context.Context, cluster kdu.ClusterID) error {
 	records, err := c.store.RepositoriesOf(ctx, cluster)
 	if err != nil {
 		return err

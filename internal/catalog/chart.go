@@ -5,9 +5,9 @@ import (
 	"context"
 	"path"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -83,13 +83,13 @@ func (v *View) chart(ctx context.Context, spec *kdumgrv1.Chart) (Chart, error) {
 			return Chart{}, err
 		}
 	}
-	summary, err := v.Workshop.Survey(ctx, chart.archive)
+	summary, err := v.Renderer.LoadSummary(ctx, chart.archive)
 	if err == nil && !chart.picked {
 		err = wish.Check(summary.Name, summary.Version)
 	}
 	if err == nil && spec.GetDependencyUpdate() && len(summary.Missing) > 0 {
 		if chart.archive, err = (&completion{View: v, home: chart.home}).complete(ctx, chart, summary); err == nil {
-			summary, err = v.Workshop.Survey(ctx, chart.archive)
+			summary, err = v.Renderer.LoadSummary(ctx, chart.archive)
 		}
 	}
 	return Chart{Archive: chart.archive, Reference: cmp.Or(chart.reference, summary.Name), summary: summary}, err
@@ -110,7 +110,7 @@ func (v *View) find(ctx context.Context, spec *kdumgrv1.Chart, wish remote.Wish)
 		}
 		chart.archive, err = v.kept(ctx, digest)
 	default:
-		chart.archive, err = v.Workshop.PackText(ctx, spec.GetFiles())
+		chart.archive, err = v.Renderer.PackText(ctx, spec.GetFiles())
 	}
 	chart.home = remote.Homeless(spec.GetCredentials())
 	return chart, err
@@ -123,7 +123,7 @@ func (v *View) fromStore(ctx context.Context, name string) (found, error) {
 	case err != nil:
 	case content.Directory != nil:
 		chart.storePath = name
-		chart.archive, err = v.Workshop.Pack(ctx, content.Directory)
+		chart.archive, err = v.Renderer.Pack(ctx, content.Directory)
 	default:
 		chart.provenance = func(ctx context.Context) ([]byte, error) {
 			beside, err := v.files.Package(ctx, path.Clean(name)+".prov", v.Limits)

@@ -100,7 +100,7 @@ func TestCachedIndexIsUsedWithAWarningWhileTheRepositoryIsDown(t *testing.T) {
 
 func TestStoredChartIsReadableOnlyByItsCallerOrCluster(t *testing.T) {
 	f := newFixture(t)
-	digest, err := f.For("edge1").Keep(kdu.WithCaller(t.Context(), "ada"), chartArchive(t, "amf", "1.0.0"))
+	digest, err := f.For("edge1").StoreChart(kdu.WithCaller(t.Context(), "ada"), chartArchive(t, "amf", "1.0.0"))
 	require.NoError(t, err)
 	read := func(caller string, cluster kdu.ClusterID) error {
 		spec := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(digest)}}
@@ -110,7 +110,7 @@ func TestStoredChartIsReadableOnlyByItsCallerOrCluster(t *testing.T) {
 	require.NoError(t, read("ada", "edge2"))
 	require.NoError(t, read("bob", "edge1"))
 	requireError(t, read("bob", "edge2"), kdu.ChartNotFound, "chart.digest", "with UploadChart")
-	require.NoError(t, f.Forget(t.Context(), "edge1"))
+	require.NoError(t, f.RemoveCluster(t.Context(), "edge1"))
 	requireError(t, read("bob", "edge1"), kdu.ChartNotFound, "chart.digest", "with UploadChart")
 }
 
@@ -120,7 +120,7 @@ func TestChartFromAClustersRepositoryIsStoredOnlyForThatCluster(t *testing.T) {
 	request := f.For("edge1")
 	chart, err := request.Chart(t.Context(), byRef("site/amf"))
 	require.NoError(t, err)
-	digest, err := request.Keep(t.Context(), chart.Archive)
+	digest, err := request.StoreChart(t.Context(), chart.Archive)
 	require.NoError(t, err)
 
 	byDigest := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(digest)}}

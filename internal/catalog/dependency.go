@@ -7,9 +7,9 @@ import (
 	"path"
 	"strings"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 )
 
 // maxDependencyDepth ends a circle of charts that name each other's directories.
@@ -36,7 +36,7 @@ func (c *completion) complete(ctx context.Context, chart found, summary connecto
 		}
 		added[name] = archive
 	}
-	return c.Workshop.Add(ctx, chart.archive, added)
+	return c.Renderer.Add(ctx, chart.archive, added)
 }
 
 // dependency returns a missing chart's archive, and its path in the parent.
@@ -58,7 +58,7 @@ func (c *completion) dependency(ctx context.Context, parent found, missing conne
 	if err != nil {
 		return "", nil, err
 	}
-	summary, err := c.Workshop.Survey(ctx, chart.archive)
+	summary, err := c.Renderer.LoadSummary(ctx, chart.archive)
 	if err != nil {
 		return "", nil, err
 	}
@@ -84,7 +84,7 @@ func (c *completion) fromDirectory(ctx context.Context, parent found, directory 
 	case parent.storePath != "" && !path.IsAbs(directory):
 		return c.fromStore(ctx, path.Join(parent.storePath, directory))
 	case fs.ValidPath(directory):
-		chart.archive, err = c.Workshop.Extract(ctx, parent.archive, directory)
+		chart.archive, err = c.Renderer.Extract(ctx, parent.archive, directory)
 		return chart, err
 	}
 	return found{}, kdu.Errorf(kdu.InvalidChart,

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 )
 
 // source is a repository to take a chart from.
@@ -45,7 +45,7 @@ func (v *View) fromRepository(ctx context.Context, from source, name string, wis
 			return chart, err
 		}
 	}
-	current, err := v.indexes.since(ctx, v.Workshop, from.address, began)
+	current, err := v.indexes.since(ctx, v.Renderer, from.address, began)
 	if err == nil {
 		return v.fromIndex(ctx, from, current, name, wish)
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 // sharedWorker saves each test the start of a process. The worker exits with the test binary.
-var sharedWorker = sync.OnceValue(func() *connector.Workers { return connector.NewWorkers(1, kdu.DefaultLimits()) })
+var sharedWorker = sync.OnceValue(func() *connector.RenderPool { return connector.NewRenderPool(1, kdu.DefaultLimits()) })
 
 // fixture is a catalog over real stores in a temporary directory.
 type fixture struct {

@@ -14,9 +14,9 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 )
 
 const (
@@ -109,7 +109,7 @@ func (c *indexes) last(repository remote.Address) *index { return c.slot(reposit
 
 // since returns a repository's index as it was at the time or later. Callers who wait together share
 // one request, and its failure.
-func (c *indexes) since(ctx context.Context, workshop connector.Workshop, repository remote.Address, since time.Time) (*index, error) {
+func (c *indexes) since(ctx context.Context, workshop connector.Renderer, repository remote.Address, since time.Time) (*index, error) {
 	s, arrived := c.slot(repository), time.Now()
 	select {
 	case s.turn <- struct{}{}:
@@ -135,7 +135,7 @@ func (c *indexes) since(ctx context.Context, workshop connector.Workshop, reposi
 }
 
 // read parses an index only if it has changed. A file's time does not tell: it has whole seconds.
-func (c *indexes) read(ctx context.Context, workshop connector.Workshop, address remote.Address, old *index) (*index, error) {
+func (c *indexes) read(ctx context.Context, workshop connector.Renderer, address remote.Address, old *index) (*index, error) {
 	var fresh index
 	if old != nil {
 		fresh = *old

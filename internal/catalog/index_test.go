@@ -13,10 +13,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 )
 
 func TestMain(m *testing.M) {
@@ -55,9 +55,9 @@ func generateIndex(size int) []byte {
 }
 
 // serveIndex returns a repository whose index is a handler's to send, and the means to read it.
-func serveIndex(tb testing.TB, limits kdu.Limits, handler http.HandlerFunc) (remote.Address, *indexes, connector.Workshop) {
+func serveIndex(tb testing.TB, limits kdu.Limits, handler http.HandlerFunc) (remote.Address, *indexes, connector.Renderer) {
 	tb.Helper()
-	server, workers := httptest.NewServer(handler), connector.NewWorkers(1, limits)
+	server, workers := httptest.NewServer(handler), connector.NewRenderPool(1, limits)
 	tb.Cleanup(server.Close)
 	tb.Cleanup(workers.Close)
 	address, err := parseRepositoryURL(server.URL, nil)

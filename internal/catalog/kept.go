@@ -8,9 +8,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
-// Keep puts a chart that this view has found into the file store, for later calls to name by its
+// StoreChart puts a chart that this view has found into the file store, for later calls to name by its
 // digest: those for the same cluster and, unless it is private to that, those of the same caller.
-func (v *View) Keep(ctx context.Context, archive []byte) (kdu.Digest, error) {
+func (v *View) StoreChart(ctx context.Context, archive []byte) (kdu.Digest, error) {
 	digest, err := v.files.PutChart(ctx, archive)
 	if err != nil {
 		return "", err

@@ -10,9 +10,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
-	"github.com/kdumgr/kdumgr/internal/remote"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -60,7 +60,7 @@ func (v *View) probe(ctx context.Context, address remote.Address) error {
 	if address.IsOCI() {
 		return v.client.ProbeRegistry(ctx, address)
 	}
-	_, err := v.indexes.since(ctx, v.Workshop, address, time.Now())
+	_, err := v.indexes.since(ctx, v.Renderer, address, time.Now())
 	return err
 }
 

@@ -9,13 +9,13 @@ import (
 	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/remote"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Values makes each `url` layer a `yaml` layer, without credentials, and refuses layers that cannot be read.
-func (v *View) Values(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error {
+// ResolveValues makes each `url` layer a `yaml` layer, without credentials, and refuses layers that cannot be read.
+func (v *View) ResolveValues(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error {
 	var size kdu.Bytes
 	// fetched has the fields that were URLs, by the names that they have now.
 	fetched := map[string]string{}
@@ -36,7 +36,7 @@ func (v *View) Values(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error
 			return kdu.InField("values", v.Limits.Values.Exceeded("the layers together are larger than"))
 		}
 	}
-	err := v.Workshop.CheckValues(ctx, layers)
+	err := v.Renderer.CheckValues(ctx, layers)
 	if err != nil {
 		if told := kdu.AsError(err); fetched[told.Field] != "" {
 			return kdu.FieldErrorf(told.Reason, fetched[told.Field], "%s", told.Message[len(told.Field+": "):])

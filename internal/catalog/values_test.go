@@ -19,7 +19,7 @@ func TestURLLayerBecomesYAMLWithoutCredentials(t *testing.T) {
 	server.put("/utf16.yaml", []byte("\xff\xfea\x00:\x00 \x001\x00"))
 	layer := urlLayer(server.url + "/utf16.yaml")
 	layer.Credentials = &kdumgrv1.Credentials{Username: "ada", Password: "hunter2"}
-	require.NoError(t, f.For("").Values(t.Context(), []*kdumgrv1.ValuesLayer{layer}))
+	require.NoError(t, f.For("").ResolveValues(t.Context(), []*kdumgrv1.ValuesLayer{layer}))
 	require.Equal(t, "a: 1", layer.GetYaml())
 	require.Nil(t, layer.GetCredentials())
 }
@@ -40,7 +40,7 @@ func TestBadURLLayerIsNamedAsTheCallerSentIt(t *testing.T) {
 		{"/latin1", kdu.InvalidValues, "values[1].url", "UTF-8"},
 		{"/good", kdu.LimitExceeded, "values", "--max-values-size"},
 	} {
-		err := f.For("").Values(t.Context(), []*kdumgrv1.ValuesLayer{urlLayer(f.stable.url + "/good"), urlLayer(f.stable.url + test.path)})
+		err := f.For("").ResolveValues(t.Context(), []*kdumgrv1.ValuesLayer{urlLayer(f.stable.url + "/good"), urlLayer(f.stable.url + test.path)})
 		requireError(t, err, test.reason, test.field, test.message)
 	}
 }

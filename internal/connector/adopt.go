@@ -44,7 +44,7 @@ func (r *Release) CheckAdoptable(ctx context.Context, archive []byte) error {
 	if err != nil {
 		return err
 	}
-	r.masker.Learn(rendered)
+	r.masker.AddSecrets(rendered)
 	if why := otherChart(earlier.Chart, out.Chart); why != "" {
 		return kdu.FieldErrorf(kdu.ChartMismatch, "chart", "is not the one of revision %d: %s", base.Number, why)
 	}

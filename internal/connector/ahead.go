@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -28,8 +28,8 @@ type Ahead struct {
 // Change opens a release for an operation to change.
 func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, options kdu.Options, ahead Ahead) (*Release, error) {
 	var home *namespace
-	var remembered *record.History
-	var objects map[cluster.Ref]*cluster.Object
+	var remembered *storage.History
+	var objects map[kube.Ref]*kube.Object
 	var looking sync.WaitGroup
 	asked := time.Now()
 	ctx, cancel := context.WithCancel(ctx)
@@ -61,13 +61,13 @@ func (c *Cluster) Change(ctx context.Context, target kdu.Target, op Operation, o
 }
 
 // readInForce returns the objects of the revisions in force, with nil for an absent one, or none at a fault.
-func (r *Release) readInForce(ctx context.Context) map[cluster.Ref]*cluster.Object {
-	items, err := r.recorded(r.history.InForce())
+func (r *Release) readInForce(ctx context.Context) map[kube.Ref]*kube.Object {
+	items, err := r.recorded(r.history.SinceLastDeployed())
 	// A fault is the plan's to outlast.
-	if err != nil || apply.Read(cluster.WithPersistence(ctx, nil), r.client, items) != nil {
+	if err != nil || apply.Read(kube.WithPersistence(ctx, nil), r.client, items) != nil {
 		return nil
 	}
-	objects := make(map[cluster.Ref]*cluster.Object, len(items))
+	objects := make(map[kube.Ref]*kube.Object, len(items))
 	for _, item := range items {
 		objects[item.Ref] = item.Live
 	}

@@ -8,27 +8,27 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 )
 
 // compare settles what to write and what to prune. It reads all the objects at once, and refuses
 // those that belong to something else.
 func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 	r := p.release
-	earlier, err := r.recorded(slices.DeleteFunc(slices.Clone(r.history.InForce()), func(revision *record.Revision) bool { return revision == p.revision }))
+	earlier, err := r.recorded(slices.DeleteFunc(slices.Clone(r.history.SinceLastDeployed()), func(revision *storage.Revision) bool { return revision == p.revision }))
 	if err != nil {
 		return err
 	}
 	p.items = apply.Items(manifest.InstallOrder(objects))
-	byID := make(map[cluster.ID]*apply.Item, len(p.items))
+	byID := make(map[kube.ID]*apply.Item, len(p.items))
 	for _, item := range p.items {
 		byID[item.ID()] = item
 	}
 	for _, old := range earlier {
 		if item := byID[old.ID()]; item != nil {
-			item.Earlier, item.Reclaim = old.Earlier, old.Reclaim
+			item.Originals, item.Reclaimable = old.Originals, old.Reclaimable
 		} else {
 			p.obsolete = append(p.obsolete, old)
 		}
@@ -37,7 +37,7 @@ func (p *Plan) compare(ctx context.Context, objects []manifest.Object) error {
 	if err := p.read(ctx); err != nil {
 		return err
 	}
-	if err := cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.Check(p.items...)); err != nil || !p.pass.GetNarrow() {
+	if err := cmp.Or(p.namespace.check(!r.options.GetSkipCreateNamespace()), r.applier.CheckOwnership(p.items...)); err != nil || !p.pass.GetNarrow() {
 		return err
 	}
 	return p.narrow(ctx)
@@ -81,7 +81,7 @@ func (p *Plan) noteWhatIsThere() {
 	}
 	r.journal.Existed = nil
 	for _, item := range p.items {
-		if item.Live != nil && len(item.Earlier) == 0 {
+		if item.Live != nil && len(item.Originals) == 0 {
 			r.journal.Existed = append(r.journal.Existed, item.ID().String())
 		}
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"k8s.io/klog/v2"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
-	"github.com/kdumgr/kdumgr/internal/connector/kubeconfig"
-	"github.com/kdumgr/kdumgr/internal/connector/program"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/kube/execplugin"
+	"github.com/kdumgr/kdumgr/internal/connector/kube/kubeconfig"
 	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
@@ -27,13 +27,13 @@ const maxClients = 128
 // Access is a kubeconfig with InitCluster's overrides.
 type Access = kubeconfig.Access
 
-// Reach is what the operator lets kubeconfigs do.
-type Reach = cluster.Reach
+// KubeconfigPolicy is what the operator lets kubeconfigs do.
+type KubeconfigPolicy = kube.KubeconfigPolicy
 
-// NewReach takes the text of --allow-exec, which may be empty.
-func NewReach(policy egress.Policy, programs []byte) (Reach, error) {
-	allowed, err := program.ParseAllowed(programs)
-	return Reach{Egress: policy, Programs: allowed}, err
+// NewKubeconfigPolicy takes the text of --allow-exec, which may be empty.
+func NewKubeconfigPolicy(policy egress.Policy, programs []byte) (KubeconfigPolicy, error) {
+	allowed, err := execplugin.ParseAllowlist(programs)
+	return KubeconfigPolicy{Egress: policy, ExecPlugins: allowed}, err
 }
 
 // AccessSource returns a registered cluster's current access.
@@ -42,20 +42,20 @@ type AccessSource func(context.Context, kdu.ClusterID) (Access, error)
 // Connector reaches the registered clusters. It is safe for concurrent use.
 type Connector struct {
 	source    AccessSource
-	workers   *Workers
-	reach     Reach
+	workers   *RenderPool
+	reach     KubeconfigPolicy
 	memory    memory
 	contacted func(id kdu.ClusterID, answered bool, expiry time.Time)
 
 	mu      sync.Mutex
-	clients *simplelru.LRU[kdu.ClusterID, *cluster.Client]
+	clients *simplelru.LRU[kdu.ClusterID, *kube.Client]
 }
 
 // New returns a connector that reads kubeconfigs from source, again and again while it uses them.
 // contacted hears how each request to a registered cluster went, and when its credentials expire if they say.
-func New(source AccessSource, workers *Workers, reach Reach, contacted func(id kdu.ClusterID, answered bool, expiry time.Time)) *Connector {
+func New(source AccessSource, workers *RenderPool, reach KubeconfigPolicy, contacted func(id kdu.ClusterID, answered bool, expiry time.Time)) *Connector {
 	// The only error is for a size below one.
-	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *cluster.Client) { client.Close() })
+	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *kube.Client) { client.Close() })
 	return &Connector{source: source, workers: workers, reach: reach, memory: newMemory(), contacted: contacted, clients: clients}
 }
 
@@ -72,7 +72,7 @@ func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, er
 	client, known := c.clients.Get(id)
 	c.mu.Unlock()
 	if !known {
-		client = cluster.New(id, func(ctx context.Context) (Access, error) { return c.source(ctx, id) }, c.reach)
+		client = kube.New(id, func(ctx context.Context) (Access, error) { return c.source(ctx, id) }, c.reach)
 		client.Contacted = func(answered bool) { c.contacted(id, answered, client.Config().Expiry) }
 	}
 	if err := client.Refresh(ctx); err != nil {
@@ -85,7 +85,7 @@ func (c *Connector) Cluster(ctx context.Context, id kdu.ClusterID) (*Cluster, er
 }
 
 // keep returns the cluster's one client: this new one, unless another call was faster.
-func (c *Connector) keep(id kdu.ClusterID, client *cluster.Client) *cluster.Client {
+func (c *Connector) keep(id kdu.ClusterID, client *kube.Client) *kube.Client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if first, ok := c.clients.Get(id); ok {
@@ -95,15 +95,15 @@ func (c *Connector) keep(id kdu.ClusterID, client *cluster.Client) *cluster.Clie
 	return client
 }
 
-// Forget drops this replica's connection to a cluster that is no longer registered.
-func (c *Connector) Forget(id kdu.ClusterID) {
+// Disconnect drops this replica's connection to a cluster that is no longer registered.
+func (c *Connector) Disconnect(id kdu.ClusterID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clients.Remove(id)
 }
 
-// AccessChanged makes this replica use a cluster's new kubeconfig at once.
-func (c *Connector) AccessChanged(ctx context.Context, id kdu.ClusterID) {
+// ReloadKubeconfig makes this replica use a cluster's new kubeconfig at once.
+func (c *Connector) ReloadKubeconfig(ctx context.Context, id kdu.ClusterID) {
 	c.mu.Lock()
 	client, known := c.clients.Peek(id)
 	c.mu.Unlock()

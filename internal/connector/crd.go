@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -23,15 +23,15 @@ func (r *Release) upgradesCRDs() bool {
 // expectCRDs compares a chart's CRDs with the cluster's. From here on the release counts their kinds
 // as served, so that a chart which then turns out not to render or not to fit has left no CRD behind.
 func (r *Release) expectCRDs(ctx context.Context, documents []manifest.Document) (plan crdPlan, err error) {
-	objects, err := manifest.Bind(documents, r.apis, r.target.Namespace)
+	objects, err := manifest.Resolve(documents, r.apis, r.target.Namespace)
 	if err != nil {
 		return plan, err
 	}
 	var present []*apply.Item
 	for _, item := range apply.Items(objects) {
 		missing := true
-		if item.Is(cluster.CRDs) {
-			r.apis, missing = r.apis.With(item.Body, r.upgradesCRDs())
+		if item.Is(kube.CRDs) {
+			r.apis, missing = r.apis.WithCRD(item.Body, r.upgradesCRDs())
 		}
 		if missing {
 			plan.missing = append(plan.missing, item)

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -21,16 +21,16 @@ const (
 func (r *Release) drift(ctx context.Context, seen sighting, reveal bool) (all []*kdumgrv1.Drift, err error) {
 	var items []*apply.Item
 	for _, item := range seen.items {
-		if due := seen.due[item.ID()]; due.Body != nil && item.Hidden == nil && !expired(item) {
+		if due := seen.due[item.ID()]; due.Body != nil && item.ForbiddenErr == nil && !expired(item) {
 			items = append(items, &apply.Item{Object: due, Live: item.Live})
 		}
 	}
-	if err := apply.SpareAutoscaled(ctx, seen.reader, items); err != nil {
+	if err := apply.KeepAutoscaledReplicas(ctx, seen.reader, items); err != nil {
 		return nil, err
 	}
 	for _, document := range seen.unserved {
 		items = append(items, &apply.Item{})
-		items[len(items)-1].Ref = document.Unbound()
+		items[len(items)-1].Ref = document.UnresolvedRef()
 	}
 	for _, item := range items {
 		drift := &kdumgrv1.Drift{
@@ -59,7 +59,7 @@ func (r *Release) describeDrift(item *apply.Item, difference apply.Difference, r
 			texts[i] = string(text)
 		}
 	}
-	secret := item.Is(cluster.Secrets) && strings.HasPrefix(difference.Path, "data") ||
+	secret := item.Is(kube.Secrets) && strings.HasPrefix(difference.Path, "data") ||
 		slices.ContainsFunc([]any{difference.Wanted, difference.Live}, r.masker.Hides)
 	for i, text := range texts {
 		if texts[i] = kdu.Shorten(text, maxDriftBytes); secret && !reveal && text != "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -52,7 +53,7 @@ func (l *logs) follow(ctx context.Context, c *Cluster, target kdu.Target, first 
 		}
 		running = present
 	}
-	for begin(first, l.req.Tail); ; kdu.Sleep(ctx, 100*time.Millisecond) {
+	for begin(first, l.req.Tail); ; retry.Sleep(ctx, 100*time.Millisecond) {
 		var all []container
 		exists := false
 		whole, stale, err := watch.round(ctx, func(r *Release, seen sighting) (err error) {
@@ -91,7 +92,7 @@ func (l *logs) keepUp(ctx context.Context, c container, tail *int32, alive *atom
 		if err == nil && fault != nil && !told {
 			err = l.tell(c, &kdumgrv1.GetLogsResponse{Unavailable: fault.Error()})
 		}
-		if told = fault != nil; err != nil || !kdu.Sleep(ctx, time.Second) || !alive.Load() {
+		if told = fault != nil; err != nil || !retry.Sleep(ctx, time.Second) || !alive.Load() {
 			return err
 		}
 		if q.After.IsZero() && fault == nil && tail != nil {

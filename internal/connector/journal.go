@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -17,28 +17,28 @@ import (
 type Operation interface {
 	ID() kdu.OperationID
 	Journal() *recordv1.Journal
-	// Say adds an event and saves the journal. If it fails, nothing more may be done.
-	Say(message string, awaited ...*kdumgrv1.Resource) error
+	// Checkpoint adds an event and saves the journal. If it fails, nothing more may be done.
+	Checkpoint(message string, awaited ...*kdumgrv1.Resource) error
 	Warn(warnings ...string)
-	Diagnose([]*kdumgrv1.Resource)
-	// Idle says that the operation is only waiting, until the returned function is called.
-	Idle() (resume func())
+	SetDiagnosis([]*kdumgrv1.Resource)
+	// ReleaseSlot says that the operation is only waiting, until the returned function is called.
+	ReleaseSlot() (resume func())
 }
 
 // Persist returns a context under which requests to a cluster outlast passing faults.
 func Persist(ctx context.Context, op Operation) context.Context {
-	persistence := &cluster.Persistence{Retrying: func(fault error) func() {
+	persistence := &kube.RetryPolicy{OnRetry: func(fault error) func() {
 		// The cluster's own message may quote secrets that the operation has yet to learn of.
 		what := "the cluster is overloaded or reports a fault"
 		if kdu.Is(fault, kdu.ClusterUnreachable) {
 			what = "the cluster does not answer"
 		}
 		// If this cannot be saved, the lease is lost, and the request with it.
-		_ = op.Say(what + "; trying again")
-		return op.Idle()
+		_ = op.Checkpoint(what + "; trying again")
+		return op.ReleaseSlot()
 	}}
 	persistence.Wrote.Store(op.Journal().GetChange().GetPhase() != recordv1.Phase_PHASE_UNSPECIFIED)
-	return cluster.WithPersistence(ctx, persistence)
+	return kube.WithPersistence(ctx, persistence)
 }
 
 // join makes the release an operation's.
@@ -48,18 +48,18 @@ func (r *Release) join(op Operation, options kdu.Options) {
 		Client:        r.client,
 		Owner:         r.owner(),
 		TakeOwnership: options.GetTakeOwnership(), RecreateImmutable: options.GetRecreateImmutable(),
-		Validation: cluster.Warn,
-		Waiter:     health.Waiter{Client: r.client, StuckAfter: options.StuckAfter(), Say: r.Say, Idle: op.Idle},
+		Validation: kube.ValidationWarn,
+		Waiter:     health.Waiter{Client: r.client, StuckAfter: options.StuckAfter(), Report: r.Say, ReleaseSlot: op.ReleaseSlot},
 		Warn:       r.Warn,
 	}
 	if options.GetStrict() {
-		r.applier.Validation = cluster.Strict
+		r.applier.Validation = kube.ValidationStrict
 	}
 }
 
-// Say is the operation's, with the release's secrets masked.
+// Checkpoint is the operation's, with the release's secrets masked.
 func (r *Release) Say(message string, awaited ...*kdumgrv1.Resource) error {
-	return r.operation.Say(r.masker.Text(message), r.maskResources(awaited)...)
+	return r.operation.Checkpoint(r.masker.Text(message), r.maskResources(awaited)...)
 }
 
 // Warn is the operation's, with the release's secrets masked.
@@ -88,13 +88,13 @@ func (r *Release) maskResources(resources []*kdumgrv1.Resource) []*kdumgrv1.Reso
 // Explain returns a failure for the journal, and gives the operation its diagnosis. ctx is the one
 // that the failed work ran under.
 func (r *Release) Explain(ctx context.Context, failure error) *kdumgrv1.OperationError {
-	masked := r.Mask(kdu.Stopped(ctx, failure, ""))
-	r.operation.Diagnose(masked.Diagnosis)
+	masked := r.Mask(kdu.FromContextError(ctx, failure, ""))
+	r.operation.SetDiagnosis(masked.Diagnosis)
 	return masked.Proto()
 }
 
 // leave notes that the undo leaves an object in place.
-func (r *Release) leave(ref cluster.Ref) {
+func (r *Release) leave(ref kube.Ref) {
 	if name := ref.String(); !slices.Contains(r.journal.Leftovers, name) {
 		r.journal.Leftovers = append(r.journal.Leftovers, name)
 		slices.Sort(r.journal.Leftovers)

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 const resourcePolicy = "helm.sh/resource-policy"
@@ -46,5 +46,5 @@ func (r *Release) deletable(items []*apply.Item, undo bool, kept func(*apply.Ite
 func holdsData(item *apply.Item) bool {
 	phase, _, _ := unstructured.NestedString(item.Live.Object, "status", "phase")
 	bound := phase == "Bound" && strings.HasPrefix(item.Resource.Kind, "PersistentVolume") && item.Resource.Group == ""
-	return bound || item.Is(cluster.CRDs) || item.Is(cluster.Namespaces)
+	return bound || item.Is(kube.CRDs) || item.Is(kube.Namespaces)
 }

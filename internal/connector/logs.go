@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -49,8 +49,8 @@ func (c container) run() string {
 	return fmt.Sprint(c.pod.UID, "/", c.name, "/", c.status.RestartCount)
 }
 
-func (c container) query() cluster.LogQuery {
-	return cluster.LogQuery{Namespace: c.pod.Namespace, Pod: c.pod.Name, Container: c.name}
+func (c container) query() kube.LogQuery {
+	return kube.LogQuery{Namespace: c.pod.Namespace, Pod: c.pod.Name, Container: c.name}
 }
 
 // silence says why the container has no log to read, if it has none.
@@ -67,14 +67,14 @@ func (c container) silence(previous bool) string {
 	return ""
 }
 
-func podsOf(ctx context.Context, reader cluster.Reader, items []*apply.Item) ([]*corev1.Pod, error) {
+func podsOf(ctx context.Context, reader kube.Reader, items []*apply.Item) ([]*corev1.Pod, error) {
 	pods := make([][]*corev1.Pod, len(items))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cluster.Concurrency)
+	group.SetLimit(kube.Concurrency)
 	for i, item := range items {
 		group.Go(func() error {
 			lister := health.Lister{Reader: reader}
-			pods[i] = health.Pods(item.Subject(), lister.Finder(ctx))
+			pods[i] = health.Pods(item.State(), lister.Finder(ctx))
 			return cmp.Or(lister.Err, lister.Forbidden)
 		})
 	}
@@ -93,11 +93,11 @@ func (r *Release) containers(ctx context.Context, seen sighting) ([]container, e
 		if apply.Runs(hook) {
 			// One that does not parse has never run.
 			documents, _ := manifest.Parse(hook.Manifest, hook.Path)
-			objects, _, _ := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
+			objects, _, _ := manifest.ResolveStored(documents, r.apis, r.target.Namespace)
 			hooks = append(hooks, apply.Items(objects)...)
 		}
 	}
-	if err := cmp.Or(apply.Glance(ctx, seen.reader, hooks), r.learnPastSecrets(ctx, seen.reader, r.history.Newest())); err != nil {
+	if err := cmp.Or(apply.ReadIgnoringForbidden(ctx, seen.reader, hooks), r.learnPastSecrets(ctx, seen.reader, r.history.Newest())); err != nil {
 		return nil, err
 	}
 	pods, err := podsOf(ctx, seen.reader, slices.Concat(seen.items, hooks))
@@ -106,7 +106,7 @@ func (r *Release) containers(ctx context.Context, seen sighting) ([]container, e
 
 // logs is one call of Logs.
 type logs struct {
-	client *cluster.Client
+	client *kube.Client
 	req    *kdumgrv1.GetLogsRequest
 	masker atomic.Pointer[mask.Masker]
 
@@ -170,7 +170,7 @@ func (l *logs) tell(c container, resp *kdumgrv1.GetLogsResponse) error {
 }
 
 // stream sends a query's lines, and moves its After along. fault is why it stopped early, if the call can go on.
-func (l *logs) stream(ctx context.Context, c container, q *cluster.LogQuery) (fault, err error) {
+func (l *logs) stream(ctx context.Context, c container, q *kube.LogQuery) (fault, err error) {
 	fault = l.client.Log(ctx, *q, func(at time.Time, line string) error {
 		q.After = cmp.Or(at, q.After)
 		err = l.tell(c, &kdumgrv1.GetLogsResponse{Time: timestamp(at), Line: line})

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -32,7 +32,7 @@ func (p *Plan) PrepareOnly(ctx context.Context) error {
 }
 
 // goal is what the objects of the pass under way have to meet.
-func (r *Release) goal() health.Goal {
+func (r *Release) goal() health.Condition {
 	if r.pass().GetRecipe().GetEnvironment() {
 		return health.Initialized
 	}
@@ -44,7 +44,7 @@ func (r *Release) AwaitDeployed(ctx context.Context) error {
 	if r.options.GetSkipWait() {
 		return nil
 	}
-	items, err := r.recorded([]*record.Revision{r.history.Deployed()})
+	items, err := r.recorded([]*storage.Revision{r.history.Deployed()})
 	if err == nil {
 		err = apply.Read(ctx, r.client, items)
 	}
@@ -53,7 +53,7 @@ func (r *Release) AwaitDeployed(ctx context.Context) error {
 	}
 	// What has run once may have been cleared away since.
 	items = slices.DeleteFunc(items, func(item *apply.Item) bool {
-		return item.Live == nil && (item.Is(cluster.Jobs) || runOf(item.Body) != "")
+		return item.Live == nil && (item.Is(kube.Jobs) || runOf(item.Body) != "")
 	})
 	if i := slices.IndexFunc(items, func(item *apply.Item) bool { return item.Live == nil }); i >= 0 {
 		return kdu.Errorf(kdu.ObjectFailed, "nothing in it has changed, but %s is missing from the cluster: call Heal", items[i])
@@ -61,7 +61,7 @@ func (r *Release) AwaitDeployed(ctx context.Context) error {
 	return r.applier.Wait(ctx, r.goal(), items...)
 }
 
-func runOf(object *cluster.Object) string { return object.GetAnnotations()[manifest.RunAnnotation] }
+func runOf(object *kube.Object) string { return object.GetAnnotations()[manifest.RunAnnotation] }
 
 // earlierRuns returns the Pods and Jobs of a stack's init that another revision has started.
 func (p *Plan) earlierRuns() []*apply.Item {
@@ -75,7 +75,7 @@ func (p *Plan) deleteEarlierRuns(ctx context.Context) error {
 	if err := applier.Delete(ctx, runs); err != nil {
 		return err
 	}
-	if err := applier.Wait(ctx, health.Gone, runs...); err != nil {
+	if err := applier.Wait(ctx, health.Deleted, runs...); err != nil {
 		return err
 	}
 	for _, item := range runs {

@@ -5,24 +5,25 @@ import (
 	"sync"
 
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lru"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // memory is what calls leave for later ones. Nothing in it is taken for the cluster's present state.
 type memory struct {
 	parser   manifest.Parser
-	outlines *kdu.Cache[kdu.Target, record.Outline]
+	outlines *lru.Cache[kdu.Target, storage.CachedHistory]
 }
 
 func newMemory() memory {
-	return memory{parser: manifest.NewParser(6 * kdu.MiB), outlines: kdu.NewCache[kdu.Target, record.Outline](24 * kdu.MiB)}
+	return memory{parser: manifest.NewParser(6 * kdu.MiB), outlines: lru.New[kdu.Target, storage.CachedHistory](24 * kdu.MiB)}
 }
 
 // remember keeps the history for the next call. All changes to it must have been written.
 func (r *Release) remember() {
-	if outline, err := r.history.Outline(); err == nil {
+	if outline, err := r.history.ForCache(); err == nil {
 		r.memory.outlines.Put(r.target, outline, outline.Size)
 	}
 }
@@ -31,7 +32,7 @@ func (r *Release) remember() {
 func (c *Cluster) remembered(target kdu.Target) *Release {
 	outline, ok := c.memory.outlines.Get(target)
 	r := c.release(target)
-	if r.apis = c.client.KnownAPIs(); !ok || r.apis == nil {
+	if r.apis = c.client.CachedAPIs(); !ok || r.apis == nil {
 		return nil
 	}
 	r.history = outline.History(c.client, target.Namespace, target.Name)

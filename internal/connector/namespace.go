@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -28,17 +28,17 @@ func CheckNamespaceLabels(wanted map[string]string) error {
 
 // namespace is a namespace that has been looked for.
 type namespace struct {
-	client *cluster.Client
-	ref    cluster.Ref
-	live   *cluster.Object
+	client *kube.Client
+	ref    kube.Ref
+	live   *kube.Object
 	// hidden is whether the credentials may not read it, as is usual for those of one namespace.
 	hidden bool
 	// stack is the one that would create it, if any.
 	stack string
 }
 
-func findNamespace(ctx context.Context, client *cluster.Client, name string) (*namespace, error) {
-	n := &namespace{client: client, ref: cluster.Ref{Resource: cluster.Namespaces, Name: name}}
+func findNamespace(ctx context.Context, client *kube.Client, name string) (*namespace, error) {
+	n := &namespace{client: client, ref: kube.Ref{Resource: kube.Namespaces, Name: name}}
 	var err error
 	n.live, err = client.Get(ctx, n.ref)
 	if n.hidden = kdu.Is(err, kdu.ClusterForbidden); err != nil && !n.hidden {
@@ -65,16 +65,16 @@ func (n *namespace) check(mayCreate bool) error {
 // that it was created for, or else "true".
 const createdAnnotation = "kdumgr/created"
 
-func withLabels(object *cluster.Object, wanted map[string]string) *cluster.Object {
+func withLabels(object *kube.Object, wanted map[string]string) *kube.Object {
 	object.SetLabels(labels.Merge(object.GetLabels(), wanted))
 	return object
 }
 
 // body returns the namespace as Helm would create it, or else the chart's own, with the labels.
-func (n *namespace) body(own *cluster.Object, wanted map[string]string) *cluster.Object {
+func (n *namespace) body(own *kube.Object, wanted map[string]string) *kube.Object {
 	if own == nil {
-		own = &cluster.Object{}
-		own.SetGroupVersionKind(cluster.Namespaces.GroupVersionKind)
+		own = &kube.Object{}
+		own.SetGroupVersionKind(kube.Namespaces.GroupVersionKind)
 		own.SetName(n.ref.Name)
 		own.SetLabels(map[string]string{"name": n.ref.Name})
 	}
@@ -84,12 +84,12 @@ func (n *namespace) body(own *cluster.Object, wanted map[string]string) *cluster
 
 // create creates the namespace unless it exists, and reports whether it did. A hidden one that cannot
 // be created is taken to exist.
-func (n *namespace) create(ctx context.Context, own *cluster.Object, wanted map[string]string) (bool, error) {
+func (n *namespace) create(ctx context.Context, own *kube.Object, wanted map[string]string) (bool, error) {
 	if n.live != nil {
 		return false, nil
 	}
 	var err error
-	n.live, err = n.client.Create(ctx, n.ref, n.body(own, wanted), cluster.Warn)
+	n.live, err = n.client.Create(ctx, n.ref, n.body(own, wanted), kube.ValidationWarn)
 	if err != nil && !apierrors.IsAlreadyExists(err) && (!n.hidden || !kdu.Is(err, kdu.ClusterForbidden)) {
 		return false, fmt.Errorf("create %s: %w", n.ref, err)
 	}
@@ -109,7 +109,7 @@ func (n *namespace) label(ctx context.Context, wanted map[string]string) error {
 	if err != nil {
 		return err
 	}
-	if n.live, err = n.client.Patch(ctx, n.ref, types.MergePatchType, patch, cluster.Warn); err != nil {
+	if n.live, err = n.client.Patch(ctx, n.ref, types.MergePatchType, patch, kube.ValidationWarn); err != nil {
 		return fmt.Errorf("label %s: %w", n.ref, err)
 	}
 	return nil

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -23,19 +23,19 @@ const restartAnnotation = "kubectl.kubernetes.io/restartedAt"
 // what to wait for. A heal then has no others.
 func (p *Plan) narrow(ctx context.Context) error {
 	r := p.release
-	if err := apply.SpareAutoscaled(ctx, r.client, p.items); err != nil {
+	if err := apply.KeepAutoscaledReplicas(ctx, r.client, p.items); err != nil {
 		return err
 	}
 	if err := p.restart(); err != nil {
 		return err
 	}
-	r.applier.Replace = p.pass.GetHeals()
+	r.applier.ReplaceIfInvalid = p.pass.GetHeals()
 	// A Job that has run and was cleared away does not run again.
-	p.items = slices.DeleteFunc(p.items, func(item *apply.Item) bool { return expired(item) && len(item.Earlier) > 0 })
+	p.items = slices.DeleteFunc(p.items, func(item *apply.Item) bool { return expired(item) && len(item.Originals) > 0 })
 	for _, item := range p.items {
 		changed := item.Live == nil || item.Live.GetDeletionTimestamp() != nil || len(r.applier.Owner.Drift(item)) > 0 ||
-			slices.ContainsFunc(item.Earlier, func(earlier *cluster.Object) bool { return !reflect.DeepEqual(earlier, item.Body) })
-		if last := len(item.Earlier) - 1; item.Is(cluster.Secrets) && last >= 0 && !p.sparesData() && !reflect.DeepEqual(item.Earlier[last], item.Body) {
+			slices.ContainsFunc(item.Originals, func(earlier *kube.Object) bool { return !reflect.DeepEqual(earlier, item.Body) })
+		if last := len(item.Originals) - 1; item.Is(kube.Secrets) && last >= 0 && !p.sparesData() && !reflect.DeepEqual(item.Originals[last], item.Body) {
 			r.Warn(item.String() + " changes too: the chart may generate it anew each time")
 		}
 		if changed && !p.changes(item) {
@@ -50,7 +50,7 @@ func (p *Plan) narrow(ctx context.Context) error {
 
 // expired reports whether an item is absent as it should be, like a Job after its time to live.
 func expired(item *apply.Item) bool {
-	return item.Live == nil && health.Ready(item.Subject(), health.FindNothing).Ready()
+	return item.Live == nil && health.Ready(item.State(), health.FindNothing).Ready()
 }
 
 func (p *Plan) changes(item *apply.Item) bool {
@@ -85,8 +85,8 @@ func (p *Plan) restart() error {
 				name, kdu.Enumerate(names, ", "))
 		}
 		for _, item := range found {
-			paused, _, _ := unstructured.NestedBool(item.Subject().Object.Object, "spec", "paused")
-			if strategy, _, _ := unstructured.NestedString(item.Subject().Object.Object, "spec", "updateStrategy", "type"); paused || strategy == "OnDelete" {
+			paused, _, _ := unstructured.NestedBool(item.State().Object.Object, "spec", "paused")
+			if strategy, _, _ := unstructured.NestedString(item.State().Object.Object, "spec", "updateStrategy", "type"); paused || strategy == "OnDelete" {
 				return kdu.FieldErrorf(kdu.InvalidArgument, field, "%s is paused or updates OnDelete, so it would replace no pod: delete its pods", item)
 			}
 			item.Set(p.content.Info.LastDeployed.UTC().Format(time.RFC3339Nano), "spec", "template", "metadata", "annotations", restartAnnotation)

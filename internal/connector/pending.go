@@ -9,8 +9,8 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -21,7 +21,7 @@ import (
 // an instance, so its writer has ended.
 func (r *Release) CheckUnlocked() error {
 	newest := r.history.Newest()
-	if newest == nil || !newest.Status().IsPending() || newest.Writer() != "" || r.options.GetForceUnlock() {
+	if newest == nil || !newest.Status().IsPending() || newest.OperationID() != "" || r.options.GetForceUnlock() {
 		return nil
 	}
 	return kdu.Errorf(kdu.ReleasePending,
@@ -39,7 +39,7 @@ func (r *Release) failPending(ctx context.Context) error {
 }
 
 // mark writes a revision's new status, with the outcomes of the hooks that the operation ran for it.
-func (r *Release) mark(ctx context.Context, revision *record.Revision, status release.Status, description string) error {
+func (r *Release) mark(ctx context.Context, revision *storage.Revision, status release.Status, description string) error {
 	content, err := revision.Content()
 	if err != nil {
 		return err
@@ -78,10 +78,10 @@ func (r *Release) Fail(ctx context.Context, pass *recordv1.Pass) error {
 // TrimHistory applies max_history. It spares a failed revision that alone knows of an object, which
 // would otherwise never be pruned.
 func (r *Release) TrimHistory(ctx context.Context) {
-	var needed []*record.Revision
-	known := map[cluster.ID]bool{}
-	for _, revision := range slices.Backward(r.history.InForce()) {
-		items, _ := r.recorded([]*record.Revision{revision})
+	var needed []*storage.Revision
+	known := map[kube.ID]bool{}
+	for _, revision := range slices.Backward(r.history.SinceLastDeployed()) {
+		items, _ := r.recorded([]*storage.Revision{revision})
 		for _, item := range items {
 			if !known[item.ID()] {
 				known[item.ID()], needed = true, append(needed, revision)
@@ -104,8 +104,8 @@ func (r *Release) warnUntidy(err error) {
 // Settle marks as failed a revision that an operation left pending when it ended. If the release's
 // newest revision is that operation's, it returns the instance as that now has it.
 func (c *Cluster) Settle(ctx context.Context, op *kdumgrv1.Operation) (*kdumgrv1.Instance, error) {
-	r, err := c.open(ctx, kdu.TargetOf(op), c.client.KnownAPIs())
-	if err != nil || !r.Exists() || r.history.Newest().Writer() != kdu.OperationID(op.GetId()) {
+	r, err := c.open(ctx, kdu.TargetOf(op), c.client.CachedAPIs())
+	if err != nil || !r.Exists() || r.history.Newest().OperationID() != kdu.OperationID(op.GetId()) {
 		return nil, err
 	}
 	if err := r.failPending(ctx); err != nil {

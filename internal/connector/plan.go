@@ -8,8 +8,8 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
@@ -35,8 +35,8 @@ type Plan struct {
 	release  *Release
 	pass     *recordv1.Pass
 	verb     verb
-	revision *record.Revision
-	content  *record.Content
+	revision *storage.Revision
+	content  *storage.Content
 
 	namespace       *namespace
 	namespaceLabels map[string]string
@@ -70,7 +70,7 @@ func (p *Plan) Prepare(ctx context.Context) error {
 			r.leave(p.namespace.ref)
 		}
 	}
-	r.applier.AwaitSchemas(ctx, p.crds.outdated, p.items)
+	r.applier.WaitForSchemas(ctx, p.crds.outdated, p.items)
 	return p.namespace.label(ctx, p.namespaceLabels)
 }
 
@@ -84,9 +84,9 @@ func (p *Plan) createsNamespace() bool {
 }
 
 // ownNamespace returns the chart's own object for the release's namespace, or nil.
-func (p *Plan) ownNamespace() *cluster.Object {
+func (p *Plan) ownNamespace() *kube.Object {
 	if i := slices.IndexFunc(p.items, func(item *apply.Item) bool { return item.ID() == p.namespace.ref.ID() }); i >= 0 {
-		return p.release.owner().Mark(p.items[i].Body)
+		return p.release.owner().WithOwnership(p.items[i].Body)
 	}
 	return nil
 }
@@ -118,15 +118,15 @@ func (p *Plan) Apply(ctx context.Context) error {
 		// An object of the deployed revision that is gone may have been pruned before a resume.
 		p.pass.Applied = p.pass.GetApplied() ||
 			slices.ContainsFunc(p.items, func(item *apply.Item) bool { return item.Written }) ||
-			slices.ContainsFunc(p.obsolete, func(item *apply.Item) bool { return item.Written || item.Reclaim && item.Live == nil })
+			slices.ContainsFunc(p.obsolete, func(item *apply.Item) bool { return item.Written || item.Reclaimable && item.Live == nil })
 	}()
 	if err := p.deleteEarlierRuns(ctx); err != nil {
 		return err
 	}
-	if err := r.applier.Put(ctx, p.items); err != nil {
+	if err := r.applier.Apply(ctx, p.items); err != nil {
 		return err
 	}
-	if err := r.applier.Unblock(ctx, p.items); err != nil {
+	if err := r.applier.DeleteBlockingPods(ctx, p.items); err != nil {
 		return err
 	}
 	return r.applier.Prune(ctx, slices.DeleteFunc(r.deletable(p.obsolete, p.sparesData(), keptWhenPruning), holdsData))

@@ -7,11 +7,11 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
-	"github.com/kdumgr/kdumgr/internal/connector/render"
-	"github.com/kdumgr/kdumgr/internal/connector/values"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -37,12 +37,12 @@ func (r *Release) PlanInstall(ctx context.Context, wanted Wanted) (*Plan, error)
 		return nil, kdu.FieldErrorf(kdu.NameInUse, "name", "%s already exists (revision %d, %s): upgrade it, uninstall it, or choose another name",
 			r.target, newest.Number, newest.Status())
 	}
-	return r.planRendered(ctx, install, wanted, render.Earlier{})
+	return r.planRendered(ctx, install, wanted, render.Previous{})
 }
 
 // mayInstallOver reports whether a name is free in spite of its newest revision: only its history is
 // left, or its install never finished. This operation may have marked that one failed before a resume.
-func (r *Release) mayInstallOver(newest *record.Revision) bool {
+func (r *Release) mayInstallOver(newest *storage.Revision) bool {
 	return newest.Status() == release.StatusUninstalled || newest.Status() == release.StatusPendingInstall ||
 		newest.Status() == release.StatusFailed && newest.Number+1 == int(r.journal.GetChange().GetRevision())
 }
@@ -53,7 +53,7 @@ func (r *Release) Base() (RevisionID, error) {
 	return idOf(base), err
 }
 
-func (r *Release) base() (*record.Revision, error) {
+func (r *Release) base() (*storage.Revision, error) {
 	newest := r.history.Newest()
 	switch {
 	case newest == nil:
@@ -88,16 +88,16 @@ func (r *Release) PlanUpgrade(ctx context.Context, wanted Wanted) (*Plan, error)
 }
 
 // earlier returns what a rendering may take from a revision.
-func (r *Release) earlier(base *record.Revision, wanted Wanted) (render.Earlier, error) {
+func (r *Release) earlier(base *storage.Revision, wanted Wanted) (render.Previous, error) {
 	// An error from the templates may quote the earlier secrets.
 	if _, err := r.documents(base); err != nil {
-		return render.Earlier{}, err
+		return render.Previous{}, err
 	}
 	content, err := base.Content()
 	if err != nil {
-		return render.Earlier{}, err
+		return render.Previous{}, err
 	}
-	earlier := render.Earlier{Policy: wanted.Policy, Values: content.Values, Sensitive: r.Sensitive()}
+	earlier := render.Previous{Policy: wanted.Policy, Values: content.Values, Sensitive: r.Sensitive()}
 	if wanted.Archive == nil || wanted.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
 		earlier.Chart, earlier.Manifest = content.Chart, content.Manifest
 	}
@@ -105,9 +105,9 @@ func (r *Release) earlier(base *record.Revision, wanted Wanted) (render.Earlier,
 }
 
 // draft returns a plan with its revision ready to be written, and no objects yet.
-func (r *Release) draft(pass *recordv1.Pass, v verb, sensitive values.Keys, content record.Content) (*Plan, error) {
+func (r *Release) draft(pass *recordv1.Pass, v verb, sensitive values.Keys, content storage.Content) (*Plan, error) {
 	content.Info.Status = v.pending
-	p := &Plan{release: r, pass: pass, verb: v, revision: r.history.Draft(r.operation.ID(), content)}
+	p := &Plan{release: r, pass: pass, verb: v, revision: r.history.NewRevision(r.operation.ID(), content)}
 	pass.Revision = int32(p.revision.Number)
 	var err error
 	if p.content, err = p.revision.Content(); err != nil {
@@ -117,13 +117,13 @@ func (r *Release) draft(pass *recordv1.Pass, v verb, sensitive values.Keys, cont
 		return nil, err
 	}
 	// Its own Secrets are in its manifest.
-	lookedUp := slices.DeleteFunc(r.lookedUp, func(ref cluster.Ref) bool {
+	lookedUp := slices.DeleteFunc(r.lookedUp, func(ref kube.Ref) bool {
 		return slices.ContainsFunc(r.parsed[p.revision], func(d manifest.Document) bool {
 			return d.Body.GetKind() == ref.Resource.Kind && d.Body.GetName() == ref.Name && cmp.Or(d.Body.GetNamespace(), r.target.Namespace) == ref.Namespace
 		})
 	})
-	if err := p.revision.SetSecrecy(lookedUp, sensitive); err != nil {
+	if err := p.revision.SetSensitiveSources(lookedUp, sensitive); err != nil {
 		return nil, err
 	}
-	return p, p.revision.Seal()
+	return p, p.revision.Encode()
 }

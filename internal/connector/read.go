@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
-	"github.com/kdumgr/kdumgr/internal/connector/render"
-	"github.com/kdumgr/kdumgr/internal/connector/values"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -44,7 +44,7 @@ func (r *Release) Describe(id RevisionID, reveal bool) *kdumgrv1.Instance {
 	revision := r.history.Find(int(id.Number))
 	content, err := revision.Content()
 	if err != nil {
-		content = &record.Content{}
+		content = &storage.Content{}
 		content.Info.Description = err.Error()
 	}
 	instance := r.describe(revision, content)
@@ -56,12 +56,12 @@ func (r *Release) Describe(id RevisionID, reveal bool) *kdumgrv1.Instance {
 	return instance
 }
 
-func (r *Release) allValues(ctx context.Context, revision *record.Revision, archive []byte) (values.Values, error) {
+func (r *Release) allValues(ctx context.Context, revision *storage.Revision, archive []byte) (values.Values, error) {
 	content, err := revision.Content()
 	if err != nil {
 		return nil, err
 	}
-	job := render.Job{Archive: archive, Earlier: render.Earlier{Chart: content.Chart, Values: content.Values}}
+	job := render.Job{Archive: archive, Previous: render.Previous{Chart: content.Chart, Values: content.Values}}
 	text, err := render.AllValues.Do(ctx, r.workshop.pool, r.workshop.call("reading the values"), job)
 	if err != nil {
 		return nil, err
@@ -114,24 +114,24 @@ func (r *Release) maskValues(tree values.Values) values.Values {
 }
 
 // learnSecrets notes those of a revision, and the present data of the Secrets that its templates read.
-func (r *Release) learnSecrets(ctx context.Context, reader cluster.Reader, revision *record.Revision) error {
+func (r *Release) learnSecrets(ctx context.Context, reader kube.Reader, revision *storage.Revision) error {
 	if _, err := r.documents(revision); err != nil {
 		return err
 	}
-	for _, ref := range revision.LookedUp() {
+	for _, ref := range revision.LookedUpSecrets() {
 		secret, err := reader.Get(ctx, ref)
 		if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
 			return err
 		}
 		if secret != nil {
-			r.masker.Learn([]manifest.Document{{Body: secret}})
+			r.masker.AddSecrets([]manifest.Document{{Body: secret}})
 		}
 	}
 	return nil
 }
 
 // learnPastSecrets also notes those of the last revisions before it, which a log may still have.
-func (r *Release) learnPastSecrets(ctx context.Context, reader cluster.Reader, revision *record.Revision) error {
+func (r *Release) learnPastSecrets(ctx context.Context, reader kube.Reader, revision *storage.Revision) error {
 	const most = 20
 	for _, past := range r.history.Revisions[max(0, len(r.history.Revisions)-most):] {
 		// One that cannot be read has none to tell.
@@ -149,9 +149,9 @@ type Listed struct {
 // Releases returns up to limit releases whose targets' keys follow after. Without a namespace,
 // credentials that may not look into all look into their own.
 func (c *Cluster) Releases(ctx context.Context, within kdu.Target, after string, limit int) ([]Listed, error) {
-	histories, err := record.Survey(ctx, c.client, within.Namespace)
+	histories, err := storage.ListReleases(ctx, c.client, within.Namespace)
 	if within.Namespace == "" && kdu.Is(err, kdu.ClusterForbidden) {
-		histories, err = record.Survey(ctx, c.client, c.DefaultNamespace())
+		histories, err = storage.ListReleases(ctx, c.client, c.DefaultNamespace())
 	}
 	if err != nil {
 		return nil, err

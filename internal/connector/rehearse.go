@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -35,14 +35,14 @@ func (*DryRun) ID() kdu.OperationID { return "00000000-0000-0000-0000-0000000000
 // Journal implements Operation.
 func (d *DryRun) Journal() *recordv1.Journal { return d.journal }
 
-// Say implements Operation. Nobody listens.
-func (*DryRun) Say(string, ...*kdumgrv1.Resource) error { return nil }
+// Checkpoint implements Operation. Nobody listens.
+func (*DryRun) Checkpoint(string, ...*kdumgrv1.Resource) error { return nil }
 
-// Diagnose implements Operation. Nothing is waited for.
-func (*DryRun) Diagnose([]*kdumgrv1.Resource) {}
+// SetDiagnosis implements Operation. Nothing is waited for.
+func (*DryRun) SetDiagnosis([]*kdumgrv1.Resource) {}
 
-// Idle implements Operation. It has no worker to give up.
-func (*DryRun) Idle() func() { return func() {} }
+// ReleaseSlot implements Operation. It has no worker to give up.
+func (*DryRun) ReleaseSlot() func() { return func() {} }
 
 // Warn implements Operation.
 func (d *DryRun) Warn(warnings ...string) {
@@ -57,8 +57,8 @@ func (d *DryRun) Warnings() []string { return slices.Compact(slices.Sorted(slice
 // Rehearse has the cluster judge all that the plan would write, hooks too, and returns the changes.
 func (p *Plan) Rehearse(ctx context.Context, reveal bool) ([]*kdumgrv1.Change, error) {
 	r := p.release
-	rehearsal := apply.Rehearsal{Applier: r.applier, Served: r.served, Outdated: p.crds.outdated}
-	rehearsal.FreesPorts = slices.ContainsFunc(slices.Concat(p.items, p.obsolete), func(item *apply.Item) bool { return item.Is(cluster.Services) && item.Live != nil })
+	rehearsal := apply.DryRun{Applier: r.applier, Served: r.served, OutdatedCRDs: p.crds.outdated}
+	rehearsal.IgnoreAllocatedPorts = slices.ContainsFunc(slices.Concat(p.items, p.obsolete), func(item *apply.Item) bool { return item.Is(kube.Services) && item.Live != nil })
 	if err := apply.ReadCRDs(ctx, r.client, p.crds.missing, false); err != nil {
 		return nil, err
 	}
@@ -69,9 +69,9 @@ func (p *Plan) Rehearse(ctx context.Context, reveal bool) ([]*kdumgrv1.Change, e
 	created, err1 := rehearsal.Create(ctx, prepared)
 	updated, err2 := rehearsal.UpdateCRDs(ctx)
 	runs := p.earlierRuns()
-	put, err3 := rehearsal.Put(ctx, slices.DeleteFunc(slices.Clone(p.items), func(item *apply.Item) bool { return slices.Contains(runs, item) }))
+	put, err3 := rehearsal.Apply(ctx, slices.DeleteFunc(slices.Clone(p.items), func(item *apply.Item) bool { return slices.Contains(runs, item) }))
 	for _, item := range runs {
-		put = append(put, item.Rewritten(true))
+		put = append(put, item.UncheckedUpdate(true))
 	}
 	hooks, err := r.hookItems(p.content, p.verb.pre, p.verb.post)
 	if err == nil {
@@ -88,9 +88,9 @@ func (p *Plan) Rehearse(ctx context.Context, reveal bool) ([]*kdumgrv1.Change, e
 }
 
 // besideTheChart returns the changes to the namespace's labels and to the pull Secrets.
-func (p *Plan) besideTheChart(ctx context.Context) (outcomes []apply.Outcome, err error) {
-	note := func(ref cluster.Ref, before, after *cluster.Object) {
-		outcomes = append(outcomes, apply.Outcome{Item: &apply.Item{Object: manifest.Object{Ref: ref}}, Before: before, After: after})
+func (p *Plan) besideTheChart(ctx context.Context) (outcomes []apply.DryRunResult, err error) {
+	note := func(ref kube.Ref, before, after *kube.Object) {
+		outcomes = append(outcomes, apply.DryRunResult{Item: &apply.Item{Object: manifest.Object{Ref: ref}}, Before: before, After: after})
 	}
 	if live := p.namespace.live; live != nil {
 		note(p.namespace.ref, live, withLabels(live.DeepCopy(), p.namespaceLabels))
@@ -99,9 +99,9 @@ func (p *Plan) besideTheChart(ctx context.Context) (outcomes []apply.Outcome, er
 	return outcomes, err
 }
 
-func deletions(items []*apply.Item) (outcomes []apply.Outcome) {
+func deletions(items []*apply.Item) (outcomes []apply.DryRunResult) {
 	for _, item := range items {
-		outcomes = append(outcomes, apply.Outcome{Item: item, Before: item.Live})
+		outcomes = append(outcomes, apply.DryRunResult{Item: item, Before: item.Live})
 	}
 	return outcomes
 }
@@ -116,10 +116,10 @@ func (rm *Removal) Rehearse() ([]*kdumgrv1.Change, error) {
 }
 
 // changes leaves out the outcomes that change nothing.
-func (r *Release) changes(outcomes []apply.Outcome, reveal bool) (changes []*kdumgrv1.Change, err error) {
+func (r *Release) changes(outcomes []apply.DryRunResult, reveal bool) (changes []*kdumgrv1.Change, err error) {
 	for _, out := range outcomes {
 		if out.Before != nil {
-			r.masker.Learn([]manifest.Document{{Body: out.Before}})
+			r.masker.AddSecrets([]manifest.Document{{Body: out.Before}})
 		}
 	}
 	for _, out := range outcomes {
@@ -140,9 +140,9 @@ func (r *Release) changes(outcomes []apply.Outcome, reveal bool) (changes []*kdu
 			before, after = r.masker.Pair(before, after)
 		}
 		var texts [2]string
-		for i, object := range []*cluster.Object{before, after} {
+		for i, object := range []*kube.Object{before, after} {
 			if object != nil {
-				piece, err := manifest.Document{Body: object}.Piece()
+				piece, err := manifest.Document{Body: object}.Manifest()
 				if err != nil {
 					return nil, err
 				}
@@ -156,7 +156,7 @@ func (r *Release) changes(outcomes []apply.Outcome, reveal bool) (changes []*kdu
 }
 
 // bare returns an object without the server's bookkeeping, and without kubectl's copy of it.
-func bare(object *cluster.Object) *cluster.Object {
+func bare(object *kube.Object) *kube.Object {
 	if object == nil {
 		return nil
 	}

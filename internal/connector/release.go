@@ -10,11 +10,11 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
-	"github.com/kdumgr/kdumgr/internal/connector/values"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -22,15 +22,15 @@ import (
 
 // Release is a Helm release, or the place for one, as one call sees it. It serves one goroutine.
 type Release struct {
-	client   *cluster.Client
-	workshop Workshop
+	client   *kube.Client
+	workshop Renderer
 	memory   memory
 	target   kdu.Target
-	history  *record.History
+	history  *storage.History
 	// apis has the kinds of the CRDs that a plan is to bring, and served only the cluster's.
-	apis, served *cluster.APIs
+	apis, served *kube.APIs
 	// parsed has the objects of the revisions that were needed. masker knows their secrets.
-	parsed map[*record.Revision][]manifest.Document
+	parsed map[*storage.Revision][]manifest.Document
 	masker mask.Masker
 	// known are the sensitive keys that the history may have lost.
 	known []string
@@ -42,14 +42,14 @@ type Release struct {
 	applier   *apply.Applier
 	// namespace and readAhead were looked for together with the history, and serve the first plan.
 	namespace   *namespace
-	readAhead   map[cluster.Ref]*cluster.Object
+	readAhead   map[kube.Ref]*kube.Object
 	readAheadAt time.Time
 	// lookedUp has the Secrets that the templates of the next revision have read.
-	lookedUp []cluster.Ref
+	lookedUp []kube.Ref
 }
 
 func (c *Cluster) release(target kdu.Target) *Release {
-	return &Release{client: c.client, workshop: c.workshop, memory: c.memory, target: target, known: c.sensitive, parsed: map[*record.Revision][]manifest.Document{}}
+	return &Release{client: c.client, workshop: c.workshop, memory: c.memory, target: target, known: c.sensitive, parsed: map[*storage.Revision][]manifest.Document{}}
 }
 
 func (r *Release) owner() apply.Owner {
@@ -57,12 +57,12 @@ func (r *Release) owner() apply.Owner {
 }
 
 // open reads the history and, unless apis is given, what the cluster serves.
-func (c *Cluster) open(ctx context.Context, target kdu.Target, apis *cluster.APIs) (*Release, error) {
+func (c *Cluster) open(ctx context.Context, target kdu.Target, apis *kube.APIs) (*Release, error) {
 	r := c.release(target)
 	r.apis = apis
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		r.history, err = record.Read(ctx, c.client, target.Namespace, target.Name)
+		r.history, err = storage.Read(ctx, c.client, target.Namespace, target.Name)
 		return err
 	})
 	if apis == nil {
@@ -84,7 +84,7 @@ func (r *Release) rediscover(ctx context.Context) error {
 
 // Reread reads the history again, after another tool has changed it. Earlier plans are void.
 func (r *Release) Reread(ctx context.Context) error {
-	history, err := record.Read(ctx, r.client, r.target.Namespace, r.target.Name)
+	history, err := storage.Read(ctx, r.client, r.target.Namespace, r.target.Name)
 	if err == nil {
 		r.history, r.namespace, r.readAhead = history, nil, nil
 	}
@@ -100,7 +100,7 @@ func (r *Release) Absent() bool {
 }
 
 // Sensitive returns the keys of the values that are masked.
-func (r *Release) Sensitive() values.Keys { return r.history.Sensitive().With(r.known) }
+func (r *Release) Sensitive() values.Keys { return r.history.SensitiveKeys().With(r.known) }
 
 // RevisionID tells a revision from any other, even from one of the same number.
 type RevisionID struct {
@@ -108,7 +108,7 @@ type RevisionID struct {
 	UID    string
 }
 
-func idOf(revision *record.Revision) RevisionID {
+func idOf(revision *storage.Revision) RevisionID {
 	if revision == nil {
 		return RevisionID{}
 	}
@@ -142,7 +142,7 @@ func (r *Release) Instance() (*kdumgrv1.Instance, error) {
 	return instance, nil
 }
 
-func (r *Release) describe(revision *record.Revision, content *record.Content) *kdumgrv1.Instance {
+func (r *Release) describe(revision *storage.Revision, content *storage.Content) *kdumgrv1.Instance {
 	chart := content.ChartInfo()
 	return &kdumgrv1.Instance{
 		ClusterId: string(r.target.Cluster), Namespace: r.target.Namespace, Name: r.target.Name,
@@ -168,7 +168,7 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 }
 
 // documents returns a revision's objects, hooks apart, and learns the secrets in both and in its values.
-func (r *Release) documents(revision *record.Revision) ([]manifest.Document, error) {
+func (r *Release) documents(revision *storage.Revision) ([]manifest.Document, error) {
 	if documents, ok := r.parsed[revision]; ok {
 		return documents, nil
 	}
@@ -179,33 +179,33 @@ func (r *Release) documents(revision *record.Revision) ([]manifest.Document, err
 	if sensitive := r.Sensitive(); len(sensitive) > 0 {
 		// Values that cannot be read have rendered nothing.
 		given, _ := values.FromJSON(content.Values)
-		r.masker.Add(sensitive.In(given)...)
+		r.masker.AddValues(sensitive.In(given)...)
 	}
 	for _, hook := range content.Hooks {
 		// A hook that does not parse is reported when its event comes.
 		documents, _ := r.memory.parser.Parse(hook.Manifest, hook.Path)
-		r.masker.Learn(documents)
+		r.masker.AddSecrets(documents)
 	}
 	documents, err := r.memory.parser.Parse(content.Manifest, "the manifest")
 	if err != nil {
 		return nil, err
 	}
-	r.masker.Learn(documents)
+	r.masker.AddSecrets(documents)
 	r.parsed[revision] = documents
 	return documents, nil
 }
 
 // recorded returns an item for each object that any of the revisions has, as the newest of them has
 // it. The revisions are oldest first.
-func (r *Release) recorded(revisions []*record.Revision) ([]*apply.Item, error) {
+func (r *Release) recorded(revisions []*storage.Revision) ([]*apply.Item, error) {
 	var items []*apply.Item
-	byID := map[cluster.ID]*apply.Item{}
+	byID := map[kube.ID]*apply.Item{}
 	for _, revision := range revisions {
 		documents, err := r.documents(revision)
 		if err != nil {
 			return nil, err
 		}
-		objects, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
+		objects, _, err := manifest.ResolveStored(documents, r.apis, r.target.Namespace)
 		if err != nil {
 			return nil, err
 		}
@@ -215,8 +215,8 @@ func (r *Release) recorded(revisions []*record.Revision) ([]*apply.Item, error) 
 				item = &apply.Item{}
 				byID[object.ID()], items = item, append(items, item)
 			}
-			item.Object, item.Earlier = object, append(item.Earlier, object.Body)
-			item.Reclaim = item.Reclaim || revision.Status() == release.StatusDeployed
+			item.Object, item.Originals = object, append(item.Originals, object.Body)
+			item.Reclaimable = item.Reclaimable || revision.Status() == release.StatusDeployed
 		}
 	}
 	return items, nil

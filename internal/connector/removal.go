@@ -9,10 +9,10 @@ import (
 	helmtime "helm.sh/helm/v3/pkg/time"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -23,8 +23,8 @@ import (
 type Removal struct {
 	release *Release
 	pass    *recordv1.Pass
-	newest  *record.Revision
-	content *record.Content
+	newest  *storage.Revision
+	content *storage.Content
 	// items are the objects of the revisions in force.
 	items []*apply.Item
 }
@@ -37,7 +37,7 @@ func (r *Release) Removed(pass *recordv1.Pass) bool {
 // PlanRemoval reads what the release has in the cluster, for an uninstall or for the undo of an
 // install. The release must not be Removed.
 func (r *Release) PlanRemoval(ctx context.Context, pass *recordv1.Pass) (*Removal, error) {
-	r.applier.Validation = cluster.Warn
+	r.applier.Validation = kube.ValidationWarn
 	rm := &Removal{release: r, pass: pass, newest: r.history.Newest()}
 	var err error
 	if rm.content, err = rm.newest.Content(); err != nil {
@@ -54,7 +54,7 @@ func (r *Release) PlanRemoval(ctx context.Context, pass *recordv1.Pass) (*Remova
 			return nil, err
 		}
 	}
-	if rm.items, err = r.recorded(r.history.InForce()); err != nil {
+	if rm.items, err = r.recorded(r.history.SinceLastDeployed()); err != nil {
 		return nil, err
 	}
 	manifest.SortForUninstall(rm.items, func(item *apply.Item) string { return item.Resource.Kind })
@@ -101,7 +101,7 @@ func (rm *Removal) Delete(ctx context.Context) error {
 	if err := r.applier.Delete(ctx, doomed); err != nil || r.options.GetSkipWait() {
 		return err
 	}
-	return r.applier.Wait(ctx, health.Gone, doomed...)
+	return r.applier.Wait(ctx, health.Deleted, doomed...)
 }
 
 // doomed returns the items that are to be deleted.
@@ -111,7 +111,7 @@ func (rm *Removal) doomed() ([]*apply.Item, error) {
 	if err != nil {
 		return nil, err
 	}
-	current, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
+	current, _, err := manifest.ResolveStored(documents, r.apis, r.target.Namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ func (rm *Removal) Purge(ctx context.Context) error {
 	history := rm.release.history
 	rm.release.memory.outlines.Remove(rm.release.target)
 	if rm.isUndo() {
-		return history.Purge(ctx, history.InForce())
+		return history.Purge(ctx, history.SinceLastDeployed())
 	}
 	return history.Purge(ctx, history.Revisions)
 }

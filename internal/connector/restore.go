@@ -8,15 +8,15 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
 // revision returns the one of a number, or RevisionNotFound. The release must exist.
-func (r *Release) revision(number int32) (*record.Revision, error) {
+func (r *Release) revision(number int32) (*storage.Revision, error) {
 	if found := r.history.Find(int(number)); found != nil {
 		return found, nil
 	}
@@ -62,22 +62,22 @@ func (r *Release) PlanRestore(ctx context.Context, pass *recordv1.Pass) (*Plan, 
 	undo := pass == r.journal.GetUndo()
 	if undo {
 		// What was accepted before must be again.
-		r.applier.Validation = cluster.Warn
+		r.applier.Validation = kube.ValidationWarn
 	} else {
 		description = cmp.Or(r.options.GetDescription(), description)
 	}
-	r.lookedUp = source.LookedUp()
-	p, err := r.draft(pass, rollback, r.Sensitive(), record.Content{
+	r.lookedUp = source.LookedUpSecrets()
+	p, err := r.draft(pass, rollback, r.Sensitive(), storage.Content{
 		Info:     release.Info{Description: description, Notes: content.Info.Notes},
-		Manifest: content.Manifest, Hooks: record.CopyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
+		Manifest: content.Manifest, Hooks: storage.CopyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
 	})
 	if err != nil {
 		return nil, err
 	}
-	objects, gone, err := manifest.BindRecorded(r.parsed[p.revision], r.apis, r.target.Namespace)
+	objects, gone, err := manifest.ResolveStored(r.parsed[p.revision], r.apis, r.target.Namespace)
 	if err == nil && !undo {
 		// Its error names their kinds.
-		if _, err = manifest.Bind(gone, r.apis, r.target.Namespace); err != nil {
+		if _, err = manifest.Resolve(gone, r.apis, r.target.Namespace); err != nil {
 			err = fmt.Errorf("%w. An Upgrade creates the CRDs that the chart has", err)
 		}
 	}

@@ -5,18 +5,18 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
 // written returns the revision that the pass has written, or nil. Its server may have died before it
 // could note that.
-func (r *Release) written(pass *recordv1.Pass) *record.Revision {
+func (r *Release) written(pass *recordv1.Pass) *storage.Revision {
 	for _, revision := range r.history.Revisions {
-		if revision.Number == int(pass.GetRevision()) && revision.Writer() == r.operation.ID() {
+		if revision.Number == int(pass.GetRevision()) && revision.OperationID() == r.operation.ID() {
 			pass.SecretUid = revision.UID()
 			return revision
 		}
@@ -53,7 +53,7 @@ func (r *Release) Resume(ctx context.Context, pass *recordv1.Pass) (*Plan, error
 			r.history.Newest().Number, r.history.Newest().Status())
 	}
 	if p.isUndo() {
-		r.applier.Validation = cluster.Warn
+		r.applier.Validation = kube.ValidationWarn
 	}
 	if p.content, err = revision.Content(); err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func (r *Release) Resume(ctx context.Context, pass *recordv1.Pass) (*Plan, error
 	if err := r.history.Touch(ctx, revision); err != nil {
 		return nil, err
 	}
-	objects, _, err := manifest.BindRecorded(documents, r.apis, r.target.Namespace)
+	objects, _, err := manifest.ResolveStored(documents, r.apis, r.target.Namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
-	"github.com/kdumgr/kdumgr/internal/connector/values"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -69,7 +69,7 @@ func (r *Release) PlanScale(ctx context.Context, archive []byte, resource string
 	return p, nil
 }
 
-func (r *Release) countsWith(ctx context.Context, base *record.Revision, wanted Wanted) (manifest.Counts, error) {
+func (r *Release) countsWith(ctx context.Context, base *storage.Revision, wanted Wanted) (manifest.Counts, error) {
 	earlier, err := r.earlier(base, wanted)
 	if err != nil {
 		return nil, err

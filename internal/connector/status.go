@@ -10,8 +10,8 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -31,7 +31,7 @@ func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusReque
 	if status, newest, err := c.statusAsRemembered(ctx, target, req); status != nil || err != nil {
 		return status, newest, err
 	}
-	known := c.client.KnownAPIs()
+	known := c.client.CachedAPIs()
 	r, err := c.open(ctx, target, known)
 	if err != nil {
 		return nil, RevisionID{}, err
@@ -62,19 +62,19 @@ func (r *Release) readStatus(ctx context.Context, req StatusRequest, oldAPIs boo
 
 // sighting is a release's objects at one moment.
 type sighting struct {
-	reader cluster.Reader
+	reader kube.Reader
 	// items are those that should be in the cluster, and those that a failed revision left there.
 	items []*apply.Item
 	// due has the ones that should be there, as they should be.
-	due map[cluster.ID]manifest.Object
+	due map[kube.ID]manifest.Object
 	// unserved are those whose kind the cluster no longer has.
 	unserved []manifest.Document
 	// inexact is whether any is not known to be served at its own API version.
 	inexact bool
 }
 
-func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, error) {
-	seen, due := sighting{reader: reader, due: map[cluster.ID]manifest.Object{}}, r.history.Newest()
+func (r *Release) look(ctx context.Context, reader kube.Reader) (sighting, error) {
+	seen, due := sighting{reader: reader, due: map[kube.ID]manifest.Object{}}, r.history.Newest()
 	if due.Status() == release.StatusUninstalled {
 		return seen, nil
 	}
@@ -86,7 +86,7 @@ func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, er
 		return seen, err
 	}
 	var objects []manifest.Object
-	if objects, seen.unserved, err = manifest.BindRecorded(documents, r.apis, r.target.Namespace); err != nil {
+	if objects, seen.unserved, err = manifest.ResolveStored(documents, r.apis, r.target.Namespace); err != nil {
 		return seen, err
 	}
 	seen.inexact = slices.ContainsFunc(documents, func(document manifest.Document) bool {
@@ -96,26 +96,26 @@ func (r *Release) look(ctx context.Context, reader cluster.Reader) (sighting, er
 	for _, object := range objects {
 		seen.due[object.ID()] = object
 	}
-	if seen.items, err = r.recorded(r.history.InForce()); err != nil {
+	if seen.items, err = r.recorded(r.history.SinceLastDeployed()); err != nil {
 		return seen, err
 	}
-	if batch, ok := reader.(*cluster.Batch); ok {
+	if batch, ok := reader.(*kube.Batch); ok {
 		for _, item := range seen.items {
 			batch.Expect(item.Resource, item.Namespace)
 		}
 		defer listPodsAhead(ctx, batch, objects)()
 	}
-	err = apply.Glance(ctx, reader, seen.items)
+	err = apply.ReadIgnoringForbidden(ctx, reader, seen.items)
 	seen.items = slices.DeleteFunc(seen.items, func(item *apply.Item) bool { return item.Live == nil && seen.due[item.ID()].Body == nil })
 	return seen, err
 }
 
 // listPodsAhead asks for the workloads' pods by the selectors in the manifest, which are nearly always
 // the live ones. What it returns waits for the answers.
-func listPodsAhead(ctx context.Context, batch *cluster.Batch, objects []manifest.Object) (wait func()) {
-	var queries []cluster.Query
+func listPodsAhead(ctx context.Context, batch *kube.Batch, objects []manifest.Object) (wait func()) {
+	var queries []kube.Query
 	for _, object := range objects {
-		if query, ok := health.PodQuery(health.Subject{Ref: object.Ref, Object: object.Body}); ok {
+		if query, ok := health.PodQuery(health.ObjectState{Ref: object.Ref, Object: object.Body}); ok {
 			batch.Expect(query.Resource, query.Namespace)
 			queries = append(queries, query)
 		}
@@ -161,23 +161,23 @@ func (r *Release) judge(ctx context.Context, seen sighting, status *kdumgrv1.Sta
 	status.Resources = make([]*kdumgrv1.Resource, len(seen.items))
 	pods, events := make([][]*kdumgrv1.Pod, len(seen.items)), make([][]*kdumgrv1.Event, len(seen.items))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cluster.Concurrency)
+	group.SetLimit(kube.Concurrency)
 	for i, item := range seen.items {
-		if item.Hidden != nil {
-			status.Resources[i] = health.Unknown(item.Hidden).Resource(item.Ref)
+		if item.ForbiddenErr != nil {
+			status.Resources[i] = health.Unknown(item.ForbiddenErr).Resource(item.Ref)
 			continue
 		}
-		if item.Is(cluster.Services) && item.Live != nil {
+		if item.Is(kube.Services) && item.Live != nil {
 			status.Services = append(status.Services, health.DescribeService(item.Live))
 		}
 		group.Go(func() error {
 			lister := health.Lister{Reader: seen.reader}
 			find := lister.Finder(ctx)
-			verdict := health.Ready(item.Subject(), find)
+			verdict := health.Ready(item.State(), find)
 			if status.Resources[i] = verdict.Resource(item.Ref); !verdict.Ready() {
-				events[i] = health.Warnings(item.Subject(), find)
+				events[i] = health.WarningEvents(item.State(), find)
 			}
-			for _, pod := range health.Pods(item.Subject(), find) {
+			for _, pod := range health.Pods(item.State(), find) {
 				pods[i] = append(pods[i], health.DescribePod(pod, item.Resource.Kind+"/"+item.Name))
 			}
 			return lister.Err
@@ -189,7 +189,7 @@ func (r *Release) judge(ctx context.Context, seen sighting, status *kdumgrv1.Sta
 	status.Pods, status.Events = slices.Concat(pods...), slices.Concat(events...)
 	status.Events = status.Events[:min(len(status.Events), maxEvents)]
 	for _, document := range seen.unserved {
-		status.Resources = append(status.Resources, health.Missing("the cluster no longer serves its kind").Resource(document.Unbound()))
+		status.Resources = append(status.Resources, health.Missing("the cluster no longer serves its kind").Resource(document.UnresolvedRef()))
 	}
 	newest := r.history.Newest().Status()
 	status.Ready = r.history.Deployed() != nil && (newest == release.StatusDeployed || newest == release.StatusFailed) &&

@@ -7,11 +7,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/preview"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/mask"
-	"github.com/kdumgr/kdumgr/internal/connector/preview"
-	"github.com/kdumgr/kdumgr/internal/connector/render"
-	"github.com/kdumgr/kdumgr/internal/connector/worker"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -24,7 +24,7 @@ func templateJob(packed []byte, req *kdumgrv1.RenderRequest, namespace string) r
 }
 
 // Template renders a chart without a cluster. It masks only for a request that names one.
-func (w Workshop) Template(ctx context.Context, packed []byte, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
+func (w Renderer) Template(ctx context.Context, packed []byte, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
 	out, err := w.render(ctx, templateJob(packed, req, "default"), nil)
 	if err != nil {
 		return nil, err
@@ -41,21 +41,21 @@ func (w Workshop) Template(ctx context.Context, packed []byte, req *kdumgrv1.Ren
 
 // learnRendered notes the secrets in all of a chart's output, whatever is shown of it.
 func learnRendered(masker *mask.Masker, out render.Output) error {
-	masker.Add(out.Secrets...)
+	masker.AddValues(out.Secrets...)
 	documents, err := preview.New(out, nil).Documents()
-	masker.Learn(documents)
+	masker.AddSecrets(documents)
 	return err
 }
 
 // Images returns the images that a chart would run with the values, and the warnings of rendering it.
-func (w Workshop) Images(ctx context.Context, packed []byte, layers []*kdumgrv1.ValuesLayer) (images, warnings []string, err error) {
+func (w Renderer) Images(ctx context.Context, packed []byte, layers []*kdumgrv1.ValuesLayer) (images, warnings []string, err error) {
 	out, err := w.render(ctx, templateJob(packed, &kdumgrv1.RenderRequest{Values: layers}, "default"), nil)
 	if err != nil {
 		return nil, nil, err
 	}
 	documents, err := preview.New(out, nil).Documents()
 	var masker mask.Masker
-	masker.Add(out.Secrets...)
+	masker.AddValues(out.Secrets...)
 	for _, image := range manifest.Images(documents) {
 		images = append(images, masker.Text(image))
 	}
@@ -101,10 +101,10 @@ func (r *Release) validate(ctx context.Context, job render.Job) (*preview.Previe
 	if err != nil {
 		return nil, err
 	}
-	objects, err := manifest.Bind(documents, r.apis, r.target.Namespace)
+	objects, err := manifest.Resolve(documents, r.apis, r.target.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	_, err = apply.Rehearsal{Applier: r.applier, Served: job.APIs, Lenient: true, FreesPorts: true}.Create(ctx, apply.Items(objects))
+	_, err = apply.DryRun{Applier: r.applier, Served: job.APIs, IgnoreForbidden: true, IgnoreAllocatedPorts: true}.Create(ctx, apply.Items(objects))
 	return shown, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -53,7 +54,7 @@ func (r *Release) Test(ctx context.Context, id RevisionID, names []string, repor
 	}
 	failure := runner.Run(ctx, hooks)
 
-	ctx, cancel := kdu.Detach(ctx, time.Now().Add(testLogTime))
+	ctx, cancel := lease.Detach(ctx, time.Now().Add(testLogTime))
 	defer cancel()
 	apply.NoteHookRuns(hooks, r.journal, release.HookTest)
 	if err := r.history.Update(ctx, revision, revision.Status(), ""); err != nil {
@@ -82,7 +83,7 @@ func chooseTests(hooks []*release.Hook, names []string) ([]*release.Hook, error)
 
 // testLog returns the end of what a test's containers have logged, each under its name if there are several.
 func (r *Release) testLog(ctx context.Context, items []*apply.Item) string {
-	ctx, cancel := kdu.Detach(ctx, time.Now().Add(testLogTime))
+	ctx, cancel := lease.Detach(ctx, time.Now().Add(testLogTime))
 	defer cancel()
 	unread := func(err error) {
 		if err != nil {

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
@@ -55,7 +55,7 @@ func (r *Release) DeleteNamespace(ctx context.Context, stack string, busy func(c
 	if err := r.applier.Delete(ctx, []*apply.Item{item}); err != nil || r.options.GetSkipWait() {
 		return err
 	}
-	return r.applier.Wait(ctx, health.Gone, item)
+	return r.applier.Wait(ctx, health.Deleted, item)
 }
 
 // whyNeeded looks for what a release has in the namespace: its records, or objects, which
@@ -72,17 +72,17 @@ func (r *Release) whyNeeded(ctx context.Context, n *namespace, stack string) (st
 	if err := r.rediscover(ctx); err != nil {
 		return "", err
 	}
-	resources := slices.DeleteFunc(r.apis.Namespaced(), func(resource cluster.Resource) bool {
-		return resource.Kind == cluster.Events.Kind || strings.HasSuffix(resource.Group, "metrics.k8s.io")
+	resources := slices.DeleteFunc(r.apis.Namespaced(), func(resource kube.Resource) bool {
+		return resource.Kind == kube.Events.Kind || strings.HasSuffix(resource.Group, "metrics.k8s.io")
 	})
 	reasons := make([]string, len(resources))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cluster.Concurrency)
+	group.SetLimit(kube.Concurrency)
 	for i, resource := range resources {
 		group.Go(func() error {
-			list, err := r.client.ListMetadata(ctx, cluster.Query{Resource: resource, Namespace: n.ref.Name})
+			list, err := r.client.ListMetadata(ctx, kube.Query{Resource: resource, Namespace: n.ref.Name})
 			for _, object := range list.Objects {
-				reasons[i] = cmp.Or(reasons[i], r.whyKept(cluster.Ref{Resource: resource, Name: object.GetName()}, object, stack))
+				reasons[i] = cmp.Or(reasons[i], r.whyKept(kube.Ref{Resource: resource, Name: object.GetName()}, object, stack))
 			}
 			// Some kinds are only questions, and cannot be listed.
 			if apierrors.IsMethodNotSupported(err) || apierrors.IsNotFound(err) {
@@ -96,10 +96,10 @@ func (r *Release) whyNeeded(ctx context.Context, n *namespace, stack string) (st
 }
 
 // whyKept says why an object keeps its namespace from being deleted, if it does.
-func (r *Release) whyKept(ref cluster.Ref, object *cluster.Object, stack string) string {
+func (r *Release) whyKept(ref kube.Ref, object *kube.Object, stack string) string {
 	switch owner := apply.OwnerOf(object); {
 	case object.GetDeletionTimestamp() != nil, len(object.GetOwnerReferences()) > 0:
-	case ref.Is(cluster.Secrets) && object.GetLabels()["owner"] == "helm":
+	case ref.Is(kube.Secrets) && object.GetLabels()["owner"] == "helm":
 		return fmt.Sprintf("the release %q is in it", object.GetLabels()["name"])
 	case object.GetAnnotations()[resourcePolicy] != "":
 		return fmt.Sprintf("%s in it has the annotation %s", ref, resourcePolicy)
@@ -112,13 +112,13 @@ func (r *Release) whyKept(ref cluster.Ref, object *cluster.Object, stack string)
 }
 
 // usualKinds are those that people make by hand. Others are as often left by a controller.
-var usualKinds = []cluster.Resource{
-	cluster.Secrets, cluster.ConfigMaps, cluster.Services, cluster.Claims,
-	cluster.Pods, cluster.ReplicaSets, cluster.Deployments, cluster.StatefulSets, cluster.DaemonSets, cluster.Jobs, cluster.CronJobs,
+var usualKinds = []kube.Resource{
+	kube.Secrets, kube.ConfigMaps, kube.Services, kube.Claims,
+	kube.Pods, kube.ReplicaSets, kube.Deployments, kube.StatefulSets, kube.DaemonSets, kube.Jobs, kube.CronJobs,
 }
 
 // ofAStatefulSet reports whether Kubernetes' own controllers wrote what a claim asks for.
-func ofAStatefulSet(claim *cluster.Object) bool {
+func ofAStatefulSet(claim *kube.Object) bool {
 	return slices.ContainsFunc(claim.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		return slices.Contains([]string{"kube-controller-manager", "k3s"}, entry.Manager) && entry.Subresource == "" &&
 			entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), `"f:accessModes"`)
@@ -126,7 +126,7 @@ func ofAStatefulSet(claim *cluster.Object) bool {
 }
 
 // handMade reports whether an object is neither a release's, a hook, nor one that every namespace gets.
-func handMade(ref cluster.Ref, object *cluster.Object) bool {
+func handMade(ref kube.Ref, object *kube.Object) bool {
 	annotations := object.GetAnnotations()
 	return slices.ContainsFunc(usualKinds, ref.Is) && apply.OwnerOf(object) == apply.Owner{} && !ofAStatefulSet(object) &&
 		annotations[release.HookAnnotation]+annotations["kubernetes.io/service-account.name"] == "" &&

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
-	"github.com/kdumgr/kdumgr/internal/connector/record"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -16,15 +16,15 @@ import (
 type Watch struct {
 	cluster *Cluster
 	target  kdu.Target
-	mirror  *health.Mirror
+	mirror  *health.WatchCache
 	// release is as records has it.
 	release *Release
-	records []*cluster.Object
+	records []*kube.Object
 }
 
 // Watch begins to follow a release under ctx, for the caller to close.
 func (c *Cluster) Watch(ctx context.Context, target kdu.Target) *Watch {
-	return &Watch{cluster: c, target: target, mirror: health.NewMirror(ctx, c.client)}
+	return &Watch{cluster: c, target: target, mirror: health.NewWatchCache(ctx, c.client)}
 }
 
 // Close ends the watches.
@@ -73,7 +73,7 @@ func (w *Watch) round(ctx context.Context, use func(*Release, sighting) error) (
 
 // current decodes the release's records again only when they have changed.
 func (w *Watch) current(ctx context.Context) (*Release, error) {
-	list, err := w.mirror.List(ctx, record.Query(w.target.Namespace, w.target.Name))
+	list, err := w.mirror.List(ctx, storage.Query(w.target.Namespace, w.target.Name))
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (w *Watch) current(ctx context.Context) (*Release, error) {
 		return w.release, nil
 	}
 	r := w.cluster.release(w.target)
-	r.history, r.apis = record.FromList(r.client, w.target.Namespace, w.target.Name, list), r.client.KnownAPIs()
+	r.history, r.apis = storage.FromList(r.client, w.target.Namespace, w.target.Name, list), r.client.CachedAPIs()
 	// A new revision may have brought new kinds.
 	if r.Exists() && (r.apis == nil || w.release == nil || idOf(r.history.Newest()) != idOf(w.release.history.Newest())) {
 		if err := r.rediscover(ctx); err != nil {

@@ -5,11 +5,11 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/kdumgr/kdumgr/internal/connector/archive"
-	"github.com/kdumgr/kdumgr/internal/connector/index"
-	"github.com/kdumgr/kdumgr/internal/connector/postrender"
-	"github.com/kdumgr/kdumgr/internal/connector/render"
-	"github.com/kdumgr/kdumgr/internal/connector/worker"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/index"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/postrender"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -20,7 +20,7 @@ const WorkerCommand = worker.Command
 // ServeWorker makes this process one of a server's workers.
 func ServeWorker() {
 	SilenceLibraries()
-	worker.Serve(archive.Survey, archive.Describe, archive.Pack, archive.Extract, archive.Add, archive.FromText,
+	worker.Serve(archive.LoadSummary, archive.Describe, archive.Pack, archive.Extract, archive.Add, archive.FromText,
 		index.Parse, render.CheckValues, render.AllValues, render.Task)
 }
 
@@ -50,38 +50,38 @@ const (
 	indexMemory = 24
 )
 
-// Workers are the processes that read what callers and repositories send.
-type Workers struct {
+// RenderPool are the processes that read what callers and repositories send.
+type RenderPool struct {
 	pool      *worker.Pool
 	limits    kdu.Limits
 	summaries *lru.Cache[kdu.Digest, ChartSummary]
 }
 
-// NewWorkers returns up to count workers, for the caller to close.
-func NewWorkers(count int, limits kdu.Limits) *Workers {
+// NewRenderPool returns up to count workers, for the caller to close.
+func NewRenderPool(count int, limits kdu.Limits) *RenderPool {
 	// The only error is for a size below one.
 	summaries, _ := lru.New[kdu.Digest, ChartSummary](maxSummaries)
-	return &Workers{pool: worker.NewPool(count, limits), limits: limits, summaries: summaries}
+	return &RenderPool{pool: worker.NewPool(count, limits), limits: limits, summaries: summaries}
 }
 
 // Close ends the workers.
-func (w *Workers) Close() { w.pool.Close() }
+func (w *RenderPool) Close() { w.pool.Close() }
 
-// Workshop is the workers as one cluster's calls use them.
-type Workshop struct {
-	*Workers
+// Renderer is the workers as one cluster's calls use them.
+type Renderer struct {
+	*RenderPool
 	cluster kdu.ClusterID
 }
 
 // For returns the workshop of a cluster, or with no id that of the calls which have none.
-func (w *Workers) For(cluster kdu.ClusterID) Workshop { return Workshop{w, cluster} }
+func (w *RenderPool) For(cluster kdu.ClusterID) Renderer { return Renderer{w, cluster} }
 
-func (w Workshop) call(doing string) worker.Call {
+func (w Renderer) call(doing string) worker.Call {
 	return worker.Call{Cluster: w.cluster, Doing: doing}
 }
 
-// Survey refuses an archive that holds no chart.
-func (w Workshop) Survey(ctx context.Context, packed []byte) (ChartSummary, error) {
+// LoadSummary refuses an archive that holds no chart.
+func (w Renderer) LoadSummary(ctx context.Context, packed []byte) (ChartSummary, error) {
 	if kdu.Bytes(len(packed)) > w.limits.Archive.Max {
 		return ChartSummary{}, w.limits.Archive.Exceeded("the archive is larger than")
 	}
@@ -89,7 +89,7 @@ func (w Workshop) Survey(ctx context.Context, packed []byte) (ChartSummary, erro
 	if summary, ok := w.summaries.Get(digest); ok {
 		return summary, nil
 	}
-	summary, err := archive.Survey.Do(ctx, w.pool, w.call("loading the chart"), packed)
+	summary, err := archive.LoadSummary.Do(ctx, w.pool, w.call("loading the chart"), packed)
 	if err == nil {
 		w.summaries.Add(digest, summary)
 	}
@@ -97,40 +97,40 @@ func (w Workshop) Survey(ctx context.Context, packed []byte) (ChartSummary, erro
 }
 
 // Describe returns what an archive says of itself.
-func (w Workshop) Describe(ctx context.Context, packed []byte, withCRDs bool) (*kdumgrv1.InspectChartResponse, error) {
+func (w Renderer) Describe(ctx context.Context, packed []byte, withCRDs bool) (*kdumgrv1.InspectChartResponse, error) {
 	out, err := archive.Describe.Do(ctx, w.pool, w.call("loading the chart"), archive.Reading{Archive: packed, CRDs: withCRDs})
 	return out.M, err
 }
 
 // Pack returns the archive of a chart's directory.
-func (w Workshop) Pack(ctx context.Context, files map[string][]byte) ([]byte, error) {
+func (w Renderer) Pack(ctx context.Context, files map[string][]byte) ([]byte, error) {
 	return archive.Pack.Do(ctx, w.pool, w.call("packing the chart"), files)
 }
 
 // PackText returns the archive of a request's `files`.
-func (w Workshop) PackText(ctx context.Context, files map[string]string) ([]byte, error) {
+func (w Renderer) PackText(ctx context.Context, files map[string]string) ([]byte, error) {
 	return archive.FromText.Do(ctx, w.pool, w.call("packing the chart"), files)
 }
 
 // Extract returns the archive of a chart that lies in a directory of another's.
-func (w Workshop) Extract(ctx context.Context, packed []byte, directory string) ([]byte, error) {
+func (w Renderer) Extract(ctx context.Context, packed []byte, directory string) ([]byte, error) {
 	return archive.Extract.Do(ctx, w.pool, w.call("packing the chart"), archive.Part{Archive: packed, Directory: directory})
 }
 
 // Add returns an archive with more files.
-func (w Workshop) Add(ctx context.Context, packed []byte, files map[string][]byte) ([]byte, error) {
+func (w Renderer) Add(ctx context.Context, packed []byte, files map[string][]byte) ([]byte, error) {
 	return archive.Add.Do(ctx, w.pool, w.call("packing the chart"), archive.Addition{Archive: packed, Files: files})
 }
 
 // ParseIndex returns a repository's entries by chart name. It has as long as a fetch.
-func (w Workshop) ParseIndex(ctx context.Context, text []byte) (map[string][]IndexEntry, error) {
+func (w Renderer) ParseIndex(ctx context.Context, text []byte) (map[string][]IndexEntry, error) {
 	call := w.call("reading it")
 	call.Time, call.Memory = w.limits.FetchTime, kdu.Bytes(indexMemory*len(text))
 	return index.Parse.Do(ctx, w.pool, call, text)
 }
 
 // CheckValues refuses layers that cannot be read. None may be a URL.
-func (w Workshop) CheckValues(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error {
+func (w Renderer) CheckValues(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error {
 	if len(layers) == 0 {
 		return nil
 	}
@@ -142,7 +142,7 @@ func (w Workshop) CheckValues(ctx context.Context, layers []*kdumgrv1.ValuesLaye
 func CheckPostRender(changes *kdumgrv1.PostRender) error { return postrender.Check(changes) }
 
 // render runs a job. answer serves its lookups, if it has a cluster.
-func (w Workshop) render(ctx context.Context, job render.Job, answer func(string) ([]byte, error)) (render.Output, error) {
+func (w Renderer) render(ctx context.Context, job render.Job, answer func(string) ([]byte, error)) (render.Output, error) {
 	call := w.call("rendering the chart")
 	call.Answer = answer
 	return render.Task.Do(ctx, w.pool, call, job)

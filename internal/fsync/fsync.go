@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lru"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
@@ -43,11 +44,11 @@ type Store struct {
 	// adding admits one new chart at a time, as many calls bring the same one at once.
 	adding *semaphore.Weighted
 	// brought has the archives that were put last.
-	brought *kdu.Cache[kdu.Digest, []byte]
+	brought *lru.Cache[kdu.Digest, []byte]
 }
 
 func newStore(t tree) *Store {
-	return &Store{tree: t, adding: semaphore.NewWeighted(1), brought: kdu.NewCache[kdu.Digest, []byte](4 * kdu.MiB)}
+	return &Store{tree: t, adding: semaphore.NewWeighted(1), brought: lru.New[kdu.Digest, []byte](4 * kdu.MiB)}
 }
 
 // UseKeys seals what is written from now on, if there is a key. With share, OSM still gets its plain kubeconfigs.

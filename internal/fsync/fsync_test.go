@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/mongodb"
+	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 )
 
 const sealedKubeconfig = "kubeconfig"
@@ -47,7 +48,7 @@ func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, text []byte
 	plain, isPlain, err := s.read(ctx, name)
 	// What cannot be opened is not written over.
 	_, _, unopened := s.open(ctx, sealedName(id))
-	if err := cmp.Or(err, unopened, kdu.LeaseOf(ctx).Check()); err != nil {
+	if err := cmp.Or(err, unopened, lease.FromContext(ctx).Check()); err != nil {
 		return own, err
 	}
 	if !sealing || s.share {
@@ -85,7 +86,7 @@ func (s *Store) removePlain(ctx context.Context, id kdu.ClusterID, own kdu.Diges
 
 // removeEmpty deletes a file, and those of its directories that this leaves empty.
 func (s *Store) removeEmpty(ctx context.Context, names []string) error {
-	if err := kdu.LeaseOf(ctx).Check(); err != nil {
+	if err := lease.FromContext(ctx).Check(); err != nil {
 		return err
 	}
 	for _, name := range slices.Backward(names) {

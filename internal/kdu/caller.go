@@ -21,19 +21,19 @@ func CallerOf(ctx context.Context) string {
 	return cmp.Or(name, Anonymous)
 }
 
-// Witness is told of a call's operation once that is recorded, and whether an earlier call began it.
-type Witness func(id OperationID, earlier bool)
+// OnAccepted is told of a call's operation once that is recorded, and whether an earlier call began it.
+type OnAccepted func(id OperationID, earlier bool)
 
 type witnessKey struct{}
 
-// WithWitness returns the context of a call that has a witness.
-func WithWitness(ctx context.Context, w Witness) context.Context {
+// WithOnAccepted returns the context of a call that has a witness.
+func WithOnAccepted(ctx context.Context, w OnAccepted) context.Context {
 	return context.WithValue(ctx, witnessKey{}, w)
 }
 
-// Accepted tells the call's witness, if it has one.
-func Accepted(ctx context.Context, id OperationID, earlier bool) {
-	if w, ok := ctx.Value(witnessKey{}).(Witness); ok {
+// NotifyAccepted tells the call's witness, if it has one.
+func NotifyAccepted(ctx context.Context, id OperationID, earlier bool) {
+	if w, ok := ctx.Value(witnessKey{}).(OnAccepted); ok {
 		w(id, earlier)
 	}
 }

@@ -25,6 +25,10 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
+// ErrSuspended says that this server no longer works on an operation. The operation has not failed:
+// whoever takes its lease goes on with it.
+var ErrSuspended = Errorf(Interrupted, "this server no longer holds the operation's lease")
+
 // Errorf returns an error for the reason.
 func Errorf(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
@@ -43,8 +47,8 @@ func InField(field string, err error) error {
 	return err
 }
 
-// Within makes an Error blame a field of a part of the request, or that part. Other errors stay as they are.
-func Within(part string, err error) error {
+// InParentField makes an Error blame a field of a part of the request, or that part. Other errors stay as they are.
+func InParentField(part string, err error) error {
 	if told, ok := errors.AsType[*Error](err); !ok || told.Field == "" {
 		return InField(part, err)
 	}
@@ -86,8 +90,8 @@ func FromProto(recorded *kdumgrv1.OperationError) *Error {
 	return &Error{Reason: Reason(recorded.GetReason()), Message: recorded.GetMessage(), Field: recorded.GetField()}
 }
 
-// Failure returns the error that an operation ended with, or nil.
-func Failure(op *kdumgrv1.Operation) error {
+// OperationError returns the error that an operation ended with, or nil.
+func OperationError(op *kdumgrv1.Operation) error {
 	if op.GetError() == nil {
 		return nil
 	}
@@ -96,9 +100,9 @@ func Failure(op *kdumgrv1.Operation) error {
 	return failure
 }
 
-// Stopped says why work ended with its context: a timeout, or the cause of the cancellation. doing
+// FromContextError says why work ended with its context: a timeout, or the cause of the cancellation. doing
 // is what was going on, if err does not tell. Other errors stay as they are.
-func Stopped(ctx context.Context, err error, doing string) error {
+func FromContextError(ctx context.Context, err error, doing string) error {
 	_, told := errors.AsType[*Error](err)
 	if told || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
 		return err

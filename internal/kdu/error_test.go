@@ -41,18 +41,18 @@ func TestFieldIsAddedOnlyWhereTheRequestCanBeAtFault(t *testing.T) {
 
 func TestNestedFieldGetsItsParentsPath(t *testing.T) {
 	require.Equal(t, &Error{Reason: InvalidArgument, Field: "apps[1].name", Message: "apps[1].name: is required"},
-		Within("apps[1]", FieldErrorf(InvalidArgument, "name", "is required")))
+		InParentField("apps[1]", FieldErrorf(InvalidArgument, "name", "is required")))
 	require.Equal(t, &Error{Reason: ChartNotFound, Field: "apps[1]", Message: "apps[1]: no such chart"},
-		Within("apps[1]", Errorf(ChartNotFound, "no such chart")))
-	require.NoError(t, Within("apps[1]", nil))
+		InParentField("apps[1]", Errorf(ChartNotFound, "no such chart")))
+	require.NoError(t, InParentField("apps[1]", nil))
 }
 
 func TestRecordedErrorIsReadBackWithItsOperation(t *testing.T) {
 	recorded := FieldErrorf(ChartNotFound, "chart", "no such chart").Proto()
 	require.EqualValues(t, codes.NotFound, recorded.GetCode())
 	require.Equal(t, &Error{Reason: ChartNotFound, Field: "chart", Message: "chart: no such chart", OperationID: "op"},
-		Failure(&kdumgrv1.Operation{Id: "op", Error: recorded}))
-	require.NoError(t, Failure(&kdumgrv1.Operation{Id: "op"}))
+		OperationError(&kdumgrv1.Operation{Id: "op", Error: recorded}))
+	require.NoError(t, OperationError(&kdumgrv1.Operation{Id: "op"}))
 }
 
 func TestRecordedErrorKeepsBothEndsOfALongMessage(t *testing.T) {
@@ -65,13 +65,13 @@ func TestContextErrorBecomesATimeoutOrItsCause(t *testing.T) {
 	cancelled, cancel := context.WithCancelCause(t.Context())
 	cancel(Errorf(Cancelled, "cancelled by alice"))
 
-	require.Equal(t, Errorf(Timeout, "timed out while waiting for pods"), Stopped(t.Context(), context.DeadlineExceeded, "waiting for pods"))
-	require.Equal(t, Errorf(Timeout, "timed out (get Pod amf)"), Stopped(t.Context(), fmt.Errorf("get Pod amf: %w", context.DeadlineExceeded), ""))
-	require.Equal(t, Errorf(Cancelled, "cancelled by alice while rendering"), Stopped(cancelled, context.Canceled, "rendering"))
-	require.True(t, Is(Stopped(t.Context(), context.Canceled, ""), Interrupted), "only a lost lease cancels work without a cause")
+	require.Equal(t, Errorf(Timeout, "timed out while waiting for pods"), FromContextError(t.Context(), context.DeadlineExceeded, "waiting for pods"))
+	require.Equal(t, Errorf(Timeout, "timed out (get Pod amf)"), FromContextError(t.Context(), fmt.Errorf("get Pod amf: %w", context.DeadlineExceeded), ""))
+	require.Equal(t, Errorf(Cancelled, "cancelled by alice while rendering"), FromContextError(cancelled, context.Canceled, "rendering"))
+	require.True(t, Is(FromContextError(t.Context(), context.Canceled, ""), Interrupted), "only a lost lease cancels work without a cause")
 
 	for _, unchanged := range []error{nil, errors.New("disk full"), errors.Join(Errorf(HookFailed, "exit 1"), context.Canceled)} {
-		require.Equal(t, unchanged, Stopped(cancelled, unchanged, "rendering"))
+		require.Equal(t, unchanged, FromContextError(cancelled, unchanged, "rendering"))
 	}
 }
 

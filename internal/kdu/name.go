@@ -47,15 +47,15 @@ func StackTarget(cluster ClusterID, name string) Target {
 	return Target{Cluster: cluster, Name: name, Stack: true}
 }
 
-// Located is a message that names an instance.
-type Located interface {
+// InstanceRef is a message that names an instance.
+type InstanceRef interface {
 	GetClusterId() string
 	GetNamespace() string
 	GetName() string
 }
 
 // TargetOf returns the target that a record names.
-func TargetOf(m Located) Target {
+func TargetOf(m InstanceRef) Target {
 	op, _ := m.(*kdumgrv1.Operation)
 	if kind := op.GetKind(); kind == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK || kind == kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK {
 		return StackTarget(ClusterID(m.GetClusterId()), m.GetName())
@@ -64,7 +64,7 @@ func TargetOf(m Located) Target {
 }
 
 // ParseTarget returns the instance that a request names. Its namespace and name may be empty.
-func ParseTarget(req Located) (Target, error) {
+func ParseTarget(req InstanceRef) (Target, error) {
 	target := TargetOf(req)
 	var err error
 	if target.Cluster, err = ParseClusterID(req.GetClusterId()); err != nil {

@@ -58,7 +58,7 @@ func (s *Service) adopt(ctx context.Context, run *operation.Run) error {
 			err = c.release.CheckAdoptable(ctx, archive)
 		}
 		if err != nil {
-			return kdu.Stopped(ctx, err, "comparing the chart with the release")
+			return kdu.FromContextError(ctx, err, "comparing the chart with the release")
 		}
 		c.takeUp(base)
 		c.setLabels(req.GetLabels())

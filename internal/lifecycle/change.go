@@ -7,8 +7,10 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -36,7 +38,7 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 	}
 	c := &change{service: s, run: run, target: run.Target(), member: run.Record.GetMember(), journal: run.Journal(), options: optionsOf(req)}
 	c.journal.Change = cmp.Or(c.journal.GetChange(), &recordv1.Pass{})
-	ctx = connector.Persist(run.Enter(ctx, "plan"), run)
+	ctx = connector.Persist(run.EnterPhase(ctx, "plan"), run)
 	if err := c.open(ctx); err != nil {
 		return err
 	}
@@ -51,7 +53,7 @@ func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequ
 		}
 	}
 	// The store's faults cannot fail the operation: if they outlast the lease, it is resumed.
-	leased, cancel := kdu.Detach(ctx, time.Time{})
+	leased, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
 	if unsaved := c.saveInstance(leased); unsaved != nil {
 		c.release.Warn("the instance's record is out of date: " + unsaved.Error())
@@ -68,19 +70,19 @@ func (c *change) open(ctx context.Context) error {
 	pass := c.journal.GetChange()
 	if pass.GetPhase() < phaseBegin {
 		if err := ctx.Err(); err != nil {
-			return kdu.Stopped(ctx, err, "waiting for its turn")
+			return kdu.FromContextError(ctx, err, "waiting for its turn")
 		}
-		err := kdu.OutlastStore(ctx, func(ctx context.Context) error { return c.service.CheckRegistered(ctx, c.run.Record.GetOperation()) })
+		err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return c.service.CheckRegistered(ctx, c.run.Record.GetOperation()) })
 		if err == nil {
 			err = c.read(ctx, c.run)
 		}
-		return kdu.Stopped(ctx, err, "reading the release")
+		return kdu.FromContextError(ctx, err, "reading the release")
 	}
 	undoDeadline := c.journal.GetDeadline().AsTime().Add(c.options.Timeout())
 	if c.journal.GetUndoDeadline() != nil {
 		undoDeadline = c.journal.GetUndoDeadline().AsTime()
 	}
-	ctx, cancel := kdu.Detach(ctx, undoDeadline)
+	ctx, cancel := lease.Detach(ctx, undoDeadline)
 	defer cancel()
 	err := settling(func(ctx context.Context) error { return c.read(ctx, c.run) })(ctx)
 	if err != nil {
@@ -100,7 +102,7 @@ func (c *change) read(ctx context.Context, op connector.Operation) error {
 		return err
 	})
 	if err == nil {
-		c.release, err = cluster.Knowing(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options, c.ahead())
+		c.release, err = cluster.WithSensitiveKeys(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options, c.ahead())
 	}
 	return err
 }
@@ -153,8 +155,8 @@ func (c *change) takeUp(revision connector.RevisionID) {
 
 // patiently outlasts a fault of the store's within an operation. A call that has none reports it at once.
 func patiently(ctx context.Context, do func(context.Context) error) error {
-	if kdu.LeaseOf(ctx) == nil {
+	if lease.FromContext(ctx) == nil {
 		return do(ctx)
 	}
-	return kdu.OutlastStore(ctx, do)
+	return retry.WhileStoreUnavailable(ctx, do)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
@@ -65,7 +66,7 @@ func (c *change) begin(ctx context.Context, pass *recordv1.Pass, plan planner) (
 		p, err := c.release.Resume(ctx, pass)
 		if err != nil && ctx.Err() != nil {
 			// There is no time to look again, so what the earlier server saw is the cause.
-			stopped := kdu.AsError(kdu.Stopped(ctx, ctx.Err(), ""))
+			stopped := kdu.AsError(kdu.FromContextError(ctx, ctx.Err(), ""))
 			stopped.Message, stopped.Diagnosis = stopped.Message+"; its last event was: "+last.GetMessage(), last.GetAwaited()
 			return nil, stopped
 		}
@@ -73,7 +74,7 @@ func (c *change) begin(ctx context.Context, pass *recordv1.Pass, plan planner) (
 	}
 	p, err := plan(ctx)
 	if err != nil {
-		return nil, kdu.Stopped(ctx, err, "planning")
+		return nil, kdu.FromContextError(ctx, err, "planning")
 	}
 	return p, c.runSteps(ctx, pass,
 		step{phaseBegin, fmt.Sprintf("beginning revision %d", pass.GetRevision()), p.Prepare, saved},
@@ -97,7 +98,7 @@ func (c *change) noteFailure(ctx context.Context, pass *recordv1.Pass, cause err
 
 // fail tells the release's record of a pass's failure, and returns the error to report.
 func (c *change) fail(ctx context.Context, pass *recordv1.Pass, record func(context.Context, *recordv1.Pass) error) error {
-	ctx, cancel := kdu.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
+	ctx, cancel := lease.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
 	defer cancel()
 	cause := kdu.FromProto(pass.GetFailure())
 	err := settling(func(ctx context.Context) error { return record(ctx, pass) })(ctx)

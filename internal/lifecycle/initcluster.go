@@ -10,8 +10,10 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -58,8 +60,8 @@ func (s *Service) initCluster(ctx context.Context, run *operation.Run) error {
 	// such as a link that leaves it, so the wait for it is short.
 	patience, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	err := kdu.OutlastStore(patience, func(context.Context) error { return s.register(ctx, run, req) })
-	return kdu.Stopped(ctx, err, "registering the cluster")
+	err := retry.WhileStoreUnavailable(patience, func(context.Context) error { return s.register(ctx, run, req) })
+	return kdu.FromContextError(ctx, err, "registering the cluster")
 }
 
 func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv1.InitClusterRequest) error {
@@ -93,7 +95,7 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 		}
 	}
 	// The kubeconfig and its record go together, so a cancellation is too late from here on.
-	ctx, cancel := kdu.Detach(ctx, time.Time{})
+	ctx, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
 	if req.GetKubeconfig() != "" {
 		if err := s.shareKubeconfig(ctx, cluster, record); err != nil {
@@ -103,7 +105,7 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 	if err := s.store.PutCluster(ctx, record); err != nil {
 		return err
 	}
-	s.connector.AccessChanged(ctx, id)
+	s.connector.ReloadKubeconfig(ctx, id)
 	run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
 	return nil
 }
@@ -152,7 +154,7 @@ func probe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Clu
 // shareKubeconfig writes the kubeconfig to the file store.
 func (s *Service) shareKubeconfig(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster) error {
 	id := kdu.ClusterID(record.GetCluster().GetId())
-	text, err := cluster.SharedKubeconfig()
+	text, err := cluster.KubeconfigForFileStore()
 	if err != nil {
 		return err
 	}

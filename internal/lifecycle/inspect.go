@@ -14,7 +14,7 @@ import (
 func (s *Service) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest, keep bool) (*kdumgrv1.InspectChartResponse, error) {
 	view, err := s.catalog.Open(ctx, req.GetClusterId())
 	if err == nil {
-		err = view.Values(ctx, req.GetValues())
+		err = view.ResolveValues(ctx, req.GetValues())
 	}
 	if err != nil {
 		return nil, err
@@ -23,11 +23,11 @@ func (s *Service) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRe
 	if err != nil {
 		return nil, err
 	}
-	described, err := view.Workshop.Describe(ctx, chart.Archive, req.GetIncludeCrds())
+	described, err := view.Renderer.Describe(ctx, chart.Archive, req.GetIncludeCrds())
 	if err != nil {
 		return nil, err
 	}
-	images, warnings, err := view.Workshop.Images(ctx, chart.Archive, req.GetValues())
+	images, warnings, err := view.Renderer.Images(ctx, chart.Archive, req.GetValues())
 	if err != nil {
 		// A chart that needs values is described all the same: the caller wants to learn which.
 		if code := kdu.AsError(err).Reason.Code(); code != codes.InvalidArgument && code != codes.FailedPrecondition {
@@ -36,7 +36,7 @@ func (s *Service) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRe
 		warnings = []string{"its images are not known: " + kdu.Shorten(err.Error(), kdu.MaxMessageBytes)}
 	}
 	if keep {
-		if _, err := view.Keep(ctx, chart.Archive); err != nil {
+		if _, err := view.StoreChart(ctx, chart.Archive); err != nil {
 			return nil, err
 		}
 	}

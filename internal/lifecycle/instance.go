@@ -7,6 +7,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -39,7 +40,7 @@ func (c *change) setResult(instance *kdumgrv1.Instance) {
 func (c *change) saveInstance(ctx context.Context) error {
 	records, revisions := c.service.store, c.release.Revisions()
 	if len(revisions) == 0 {
-		return kdu.OutlastStore(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.run.Target()) })
+		return retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.run.Target()) })
 	}
 	if pass := c.journal.GetChange(); pass.GetPhase() < phaseBegin || pass.GetSecretUid() == "" {
 		return nil
@@ -54,7 +55,7 @@ func (c *change) saveInstance(ctx context.Context) error {
 	c.record.Instance, instance.Foreign = instance, false
 	instance.Stack = cmp.Or(c.member.GetStack(), instance.GetStack())
 	c.setResult(instance)
-	return kdu.OutlastStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
+	return retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
 }
 
 // decorate adds to what a revision says of an instance what only the instance's record knows.

@@ -11,6 +11,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -41,9 +42,9 @@ func declared(req *kdumgrv1.UpgradeRequest) *kdumgrv1.UpgradeRequest {
 	return req
 }
 
-// AdmitMember refuses a stack's app for its content, or for a release that is in its place. It leaves
+// ResolveStackApp refuses a stack's app for its content, or for a release that is in its place. It leaves
 // the request with a digest for its chart, and texts for its URLs.
-func (s *Service) AdmitMember(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (warnings []string, err error) {
+func (s *Service) ResolveStackApp(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (warnings []string, err error) {
 	f, err := s.find(ctx, req)
 	if err != nil {
 		return nil, kdu.InField("cluster_id", err)
@@ -87,19 +88,19 @@ func (c *change) checkMember() error {
 	return nil
 }
 
-// DeployMember has the install or upgrade of a stack's app accepted.
-func (s *Service) DeployMember(ctx context.Context, child Child, req *kdumgrv1.UpgradeRequest) (kdu.OperationID, error) {
+// SubmitStackApp has the install or upgrade of a stack's app accepted.
+func (s *Service) SubmitStackApp(ctx context.Context, child Child, req *kdumgrv1.UpgradeRequest) (kdu.OperationID, error) {
 	req.RequestId, req.Async = string(child.Parent), true
 	return s.submitChild(ctx, child, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, declared(req), s.takingContent(req, s.placeUpgrade(req)))
 }
 
-// PlanMember plans what DeployMember would do.
-func (s *Service) PlanMember(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (Planned, error) {
+// DryRunStackApp plans what DeployMember would do.
+func (s *Service) DryRunStackApp(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (DryRunResult, error) {
 	return s.validateUpgrade(ctx, member, declared(req))
 }
 
-// RemoveMember has the uninstall of a child's instance accepted.
-func (s *Service) RemoveMember(ctx context.Context, child Child, target kdu.Target, options *kdumgrv1.Options) (kdu.OperationID, error) {
+// SubmitChildUninstall has the uninstall of a child's instance accepted.
+func (s *Service) SubmitChildUninstall(ctx context.Context, child Child, target kdu.Target, options *kdumgrv1.Options) (kdu.OperationID, error) {
 	req := &kdumgrv1.UninstallRequest{
 		ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, Options: options, RequestId: string(child.Parent), Async: true,
 	}
@@ -127,7 +128,7 @@ func (c *change) keepDeployed(ctx context.Context, plan *connector.Plan) error {
 		err = c.dropPullSecrets(recipe)(ctx)
 	}
 	if err == nil {
-		err = kdu.Stopped(ctx, c.release.AwaitDeployed(ctx), "waiting for the objects to be ready")
+		err = kdu.FromContextError(ctx, c.release.AwaitDeployed(ctx), "waiting for the objects to be ready")
 	}
 	if err == nil {
 		c.takeUp(c.release.Deployed())
@@ -140,7 +141,7 @@ func (c *change) keepDeployed(ctx context.Context, plan *connector.Plan) error {
 func (s *Service) onCluster(ctx context.Context, run *operation.Run, id kdu.ClusterID, options *kdumgrv1.Options, doing string, do func(context.Context, *connector.Cluster) error) error {
 	ctx, cancel := context.WithTimeout(connector.Persist(ctx, run), kdu.Options{Options: options}.Timeout())
 	defer cancel()
-	return kdu.Stopped(ctx, kdu.OutlastStore(ctx, func(ctx context.Context) error {
+	return kdu.FromContextError(ctx, retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
 		cluster, err := s.connector.Cluster(ctx, id)
 		if err != nil {
 			return err

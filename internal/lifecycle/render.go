@@ -18,14 +18,14 @@ func (s *Service) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdu
 	if err := cmp.Or(err, kdu.CheckName(req.GetName()), kdu.CheckNamespace(req.GetNamespace()), connector.CheckPostRender(req.GetPostRender())); err != nil {
 		return nil, err
 	}
-	if err := view.Values(ctx, req.GetValues()); err != nil {
+	if err := view.ResolveValues(ctx, req.GetValues()); err != nil {
 		return nil, err
 	}
 	chart, err := view.Chart(ctx, req.GetChart())
 	if err := cmp.Or(err, chart.CheckInstallable()); err != nil {
 		return nil, err
 	}
-	template := view.Workshop.Template
+	template := view.Renderer.Template
 	if req.GetValidate() {
 		cluster, err := s.connector.Cluster(ctx, view.Cluster)
 		if err != nil {

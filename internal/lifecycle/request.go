@@ -15,7 +15,7 @@ import (
 // changeRequest is a request to change an instance.
 type changeRequest interface {
 	operation.Request
-	kdu.Located
+	kdu.InstanceRef
 	GetOptions() *kdumgrv1.Options
 }
 
@@ -96,7 +96,7 @@ func findContent(ctx context.Context, view *catalog.View, req contentRequest) (c
 		connector.CheckRegistryCredentials(req.GetRegistryCredentials()),
 	)
 	if err == nil {
-		err = view.Values(ctx, req.GetValues())
+		err = view.ResolveValues(ctx, req.GetValues())
 	}
 	if err != nil {
 		return catalog.Chart{}, err
@@ -116,7 +116,7 @@ func findChart(ctx context.Context, view *catalog.View, named *kdumgrv1.Chart) (
 func keepChart(ctx context.Context, view *catalog.View, chart catalog.Chart, named *kdumgrv1.Chart, spec *operation.Spec) (err error) {
 	if spec.Warnings = view.Warnings; named != nil {
 		named.Reset()
-		spec.Chart, err = view.Keep(ctx, chart.Archive)
+		spec.Chart, err = view.StoreChart(ctx, chart.Archive)
 	}
 	return err
 }

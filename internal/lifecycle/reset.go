@@ -10,8 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -47,7 +49,7 @@ func (s *Service) resetCluster(ctx context.Context, run *operation.Run) error {
 		return err
 	}
 	id := run.Target().Cluster
-	return kdu.Stopped(ctx, kdu.OutlastStore(ctx, func(ctx context.Context) error {
+	return kdu.FromContextError(ctx, retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
 		record, err := s.store.Cluster(ctx, id)
 		if kdu.Is(err, kdu.ClusterNotFound) {
 			return nil
@@ -118,19 +120,19 @@ func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
 	if err != nil {
 		return fmt.Errorf("no instance was uninstalled, and only force forgets the cluster all the same: %w", err)
 	}
-	if err := run.Say(fmt.Sprintf("uninstalling %d instances", len(instances))); err != nil {
+	if err := run.Checkpoint(fmt.Sprintf("uninstalling %d instances", len(instances))); err != nil {
 		return err
 	}
-	defer run.Idle()()
+	defer run.ReleaseSlot()()
 	var group errgroup.Group
 	group.SetLimit(resetWidth)
 	for _, instance := range instances {
 		group.Go(func() error {
-			id, err := s.RemoveMember(ctx, Child{Parent: run.ID()}, kdu.TargetOf(instance), nil)
+			id, err := s.SubmitChildUninstall(ctx, Child{Parent: run.ID()}, kdu.TargetOf(instance), nil)
 			if err == nil {
 				var ended *recordv1.Operation
-				ended, err = s.operations.Await(ctx, id)
-				err = cmp.Or(err, kdu.Failure(ended.GetOperation()))
+				ended, err = s.operations.Wait(ctx, id)
+				err = cmp.Or(err, kdu.OperationError(ended.GetOperation()))
 			}
 			if kdu.Is(err, kdu.ShuttingDown) {
 				return kdu.ErrSuspended
@@ -147,7 +149,7 @@ func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
 // forget removes all that kdumgr has of a cluster, but for its operations.
 func (s *Service) forget(ctx context.Context, run *operation.Run, record *recordv1.Cluster) error {
 	// Half a cluster is of no use, so a cancellation is too late from here on.
-	ctx, cancel := kdu.Detach(ctx, time.Time{})
+	ctx, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
 	id := run.Target().Cluster
 	instances, err := s.instancesOn(ctx, id)
@@ -155,7 +157,7 @@ func (s *Service) forget(ctx context.Context, run *operation.Run, record *record
 		return err
 	}
 	run.Warn(releasesStay(instances)...)
-	if err := run.Say("forgetting the cluster"); err != nil {
+	if err := run.Checkpoint("forgetting the cluster"); err != nil {
 		return err
 	}
 	for _, instance := range instances {
@@ -166,13 +168,13 @@ func (s *Service) forget(ctx context.Context, run *operation.Run, record *record
 	if err := s.forgetStacks(ctx, run); err != nil {
 		return err
 	}
-	if err := s.catalog.Forget(ctx, id); err != nil {
+	if err := s.catalog.RemoveCluster(ctx, id); err != nil {
 		return err
 	}
 	if err := s.files.RemoveKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); err != nil {
 		return err
 	}
-	defer s.connector.Forget(id)
+	defer s.connector.Disconnect(id)
 	return s.store.DeleteCluster(ctx, id)
 }
 
@@ -220,7 +222,7 @@ func (s *Service) validateReset(ctx context.Context, id kdu.ClusterID, req *kdum
 		return resp, err
 	}
 	for i, instance := range resp.GetInstances() {
-		changes, warnings, err := s.PlanMemberRemoval(ctx, nil, kdu.TargetOf(instance))
+		changes, warnings, err := s.DryRunUninstall(ctx, nil, kdu.TargetOf(instance))
 		if err != nil && req.GetForce() {
 			resp.Warnings = slices.Concat(resp.Warnings, []string{err.Error()}, releasesStay(resp.GetInstances()[i:]))
 			break

@@ -23,7 +23,7 @@ type Service struct {
 	files       *fsync.Store
 	connector   *connector.Connector
 	catalog     *catalog.Catalog
-	workers     *connector.Workers
+	workers     *connector.RenderPool
 	operations  *operation.Runner
 	settleEvery time.Duration
 }
@@ -32,14 +32,14 @@ type Service struct {
 type Settings struct {
 	Operations operation.Settings
 	Catalog    catalog.Settings
-	Reach      connector.Reach
+	Reach      connector.KubeconfigPolicy
 	// Renderers is how many worker processes there may be.
 	Renderers int
 }
 
 // New returns a service over the stores. It does nothing until Start.
 func New(settings Settings, records *store.Store, files *fsync.Store, log *slog.Logger, metrics *telemetry.Metrics) *Service {
-	s := &Service{store: records, files: files, workers: connector.NewWorkers(settings.Renderers, settings.Catalog.Limits)}
+	s := &Service{store: records, files: files, workers: connector.NewRenderPool(settings.Renderers, settings.Catalog.Limits)}
 	s.connector = connector.New(s.access, s.workers, settings.Reach, metrics.Clusters.Contacted)
 	s.catalog = catalog.New(settings.Catalog, records, files, s.workers)
 	s.operations = operation.New(settings.Operations, records, operation.Handlers{

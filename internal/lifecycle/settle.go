@@ -17,7 +17,7 @@ import (
 func (s *Service) settleAll(ctx context.Context) error {
 	byCluster := map[string][]*kdumgrv1.Operation{}
 	for page := (store.Page{Limit: 500}); ; {
-		records, err := s.store.Operations(ctx, store.OperationFilter{Unsettled: true}, page)
+		records, err := s.store.Operations(ctx, store.OperationFilter{NeedsRecovery: true}, page)
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ func (s *Service) settle(ctx context.Context, op *kdumgrv1.Operation) error {
 	target := kdu.TargetOf(op)
 	cluster, err := s.connector.Cluster(ctx, target.Cluster)
 	if kdu.Is(err, kdu.ClusterNotFound) {
-		return s.store.SettleOperation(ctx, kdu.OperationID(op.GetId()))
+		return s.store.MarkRecovered(ctx, kdu.OperationID(op.GetId()))
 	}
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (s *Service) settle(ctx context.Context, op *kdumgrv1.Operation) error {
 	}
 	live, err := cluster.Settle(ctx, op)
 	if err == nil && live != nil {
-		err = s.store.AmendInstance(ctx, target, func(record *recordv1.Instance) bool {
+		err = s.store.UpdateInstance(ctx, target, func(record *recordv1.Instance) bool {
 			// If a later operation has written the record meanwhile, it knows better.
 			if !proto.Equal(record, before) {
 				return false
@@ -79,5 +79,5 @@ func (s *Service) settle(ctx context.Context, op *kdumgrv1.Operation) error {
 	if err != nil {
 		return err
 	}
-	return s.store.SettleOperation(ctx, kdu.OperationID(op.GetId()))
+	return s.store.MarkRecovered(ctx, kdu.OperationID(op.GetId()))
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
@@ -53,7 +54,7 @@ func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...ste
 			err = nil
 		}
 		if err == nil {
-			pass.Phase, ctx = s.phase, c.run.Enter(ctx, c.phaseName(pass, s.phase))
+			pass.Phase, ctx = s.phase, c.run.EnterPhase(ctx, c.phaseName(pass, s.phase))
 			if s.saved {
 				err = c.release.Say(s.doing)
 			}
@@ -62,7 +63,7 @@ func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...ste
 			err = s.do(ctx)
 		}
 		if err != nil {
-			return kdu.Stopped(ctx, err, s.doing)
+			return kdu.FromContextError(ctx, err, s.doing)
 		}
 	}
 	return nil
@@ -82,8 +83,8 @@ func settling(do action) action {
 		if deadline, ok := ctx.Deadline(); ok && deadline.After(until) {
 			until = deadline
 		}
-		ctx, cancel := kdu.Detach(ctx, until)
+		ctx, cancel := lease.Detach(ctx, until)
 		defer cancel()
-		return kdu.Stopped(ctx, do(ctx), "recording the outcome")
+		return kdu.FromContextError(ctx, do(ctx), "recording the outcome")
 	}
 }

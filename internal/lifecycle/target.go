@@ -57,7 +57,7 @@ type found struct {
 	record  *recordv1.Instance
 }
 
-func (s *Service) find(ctx context.Context, req kdu.Located) (f found, err error) {
+func (s *Service) find(ctx context.Context, req kdu.InstanceRef) (f found, err error) {
 	if f.target, err = kdu.ParseTarget(req); err != nil {
 		return f, err
 	}
@@ -65,12 +65,12 @@ func (s *Service) find(ctx context.Context, req kdu.Located) (f found, err error
 		return f, err
 	}
 	f.record, err = s.recordOf(ctx, f.target)
-	f.cluster = f.cluster.Knowing(f.record.GetSensitiveKeys())
+	f.cluster = f.cluster.WithSensitiveKeys(f.record.GetSensitiveKeys())
 	return f, err
 }
 
 // read returns the release that a request names, and its record.
-func (s *Service) read(ctx context.Context, req kdu.Located) (*connector.Release, *recordv1.Instance, error) {
+func (s *Service) read(ctx context.Context, req kdu.InstanceRef) (*connector.Release, *recordv1.Instance, error) {
 	f, err := s.find(ctx, req)
 	if err != nil {
 		return nil, nil, err

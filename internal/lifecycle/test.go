@@ -46,7 +46,7 @@ func (s *Service) test(ctx context.Context, run *operation.Run) error {
 			}
 			op.TestResults = append(op.TestResults, result)
 		})
-		return cmp.Or(kdu.Stopped(ctx, err, "running the tests"), testFailure(op.GetTestResults()))
+		return cmp.Or(kdu.FromContextError(ctx, err, "running the tests"), testFailure(op.GetTestResults()))
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -31,7 +32,7 @@ func (c *change) deployOrUndo(ctx context.Context, plan planner, undo undoer) er
 	if pass.GetFailure() == nil || kdu.Is(cause, kdu.ReleaseChanged) || c.run.Record.GetUnsettled() {
 		return cause
 	}
-	ctx, cancel := kdu.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
+	ctx, cancel := lease.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
 	defer cancel()
 
 	outcome, err := "The failed revision stays", errNoUndo
@@ -77,7 +78,7 @@ func (c *change) undoInstall(ctx context.Context) (string, error) {
 			// The objects still have to be deleted if a hook never ends.
 			ctx, cancel := context.WithTimeout(ctx, c.options.Timeout()/2)
 			defer cancel()
-			err := kdu.Stopped(ctx, hooks(ctx), "")
+			err := kdu.FromContextError(ctx, hooks(ctx), "")
 			if err == nil || kdu.Is(err, kdu.ReleaseChanged) || kdu.Is(err, kdu.Interrupted) {
 				return err
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -34,7 +35,7 @@ func (s *Service) uninstall(ctx context.Context, run *operation.Run) error {
 		if err := c.uninstall(ctx, req); err != nil || !req.GetDeleteNamespace() || guessed {
 			return err
 		}
-		return kdu.Stopped(ctx, c.release.DeleteNamespace(ctx, "", s.namespaceBusy(c.target)), "deleting the namespace")
+		return kdu.FromContextError(ctx, c.release.DeleteNamespace(ctx, "", s.namespaceBusy(c.target)), "deleting the namespace")
 	})
 }
 
@@ -62,7 +63,7 @@ func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) 
 // namespaceBusy returns the function that names an install which is about to use a target's namespace, if there is one.
 func (s *Service) namespaceBusy(target kdu.Target) func(context.Context) (string, error) {
 	return func(ctx context.Context) (why string, err error) {
-		err = kdu.OutlastStore(ctx, func(ctx context.Context) error {
+		err = retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
 			active, err := s.activeRecords(ctx, kdu.Target{Cluster: target.Cluster, Namespace: target.Namespace})
 			if i := slices.IndexFunc(active, installs); i >= 0 {
 				why = fmt.Sprintf("%q is being installed in it", active[i].GetOperation().GetName())
@@ -108,7 +109,7 @@ func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, how re
 		plan = settling(plan)
 	}
 	if err := plan(ctx); err != nil {
-		return kdu.Stopped(ctx, err, "planning the uninstall")
+		return kdu.FromContextError(ctx, err, "planning the uninstall")
 	}
 	last, revision := removal.Instance()
 	decorate(last, c.record, revision)

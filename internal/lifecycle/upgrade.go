@@ -37,7 +37,7 @@ func (s *Service) placeUpgrade(req *kdumgrv1.UpgradeRequest) placer {
 	}
 }
 
-func (s *Service) validateUpgrade(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (Planned, error) {
+func (s *Service) validateUpgrade(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (DryRunResult, error) {
 	return s.validate(ctx, member, req, s.placeUpgrade(req), func(c *change) planner {
 		if c.installs(req) {
 			return c.planInstall(req)

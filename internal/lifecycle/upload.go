@@ -21,10 +21,10 @@ func (s *Service) UploadChart(ctx context.Context, next func() (*kdumgrv1.Upload
 		}
 	}
 	view := s.catalog.For("")
-	described, err := view.Workshop.Describe(ctx, archive, false)
+	described, err := view.Renderer.Describe(ctx, archive, false)
 	if err != nil {
 		return nil, kdu.InField("chunk", err)
 	}
-	digest, err := view.Keep(ctx, archive)
+	digest, err := view.StoreChart(ctx, archive)
 	return &kdumgrv1.UploadChartResponse{Digest: string(digest), Metadata: described.GetMetadata()}, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -21,7 +22,7 @@ const (
 
 // WatchStatus sends an instance's status, and again whenever it changes, until the release is gone.
 func (s *Service) WatchStatus(ctx context.Context, req *kdumgrv1.WatchStatusRequest, send func(*kdumgrv1.WatchStatusResponse) error) error {
-	return s.operations.WhileOpen(ctx, func(ctx context.Context) error {
+	return s.operations.UntilShutdown(ctx, func(ctx context.Context) error {
 		f, err := s.find(ctx, req)
 		if err != nil {
 			return err
@@ -63,7 +64,7 @@ func (w *statusWatch) run(ctx context.Context, req connector.StatusRequest) (err
 		if err != nil || over {
 			return err
 		}
-		kdu.Sleep(ctx, watchRest)
+		retry.Sleep(ctx, watchRest)
 		select {
 		case <-w.watch.Changed():
 			look = true
@@ -107,7 +108,7 @@ func (s *Service) GetLogs(ctx context.Context, req *kdumgrv1.GetLogsRequest, sen
 	if req.GetTail() < 0 {
 		return kdu.FieldErrorf(kdu.InvalidArgument, "tail", "%d is negative: leave it out for all lines", req.GetTail())
 	}
-	return s.operations.WhileOpen(ctx, func(ctx context.Context) error {
+	return s.operations.UntilShutdown(ctx, func(ctx context.Context) error {
 		f, err := s.find(ctx, req)
 		if err != nil {
 			return err

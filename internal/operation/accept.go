@@ -55,7 +55,7 @@ func (r *Runner) Submit(ctx context.Context, req Request, spelt kdu.Target, chec
 	if record, err = r.await(ctx, record); err != nil {
 		return nil, err
 	}
-	return record, kdu.Failure(record.GetOperation())
+	return record, kdu.OperationError(record.GetOperation())
 }
 
 // earlier returns the operation of an earlier request with the same identity, or nil.
@@ -74,7 +74,7 @@ func (r *Runner) earlier(ctx context.Context, who identity) (*recordv1.Operation
 		reused.OperationID = kdu.OperationID(op.GetId())
 		return nil, reused
 	case err == nil:
-		kdu.Accepted(ctx, kdu.OperationID(record.GetOperation().GetId()), true)
+		kdu.NotifyAccepted(ctx, kdu.OperationID(record.GetOperation().GetId()), true)
 	}
 	return record, err
 }
@@ -95,18 +95,18 @@ func (r *Runner) admit(ctx context.Context, req Request, who identity, check fun
 	accepted := make(chan error, 1)
 	// The caller's hanging up must not come between the write and the start.
 	open := r.spawn(func() {
-		if !r.queue.Try(spec.Target.Cluster) {
+		if !r.queue.TryAcquire(spec.Target.Cluster) {
 			accepted <- kdu.Errorf(kdu.QueueFull, "this server has as many unfinished operations as it takes (%d on one cluster, %d in all): try again later",
 				r.settings.Queue.PerCluster, r.settings.Queue.Total)
 			return
 		}
-		defer r.queue.Give(spec.Target.Cluster)
+		defer r.queue.Release(spec.Target.Cluster)
 		sent, err := r.accept(record, who.key)
 		if err != nil {
 			accepted <- err
 			return
 		}
-		kdu.Accepted(ctx, kdu.OperationID(record.GetOperation().GetId()), false)
+		kdu.NotifyAccepted(ctx, kdu.OperationID(record.GetOperation().GetId()), false)
 		run := r.newRun(store.Claimed{Record: proto.CloneOf(record), Held: store.Held{Epoch: store.FirstEpoch}}, sent)
 		accepted <- nil
 		run.execute()

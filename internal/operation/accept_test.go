@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -187,7 +188,7 @@ func TestConcurrentRequestsWithOneRequestIDMakeOneOperation(t *testing.T) {
 func TestFullQueueRefusesNewOperations(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		settings := testSettings()
-		settings.Queue = kdu.Quota{Total: 2, PerCluster: 1}
+		settings.Queue = quota.Quota{Total: 2, PerCluster: 1}
 		s := newServer(t, settings).start()
 		first := s.accept(asyncInstall("a", "amf", "r1"))
 		_, err := s.submit(t.Context(), asyncInstall("a", "upf", ""))
@@ -205,7 +206,7 @@ func TestFullQueueRefusesNewOperations(t *testing.T) {
 func TestBusyRequestGivesItsPlaceInTheQueueBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		settings := testSettings()
-		settings.Queue = kdu.Quota{Total: 2, PerCluster: 2}
+		settings.Queue = quota.Quota{Total: 2, PerCluster: 2}
 		s := newServer(t, settings).start()
 		s.accept(asyncInstall("edge", "amf", ""))
 		_, err := s.submit(t.Context(), asyncInstall("edge", "amf", ""))

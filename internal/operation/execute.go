@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -49,7 +50,7 @@ func (r *Run) execute() {
 	close(r.done)
 	if unreleased != nil {
 		// Until the store hears of it, this server counts as having died.
-		_ = kdu.OutlastStore(r.runner.ctx, r.release)
+		_ = retry.WhileStoreUnavailable(r.runner.ctx, r.release)
 	}
 }
 
@@ -62,17 +63,17 @@ func (r *Run) finish() (ended bool) {
 	defer cancel()
 	op := r.Record.GetOperation()
 	r.runner.metrics.Queued.Inc()
-	r.runner.workers.Wait(r.Enter(ctx, phaseQueue), r.target.Cluster)
+	r.runner.workers.Acquire(r.EnterPhase(ctx, phaseQueue), r.target.Cluster)
 	r.runner.metrics.Queued.Dec()
 	r.leavePhase()
-	defer r.runner.workers.Give(r.target.Cluster)
+	defer r.runner.workers.Release(r.target.Cluster)
 
 	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING
 	message := resumed
 	if op.StartTime == nil {
 		op.StartTime, message = timestamppb.Now(), "started"
 	}
-	if r.Say(message) != nil {
+	if r.Checkpoint(message) != nil {
 		return false
 	}
 	r.log.InfoContext(ctx, "operation "+message, "epoch", r.epoch)
@@ -119,7 +120,7 @@ func (r *Run) end(failure error) error {
 		if told.Reason == kdu.Cancelled {
 			op.State, message = kdumgrv1.OperationState_OPERATION_STATE_CANCELLED, told.Message
 		}
-		r.Diagnose(told.Diagnosis)
+		r.SetDiagnosis(told.Diagnosis)
 	}
 	addEvent(r.Record, message, nil)
 	r.ending.Store(true)

@@ -12,11 +12,12 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/quota"
 )
 
 func startWithWorkers(t *testing.T, total, perCluster int) *testServer {
 	settings := testSettings()
-	settings.Workers = kdu.Quota{Total: total, PerCluster: perCluster}
+	settings.Workers = quota.Quota{Total: total, PerCluster: perCluster}
 	return newServer(t, settings).start()
 }
 
@@ -25,8 +26,8 @@ func TestEndedOperationKeepsItsEventsButNotItsRequest(t *testing.T) {
 		id := s.accept(asyncInstall("edge", "amf", ""))
 		require.NotNil(t, s.stored(id).GetRequest())
 		call := s.onlyCall(id)
-		require.NoError(t, call.run.Say("applying"))
-		require.NoError(t, call.run.Say("applying"))
+		require.NoError(t, call.run.Checkpoint("applying"))
+		require.NoError(t, call.run.Checkpoint("applying"))
 		call.finish(nil)
 
 		require.Equal(t, []string{"accepted", "started", "applying", "succeeded"}, s.events(id))
@@ -60,7 +61,7 @@ func TestWaitingOperationFreesItsWorker(t *testing.T) {
 		second := s.accept(asyncInstall("edge", "upf", ""))
 		third := s.accept(asyncInstall("edge", "smf", ""))
 
-		endOuterWait, endInnerWait := waiting.run.Idle(), waiting.run.Idle()
+		endOuterWait, endInnerWait := waiting.run.ReleaseSlot(), waiting.run.ReleaseSlot()
 		require.Equal(t, stateRunning, s.state(second))
 		require.Equal(t, statePending, s.state(third), "overlapping waits free one worker")
 
@@ -84,7 +85,7 @@ func TestCancelReachesAnOperationOnAnotherServer(t *testing.T) {
 		advance(500 * time.Millisecond)
 		require.False(t, s.onlyCall(id).run.SkipUndo())
 		require.Equal(t, stateCancelled, s.state(id))
-		requireReason(t, kdu.Failure(s.stored(id).GetOperation()), kdu.Cancelled)
+		requireReason(t, kdu.OperationError(s.stored(id).GetOperation()), kdu.Cancelled)
 	})
 }
 
@@ -137,7 +138,7 @@ func TestOperationRenewsItsLeaseUntilItsDeadline(t *testing.T) {
 
 		advance(time.Millisecond)
 		require.Equal(t, stateFailed, s.state(id))
-		requireReason(t, kdu.Failure(s.stored(id).GetOperation()), kdu.Timeout)
+		requireReason(t, kdu.OperationError(s.stored(id).GetOperation()), kdu.Timeout)
 	})
 }
 
@@ -155,7 +156,7 @@ func TestInternalErrorsAndPanicsAreNotShownToCallers(t *testing.T) {
 				s.onlyCall(id).exit <- test.exit
 
 				record := s.stored(id)
-				require.Contains(t, requireReason(t, kdu.Failure(record.GetOperation()), kdu.Internal).Message, string(id))
+				require.Contains(t, requireReason(t, kdu.OperationError(record.GetOperation()), kdu.Internal).Message, string(id))
 				require.NotContains(t, record.String(), "hunter2")
 				require.Equal(t, test.needsRecovery, record.GetUnsettled())
 				s.accept(asyncInstall("edge", "amf", ""))
@@ -191,13 +192,13 @@ func TestWatchersSeeEverySaveUntilTheEnd(t *testing.T) {
 				lastEvents := map[string]bool{}
 				result := make(chan error)
 				go func() {
-					result <- watched.runner.Follow(t.Context(), id, func(record *recordv1.Operation) error {
+					result <- watched.runner.Watch(t.Context(), id, func(record *recordv1.Operation) error {
 						lastEvents[record.GetEvents()[len(record.GetEvents())-1].GetMessage()] = true
 						return nil
 					})
 				}()
 				call := s.onlyCall(id)
-				require.NoError(t, call.run.Say("applying"))
+				require.NoError(t, call.run.Checkpoint("applying"))
 				advance(delay)
 				call.finish(nil)
 				require.NoError(t, <-result)

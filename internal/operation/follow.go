@@ -6,6 +6,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -31,20 +32,20 @@ func (r *Runner) await(ctx context.Context, record *recordv1.Operation) (*record
 	if hasEnded(record) {
 		return record, nil
 	}
-	err := r.Follow(ctx, id, func(latest *recordv1.Operation) error {
+	err := r.Watch(ctx, id, func(latest *recordv1.Operation) error {
 		record = latest
 		return nil
 	})
 	return record, err
 }
 
-// Await returns an operation's record once it has ended.
-func (r *Runner) Await(ctx context.Context, id kdu.OperationID) (*recordv1.Operation, error) {
+// Wait returns an operation's record once it has ended.
+func (r *Runner) Wait(ctx context.Context, id kdu.OperationID) (*recordv1.Operation, error) {
 	return r.await(ctx, &recordv1.Operation{Operation: &kdumgrv1.Operation{Id: string(id)}})
 }
 
-// WhileOpen runs a call that might never end, and stops it when the runner is closed.
-func (r *Runner) WhileOpen(ctx context.Context, call func(context.Context) error) error {
+// UntilShutdown runs a call that might never end, and stops it when the runner is closed.
+func (r *Runner) UntilShutdown(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
@@ -55,10 +56,10 @@ func (r *Runner) WhileOpen(ctx context.Context, call func(context.Context) error
 	return err
 }
 
-// Follow calls see with an operation's record, now and whenever it may have changed, until the
+// Watch calls see with an operation's record, now and whenever it may have changed, until the
 // operation has ended.
-func (r *Runner) Follow(ctx context.Context, id kdu.OperationID, see func(*recordv1.Operation) error) error {
-	err := r.WhileOpen(ctx, func(ctx context.Context) error { return r.follow(ctx, id, see) })
+func (r *Runner) Watch(ctx context.Context, id kdu.OperationID, see func(*recordv1.Operation) error) error {
+	err := r.UntilShutdown(ctx, func(ctx context.Context) error { return r.follow(ctx, id, see) })
 	if kdu.Is(err, kdu.ShuttingDown) {
 		stopping := kdu.Errorf(kdu.ShuttingDown, "this server is stopping, and operation %s goes on with the next: watch it there, "+
 			"or send the request again with the same request_id", id)
@@ -78,7 +79,7 @@ func (r *Runner) follow(ctx context.Context, id kdu.OperationID, see func(*recor
 			poll = time.After(pollInterval)
 		}
 		var record *recordv1.Operation
-		err := kdu.OutlastStore(ctx, func(ctx context.Context) (err error) {
+		err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) (err error) {
 			record, err = r.store.Operation(ctx, id)
 			return err
 		})

@@ -79,8 +79,8 @@ func (r *Runner) claimAll(context.Context) error {
 		r.metrics.Takeovers.WithLabelValues(cause).Inc()
 		run := r.newRun(claimed, sent)
 		resume := func() {
-			r.queue.Force(run.Target().Cluster)
-			defer r.queue.Give(run.Target().Cluster)
+			r.queue.AcquireOverLimit(run.Target().Cluster)
+			defer r.queue.Release(run.Target().Cluster)
 			run.execute()
 		}
 		if !r.spawn(resume) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
@@ -23,7 +24,7 @@ func TestServerThatCannotRenewStopsBeforeItsLeaseExpires(t *testing.T) {
 
 		advance(time.Millisecond)
 		require.ErrorIs(t, context.Cause(call.ctx), kdu.ErrSuspended)
-		require.ErrorIs(t, call.run.Say("too late"), kdu.ErrSuspended)
+		require.ErrorIs(t, call.run.Checkpoint("too late"), kdu.ErrSuspended)
 		require.Equal(t, stateRunning, s.state(id))
 
 		s.startReplica().onlyCall(id).finish(nil)
@@ -51,7 +52,7 @@ func TestHandlersResultIsDiscardedOnceTheLeaseIsLost(t *testing.T) {
 
 // takeLease does to the store what another server does when it claims the operation.
 func takeLease(s *testServer, id kdu.OperationID) {
-	other := s.store.Holder("other", time.Hour)
+	other := s.store.LeaseHolder("other", time.Hour)
 	require.NoError(s.t, other.Release(s.t.Context(), id, store.FirstEpoch))
 	_, err := other.Claim(s.t.Context(), nil)
 	require.NoError(s.t, err)
@@ -72,7 +73,7 @@ func TestSaveUnderAnOldEpochSuspendsTheRun(t *testing.T) {
 		id := s.accept(asyncInstall("edge", "amf", ""))
 		call := s.onlyCall(id)
 		takeLease(s, id)
-		require.ErrorIs(t, call.run.Say("too late"), kdu.ErrSuspended)
+		require.ErrorIs(t, call.run.Checkpoint("too late"), kdu.ErrSuspended)
 		require.ErrorIs(t, context.Cause(call.ctx), kdu.ErrSuspended)
 		require.Equal(t, []string{"accepted", "started"}, s.events(id))
 	})
@@ -85,7 +86,7 @@ func TestCloseHandsOperationsOverAtOnce(t *testing.T) {
 		id, accepted := s.activeID(req), time.Now()
 		run := s.onlyCall(id).run
 		run.Journal().Installs = true
-		require.NoError(t, run.Say("applying"))
+		require.NoError(t, run.Checkpoint("applying"))
 		advance(time.Second)
 
 		s.runner.Close()
@@ -120,7 +121,7 @@ func TestReplicaTakesOverWhenADeadServersLeaseExpires(t *testing.T) {
 		id := s.accept(asyncInstall("edge", "amf", ""))
 		s.runner.Close()
 		// A server claims the operation, and dies at once.
-		_, err := s.store.Holder("dead", testLeaseTTL).Claim(t.Context(), nil)
+		_, err := s.store.LeaseHolder("dead", testLeaseTTL).Claim(t.Context(), nil)
 		require.NoError(t, err)
 
 		replica := s.startReplica()
@@ -130,7 +131,7 @@ func TestReplicaTakesOverWhenADeadServersLeaseExpires(t *testing.T) {
 		require.Equal(t, []int64{2}, replica.onlyCall(id).run.Journal().GetDeaths())
 
 		// The server was only frozen, and says so when it wakes.
-		require.NoError(t, s.store.Holder("dead", testLeaseTTL).Release(t.Context(), id, 2))
+		require.NoError(t, s.store.LeaseHolder("dead", testLeaseTTL).Release(t.Context(), id, 2))
 		replica.runner.Close()
 		require.Empty(t, s.startReplica().onlyCall(id).run.Journal().GetDeaths())
 	})
@@ -140,7 +141,7 @@ func TestResumedOperationsMayExceedTheQueueLimit(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
 		first, second := s.accept(asyncInstall("edge", "amf", "")), s.accept(asyncInstall("edge", "upf", ""))
 		s.runner.Close()
-		s.settings.Queue = kdu.Quota{Total: 1, PerCluster: 1}
+		s.settings.Queue = quota.Quota{Total: 1, PerCluster: 1}
 		small := s.startReplica()
 		small.onlyCall(first)
 		small.onlyCall(second)
@@ -172,7 +173,7 @@ func TestOperationIsGivenUpAfterFourCrashes(t *testing.T) {
 		require.True(t, call.run.SkipUndo())
 
 		call.finish(context.Cause(call.ctx))
-		requireReason(t, kdu.Failure(s.stored(id).GetOperation()), kdu.Interrupted)
+		requireReason(t, kdu.OperationError(s.stored(id).GetOperation()), kdu.Interrupted)
 		require.False(t, s.stored(id).GetUnsettled())
 		s.accept(asyncInstall("edge", "amf", ""))
 	})
@@ -185,7 +186,7 @@ func TestHandlerIsNotCalledAfterFiveCrashes(t *testing.T) {
 			s = s.crashAndRestart()
 		}
 		require.Empty(t, s.callsFor(id))
-		requireReason(t, kdu.Failure(s.stored(id).GetOperation()), kdu.Interrupted)
+		requireReason(t, kdu.OperationError(s.stored(id).GetOperation()), kdu.Interrupted)
 		require.True(t, s.stored(id).GetUnsettled(), "the revision may still be pending")
 	})
 }

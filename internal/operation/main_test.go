@@ -13,7 +13,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -59,7 +61,7 @@ type handlerCall struct {
 func testSettings() Settings {
 	return Settings{
 		LeaseTTL: testLeaseTTL, Retention: testRetention,
-		Queue: kdu.Quota{Total: 10, PerCluster: 10}, Workers: kdu.Quota{Total: 10, PerCluster: 10},
+		Queue: quota.Quota{Total: 10, PerCluster: 10}, Workers: quota.Quota{Total: 10, PerCluster: 10},
 	}
 }
 
@@ -121,7 +123,7 @@ func (s *testServer) handle(ctx context.Context, run *Run) error {
 	case <-ctx.Done():
 	}
 	if run.SkipUndo() {
-		cleanup, cancel := kdu.Detach(ctx, time.Time{})
+		cleanup, cancel := lease.Detach(ctx, time.Time{})
 		defer cancel()
 		select {
 		case exit := <-call.exit:
@@ -129,7 +131,7 @@ func (s *testServer) handle(ctx context.Context, run *Run) error {
 		case <-cleanup.Done():
 		}
 	}
-	return kdu.Stopped(ctx, ctx.Err(), "")
+	return kdu.FromContextError(ctx, ctx.Err(), "")
 }
 
 // finish makes the handler return err, and waits until the runner has dealt with that.

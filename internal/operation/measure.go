@@ -40,8 +40,8 @@ func (r *Run) beginMeasures(ctx context.Context) context.Context {
 	return ctx
 }
 
-// Enter ends the phase that the run is in, unless it is the given one, and returns the context of that.
-func (r *Run) Enter(ctx context.Context, phase Phase) context.Context {
+// EnterPhase ends the phase that the run is in, unless it is the given one, and returns the context of that.
+func (r *Run) EnterPhase(ctx context.Context, phase Phase) context.Context {
 	m := &r.measures
 	if phase != m.phase {
 		r.leavePhase()

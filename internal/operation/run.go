@@ -13,7 +13,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -37,7 +39,7 @@ type Run struct {
 	log    *slog.Logger
 	epoch  store.Epoch
 
-	lease *kdu.Lease
+	lease *lease.Lease
 	// leased ends with the lease, and work also when the operation is to stop.
 	leased, work context.Context
 	stopWork     context.CancelCauseFunc
@@ -74,7 +76,7 @@ func (r *Runner) newRun(claimed store.Claimed, sent time.Time) *Run {
 	}
 	journal.Deaths = slices.DeleteFunc(journal.Deaths, func(epoch int64) bool { return slices.Contains(claimed.Released, store.Epoch(epoch)) })
 	run.saved.Store(new(make(chan struct{})))
-	run.leased, run.lease = kdu.NewLease(kdu.WithCaller(r.ctx, op.GetCaller()), fmt.Sprintf("%s/%d", run.id, run.epoch), r.trustedUntil(sent))
+	run.leased, run.lease = lease.New(kdu.WithCaller(r.ctx, op.GetCaller()), fmt.Sprintf("%s/%d", run.id, run.epoch), r.trustedUntil(sent))
 	run.work, run.stopWork = context.WithCancelCause(run.leased)
 	run.cancel(claimed.Cancel)
 	r.mu.Lock()
@@ -127,19 +129,19 @@ func (r *Run) lose() {
 	}
 }
 
-// Idle frees the run's worker until the returned function is called. Calls may overlap.
-func (r *Run) Idle() (resume func()) {
+// ReleaseSlot frees the run's worker until the returned function is called. Calls may overlap.
+func (r *Run) ReleaseSlot() (resume func()) {
 	r.idleMu.Lock()
 	defer r.idleMu.Unlock()
 	if r.idlers++; r.idlers == 1 {
-		r.runner.workers.Give(r.target.Cluster)
+		r.runner.workers.Release(r.target.Cluster)
 	}
 	return func() {
 		r.idleMu.Lock()
 		defer r.idleMu.Unlock()
 		// Work that has begun goes ahead of the queue.
 		if r.idlers--; r.idlers == 0 {
-			r.runner.workers.Force(r.target.Cluster)
+			r.runner.workers.AcquireOverLimit(r.target.Cluster)
 		}
 	}
 }
@@ -160,8 +162,8 @@ func (r *Run) Warn(warnings ...string) {
 	}
 }
 
-// Diagnose notes what was not ready, unless an earlier failure has.
-func (r *Run) Diagnose(diagnosis []*kdumgrv1.Resource) {
+// SetDiagnosis notes what was not ready, unless an earlier failure has.
+func (r *Run) SetDiagnosis(diagnosis []*kdumgrv1.Resource) {
 	if op := r.Record.GetOperation(); len(op.Diagnosis) == 0 {
 		op.Diagnosis = shortened(diagnosis, maxNotes)
 	}
@@ -187,9 +189,9 @@ func addEvent(record *recordv1.Operation, message string, awaited []*kdumgrv1.Re
 	record.Events = append(record.Events[max(0, len(record.Events)+1-maxEvents):], event)
 }
 
-// Say adds an event, and saves the record as it stands. It outlasts a fault of the store's for as
+// Checkpoint adds an event, and saves the record as it stands. It outlasts a fault of the store's for as
 // long as the lease does, and fails only if that is lost.
-func (r *Run) Say(message string, awaited ...*kdumgrv1.Resource) error {
+func (r *Run) Checkpoint(message string, awaited ...*kdumgrv1.Resource) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	addEvent(r.Record, message, awaited)
@@ -200,7 +202,7 @@ func (r *Run) write(save func(context.Context) error) error {
 	r.Record.Sequence++
 	err := r.lease.Check()
 	if err == nil {
-		err = kdu.OutlastStore(r.leased, save)
+		err = retry.WhileStoreUnavailable(r.leased, save)
 	}
 	if err != nil {
 		// What the journal does not have must not be done.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/quota"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -31,21 +33,21 @@ type Settings struct {
 	// Retention is how long an ended operation is kept.
 	Retention time.Duration
 	// Queue bounds the operations that this server has accepted and not ended.
-	Queue kdu.Quota
+	Queue quota.Quota
 	// Workers bounds those of them that are neither queued nor waiting.
-	Workers kdu.Quota
+	Workers quota.Quota
 }
 
 // Runner accepts, runs and resumes operations. It is safe for concurrent use.
 type Runner struct {
 	settings Settings
 	store    *store.Store
-	leases   *store.Holder
+	leases   *store.LeaseHolder
 	handlers Handlers
 	log      *slog.Logger
 	metrics  *telemetry.Metrics
-	queue    *kdu.Slots
-	workers  *kdu.Slots
+	queue    *quota.Limiter
+	workers  *quota.Limiter
 
 	// ctx ends when the runner is closed, and with it every lease.
 	ctx  context.Context
@@ -61,8 +63,8 @@ type Runner struct {
 // New returns a runner that has not started.
 func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger, metrics *telemetry.Metrics) *Runner {
 	r := &Runner{
-		settings: settings, store: records, leases: records.Holder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log, metrics: metrics,
-		queue: kdu.NewSlots(settings.Queue), workers: kdu.NewSlots(settings.Workers), runs: map[kdu.OperationID]*Run{},
+		settings: settings, store: records, leases: records.LeaseHolder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log, metrics: metrics,
+		queue: quota.NewLimiter(settings.Queue), workers: quota.NewLimiter(settings.Workers), runs: map[kdu.OperationID]*Run{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	return r
@@ -88,7 +90,7 @@ func (r *Runner) Every(interval time.Duration, do func(context.Context) error) {
 			if err != nil && !failing && r.ctx.Err() == nil {
 				r.log.WarnContext(r.ctx, "background work is failing", "error", err)
 			}
-			if failing = err != nil; !kdu.Sleep(r.ctx, interval) {
+			if failing = err != nil; !retry.Sleep(r.ctx, interval) {
 				return
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -40,7 +40,7 @@ func (v *visit) audit(ctx context.Context, resp any, err error) {
 		logging.AddFields(ctx, logging.Fields{"operation", id})
 	}
 	refused := v.barred || slices.Contains([]kdu.Reason{kdu.Unauthenticated, kdu.TooManyCalls}, kdu.Reason(outcome))
-	reveals := v.req != nil && rules[v.method].raisedBy(v.req) == access.Admin
+	reveals := v.req != nil && rules[v.method].raisedBy(v.req) == auth.Admin
 	if refused || (rules[v.method].changes || reveals) && !v.operated.Load() {
 		v.write(ctx, outcome, id)
 	}

@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
@@ -68,7 +68,7 @@ func (s chartService) UploadChart(stream kdumgrv1.ChartService_UploadChartServer
 }
 
 func (s chartService) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest) (*kdumgrv1.InspectChartResponse, error) {
-	return s.lifecycle.InspectChart(ctx, req, access.CallerOf(ctx).IsAnywhere(access.Operator))
+	return s.lifecycle.InspectChart(ctx, req, auth.CallerOf(ctx).IsAnywhere(auth.Operator))
 }
 
 func (s chartService) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store"
 )
@@ -43,8 +43,8 @@ type opening struct {
 type visit struct {
 	*gate
 	method string
-	policy *access.Policy
-	caller access.Caller
+	policy *auth.Policy
+	caller auth.Caller
 	// req is nil until it has been read, and for a stream of requests.
 	req    proto.Message
 	target map[protoreflect.Name]string
@@ -61,7 +61,7 @@ func isHealth(method string) bool {
 func (v *visit) certificate(ctx context.Context) (*x509.Certificate, error) {
 	if from, ok := peer.FromContext(ctx); ok {
 		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok && len(info.State.VerifiedChains) > 0 {
-			return info.State.VerifiedChains[0][0], access.StillTrusted(v.TLS, info.State)
+			return info.State.VerifiedChains[0][0], auth.StillTrusted(v.TLS, info.State)
 		}
 	}
 	return nil, nil
@@ -73,7 +73,7 @@ func (v *visit) identify(ctx context.Context) error {
 		return err
 	}
 	if v.Policy == nil {
-		v.caller = access.Anybody
+		v.caller = auth.Anybody
 		return nil
 	}
 	var token string
@@ -110,7 +110,7 @@ func (v *visit) enter(ctx context.Context, stream bool) (_ context.Context, leav
 		return nil, nil, kdu.Errorf(kdu.TooManyCalls, "the caller has %d %s open, which is the limit (the server's --max-%[2]s-per-caller)", most, what)
 	}
 	v.open[key]++
-	return access.With(ctx, v.caller), func() {
+	return auth.With(ctx, v.caller), func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if v.open[key]--; v.open[key] == 0 {
@@ -134,7 +134,7 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 	if err := v.authorize(entered); err != nil {
 		return nil, err
 	}
-	return handler(kdu.WithWitness(entered, func(id kdu.OperationID, earlier bool) { v.accepted(ctx, id, earlier) }), req)
+	return handler(kdu.WithOnAccepted(entered, func(id kdu.OperationID, earlier bool) { v.accepted(ctx, id, earlier) }), req)
 }
 
 func (g *gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {

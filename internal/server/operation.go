@@ -47,7 +47,7 @@ func (s operationService) WatchOperation(req *kdumgrv1.WatchOperationRequest, st
 		return err
 	}
 	sent := req.GetAfterEvent()
-	return s.runner.Follow(stream.Context(), id, func(record *recordv1.Operation) error {
+	return s.runner.Watch(stream.Context(), id, func(record *recordv1.Operation) error {
 		op := record.GetOperation()
 		news := slices.DeleteFunc(record.GetEvents(), func(event *kdumgrv1.OperationEvent) bool { return event.GetNumber() <= sent })
 		if len(news) == 0 && op.GetEndTime() != nil {

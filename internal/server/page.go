@@ -88,7 +88,7 @@ func oneCluster(id string) []kdu.ClusterID {
 }
 
 // targetFilter reads a list's filters on cluster, namespace and name, each of which may be empty.
-func targetFilter(req kdu.Located) (kdu.Target, error) {
+func targetFilter(req kdu.InstanceRef) (kdu.Target, error) {
 	target := kdu.TargetOf(req)
 	var err error
 	if target.Cluster != "" {

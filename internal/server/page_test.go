@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -38,7 +38,7 @@ func pageOf(size int32, token string) pageRequest {
 }
 
 func TestPageSizeHasADefaultAndALimit(t *testing.T) {
-	ctx, ids := access.With(t.Context(), access.Anybody), numbered("c", 1001)
+	ctx, ids := auth.With(t.Context(), auth.Anybody), numbered("c", 1001)
 	for requested, want := range map[int32]int{0: 100, 7: 7, 5000: 1000} {
 		items, next, err := listOf(&ids).page(ctx, pageOf(requested, ""), "")
 		require.NoError(t, err)
@@ -51,7 +51,7 @@ func TestPageSizeHasADefaultAndALimit(t *testing.T) {
 }
 
 func TestRecordsThatComeAndGoShiftNoPage(t *testing.T) {
-	ctx, ids := access.With(t.Context(), access.Anybody), []string{"b", "c", "d", "e"}
+	ctx, ids := auth.With(t.Context(), auth.Anybody), []string{"b", "c", "d", "e"}
 	_, next, err := listOf(&ids).page(ctx, pageOf(2, ""), "")
 	require.NoError(t, err)
 
@@ -63,7 +63,7 @@ func TestRecordsThatComeAndGoShiftNoPage(t *testing.T) {
 }
 
 func TestTokenWorksOnlyWithItsOwnFilter(t *testing.T) {
-	ctx, ids := access.With(t.Context(), access.Anybody), []string{"a", "b"}
+	ctx, ids := auth.With(t.Context(), auth.Anybody), []string{"a", "b"}
 	_, next, err := listOf(&ids).page(ctx, pageOf(1, ""), "tier=edge")
 	require.NoError(t, err)
 	for token, filter := range map[string]string{next: "tier=core", next + "!": "tier=edge", "YWJj": "tier=edge"} {
@@ -74,7 +74,7 @@ func TestTokenWorksOnlyWithItsOwnFilter(t *testing.T) {
 }
 
 func TestPagesAndTokensHaveOnlyWhatTheCallerMaySee(t *testing.T) {
-	ctx := access.With(t.Context(), callerWith(t, grantOf(access.Viewer, "*-mine")))
+	ctx := auth.With(t.Context(), callerWith(t, grantOf(auth.Viewer, "*-mine")))
 	ids := slices.Concat(numbered("a", 250), []string{"b-mine"}, numbered("c", 250), []string{"d-mine", "e-mine"}, numbered("f", 250))
 
 	items, next, err := listOf(&ids).page(ctx, pageOf(2, ""), "")

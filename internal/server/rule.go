@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -18,7 +18,7 @@ import (
 
 // rule says what a call needs.
 type rule struct {
-	role access.Role
+	role auth.Role
 	// changes is whether the call is audited even if it is allowed.
 	changes bool
 	// anywhere is whether, with no cluster named, the role on any cluster will do. Otherwise it is needed on all.
@@ -26,9 +26,9 @@ type rule struct {
 }
 
 var (
-	reads       = rule{role: access.Viewer, anywhere: true}
-	operates    = rule{role: access.Operator, changes: true}
-	administers = rule{role: access.Admin, changes: true}
+	reads       = rule{role: auth.Viewer, anywhere: true}
+	operates    = rule{role: auth.Operator, changes: true}
+	administers = rule{role: auth.Admin, changes: true}
 )
 
 // rules has every method but those of health. One that is not here is refused.
@@ -63,7 +63,7 @@ var rules = map[string]rule{
 	kdumgrv1.ChartService_AddRepository_FullMethodName:    administers,
 	kdumgrv1.ChartService_RemoveRepository_FullMethodName: administers,
 	kdumgrv1.ChartService_UpdateRepository_FullMethodName: operates,
-	kdumgrv1.ChartService_UploadChart_FullMethodName:      {role: access.Operator, changes: true, anywhere: true},
+	kdumgrv1.ChartService_UploadChart_FullMethodName:      {role: auth.Operator, changes: true, anywhere: true},
 	kdumgrv1.ChartService_ListRepositories_FullMethodName: reads,
 	kdumgrv1.ChartService_InspectChart_FullMethodName:     reads,
 	kdumgrv1.ChartService_Render_FullMethodName:           reads,
@@ -78,32 +78,32 @@ var rules = map[string]rule{
 }
 
 // raisedBy returns the role that a request needs, where its fields ask for more than its method.
-func (r rule) raisedBy(req proto.Message) access.Role {
+func (r rule) raisedBy(req proto.Message) auth.Role {
 	if asking, ok := req.(interface{ GetRevealSecrets() bool }); ok && asking.GetRevealSecrets() {
-		return access.Admin
+		return auth.Admin
 	}
 	switch req := req.(type) {
 	case *kdumgrv1.RenderRequest:
 		// With `lookup` a template reads the cluster's Secrets, and can print them so that no mask fits.
 		if req.GetValidate() {
-			return access.Operator
+			return auth.Operator
 		}
 	case *kdumgrv1.UpdateRepositoryRequest:
 		if req.GetClusterId() == "" {
-			return access.Admin
+			return auth.Admin
 		}
 	}
 	return r.role
 }
 
 // authorize refuses a request unless its caller has the role on every cluster that it touches.
-func authorize(ctx context.Context, records *store.Store, caller access.Caller, method string, req proto.Message) error {
+func authorize(ctx context.Context, records *store.Store, caller auth.Caller, method string, req proto.Message) error {
 	r, known := rules[method]
 	if !known {
 		return kdu.Errorf(kdu.Forbidden, "no role allows %s", method)
 	}
 	role := r.raisedBy(req)
-	if caller.Is(access.Admin, "") {
+	if caller.Is(auth.Admin, "") {
 		return nil
 	}
 	if byID, ok := req.(interface{ GetOperationId() string }); ok {
@@ -122,12 +122,12 @@ func authorize(ctx context.Context, records *store.Store, caller access.Caller, 
 	}
 	others, err := stackClusters(ctx, records, cluster, req)
 	if _, resets := req.(*kdumgrv1.ResetClusterRequest); resets {
-		role = access.Operator
+		role = auth.Operator
 	}
 	return cmp.Or(err, demand(caller, role, others...))
 }
 
-func demand(caller access.Caller, role access.Role, clusters ...kdu.ClusterID) error {
+func demand(caller auth.Caller, role auth.Role, clusters ...kdu.ClusterID) error {
 	for _, cluster := range clusters {
 		if place := "all clusters"; !caller.Is(role, cluster) {
 			if cluster != "" {
@@ -140,7 +140,7 @@ func demand(caller access.Caller, role access.Role, clusters ...kdu.ClusterID) e
 }
 
 // authorizeOperation does not tell another tenant's operation from one that does not exist.
-func authorizeOperation(ctx context.Context, records *store.Store, caller access.Caller, role access.Role, id string) error {
+func authorizeOperation(ctx context.Context, records *store.Store, caller auth.Caller, role auth.Role, id string) error {
 	parsed, err := kdu.ParseOperationID(id)
 	if err != nil {
 		return err
@@ -150,11 +150,11 @@ func authorizeOperation(ctx context.Context, records *store.Store, caller access
 		return err
 	}
 	clusters := clustersOfOperation(record)
-	if demand(caller, access.Viewer, clusters...) != nil {
+	if demand(caller, auth.Viewer, clusters...) != nil {
 		return store.ErrNoOperation(parsed)
 	}
-	if op := record.GetOperation(); role > access.Viewer && op.GetName() == "" {
-		role = access.Admin
+	if op := record.GetOperation(); role > auth.Viewer && op.GetName() == "" {
+		role = auth.Admin
 	}
 	return demand(caller, role, clusters...)
 }
@@ -208,5 +208,5 @@ func stackClusters(ctx context.Context, records *store.Store, home kdu.ClusterID
 
 // sees reports whether a call's caller may see what is on the clusters.
 func sees(ctx context.Context, clusters ...kdu.ClusterID) bool {
-	return demand(access.CallerOf(ctx), access.Viewer, clusters...) == nil
+	return demand(auth.CallerOf(ctx), auth.Viewer, clusters...) == nil
 }

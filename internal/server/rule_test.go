@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -20,17 +20,17 @@ import (
 )
 
 // callerWith returns a caller whose grants are written as in a policy file.
-func callerWith(t *testing.T, grants string) access.Caller {
+func callerWith(t *testing.T, grants string) auth.Caller {
 	t.Helper()
-	text := fmt.Appendf(nil, "callers: [{name: tenant, token_sha256: %q, grants: [%s]}]", access.HashOf("token"), grants)
-	policy, err := access.ParsePolicy(text, slog.Default())
+	text := fmt.Appendf(nil, "callers: [{name: tenant, token_sha256: %q, grants: [%s]}]", auth.HashOf("token"), grants)
+	policy, err := auth.ParsePolicy(text, slog.Default())
 	require.NoError(t, err)
 	caller, err := policy.Identify(t.Context(), "token", nil)
 	require.NoError(t, err)
 	return caller
 }
 
-func grantOf(role access.Role, cluster string) string {
+func grantOf(role auth.Role, cluster string) string {
 	return fmt.Sprintf("{role: %s, clusters: [%q]},", role, cluster)
 }
 
@@ -87,7 +87,7 @@ func TestEveryRPCHasARule(t *testing.T) {
 	for _, method := range methods {
 		require.Contains(t, rules, fullName(method))
 	}
-	requireReason(t, kdu.Forbidden, authorize(t.Context(), nil, access.Anybody, "/kdumgr.v1.KDUService/Future", nil))
+	requireReason(t, kdu.Forbidden, authorize(t.Context(), nil, auth.Anybody, "/kdumgr.v1.KDUService/Future", nil))
 }
 
 func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
@@ -96,15 +96,15 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 	for _, name := range []string{"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart"} {
 		delete(untested, name) // These name no cluster, and have their own tests.
 	}
-	for needed, names := range map[access.Role][]string{
-		access.Viewer: {
+	for needed, names := range map[auth.Role][]string{
+		auth.Viewer: {
 			"GetCluster", "ListReleases", "Status", "WatchStatus", "ListInstances", "History", "GetValues", "GetScale", "GetLogs",
 			"ListOperations", "ListRepositories", "InspectChart", "Render", "GetStack", "ListStacks",
 		},
-		access.Operator: {
+		auth.Operator: {
 			"Install", "Upgrade", "Uninstall", "Rollback", "Scale", "Heal", "Test", "Adopt", "UpdateRepository", "ApplyStack", "DeleteStack",
 		},
-		access.Admin: {"InitCluster", "ResetCluster", "AddRepository", "RemoveRepository"},
+		auth.Admin: {"InitCluster", "ResetCluster", "AddRepository", "RemoveRepository"},
 	} {
 		for _, name := range names {
 			method := untested[name]
@@ -118,14 +118,14 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 					return authorize(t.Context(), records, callerWith(t, grants), fullName(method), req.Interface())
 				}
 
-				for held := access.Viewer; held < needed; held++ {
+				for held := auth.Viewer; held < needed; held++ {
 					requireReason(t, kdu.Forbidden, call(grantOf(held, "*")))
 				}
-				for held := needed; held <= access.Admin; held++ {
+				for held := needed; held <= auth.Admin; held++ {
 					require.NoError(t, call(grantOf(held, "edge-*")))
 				}
-				requireReason(t, kdu.Forbidden, call(grantOf(access.Admin, "lab")))
-				require.Equal(t, needed > access.Viewer, rules[fullName(method)].changes)
+				requireReason(t, kdu.Forbidden, call(grantOf(auth.Admin, "lab")))
+				require.Equal(t, needed > auth.Viewer, rules[fullName(method)].changes)
 			})
 		}
 	}
@@ -142,11 +142,11 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		{Operation: &kdumgrv1.Operation{Id: reset, ClusterId: "edge"}},
 		{Operation: &kdumgrv1.Operation{Id: apply, ClusterId: "hub", Name: "upf"}, Result: &recordv1.Operation_Stack{Stack: stack}},
 	} {
-		require.NoError(t, records.Holder("test", time.Minute).Accept(t.Context(), record, ""))
+		require.NoError(t, records.LeaseHolder("test", time.Minute).Accept(t.Context(), record, ""))
 	}
-	viewer := func(cluster string) string { return grantOf(access.Viewer, cluster) }
-	operator := func(cluster string) string { return grantOf(access.Operator, cluster) }
-	admin := func(cluster string) string { return grantOf(access.Admin, cluster) }
+	viewer := func(cluster string) string { return grantOf(auth.Viewer, cluster) }
+	operator := func(cluster string) string { return grantOf(auth.Operator, cluster) }
+	admin := func(cluster string) string { return grantOf(auth.Admin, cluster) }
 	get := func(name string) proto.Message { return &kdumgrv1.GetOperationRequest{OperationId: name} }
 	cancel := func(name string) proto.Message {
 		return &kdumgrv1.CancelOperationRequest{OperationId: name}

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -39,7 +39,7 @@ const (
 type Settings struct {
 	// TLS and Policy may each be nil. Without a policy, every caller may do everything.
 	TLS    *tls.Config
-	Policy *access.Files[*access.Policy]
+	Policy *auth.Files[*auth.Policy]
 	// CallsPerCaller and StreamsPerCaller are how many one caller may have open.
 	CallsPerCaller, StreamsPerCaller int
 
@@ -91,7 +91,7 @@ func Serve(ctx context.Context, listener net.Listener, settings Settings, servic
 		reportHealth(serving, services, err)
 		return err
 	})
-	service.Operations().Every(time.Second, records.NoteKey)
+	service.Operations().Every(time.Second, records.RecordCurrentKey)
 	grpc_health_v1.RegisterHealthServer(server, serving)
 	reflection.Register(server)
 

@@ -67,10 +67,10 @@ func (s *Service) admit(ctx context.Context, target kdu.Target, req *kdumgrv1.Ap
 func (s *Service) admitMember(ctx context.Context, m *member) (warnings []string, err error) {
 	change, err := m.filled(standIn)
 	if err == nil {
-		warnings, err = s.lifecycle.AdmitMember(ctx, m.claim, change)
+		warnings, err = s.lifecycle.ResolveStackApp(ctx, m.claim, change)
 	}
 	if err != nil {
-		return nil, kdu.Within(m.field, err)
+		return nil, kdu.InParentField(m.field, err)
 	}
 	m.change.GetChart().Reset()
 	m.change.GetChart().Source = change.GetChart().GetSource()

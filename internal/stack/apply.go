@@ -43,7 +43,7 @@ func (s *Service) apply(ctx context.Context, run *operation.Run) error {
 	if err := w.begin(ctx, l.stack); err != nil {
 		return err
 	}
-	defer run.Idle()()
+	defer run.ReleaseSlot()()
 	if !req.GetOptions().GetSkipCreateNamespace() {
 		err = s.lifecycle.CreateStackNamespace(ctx, run, l.namespace, idOf(l.target), req.GetOptions())
 	}
@@ -66,7 +66,7 @@ func (w *work) deployments(l *layout) (tasks []*task) {
 				return "", err
 			}
 			child.Member = m.claim
-			return w.lifecycle.DeployMember(ctx, child, change)
+			return w.lifecycle.SubmitStackApp(ctx, child, change)
 		}
 		for _, before := range l.before(m) {
 			t.after = append(t.after, byMember[before])

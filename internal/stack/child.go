@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -55,8 +57,8 @@ func (c *child) run(stack, leased context.Context) {
 		case <-awaiting.Done():
 		case <-stack.Done():
 			// This fails only when the child has ended or the lease has.
-			_ = kdu.OutlastStore(awaiting, func(ctx context.Context) (err error) {
-				if err = kdu.LeaseOf(ctx).Check(); err == nil {
+			_ = retry.WhileStoreUnavailable(awaiting, func(ctx context.Context) (err error) {
+				if err = lease.FromContext(ctx).Check(); err == nil {
 					_, err = c.work.operations.Cancel(ctx, last.id, c.work.run.SkipUndo())
 				}
 				return err
@@ -64,7 +66,7 @@ func (c *child) run(stack, leased context.Context) {
 		}
 	})
 	var told int32
-	last.err = c.work.operations.Follow(awaiting, last.id, func(record *recordv1.Operation) error {
+	last.err = c.work.operations.Watch(awaiting, last.id, func(record *recordv1.Operation) error {
 		last.record = record
 		if event := record.GetEvents()[len(record.GetEvents())-1]; len(event.GetAwaited()) > 0 && event.GetNumber() != told {
 			select {
@@ -81,15 +83,15 @@ func (c *child) run(stack, leased context.Context) {
 func (c *child) submit(stack, leased context.Context) (kdu.OperationID, error) {
 	parent, giveUp := c.work.run.ID(), time.Now().Add(c.task.timeout)
 	for failures := 1; ; failures++ {
-		if err := kdu.LeaseOf(leased).Check(); err != nil {
+		if err := lease.FromContext(leased).Check(); err != nil {
 			return "", err
 		}
 		id, err := c.task.submit(leased, lifecycle.Child{Parent: parent})
 		switch passing := kdu.Is(err, kdu.Busy) || kdu.Is(err, kdu.QueueFull); {
 		case !kdu.Is(err, kdu.StoreUnavailable) && (!passing || time.Now().After(giveUp)):
 			return id, err
-		case !kdu.Sleep(stack, kdu.Backoff(failures)):
-			return "", kdu.Stopped(stack, stack.Err(), "")
+		case !retry.Sleep(stack, retry.Backoff(failures)):
+			return "", kdu.FromContextError(stack, stack.Err(), "")
 		}
 	}
 }

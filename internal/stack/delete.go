@@ -45,7 +45,7 @@ func (s *Service) delete(ctx context.Context, run *operation.Run) error {
 	if err != nil || w.stack.GetNamespace() == "" {
 		return err
 	}
-	defer run.Idle()()
+	defer run.ReleaseSlot()()
 	return w.end(ctx, kdumgrv1.StackState_STACK_STATE_DELETED, w.remove(ctx, everyApp(w.stack), req.GetOptions(), true))
 }
 
@@ -90,7 +90,7 @@ func (w *work) removals(apps []*kdumgrv1.StackApp, options *kdumgrv1.Options) (t
 		t := &task{app: app, removes: true, timeout: kdu.Options{Options: options}.Timeout()}
 		t.submit = func(ctx context.Context, child lifecycle.Child) (kdu.OperationID, error) {
 			child.Member = &recordv1.Member{Stack: idOf(w.run.Target())}
-			return w.lifecycle.RemoveMember(ctx, child, kdu.TargetOf(app), options)
+			return w.lifecycle.SubmitChildUninstall(ctx, child, kdu.TargetOf(app), options)
 		}
 		for _, earlier := range tasks {
 			if app == w.stack.GetInit() || slices.Contains(earlier.app.GetDependsOn(), app.GetName()) {

@@ -84,7 +84,7 @@ func layOut(target kdu.Target, req *kdumgrv1.ApplyStackRequest) (*layout, error)
 		field := fmt.Sprintf("apps[%d]", i)
 		m, err := l.addApp(req, app, field)
 		if err != nil {
-			return nil, kdu.Within(field, err)
+			return nil, kdu.InParentField(field, err)
 		}
 		listed = append(listed, m)
 	}
@@ -115,7 +115,7 @@ func (l *layout) addInit(req *kdumgrv1.ApplyStackRequest) error {
 	l.init = l.newMember(req, "init", target, &kdumgrv1.UpgradeRequest{Chart: init.GetChart(), Values: init.GetValues(), Options: options})
 	l.init.claim.Environment = true
 	if err := checkFromApp(l.init); err != nil || len(init.GetEnv()) == 0 {
-		return kdu.Within("init", err)
+		return kdu.InParentField("init", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(init.GetEnv())) {
 		if !variableName.MatchString(name) {

@@ -40,7 +40,7 @@ func (s *Service) plan(ctx context.Context, target kdu.Target, req *kdumgrv1.App
 			if err := planning.Err(); err != nil {
 				return err
 			}
-			return kdu.Within(m.field, s.planMember(planning, l, m))
+			return kdu.InParentField(m.field, s.planMember(planning, l, m))
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -49,7 +49,7 @@ func (s *Service) plan(ctx context.Context, target kdu.Target, req *kdumgrv1.App
 	for _, app := range everyApp(stack) {
 		if app.GetUnlisted() && req.GetPrune() {
 			app.Outcome = removed
-			if app.Changes, app.Warnings, err = s.lifecycle.PlanMemberRemoval(ctx, &recordv1.Member{Stack: idOf(target)}, kdu.TargetOf(app)); err != nil {
+			if app.Changes, app.Warnings, err = s.lifecycle.DryRunUninstall(ctx, &recordv1.Member{Stack: idOf(target)}, kdu.TargetOf(app)); err != nil {
 				return nil, nil, fmt.Errorf("prune %s: %w", app.GetName(), err)
 			}
 		}
@@ -79,7 +79,7 @@ func (s *Service) planMember(ctx context.Context, l *layout, m *member) error {
 	if err != nil {
 		return err
 	}
-	p, err := s.lifecycle.PlanMember(ctx, m.claim, change)
+	p, err := s.lifecycle.DryRunStackApp(ctx, m.claim, change)
 	app.Outcome, app.Changes, app.Warnings = outcomeOf(p.Installs, p.Unchanged), p.Changes, append(app.Warnings, p.Warnings...)
 	if kdu.Is(err, kdu.KindNotServed) && slices.ContainsFunc(l.before(m), func(before *member) bool { return before.app.GetOutcome() != unchanged }) {
 		app.Outcome, app.Warnings = pending, append(app.Warnings, "it has no plan, as it needs a kind that an earlier app may bring: "+err.Error())

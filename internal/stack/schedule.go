@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -57,16 +58,16 @@ func (w *work) runAll(ctx context.Context, tasks []*task, obstacle error) error 
 	var children sync.WaitGroup
 	defer children.Wait()
 	// A cancelled stack still waits for its children, which undo themselves.
-	leased, cancel := kdu.Detach(ctx, time.Time{})
+	leased, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
 	reports, following := make(chan report, 2*len(tasks)), map[*task]bool{}
 	waits := make(chan wait)
 	for event := ""; ; {
-		if starting := w.advance(tasks, cmp.Or(kdu.Stopped(ctx, ctx.Err(), ""), obstacle)); len(starting) > 0 {
+		if starting := w.advance(tasks, cmp.Or(kdu.FromContextError(ctx, ctx.Err(), ""), obstacle)); len(starting) > 0 {
 			event = strings.TrimPrefix(event+"; starting "+kdu.Enumerate(starting, ", "), "; ")
 		}
 		if event != "" {
-			if err := w.run.Say(event, awaitedBy(tasks)...); err != nil {
+			if err := w.run.Checkpoint(event, awaitedBy(tasks)...); err != nil {
 				return err
 			}
 		}
@@ -84,7 +85,7 @@ func (w *work) runAll(ctx context.Context, tasks []*task, obstacle error) error 
 		case next := <-waits:
 			next.task.awaited, event = next.event.GetAwaited(), next.task.app.GetName()+": "+next.event.GetMessage()
 		case next := <-reports:
-			if kdu.LeaseOf(ctx).Check() != nil || kdu.Is(next.err, kdu.ShuttingDown) {
+			if lease.FromContext(ctx).Check() != nil || kdu.Is(next.err, kdu.ShuttingDown) {
 				return kdu.ErrSuspended
 			}
 			event = w.note(next)
@@ -132,7 +133,7 @@ func (w *work) note(r report) (event string) {
 	app, op := r.task.app, r.record.GetOperation()
 	app.OperationId = string(r.id)
 	w.run.Warn(about(app, op.GetWarnings())...)
-	switch err := cmp.Or(r.err, kdu.Failure(op)); {
+	switch err := cmp.Or(r.err, kdu.OperationError(op)); {
 	case r.record == nil && err == nil:
 		return fmt.Sprintf("%s: operation %s", app.GetName(), r.id)
 	case r.task.removes && kdu.Is(err, kdu.ClusterNotFound):
@@ -142,7 +143,7 @@ func (w *work) note(r report) (event string) {
 		app.Outcome, app.Error = cancelled, kdu.AsError(err).Proto()
 	case err != nil:
 		app.Outcome, app.Error = failed, kdu.AsError(err).Proto()
-		w.run.Diagnose(op.GetDiagnosis())
+		w.run.SetDiagnosis(op.GetDiagnosis())
 		return fmt.Sprintf("%s failed: %v", app.GetName(), err)
 	case r.task.removes:
 		app.Outcome, app.Revision = removed, 0
@@ -178,7 +179,7 @@ func summary(ctx context.Context, tasks []*task, obstacle error) error {
 	}
 	told := kdu.Errorf(kdu.AppFailed, "not all of the stack succeeded")
 	if ctx.Err() != nil {
-		told = kdu.AsError(kdu.Stopped(ctx, ctx.Err(), ""))
+		told = kdu.AsError(kdu.FromContextError(ctx, ctx.Err(), ""))
 	}
 	if len(causes) > 0 {
 		told.Message += ": " + kdu.Enumerate(causes, "; ")

@@ -10,8 +10,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -30,7 +32,7 @@ func (w *work) begin(ctx context.Context, fresh func(recorded *kdumgrv1.Stack) *
 	if w.stack = w.run.Record.GetStack(); w.stack != nil {
 		return nil
 	}
-	err := kdu.OutlastStore(ctx, func(ctx context.Context) error {
+	err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
 		recorded, err := w.recorded(ctx, w.run.Target())
 		if err := cmp.Or(ctx.Err(), err, w.lifecycle.CheckRegistered(ctx, w.run.Record.GetOperation())); err != nil {
 			return err
@@ -42,7 +44,7 @@ func (w *work) begin(ctx context.Context, fresh func(recorded *kdumgrv1.Stack) *
 	if err == nil {
 		w.run.Record.Result = &recordv1.Operation_Stack{Stack: w.stack}
 	}
-	return kdu.Stopped(ctx, err, "reading the stack")
+	return kdu.FromContextError(ctx, err, "reading the stack")
 }
 
 func (w *work) record(ctx context.Context, stack *kdumgrv1.Stack) error {
@@ -54,7 +56,7 @@ func (w *work) record(ctx context.Context, stack *kdumgrv1.Stack) error {
 
 // end records the stack in a state, or as failed if failure is set, and returns that.
 func (w *work) end(ctx context.Context, state kdumgrv1.StackState, failure error) error {
-	if err := kdu.LeaseOf(ctx).Check(); err != nil || errors.Is(failure, kdu.ErrSuspended) {
+	if err := lease.FromContext(ctx).Check(); err != nil || errors.Is(failure, kdu.ErrSuspended) {
 		return kdu.ErrSuspended
 	}
 	if w.stack.State = state; failure != nil {
@@ -69,9 +71,9 @@ func (w *work) end(ctx context.Context, state kdumgrv1.StackState, failure error
 			left.Init = nil
 		}
 	}
-	ctx, cancel := kdu.Detach(ctx, time.Time{})
+	ctx, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
-	if kdu.OutlastStore(ctx, func(ctx context.Context) error { return w.record(ctx, left) }) != nil {
+	if retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return w.record(ctx, left) }) != nil {
 		return kdu.ErrSuspended
 	}
 	return failure

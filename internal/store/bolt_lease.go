@@ -87,7 +87,7 @@ func (b boltDB) save(_ context.Context, doc document, epoch int64) error {
 		}
 		stored.Format, stored.Tags, stored.Record, stored.Sealed, stored.Sequence, outcome = doc.Format, doc.Tags, doc.Record, doc.Sealed, doc.Sequence, nil
 		if !doc.Expires.IsZero() {
-			stored.Expires, stored.Lock, stored.Lease = doc.Expires, "", lease{}
+			stored.Expires, stored.Lock, stored.Lease = doc.Expires, "", leaseState{}
 		}
 		return true
 	}, doc.Key)
@@ -118,7 +118,7 @@ func (b boltDB) claim(_ context.Context, owner string, except []string, ttl time
 	err = b.amend(func(doc *document) bool {
 		if lapsed(*doc) {
 			before, outcome = *doc, nil
-			doc.Lease = lease{Owner: owner, Epoch: doc.Lease.Epoch + 1, Until: time.Now().Add(ttl)}
+			doc.Lease = leaseState{Owner: owner, Epoch: doc.Lease.Epoch + 1, Until: time.Now().Add(ttl)}
 		}
 		return outcome == nil
 	}, candidates[0].Key)
@@ -131,7 +131,7 @@ func (b boltDB) release(_ context.Context, key string, epoch int64) error {
 			doc.Released = append(doc.Released, Epoch(epoch))
 		}
 		if doc.Lease.Epoch == epoch {
-			doc.Lease = lease{Epoch: epoch}
+			doc.Lease = leaseState{Epoch: epoch}
 		}
 		return true
 	}, key)

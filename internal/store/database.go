@@ -43,10 +43,10 @@ type document struct {
 	Expires time.Time `json:"expires,omitzero" bson:"expires,omitempty"`
 
 	// The rest is for operations. Lock and Lease go when one ends.
-	Request string `json:"request,omitempty" bson:"request,omitempty"`
-	Lock    string `json:"lock,omitempty" bson:"lock,omitempty"`
-	Lease   lease  `json:"lease,omitzero" bson:"lease,omitempty"`
-	Cancel  Cancel `json:"cancel,omitempty" bson:"cancel,omitempty"`
+	Request string     `json:"request,omitempty" bson:"request,omitempty"`
+	Lock    string     `json:"lock,omitempty" bson:"lock,omitempty"`
+	Lease   leaseState `json:"lease,omitzero" bson:"lease,omitempty"`
+	Cancel  Cancel     `json:"cancel,omitempty" bson:"cancel,omitempty"`
 	// Sequence is the record's.
 	Sequence int64 `json:"sequence,omitempty" bson:"sequence,omitempty"`
 	// Released has the epochs whose owners have said that they stopped.
@@ -63,7 +63,7 @@ func tombstone(key string) *document {
 	return &document{Key: key, Format: format, Record: []byte("{}"), Deleted: true, Expires: time.Now().Add(tombstoneTime)}
 }
 
-type lease struct {
+type leaseState struct {
 	// Owner is empty once the lease was handed over.
 	Owner string `json:"owner" bson:"owner"`
 	Epoch int64  `json:"epoch" bson:"epoch"`
@@ -71,7 +71,7 @@ type lease struct {
 	Until time.Time `json:"until" bson:"until"`
 }
 
-func (l lease) IsZero() bool { return l.Epoch == 0 }
+func (l leaseState) IsZero() bool { return l.Epoch == 0 }
 
 // query selects the documents that have all its tags and are not deleted, in the order of their keys.
 type query struct {

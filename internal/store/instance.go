@@ -41,9 +41,9 @@ func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
 	return s.update(ctx, instances, kdu.TargetOf(rec.GetInstance()).Key(), func(document) (*document, error) { return s.instanceDocument(rec) })
 }
 
-// AmendInstance changes an instance's record, if there is one and amend reports a change. It needs
+// UpdateInstance changes an instance's record, if there is one and amend reports a change. It needs
 // no lock: if another write comes first, amend is called again.
-func (s *Store) AmendInstance(ctx context.Context, target kdu.Target, amend func(*recordv1.Instance) bool) error {
+func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, amend func(*recordv1.Instance) bool) error {
 	return s.update(ctx, instances, target.Key(), func(stored document) (*document, error) {
 		if !stored.exists() {
 			return nil, nil

@@ -15,29 +15,29 @@ type Epoch int64
 // FirstEpoch is the epoch of the server that accepts an operation.
 const FirstEpoch Epoch = 1
 
-// Holder is one server's view of the operations' leases.
-type Holder struct {
+// LeaseHolder is one server's view of the operations' leases.
+type LeaseHolder struct {
 	store *Store
 	owner string
 	ttl   time.Duration
 }
 
-// Holder returns the view of a server whose leases last for ttl, on the database's clock. No other
+// LeaseHolder returns the view of a server whose leases last for ttl, on the database's clock. No other
 // process may ever use the same owner.
-func (s *Store) Holder(owner string, ttl time.Duration) *Holder {
-	return &Holder{store: s, owner: owner, ttl: ttl}
+func (s *Store) LeaseHolder(owner string, ttl time.Duration) *LeaseHolder {
+	return &LeaseHolder{store: s, owner: owner, ttl: ttl}
 }
 
 // Accept records a new operation under the holder's lease. It returns Busy if another operation has
 // the request's key, or has its target and has not ended.
-func (h *Holder) Accept(ctx context.Context, rec *recordv1.Operation, request RequestKey) error {
+func (h *LeaseHolder) Accept(ctx context.Context, rec *recordv1.Operation, request RequestKey) error {
 	doc, err := h.store.operationDocument(rec)
 	if err != nil {
 		return err
 	}
 	target := kdu.TargetOf(rec.GetOperation())
 	doc.Writer, doc.Lock, doc.Request = h.owner, target.Key(), string(request)
-	doc.Lease = lease{Owner: h.owner, Epoch: int64(FirstEpoch)}
+	doc.Lease = leaseState{Owner: h.owner, Epoch: int64(FirstEpoch)}
 	err = h.store.db.accept(ctx, doc, h.ttl)
 	if errors.Is(err, errConflict) {
 		return kdu.Errorf(kdu.Busy, "%s is busy", target)
@@ -46,12 +46,12 @@ func (h *Holder) Accept(ctx context.Context, rec *recordv1.Operation, request Re
 }
 
 // Save replaces an operation's record, or returns kdu.ErrSuspended if its epoch is over.
-func (h *Holder) Save(ctx context.Context, rec *recordv1.Operation, epoch Epoch) error {
+func (h *LeaseHolder) Save(ctx context.Context, rec *recordv1.Operation, epoch Epoch) error {
 	return h.End(ctx, rec, epoch, time.Time{})
 }
 
 // End is Save that also frees the target, in the same write. The record is kept until the given time.
-func (h *Holder) End(ctx context.Context, rec *recordv1.Operation, epoch Epoch, expires time.Time) error {
+func (h *LeaseHolder) End(ctx context.Context, rec *recordv1.Operation, epoch Epoch, expires time.Time) error {
 	doc, err := h.store.operationDocument(rec)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func keysOf(ids []kdu.OperationID) []string {
 }
 
 // Renew extends the leases of those operations that are still the holder's. Held tells which they are.
-func (h *Holder) Renew(ctx context.Context, ids []kdu.OperationID) error {
+func (h *LeaseHolder) Renew(ctx context.Context, ids []kdu.OperationID) error {
 	return unavailable(h.store.db.renew(ctx, h.owner, keysOf(ids), h.ttl))
 }
 
@@ -84,7 +84,7 @@ type Held struct {
 }
 
 // Held returns the leases that nobody has taken from the holder.
-func (h *Holder) Held(ctx context.Context) (map[kdu.OperationID]Held, error) {
+func (h *LeaseHolder) Held(ctx context.Context) (map[kdu.OperationID]Held, error) {
 	docs, err := h.store.db.held(ctx, h.owner)
 	held := make(map[kdu.OperationID]Held, len(docs))
 	for _, doc := range docs {
@@ -104,7 +104,7 @@ type Claimed struct {
 }
 
 // Claim takes over one operation whose lease has lapsed, or returns OperationNotFound.
-func (h *Holder) Claim(ctx context.Context, except []kdu.OperationID) (Claimed, error) {
+func (h *LeaseHolder) Claim(ctx context.Context, except []kdu.OperationID) (Claimed, error) {
 	before, err := h.store.db.claim(ctx, h.owner, keysOf(except), h.ttl)
 	if errors.Is(err, errAbsent) {
 		return Claimed{}, kdu.Errorf(kdu.OperationNotFound, "no lease has lapsed")
@@ -123,6 +123,6 @@ func (h *Holder) Claim(ctx context.Context, except []kdu.OperationID) (Claimed, 
 
 // Release hands an operation over to whoever claims it next. If the epoch is over, it only notes
 // that its owner is alive.
-func (h *Holder) Release(ctx context.Context, id kdu.OperationID, epoch Epoch) error {
+func (h *LeaseHolder) Release(ctx context.Context, id kdu.OperationID, epoch Epoch) error {
 	return unavailable(h.store.db.release(ctx, string(id), int64(epoch)))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
@@ -26,11 +27,11 @@ func endedOperationStaysEnded(t *testing.T, open opener) {
 	require.NoError(t, h.Release(ctx, "1", FirstEpoch))
 	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndUndo))
 	requireReason(t, kdu.OperationNotFound, errOf(h.Claim(ctx, nil)))
-	requireRecord(t, []*recordv1.Operation{first})(s.Operations(ctx, OperationFilter{Unsettled: true}, Page{Limit: 9}))
+	requireRecord(t, []*recordv1.Operation{first})(s.Operations(ctx, OperationFilter{NeedsRecovery: true}, Page{Limit: 9}))
 	requireRecord(t, second)(s.ActiveOperation(ctx, kdu.TargetOf(second.GetOperation())))
 
-	require.NoError(t, s.SettleOperation(ctx, "1"))
-	requireRecord(t, []*recordv1.Operation{})(s.Operations(ctx, OperationFilter{Unsettled: true}, Page{Limit: 9}))
+	require.NoError(t, s.MarkRecovered(ctx, "1"))
+	requireRecord(t, []*recordv1.Operation{})(s.Operations(ctx, OperationFilter{NeedsRecovery: true}, Page{Limit: 9}))
 }
 
 func requestKeyIsUsedOnce(t *testing.T, open opener) {
@@ -53,20 +54,20 @@ func requestKeyIsUsedOnce(t *testing.T, open opener) {
 func lapsedLeaseGoesToOneClaimant(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	op, ids := operation("1", "amf"), []kdu.OperationID{"1"}
-	lapsing := s.Holder("first", -time.Second)
+	lapsing := s.LeaseHolder("first", -time.Second)
 	require.NoError(t, lapsing.Accept(ctx, op, ""))
-	requireReason(t, kdu.OperationNotFound, errOf(s.Holder("other", time.Hour).Claim(ctx, ids)))
+	requireReason(t, kdu.OperationNotFound, errOf(s.LeaseHolder("other", time.Hour).Claim(ctx, ids)))
 	require.NoError(t, holder(s).Renew(ctx, ids))
-	requireReason(t, kdu.OperationNotFound, errOf(s.Holder("other", time.Hour).Claim(ctx, nil)))
+	requireReason(t, kdu.OperationNotFound, errOf(s.LeaseHolder("other", time.Hour).Claim(ctx, nil)))
 	require.NoError(t, lapsing.Renew(ctx, ids))
 	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndKeep))
 	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndUndo))
 
-	winners := make(chan *Holder, 10)
+	winners := make(chan *LeaseHolder, 10)
 	var claimants sync.WaitGroup
 	for i := range cap(winners) {
 		claimants.Go(func() {
-			h := s.Holder(fmt.Sprint("$", i), time.Hour)
+			h := s.LeaseHolder(fmt.Sprint("$", i), time.Hour)
 			if claimed, err := h.Claim(ctx, nil); err == nil && claimed.Orphaned {
 				winners <- h
 			}
@@ -110,7 +111,7 @@ func lateInstanceWriteCannotLand(t *testing.T, open opener) {
 	s := open()
 	amf := instance("edge1", "core", "amf", nil)
 	target := kdu.TargetOf(amf.GetInstance())
-	ctx, lease := kdu.NewLease(t.Context(), "1/1", time.Now().Add(time.Hour))
+	ctx, lease := lease.New(t.Context(), "1/1", time.Now().Add(time.Hour))
 	frozen := &Store{db: overtaken{s.db, func() {
 		lease.GiveUp()
 		require.NoError(t, s.PutInstance(t.Context(), amf))

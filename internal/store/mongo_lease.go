@@ -65,7 +65,7 @@ func (m mongoDB) claim(ctx context.Context, owner string, except []string, ttl t
 func (m mongoDB) release(ctx context.Context, key string, epoch int64) error {
 	update := bson.M{"$set": bson.M{
 		"released": bson.M{"$setUnion": bson.A{bson.M{"$ifNull": bson.A{"$released", bson.A{}}}, bson.A{epoch}}},
-		"lease":    bson.M{"$cond": bson.A{bson.M{"$eq": bson.A{"$lease.epoch", epoch}}, literal(lease{Epoch: epoch}), "$lease"}},
+		"lease":    bson.M{"$cond": bson.A{bson.M{"$eq": bson.A{"$lease.epoch", epoch}}, literal(leaseState{Epoch: epoch}), "$lease"}},
 	}}
 	_, err := m.operations().UpdateOne(ctx, bson.M{"_id": key, "lock": bson.M{"$exists": true}}, bson.A{update})
 	return err

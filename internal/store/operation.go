@@ -14,13 +14,13 @@ type OperationFilter struct {
 	kdu.Target
 	Kind  kdumgrv1.OperationKind
 	State kdumgrv1.OperationState
-	// Unsettled selects those that ended unable to reach their cluster.
-	Unsettled bool
+	// NeedsRecovery selects those that ended unable to reach their cluster.
+	NeedsRecovery bool
 }
 
 func (f OperationFilter) tags() tags {
 	all := targetTags(f.Target).enum("kind", f.Kind).enum("state", f.State)
-	if f.Unsettled {
+	if f.NeedsRecovery {
 		all = append(all, "unsettled")
 	}
 	return all
@@ -28,7 +28,7 @@ func (f OperationFilter) tags() tags {
 
 func (s *Store) operationDocument(rec *recordv1.Operation) (document, error) {
 	op := rec.GetOperation()
-	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), Unsettled: rec.GetUnsettled()}
+	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), NeedsRecovery: rec.GetUnsettled()}
 	doc, err := s.encode(op.GetId(), facts.tags(), rec)
 	doc.Sequence = rec.GetSequence()
 	return doc, err
@@ -82,8 +82,8 @@ func (s *Store) CancelOperation(ctx context.Context, id kdu.OperationID, how Can
 	return unavailable(s.db.cancel(ctx, string(id), how))
 }
 
-// SettleOperation notes that an ended operation has left nothing pending after all.
-func (s *Store) SettleOperation(ctx context.Context, id kdu.OperationID) error {
+// MarkRecovered notes that an ended operation has left nothing pending after all.
+func (s *Store) MarkRecovered(ctx context.Context, id kdu.OperationID) error {
 	return s.update(ctx, operations, string(id), func(stored document) (*document, error) {
 		if stored.Expires.IsZero() {
 			return nil, nil

@@ -54,11 +54,11 @@ func (s *Store) UseKeys(ctx context.Context, keys seal.Keys) error {
 	if s.keys = keys; err != nil {
 		return err
 	}
-	return s.NoteKey(ctx)
+	return s.RecordCurrentKey(ctx)
 }
 
-// NoteKey records that the current key is in use. A server repeats that, in case it was retired too early.
-func (s *Store) NoteKey(ctx context.Context) error {
+// RecordCurrentKey records that the current key is in use. A server repeats that, in case it was retired too early.
+func (s *Store) RecordCurrentKey(ctx context.Context) error {
 	id := string(s.keys.Current())
 	if id == "" {
 		return nil

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
@@ -128,7 +129,7 @@ func (s *Store) update(ctx context.Context, in collection, key string, change fu
 			return err
 		}
 		doc.Writer = rand.Text()
-		if lease := kdu.LeaseOf(ctx); lease != nil {
+		if lease := lease.FromContext(ctx); lease != nil {
 			doc.Writer = lease.Token + "/" + doc.Writer
 			if err := lease.Check(); err != nil {
 				return err

@@ -20,8 +20,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/mongodb"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
@@ -124,7 +124,7 @@ func operation(id, name string) *recordv1.Operation {
 	}}
 }
 
-func holder(s *Store) *Holder { return s.Holder("first", time.Hour) }
+func holder(s *Store) *LeaseHolder { return s.LeaseHolder("first", time.Hour) }
 
 func ended(rec *recordv1.Operation) *recordv1.Operation {
 	rec.Operation.State, rec.Operation.EndTime = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED, timestamppb.Now()

@@ -13,7 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/kdumgr/kdumgr/internal/mongodb"
+	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 

@@ -11,22 +11,22 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Applier writes for one release.
 type Applier struct {
-	Client     *cluster.Client
+	Client     *kube.Client
 	Owner      Owner
-	Validation cluster.Validation
+	Validation kube.FieldValidation
 	Waiter     health.Waiter
 	// TakeOwnership and RecreateImmutable are the options of those names.
 	TakeOwnership, RecreateImmutable bool
-	// Replace is whether an object that no valid patch can restore gets its body as a whole.
-	Replace bool
+	// ReplaceIfInvalid is whether an object that no valid patch can restore gets its body as a whole.
+	ReplaceIfInvalid bool
 	// Warn may be called from several goroutines.
 	Warn func(string)
 }
@@ -34,25 +34,25 @@ type Applier struct {
 // Item is one object on its way into the cluster, or out of it.
 type Item struct {
 	manifest.Object
-	// Earlier is the object as the revisions in force have it, oldest first.
-	Earlier []*cluster.Object
-	// Reclaim is whether the deployed revision has the object, so that it is the release's even if
+	// Originals is the object as the revisions in force have it, oldest first.
+	Originals []*kube.Object
+	// Reclaimable is whether the deployed revision has the object, so that it is the release's even if
 	// somebody has stripped it of its owner.
-	Reclaim bool
+	Reclaimable bool
 	// Live is the object as last read or written, or nil if it is absent.
-	Live *cluster.Object
+	Live *kube.Object
 	// Written is whether a write to it has, or may have, taken effect.
 	Written bool
-	// Hidden is why Glance could not read it.
-	Hidden error
+	// ForbiddenErr is why Glance could not read it.
+	ForbiddenErr error
 }
 
-// Subject returns the item for judging.
-func (i *Item) Subject() health.Subject {
+// State returns the item for judging.
+func (i *Item) State() health.ObjectState {
 	if i.Live == nil {
-		return health.Subject{Ref: i.Ref, Object: i.Body, Gone: true}
+		return health.ObjectState{Ref: i.Ref, Object: i.Body, Gone: true}
 	}
-	return health.Subject{Ref: i.Ref, Object: i.Live}
+	return health.ObjectState{Ref: i.Ref, Object: i.Live}
 }
 
 // Items returns an item for each object.
@@ -65,7 +65,7 @@ func Items(objects []manifest.Object) []*Item {
 }
 
 // Read reads all the items at once.
-func Read(ctx context.Context, client *cluster.Client, items []*Item) error {
+func Read(ctx context.Context, client *kube.Client, items []*Item) error {
 	batch := client.NewBatch()
 	for _, item := range items {
 		batch.Expect(item.Resource, item.Namespace)
@@ -73,17 +73,17 @@ func Read(ctx context.Context, client *cluster.Client, items []*Item) error {
 	return read(ctx, batch, items, false)
 }
 
-// Glance is Read for when an item that the credentials may not read is no fault. The reader bounds its own requests.
-func Glance(ctx context.Context, reader cluster.Reader, items []*Item) error {
+// ReadIgnoringForbidden is Read for when an item that the credentials may not read is no fault. The reader bounds its own requests.
+func ReadIgnoringForbidden(ctx context.Context, reader kube.Reader, items []*Item) error {
 	return read(ctx, reader, items, true)
 }
 
-func read(ctx context.Context, reader cluster.Reader, items []*Item, mayHide bool) error {
+func read(ctx context.Context, reader kube.Reader, items []*Item, mayHide bool) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, item := range items {
 		group.Go(func() (err error) {
 			if item.Live, err = reader.Get(ctx, item.Ref); mayHide && kdu.Is(err, kdu.ClusterForbidden) {
-				item.Hidden, err = err, nil
+				item.ForbiddenErr, err = err, nil
 			}
 			return err
 		})
@@ -92,17 +92,17 @@ func read(ctx context.Context, reader cluster.Reader, items []*Item, mayHide boo
 }
 
 // Wait waits until the items meet the goal.
-func (a *Applier) Wait(ctx context.Context, goal health.Goal, items ...*Item) error {
-	subjects := make([]health.Subject, len(items))
+func (a *Applier) Wait(ctx context.Context, goal health.Condition, items ...*Item) error {
+	subjects := make([]health.ObjectState, len(items))
 	for i, item := range items {
-		subjects[i] = item.Subject()
+		subjects[i] = item.State()
 	}
 	return a.Waiter.Wait(ctx, goal, subjects)
 }
 
 // warning returns a context under which the server's warnings are passed on as an item's.
 func (a *Applier) warning(ctx context.Context, item *Item) context.Context {
-	return cluster.WithWarnings(ctx, func(text string) { a.Warn(item.String() + ": " + text) })
+	return kube.WithWarnings(ctx, func(text string) { a.Warn(item.String() + ": " + text) })
 }
 
 // byKind calls do for each item, concurrently within each run of one kind. A failure stops the later
@@ -115,7 +115,7 @@ func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Con
 		}
 		errs := make([]error, run)
 		var group errgroup.Group
-		group.SetLimit(cluster.Concurrency)
+		group.SetLimit(kube.Concurrency)
 		for i, item := range items[:run] {
 			group.Go(func() error {
 				errs[i] = do(a.warning(ctx, item), item)
@@ -123,7 +123,7 @@ func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Con
 			})
 		}
 		_ = group.Wait()
-		if err := joined(errs); err != nil {
+		if err := JoinErrors(errs); err != nil {
 			return err
 		}
 		items = items[run:]
@@ -131,8 +131,8 @@ func (a *Applier) byKind(ctx context.Context, items []*Item, do func(context.Con
 	return nil
 }
 
-// joined returns one error with the first's reason and the messages of the first few.
-func joined(errs []error) error {
+// JoinErrors returns one error with the first's reason and the messages of the first few.
+func JoinErrors(errs []error) error {
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 	if len(errs) < 2 || errors.Is(errs[0], context.DeadlineExceeded) || errors.Is(errs[0], context.Canceled) {
 		return cmp.Or(errs...)

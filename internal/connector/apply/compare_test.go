@@ -119,7 +119,7 @@ func TestDriftComparesStringDataWithData(t *testing.T) {
 
 func TestRemovedOwnershipMetadataIsDrift(t *testing.T) {
 	item := newItem(t, configMap+`metadata: {name: web}`, "")
-	item.Live = testOwner.Mark(item.Body)
+	item.Live = testOwner.WithOwnership(item.Body)
 	require.Empty(t, testOwner.Drift(item))
 	item.Live.SetLabels(nil)
 	require.Equal(t, []Difference{{`metadata.labels.app\.kubernetes\.io/managed-by`, "Helm", nil}}, testOwner.Drift(item))

@@ -9,8 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/retry"
 )
 
 // schemaPatience is how long an API server gets to take up a CRD's new schema.
@@ -18,9 +19,9 @@ const schemaPatience = 5 * time.Second
 
 // Outdated reports whether a live CRD lacks something of the chart's, or has other versions or schemas.
 func (i *Item) Outdated() bool {
-	part := func(object *cluster.Object, path ...string) *cluster.Object {
+	part := func(object *kube.Object, path ...string) *kube.Object {
 		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
-		return &cluster.Object{Object: fields{"spec": value}}
+		return &kube.Object{Object: fields{"spec": value}}
 	}
 	return len(differences(part(i.Body, "spec"), part(i.Live, "spec"))) > 0 ||
 		len(differences(part(i.Live, "spec", "versions"), part(i.Body, "spec", "versions"))) > 0
@@ -29,7 +30,7 @@ func (i *Item) Outdated() bool {
 // CheckCRDUpdate refuses to change another release's CRD, and to drop a version in which objects are stored.
 func (a *Applier) CheckCRDUpdate(item *Item) error {
 	if OwnerOf(item.Live) != (Owner{}) {
-		if err := a.Check(item); err != nil {
+		if err := a.CheckOwnership(item); err != nil {
 			return err
 		}
 	}
@@ -49,7 +50,7 @@ func (a *Applier) CheckCRDUpdate(item *Item) error {
 
 // crdUpdate returns the live CRD with the chart's spec and metadata. A conversion webhook stays, as
 // its operator may have set it up.
-func crdUpdate(item *Item) *cluster.Object {
+func crdUpdate(item *Item) *kube.Object {
 	updated, wanted := item.Live.DeepCopy(), item.Body.DeepCopy()
 	spec, _ := wanted.Object["spec"].(fields)
 	if conversion, _, _ := unstructured.NestedMap(updated.Object, "spec", "conversion"); conversion != nil && spec != nil {
@@ -82,19 +83,19 @@ func (a *Applier) UpdateCRDs(ctx context.Context, items []*Item) error {
 
 // Defines reports whether the item is the CRD of another.
 func (i *Item) Defines(other *Item) bool {
-	return i.Is(cluster.CRDs) && i.Name == other.Resource.Plural+"."+other.Resource.Group
+	return i.Is(kube.CRDs) && i.Name == other.Resource.Plural+"."+other.Resource.Group
 }
 
-// AwaitSchemas waits a little until the server accepts the objects of CRDs that were just updated.
+// WaitForSchemas waits a little until the server accepts the objects of CRDs that were just updated.
 // Nothing tells when it has taken up a schema, and until then it drops the new fields.
-func (a *Applier) AwaitSchemas(ctx context.Context, crds, items []*Item) {
-	ctx, cancel := context.WithTimeout(cluster.WithDryRun(ctx), schemaPatience)
+func (a *Applier) WaitForSchemas(ctx context.Context, crds, items []*Item) {
+	ctx, cancel := context.WithTimeout(kube.WithDryRun(ctx), schemaPatience)
 	defer cancel()
 	for _, item := range items {
 		for failures := 1; slices.ContainsFunc(crds, func(crd *Item) bool { return crd.Defines(item) }); failures++ {
-			_, err := a.Client.Create(ctx, item.Ref, item.Body, cluster.Strict)
+			_, err := a.Client.Create(ctx, item.Ref, item.Body, kube.ValidationStrict)
 			unknown := apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) && !kdu.Is(err, kdu.NamespaceNotFound)
-			if !unknown || !kdu.Sleep(ctx, kdu.Backoff(failures)) {
+			if !unknown || !retry.Sleep(ctx, retry.Backoff(failures)) {
 				break
 			}
 		}
@@ -102,7 +103,7 @@ func (a *Applier) AwaitSchemas(ctx context.Context, crds, items []*Item) {
 }
 
 // ReadCRDs reads those that the credentials may. The others are left absent.
-func ReadCRDs(ctx context.Context, client *cluster.Client, items []*Item, needed bool) error {
+func ReadCRDs(ctx context.Context, client *kube.Client, items []*Item, needed bool) error {
 	if err := Read(ctx, client, items); err != nil && (needed || !kdu.Is(err, kdu.ClusterForbidden)) {
 		return fmt.Errorf("compare the chart's CRDs: %w", err)
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 // Delete deletes the items that exist, as they were last read. The caller has checked their owner.
@@ -18,7 +18,7 @@ func (a *Applier) Delete(ctx context.Context, items []*Item) error {
 func (a *Applier) Prune(ctx context.Context, items []*Item) error {
 	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
 		err := a.delete(ctx, item)
-		if cluster.IsRefusal(err) {
+		if kube.IsRefusal(err) {
 			a.Warn(item.String() + " is no longer in the chart, and stays: " + err.Error())
 			return nil
 		}
@@ -31,32 +31,32 @@ func (a *Applier) delete(ctx context.Context, item *Item) error {
 		return nil
 	}
 	lingering, err := a.Client.Delete(ctx, item.Ref, item.Live.GetUID())
-	item.Written = item.Written || !cluster.IsRefusal(err)
+	item.Written = item.Written || !kube.IsRefusal(err)
 	if err == nil {
 		item.Live = lingering
 	}
 	return err
 }
 
-// Unblock deletes the pods that a broken revision left in the way of the StatefulSets that were just
+// DeleteBlockingPods deletes the pods that a broken revision left in the way of the StatefulSets that were just
 // patched, as Kubernetes' manual tells a person to.
-func (a *Applier) Unblock(ctx context.Context, items []*Item) error {
+func (a *Applier) DeleteBlockingPods(ctx context.Context, items []*Item) error {
 	for _, set := range items {
-		if !set.Is(cluster.StatefulSets) || !set.Written || len(set.Earlier) == 0 {
+		if !set.Is(kube.StatefulSets) || !set.Written || len(set.Originals) == 0 {
 			continue
 		}
 		lister := health.Lister{Reader: a.Client}
-		if !slices.ContainsFunc(health.Pods(set.Subject(), lister.Finder(ctx)), health.NotReady) {
+		if !slices.ContainsFunc(health.Pods(set.State(), lister.Finder(ctx)), health.NotReady) {
 			continue
 		}
-		if err := a.Wait(ctx, health.Observed, set); err != nil {
+		if err := a.Wait(ctx, health.GenerationObserved, set); err != nil {
 			return err
 		}
 		if err := Read(ctx, a.Client, []*Item{set}); err != nil {
 			return err
 		}
-		for _, pod := range health.Blockers(set.Subject(), lister.Finder(ctx)) {
-			if _, err := a.Client.Delete(ctx, cluster.Ref{Resource: cluster.Pods, Namespace: pod.Namespace, Name: pod.Name}, pod.UID); err != nil {
+		for _, pod := range health.BlockingPods(set.State(), lister.Finder(ctx)) {
+			if _, err := a.Client.Delete(ctx, kube.Ref{Resource: kube.Pods, Namespace: pod.Namespace, Name: pod.Name}, pod.UID); err != nil {
 				return err
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 // Difference is a field that the live object lacks, or has otherwise than the chart wrote it.
@@ -22,9 +22,11 @@ type Difference struct {
 
 // Drift returns how an item's live object, which must exist, differs from its body. What others have
 // added to it and what the server has respelt are no difference.
-func (o Owner) Drift(item *Item) []Difference { return differences(o.Mark(item.Body), item.Live) }
+func (o Owner) Drift(item *Item) []Difference {
+	return differences(o.WithOwnership(item.Body), item.Live)
+}
 
-func differences(wanted, live *cluster.Object) []Difference {
+func differences(wanted, live *kube.Object) []Difference {
 	wanted = inLiveTerms(wanted, wanted)
 	delete(wanted.Object, "status")
 	var c comparison

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 )
 
@@ -27,12 +27,12 @@ const (
 )
 
 // parseObject returns nil for empty text.
-func parseObject(t *testing.T, text string) *cluster.Object {
+func parseObject(t *testing.T, text string) *kube.Object {
 	t.Helper()
 	if text == "" {
 		return nil
 	}
-	object := &cluster.Object{}
+	object := &kube.Object{}
 	require.NoError(t, yaml.Unmarshal([]byte(text), &object.Object))
 	return object
 }
@@ -41,8 +41,8 @@ func parseObject(t *testing.T, text string) *cluster.Object {
 func newItem(t *testing.T, desired, live string) *Item {
 	t.Helper()
 	body := parseObject(t, desired)
-	resource := cluster.Resource{GroupVersionKind: body.GroupVersionKind(), Plural: strings.ToLower(body.GetKind()) + "s", Namespaced: true}
-	ref := cluster.Ref{Resource: resource, Namespace: "edge", Name: "web"}
+	resource := kube.Resource{GroupVersionKind: body.GroupVersionKind(), Plural: strings.ToLower(body.GetKind()) + "s", Namespaced: true}
+	ref := kube.Ref{Resource: resource, Namespace: "edge", Name: "web"}
 	document := manifest.Document{Body: body, Source: "chart/templates/web.yaml"}
 	return &Item{Object: manifest.Object{Ref: ref, Document: document}, Live: parseObject(t, live)}
 }

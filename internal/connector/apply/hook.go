@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"helm.sh/helm/v3/pkg/release"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -31,7 +31,7 @@ type HookRunner struct {
 	// Say saves the journal.
 	Say func(message string, awaited ...*kdumgrv1.Resource) error
 	// Leave is told of a failed hook's objects that stay.
-	Leave func(cluster.Ref)
+	Leave func(kube.Ref)
 	// Explain returns an error as the journal may keep it.
 	Explain func(context.Context, error) *kdumgrv1.OperationError
 	// Tested is set for tests. It is told of each Job or Pod as it ends, and one that fails does not stop the others.
@@ -97,7 +97,7 @@ func (h HookRunner) find(ctx context.Context, run *hookRun, index int) error {
 
 // Runs reports whether a hook does more than exist.
 func Runs(hook *release.Hook) bool {
-	return hook.Kind == cluster.Jobs.Kind || hook.Kind == cluster.Pods.Kind
+	return hook.Kind == kube.Jobs.Kind || hook.Kind == kube.Pods.Kind
 }
 
 func (r *hookRun) runs() bool { return Runs(r.Hook) }
@@ -153,7 +153,7 @@ func (h HookRunner) begin(ctx context.Context, run *hookRun, index int) error {
 func (h HookRunner) complete(ctx context.Context, run *hookRun) error {
 	if !run.entry.GetCreated() {
 		absent := slices.DeleteFunc(slices.Clone(run.items), func(item *Item) bool { return item.Live != nil })
-		if err := h.createAll(ctx, absent); err != nil {
+		if err := h.CreateIfAbsent(ctx, absent); err != nil {
 			return err
 		}
 		run.entry.Created = true
@@ -189,10 +189,10 @@ func (h HookRunner) end(ctx context.Context, run *hookRun, failure error) error 
 func (a *Applier) CheckHook(ctx context.Context, items []*Item) error {
 	named := slices.DeleteFunc(slices.Clone(items), func(item *Item) bool { return item.Name == "" })
 	for _, item := range named {
-		item.Reclaim = true
+		item.Reclaimable = true
 	}
 	if err := Read(ctx, a.Client, named); err != nil {
 		return err
 	}
-	return a.Owner.Check(named...)
+	return a.Owner.CheckOwnership(named...)
 }

@@ -7,9 +7,10 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
@@ -42,10 +43,10 @@ func (h HookRunner) DeleteUnfinished(ctx context.Context, hooks []*release.Hook)
 // cleanUpAfter applies the delete policies after a hook has failed. As in Helm, one that could not
 // even be created leaves the earlier ones in place.
 func (h HookRunner) cleanUpAfter(ctx context.Context, failed *hookRun, done []*hookRun) {
-	if !failed.entry.GetCreated() || failed.Kind == cluster.CRDs.Kind {
+	if !failed.entry.GetCreated() || failed.Kind == kube.CRDs.Kind {
 		return
 	}
-	ctx, cancel := kdu.Detach(ctx, time.Now().Add(cleanupTime))
+	ctx, cancel := lease.Detach(ctx, time.Now().Add(cleanupTime))
 	defer cancel()
 	errs := []error{h.delete(ctx, failed, release.HookFailed)}
 	if finished(failed.entry) && !failed.deletedBy(release.HookFailed) {
@@ -56,14 +57,14 @@ func (h HookRunner) cleanUpAfter(ctx context.Context, failed *hookRun, done []*h
 	for _, run := range done {
 		errs = append(errs, h.delete(ctx, run, release.HookSucceeded))
 	}
-	if err := joined(errs); err != nil {
+	if err := JoinErrors(errs); err != nil {
 		h.Warn("a hook was not deleted: " + err.Error())
 	}
 }
 
 // deletedBy is never true of a CRD, whose deletion would take all its objects along.
 func (r *hookRun) deletedBy(policy release.HookDeletePolicy) bool {
-	return r.Kind != cluster.CRDs.Kind && slices.Contains(policiesOf(r.Hook), policy)
+	return r.Kind != kube.CRDs.Kind && slices.Contains(policiesOf(r.Hook), policy)
 }
 
 func (h HookRunner) delete(ctx context.Context, run *hookRun, policy release.HookDeletePolicy) error {
@@ -73,5 +74,5 @@ func (h HookRunner) delete(ctx context.Context, run *hookRun, policy release.Hoo
 	if err := h.Delete(ctx, run.items); err != nil {
 		return err
 	}
-	return h.Wait(ctx, health.Gone, run.items...)
+	return h.Wait(ctx, health.Deleted, run.items...)
 }

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -21,16 +21,16 @@ const (
 type Owner struct{ Name, Namespace string }
 
 // OwnerOf returns the release that an object says it belongs to.
-func OwnerOf(object *cluster.Object) Owner {
+func OwnerOf(object *kube.Object) Owner {
 	annotations := object.GetAnnotations()
 	return Owner{Name: annotations[nameAnnotation], Namespace: annotations[namespaceAnnotation]}
 }
 
 // Owns reports whether a live object is the release's.
-func (o Owner) Owns(live *cluster.Object) bool { return OwnerOf(live) == o }
+func (o Owner) Owns(live *kube.Object) bool { return OwnerOf(live) == o }
 
-// Mark returns a copy of the object that says that it is the release's.
-func (o Owner) Mark(object *cluster.Object) *cluster.Object {
+// WithOwnership returns a copy of the object that says that it is the release's.
+func (o Owner) WithOwnership(object *kube.Object) *kube.Object {
 	marked := object.DeepCopy()
 	for field, marks := range map[string]map[string]string{
 		"labels":      {managedByLabel: "Helm"},
@@ -46,26 +46,26 @@ func (o Owner) Mark(object *cluster.Object) *cluster.Object {
 	return marked
 }
 
-// Check is the owner's, unless the applier takes ownership.
-func (a *Applier) Check(items ...*Item) error {
+// CheckOwnership is the owner's, unless the applier takes ownership.
+func (a *Applier) CheckOwnership(items ...*Item) error {
 	if a.TakeOwnership {
 		return nil
 	}
-	if err := a.Owner.Check(items...); err != nil {
+	if err := a.Owner.CheckOwnership(items...); err != nil {
 		return fmt.Errorf("%w; options.take_ownership would take it over", err)
 	}
 	return nil
 }
 
-// Check refuses items that exist and are not the release's to write.
-func (o Owner) Check(items ...*Item) error {
+// CheckOwnership refuses items that exist and are not the release's to write.
+func (o Owner) CheckOwnership(items ...*Item) error {
 	var errs []error
 	for _, item := range items {
 		if item.Live == nil {
 			continue
 		}
 		switch other := OwnerOf(item.Live); {
-		case other == o, other == Owner{} && item.Reclaim:
+		case other == o, other == Owner{} && item.Reclaimable:
 		case other == Owner{}:
 			errs = append(errs, kdu.Errorf(kdu.ObjectNotOwned, "%s already exists, and belongs to no Helm release", item))
 		default:
@@ -73,5 +73,5 @@ func (o Owner) Check(items ...*Item) error {
 				item, other.Name, other.Namespace))
 		}
 	}
-	return joined(errs)
+	return JoinErrors(errs)
 }

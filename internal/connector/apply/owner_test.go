@@ -15,7 +15,7 @@ func ownedBy(name, namespace string) string {
 func TestMarkAddsHelmsOwnershipMetadataToACopy(t *testing.T) {
 	const text = configMap + `metadata: {name: web, labels: {app: web, app.kubernetes.io/managed-by: Tiller}, annotations: null}`
 	object := parseObject(t, text)
-	marked := testOwner.Mark(object)
+	marked := testOwner.WithOwnership(object)
 	require.Equal(t, map[string]string{"app": "web", "app.kubernetes.io/managed-by": "Helm"}, marked.GetLabels())
 	require.Equal(t, map[string]string{"meta.helm.sh/release-name": "core", "meta.helm.sh/release-namespace": "edge"}, marked.GetAnnotations())
 	require.True(t, testOwner.Owns(marked))
@@ -37,10 +37,10 @@ func TestOwnershipCheck(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			item := newItem(t, configMap, c.live)
-			item.Reclaim = c.adoptable
-			require.NoError(t, (&Applier{Owner: testOwner, TakeOwnership: true}).Check(item))
+			item.Reclaimable = c.adoptable
+			require.NoError(t, (&Applier{Owner: testOwner, TakeOwnership: true}).CheckOwnership(item))
 
-			err := (&Applier{Owner: testOwner}).Check(item)
+			err := (&Applier{Owner: testOwner}).CheckOwnership(item)
 			if c.wantError == "" {
 				require.NoError(t, err)
 				return
@@ -54,7 +54,7 @@ func TestOwnershipCheck(t *testing.T) {
 }
 
 func TestOwnershipErrorNamesEveryObject(t *testing.T) {
-	err := testOwner.Check(newItem(t, configMap, "metadata: {}"), newItem(t, pod, ""), newItem(t, service, "metadata: {}"))
+	err := testOwner.CheckOwnership(newItem(t, configMap, "metadata: {}"), newItem(t, pod, ""), newItem(t, service, "metadata: {}"))
 	require.ErrorContains(t, err, "ConfigMap edge/web")
 	require.ErrorContains(t, err, "Service edge/web")
 	require.NotContains(t, err.Error(), "Pod")

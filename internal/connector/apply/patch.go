@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -30,7 +30,7 @@ type patch struct {
 // newPatch returns the three-way patch that makes live what is wanted, or nil if it already is. It
 // removes what an earlier revision set and wanted does not, and leaves what others have added. It
 // applies only to the live object's resource version.
-func newPatch(earlier []*cluster.Object, wanted, live *cluster.Object) (*patch, error) {
+func newPatch(earlier []*kube.Object, wanted, live *kube.Object) (*patch, error) {
 	// Built-in kinds have a Go type that says how their lists merge. Custom resources have none.
 	typed, _ := scheme.Scheme.New(wanted.GroupVersionKind())
 	wanted = inLiveTerms(wanted, wanted)
@@ -97,14 +97,14 @@ func threeWay(original, wanted, live fields, typed runtime.Object) (change *patc
 
 // inLiveTerms returns a copy of a chart's object in the terms of the live one: at the wanted API
 // version, without what only the server sets, and with a Secret's stringData as the data it becomes.
-func inLiveTerms(object, wanted *cluster.Object) *cluster.Object {
+func inLiveTerms(object, wanted *kube.Object) *kube.Object {
 	out := object.DeepCopy()
 	out.SetAPIVersion(wanted.GetAPIVersion())
 	for _, field := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "selfLink", "managedFields"} {
 		unstructured.RemoveNestedField(out.Object, "metadata", field)
 	}
 	plain, _, err := unstructured.NestedNullCoercingStringMap(out.Object, "stringData")
-	if out.GroupVersionKind() != cluster.Secrets.GroupVersionKind || err != nil {
+	if out.GroupVersionKind() != kube.Secrets.GroupVersionKind || err != nil {
 		return out
 	}
 	delete(out.Object, "stringData")

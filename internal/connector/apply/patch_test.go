@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -54,7 +54,7 @@ func TestThreeWayPatch(t *testing.T) {
 			want: `spec: {size: 1, old: null, parts: [a]}`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			var originals []*cluster.Object
+			var originals []*kube.Object
 			for _, text := range c.originals {
 				originals = append(originals, parseObject(t, c.kind+text))
 			}
@@ -86,7 +86,7 @@ func TestThreeWayPatch(t *testing.T) {
 func TestNewAPIVersionAloneNeedsNoPatch(t *testing.T) {
 	original := parseObject(t, "apiVersion: example.com/v1beta1\nkind: Widget\nspec: {size: 1}")
 	current := parseObject(t, widget+"spec: {size: 1}")
-	got, err := newPatch([]*cluster.Object{original}, current, current)
+	got, err := newPatch([]*kube.Object{original}, current, current)
 	require.NoError(t, err)
 	require.Nil(t, got)
 }

@@ -7,8 +7,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -18,7 +18,7 @@ func (a *Applier) checkRecreatable(ctx context.Context, item *Item, refusal erro
 	switch {
 	case !kdu.Is(refusal, kdu.ImmutableField):
 		return refusal
-	case item.Is(cluster.Claims), item.Is(cluster.Volumes), item.Is(cluster.CRDs), item.Is(cluster.Namespaces), claims == "Delete":
+	case item.Is(kube.Claims), item.Is(kube.Volumes), item.Is(kube.CRDs), item.Is(kube.Namespaces), claims == "Delete":
 		if a.RecreateImmutable {
 			return fmt.Errorf("%w; it is not recreated, because that would lose data", refusal)
 		}
@@ -27,9 +27,9 @@ func (a *Applier) checkRecreatable(ctx context.Context, item *Item, refusal erro
 		return refusal
 	}
 	// What works is not deleted for what cannot be created. The server checks an object before it finds its name taken.
-	body := a.Owner.Mark(item.Body)
+	body := a.Owner.WithOwnership(item.Body)
 	body.SetResourceVersion("")
-	_, err := a.Client.Create(cluster.WithDryRun(ctx), item.Ref, body, a.Validation)
+	_, err := a.Client.Create(kube.WithDryRun(ctx), item.Ref, body, a.Validation)
 	if apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) && !isAllocated(err) {
 		return fmt.Errorf("recreate %s (%s): %w", item, item.Source, err)
 	}
@@ -45,9 +45,9 @@ func (a *Applier) recreate(ctx context.Context, item *Item, refusal error) error
 	if err := a.delete(ctx, item); err != nil {
 		return err
 	}
-	if err := a.Wait(ctx, health.Gone, item); err != nil {
+	if err := a.Wait(ctx, health.Deleted, item); err != nil {
 		return err
 	}
 	item.Live = nil
-	return a.create(ctx, item, a.Owner.Mark(item.Body))
+	return a.create(ctx, item, a.Owner.WithOwnership(item.Body))
 }

@@ -5,13 +5,13 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 // satisfies reports whether live has all that is wanted. A patch alone cannot tell: the server
 // respells quantities, drops empty fields and fills in defaults, so that a patch which changes
 // nothing is often not empty.
-func satisfies(live, wanted *cluster.Object, typed runtime.Object) bool {
+func satisfies(live, wanted *kube.Object, typed runtime.Object) bool {
 	spelt := wanted.Object
 	if typed != nil {
 		const refuseUnknown = true

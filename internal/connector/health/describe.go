@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -60,7 +60,7 @@ func networksOf(pod *corev1.Pod) (networks []*kdumgrv1.Network) {
 }
 
 // DescribeService returns a live Service as callers see it.
-func DescribeService(object *cluster.Object) *kdumgrv1.Service {
+func DescribeService(object *kube.Object) *kdumgrv1.Service {
 	service := as[corev1.Service](object)
 	spec := service.Spec
 	out := &kdumgrv1.Service{Namespace: service.Namespace, Name: service.Name, Type: string(spec.Type), ClusterIp: spec.ClusterIP, ClusterIps: spec.ClusterIPs}

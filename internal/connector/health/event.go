@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -20,7 +20,7 @@ type event struct{ corev1.Event }
 // eventsAbout returns what was said about an object, oldest first.
 func eventsAbout(about metav1.Object, find Finder) (events []event) {
 	selector := fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID()))
-	for _, object := range find(cluster.Query{Resource: cluster.Events, Namespace: about.GetNamespace(), Fields: selector.String()}) {
+	for _, object := range find(kube.Query{Resource: kube.Events, Namespace: about.GetNamespace(), Fields: selector.String()}) {
 		events = append(events, event{*as[corev1.Event](object)})
 	}
 	// Times are in seconds; within one, names sort by when an event first happened.
@@ -36,14 +36,14 @@ func lastEvent(about metav1.Object, find Finder) event {
 	return event{}
 }
 
-// Warnings returns the last few about an object, and about its ReplicaSets and pods that are not ready.
-func Warnings(s Subject, find Finder) (warnings []*kdumgrv1.Event) {
+// WarningEvents returns the last few about an object, and about its ReplicaSets and pods that are not ready.
+func WarningEvents(s ObjectState, find Finder) (warnings []*kdumgrv1.Event) {
 	const mostObjects, mostEach = 10, 5
 	if s.Gone {
 		return nil
 	}
 	objects := []metav1.Object{s.Object}
-	if query, ok := selection(s, cluster.ReplicaSets); ok && s.Is(cluster.Deployments) {
+	if query, ok := selection(s, kube.ReplicaSets); ok && s.Is(kube.Deployments) {
 		for _, set := range find(query) {
 			if metav1.IsControlledBy(set, s.Object) && count(set, "status", "replicas") < count(set, "spec", "replicas") {
 				objects = append(objects, set)

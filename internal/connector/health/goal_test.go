@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -48,26 +48,26 @@ metadata: {name: amf, deletionTimestamp: "2026-01-01T00:00:00Z", finalizers: [nf
   containerStatuses: [{name: main, image: "amf:9", state: {waiting: {reason: ImagePullBackOff, message: manifest unknown}}}]`
 )
 
-func parseObject(t *testing.T, text string) *cluster.Object {
+func parseObject(t *testing.T, text string) *kube.Object {
 	t.Helper()
 	asJSON, err := yaml.YAMLToJSON([]byte(text))
 	require.NoError(t, err)
-	object := &cluster.Object{}
+	object := &kube.Object{}
 	require.NoError(t, object.UnmarshalJSON(asJSON))
 	return object
 }
 
-func subjectOf(t *testing.T, text string) Subject {
+func subjectOf(t *testing.T, text string) ObjectState {
 	t.Helper()
 	object := parseObject(t, text)
-	resource := cluster.Resource{GroupVersionKind: object.GroupVersionKind(), Plural: strings.ToLower(object.GetKind()) + "s"}
-	return Subject{Ref: cluster.Ref{Resource: resource, Name: object.GetName()}, Object: object}
+	resource := kube.Resource{GroupVersionKind: object.GroupVersionKind(), Plural: strings.ToLower(object.GetKind()) + "s"}
+	return ObjectState{Ref: kube.Ref{Resource: resource, Name: object.GetName()}, Object: object}
 }
 
 // finderOf returns a Finder that selects among the objects as an API server would.
 func finderOf(t *testing.T, texts ...string) Finder {
 	t.Helper()
-	return func(q cluster.Query) (found []*cluster.Object) {
+	return func(q kube.Query) (found []*kube.Object) {
 		byLabels, err := labels.Parse(q.Labels)
 		require.NoError(t, err)
 		for _, objectYAML := range texts {
@@ -118,7 +118,7 @@ type goalCase struct {
 	stuck bool
 }
 
-func runGoalCases(t *testing.T, goal Goal, cases map[string]goalCase) {
+func runGoalCases(t *testing.T, goal Condition, cases map[string]goalCase) {
 	t.Helper()
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -307,7 +307,7 @@ func TestStackInitialization(t *testing.T) {
 }
 
 func TestDeletion(t *testing.T) {
-	runGoalCases(t, Gone, map[string]goalCase{
+	runGoalCases(t, Deleted, map[string]goalCase{
 		"absent":            {object: deletedYAML, gone: true, health: isReady},
 		"held by finalizer": {object: deletedYAML, health: isTerminating, reason: "Finalizer", contains: "nf.test/drain"},
 		"still present":     {object: podYAML, health: isTerminating, reason: "Terminating"},

@@ -4,10 +4,10 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
-func jobCondition(object *cluster.Object, kind batchv1.JobConditionType) (batchv1.JobCondition, bool) {
+func jobCondition(object *kube.Object, kind batchv1.JobConditionType) (batchv1.JobCondition, bool) {
 	for _, condition := range as[batchv1.Job](object).Status.Conditions {
 		if condition.Type == kind && condition.Status == corev1.ConditionTrue {
 			return condition, true
@@ -16,12 +16,12 @@ func jobCondition(object *cluster.Object, kind batchv1.JobConditionType) (batchv
 	return batchv1.JobCondition{}, false
 }
 
-func suspended(object *cluster.Object) bool {
+func suspended(object *kube.Object) bool {
 	suspend := as[batchv1.Job](object).Spec.Suspend
 	return suspend != nil && *suspend
 }
 
-func job(s Subject, find Finder) Verdict {
+func job(s ObjectState, find Finder) Result {
 	if _, ok := jobCondition(s.Object, batchv1.JobComplete); ok {
 		return ready("")
 	}
@@ -36,7 +36,7 @@ func job(s Subject, find Finder) Verdict {
 }
 
 // goneJob allows for a Job that was removed because its time to live had passed.
-func goneJob(s Subject) Verdict {
+func goneJob(s ObjectState) Result {
 	if condition, ok := jobCondition(s.Object, batchv1.JobFailed); ok {
 		return failed(condition.Reason, "%s", condition.Message)
 	}

@@ -4,23 +4,23 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Lister is a Finder that asks the cluster, once for each query. It serves one goroutine.
 type Lister struct {
-	Reader cluster.Reader
+	Reader kube.Reader
 	// Err is the first fault, other than being forbidden to see something, and Forbidden the first of those.
 	Err, Forbidden error
 
-	found map[cluster.Query][]*cluster.Object
+	found map[kube.Query][]*kube.Object
 }
 
 // Finder returns the Finder that lists under ctx.
 func (l *Lister) Finder(ctx context.Context) Finder {
-	l.found = map[cluster.Query][]*cluster.Object{}
-	return func(q cluster.Query) []*cluster.Object {
+	l.found = map[kube.Query][]*kube.Object{}
+	return func(q kube.Query) []*kube.Object {
 		if _, asked := l.found[q]; !asked && l.Err == nil {
 			objects, err := l.Reader.List(ctx, q)
 			if kdu.Is(err, kdu.ClusterForbidden) {

@@ -7,29 +7,29 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 // mirrors keeps a copy of what each query selects, by watch, from the first time that it is asked for.
 type mirrors struct {
-	client *cluster.Client
+	client *kube.Client
 	// changed has a signal when any copy has changed.
 	changed  chan struct{}
-	byQuery  map[cluster.Query]*mirror
+	byQuery  map[kube.Query]*mirror
 	watching sync.WaitGroup
 }
 
-func newMirrors(client *cluster.Client) *mirrors {
-	return &mirrors{client: client, changed: make(chan struct{}, 1), byQuery: map[cluster.Query]*mirror{}}
+func newMirrors(client *kube.Client) *mirrors {
+	return &mirrors{client: client, changed: make(chan struct{}, 1), byQuery: map[kube.Query]*mirror{}}
 }
 
-func (ms *mirrors) get(ctx context.Context, q cluster.Query) view {
+func (ms *mirrors) get(ctx context.Context, q kube.Query) view {
 	m := ms.byQuery[q]
 	if m == nil {
 		watchCtx, stop := context.WithCancel(ctx)
 		m = &mirror{changed: ms.changed, stop: stop}
 		ms.byQuery[q] = m
-		ms.watching.Go(func() { ms.client.Follow(watchCtx, q, m) })
+		ms.watching.Go(func() { ms.client.ListAndWatch(watchCtx, q, m) })
 	}
 	m.wanted = true
 	return m.view()
@@ -57,9 +57,9 @@ func (ms *mirrors) close() {
 type view struct {
 	// listed is false until the first list has come.
 	listed  bool
-	objects []*cluster.Object
+	objects []*kube.Object
 	// deleted is the last state of the object that was deleted last.
-	deleted *cluster.Object
+	deleted *kube.Object
 	// err is why the copy may be out of date.
 	err error
 }
@@ -70,15 +70,15 @@ type mirror struct {
 	wanted  bool
 
 	mu      sync.Mutex
-	objects map[string]*cluster.Object
-	deleted *cluster.Object
+	objects map[string]*kube.Object
+	deleted *kube.Object
 	err     error
 }
 
 func (m *mirror) view() view {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	objects := slices.SortedFunc(maps.Values(m.objects), func(a, b *cluster.Object) int { return strings.Compare(a.GetName(), b.GetName()) })
+	objects := slices.SortedFunc(maps.Values(m.objects), func(a, b *kube.Object) int { return strings.Compare(a.GetName(), b.GetName()) })
 	return view{listed: m.objects != nil, objects: objects, deleted: m.deleted, err: m.err}
 }
 
@@ -92,16 +92,16 @@ func (m *mirror) update(change func()) {
 	}
 }
 
-func (m *mirror) Listed(objects []*cluster.Object) {
+func (m *mirror) Listed(objects []*kube.Object) {
 	m.update(func() {
-		m.objects, m.err = make(map[string]*cluster.Object, len(objects)), nil
+		m.objects, m.err = make(map[string]*kube.Object, len(objects)), nil
 		for _, object := range objects {
 			m.objects[object.GetName()] = object
 		}
 	})
 }
 
-func (m *mirror) Changed(object *cluster.Object, gone bool) {
+func (m *mirror) Changed(object *kube.Object, gone bool) {
 	m.update(func() {
 		m.objects[object.GetName()] = object
 		if gone {

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -39,7 +39,7 @@ func NotReady(pod *corev1.Pod) bool {
 	return pod.Status.Phase != corev1.PodRunning || podCondition(pod, corev1.PodReady).Status != corev1.ConditionTrue
 }
 
-func barePod(pod *corev1.Pod, find Finder) Verdict {
+func barePod(pod *corev1.Pod, find Finder) Result {
 	if !NotReady(pod) || pod.Status.Phase == corev1.PodSucceeded {
 		return ready("")
 	}
@@ -51,8 +51,8 @@ func barePod(pod *corev1.Pod, find Finder) Verdict {
 }
 
 // worstPod describes one pod that is not ready, a stuck one if there is any, and has the holds of all.
-func worstPod(pods []*corev1.Pod, find Finder) Verdict {
-	var worst Verdict
+func worstPod(pods []*corev1.Pod, find Finder) Result {
+	var worst Result
 	var holds []string
 	for _, pod := range pods {
 		verdict := barePod(pod, find)
@@ -66,13 +66,13 @@ func worstPod(pods []*corev1.Pod, find Finder) Verdict {
 	return worst
 }
 
-func held(pod *corev1.Pod, cause string, verdict Verdict) Verdict {
+func held(pod *corev1.Pod, cause string, verdict Result) Result {
 	verdict.holds = []string{string(pod.UID) + " " + cause}
 	return verdict
 }
 
 // podTrouble says why a pod is not ready.
-func podTrouble(pod *corev1.Pod, find Finder) Verdict {
+func podTrouble(pod *corev1.Pod, find Finder) Result {
 	if scheduled := podCondition(pod, corev1.PodScheduled); scheduled.Reason == corev1.PodReasonUnschedulable {
 		return held(pod, "scheduling", progressing(scheduled.Reason, "%s: %s%s", scheduled.Reason, scheduled.Message, unboundClaims(pod, find)))
 	}
@@ -105,7 +105,7 @@ func podTrouble(pod *corev1.Pod, find Finder) Verdict {
 func unboundClaims(pod *corev1.Pod, find Finder) (text string) {
 	for _, volume := range pod.Spec.Volumes {
 		if source := volume.PersistentVolumeClaim; source != nil {
-			for _, object := range find(cluster.Ref{Resource: cluster.Claims, Namespace: pod.Namespace, Name: source.ClaimName}.Query()) {
+			for _, object := range find(kube.Ref{Resource: kube.Claims, Namespace: pod.Namespace, Name: source.ClaimName}.Query()) {
 				if verdict := claim(object, find); !verdict.Ready() {
 					text += "; PersistentVolumeClaim " + source.ClaimName + ": " + verdict.Message
 				}
@@ -116,7 +116,7 @@ func unboundClaims(pod *corev1.Pod, find Finder) (text string) {
 }
 
 // unexplainedPod turns to events for a pod whose status names no fault.
-func unexplainedPod(pod *corev1.Pod, containers []corev1.ContainerStatus, find Finder) Verdict {
+func unexplainedPod(pod *corev1.Pod, containers []corev1.ContainerStatus, find Finder) Result {
 	last := lastEvent(pod, find)
 	// The kubelet reports a missing ConfigMap, Secret or network attachment nowhere else.
 	absent := strings.Contains(last.Message, "not found") || strings.Contains(last.Message, "non-existent")

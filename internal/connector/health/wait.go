@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -24,27 +24,27 @@ const (
 
 // Waiter waits for objects by watch.
 type Waiter struct {
-	Client *cluster.Client
+	Client *kube.Client
 	// StuckAfter is how long a pod may be held by a cause that waiting rarely mends. Zero is for ever.
 	StuckAfter time.Duration
-	// Say is told what is awaited and why, as that changes. Its error ends the wait.
-	Say func(message string, awaited ...*kdumgrv1.Resource) error
-	// Idle is called when there is something to wait for, and what it returns when that is over.
-	Idle func() (resume func())
+	// Report is told what is awaited and why, as that changes. Its error ends the wait.
+	Report func(message string, awaited ...*kdumgrv1.Resource) error
+	// ReleaseSlot is called when there is something to wait for, and what it returns when that is over.
+	ReleaseSlot func() (resume func())
 }
 
 // Wait returns once all the subjects meet the goal at the same time. It fails with a diagnosis when
 // one fails (ObjectFailed), when one has been stuck too long (Stuck), or at ctx's deadline (Timeout).
-func (w Waiter) Wait(ctx context.Context, goal Goal, subjects []Subject) error {
+func (w Waiter) Wait(ctx context.Context, goal Condition, subjects []ObjectState) error {
 	// An object without a generation has no controller that could make it unready later.
-	subjects = slices.DeleteFunc(slices.Clone(subjects), func(s Subject) bool {
+	subjects = slices.DeleteFunc(slices.Clone(subjects), func(s ObjectState) bool {
 		return s.Object.GetGeneration() == 0 && goal(s, FindNothing).Ready()
 	})
-	if !slices.ContainsFunc(subjects, func(s Subject) bool { return !goal(s, FindNothing).Ready() }) {
+	if !slices.ContainsFunc(subjects, func(s ObjectState) bool { return !goal(s, FindNothing).Ready() }) {
 		return nil
 	}
 	run := &wait{Waiter: w, goal: goal, subjects: subjects, mirrors: newMirrors(w.Client), started: time.Now()}
-	defer w.Idle()()
+	defer w.ReleaseSlot()()
 	defer run.mirrors.close()
 	for {
 		start := time.Now()
@@ -73,13 +73,13 @@ func (w Waiter) Wait(ctx context.Context, goal Goal, subjects []Subject) error {
 }
 
 // FindNothing is the Finder that cannot tell.
-func FindNothing(cluster.Query) []*cluster.Object { return nil }
+func FindNothing(kube.Query) []*kube.Object { return nil }
 
 // wait is the state of one Wait.
 type wait struct {
 	Waiter
-	goal     Goal
-	subjects []Subject
+	goal     Condition
+	subjects []ObjectState
 	mirrors  *mirrors
 	started  time.Time
 	// heldSince is when each present hold was first seen, on this machine's clock.
@@ -92,9 +92,9 @@ type wait struct {
 }
 
 type finding struct {
-	Ref     cluster.Ref
-	subject *Subject
-	Verdict
+	Ref     kube.Ref
+	subject *ObjectState
+	Result
 }
 
 // round is the verdicts at one moment.
@@ -111,7 +111,7 @@ func (w *wait) judge(ctx context.Context) round {
 	r := round{explaining: explaining, explained: explaining}
 	find := FindNothing
 	if explaining {
-		find = func(q cluster.Query) []*cluster.Object {
+		find = func(q kube.Query) []*kube.Object {
 			seen := w.mirrors.get(ctx, q)
 			r.explained = r.explained && (seen.listed || seen.err != nil)
 			return seen.objects
@@ -151,7 +151,7 @@ func (w *wait) rest(ctx context.Context, until time.Time, awaited []finding) {
 }
 
 // follow brings the subject up to date. One that was being deleted is gone once another has its name.
-func (s *Subject) follow(seen view) {
+func (s *ObjectState) follow(seen view) {
 	switch {
 	case !seen.listed:
 	case len(seen.objects) == 0:
@@ -166,7 +166,7 @@ func (s *Subject) follow(seen view) {
 // decide returns why the wait is over, or else how long it may sleep if nothing changes.
 func (w *wait) decide(r round) (time.Duration, error) {
 	now := time.Now()
-	if r.blind != nil && cluster.IsRefusal(r.blind) && !kdu.Is(r.blind, kdu.CredentialsRejected) {
+	if r.blind != nil && kube.IsRefusal(r.blind) && !kdu.Is(r.blind, kdu.CredentialsRejected) {
 		return 0, fmt.Errorf("wait for %s: %w", r.awaited[0].Ref, r.blind)
 	}
 	if i := slices.IndexFunc(r.awaited, func(f finding) bool { return f.Health == kdumgrv1.Health_HEALTH_FAILED }); i >= 0 {
@@ -217,7 +217,7 @@ func (w *wait) report(r round) (time.Duration, error) {
 		return left, nil
 	}
 	w.said, w.saidAt = message, time.Now()
-	return time.Hour, w.Say(message, r.resources()...)
+	return time.Hour, w.Report(message, r.resources()...)
 }
 
 func (r round) resources() []*kdumgrv1.Resource {

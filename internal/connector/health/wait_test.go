@@ -135,7 +135,7 @@ func TestDeadlineNamesWhatWasAwaited(t *testing.T) {
 func TestProgressIsReportedOnChangeAndAtMostOnceASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reasons []string
-		w := &wait{Waiter: Waiter{Say: func(_ string, awaited ...*kdumgrv1.Resource) error {
+		w := &wait{Waiter: Waiter{Report: func(_ string, awaited ...*kdumgrv1.Resource) error {
 			reasons = append(reasons, awaited[0].GetReason())
 			return nil
 		}}}

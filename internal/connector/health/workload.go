@@ -9,13 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // rollout judges a workload that keeps replicas running. It is ready when each is updated and ready.
-func rollout(s Subject, find Finder) Verdict {
-	if verdict := Observed(s, find); !verdict.Ready() {
+func rollout(s ObjectState, find Finder) Result {
+	if verdict := GenerationObserved(s, find); !verdict.Ready() {
 		return verdict
 	}
 	wanted, have := count(s.Object, "spec", "replicas"), count(s.Object, "status", "readyReplicas")
@@ -37,7 +37,7 @@ func rollout(s Subject, find Finder) Verdict {
 }
 
 // explain adds to a workload's verdict what is wrong with its pods, or why it has too few.
-func explain(verdict Verdict, s Subject, find Finder) Verdict {
+func explain(verdict Result, s ObjectState, find Finder) Result {
 	pods := currentPods(s, find)
 	trouble := worstPod(pods, find)
 	if len(trouble.holds) == 0 {
@@ -53,8 +53,8 @@ func explain(verdict Verdict, s Subject, find Finder) Verdict {
 }
 
 // podsRefused returns what a quota or admission said when the workload last tried to create a pod.
-func podsRefused(s Subject, pods []*corev1.Pod, find Finder) (string, bool) {
-	if s.Resource.Kind == "StatefulSet" || s.Resource.Kind == "DaemonSet" || s.Is(cluster.Jobs) {
+func podsRefused(s ObjectState, pods []*corev1.Pod, find Finder) (string, bool) {
+	if s.Resource.Kind == "StatefulSet" || s.Resource.Kind == "DaemonSet" || s.Is(kube.Jobs) {
 		// These have no condition for it. A pod that was created after the refusal ends it.
 		last := lastEvent(s.Object, find)
 		overtaken := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.CreationTimestamp.After(last.time()) })
@@ -69,7 +69,7 @@ func podsRefused(s Subject, pods []*corev1.Pod, find Finder) (string, bool) {
 }
 
 // selection returns the query for what a workload's selector selects, if it is a workload.
-func selection(s Subject, resource cluster.Resource) (cluster.Query, bool) {
+func selection(s ObjectState, resource kube.Resource) (kube.Query, bool) {
 	var selector labels.Selector
 	switch s.Resource.GroupKind().String() {
 	case "ReplicationController":
@@ -77,24 +77,24 @@ func selection(s Subject, resource cluster.Resource) (cluster.Query, bool) {
 	case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch":
 		field, _, _ := unstructured.NestedFieldNoCopy(s.Object.Object, "spec", "selector")
 		if fields, ok := field.(map[string]any); ok {
-			selector, _ = metav1.LabelSelectorAsSelector(as[metav1.LabelSelector](&cluster.Object{Object: fields}))
+			selector, _ = metav1.LabelSelectorAsSelector(as[metav1.LabelSelector](&kube.Object{Object: fields}))
 		}
 	}
 	if selector == nil || selector.String() == "" {
-		return cluster.Query{}, false
+		return kube.Query{}, false
 	}
-	return cluster.Query{Resource: resource, Namespace: s.Namespace, Labels: selector.String()}, true
+	return kube.Query{Resource: resource, Namespace: s.Namespace, Labels: selector.String()}, true
 }
 
 // PodQuery returns the query that Pods makes for a workload.
-func PodQuery(s Subject) (cluster.Query, bool) { return selection(s, cluster.Pods) }
+func PodQuery(s ObjectState) (kube.Query, bool) { return selection(s, kube.Pods) }
 
 // Pods returns a workload's pods, or a Pod itself.
-func Pods(s Subject, find Finder) []*corev1.Pod {
+func Pods(s ObjectState, find Finder) []*corev1.Pod {
 	if s.Gone {
 		return nil
 	}
-	if s.Is(cluster.Pods) {
+	if s.Is(kube.Pods) {
 		return []*corev1.Pod{as[corev1.Pod](s.Object)}
 	}
 	query, ok := PodQuery(s)
@@ -115,14 +115,14 @@ func Pods(s Subject, find Finder) []*corev1.Pod {
 
 // currentPods leaves out the pods that are being replaced. An upgrade must not fail for the fault
 // that it is mending.
-func currentPods(s Subject, find Finder) []*corev1.Pod {
+func currentPods(s ObjectState, find Finder) []*corev1.Pod {
 	const revision = "deployment.kubernetes.io/revision"
 	outdated := func(*corev1.Pod) bool { return false }
-	switch query, _ := selection(s, cluster.ReplicaSets); s.Resource.Kind {
+	switch query, _ := selection(s, kube.ReplicaSets); s.Resource.Kind {
 	case "Deployment":
 		sets := find(query)
 		outdated = func(pod *corev1.Pod) bool {
-			return !slices.ContainsFunc(sets, func(set *cluster.Object) bool {
+			return !slices.ContainsFunc(sets, func(set *kube.Object) bool {
 				return metav1.IsControlledBy(pod, set) && set.GetAnnotations()[revision] == s.Object.GetAnnotations()[revision]
 			})
 		}
@@ -135,9 +135,9 @@ func currentPods(s Subject, find Finder) []*corev1.Pod {
 	return slices.DeleteFunc(Pods(s, find), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || outdated(pod) })
 }
 
-// Blockers returns the pods that a broken revision left in a StatefulSet's way. Its controller
+// BlockingPods returns the pods that a broken revision left in a StatefulSet's way. Its controller
 // replaces no pod that is not ready, so it would wait for them for ever.
-func Blockers(s Subject, find Finder) []*corev1.Pod {
+func BlockingPods(s ObjectState, find Finder) []*corev1.Pod {
 	set := as[appsv1.StatefulSet](s.Object)
 	if set.Spec.UpdateStrategy.Type != appsv1.RollingUpdateStatefulSetStrategyType {
 		return nil

@@ -8,22 +8,22 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // servedAPIs returns the APIs of a cluster that serves only Deployments and Namespaces.
-func servedAPIs(t *testing.T) *cluster.APIs {
+func servedAPIs(t *testing.T) *kube.APIs {
 	t.Helper()
-	kinds := map[schema.GroupKind][]cluster.Resource{
-		cluster.Deployments.GroupKind(): {cluster.Deployments},
-		cluster.Namespaces.GroupKind():  {cluster.Namespaces},
+	kinds := map[schema.GroupKind][]kube.Resource{
+		kube.Deployments.GroupKind(): {kube.Deployments},
+		kube.Namespaces.GroupKind():  {kube.Namespaces},
 	}
 	var encoded bytes.Buffer
 	require.NoError(t, gob.NewEncoder(&encoded).Encode(struct {
-		Kinds map[schema.GroupKind][]cluster.Resource
+		Kinds map[schema.GroupKind][]kube.Resource
 	}{kinds}))
-	apis := &cluster.APIs{}
+	apis := &kube.APIs{}
 	require.NoError(t, apis.GobDecode(encoded.Bytes()))
 	return apis
 }
@@ -35,12 +35,12 @@ func TestObjectsGetTheReleaseNamespaceUnlessTheyNameOne(t *testing.T) {
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: a, namespace: lab}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: a, namespace: ignored}}`)
-	objects, err := Bind(documents, servedAPIs(t), "edge")
+	objects, err := Resolve(documents, servedAPIs(t), "edge")
 	require.NoError(t, err)
-	for i, want := range []cluster.Ref{
-		{Resource: cluster.Deployments, Namespace: "edge", Name: "a"},
-		{Resource: cluster.Deployments, Namespace: "lab", Name: "a"},
-		{Resource: cluster.Namespaces, Name: "a"},
+	for i, want := range []kube.Ref{
+		{Resource: kube.Deployments, Namespace: "edge", Name: "a"},
+		{Resource: kube.Deployments, Namespace: "lab", Name: "a"},
+		{Resource: kube.Namespaces, Name: "a"},
 	} {
 		require.Equal(t, want, objects[i].Ref)
 		require.Equal(t, want.Namespace, objects[i].Body.GetNamespace())
@@ -57,7 +57,7 @@ const unservedKinds = `
 {apiVersion: apps/v1, kind: Deployment}`
 
 func TestNewObjectsMustBeServedAtTheirOwnVersion(t *testing.T) {
-	_, err := Bind(mustParse(t, unservedKinds), servedAPIs(t), "edge")
+	_, err := Resolve(mustParse(t, unservedKinds), servedAPIs(t), "edge")
 	require.True(t, kdu.Is(err, kdu.KindNotServed), "%v", err)
 	for _, want := range []string{"Deployment in apps/v1beta1", "served in apps/v1", "Widget in example.com/v1", "install its CRD", "input.yaml"} {
 		require.ErrorContains(t, err, want)
@@ -65,10 +65,10 @@ func TestNewObjectsMustBeServedAtTheirOwnVersion(t *testing.T) {
 }
 
 func TestStoredObjectsMoveToAServedVersion(t *testing.T) {
-	objects, gone, err := BindRecorded(mustParse(t, unservedKinds), servedAPIs(t), "edge")
+	objects, gone, err := ResolveStored(mustParse(t, unservedKinds), servedAPIs(t), "edge")
 	require.NoError(t, err)
 	require.Len(t, objects, 1)
-	require.Equal(t, cluster.Deployments, objects[0].Resource)
+	require.Equal(t, kube.Deployments, objects[0].Resource)
 	require.Equal(t, "apps/v1", objects[0].Body.GetAPIVersion())
 	require.Len(t, gone, 1)
 	require.Equal(t, "Widget", gone[0].Body.GetKind())
@@ -80,7 +80,7 @@ func TestNamelessAndDuplicateObjectsAreRefused(t *testing.T) {
 		"{apiVersion: apps/v1, kind: Deployment}":                              "metadata.name",
 		"# Source: a.yaml" + deployment + "---\n# Source: b.yaml" + deployment: "in a.yaml and in b.yaml",
 	} {
-		objects, err := Bind(mustParse(t, text), servedAPIs(t), "edge")
+		objects, err := Resolve(mustParse(t, text), servedAPIs(t), "edge")
 		require.NoError(t, err)
 		err = CheckDistinct(objects)
 		require.True(t, kdu.Is(err, kdu.InvalidObject), "%v", err)

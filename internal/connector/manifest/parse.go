@@ -14,13 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Document is an object as a chart wrote it.
 type Document struct {
-	Body *cluster.Object
+	Body *kube.Object
 	// Source is the chart's file that it came from.
 	Source string
 }
@@ -34,7 +34,7 @@ func (d Document) GobEncode() ([]byte, error) {
 func (d *Document) GobDecode(encoded []byte) error {
 	var fields map[string]any
 	err := json.Unmarshal(encoded, &fields)
-	d.Body = &cluster.Object{}
+	d.Body = &kube.Object{}
 	d.Source, _ = fields["source"].(string)
 	d.Body.Object, _ = fields["body"].(map[string]any)
 	return err
@@ -80,7 +80,7 @@ func parseOne(raw []byte) ([]Document, error) {
 }
 
 func appendObject(documents []Document, fields map[string]any) ([]Document, error) {
-	object := &cluster.Object{Object: fields}
+	object := &kube.Object{Object: fields}
 	if items, ok := fields["items"]; ok && strings.HasSuffix(object.GetKind(), "List") {
 		list, _ := items.([]any)
 		for _, item := range list {
@@ -102,7 +102,7 @@ func appendObject(documents []Document, fields map[string]any) ([]Document, erro
 }
 
 // check covers the fields that kdumgr itself reads. The API server judges the rest.
-func check(object *cluster.Object) error {
+func check(object *kube.Object) error {
 	kind := object.GetKind()
 	switch {
 	case kind == "":

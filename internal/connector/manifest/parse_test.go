@@ -35,7 +35,7 @@ func TestParseFlattensListsAndFollowsSourceComments(t *testing.T) {
 	documents := mustParse(t, exampleManifest)
 	var got []string
 	for _, document := range documents {
-		got = append(got, document.Unbound().String()+" from "+document.Source)
+		got = append(got, document.UnresolvedRef().String()+" from "+document.Source)
 	}
 	require.Equal(t, []string{
 		"ConfigMap first from input.yaml", "Service a from nf/templates/list.yaml",

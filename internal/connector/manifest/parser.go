@@ -2,17 +2,18 @@ package manifest
 
 import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lru"
 )
 
 // Parser parses only the documents that it has not seen lately. Most of a revision's are those of the
 // one before. It is safe for concurrent use.
 type Parser struct {
-	seen *kdu.Cache[string, []Document]
+	seen *lru.Cache[string, []Document]
 }
 
 // NewParser returns a parser that keeps about so much memory.
 func NewParser(budget kdu.Bytes) Parser {
-	return Parser{kdu.NewCache[string, []Document](budget)}
+	return Parser{lru.New[string, []Document](budget)}
 }
 
 // Parse is the package's, but the objects are shared and must not be changed.

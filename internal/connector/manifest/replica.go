@@ -19,7 +19,7 @@ const ReplicasPath = "spec.replicas"
 func CountsOf(documents []Document) Counts {
 	counts := Counts{}
 	for _, document := range documents {
-		kind, object := document.Body.GroupVersionKind(), document.Unbound().String()
+		kind, object := document.Body.GroupVersionKind(), document.UnresolvedRef().String()
 		var visit func(path string, value any)
 		visit = func(path string, value any) {
 			switch value := value.(type) {

@@ -14,7 +14,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
@@ -38,12 +38,12 @@ type Masker struct {
 	phrases [][]string
 }
 
-func isSecret(object *cluster.Object) bool {
-	return object.GroupVersionKind().GroupKind() == cluster.Secrets.GroupKind()
+func isSecret(object *kube.Object) bool {
+	return object.GroupVersionKind().GroupKind() == kube.Secrets.GroupKind()
 }
 
-// Learn notes the data of the Secrets among the documents.
-func (m *Masker) Learn(documents []manifest.Document) {
+// AddSecrets notes the data of the Secrets among the documents.
+func (m *Masker) AddSecrets(documents []manifest.Document) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.secrets == nil {
@@ -73,8 +73,8 @@ func (m *Masker) Learn(documents []manifest.Document) {
 	}
 }
 
-// Add notes secrets that are in no Secret.
-func (m *Masker) Add(secrets ...string) {
+// AddValues notes secrets that are in no Secret.
+func (m *Masker) AddValues(secrets ...string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.replacer = nil

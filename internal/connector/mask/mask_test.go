@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
@@ -23,7 +23,7 @@ func parse(t *testing.T, text string) []manifest.Document {
 	return documents
 }
 
-func object(t *testing.T, kind, fields string) *cluster.Object {
+func object(t *testing.T, kind, fields string) *kube.Object {
 	t.Helper()
 	return parse(t, "apiVersion: v1\nkind: "+kind+"\n"+fields)[0].Body
 }
@@ -60,12 +60,12 @@ func FuzzNoSecretSurvivesMasking(f *testing.F) {
 		}
 		secretWith := func(field, value string) []manifest.Document {
 			fields := map[string]any{"apiVersion": "v1", "kind": "Secret", field: map[string]any{"key": value}}
-			return []manifest.Document{{Body: &cluster.Object{Object: fields}}}
+			return []manifest.Document{{Body: &kube.Object{Object: fields}}}
 		}
 		var added, fromData, fromStringData Masker
-		added.Add(secret)
-		fromData.Learn(secretWith("data", base64.StdEncoding.EncodeToString([]byte(secret))))
-		fromStringData.Learn(secretWith("stringData", secret))
+		added.AddValues(secret)
+		fromData.AddSecrets(secretWith("data", base64.StdEncoding.EncodeToString([]byte(secret))))
+		fromStringData.AddSecrets(secretWith("stringData", secret))
 
 		for name, form := range promisedForms(t, secret) {
 			for _, masker := range []*Masker{&added, &fromData, &fromStringData} {
@@ -81,7 +81,7 @@ func FuzzNoSecretSurvivesMasking(f *testing.F) {
 func TestTextMasksOnlySecrets(t *testing.T) {
 	var masker Masker
 	require.Equal(t, "hunter2", masker.Text("hunter2"))
-	masker.Learn(parse(t, `
+	masker.AddSecrets(parse(t, `
 {apiVersion: v1, kind: Secret, stringData: {a: hunter2, b: hunter2-longer, short: admin, runes: ключ, db: open5gs, phrase: open sesame}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: open5gs-amf}, data: {a: public-value}}
@@ -100,13 +100,13 @@ func TestTextMasksOnlySecrets(t *testing.T) {
 		require.Equal(t, want, masker.Text(text))
 	}
 
-	masker.Add("open5gs")
+	masker.AddValues("open5gs")
 	require.Equal(t, "__MASKED__-amf", masker.Text("open5gs-amf"), "a sensitive value is masked even in a name")
 }
 
 func TestObjectMasksACopy(t *testing.T) {
 	var masker Masker
-	masker.Add("hunter2", "12345678")
+	masker.AddValues("hunter2", "12345678")
 	for _, c := range []struct{ kind, fields, want string }{
 		{"Secret", "data: {a: eA==}\nstringData: {b: x}", "data: {a: __MASKED__}\nstringData: {b: __MASKED__}"},
 		{"Secret", "stringData: malformed", "stringData: __MASKED__"},
@@ -123,7 +123,7 @@ func TestObjectMasksACopy(t *testing.T) {
 func TestPairShowsWhichSecretsChange(t *testing.T) {
 	const maskedBefore, maskedAfter = "__MASKED__ (before)", "__MASKED__ (after)"
 	var masker Masker
-	masker.Add("hunter2")
+	masker.AddValues("hunter2")
 	for _, c := range []struct{ name, kind, before, after, wantBefore, wantAfter string }{
 		{"unchanged Secret", "Secret", "eA==", "eA==", kdu.Mask, kdu.Mask},
 		{"changed Secret", "Secret", "eA==", "eQ==", maskedBefore, maskedAfter},
@@ -132,7 +132,7 @@ func TestPairShowsWhichSecretsChange(t *testing.T) {
 		{"public change", "ConfigMap", "old", "new", "old", "new"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			with := func(value string) *cluster.Object { return object(t, c.kind, "data: {key: "+value+"}") }
+			with := func(value string) *kube.Object { return object(t, c.kind, "data: {key: "+value+"}") }
 			before, after := masker.Pair(with(c.before), with(c.after))
 			require.Equal(t, with(c.wantBefore), before)
 			require.Equal(t, with(c.wantAfter), after)

@@ -6,12 +6,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/kdumgr/kdumgr/internal/connector/cluster"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Object returns a copy with all its text masked and, if it is a Secret, all its data however short.
-func (m *Masker) Object(object *cluster.Object) *cluster.Object {
+func (m *Masker) Object(object *kube.Object) *kube.Object {
 	masked := object.DeepCopy()
 	m.walk(masked.Object)
 	if isSecret(object) {
@@ -36,8 +36,8 @@ func (m *Masker) Hides(value any) bool {
 // Pair masks two states of one object, either of which may be nil, so that a diff still shows which
 // secrets change. Where only one state has a secret, the other's value may be its successor or its
 // predecessor, and is masked too.
-func (m *Masker) Pair(before, after *cluster.Object) (_, _ *cluster.Object) {
-	masked := []*cluster.Object{before, after}
+func (m *Masker) Pair(before, after *kube.Object) (_, _ *kube.Object) {
+	masked := []*kube.Object{before, after}
 	for i, object := range masked {
 		if object != nil {
 			masked[i] = m.Object(object)

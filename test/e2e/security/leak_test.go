@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/kdumgr/kdumgr/internal/access"
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/seal"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
@@ -84,7 +84,7 @@ func TestPlantedSecretComesOutNowhere(t *testing.T) {
 			args := []string{MetricsFlag, "--data-dir=" + dir, "--key-file=" + f.WriteFile("keys", []byte(seal.NewKey())),
 				"--auth-file=" + f.WriteFile("policy",
 					fmt.Appendf(nil, `callers: [{name: root, token_sha256: %q, grants: [{role: admin, clusters: ["*"]}]}]`,
-						access.HashOf(marker)))}
+						auth.HashOf(marker)))}
 			if kind == "MongoDB" {
 				args = append(args, "--mongo-uri="+Env.MongoURI+database+"?appName="+marker)
 			}

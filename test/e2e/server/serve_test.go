@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/kdumgr/kdumgr/internal/mongodb"
+	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	. "github.com/kdumgr/kdumgr/test/harness"
 )
 

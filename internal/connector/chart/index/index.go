@@ -1,0 +1,37 @@
+// Package index reads a Helm repository's index. Helm's own reader keeps all that each version says of
+// itself, at many times the file's size; this one keeps where the version is.
+package index
+
+import (
+	"encoding/json"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+
+	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// Entry is one version of a chart.
+type Entry struct {
+	Version string   `yaml:"version"`
+	URLs    []string `yaml:"urls"`
+	Digest  string   `yaml:"digest"`
+}
+
+// Parse returns an index's entries by chart name.
+var Parse = worker.Task[[]byte, map[string][]Entry]{Name: "index", Run: func(_ worker.Env, text []byte) (map[string][]Entry, error) {
+	var index struct {
+		APIVersion string             `yaml:"apiVersion"`
+		Entries    map[string][]Entry `yaml:"entries"`
+	}
+	// As in Helm: JSON has escapes that YAML lacks.
+	unmarshal := yamlv3.Unmarshal
+	if json.Valid(text) {
+		unmarshal = json.Unmarshal
+	}
+	// The parser's message may quote whatever the URL serves.
+	if unmarshal(text, &index) != nil || index.APIVersion == "" {
+		return nil, kdu.Errorf(kdu.InvalidRepository, "is not a Helm repository's index")
+	}
+	return index.Entries, nil
+}}
