@@ -55,6 +55,7 @@ linters:
           allow:
             - github.com/kdumgr/kdumgr/internal/auth
             - github.com/kdumgr/kdumgr/internal/stack
+            - github.com/kdumgr/kdumgr/internal/clusters
             - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
             - &catalog github.com/kdumgr/kdumgr/internal/catalog
             - &operation github.com/kdumgr/kdumgr/internal/operation
@@ -68,38 +69,69 @@ linters:
           list-mode: lax
           deny: *ours
           allow: [*api]
-        stack:
-          files: ["**/internal/stack/**"]
-          list-mode: lax
-          deny: *ours
-          allow: [*lifecycle, *operation, *store, *records, *kdu, *api]
         lifecycle:
           files: ["**/internal/lifecycle/**"]
           list-mode: lax
           deny: *ours
-          allow: [*telemetry, *catalog, *operation, &connector github.com/kdumgr/kdumgr/internal/connector, &fsync github.com/kdumgr/kdumgr/internal/fsync, *store, *records, *kdu, *api]
+          allow:
+            - *catalog
+            - *operation
+            - &connector github.com/kdumgr/kdumgr/internal/connector
+            - &fsync github.com/kdumgr/kdumgr/internal/fsync
+            - &lease github.com/kdumgr/kdumgr/internal/lease
+            - &retry github.com/kdumgr/kdumgr/internal/retry
+            - *store
+            - *records
+            - *kdu
+            - *api
+        stack:
+          files: ["**/internal/stack/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*lifecycle, *operation, *store, *lease, *retry, *records, *kdu, *api]
+        clusters:
+          files: ["**/internal/clusters/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*lifecycle, *catalog, *operation, *connector, *fsync, *store, *lease, *retry, *records, *kdu, *api]
         catalog:
           files: ["**/internal/catalog/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, github.com/kdumgr/kdumgr/internal/remote, &egress github.com/kdumgr/kdumgr/internal/egress, *fsync, *store, *records, *kdu, *api]
+          allow:
+            - *catalog
+            - *connector
+            - &egress github.com/kdumgr/kdumgr/internal/egress
+            - &lru github.com/kdumgr/kdumgr/internal/lru
+            - *fsync
+            - *store
+            - *retry
+            - *records
+            - *kdu
+            - *api
         operation:
           files: ["**/internal/operation/**"]
           list-mode: lax
           deny: *ours
-          allow: [*telemetry, *store, *records, *kdu, *api]
+          allow: [*operation, *telemetry, *store, &quota github.com/kdumgr/kdumgr/internal/quota, *lease, *retry, *records, *kdu, *api]
+        # The connector may not import the stored records. Only lifecycle turns its results into journal entries.
         connector:
           files: ["**/internal/connector/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, *egress, *records, *kdu, *api]
-        stores:
-          files: ["**/internal/store/**", "**/internal/fsync/**", "**/internal/mongodb/**", "**/internal/remote/**", "**/internal/auth/**", "!$test"]
+          allow: [*connector, *egress, *lease, *quota, *lru, *retry, *kdu, *api]
+        auth:
+          files: ["**/internal/auth/**"]
           list-mode: lax
           deny: *ours
-          allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *records, *kdu, *api]
+          allow: [*store, *egress, *records, *kdu, *api]
+        stores:
+          files: ["**/internal/store/**", "**/internal/fsync/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *lease, *lru, *retry, *records, *kdu, *api]
         leaves:
-          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**"]
+          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**"]
           list-mode: lax
           deny: *ours
           allow: [*records, *kdu]

@@ -17,7 +17,6 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/server"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
@@ -28,7 +27,7 @@ type settings struct {
 	stores          storeFlags
 	reach           reachFlags
 	access          accessFlags
-	service         lifecycle.Settings
+	service         serviceSettings
 }
 
 func (s settings) check() error {
@@ -144,5 +143,5 @@ func serve(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	face.Metrics, face.Profiles = telemetry.NewMetrics(stores.records.AllClusters), s.profiles
-	return server.Serve(ctx, listener, face, lifecycle.New(s.service, stores.records, stores.files, log, face.Metrics), stores.records, log)
+	return server.Serve(ctx, listener, face, startServices(s.service, stores.records, stores.files, log, face.Metrics), log)
 }

@@ -34,17 +34,18 @@ func (s Settings) Check() error {
 // Catalog is safe for concurrent use.
 type Catalog struct {
 	Settings
-	store   *store.Store
-	files   *fsync.Store
-	workers *connector.RenderPool
-	client  *remote.Client
-	indexes *indexes
+	store    *store.Store
+	files    *fsync.Store
+	workers  *connector.RenderPool
+	clusters *connector.Connector
+	client   *remote.Client
+	indexes  *indexes
 }
 
 // New returns a catalog over the stores. It contacts no repository.
-func New(settings Settings, records *store.Store, files *fsync.Store, workers *connector.RenderPool) *Catalog {
+func New(settings Settings, records *store.Store, files *fsync.Store, workers *connector.RenderPool, clusters *connector.Connector) *Catalog {
 	client := remote.NewClient(settings.Limits, settings.Egress)
-	return &Catalog{Settings: settings, store: records, files: files, workers: workers, client: client, indexes: newIndexes(client, settings.Limits)}
+	return &Catalog{Settings: settings, store: records, files: files, workers: workers, clusters: clusters, client: client, indexes: newIndexes(client, settings.Limits)}
 }
 
 // View is the catalog as one call sees it: with its cluster's repositories and kept charts, if it has a cluster.

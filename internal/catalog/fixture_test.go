@@ -42,7 +42,7 @@ func newFixture(t *testing.T) *fixture {
 	files, err := fsync.OpenDir(f.filesDir)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, files.Close()) })
-	f.Catalog = New(Settings{StableURL: f.stable.url, Limits: kdu.DefaultLimits()}, records, files, sharedWorker())
+	f.Catalog = New(Settings{StableURL: f.stable.url, Limits: kdu.DefaultLimits()}, records, files, sharedWorker(), nil)
 	return f
 }
 

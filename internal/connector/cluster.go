@@ -4,81 +4,126 @@ import (
 	"context"
 	"time"
 
-	"github.com/kdumgr/kdumgr/internal/connector/kube"
-	"github.com/kdumgr/kdumgr/internal/connector/kube/kubeconfig"
-	"github.com/kdumgr/kdumgr/internal/connector/storage"
+	"github.com/kdumgr/kdumgr/internal/connector/action"
+	"github.com/kdumgr/kdumgr/internal/connector/namespace"
+	"github.com/kdumgr/kdumgr/internal/connector/release"
+	"github.com/kdumgr/kdumgr/internal/connector/status"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Cluster is one Kubernetes cluster.
-type Cluster struct {
-	client   *kube.Client
-	workshop Renderer
-	memory   memory
-	// sensitive has the keys that Knowing was given.
-	sensitive []string
+type Cluster struct{ releases release.Cluster }
+
+// WithSensitiveKeys returns a copy of the cluster that masks the values under these keys. The keys come
+// from kdumgr's store, because the Helm CLI drops the annotation that lists them in a release Secret.
+func (c *Cluster) WithSensitiveKeys(keys []string) *Cluster {
+	copied := *c
+	copied.releases.KnownSensitiveKeys = keys
+	return &copied
 }
 
-// WithSensitiveKeys returns the cluster for one release, in whose values the keys are sensitive. Its records say
-// so too, but only until Helm rewrites them.
-func (c *Cluster) WithSensitiveKeys(sensitive []string) *Cluster {
-	return &Cluster{c.client, c.workshop, c.memory, sensitive}
-}
-
-// CheckKubeconfigSize refuses a kubeconfig that is too large to be kept.
-func CheckKubeconfigSize(text string) error { return kubeconfig.CheckSize(text) }
-
-// Dial returns a cluster that need not be registered, for the caller to close.
-func (c *Connector) Dial(ctx context.Context, id kdu.ClusterID, access Access) (*Cluster, error) {
-	client := kube.New(id, func(context.Context) (Access, error) { return access, nil }, c.reach)
-	if err := client.Refresh(ctx); err != nil {
-		return nil, err
-	}
-	return &Cluster{client: client, memory: c.memory}, nil
+// WithRetry returns a copy of the cluster whose requests are retried as the policy says.
+func (c *Cluster) WithRetry(policy *RetryPolicy) *Cluster {
+	copied := *c
+	copied.releases.Client = c.releases.Client.WithRetry(policy)
+	return &copied
 }
 
 // Close drops the connections of a cluster from Dial.
-func (c *Cluster) Close() { c.client.Close() }
+func (c *Cluster) Close() { c.releases.Client.Close() }
 
-// ClusterInfo are what a probe learns.
+// ClusterInfo is what Probe finds out.
 type ClusterInfo struct {
 	Version string
-	// KubeSystemUID tells the cluster from others. It is empty if the credentials may not read it.
+	// KubeSystemUID identifies the cluster. It is empty if the credentials may not read that namespace.
 	KubeSystemUID string
-	// Expiry is zero if the credentials do not say when they expire.
+	// Expiry is when the credentials expire, or zero if they do not say.
 	Expiry time.Time
 }
 
-// Probe checks that the cluster answers and knows the credentials.
+// Probe checks that the cluster answers, and that it accepts the credentials.
 func (c *Cluster) Probe(ctx context.Context) (ClusterInfo, error) {
-	// Anybody may ask for the version, but only a known user what the cluster serves.
-	apis, err := c.client.Discover(ctx)
+	client := c.releases.Client
+	// Anybody may ask for the version, but discovery needs an authenticated user.
+	apis, err := client.Discover(ctx)
 	if err != nil {
 		return ClusterInfo{}, err
 	}
-	facts := ClusterInfo{Version: apis.Version.GitVersion, Expiry: c.client.Config().Expiry}
-	system, err := c.client.Get(ctx, kube.Ref{Resource: kube.Namespaces, Name: "kube-system"})
-	if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
+	info := ClusterInfo{Version: apis.Version.GitVersion, Expiry: client.Config().Expiry}
+	system, err := namespace.Get(ctx, client, "kube-system")
+	if err != nil {
 		return ClusterInfo{}, err
 	}
-	if system != nil {
-		facts.KubeSystemUID = string(system.GetUID())
+	if system.Live != nil {
+		info.KubeSystemUID = string(system.Live.GetUID())
 	}
-	return facts, nil
+	return info, nil
 }
 
-// KubeconfigForFileStore returns the kubeconfig as it goes into the file store.
-func (c *Cluster) KubeconfigForFileStore() ([]byte, error) { return c.client.Config().ForFileStore() }
+// KubeconfigForFileStore returns the kubeconfig in the form that is written to the file store.
+func (c *Cluster) KubeconfigForFileStore() ([]byte, error) {
+	return c.releases.Client.Config().ForFileStore()
+}
 
-// DefaultNamespace returns the kubeconfig's namespace, else "default".
-func (c *Cluster) DefaultNamespace() string { return c.client.Config().Namespace }
+// DefaultNamespace returns the namespace of the kubeconfig's context, or "default".
+func (c *Cluster) DefaultNamespace() string { return c.releases.Client.Config().Namespace }
 
-// NamespacesWith returns the namespaces that have a Helm release of the name. Credentials that may
-// not look into all namespaces look into their own.
+// EnsureNamespace creates a namespace unless it exists. stack is the stack that it is for, or "".
+// verified is false if the credentials may neither read nor create the namespace.
+func (c *Cluster) EnsureNamespace(ctx context.Context, name, stack string) (verified bool, err error) {
+	return namespace.Ensure(ctx, c.releases.Client, name, stack)
+}
+
+// DeleteNamespace deletes the namespace of req.Target, or warns why it stays.
+func (c *Cluster) DeleteNamespace(ctx context.Context, req OpenRequest, deletion NamespaceDeletion) error {
+	return action.DeleteNamespace(ctx, c.releases, req, deletion)
+}
+
+// Open reads a release for an operation to change. The release need not exist.
+func (c *Cluster) Open(ctx context.Context, req OpenRequest) (*Release, error) {
+	return action.Open(ctx, c.releases, req)
+}
+
+// RecoverPending marks as failed a revision that an ended operation has left pending. It returns the
+// instance if the newest revision is that operation's, and else nil.
+func (c *Cluster) RecoverPending(ctx context.Context, target kdu.Target, op kdu.OperationID) (*kdumgrv1.Instance, error) {
+	return action.RecoverPending(ctx, c.releases, target, op)
+}
+
+// Template renders a chart and has the cluster validate the objects. It writes nothing.
+func (c *Cluster) Template(ctx context.Context, archive []byte, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
+	return action.Template(ctx, c.releases, archive, req)
+}
+
+// History reads the revisions of a release. It returns InstanceNotFound if there are none.
+func (c *Cluster) History(ctx context.Context, target kdu.Target) (History, error) {
+	return c.releases.History(ctx, target)
+}
+
+// Releases returns up to limit releases in a cluster or a namespace, whose target keys sort after the given key.
+func (c *Cluster) Releases(ctx context.Context, within kdu.Target, after string, limit int) ([]ReleaseSummary, error) {
+	return c.releases.List(ctx, within, after, limit)
+}
+
+// NamespacesWith returns the namespaces that have a Helm release with the name.
 func (c *Cluster) NamespacesWith(ctx context.Context, name string) ([]string, error) {
-	namespaces, err := storage.Namespaces(ctx, c.client, "", name)
-	if kdu.Is(err, kdu.ClusterForbidden) {
-		return storage.Namespaces(ctx, c.client, c.DefaultNamespace(), name)
-	}
-	return namespaces, err
+	return c.releases.NamespacesWith(ctx, name)
+}
+
+// Status reads a release and its objects. It also returns the id of the newest revision.
+func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
+	return status.Get(ctx, c.releases, target, req)
+}
+
+// Watch starts to watch a release until ctx ends. The caller must close the watch.
+func (c *Cluster) Watch(ctx context.Context, target kdu.Target) *Watch {
+	return status.NewWatch(ctx, c.releases, target)
+}
+
+// Logs sends the logs of a release's containers.
+func (c *Cluster) Logs(ctx context.Context, target kdu.Target, req *kdumgrv1.GetLogsRequest,
+	send func(*kdumgrv1.GetLogsResponse) error,
+) error {
+	return status.Logs(ctx, c.releases, target, req, send)
 }

@@ -100,26 +100,37 @@ func OperationError(op *kdumgrv1.Operation) error {
 	return failure
 }
 
-// FromContextError says why work ended with its context: a timeout, or the cause of the cancellation. doing
-// is what was going on, if err does not tell. Other errors stay as they are.
+// FromContextError turns a context's error into one for a caller: a timeout, or the cause of the
+// cancellation. doing says what was going on, and may be empty. Other errors are returned as they are.
 func FromContextError(ctx context.Context, err error, doing string) error {
-	_, told := errors.AsType[*Error](err)
-	if told || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
+	if _, ok := errors.AsType[*Error](err); ok {
 		return err
 	}
-	stopped := Errorf(Timeout, "timed out")
-	if !errors.Is(err, context.DeadlineExceeded) {
-		// Work that outlives its context is cancelled only with its lease.
-		stopped = AsError(ErrSuspended)
-		if cause, ok := errors.AsType[*Error](context.Cause(ctx)); ok {
-			stopped = AsError(cause)
-		}
+	var contextErr error
+	var stopped *Error
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		contextErr, stopped = context.DeadlineExceeded, Errorf(Timeout, "timed out")
+	case errors.Is(err, context.Canceled):
+		contextErr, stopped = context.Canceled, cancellationCause(ctx)
+	default:
+		return err
 	}
 	if doing != "" {
 		stopped.Message += " while " + doing
 	}
-	if place, _, found := strings.Cut(err.Error(), ": context "); found {
-		stopped.Message += " (" + place + ")"
+	// Whatever wraps the context's error names the request or the object that was concerned.
+	if wrapping, found := strings.CutSuffix(err.Error(), ": "+contextErr.Error()); found {
+		stopped.Message += " (" + wrapping + ")"
 	}
 	return stopped
+}
+
+// cancellationCause returns a copy of the Error that ctx was cancelled with. Without one, the work had
+// been detached from ctx, and only the loss of the lease can have cancelled it.
+func cancellationCause(ctx context.Context) *Error {
+	if cause, ok := errors.AsType[*Error](context.Cause(ctx)); ok {
+		return AsError(cause)
+	}
+	return AsError(ErrSuspended)
 }

@@ -1,8 +1,8 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -10,153 +10,155 @@ import (
 	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
-	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// change is one operation's work on one instance.
+// change is the work of one operation, or of one dry run, on one instance.
 type change struct {
 	service *Service
-	// run is nil if the change is only planned. Then archive is the request's chart, which is not kept.
+	// run is nil in a dry run, which only calls the plan methods.
 	run     *operation.Run
-	archive []byte
 	target  kdu.Target
-	// member is set if the change is a stack's.
-	member  *recordv1.Member
-	journal *recordv1.Journal
 	options kdu.Options
+	// stackApp is set if a stack asks for the change.
+	stackApp *recordv1.Member
+	// chart is the digest of the request's chart, if it has one. A dry run does not store the chart,
+	// and has it in archive.
+	chart   kdu.Digest
+	archive []byte
+	journal *recordv1.Journal
+
 	release *connector.Release
 	// record is the instance's record, and empty if there is none.
 	record *recordv1.Instance
 }
 
-// change decodes the operation's request into req and opens its release for work. Then it records
-// the instance as the work left it, and masks what callers will read.
-func (s *Service) change(ctx context.Context, run *operation.Run, req changeRequest, work func(context.Context, *change) error) error {
-	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
-		return err
-	}
-	c := &change{service: s, run: run, target: run.Target(), member: run.Record.GetMember(), journal: run.Journal(), options: optionsOf(req)}
-	c.journal.Change = cmp.Or(c.journal.GetChange(), &recordv1.Pass{})
-	ctx = connector.Persist(run.EnterPhase(ctx, "plan"), run)
-	if err := c.open(ctx); err != nil {
-		return err
-	}
-
-	err := work(ctx, c)
-	if kdu.Is(err, kdu.Interrupted) && !run.SkipUndo() {
-		return kdu.ErrSuspended
-	}
-	if kdu.Is(err, kdu.ReleaseChanged) {
-		if unread := settling(c.release.Reread)(ctx); unread != nil {
-			c.release.Warn(unread.Error())
+// handler returns the operation handler for a verb. The handler decodes the stored request, reads the
+// release, runs the verb, and saves the instance as the verb has left it. A server that resumes an
+// operation calls the same handler.
+func handler[R changeRequest](s *Service, verb func(*change, context.Context, R) error) operation.Handler {
+	return func(ctx context.Context, run *operation.Run) error {
+		message, err := run.Record.GetRequest().UnmarshalNew()
+		if err != nil {
+			return err
 		}
+		req, ok := message.(R)
+		if !ok {
+			return fmt.Errorf("the operation's request is a %T", message)
+		}
+		c := s.newChange(run, optionsOf(req))
+		ctx = run.EnterPhase(ctx, "plan")
+		if err := c.open(ctx); err != nil {
+			return err
+		}
+		return c.finish(ctx, verb(c, ctx, req))
 	}
-	// The store's faults cannot fail the operation: if they outlast the lease, it is resumed.
-	leased, cancel := lease.Detach(ctx, time.Time{})
-	defer cancel()
-	if unsaved := c.saveInstance(leased); unsaved != nil {
-		c.release.Warn("the instance's record is out of date: " + unsaved.Error())
-	}
-	if err != nil {
-		return c.release.Mask(err)
-	}
-	return nil
 }
 
-// open reads the instance's record and its release. An operation that has begun must get that far
-// even past its deadline or cancelled, to undo what it did.
+func (s *Service) newChange(run *operation.Run, options kdu.Options) *change {
+	journal := run.Journal()
+	if journal.Change == nil {
+		journal.Change = &recordv1.Pass{}
+	}
+	return &change{
+		service: s, run: run, target: run.Target(), options: options, stackApp: run.Record.GetMember(),
+		chart: kdu.Digest(run.Record.GetChartDigest()), journal: journal,
+	}
+}
+
+// open reads the instance's record and its release for an operation.
 func (c *change) open(ctx context.Context) error {
-	pass := c.journal.GetChange()
-	if pass.GetPhase() < phaseBegin {
-		if err := ctx.Err(); err != nil {
-			return kdu.FromContextError(ctx, err, "waiting for its turn")
-		}
-		err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return c.service.CheckRegistered(ctx, c.run.Record.GetOperation()) })
-		if err == nil {
-			err = c.read(ctx, c.run)
-		}
+	if c.forward().started() {
+		return c.reopen(ctx)
+	}
+	if err := ctx.Err(); err != nil {
+		return kdu.FromContextError(ctx, err, "waiting for its turn")
+	}
+	err := c.retryStore(ctx, func(ctx context.Context) error { return c.service.CheckRegistered(ctx, c.run.Record.GetOperation()) })
+	if err != nil {
 		return kdu.FromContextError(ctx, err, "reading the release")
 	}
-	undoDeadline := c.journal.GetDeadline().AsTime().Add(c.options.Timeout())
-	if c.journal.GetUndoDeadline() != nil {
-		undoDeadline = c.journal.GetUndoDeadline().AsTime()
-	}
-	ctx, cancel := lease.Detach(ctx, undoDeadline)
+	err = c.read(ctx, c.run, retryPolicy(c.run, false), c.prefetchOptions())
+	return kdu.FromContextError(ctx, err, "reading the release")
+}
+
+// reopen is open for an operation that an earlier server has started. It must get that far even after
+// its timeout or a cancellation, so that it can undo what was done.
+func (c *change) reopen(ctx context.Context) error {
+	ctx, cancel := c.undoContext(ctx)
 	defer cancel()
-	err := settling(func(ctx context.Context) error { return c.read(ctx, c.run) })(ctx)
+	// No objects are prefetched, because the earlier server may still be writing them.
+	err := withGracePeriod(func(ctx context.Context) error {
+		return c.read(ctx, c.run, retryPolicy(c.run, true), connector.PrefetchOptions{})
+	})(ctx)
 	if err != nil {
-		c.run.Record.Unsettled = true
+		c.markNeedsRecovery()
 		c.run.Record.GetOperation().Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
 	}
 	return err
 }
 
-func (c *change) read(ctx context.Context, op connector.Operation) error {
-	target := c.target
+// prefetchOptions returns what the operation's plan is likely to read.
+func (c *change) prefetchOptions() connector.PrefetchOptions {
+	switch c.run.Record.GetOperation().GetKind() {
+	case kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:
+		return connector.PrefetchOptions{Namespace: true, Objects: true}
+	case kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:
+		return connector.PrefetchOptions{Objects: true}
+	default:
+		return connector.PrefetchOptions{}
+	}
+}
+
+// read reads the instance's record and its release. policy is nil for a dry run.
+func (c *change) read(ctx context.Context, op connector.Operation, policy *connector.RetryPolicy, prefetch connector.PrefetchOptions) error {
 	var cluster *connector.Cluster
-	err := patiently(ctx, func(ctx context.Context) (err error) {
-		if c.record, err = c.service.recordOf(ctx, target); err == nil {
-			cluster, err = c.service.connector.Cluster(ctx, target.Cluster)
+	err := c.retryStore(ctx, func(ctx context.Context) (err error) {
+		c.record, err = c.service.recordOf(ctx, c.target)
+		if err != nil {
+			return err
 		}
+		cluster, err = c.service.connector.Cluster(ctx, c.target.Cluster)
 		return err
 	})
-	if err == nil {
-		c.release, err = cluster.WithSensitiveKeys(c.record.GetSensitiveKeys()).Change(ctx, target, op, c.options, c.ahead())
+	if err != nil {
+		return err
 	}
+	if c.record.GetInstance() == nil {
+		// This is probably an install, whose namespace may not exist yet.
+		prefetch.Namespace = true
+	}
+	cluster = cluster.WithSensitiveKeys(c.record.GetSensitiveKeys()).WithRetry(policy)
+	c.release, err = cluster.Open(ctx, connector.OpenRequest{
+		Target: c.target, Operation: op, HookLog: hookLog{c.journal}, Options: c.options, Prefetch: prefetch,
+	})
 	return err
 }
 
-// ahead returns what the change will read first. Once it has begun, an earlier server may still be writing.
-func (c *change) ahead() connector.Ahead {
-	ahead := connector.Ahead{Namespace: c.record.GetInstance() == nil}
-	if c.run != nil && c.journal.GetChange().GetPhase() < phaseBegin {
-		switch c.run.Record.GetOperation().GetKind() {
-		case kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:
-			ahead.Namespace, ahead.Objects = true, true
-		case kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL:
-			ahead.Objects = true
-		default:
+// finish saves the instance's record after a verb has returned verbErr, and masks that error.
+func (c *change) finish(ctx context.Context, verbErr error) error {
+	if c.lostLease(verbErr) {
+		return kdu.ErrSuspended
+	}
+	if kdu.Is(verbErr, kdu.ReleaseChanged) {
+		if err := withGracePeriod(c.release.Reload)(ctx); err != nil {
+			c.release.Reporter.Warn(err.Error())
 		}
 	}
-	return ahead
-}
-
-// expect refuses a release whose newest revision is not the given one, unless that is 0.
-func (c *change) expect(revision int32) error {
-	revisions := c.release.Revisions()
-	if revision == 0 || len(revisions) == 0 || revisions[len(revisions)-1].Number == revision {
-		return nil
+	// An outage of the store cannot fail the operation. If it outlasts the lease, another server resumes.
+	ctx, cancel := lease.Detach(ctx, time.Time{})
+	defer cancel()
+	if err := c.saveInstance(ctx); err != nil {
+		c.release.Reporter.Warn("the instance's record is out of date: " + err.Error())
 	}
-	return kdu.FieldErrorf(kdu.RevisionMismatch, "expected_revision", "%s is at revision %d, not %d",
-		c.target, revisions[len(revisions)-1].Number, revision)
-}
-
-// base returns the revision that the change starts from, or why it cannot start.
-func (c *change) base(req existingRequest) (connector.RevisionID, error) {
-	base, err := c.release.Base()
-	return base, cmp.Or(err, c.expect(req.GetExpectedRevision()))
-}
-
-// deployed is base for a change that waits only for a part, and so must not be the first to be marked deployed.
-func (c *change) deployed(req existingRequest) (connector.RevisionID, error) {
-	base, err := c.base(req)
-	if err == nil && base != c.release.Deployed() {
-		err = kdu.Errorf(kdu.NeverDeployed, "no revision of %s is deployed: upgrade it, roll it back or uninstall it", c.target)
+	if verbErr != nil {
+		return c.release.Reporter.MaskError(verbErr)
 	}
-	return base, err
+	return nil
 }
 
-// takeUp has the instance recorded at a revision that is there already, for a change that writes none.
-func (c *change) takeUp(revision connector.RevisionID) {
-	pass := c.journal.GetChange()
-	pass.Phase, pass.Revision, pass.SecretUid = phaseBegin, revision.Number, revision.UID
-}
-
-// patiently outlasts a fault of the store's within an operation. A call that has none reports it at once.
-func patiently(ctx context.Context, do func(context.Context) error) error {
-	if lease.FromContext(ctx) == nil {
-		return do(ctx)
-	}
-	return retry.WhileStoreUnavailable(ctx, do)
+// markUnchanged ends a change that has found nothing to do, and has written no revision.
+func (c *change) markUnchanged() {
+	c.forward().useExistingRevision(c.release.Deployed())
+	c.run.Record.GetOperation().Unchanged = true
 }

@@ -3,118 +3,82 @@ package lifecycle
 import (
 	"context"
 	"fmt"
-	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/lease"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// planner makes the plan of a pass that has not written its revision. It writes nothing.
-type planner func(context.Context) (*connector.Plan, error)
-
-// deploy is the one path by which a revision reaches the cluster, from wherever its pass has come.
-// If it fails once the revision is written, that is marked failed.
-func (c *change) deploy(ctx context.Context, pass *recordv1.Pass, plan planner) error {
-	if pass.GetFailure() == nil {
-		err := c.advance(ctx, pass, plan)
-		if err == nil {
-			return nil
-		}
-		if !c.release.Begun(pass) {
-			// The revision's create may have landed unseen.
-			c.noteUnsettled(pass, err)
-			return err
-		}
-		if err := c.noteFailure(ctx, pass, err); err != nil {
-			return err
-		}
+// planOrResume returns the deployment of a revision. Normally it calls plan. If an earlier server has
+// already written the pending revision, that revision is the plan, and the chart is not rendered again.
+// If the journal says that the deployment has failed, it returns that failure, so that the undo goes on.
+func (c *change) planOrResume(ctx context.Context, p progress, plan func() (*connector.Deployment, error)) (*connector.Deployment, error) {
+	if p.GetFailure() != nil {
+		return nil, kdu.FromProto(p.GetFailure())
 	}
-	return c.fail(ctx, pass, c.release.Fail)
-}
-
-func (c *change) advance(ctx context.Context, pass *recordv1.Pass, plan planner) error {
-	// An earlier server may have written objects without noting it. Only applying them all again tells.
-	unknown := pass.GetPhase() == phaseObjects
-	p, err := c.begin(ctx, pass, plan)
-	if err != nil {
-		pass.Applied = pass.GetApplied() || unknown
-		return err
+	if c.findOwnRevision(p) {
+		return c.resume(ctx, p)
 	}
-	defer func() { pass.Applied = pass.GetApplied() || unknown && ctx.Err() != nil }()
-	return c.runSteps(ctx, pass,
-		step{phasePreHooks, "recording the instance", c.saveInstance, unsaved},
-		step{phasePreHooks, "writing the pull secrets", p.WritePullSecrets, unsaved},
-		step{phasePreHooks, "running the hooks before the objects", p.RunPreHooks, unsaved},
-		step{phaseObjects, fmt.Sprintf("applying the objects of revision %d", pass.GetRevision()), p.Apply, saved},
-		step{phaseWait, "waiting for the objects to be ready", p.Wait, !c.options.GetSkipWait()},
-		step{phasePostHooks, "running the hooks after the objects", p.RunPostHooks, unsaved},
-		step{phaseEnd, "pruning what holds data", settling(p.PruneData), unsaved},
-		step{phaseEnd, "dropping unused pull secrets", c.dropPullSecrets(pass.GetRecipe()), unsaved},
-		step{phaseEnd, "marking the revision deployed", settling(p.Commit), unsaved},
-	)
-}
-
-// begin returns the plan once its pending revision is in the cluster.
-func (c *change) begin(ctx context.Context, pass *recordv1.Pass, plan planner) (*connector.Plan, error) {
-	if c.release.Begun(pass) {
-		last := c.run.LastEvent()
-		p, err := c.release.Resume(ctx, pass)
-		if err != nil && ctx.Err() != nil {
-			// There is no time to look again, so what the earlier server saw is the cause.
-			stopped := kdu.AsError(kdu.FromContextError(ctx, ctx.Err(), ""))
-			stopped.Message, stopped.Diagnosis = stopped.Message+"; its last event was: "+last.GetMessage(), last.GetAwaited()
-			return nil, stopped
-		}
-		return p, err
-	}
-	p, err := plan(ctx)
+	deployment, err := plan()
 	if err != nil {
 		return nil, kdu.FromContextError(ctx, err, "planning")
 	}
-	return p, c.runSteps(ctx, pass,
-		step{phaseBegin, fmt.Sprintf("beginning revision %d", pass.GetRevision()), p.Prepare, saved},
-		step{phaseBegin, "recording the revision", settling(p.Begin), unsaved},
-	)
+	c.saveResult(p, deployment.Result())
+	return deployment, nil
 }
 
-// noteFailure saves why a pass failed, before anything removes the evidence. The first failure
-// starts the undo's time.
-func (c *change) noteFailure(ctx context.Context, pass *recordv1.Pass, cause error) error {
-	if kdu.Is(cause, kdu.Interrupted) && !c.run.SkipUndo() {
-		return kdu.ErrSuspended
+// resume returns the deployment of a revision that an earlier server wrote.
+func (c *change) resume(ctx context.Context, p progress) (*connector.Deployment, error) {
+	lastEvent := c.run.LastEvent()
+	deployment, err := c.release.Planner().Resume(ctx, c.spec(p))
+	if err != nil {
+		// The earlier server may have written objects without saving that it had.
+		if p.GetPhase() == phaseObjects {
+			p.Applied = true
+		}
+		if ctx.Err() != nil {
+			// There is no time left to look at the objects, so report what the earlier server saw.
+			stopped := kdu.AsError(kdu.FromContextError(ctx, ctx.Err(), ""))
+			stopped.Message += "; its last event was: " + lastEvent.GetMessage()
+			stopped.Diagnosis = lastEvent.GetAwaited()
+			return nil, stopped
+		}
+		return nil, err
 	}
-	pass.Failure = c.release.Explain(ctx, cause)
-	if c.journal.UndoDeadline == nil {
-		c.journal.UndoDeadline = timestamppb.New(time.Now().Add(c.options.Timeout()))
-		c.journal.SkipUndo = c.run.SkipUndo() && kdu.Is(context.Cause(ctx), kdu.AsError(cause).Reason)
+	c.saveResult(p, deployment.Result())
+	if deployment.Committed() {
+		p.Phase = phaseEnd
 	}
-	return c.release.Say(pass.GetFailure().GetMessage())
+	return deployment, nil
 }
 
-// fail tells the release's record of a pass's failure, and returns the error to report.
-func (c *change) fail(ctx context.Context, pass *recordv1.Pass, record func(context.Context, *recordv1.Pass) error) error {
-	ctx, cancel := lease.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
-	defer cancel()
-	cause := kdu.FromProto(pass.GetFailure())
-	err := settling(func(ctx context.Context) error { return record(ctx, pass) })(ctx)
-	switch {
-	case err == nil, kdu.Is(err, kdu.ReleaseChanged) && cause.Reason == kdu.ReleaseChanged:
-		return cause
-	case kdu.Is(err, kdu.ReleaseChanged):
-		return fmt.Errorf("%w, so nothing was undone after this failure: %s", err, cause.Message)
+// deploy is the one path by which a revision reaches the cluster, for every verb and for an undo. It
+// starts at the phase that the journal has.
+func (c *change) deploy(ctx context.Context, p progress, d *connector.Deployment) error {
+	var steps []step
+	if !p.revisionWritten() {
+		steps = []step{
+			{phaseBegin, checkpoint, fmt.Sprintf("beginning revision %d", p.GetRevision()), d.Prepare},
+			{phaseBegin, noCheckpoint, "recording the revision", withGracePeriod(d.CreateRevision)},
+		}
 	}
-	c.run.Record.Unsettled = true
-	return fmt.Errorf("%w. The release's record could not be updated: %s", cause, err.Error())
-}
+	steps = append(steps, []step{
+		{phasePreHooks, noCheckpoint, "recording the instance", c.saveInstance},
+		{phasePreHooks, noCheckpoint, "writing the pull secrets", d.WritePullSecrets},
+		{phasePreHooks, noCheckpoint, "running the hooks before the objects", d.RunPreHooks},
+		{phaseObjects, checkpoint, fmt.Sprintf("applying the objects of revision %d", p.GetRevision()), d.Apply},
+		{phaseWait, checkpointIf(!c.options.GetSkipWait()), "waiting for the objects to be ready", d.Wait},
+		{phasePostHooks, noCheckpoint, "running the hooks after the objects", d.RunPostHooks},
+		{phaseEnd, noCheckpoint, "pruning the objects that hold data", withGracePeriod(d.PruneData)},
+		{phaseEnd, noCheckpoint, "dropping unused pull secrets", c.dropPullSecrets(p.GetRecipe())},
+		{phaseEnd, noCheckpoint, "marking the revision deployed", withGracePeriod(d.Commit)},
+	}...)
 
-// noteUnsettled has the operation's revision looked after later, if err leaves open what became of it.
-func (c *change) noteUnsettled(pass *recordv1.Pass, err error) {
-	if pass.GetPhase() >= phaseBegin && (kdu.AsError(err).Reason.Code() == codes.Unavailable || kdu.Is(err, kdu.Timeout)) {
-		c.run.Record.Unsettled = true
+	resumedWhileApplying := p.GetPhase() == phaseObjects
+	err := c.runSteps(ctx, p, d, steps)
+	if resumedWhileApplying && ctx.Err() != nil {
+		// Only applying every object again shows whether the earlier server wrote any, and that may
+		// have been cut short.
+		p.Applied = true
 	}
+	return err
 }

@@ -1,48 +1,64 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/operation"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Heal puts back what was deleted or edited, and restarts workloads.
+// Heal restores objects that were deleted or edited, and restarts workloads. It finds the instance and
+// has the request accepted as an operation, which then runs change.heal.
 func (s *Service) Heal(ctx context.Context, req *kdumgrv1.HealRequest) (*kdumgrv1.HealResponse, error) {
-	op, instance, err := s.submitTo(ctx, kdumgrv1.OperationKind_OPERATION_KIND_HEAL, req, checkNames("restart", req.GetRestart()))
+	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_HEAL, req, s.resolveHeal)
 	return &kdumgrv1.HealResponse{Operation: op, Instance: instance}, err
 }
 
-// A heal with nothing to do writes no revision: heals at intervals would push all others out of the history.
-func (s *Service) heal(ctx context.Context, run *operation.Run) error {
-	req := &kdumgrv1.HealRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		err := c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			base, err := c.deployed(req)
-			if err != nil {
-				return nil, err
-			}
-			pass := c.journal.GetChange()
-			pass.Narrow, pass.Heals, pass.SkipHooks, pass.Restart = true, true, true, req.GetRestart()
-			pass.Restores, pass.Recipe = base.Number, recipeOf(c.record, base)
-			plan, err := c.release.PlanRestore(ctx, pass)
-			if err == nil && plan.Idle() {
-				err = cmp.Or(plan.WritePullSecrets(ctx), errUnchanged)
-			}
-			return plan, err
-		}, func(context.Context) (string, error) { return "What was put back stays", errNoUndo })
-		if left := c.journal.GetLeftovers(); len(left) > 0 {
-			run.Warn("what a failed revision made is left in place: " + kdu.Enumerate(left, ", "))
+func (s *Service) resolveHeal(ctx context.Context, req *kdumgrv1.HealRequest, target kdu.Target) (resolved, error) {
+	if err := checkNames("restart", req.GetRestart()); err != nil {
+		return resolved{}, err
+	}
+	return s.resolveInstance(ctx, target)
+}
+
+// heal is the operation: plan or resume, and deploy. A heal that fails is only marked as failed.
+func (c *change) heal(ctx context.Context, req *kdumgrv1.HealRequest) error {
+	defer c.warnOfLeftovers()
+	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planHeal(ctx, req) })
+	if err != nil {
+		return c.undo(ctx, err, undoHeal)
+	}
+	if !c.forward().revisionWritten() && deployment.IsNoop() {
+		// Write no revision, or regular heals would push all other revisions out of the history.
+		if err := deployment.WritePullSecrets(ctx); err != nil {
+			return c.undo(ctx, kdu.FromContextError(ctx, err, "writing the pull secrets"), undoHeal)
 		}
-		if errors.Is(err, errUnchanged) {
-			run.Record.GetOperation().Unchanged = true
-			c.takeUp(c.release.Deployed())
-			return nil
-		}
-		return err
-	})
+		c.markUnchanged()
+		return nil
+	}
+	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+		return c.undo(ctx, err, undoHeal)
+	}
+	return nil
+}
+
+// planHeal plans a rollback to the deployed revision that has no hooks, and applies only what differs.
+func (c *change) planHeal(ctx context.Context, req *kdumgrv1.HealRequest) (*connector.Deployment, error) {
+	base, err := c.deployedBaseRevision(req)
+	if err != nil {
+		return nil, err
+	}
+	p := c.forward()
+	p.Narrow, p.Heals, p.SkipHooks = true, true, true
+	p.Restart = req.GetRestart()
+	p.Restores = base.Number
+	p.Recipe = inputsOf(c.record, base)
+	return c.release.Planner().Rollback(ctx, base.Number, c.spec(p))
+}
+
+func (c *change) warnOfLeftovers() {
+	if left := c.journal.GetLeftovers(); len(left) > 0 {
+		c.run.Warn("these objects of a failed revision are left in place: " + kdu.Enumerate(left, ", "))
+	}
 }

@@ -1,66 +1,86 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
+	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// History returns a page of an instance's revisions. Their keys are RevisionKey.
-func (s *Service) History(ctx context.Context, req *kdumgrv1.HistoryRequest, page store.Page) (revisions []*kdumgrv1.Instance, err error) {
-	release, record, err := s.read(ctx, req)
+// History returns a page of an instance's revisions. The page's keys are those of RevisionKey.
+func (s *Service) History(ctx context.Context, req *kdumgrv1.HistoryRequest, page store.Page) ([]*kdumgrv1.Instance, error) {
+	history, record, err := s.readHistory(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	for _, id := range release.Revisions() {
+	var revisions []*kdumgrv1.Instance
+	for _, id := range history.Revisions() {
 		if RevisionKey(id.Number) > page.After && len(revisions) < page.Limit {
-			revisions = append(revisions, decorate(release.Describe(id, req.GetRevealSecrets()), record, id))
+			revisions = append(revisions, addRecordFields(history.Describe(id, req.GetRevealSecrets()), record, id))
 		}
 	}
 	return revisions, nil
 }
 
-// RevisionKey sorts as its number does.
+// RevisionKey returns a page key that sorts in the order of the revision numbers.
 func RevisionKey(number int32) string { return fmt.Sprintf("%010d", number) }
 
 // GetValues returns a revision's values.
 func (s *Service) GetValues(ctx context.Context, req *kdumgrv1.GetValuesRequest) (*kdumgrv1.GetValuesResponse, error) {
-	release, record, err := s.read(ctx, req)
-	if err := cmp.Or(checkRevision(req.GetRevision()), err); err != nil {
+	if err := checkRevision(req.GetRevision()); err != nil {
 		return nil, err
 	}
-	revision, err := release.Revision(req.GetRevision())
-	var archive []byte
-	if err == nil && req.GetAll() {
-		archive, err = s.archiveOf(ctx, recipeOf(record, revision))
-	}
+	history, record, err := s.readHistory(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	text, err := release.Values(ctx, revision, archive, req)
+	revision, err := history.Revision(req.GetRevision())
+	if err != nil {
+		return nil, err
+	}
+	var archive []byte
+	if req.GetAll() {
+		archive, err = s.chartArchive(ctx, inputsOf(record, revision))
+		if err != nil {
+			return nil, err
+		}
+	}
+	text, err := history.Values(ctx, revision, archive, req)
 	return &kdumgrv1.GetValuesResponse{Values: text, Revision: revision.Number}, err
 }
 
-// Releases returns a page of the releases in a cluster, or in one namespace of it. Their keys are their targets'.
-func (s *Service) Releases(ctx context.Context, within kdu.Target, page store.Page) (releases []*kdumgrv1.Instance, err error) {
+// Releases returns a page of the Helm releases in a cluster or a namespace, whoever installed them. The
+// page's keys are the releases' target keys.
+func (s *Service) Releases(ctx context.Context, within kdu.Target, page store.Page) ([]*kdumgrv1.Instance, error) {
 	cluster, err := s.connector.Cluster(ctx, within.Cluster)
 	if err != nil {
 		return nil, err
 	}
-	listed, err := cluster.Releases(ctx, within, page.After, page.Limit)
+	summaries, err := cluster.Releases(ctx, within, page.After, page.Limit)
 	if err != nil {
 		return nil, err
 	}
-	for _, release := range listed {
-		record, err := s.recordOf(ctx, kdu.TargetOf(release.Instance))
+	var releases []*kdumgrv1.Instance
+	for _, summary := range summaries {
+		record, err := s.recordOf(ctx, kdu.TargetOf(summary.Instance))
 		if err != nil {
 			return nil, err
 		}
-		releases = append(releases, decorate(release.Instance, record, release.Newest))
+		releases = append(releases, addRecordFields(summary.Instance, record, summary.Newest))
 	}
 	return releases, nil
+}
+
+// readHistory returns the history of the release that a request names, and the instance's record.
+func (s *Service) readHistory(ctx context.Context, req kdu.InstanceRef) (connector.History, *recordv1.Instance, error) {
+	found, err := s.locateForRead(ctx, req)
+	if err != nil {
+		return connector.History{}, nil, err
+	}
+	history, err := found.cluster.History(ctx, found.target)
+	return history, found.record, err
 }

@@ -4,60 +4,67 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/operation"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Install installs a chart as a new instance.
+var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to install")
+
+// Install installs a chart as a new instance. It resolves the request and has it accepted as an
+// operation, which then runs change.install on this server or, if this one dies, on another.
 func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
-	place := func(ctx context.Context, view *catalog.View, target *kdu.Target) (catalog.Chart, error) {
-		cluster, err := s.connector.Cluster(ctx, target.Cluster)
-		if err != nil {
-			return catalog.Chart{}, err
-		}
-		if req.GetChart() == nil {
-			return catalog.Chart{}, errNoChart
-		}
-		chart, err := findContent(ctx, view, req)
-		target.Namespace = cmp.Or(target.Namespace, cluster.DefaultNamespace())
-		target.Name = cmp.Or(target.Name, kdu.GenerateName(chart.Reference))
-		return chart, err
-	}
 	if req.GetValidateOnly() {
-		planned, err := s.validate(ctx, nil, req, place, func(c *change) planner { return c.planInstall(req) })
-		return &kdumgrv1.InstallResponse{Changes: planned.Changes, Warnings: planned.Warnings}, err
+		result, err := dryRun(ctx, s, req, nil, s.resolveInstall, (*change).planInstall)
+		return &kdumgrv1.InstallResponse{Changes: result.Changes, Warnings: result.Warnings}, err
 	}
-	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, s.takingContent(req, place))
+	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, s.resolveInstall)
 	return &kdumgrv1.InstallResponse{Operation: op, Instance: instance}, err
 }
 
-var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to install")
-
-func (s *Service) install(ctx context.Context, run *operation.Run) error {
-	req := &kdumgrv1.InstallRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error { return c.install(ctx, req) })
+// resolveInstall downloads the chart and the values, and chooses a namespace and a name if the request has none.
+func (s *Service) resolveInstall(ctx context.Context, req *kdumgrv1.InstallRequest, target kdu.Target) (resolved, error) {
+	cluster, err := s.connector.Cluster(ctx, target.Cluster)
+	if err != nil {
+		return resolved{}, err
+	}
+	if req.GetChart() == nil {
+		return resolved{}, errNoChart
+	}
+	r, err := s.resolveContent(ctx, req, target)
+	if err != nil {
+		return resolved{}, err
+	}
+	r.target.Namespace = cmp.Or(target.Namespace, cluster.DefaultNamespace())
+	r.target.Name = cmp.Or(target.Name, kdu.GenerateName(r.chart.Reference))
+	return r, nil
 }
 
-func (c *change) install(ctx context.Context, req contentRequest) error {
-	// Any record is of a release that has since been removed, or is this install's. Its recipes stay
-	// for as long as their revisions do.
+// install is the operation: plan or resume, deploy, and uninstall again on failure.
+func (c *change) install(ctx context.Context, req *kdumgrv1.InstallRequest) error {
+	// An existing instance record is either stale or from an earlier attempt of this install, so start
+	// with a fresh one. Its revisions' inputs stay for as long as the cluster has those revisions.
 	c.record.Instance = nil
 	c.setLabels(req.GetLabels())
-	return c.deployOrUndo(ctx, c.planInstall(req), c.undoInstall)
+
+	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planInstall(ctx, req) })
+	if err != nil {
+		return c.undo(ctx, err, c.undoInstall)
+	}
+	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+		return c.undo(ctx, err, c.undoInstall)
+	}
+	return nil
 }
 
-func (c *change) planInstall(req contentRequest) planner {
-	return func(ctx context.Context) (*connector.Plan, error) {
-		wanted, err := c.wanted(ctx, req, nil)
-		if err != nil {
-			return nil, err
-		}
-		if wanted.Archive == nil {
-			return nil, errNoChart
-		}
-		return c.release.PlanInstall(ctx, wanted)
+// planInstall renders the chart and compares it with the cluster. It writes nothing.
+func (c *change) planInstall(ctx context.Context, req *kdumgrv1.InstallRequest) (*connector.Deployment, error) {
+	content, err := c.content(ctx, req, nil)
+	if err != nil {
+		return nil, err
 	}
+	if content.Archive == nil {
+		return nil, errNoChart
+	}
+	return c.release.Planner().Install(ctx, content, c.spec(c.forward()))
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
-	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -31,41 +30,45 @@ func (c *change) setLabels(labels map[string]string) {
 	c.record.Instance.Labels = labels
 }
 
+// setResult sets the instance that the operation's response returns.
 func (c *change) setResult(instance *kdumgrv1.Instance) {
 	c.run.Record.Result = &recordv1.Operation_Instance{Instance: instance}
 }
 
-// saveInstance makes the record say what the release does, and gives the operation that result. A
-// foreign release becomes an instance only once it is written to.
+// saveInstance makes the instance's record match the release, and deletes it if the release is gone. A
+// release that another tool installed gets a record only once kdumgr has changed or adopted it.
 func (c *change) saveInstance(ctx context.Context) error {
-	records, revisions := c.service.store, c.release.Revisions()
-	if len(revisions) == 0 {
-		return retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.run.Target()) })
+	records := c.service.store
+	if !c.release.Exists() {
+		return c.retryStore(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.target) })
 	}
-	if pass := c.journal.GetChange(); pass.GetPhase() < phaseBegin || pass.GetSecretUid() == "" {
+	if p := c.forward(); !p.started() || !p.revisionWritten() {
 		return nil
 	}
 	instance, err := c.release.Instance()
 	if err != nil {
 		return err
 	}
-	c.noteRecipes(revisions)
-	c.record.SensitiveKeys = c.release.Sensitive()
-	decorate(instance, c.record, revisions[len(revisions)-1])
-	c.record.Instance, instance.Foreign = instance, false
-	instance.Stack = cmp.Or(c.member.GetStack(), instance.GetStack())
+	updateInputs(c.record, c.journal, c.release.Revisions())
+	addRecordFields(instance, c.record, c.release.Newest())
+	instance.Foreign = false
+	instance.Stack = cmp.Or(c.stackApp.GetStack(), instance.GetStack())
+	c.record.Instance = instance
+	c.record.SensitiveKeys = c.release.SensitiveKeys()
 	c.setResult(instance)
-	return retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
+	return c.retryStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
 }
 
-// decorate adds to what a revision says of an instance what only the instance's record knows.
-func decorate(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) *kdumgrv1.Instance {
-	instance.Labels, instance.ChartDigest = record.GetInstance().GetLabels(), recipeOf(record, revision).GetChartDigest()
-	instance.Foreign, instance.Stack = record.GetInstance() == nil, record.GetInstance().GetStack()
+// addRecordFields completes an instance that was read from a revision with the fields that only kdumgr's
+// record has, and returns it.
+func addRecordFields(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) *kdumgrv1.Instance {
+	instance.Labels = record.GetInstance().GetLabels()
+	instance.Stack = record.GetInstance().GetStack()
+	instance.ChartDigest = inputsOf(record, revision).GetChartDigest()
+	instance.Foreign = record.GetInstance() == nil
 	return instance
 }
 
-// instanceAt describes an instance that has no revision.
-func instanceAt(target kdu.Target, state kdumgrv1.InstanceState) *kdumgrv1.Instance {
+func instanceWithoutRevision(target kdu.Target, state kdumgrv1.InstanceState) *kdumgrv1.Instance {
 	return &kdumgrv1.Instance{ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, State: state}
 }

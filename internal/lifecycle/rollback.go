@@ -1,47 +1,65 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
-	"github.com/kdumgr/kdumgr/internal/operation"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Rollback deploys an earlier revision's content again.
+// Rollback deploys an earlier revision's content again. It finds the instance and has the request
+// accepted as an operation, which then runs change.rollback.
 func (s *Service) Rollback(ctx context.Context, req *kdumgrv1.RollbackRequest) (*kdumgrv1.RollbackResponse, error) {
-	op, instance, err := s.submitTo(ctx, kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK, req, checkRevision(req.GetRevision()))
+	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK, req, s.resolveRollback)
 	return &kdumgrv1.RollbackResponse{Operation: op, Instance: instance}, err
 }
 
-func (s *Service) rollback(ctx context.Context, run *operation.Run) error {
-	req := &kdumgrv1.RollbackRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		return c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			target, err := c.release.RollbackTarget(req.GetRevision())
-			if err := cmp.Or(c.expect(req.GetExpectedRevision()), err); err != nil {
-				return nil, err
-			}
-			pass := c.journal.GetChange()
-			pass.Restores, pass.Recipe = target.Number, withLoginsOf(recipeOf(c.record, c.release.Deployed()), recipeOf(c.record, target))
-			return c.release.PlanRestore(ctx, pass)
-		}, c.undoAs("rollback", &recordv1.Pass{SkipHooks: true}))
-	})
+func (s *Service) resolveRollback(ctx context.Context, req *kdumgrv1.RollbackRequest, target kdu.Target) (resolved, error) {
+	if err := checkRevision(req.GetRevision()); err != nil {
+		return resolved{}, err
+	}
+	return s.resolveInstance(ctx, target)
 }
 
-// withLoginsOf returns an old recipe with the present passwords, as its own may have been revoked.
-func withLoginsOf(present, old *recordv1.Recipe) *recordv1.Recipe {
-	recipe := proto.CloneOf(old)
-	for i, login := range recipe.GetRegistryCredentials() {
-		for _, newer := range present.GetRegistryCredentials() {
-			if newer.GetSecretName() == login.GetSecretName() && newer.GetServer() == login.GetServer() {
-				recipe.RegistryCredentials[i] = newer
+// rollback is the operation: plan or resume, deploy, and go back to the deployed revision on failure.
+func (c *change) rollback(ctx context.Context, req *kdumgrv1.RollbackRequest) error {
+	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planRollback(ctx, req) })
+	if err != nil {
+		return c.undo(ctx, err, c.undoRollback)
+	}
+	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+		return c.undo(ctx, err, c.undoRollback)
+	}
+	return nil
+}
+
+func (c *change) planRollback(ctx context.Context, req *kdumgrv1.RollbackRequest) (*connector.Deployment, error) {
+	if err := c.checkExpectedRevision(req); err != nil {
+		return nil, err
+	}
+	target, err := c.release.Planner().RollbackTarget(req.GetRevision())
+	if err != nil {
+		return nil, err
+	}
+	p := c.forward()
+	p.Restores = target.Number
+	p.Recipe = withCurrentPasswords(inputsOf(c.record, target), inputsOf(c.record, c.release.Deployed()))
+	return c.release.Planner().Rollback(ctx, target.Number, c.spec(p))
+}
+
+// withCurrentPasswords returns a copy of an old revision's inputs with the current password for each
+// registry, because the old password may have been revoked.
+func withCurrentPasswords(old, current *revisionInputs) *revisionInputs {
+	inputs := proto.CloneOf(old)
+	for i, credential := range inputs.GetRegistryCredentials() {
+		for _, newer := range current.GetRegistryCredentials() {
+			if newer.GetSecretName() == credential.GetSecretName() && newer.GetServer() == credential.GetServer() {
+				inputs.RegistryCredentials[i] = newer
 			}
 		}
 	}
-	return recipe
+	return inputs
 }

@@ -1,26 +1,81 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/operation"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Scale sets a replica count in an instance's values.
+// Scale sets a replica count in an instance's values. It finds the instance and has the request accepted
+// as an operation, which then runs change.scale.
 func (s *Service) Scale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*kdumgrv1.ScaleResponse, error) {
-	var wrong error
-	if req.Replicas == nil || req.GetReplicas() < 0 {
-		wrong = kdu.FieldErrorf(kdu.InvalidArgument, "replicas", "is required, and must be 0 or more")
-	}
-	op, instance, err := s.submitTo(ctx, kdumgrv1.OperationKind_OPERATION_KIND_SCALE, req, cmp.Or(wrong, checkResource(req.GetResource())))
+	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_SCALE, req, s.resolveScale)
 	return &kdumgrv1.ScaleResponse{Operation: op, Instance: instance}, err
+}
+
+func (s *Service) resolveScale(ctx context.Context, req *kdumgrv1.ScaleRequest, target kdu.Target) (resolved, error) {
+	if req.Replicas == nil || req.GetReplicas() < 0 {
+		return resolved{}, kdu.FieldErrorf(kdu.InvalidArgument, "replicas", "is required, and must be 0 or more")
+	}
+	if err := checkResource(req.GetResource()); err != nil {
+		return resolved{}, err
+	}
+	return s.resolveInstance(ctx, target)
+}
+
+// scale is the operation: plan or resume, deploy, and roll back on failure.
+func (c *change) scale(ctx context.Context, req *kdumgrv1.ScaleRequest) error {
+	if c.options.GetDescription() == "" {
+		c.options.Description = fmt.Sprintf("%s to %d", strings.TrimSpace("Scaled "+req.GetResource()), req.GetReplicas())
+	}
+	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planScale(ctx, req) })
+	if err != nil {
+		return c.undo(ctx, err, c.undoScale)
+	}
+	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+		return c.undo(ctx, err, c.undoScale)
+	}
+	return nil
+}
+
+func (c *change) planScale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*connector.Deployment, error) {
+	base, err := c.deployedBaseRevision(req)
+	if err != nil {
+		return nil, err
+	}
+	p := c.forward()
+	p.Narrow = true
+	p.Recipe = inputsOf(c.record, base)
+	archive, err := c.chartArchive(ctx, p.GetRecipe())
+	if err != nil {
+		return nil, err
+	}
+	return c.release.Planner().Scale(ctx, archive, req.GetResource(), req.GetReplicas(), c.spec(p))
+}
+
+// GetScale returns a replica count from the deployed values.
+func (s *Service) GetScale(ctx context.Context, req *kdumgrv1.GetScaleRequest) (*kdumgrv1.GetScaleResponse, error) {
+	if err := checkResource(req.GetResource()); err != nil {
+		return nil, err
+	}
+	history, record, err := s.readHistory(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	revision, err := history.Revision(0)
+	if err != nil {
+		return nil, err
+	}
+	archive, err := s.chartArchive(ctx, inputsOf(record, revision))
+	if err != nil {
+		return nil, err
+	}
+	key, count, err := history.ReplicaCount(ctx, revision, archive, req.GetResource())
+	return &kdumgrv1.GetScaleResponse{Replicas: count, Key: key}, err
 }
 
 func checkResource(resource string) error {
@@ -29,42 +84,4 @@ func checkResource(resource string) error {
 		return kdu.FieldErrorf(kdu.InvalidArgument, "resource", "has %d bytes, and the limit is %d", len(resource), limit)
 	}
 	return nil
-}
-
-func (s *Service) scale(ctx context.Context, run *operation.Run) error {
-	req := &kdumgrv1.ScaleRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		c.options.Description = cmp.Or(c.options.GetDescription(), fmt.Sprintf("%s to %d", strings.TrimSpace("Scaled "+req.GetResource()), req.GetReplicas()))
-		return c.deployOrUndo(ctx, func(ctx context.Context) (*connector.Plan, error) {
-			base, err := c.deployed(req)
-			if err != nil {
-				return nil, err
-			}
-			pass := c.journal.GetChange()
-			pass.Narrow, pass.Recipe = true, recipeOf(c.record, base)
-			archive, err := s.archiveOf(ctx, pass.GetRecipe())
-			if err != nil {
-				return nil, err
-			}
-			return c.release.PlanScale(ctx, archive, req.GetResource(), req.GetReplicas())
-		}, c.undoAs("scaling", &recordv1.Pass{Narrow: true}))
-	})
-}
-
-// GetScale returns a replica count in the deployed values.
-func (s *Service) GetScale(ctx context.Context, req *kdumgrv1.GetScaleRequest) (*kdumgrv1.GetScaleResponse, error) {
-	release, record, err := s.read(ctx, req)
-	if err := cmp.Or(checkResource(req.GetResource()), err); err != nil {
-		return nil, err
-	}
-	revision, err := release.Revision(0)
-	if err != nil {
-		return nil, err
-	}
-	archive, err := s.archiveOf(ctx, recipeOf(record, revision))
-	if err != nil {
-		return nil, err
-	}
-	key, count, err := release.ReplicaCount(ctx, revision, archive, req.GetResource())
-	return &kdumgrv1.GetScaleResponse{Replicas: count, Key: key}, err
 }

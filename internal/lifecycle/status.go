@@ -11,52 +11,56 @@ import (
 
 // Status reads a release from its cluster, whoever installed it.
 func (s *Service) Status(ctx context.Context, req *kdumgrv1.StatusRequest) (*kdumgrv1.StatusResponse, error) {
-	f, err := s.find(ctx, req)
+	found, err := s.locateForRead(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	return s.status(ctx, f, req)
+	return s.status(ctx, found, req)
 }
 
-func (s *Service) status(ctx context.Context, f found, req connector.StatusRequest) (*kdumgrv1.StatusResponse, error) {
-	active, err := s.activeOn(ctx, f.target)
+func (s *Service) status(ctx context.Context, found located, req connector.StatusRequest) (*kdumgrv1.StatusResponse, error) {
+	active, err := s.activeOperation(ctx, found.target)
 	if err != nil {
 		return nil, err
 	}
-	status, newest, err := f.cluster.Status(ctx, f.target, req)
-	if kdu.Is(err, kdu.InstanceNotFound) && installs(active) {
-		status, err = &kdumgrv1.StatusResponse{Instance: instanceAt(f.target, kdumgrv1.InstanceState_INSTANCE_STATE_PENDING_INSTALL)}, nil
-	}
-	if err == nil && f.record.GetInstance().GetRevision() != newest.Number {
-		// The revision may have been recorded meanwhile.
-		f.record, err = s.recordOf(ctx, f.target)
-	}
-	if err != nil {
+	status, newest, err := found.cluster.Status(ctx, found.target, req)
+	if kdu.Is(err, kdu.InstanceNotFound) && mayInstall(active) {
+		// The install has not written its revision yet.
+		status = &kdumgrv1.StatusResponse{Instance: instanceWithoutRevision(found.target, kdumgrv1.InstanceState_INSTANCE_STATE_PENDING_INSTALL)}
+	} else if err != nil {
 		return nil, err
 	}
-	return withRecords(status, newest, f.record, active), nil
-}
-
-// activeOn returns the operation that is changing a target, or nil.
-func (s *Service) activeOn(ctx context.Context, target kdu.Target) (*recordv1.Operation, error) {
-	active, err := s.store.ActiveOperation(ctx, target)
-	if kdu.Is(err, kdu.OperationNotFound) {
-		return nil, nil
+	if found.record.GetInstance().GetRevision() != newest.Number {
+		// An operation may have saved the record since it was read.
+		found.record, err = s.recordOf(ctx, found.target)
+		if err != nil {
+			return nil, err
+		}
 	}
-	return active, err
+	addStoredState(status, newest, found.record, active)
+	return status, nil
 }
 
-// installs reports whether an operation would install a release that is absent.
-func installs(active *recordv1.Operation) bool {
-	upgrade := &kdumgrv1.UpgradeRequest{}
-	return active.GetOperation().GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_INSTALL ||
-		active.GetRequest().UnmarshalTo(upgrade) == nil && upgrade.GetInstallIfAbsent()
+// addStoredState completes a status with the instance's record and its active operation, which may be nil.
+func addStoredState(status *kdumgrv1.StatusResponse, newest connector.RevisionID, record *recordv1.Instance, active *recordv1.Operation) {
+	addRecordFields(status.GetInstance(), record, newest)
+	if active != nil {
+		// An install may not have saved its record yet.
+		status.Instance.Foreign = false
+		status.Operation = active.GetOperation()
+	}
 }
 
-func withRecords(status *kdumgrv1.StatusResponse, newest connector.RevisionID, record *recordv1.Instance, active *recordv1.Operation) *kdumgrv1.StatusResponse {
-	decorate(status.GetInstance(), record, newest)
-	// An install has yet to make its record.
-	status.Instance.Foreign = status.GetInstance().GetForeign() && active == nil
-	status.Operation = active.GetOperation()
-	return status
+// GetLogs sends what an instance's containers have logged.
+func (s *Service) GetLogs(ctx context.Context, req *kdumgrv1.GetLogsRequest, send func(*kdumgrv1.GetLogsResponse) error) error {
+	if req.GetTail() < 0 {
+		return kdu.FieldErrorf(kdu.InvalidArgument, "tail", "%d is negative: leave it out for all lines", req.GetTail())
+	}
+	return s.operations.UntilShutdown(ctx, func(ctx context.Context) error {
+		found, err := s.locateForRead(ctx, req)
+		if err != nil {
+			return err
+		}
+		return found.cluster.Logs(ctx, found.target, req, send)
+	})
 }

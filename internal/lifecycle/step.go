@@ -2,19 +2,18 @@ package lifecycle
 
 import (
 	"context"
-	"strings"
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lease"
-	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// settleTime is the least that writing down an outcome gets, even once the timeout has passed.
-const settleTime = 10 * time.Second
+// gracePeriod is the least time that a step gets to record an outcome, even after the operation's timeout.
+const gracePeriod = 10 * time.Second
 
-// The phases of a pass.
+// The phases of a deployment or an uninstall, in their order. The journal has the phase that has begun.
 const (
 	phaseBegin     = recordv1.Phase_PHASE_BEGIN
 	phasePreHooks  = recordv1.Phase_PHASE_PRE_HOOKS
@@ -24,44 +23,49 @@ const (
 	phaseEnd       = recordv1.Phase_PHASE_END
 )
 
-type action func(context.Context) error
+type stepFunc = func(context.Context) error
 
-// step is an action of a pass.
+// step is one row of the tables in deploy.go and uninstall.go. Every step can be repeated.
 type step struct {
-	phase recordv1.Phase
-	// doing is what a person would say that the operation is doing meanwhile.
+	phase      recordv1.Phase
+	checkpoint checkpointIf
+	// doing is the checkpoint's event, and completes the message "timed out while ...".
 	doing string
-	do    action
-	// saved is whether the journal is saved, with doing as an event, before the step acts. Hooks
-	// save it themselves, if there are any; a step that does not is repeated after a resume.
-	saved bool
+	do    stepFunc
 }
 
+// checkpointIf is whether the journal is saved before a step runs. A server that resumes the operation
+// starts at the last checkpoint's phase. Hooks make their own checkpoints.
+type checkpointIf bool
+
 const (
-	saved   = true
-	unsaved = false
+	checkpoint   checkpointIf = true
+	noCheckpoint checkpointIf = false
 )
 
-// runSteps runs the steps from the pass's phase on, and stops at the first that fails.
-func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...step) error {
+// plan is a connector.Deployment or a connector.Uninstallation.
+type plan interface{ Result() connector.Result }
+
+// runSteps runs a plan's steps in order, and stops at the first that fails. It skips the phases that an
+// earlier server has finished, and repeats the whole phase that it was in.
+func (c *change) runSteps(ctx context.Context, p progress, plan plan, steps []step) error {
 	for _, s := range steps {
-		if s.phase < pass.GetPhase() {
+		if s.phase < p.GetPhase() {
 			continue
 		}
-		// The last phase is not worth giving up: all the work is done.
-		err := ctx.Err()
-		if s.phase == phaseEnd {
-			err = nil
+		// In the last phase all the work is done, so it runs even after a timeout or a cancellation.
+		if ctx.Err() != nil && s.phase != phaseEnd {
+			return kdu.FromContextError(ctx, ctx.Err(), s.doing)
 		}
-		if err == nil {
-			pass.Phase, ctx = s.phase, c.run.EnterPhase(ctx, c.phaseName(pass, s.phase))
-			if s.saved {
-				err = c.release.Say(s.doing)
+		p.Phase = s.phase
+		ctx := c.run.EnterPhase(ctx, p.phaseName())
+		if s.checkpoint {
+			if err := c.release.Reporter.Checkpoint(s.doing); err != nil {
+				return err
 			}
 		}
-		if err == nil {
-			err = s.do(ctx)
-		}
+		err := s.do(ctx)
+		c.saveResult(p, plan.Result())
 		if err != nil {
 			return kdu.FromContextError(ctx, err, s.doing)
 		}
@@ -69,22 +73,20 @@ func (c *change) runSteps(ctx context.Context, pass *recordv1.Pass, steps ...ste
 	return nil
 }
 
-func (c *change) phaseName(pass *recordv1.Pass, phase recordv1.Phase) operation.Phase {
-	if pass == c.journal.GetUndo() {
-		return "undo"
-	}
-	return operation.Phase(strings.ToLower(strings.TrimPrefix(phase.String(), "PHASE_")))
-}
-
-// settling lets an action that records something outlive a cancellation, and gives it at least settleTime.
-func settling(do action) action {
+// withGracePeriod returns a step that a cancellation does not stop, and that gets at least gracePeriod.
+// It is for writes that record an outcome. Losing the operation's lease still stops it.
+func withGracePeriod(do stepFunc) stepFunc {
 	return func(ctx context.Context) error {
-		until := time.Now().Add(settleTime)
-		if deadline, ok := ctx.Deadline(); ok && deadline.After(until) {
-			until = deadline
-		}
-		ctx, cancel := lease.Detach(ctx, until)
+		ctx, cancel := gracePeriodContext(ctx)
 		defer cancel()
 		return kdu.FromContextError(ctx, do(ctx), "recording the outcome")
 	}
+}
+
+func gracePeriodContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	until := time.Now().Add(gracePeriod)
+	if deadline, ok := ctx.Deadline(); ok && deadline.After(until) {
+		until = deadline
+	}
+	return lease.Detach(ctx, until)
 }

@@ -7,47 +7,51 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// undoer takes back the failed change, and says what that came to.
-type undoer func(context.Context) (outcome string, err error)
+// undoFunc takes back one verb's failed change. It returns a sentence that says what became of the release.
+type undoFunc func(context.Context) (outcome string, err error)
 
-// errNoUndo is an undoer's way to say that there is nothing for it to do.
-var errNoUndo = errors.New("nothing to undo")
+// errNothingToUndo is how an undoFunc says that it has left the release as it is.
+var errNothingToUndo = errors.New("nothing to undo")
 
-// deployOrUndo deploys the change. If that fails, the error also says what became of the release.
-func (c *change) deployOrUndo(ctx context.Context, plan planner, undo undoer) error {
-	pass, op := c.journal.GetChange(), c.run.Record.GetOperation()
-	var cause error = kdu.FromProto(pass.GetFailure())
-	if c.journal.GetUndo() == nil {
-		cause = c.deploy(ctx, pass, plan)
+// undo handles a change that stopped with an error. It marks the revision as failed and, unless the
+// caller asked to keep the failed state, calls the verb's undoFunc. The error that it returns has the
+// cause, and says what became of the release.
+func (c *change) undo(ctx context.Context, cause error, undoVerb undoFunc) error {
+	op := c.run.Record.GetOperation()
+	if resumingUndo := c.journal.GetUndo() != nil; !resumingUndo {
+		cause = c.failDeployment(ctx, c.forward(), cause)
 	}
 	keep := c.options.GetKeepOnFailure() || c.journal.GetSkipUndo()
-	if c.run.Record.GetUnsettled() && !keep {
-		op.Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
-	}
-	if pass.GetFailure() == nil || kdu.Is(cause, kdu.ReleaseChanged) || c.run.Record.GetUnsettled() {
+	if c.needsRecovery() {
+		// The cluster does not answer, so no undo is possible.
+		if !keep {
+			op.Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
+		}
 		return cause
 	}
-	ctx, cancel := lease.Detach(ctx, c.journal.GetUndoDeadline().AsTime())
-	defer cancel()
-
-	outcome, err := "The failed revision stays", errNoUndo
-	if c.options.GetKeepOnFailure() {
-		outcome += ", as keep_on_failure asks"
-	} else if !keep {
-		outcome, err = undo(ctx)
+	if c.forward().GetFailure() == nil || kdu.Is(cause, kdu.ReleaseChanged) {
+		// No revision was written, or another server or tool is in charge of the release now.
+		return cause
 	}
+
+	ctx, cancel := c.undoContext(ctx)
+	defer cancel()
+	if keep {
+		undoVerb = c.keepFailedRevision
+	}
+	outcome, err := undoVerb(ctx)
 	switch {
-	case errors.Is(err, errNoUndo):
+	case errors.Is(err, errNothingToUndo):
 		c.release.TrimHistory(ctx)
 	case errors.Is(err, kdu.ErrSuspended):
 		return err
 	case err != nil:
-		op.Undo, outcome = kdumgrv1.UndoState_UNDO_STATE_FAILED, "The undo failed too: "+err.Error()
+		op.Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
+		outcome = "The undo failed too: " + err.Error()
 	default:
 		op.Undo = kdumgrv1.UndoState_UNDO_STATE_SUCCEEDED
 		if left := c.journal.GetLeftovers(); len(left) > 0 {
@@ -57,57 +61,89 @@ func (c *change) deployOrUndo(ctx context.Context, plan planner, undo undoer) er
 	return fmt.Errorf("%w. %s", cause, outcome)
 }
 
-// beginUndo returns the undo's pass, which is fresh unless it has begun.
-func (c *change) beginUndo(fresh *recordv1.Pass) (*recordv1.Pass, error) {
+// startUndo returns the undo's progress. If the undo is new, it saves initial as that.
+func (c *change) startUndo(initial *recordv1.Pass) (progress, error) {
 	if c.journal.GetUndo() != nil {
-		return c.journal.GetUndo(), nil
+		return progress{Pass: c.journal.GetUndo(), isUndo: true}, nil
 	}
-	c.journal.Undo = fresh
-	return c.journal.GetUndo(), c.release.Say("undoing the change")
+	c.journal.Undo = initial
+	return progress{Pass: initial, isUndo: true}, c.release.Reporter.Checkpoint("undoing the change")
 }
 
-// undoInstall uninstalls. A hook that fails does not stop it, because the fault that failed the
-// install often fails its hooks too.
+func (c *change) keepFailedRevision(context.Context) (string, error) {
+	if c.options.GetKeepOnFailure() {
+		return "The failed revision stays, as keep_on_failure asks", errNothingToUndo
+	}
+	return "The failed revision stays", errNothingToUndo
+}
+
+// undoInstall uninstalls the release.
 func (c *change) undoInstall(ctx context.Context) (string, error) {
-	pass, err := c.beginUndo(&recordv1.Pass{})
+	p, err := c.startUndo(&recordv1.Pass{})
 	if err != nil {
 		return "", err
 	}
-	return "The install was undone", c.remove(ctx, pass, removing{around: func(hooks action) action {
-		return func(ctx context.Context) error {
-			// The objects still have to be deleted if a hook never ends.
-			ctx, cancel := context.WithTimeout(ctx, c.options.Timeout()/2)
-			defer cancel()
-			err := kdu.FromContextError(ctx, hooks(ctx), "")
-			if err == nil || kdu.Is(err, kdu.ReleaseChanged) || kdu.Is(err, kdu.Interrupted) {
-				return err
-			}
-			c.release.Warn("the undo went on after its " + err.Error())
-			return nil
+	return "The install was undone", c.removeRelease(ctx, p, false)
+}
+
+// bestEffortHooks returns a step that turns the failure of delete hooks into a warning. Whatever failed
+// an install often fails its delete hooks too, and that must not stop the undo.
+func (c *change) bestEffortHooks(runHooks stepFunc) stepFunc {
+	return func(ctx context.Context) error {
+		// If a hook never ends, there must be time left to delete the objects.
+		ctx, cancel := context.WithTimeout(ctx, c.options.Timeout()/2)
+		defer cancel()
+		err := kdu.FromContextError(ctx, runHooks(ctx), "")
+		if err == nil || kdu.Is(err, kdu.ReleaseChanged) || kdu.Is(err, kdu.Interrupted) {
+			return err
 		}
-	}})
-}
-
-// undoAs returns the undoer that deploys the last deployed content again, as a new revision, in a pass like fresh.
-func (c *change) undoAs(noun string, fresh *recordv1.Pass) undoer {
-	return func(ctx context.Context) (string, error) { return c.restoreDeployed(ctx, noun, fresh) }
-}
-
-func (c *change) restoreDeployed(ctx context.Context, noun string, fresh *recordv1.Pass) (string, error) {
-	deployed := c.release.Deployed()
-	switch {
-	case !c.journal.GetChange().GetApplied() && sameLogins(c.journal.GetChange().GetRecipe(), recipeOf(c.record, deployed)):
-		return "No object was changed", errNoUndo
-	case deployed == connector.RevisionID{}:
-		return "The failed revision stays, as none was ever deployed", errNoUndo
+		c.release.Reporter.Warn("the undo went on after this failure: " + err.Error())
+		return nil
 	}
-	pass, err := c.beginUndo(fresh)
+}
+
+func (c *change) undoUpgrade(ctx context.Context) (string, error) {
+	return c.rollBackToDeployed(ctx, "upgrade", &recordv1.Pass{})
+}
+
+// undoRollback runs no hooks. They would be the rollback hooks, which have just run.
+func (c *change) undoRollback(ctx context.Context) (string, error) {
+	return c.rollBackToDeployed(ctx, "rollback", &recordv1.Pass{SkipHooks: true})
+}
+
+// undoScale, like the scale itself, waits only for the objects that it changes.
+func (c *change) undoScale(ctx context.Context) (string, error) {
+	return c.rollBackToDeployed(ctx, "scaling", &recordv1.Pass{Narrow: true})
+}
+
+// undoHeal does nothing: a heal only brings objects closer to the deployed revision.
+func undoHeal(context.Context) (string, error) {
+	return "The objects that were restored stay", errNothingToUndo
+}
+
+// rollBackToDeployed deploys the content of the last deployed revision again, as a new revision.
+func (c *change) rollBackToDeployed(ctx context.Context, noun string, initial *recordv1.Pass) (string, error) {
+	failed, deployed := c.forward(), c.release.Deployed()
+	if !failed.GetApplied() && sameRegistryCredentials(failed.GetRecipe(), inputsOf(c.record, deployed)) {
+		return "No object was changed", errNothingToUndo
+	}
+	if deployed == (connector.RevisionID{}) {
+		return "The failed revision stays, because no revision was ever deployed", errNothingToUndo
+	}
+	p, err := c.startUndo(initial)
 	if err != nil {
 		return "", err
 	}
-	err = c.deploy(ctx, pass, func(ctx context.Context) (*connector.Plan, error) {
-		pass.Restores, pass.Recipe = deployed.Number, recipeOf(c.record, deployed)
-		return c.release.PlanRestore(ctx, pass)
+	deployment, err := c.planOrResume(ctx, p, func() (*connector.Deployment, error) {
+		p.Restores = deployed.Number
+		p.Recipe = inputsOf(c.record, deployed)
+		return c.release.Planner().Rollback(ctx, deployed.Number, c.spec(p))
 	})
-	return fmt.Sprintf("The %s was undone: revision %d has the content of revision %d", noun, pass.GetRevision(), pass.GetRestores()), err
+	if err != nil {
+		return "", c.failDeployment(ctx, p, err)
+	}
+	if err := c.deploy(ctx, p, deployment); err != nil {
+		return "", c.failDeployment(ctx, p, err)
+	}
+	return fmt.Sprintf("The %s was undone: revision %d has the content of revision %d", noun, p.GetRevision(), p.GetRestores()), nil
 }

@@ -1,129 +1,127 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/operation"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
-	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Uninstall removes an instance. One that is certainly absent counts as removed.
+// Uninstall removes an instance. One that is certainly absent counts as removed. Uninstall finds the
+// instance and has the request accepted as an operation, which then runs change.uninstall.
 func (s *Service) Uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) (*kdumgrv1.UninstallResponse, error) {
-	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, req, func(ctx context.Context, spec *operation.Spec) error {
-		if req.GetKeepHistory() && req.GetDeleteNamespace() {
-			return kdu.FieldErrorf(kdu.InvalidArgument, "delete_namespace", "would delete the history that keep_history keeps")
-		}
-		target, err := s.locateOrDefault(ctx, spec.Target)
-		spec.Target = target
-		return err
-	})
+	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, req, s.resolveUninstall)
 	return &kdumgrv1.UninstallResponse{Operation: op, Instance: instance}, err
 }
 
-func (s *Service) uninstall(ctx context.Context, run *operation.Run) error {
-	req := &kdumgrv1.UninstallRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		// The namespace of a name that was never heard of is only a guess.
-		guessed := req.GetNamespace() == "" && c.record.GetInstance() == nil && c.journal.GetChange().GetSecretUid() == "" && !c.release.Exists()
-		if err := c.uninstall(ctx, req); err != nil || !req.GetDeleteNamespace() || guessed {
+func (s *Service) resolveUninstall(ctx context.Context, req *kdumgrv1.UninstallRequest, target kdu.Target) (resolved, error) {
+	if req.GetKeepHistory() && req.GetDeleteNamespace() {
+		return resolved{}, kdu.FieldErrorf(kdu.InvalidArgument, "delete_namespace", "would delete the history that keep_history keeps")
+	}
+	target, err := s.locateOrDefault(ctx, target)
+	return resolved{target: target}, err
+}
+
+// uninstall is the operation: remove the release, and then its namespace if the request asks for that.
+// An uninstall has no undo.
+func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
+	// If nothing is known of the name, the namespace is only the kubeconfig's default, and must stay.
+	namespaceIsKnown := req.GetNamespace() != "" || c.record.GetInstance() != nil || c.forward().revision().UID != "" || c.release.Exists()
+	if err := c.uninstallIfPresent(ctx, req); err != nil {
+		return err
+	}
+	if !req.GetDeleteNamespace() || !namespaceIsKnown {
+		return nil
+	}
+	err := c.release.DeleteNamespace(ctx, connector.NamespaceDeletion{InUse: c.service.namespaceInUse(c.target)})
+	return kdu.FromContextError(ctx, err, "deleting the namespace")
+}
+
+func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
+	p := c.forward()
+	if c.notOwnedByStack() {
+		c.run.Warn(c.target.String() + " no longer belongs to the stack, and stays")
+		return nil
+	}
+	if resumed := p.revision().UID != ""; resumed {
+		return c.removeRelease(ctx, p, req.GetKeepHistory())
+	}
+	if !c.release.Exists() {
+		if c.stackApp == nil {
+			c.run.Warn("there was no " + c.target.String())
+		}
+		c.setResult(instanceWithoutRevision(c.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
+		return c.dropPullSecrets(nil)(ctx)
+	}
+	if err := c.release.Planner().CheckUnlocked(); err != nil {
+		return err
+	}
+	if err := c.checkExpectedRevision(req); err != nil {
+		return err
+	}
+	return c.removeRelease(ctx, p, req.GetKeepHistory())
+}
+
+// removeRelease takes a release out of the cluster, from whichever phase it has reached. It also serves
+// to undo an install. If it fails, the newest revision stays, and its description says why.
+func (c *change) removeRelease(ctx context.Context, p progress, keepHistory bool) error {
+	purged := p.GetPhase() == phaseEnd && c.release.Newest().UID != p.GetSecretUid()
+	if !c.release.Exists() || purged {
+		return nil
+	}
+	if p.GetFailure() == nil {
+		err := c.runUninstallSteps(ctx, p, keepHistory)
+		if err == nil || !p.started() {
 			return err
 		}
-		return kdu.FromContextError(ctx, c.release.DeleteNamespace(ctx, "", s.namespaceBusy(c.target)), "deleting the namespace")
+		if err := c.saveFailure(ctx, p, err); err != nil {
+			return err
+		}
+	}
+	return c.writeFailure(ctx, p, func(ctx context.Context) error { return c.release.MarkUninstallFailed(ctx, p.failedUninstall()) })
+}
+
+func (c *change) runUninstallSteps(ctx context.Context, p progress, keepHistory bool) error {
+	u, err := c.planUninstall(ctx, p)
+	if err != nil {
+		return err
+	}
+	c.setResult(addRecordFields(u.Instance(), c.record, p.revision()))
+
+	preHooks, postHooks := u.RunPreHooks, u.RunPostHooks
+	if p.isUndo {
+		preHooks, postHooks = c.bestEffortHooks(preHooks), c.bestEffortHooks(postHooks)
+	}
+	last := step{phaseEnd, checkpoint, "deleting the release's revisions", withGracePeriod(u.Purge)}
+	if keepHistory {
+		last = step{phaseEnd, checkpoint, "marking the release uninstalled", withGracePeriod(u.MarkUninstalled)}
+	}
+	return c.runSteps(ctx, p, u, []step{
+		{phaseBegin, checkpoint, "marking the release as being uninstalled", withGracePeriod(u.MarkUninstalling)},
+		{phasePreHooks, noCheckpoint, "running the pre-delete hooks", preHooks},
+		{phaseObjects, checkpoint, "deleting the objects", u.Delete},
+		{phasePostHooks, noCheckpoint, "running the post-delete hooks", postHooks},
+		{phaseEnd, noCheckpoint, "dropping the pull secrets", c.dropPullSecrets(nil)},
+		last,
 	})
 }
 
-func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
-	pass := c.journal.GetChange()
-	if c.isStranger() {
-		c.run.Warn(c.target.String() + " is no longer the stack's, and stays")
-		return nil
+// planUninstall reads the release's objects. The first time, it notes the revision and its status in the journal.
+func (c *change) planUninstall(ctx context.Context, p progress) (*connector.Uninstallation, error) {
+	if p.GetPhase() == phaseEnd {
+		// Only the revisions are left to delete, which is worth finishing even after a timeout.
+		var cancel context.CancelFunc
+		ctx, cancel = gracePeriodContext(ctx)
+		defer cancel()
 	}
-	if pass.GetSecretUid() == "" {
-		if !c.release.Exists() {
-			if c.member == nil {
-				c.run.Warn("there was no " + c.target.String())
-			}
-			c.setResult(instanceAt(c.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
-			return c.dropPullSecrets(nil)(ctx)
-		}
-		if err := cmp.Or(c.release.CheckUnlocked(), c.expect(req.GetExpectedRevision())); err != nil {
-			return err
-		}
+	u, err := c.release.Planner().Uninstall(ctx, connector.UninstallSpec{IsUndo: p.isUndo, Earlier: c.savedResult(p)})
+	if err != nil {
+		return nil, kdu.FromContextError(ctx, err, "planning the uninstall")
 	}
-	return c.remove(ctx, pass, removing{keepHistory: req.GetKeepHistory(), around: func(hooks action) action { return hooks }})
-}
-
-// namespaceBusy returns the function that names an install which is about to use a target's namespace, if there is one.
-func (s *Service) namespaceBusy(target kdu.Target) func(context.Context) (string, error) {
-	return func(ctx context.Context) (why string, err error) {
-		err = retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
-			active, err := s.activeRecords(ctx, kdu.Target{Cluster: target.Cluster, Namespace: target.Namespace})
-			if i := slices.IndexFunc(active, installs); i >= 0 {
-				why = fmt.Sprintf("%q is being installed in it", active[i].GetOperation().GetName())
-			}
-			return err
-		})
-		return why, err
+	if p.revision().UID == "" {
+		p.setStatusBefore(u.RevisionStatus())
+		p.setRevision(u.Result().Revision)
 	}
-}
-
-// removing says how a release is removed.
-type removing struct {
-	keepHistory bool
-	// around wraps the running of each event's hooks.
-	around func(hooks action) action
-}
-
-// remove takes a release out of the cluster, from wherever its pass has come. If that fails its
-// record stays, and says why.
-func (c *change) remove(ctx context.Context, pass *recordv1.Pass, how removing) error {
-	if c.release.Removed(pass) {
-		return nil
-	}
-	if pass.GetFailure() == nil {
-		err := c.advanceRemoval(ctx, pass, how)
-		if err == nil || pass.GetPhase() < phaseBegin {
-			return err
-		}
-		if err := c.noteFailure(ctx, pass, err); err != nil {
-			return err
-		}
-	}
-	return c.fail(ctx, pass, c.release.FailRemoval)
-}
-
-func (c *change) advanceRemoval(ctx context.Context, pass *recordv1.Pass, how removing) error {
-	var removal *connector.Removal
-	plan := func(ctx context.Context) (err error) {
-		removal, err = c.release.PlanRemoval(ctx, pass)
-		return err
-	}
-	if pass.GetPhase() == phaseEnd {
-		plan = settling(plan)
-	}
-	if err := plan(ctx); err != nil {
-		return kdu.FromContextError(ctx, err, "planning the uninstall")
-	}
-	last, revision := removal.Instance()
-	decorate(last, c.record, revision)
-	c.setResult(last)
-	end := step{phaseEnd, "deleting the release's records", settling(removal.Purge), saved}
-	if how.keepHistory {
-		end = step{phaseEnd, "marking the release uninstalled", settling(removal.KeepHistory), saved}
-	}
-	return c.runSteps(ctx, pass,
-		step{phaseBegin, "marking the release as being uninstalled", settling(removal.Begin), saved},
-		step{phasePreHooks, "running the pre-delete hooks", how.around(removal.RunPreHooks), unsaved},
-		step{phaseObjects, "deleting the objects", removal.Delete, saved},
-		step{phasePostHooks, "running the post-delete hooks", how.around(removal.RunPostHooks), unsaved},
-		step{phaseEnd, "dropping the pull secrets", c.dropPullSecrets(nil), unsaved},
-		end,
-	)
+	return u, nil
 }

@@ -1,96 +1,98 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
-	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/operation"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Upgrade changes an instance's chart or values.
+// Upgrade changes an instance's chart or values. It resolves the request and has it accepted as an
+// operation, which then runs change.upgrade.
 func (s *Service) Upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*kdumgrv1.UpgradeResponse, error) {
 	if req.GetValidateOnly() {
-		planned, err := s.validateUpgrade(ctx, nil, req)
-		return &kdumgrv1.UpgradeResponse{Changes: planned.Changes, Warnings: planned.Warnings}, err
+		result, err := dryRun(ctx, s, req, nil, s.resolveUpgrade, (*change).planUpgradeOrInstall)
+		return &kdumgrv1.UpgradeResponse{Changes: result.Changes, Warnings: result.Warnings}, err
 	}
-	op, instance, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, s.takingContent(req, s.placeUpgrade(req)))
+	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, s.resolveUpgrade)
 	return &kdumgrv1.UpgradeResponse{Operation: op, Instance: instance}, err
 }
 
-func (s *Service) placeUpgrade(req *kdumgrv1.UpgradeRequest) placer {
-	return func(ctx context.Context, view *catalog.View, target *kdu.Target) (chart catalog.Chart, err error) {
-		if req.GetInstallIfAbsent() {
-			*target, err = s.locateOrDefault(ctx, *target)
-		} else {
-			*target, _, err = s.locate(ctx, *target)
-		}
-		if err := cmp.Or(err, kdu.CheckEnum("values_policy", req.GetValuesPolicy())); err != nil {
-			return chart, err
-		}
-		return findContent(ctx, view, req)
+// resolveUpgrade finds the instance, and downloads the chart and the values.
+func (s *Service) resolveUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest, target kdu.Target) (resolved, error) {
+	var err error
+	if req.GetInstallIfAbsent() {
+		target, err = s.locateOrDefault(ctx, target)
+	} else {
+		target, _, err = s.locate(ctx, target)
 	}
+	if err != nil {
+		return resolved{}, err
+	}
+	if err := kdu.CheckEnum("values_policy", req.GetValuesPolicy()); err != nil {
+		return resolved{}, err
+	}
+	return s.resolveContent(ctx, req, target)
 }
 
-func (s *Service) validateUpgrade(ctx context.Context, member *recordv1.Member, req *kdumgrv1.UpgradeRequest) (DryRunResult, error) {
-	return s.validate(ctx, member, req, s.placeUpgrade(req), func(c *change) planner {
-		if c.installs(req) {
-			return c.planInstall(req)
-		}
-		return c.planUpgrade(req)
-	})
-}
-
-func (s *Service) upgrade(ctx context.Context, run *operation.Run) error {
-	req := &kdumgrv1.UpgradeRequest{}
-	return s.change(ctx, run, req, func(ctx context.Context, c *change) error {
-		if err := c.checkMember(); err != nil {
-			return err
-		}
-		if c.installs(req) {
-			return c.install(ctx, req)
-		}
-		var plan *connector.Plan
-		err := c.deployOrUndo(ctx, func(ctx context.Context) (_ *connector.Plan, err error) {
-			if plan, err = c.planUpgrade(req)(ctx); err == nil && c.sameAsDeployed(plan) {
-				err = errUnchanged
-			}
-			return plan, err
-		}, c.undoAs("upgrade", &recordv1.Pass{}))
-		if errors.Is(err, errUnchanged) {
-			err = c.keepDeployed(ctx, plan)
-		}
-		if err == nil {
-			c.setLabels(req.GetLabels())
-		}
+// upgrade is the operation: plan or resume, deploy, and roll back on failure.
+func (c *change) upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) error {
+	if err := c.checkOwnedByStack(); err != nil {
 		return err
-	})
+	}
+	if c.upgradeInstalls(req) {
+		return c.install(ctx, asInstall(req))
+	}
+	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planUpgrade(ctx, req) })
+	if err != nil {
+		return c.undo(ctx, err, c.undoUpgrade)
+	}
+	if !c.forward().revisionWritten() && c.isUnchangedStackApp(deployment) {
+		if err := c.keepDeployedRevision(ctx, deployment); err != nil {
+			return kdu.FromContextError(ctx, err, "checking the unchanged app")
+		}
+	} else if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+		return c.undo(ctx, err, c.undoUpgrade)
+	}
+	c.setLabels(req.GetLabels())
+	return nil
 }
 
-// installs reports whether an upgrade is to be an install. Once it has begun, it stays what it is.
-func (c *change) installs(req *kdumgrv1.UpgradeRequest) bool {
-	if c.journal.GetChange().GetPhase() < phaseBegin {
-		c.journal.Installs = req.GetInstallIfAbsent() && req.GetExpectedRevision() == 0 && c.release.Absent()
+// planUpgrade renders the next revision and compares it with the cluster. It writes nothing.
+func (c *change) planUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*connector.Deployment, error) {
+	base, err := c.baseRevision(req)
+	if err != nil {
+		return nil, err
+	}
+	content, err := c.content(ctx, req, inputsOf(c.record, base))
+	if err != nil {
+		return nil, err
+	}
+	content.ValuesPolicy = req.GetValuesPolicy()
+	return c.release.Planner().Upgrade(ctx, content, c.spec(c.forward()))
+}
+
+func (c *change) planUpgradeOrInstall(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*connector.Deployment, error) {
+	if c.upgradeInstalls(req) {
+		return c.planInstall(ctx, asInstall(req))
+	}
+	return c.planUpgrade(ctx, req)
+}
+
+// upgradeInstalls reports whether an upgrade is to install the release. The answer goes into the journal,
+// because a server that resumes the install finds that the release exists.
+func (c *change) upgradeInstalls(req *kdumgrv1.UpgradeRequest) bool {
+	if !c.forward().started() {
+		c.journal.Installs = req.GetInstallIfAbsent() && req.GetExpectedRevision() == 0 && !c.release.Installed()
 	}
 	return c.journal.GetInstalls()
 }
 
-func (c *change) planUpgrade(req *kdumgrv1.UpgradeRequest) planner {
-	return func(ctx context.Context) (*connector.Plan, error) {
-		base, err := c.base(req)
-		if err != nil {
-			return nil, err
-		}
-		wanted, err := c.wanted(ctx, req, recipeOf(c.record, base))
-		if err != nil {
-			return nil, err
-		}
-		wanted.Policy = req.GetValuesPolicy()
-		return c.release.PlanUpgrade(ctx, wanted)
+// asInstall returns the content of an upgrade as an install's. The change has the target and the options.
+func asInstall(req *kdumgrv1.UpgradeRequest) *kdumgrv1.InstallRequest {
+	return &kdumgrv1.InstallRequest{
+		Values: req.GetValues(), Labels: req.GetLabels(), NamespaceLabels: req.GetNamespaceLabels(),
+		PostRender: req.GetPostRender(), RegistryCredentials: req.GetRegistryCredentials(),
 	}
 }

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -9,30 +8,32 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 const (
-	// storeInterval is how often a watch looks for a new operation. The cluster is watched.
-	storeInterval = 500 * time.Millisecond
-	// watchRest keeps a watch to a small share of a core, however fast pods come and go.
-	watchRest = 100 * time.Millisecond
+	// storePollInterval is how often a watch looks in the store for a new operation. The cluster is not polled.
+	storePollInterval = 500 * time.Millisecond
+	// minUpdateInterval keeps a watch to a small share of a core, however fast pods come and go.
+	minUpdateInterval = 100 * time.Millisecond
 )
 
 // WatchStatus sends an instance's status, and again whenever it changes, until the release is gone.
 func (s *Service) WatchStatus(ctx context.Context, req *kdumgrv1.WatchStatusRequest, send func(*kdumgrv1.WatchStatusResponse) error) error {
 	return s.operations.UntilShutdown(ctx, func(ctx context.Context) error {
-		f, err := s.find(ctx, req)
+		found, err := s.locateForRead(ctx, req)
 		if err != nil {
 			return err
 		}
-		first, err := s.status(ctx, f, req)
+		first, err := s.status(ctx, found, req)
 		if err != nil {
 			return err
 		}
-		w := &statusWatch{service: s, found: f, watch: f.cluster.Watch(ctx, f.target), last: &kdumgrv1.WatchStatusResponse{Status: first}, send: send}
-		defer w.watch.Close()
+		watch := found.cluster.Watch(ctx, found.target)
+		defer watch.Close()
+		w := &statusWatch{service: s, located: found, watch: watch, last: &kdumgrv1.WatchStatusResponse{Status: first}, send: send}
 		if err := send(w.last); err != nil {
 			return err
 		}
@@ -43,76 +44,93 @@ func (s *Service) WatchStatus(ctx context.Context, req *kdumgrv1.WatchStatusRequ
 // statusWatch is one call of WatchStatus.
 type statusWatch struct {
 	service *Service
-	found
+	located
 	watch *connector.Watch
-	last  *kdumgrv1.WatchStatusResponse
-	send  func(*kdumgrv1.WatchStatusResponse) error
+	// last is the response that was sent last.
+	last *kdumgrv1.WatchStatusResponse
+	send func(*kdumgrv1.WatchStatusResponse) error
 }
 
-func (w *statusWatch) run(ctx context.Context, req connector.StatusRequest) (err error) {
-	var glimpse connector.Glimpse
-	for look := true; ; {
-		if look {
-			if glimpse, err = w.watch.Status(ctx, req); err != nil {
-				return err
-			}
-		}
-		next, over, err := w.response(ctx, glimpse)
-		if err == nil && !proto.Equal(next, w.last) {
-			w.last, err = next, w.send(next)
-		}
-		if err != nil || over {
-			return err
-		}
-		retry.Sleep(ctx, watchRest)
-		select {
-		case <-w.watch.Changed():
-			look = true
-		case <-time.After(storeInterval - watchRest):
-			look = glimpse.Stale != nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+func (w *statusWatch) run(ctx context.Context, req connector.StatusRequest) error {
+	snapshot, err := w.watch.Snapshot(ctx, req)
+	if err != nil {
+		return err
 	}
-}
-
-// response adds what the store knows to what the watch does, and reports whether the release is gone for good.
-func (w *statusWatch) response(ctx context.Context, glimpse connector.Glimpse) (_ *kdumgrv1.WatchStatusResponse, over bool, err error) {
-	_, err1 := w.service.connector.Cluster(ctx, w.target.Cluster)
-	active, err2 := w.service.activeOn(ctx, w.target)
-	record, err3 := w.service.recordOf(ctx, w.target)
-	switch err := cmp.Or(err1, err2, err3, glimpse.Stale); {
-	case kdu.Is(err, kdu.ClusterNotFound):
-		return nil, true, err
-	case err != nil:
-		return &kdumgrv1.WatchStatusResponse{Status: w.last.GetStatus(), Stale: kdu.Shorten(err.Error(), kdu.MaxMessageBytes)}, false, nil
-	case !glimpse.Whole:
-		return w.last, false, nil
-	case glimpse.Status != nil:
-		over = active == nil && glimpse.Status.GetInstance().GetState() == kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
-		return &kdumgrv1.WatchStatusResponse{Status: withRecords(proto.CloneOf(glimpse.Status), glimpse.Newest, record, active)}, over, nil
-	case active != nil:
-		// The operation has yet to write its revision, or to end.
-		return w.last, false, nil
-	}
-	// The watch may be behind an install that has just ended.
-	if _, err := w.cluster.Read(ctx, w.target); !kdu.Is(err, kdu.InstanceNotFound) {
-		return w.last, false, nil
-	}
-	gone := &kdumgrv1.StatusResponse{Instance: instanceAt(w.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED)}
-	return &kdumgrv1.WatchStatusResponse{Status: gone}, true, nil
-}
-
-// GetLogs sends what an instance's containers have logged.
-func (s *Service) GetLogs(ctx context.Context, req *kdumgrv1.GetLogsRequest, send func(*kdumgrv1.GetLogsResponse) error) error {
-	if req.GetTail() < 0 {
-		return kdu.FieldErrorf(kdu.InvalidArgument, "tail", "%d is negative: leave it out for all lines", req.GetTail())
-	}
-	return s.operations.UntilShutdown(ctx, func(ctx context.Context) error {
-		f, err := s.find(ctx, req)
+	for {
+		next, gone, err := w.nextResponse(ctx, snapshot)
 		if err != nil {
 			return err
 		}
-		return f.cluster.Logs(ctx, f.target, req, send)
-	})
+		if !proto.Equal(next, w.last) {
+			w.last = next
+			if err := w.send(next); err != nil {
+				return err
+			}
+		}
+		if gone {
+			return nil
+		}
+
+		retry.Sleep(ctx, minUpdateInterval)
+		select {
+		case <-w.watch.Changed():
+		case <-time.After(storePollInterval - minUpdateInterval):
+			if snapshot.Stale == nil {
+				continue // Only the store may have changed.
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		snapshot, err = w.watch.Snapshot(ctx, req)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// nextResponse combines a snapshot with the store's records. gone is whether the release is gone for good.
+func (w *statusWatch) nextResponse(ctx context.Context, snapshot connector.Snapshot) (_ *kdumgrv1.WatchStatusResponse, gone bool, _ error) {
+	record, active, err := w.readStore(ctx)
+	switch {
+	case kdu.Is(err, kdu.ClusterNotFound):
+		return nil, true, err
+	case err != nil:
+		return w.staleResponse(err), false, nil
+	case snapshot.Stale != nil:
+		return w.staleResponse(snapshot.Stale), false, nil
+	case !snapshot.Synced:
+		return w.last, false, nil
+	case snapshot.Status != nil:
+		status := proto.CloneOf(snapshot.Status)
+		addStoredState(status, snapshot.Newest, record, active)
+		gone = active == nil && status.GetInstance().GetState() == kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
+		return &kdumgrv1.WatchStatusResponse{Status: status}, gone, nil
+	case active != nil:
+		// An install has not written its revision yet, or an uninstall has not ended yet.
+		return w.last, false, nil
+	}
+	// The watch may be behind an install that has just ended, so ask the cluster directly.
+	if _, err := w.cluster.History(ctx, w.target); !kdu.Is(err, kdu.InstanceNotFound) {
+		return w.last, false, nil
+	}
+	uninstalled := instanceWithoutRevision(w.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED)
+	return &kdumgrv1.WatchStatusResponse{Status: &kdumgrv1.StatusResponse{Instance: uninstalled}}, true, nil
+}
+
+// readStore returns the instance's record and its active operation, if the cluster is still registered.
+func (w *statusWatch) readStore(ctx context.Context) (*recordv1.Instance, *recordv1.Operation, error) {
+	if _, err := w.service.connector.Cluster(ctx, w.target.Cluster); err != nil {
+		return nil, nil, err
+	}
+	active, err := w.service.activeOperation(ctx, w.target)
+	if err != nil {
+		return nil, nil, err
+	}
+	record, err := w.service.recordOf(ctx, w.target)
+	return record, active, err
+}
+
+// staleResponse repeats the last status, and says why it may be out of date.
+func (w *statusWatch) staleResponse(cause error) *kdumgrv1.WatchStatusResponse {
+	return &kdumgrv1.WatchStatusResponse{Status: w.last.GetStatus(), Stale: kdu.Shorten(cause.Error(), kdu.MaxMessageBytes)}
 }

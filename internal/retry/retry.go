@@ -1,19 +1,31 @@
+// Package retry repeats calls that fail for a while, with one backoff for the whole server.
 package retry
 
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Backoff returns the pause after a number of failed attempts: from 50 ms up to 2 s, and spread so
-// that callers which failed together do not come back together.
-func Backoff(failures int) time.Duration {
-	pause := min(50*time.Millisecond<<min(failures-1, 6), 2*time.Second)
-	return pause/2 + rand.N(pause/2)
+// NewBackoff returns pauses that double from at most 50 ms to at most 2 s. Each is random within its
+// upper half, so that callers which failed together do not come back together.
+func NewBackoff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{
+		InitialInterval: 37500 * time.Microsecond, MaxInterval: 1500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 1.0 / 3,
+	}
+}
+
+// Backoff returns the pause after a number of failed attempts.
+func Backoff(failures int) (pause time.Duration) {
+	pauses := NewBackoff()
+	for range failures {
+		pause = pauses.NextBackOff()
+	}
+	return pause
 }
 
 // Sleep reports whether the time passed before the context ended.
@@ -26,19 +38,27 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// While calls do until it succeeds, its error is not temporary, or ctx ends. It calls do at least once.
+// After a deadline it returns do's last error, and after a cancellation ctx's error.
+func While(ctx context.Context, temporary func(error) bool, do func(context.Context) error, options ...backoff.RetryOption) error {
+	var last error
+	attempt := func() (struct{}, error) {
+		last = do(ctx)
+		if last != nil && !temporary(last) {
+			return struct{}{}, backoff.Permanent(last)
+		}
+		return struct{}{}, last
+	}
+	defaults := []backoff.RetryOption{backoff.WithBackOff(NewBackoff()), backoff.WithMaxElapsedTime(0)}
+	// Retry's own error would be the context's cause, which says less than the last attempt's.
+	_, _ = backoff.Retry(ctx, attempt, append(defaults, options...)...)
+	if last != nil && temporary(last) && errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
+	}
+	return last
+}
+
 // WhileStoreUnavailable calls do until it returns anything but StoreUnavailable, or ctx ends.
 func WhileStoreUnavailable(ctx context.Context, do func(context.Context) error) error {
-	for failures := 1; ; failures++ {
-		err := do(ctx)
-		switch {
-		case !kdu.Is(err, kdu.StoreUnavailable):
-			return err
-		case Sleep(ctx, Backoff(failures)):
-		case errors.Is(ctx.Err(), context.Canceled):
-			// The cancellation is the cause, whatever the store has made of it.
-			return ctx.Err()
-		default:
-			return err
-		}
-	}
+	return While(ctx, func(err error) bool { return kdu.Is(err, kdu.StoreUnavailable) }, do)
 }

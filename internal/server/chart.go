@@ -6,15 +6,13 @@ import (
 	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 type chartService struct {
 	kdumgrv1.UnimplementedChartServiceServer
-	lifecycle *lifecycle.Service
-	catalog   *catalog.Catalog
+	catalog *catalog.Catalog
 }
 
 func (s chartService) AddRepository(ctx context.Context, req *kdumgrv1.AddRepositoryRequest) (*kdumgrv1.AddRepositoryResponse, error) {
@@ -60,7 +58,7 @@ func (s chartService) RemoveRepository(ctx context.Context, req *kdumgrv1.Remove
 }
 
 func (s chartService) UploadChart(stream kdumgrv1.ChartService_UploadChartServer) error {
-	kept, err := s.lifecycle.UploadChart(stream.Context(), stream.Recv)
+	kept, err := s.catalog.UploadChart(stream.Context(), stream.Recv)
 	if err != nil {
 		return err
 	}
@@ -68,9 +66,9 @@ func (s chartService) UploadChart(stream kdumgrv1.ChartService_UploadChartServer
 }
 
 func (s chartService) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest) (*kdumgrv1.InspectChartResponse, error) {
-	return s.lifecycle.InspectChart(ctx, req, auth.CallerOf(ctx).IsAnywhere(auth.Operator))
+	return s.catalog.InspectChart(ctx, req, auth.CallerOf(ctx).IsAnywhere(auth.Operator))
 }
 
 func (s chartService) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
-	return s.lifecycle.Render(ctx, req)
+	return s.catalog.Render(ctx, req)
 }

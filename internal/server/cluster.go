@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -13,12 +14,13 @@ import (
 
 type clusterService struct {
 	kdumgrv1.UnimplementedClusterServiceServer
+	clusters  *clusters.Service
 	lifecycle *lifecycle.Service
 	store     *store.Store
 }
 
 func (s clusterService) InitCluster(ctx context.Context, req *kdumgrv1.InitClusterRequest) (*kdumgrv1.InitClusterResponse, error) {
-	return s.lifecycle.InitCluster(ctx, req)
+	return s.clusters.InitCluster(ctx, req)
 }
 
 func (s clusterService) GetCluster(ctx context.Context, req *kdumgrv1.GetClusterRequest) (*kdumgrv1.GetClusterResponse, error) {
@@ -44,7 +46,7 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 }
 
 func (s clusterService) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
-	return s.lifecycle.ResetCluster(ctx, req)
+	return s.clusters.ResetCluster(ctx, req)
 }
 
 func (s clusterService) ListReleases(ctx context.Context, req *kdumgrv1.ListReleasesRequest) (*kdumgrv1.ListReleasesResponse, error) {

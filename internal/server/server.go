@@ -21,7 +21,10 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/kdumgr/kdumgr/internal/auth"
+	"github.com/kdumgr/kdumgr/internal/catalog"
+	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
@@ -49,6 +52,19 @@ type Settings struct {
 	Profiles bool
 }
 
+// Services are what the handlers call.
+type Services struct {
+	Store      *store.Store
+	Operations *operation.Runner
+	Catalog    *catalog.Catalog
+	Instances  *lifecycle.Service
+	Clusters   *clusters.Service
+	Stacks     *stack.Service
+	// Stop refuses new changes, and hands the running ones over to the next server. Serve calls it before it
+	// waits for the open calls, so that their callers are told.
+	Stop func()
+}
+
 // Listen binds an address, which must be on loopback unless the server may be exposed: its callers command clusters.
 func Listen(address string, exposable bool) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
@@ -61,9 +77,10 @@ func Listen(address string, exposable bool) (net.Listener, error) {
 	return net.ListenTCP("tcp", resolved)
 }
 
-// Serve starts the service, and answers calls until ctx ends. Then it refuses new changes, hands the running ones over,
+// Serve answers calls until ctx ends. Then it refuses new changes, hands the running ones over,
 // tells their callers so, and returns.
-func Serve(ctx context.Context, listener net.Listener, settings Settings, service *lifecycle.Service, records *store.Store, log *slog.Logger) error {
+func Serve(ctx context.Context, listener net.Listener, settings Settings, services Services, log *slog.Logger) error {
+	records := services.Store
 	transport := insecure.NewCredentials()
 	if settings.TLS != nil {
 		transport = credentials.NewTLS(settings.TLS)
@@ -75,23 +92,21 @@ func Serve(ctx context.Context, listener net.Listener, settings Settings, servic
 		// A change may be silent for minutes, and its caller may ping meanwhile.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)...)
-	kdumgrv1.RegisterClusterServiceServer(server, clusterService{lifecycle: service, store: records})
-	kdumgrv1.RegisterKDUServiceServer(server, kduService{lifecycle: service, store: records})
-	kdumgrv1.RegisterOperationServiceServer(server, operationService{runner: service.Operations(), store: records})
-	kdumgrv1.RegisterChartServiceServer(server, chartService{lifecycle: service, catalog: service.Catalog()})
-	kdumgrv1.RegisterStackServiceServer(server, stackService{stacks: stack.New(service, records), store: records})
-	service.Start()
+	kdumgrv1.RegisterClusterServiceServer(server, clusterService{clusters: services.Clusters, lifecycle: services.Instances, store: records})
+	kdumgrv1.RegisterKDUServiceServer(server, kduService{lifecycle: services.Instances, store: records})
+	kdumgrv1.RegisterOperationServiceServer(server, operationService{runner: services.Operations, store: records})
+	kdumgrv1.RegisterChartServiceServer(server, chartService{catalog: services.Catalog})
+	kdumgrv1.RegisterStackServiceServer(server, stackService{stacks: services.Stacks, store: records})
 	serving := health.NewServer()
-	services := append(slices.Collect(maps.Keys(server.GetServiceInfo())), "")
-	reportHealth(serving, services, nil)
-	service.Operations().Every(time.Second, func(ctx context.Context) error {
+	names := append(slices.Collect(maps.Keys(server.GetServiceInfo())), "")
+	reportHealth(serving, names, nil)
+	services.Operations.Every(time.Second, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, pingTime)
 		defer cancel()
 		err := records.Ping(ctx)
-		reportHealth(serving, services, err)
+		reportHealth(serving, names, err)
 		return err
 	})
-	service.Operations().Every(time.Second, records.RecordCurrentKey)
 	grpc_health_v1.RegisterHealthServer(server, serving)
 	reflection.Register(server)
 
@@ -101,14 +116,14 @@ func Serve(ctx context.Context, listener net.Listener, settings Settings, servic
 	log.InfoContext(ctx, "serving", "address", listener.Addr().String())
 	select {
 	case err := <-served:
-		service.Close()
+		services.Stop()
 		return err
 	case <-ctx.Done():
 	}
 
 	log.InfoContext(ctx, "stopping")
 	serving.Shutdown()
-	service.Close()
+	services.Stop()
 	defer time.AfterFunc(drainTime, server.Stop).Stop()
 	server.GracefulStop()
 	if err := <-served; !errors.Is(err, grpc.ErrServerStopped) {

@@ -25,8 +25,8 @@ type Service struct {
 }
 
 // New adds the handlers of stacks to a service that has not started.
-func New(instances *lifecycle.Service, records *store.Store) *Service {
-	s := &Service{lifecycle: instances, operations: instances.Operations(), store: records}
+func New(instances *lifecycle.Service, records *store.Store, runner *operation.Runner) *Service {
+	s := &Service{lifecycle: instances, operations: runner, store: records}
 	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, s.apply)
 	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK, s.delete)
 	return s

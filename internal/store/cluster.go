@@ -30,5 +30,5 @@ func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Pag
 
 // AllClusters returns every cluster's record.
 func (s *Store) AllClusters(ctx context.Context) ([]*recordv1.Cluster, error) {
-	return findAll[recordv1.Cluster](ctx, s, clusters, nil)
+	return findAll[recordv1.Cluster](ctx, s, clusters, query{})
 }

@@ -72,3 +72,8 @@ func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
 func (s *Store) Instances(ctx context.Context, filter InstanceFilter, page Page) ([]*recordv1.Instance, error) {
 	return find[recordv1.Instance](ctx, s, instances, query{Page: page, Tags: filter.tags()})
 }
+
+// AllInstances returns every instance that the filter selects, in the order of their keys.
+func (s *Store) AllInstances(ctx context.Context, filter InstanceFilter) ([]*recordv1.Instance, error) {
+	return findAll[recordv1.Instance](ctx, s, instances, query{Tags: filter.tags()})
+}

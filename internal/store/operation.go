@@ -103,3 +103,24 @@ func (s *Store) MarkRecovered(ctx context.Context, id kdu.OperationID) error {
 func (s *Store) Operations(ctx context.Context, filter OperationFilter, page Page) ([]*recordv1.Operation, error) {
 	return find[recordv1.Operation](ctx, s, operations, query{Page: page, Tags: filter.tags(), Descending: true})
 }
+
+// AllOperations returns every operation that the filter selects, newest first.
+func (s *Store) AllOperations(ctx context.Context, filter OperationFilter) ([]*recordv1.Operation, error) {
+	return findAll[recordv1.Operation](ctx, s, operations, query{Tags: filter.tags(), Descending: true})
+}
+
+// ActiveOperations returns operations that have not ended, within a cluster, a namespace or a name. It
+// returns at most 100 pending and 100 running ones, which is enough to tell whether something is under way.
+func (s *Store) ActiveOperations(ctx context.Context, within kdu.Target) ([]*recordv1.Operation, error) {
+	var active []*recordv1.Operation
+	for _, state := range []kdumgrv1.OperationState{
+		kdumgrv1.OperationState_OPERATION_STATE_PENDING, kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
+	} {
+		records, err := s.Operations(ctx, OperationFilter{Target: within, State: state}, Page{Limit: 100})
+		if err != nil {
+			return nil, err
+		}
+		active = append(active, records...)
+	}
+	return active, nil
+}

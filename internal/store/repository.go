@@ -57,7 +57,7 @@ func (s *Store) DeleteRepository(ctx context.Context, cluster kdu.ClusterID, nam
 
 // RepositoriesOf returns all that were added for a cluster, or with no cluster the global ones.
 func (s *Store) RepositoriesOf(ctx context.Context, cluster kdu.ClusterID) ([]*recordv1.Repository, error) {
-	return findAll[recordv1.Repository](ctx, s, repositories, scopeTags(cluster))
+	return findAll[recordv1.Repository](ctx, s, repositories, query{Tags: scopeTags(cluster)})
 }
 
 // ClustersRepositories lists the repositories that are not global.

@@ -125,16 +125,13 @@ func reseal[R any, P record[R]](ctx context.Context, s *Store, in collection) er
 		stored.Record, stored.Sealed = fresh.Record, fresh.Sealed
 		return &stored, err
 	}
-	for page := (Page{Limit: 200}); ; {
-		docs, err := s.db.find(ctx, in, query{Page: page})
-		if len(docs) == 0 {
-			return cmp.Or(unavailable(err), busy)
+	for doc, err := range s.allDocuments(ctx, in, query{}) {
+		if err != nil {
+			return err
 		}
-		for _, doc := range docs {
-			if err := s.update(ctx, in, doc.Key, renew); err != nil {
-				return err
-			}
-			page.After = doc.Key
+		if err := s.update(ctx, in, doc.Key, renew); err != nil {
+			return err
 		}
 	}
+	return busy
 }

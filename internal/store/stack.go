@@ -46,5 +46,5 @@ func (s *Store) Stacks(ctx context.Context, filter StackFilter, page Page) ([]*r
 
 // StacksOn returns all the stacks whose home is the cluster.
 func (s *Store) StacksOn(ctx context.Context, home kdu.ClusterID) ([]*recordv1.Stack, error) {
-	return findAll[recordv1.Stack](ctx, s, stacks, StackFilter{Cluster: home}.tags())
+	return findAll[recordv1.Stack](ctx, s, stacks, query{Tags: StackFilter{Cluster: home}.tags()})
 }

@@ -161,20 +161,6 @@ func find[R any, P record[R]](ctx context.Context, s *Store, in collection, q qu
 	return decodeAll[R, P](s, docs)
 }
 
-// findAll is find for all the pages.
-func findAll[R any, P record[R]](ctx context.Context, s *Store, in collection, wanted tags) ([]P, error) {
-	var all []document
-	for page := (Page{Limit: 500}); ; page.After = all[len(all)-1].Key {
-		docs, err := s.db.find(ctx, in, query{Page: page, Tags: wanted})
-		if err != nil {
-			return nil, unavailable(err)
-		}
-		if all = append(all, docs...); len(docs) < page.Limit {
-			return decodeAll[R, P](s, all)
-		}
-	}
-}
-
 func decodeAll[R any, P record[R]](s *Store, docs []document) (records []P, err error) {
 	records = make([]P, len(docs))
 	for i, doc := range docs {

@@ -1,4 +1,4 @@
-// Package apply writes a release's objects and runs its hooks: in Helm's order of kinds, and the
+// Package apply writes a release's objects: in Helm's order of kinds, and the
 // objects of one kind concurrently.
 package apply
 

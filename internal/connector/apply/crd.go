@@ -75,7 +75,7 @@ func (a *Applier) UpdateCRDs(ctx context.Context, items []*Item) error {
 			if item.Live == nil {
 				return a.create(ctx, item, item.Body)
 			}
-			updated, err := a.Client.Update(ctx, item.Ref, crdUpdate(item))
+			updated, err := a.Client.Update(ctx, item.Ref, crdUpdate(item), kube.WriteOptions{})
 			return item.wrote("update", updated, err)
 		})
 	})
@@ -89,11 +89,11 @@ func (i *Item) Defines(other *Item) bool {
 // WaitForSchemas waits a little until the server accepts the objects of CRDs that were just updated.
 // Nothing tells when it has taken up a schema, and until then it drops the new fields.
 func (a *Applier) WaitForSchemas(ctx context.Context, crds, items []*Item) {
-	ctx, cancel := context.WithTimeout(kube.WithDryRun(ctx), schemaPatience)
+	ctx, cancel := context.WithTimeout(ctx, schemaPatience)
 	defer cancel()
 	for _, item := range items {
 		for failures := 1; slices.ContainsFunc(crds, func(crd *Item) bool { return crd.Defines(item) }); failures++ {
-			_, err := a.Client.Create(ctx, item.Ref, item.Body, kube.ValidationStrict)
+			_, err := a.Client.Create(ctx, item.Ref, item.Body, kube.WriteOptions{Validation: kube.ValidationStrict, DryRun: true})
 			unknown := apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) && !kdu.Is(err, kdu.NamespaceNotFound)
 			if !unknown || !retry.Sleep(ctx, retry.Backoff(failures)) {
 				break

@@ -58,7 +58,7 @@ func (r DryRun) Apply(ctx context.Context, items []*Item) ([]DryRunResult, error
 func (r DryRun) UpdateCRDs(ctx context.Context) ([]DryRunResult, error) {
 	return r.each(ctx, r.OutdatedCRDs, func(ctx context.Context, out *DryRunResult) (err error) {
 		out.Before = out.Live
-		if out.After, err = r.Client.Update(ctx, out.Ref, crdUpdate(out.Item)); err != nil {
+		if out.After, err = r.Client.Update(ctx, out.Ref, crdUpdate(out.Item), kube.WriteOptions{DryRun: true}); err != nil {
 			return fmt.Errorf("update %s (%s): %w", out.Item, out.Source, err)
 		}
 		return nil
@@ -73,7 +73,7 @@ func (r DryRun) each(ctx context.Context, items []*Item, try func(context.Contex
 		group.Go(func() error {
 			out := &outcomes[i]
 			out.Item = item
-			errs[i] = try(r.warning(kube.WithDryRun(ctx), item), out)
+			errs[i] = try(r.warning(ctx, item), out)
 			if out.Unchecked != "" {
 				r.Warn(item.String() + " was not checked in full: " + out.Unchecked)
 			}
@@ -107,13 +107,13 @@ func (r DryRun) create(ctx context.Context, out *DryRunResult) error {
 	}
 	ref, body := out.Ref, out.Body.DeepCopy()
 	body.SetResourceVersion("")
-	_, err := r.Client.Create(ctx, ref, body, r.Validation)
+	_, err := r.Client.Create(ctx, ref, body, kube.WriteOptions{Validation: r.Validation, DryRun: true})
 	elsewhere := kdu.Is(err, kdu.NamespaceNotFound)
 	if elsewhere {
 		// The object itself is judged alike in any namespace.
 		ref.Namespace = r.Client.Config().Namespace
 		body.SetNamespace(ref.Namespace)
-		_, err = r.Client.Create(ctx, ref, body, r.Validation)
+		_, err = r.Client.Create(ctx, ref, body, kube.WriteOptions{Validation: r.Validation, DryRun: true})
 		r.Warn(fmt.Sprintf("the namespace %s does not exist yet, so its objects were checked in %s: its own quotas and policies were not", out.Namespace, ref.Namespace))
 	}
 	switch {
@@ -134,7 +134,7 @@ func (r DryRun) update(ctx context.Context, out *DryRunResult) error {
 		return err
 	}
 	if out.Unchecked = r.unjudgeable(out.Item); out.Unchecked == "" {
-		if out.After, err = r.Client.Patch(ctx, out.Ref, change.kind, change.body, r.Validation); err == nil {
+		if out.After, err = r.Client.Patch(ctx, out.Ref, change.kind, change.body, kube.WriteOptions{Validation: r.Validation, DryRun: true}); err == nil {
 			out.Before = out.Live
 			return nil
 		}

@@ -29,7 +29,7 @@ func (a *Applier) checkRecreatable(ctx context.Context, item *Item, refusal erro
 	// What works is not deleted for what cannot be created. The server checks an object before it finds its name taken.
 	body := a.Owner.WithOwnership(item.Body)
 	body.SetResourceVersion("")
-	_, err := a.Client.Create(kube.WithDryRun(ctx), item.Ref, body, a.Validation)
+	_, err := a.Client.Create(ctx, item.Ref, body, kube.WriteOptions{Validation: a.Validation, DryRun: true})
 	if apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) && !isAllocated(err) {
 		return fmt.Errorf("recreate %s (%s): %w", item, item.Source, err)
 	}

@@ -61,11 +61,11 @@ func (a *Applier) put(ctx context.Context, item *Item) error {
 		item.Written = item.Written || len(item.Originals) == 0 || !reflect.DeepEqual(item.Originals[len(item.Originals)-1], item.Body)
 		return nil
 	}
-	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, a.Validation)
+	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, kube.WriteOptions{Validation: a.Validation})
 	if a.ReplaceIfInvalid && kdu.Is(err, kdu.InvalidObject) {
 		// An edit may rule out what the chart has, as a renumbered port keeps its name.
 		a.Warn(item.String() + " is replaced as a whole, as its edit does not go with what the release has")
-		patched, err = a.Client.Update(ctx, item.Ref, a.replacement(item))
+		patched, err = a.Client.Update(ctx, item.Ref, a.replacement(item), kube.WriteOptions{})
 	}
 	if err := item.wrote("update", patched, err); err != nil {
 		return a.recreate(ctx, item, err)
@@ -103,7 +103,7 @@ func (a *Applier) create(ctx context.Context, item *Item, body *kube.Object) err
 	body = body.DeepCopy()
 	// Charts that were made from `kubectl get` carry one, and Helm drops it too.
 	body.SetResourceVersion("")
-	created, err := a.Client.Create(ctx, item.Ref, body, a.Validation)
+	created, err := a.Client.Create(ctx, item.Ref, body, kube.WriteOptions{Validation: a.Validation})
 	return item.wrote("create", created, err)
 }
 

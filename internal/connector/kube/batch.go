@@ -70,7 +70,7 @@ func (b *Batch) List(ctx context.Context, q Query) (List, error) {
 			return List{Objects: slices.DeleteFunc(slices.Clone(all), func(object *Object) bool { return !selector.Matches(labels.Set(object.GetLabels())) })}, nil
 		}
 	}
-	return b.once(ctx, q)
+	return b.once(ctx, b.client, q)
 }
 
 // all returns a namespace's objects of a kind, if it is worth asking for them, and whether there are no more.
@@ -84,19 +84,19 @@ func (b *Batch) all(ctx context.Context, kind Query) (objects []*Object, whole b
 	}
 	page := kind
 	page.limit, page.size = 2*wanted+strays, min(kdu.Bytes(wanted)*fairSize, maxListSize)
-	list, err := b.once(WithPersistence(ctx, nil), page)
+	list, err := b.once(ctx, b.client.WithRetry(nil), page)
 	if whole = err == nil && list.Whole.GetContinue() == ""; !whole && ctx.Err() == nil {
 		b.client.unlistable.Put(kind, time.Now(), 0)
 	}
 	return list.Objects, whole
 }
 
-func (b *Batch) once(ctx context.Context, q Query) (List, error) {
+func (b *Batch) once(ctx context.Context, client *Client, q Query) (List, error) {
 	b.mu.Lock()
 	if b.lists[q] == nil {
 		b.lists[q] = sync.OnceValues(func() (List, error) {
 			defer b.takeSlot()()
-			return b.client.List(ctx, q)
+			return client.List(ctx, q)
 		})
 	}
 	list := b.lists[q]

@@ -31,11 +31,10 @@ type RetryPolicy struct {
 	OnRetry func(fault error) (over func())
 }
 
-type persistenceKey struct{}
-
-// WithPersistence applies p to the requests under ctx. With nil, it takes an earlier one back.
-func WithPersistence(ctx context.Context, p *RetryPolicy) context.Context {
-	return context.WithValue(ctx, persistenceKey{}, p)
+// WithRetry returns a client that shares this client's connection, and retries as the policy says. The
+// policy may be nil.
+func (c *Client) WithRetry(policy *RetryPolicy) *Client {
+	return &Client{connection: c.connection, retryPolicy: policy}
 }
 
 // sender sends one attempt of a request.
@@ -44,7 +43,7 @@ type sender func(context.Context, *session) error
 // call sends a request with the current credentials, and again after a passing fault. A write that is
 // repeated may have landed already: the callers' preconditions make that a conflict, which they resolve.
 func (c *Client) call(ctx context.Context, method string, send sender) error {
-	p, _ := ctx.Value(persistenceKey{}).(*RetryPolicy)
+	p := c.retryPolicy
 	try := &attempt{answerBy: time.Now().Add(readPatience)}
 	var fault error
 	var renewed bool

@@ -35,6 +35,13 @@ type KubeconfigPolicy struct {
 
 // Client is the connection to one cluster. It is safe for concurrent use.
 type Client struct {
+	*connection
+	// retryPolicy is nil except in an operation's client.
+	retryPolicy *RetryPolicy
+}
+
+// connection is what all the clients of one cluster share.
+type connection struct {
 	id     kdu.ClusterID
 	source Source
 	reach  KubeconfigPolicy
@@ -67,10 +74,10 @@ type session struct {
 
 // New returns a client that has not read its source yet: call Refresh first.
 func New(id kdu.ClusterID, source Source, reach KubeconfigPolicy) *Client {
-	return &Client{
+	return &Client{connection: &connection{
 		id: id, source: source, reach: reach, checking: make(chan struct{}, 1), discovering: make(chan struct{}, 1),
 		unlistable: lru.New[Query, time.Time](64 * kdu.KiB),
-	}
+	}}
 }
 
 // Refresh makes sure that the client's kubeconfig is recent, and reports one that is gone or unusable.

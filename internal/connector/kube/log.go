@@ -28,7 +28,7 @@ type LogQuery struct {
 func (c *Client) Log(ctx context.Context, q LogQuery, line func(at time.Time, text string) error) error {
 	var body io.ReadCloser
 	// A node that does not answer is no fault of the cluster's that is worth outlasting.
-	err := c.call(WithPersistence(ctx, nil), http.MethodGet, func(ctx context.Context, s *session) (err error) {
+	err := c.WithRetry(nil).call(ctx, http.MethodGet, func(ctx context.Context, s *session) (err error) {
 		req := s.request(http.MethodGet, Ref{Resource: Pods, Namespace: q.Namespace, Name: q.Pod}).SubResource("log").
 			Param("container", q.Container).Param("timestamps", "true").
 			Param("follow", strconv.FormatBool(q.Follow)).Param("previous", strconv.FormatBool(q.Previous))

@@ -150,54 +150,51 @@ func (c *Client) list(ctx context.Context, q Query, accept string) (List, error)
 	return list, nil
 }
 
-type dryRunKey struct{}
-
-// WithDryRun returns a context under which creates, updates and patches are judged and not stored.
-func WithDryRun(ctx context.Context) context.Context {
-	return context.WithValue(ctx, dryRunKey{}, true)
+// WriteOptions are the options of a create, an update or a patch.
+type WriteOptions struct {
+	// Validation is ValidationWarn unless it is set.
+	Validation FieldValidation
+	// DryRun makes the API server check the write, and store nothing.
+	DryRun bool
+	// MetadataOnly lets the API server answer with only the object's metadata.
+	MetadataOnly bool
 }
 
-type briefKey struct{}
-
-// WithBriefReplies returns a context under which a write may return no more than its object's metadata.
-func WithBriefReplies(ctx context.Context) context.Context {
-	return context.WithValue(ctx, briefKey{}, true)
-}
-
-func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, v FieldValidation) (*Object, error) {
+func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, options WriteOptions) (*Object, error) {
 	return decode(c.exchange(ctx, method, ref, func(r *rest.Request) *rest.Request {
-		if ctx.Value(dryRunKey{}) != nil {
+		if options.DryRun {
 			r.Param("dryRun", metav1.DryRunAll)
 		}
-		if ctx.Value(briefKey{}) != nil {
+		if options.MetadataOnly {
 			r.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
 		}
-		return r.Param("fieldManager", fieldManager).Param("fieldValidation", string(v)).SetHeader("Content-Type", contentType).Body(body)
+		r.Param("fieldManager", fieldManager).Param("fieldValidation", string(cmp.Or(options.Validation, ValidationWarn)))
+		return r.SetHeader("Content-Type", contentType).Body(body)
 	}))
 }
 
 // Create creates an object, under its own name or a generated one.
-func (c *Client) Create(ctx context.Context, ref Ref, object *Object, v FieldValidation) (*Object, error) {
+func (c *Client) Create(ctx context.Context, ref Ref, object *Object, options WriteOptions) (*Object, error) {
 	body, err := json.Marshal(object.Object)
 	if err != nil {
 		return nil, err
 	}
 	ref.Name = ""
-	return c.write(ctx, http.MethodPost, ref, "application/json", body, v)
+	return c.write(ctx, http.MethodPost, ref, "application/json", body, options)
 }
 
 // Update replaces an object, if it is still at the resource version that it carries.
-func (c *Client) Update(ctx context.Context, ref Ref, object *Object) (*Object, error) {
+func (c *Client) Update(ctx context.Context, ref Ref, object *Object, options WriteOptions) (*Object, error) {
 	body, err := json.Marshal(object.Object)
 	if err != nil {
 		return nil, err
 	}
-	return c.write(ctx, http.MethodPut, ref, "application/json", body, ValidationWarn)
+	return c.write(ctx, http.MethodPut, ref, "application/json", body, options)
 }
 
 // Patch patches an object.
-func (c *Client) Patch(ctx context.Context, ref Ref, kind types.PatchType, patch []byte, v FieldValidation) (*Object, error) {
-	return c.write(ctx, http.MethodPatch, ref, string(kind), patch, v)
+func (c *Client) Patch(ctx context.Context, ref Ref, kind types.PatchType, patch []byte, options WriteOptions) (*Object, error) {
+	return c.write(ctx, http.MethodPatch, ref, string(kind), patch, options)
 }
 
 // Delete deletes the object with the UID, and leaves its dependants to the garbage collector. It

@@ -24,7 +24,7 @@ type Observer interface {
 // clusters with an old etcd. Credentials that may list but not watch get a list each second.
 func (c *Client) ListAndWatch(ctx context.Context, q Query, observer Observer) {
 	// The observer is to hear of faults, and this loop outlasts them anyway.
-	ctx = WithPersistence(ctx, nil)
+	c = c.WithRetry(nil)
 	for {
 		list, err := c.List(ctx, q)
 		if ctx.Err() != nil {

@@ -166,11 +166,11 @@ func (s Secrets) change(ctx context.Context, name string, want func(live *kube.O
 		case err != nil || reflect.DeepEqual(live, wanted):
 			return err
 		case live == nil:
-			_, err = s.Client.Create(ctx, s.ref(name), wanted, kube.ValidationWarn)
+			_, err = s.Client.Create(ctx, s.ref(name), wanted, kube.WriteOptions{})
 		case wanted == nil:
 			err = s.Client.DeleteUnchanged(ctx, s.ref(name), live)
 		default:
-			_, err = s.Client.Update(ctx, s.ref(name), wanted)
+			_, err = s.Client.Update(ctx, s.ref(name), wanted, kube.WriteOptions{})
 		}
 		if err == nil {
 			return nil

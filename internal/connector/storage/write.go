@@ -38,7 +38,7 @@ func (r *Revision) Encode() error {
 
 // Create writes a sealed draft, which becomes the newest revision.
 func (h *History) Create(ctx context.Context, draft *Revision) error {
-	created, err := h.client.Create(kube.WithBriefReplies(ctx), draft.ref(), draft.secret, kube.ValidationWarn)
+	created, err := h.client.Create(ctx, draft.ref(), draft.secret, kube.WriteOptions{MetadataOnly: true})
 	if apierrors.IsAlreadyExists(err) {
 		created, err = h.findOwn(ctx, draft)
 	}
@@ -112,7 +112,7 @@ func (h *History) put(ctx context.Context, r *Revision) error {
 		if err := unstructured.SetNestedField(secret.Object, strconv.FormatInt(time.Now().Unix(), 10), "metadata", "labels", "modifiedAt"); err != nil {
 			return err
 		}
-		updated, err := h.client.Update(kube.WithBriefReplies(ctx), r.ref(), secret)
+		updated, err := h.client.Update(ctx, r.ref(), secret, kube.WriteOptions{MetadataOnly: true})
 		if err == nil {
 			r.written(updated)
 			return nil

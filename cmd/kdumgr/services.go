@@ -1,0 +1,55 @@
+package main
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/kdumgr/kdumgr/internal/catalog"
+	"github.com/kdumgr/kdumgr/internal/clusters"
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/fsync"
+	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/operation"
+	"github.com/kdumgr/kdumgr/internal/server"
+	"github.com/kdumgr/kdumgr/internal/stack"
+	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
+)
+
+// maxRecoveryInterval is the longest time between two looks for revisions that were left pending.
+const maxRecoveryInterval = 5 * time.Second
+
+// serviceSettings are the flags of the parts behind the gRPC server.
+type serviceSettings struct {
+	Operations operation.Settings
+	Catalog    catalog.Settings
+	Reach      connector.KubeconfigPolicy
+	// Renderers is how many worker processes there may be.
+	Renderers int
+}
+
+// startServices connects the server's parts, and starts to resume the operations that other servers have left.
+func startServices(s serviceSettings, records *store.Store, files *fsync.Store, log *slog.Logger, metrics *telemetry.Metrics) server.Services {
+	renderers := connector.NewRenderPool(s.Renderers, s.Catalog.Limits)
+	clients := connector.New(clusters.AccessSource(records, files), renderers, s.Reach, metrics.Clusters.Contacted)
+	charts := catalog.New(s.Catalog, records, files, renderers, clients)
+	runner := operation.New(s.Operations, records, operation.Handlers{}, log, metrics)
+	instances := lifecycle.New(records, files, clients, charts, runner)
+	services := server.Services{
+		Store:      records,
+		Operations: runner,
+		Catalog:    charts,
+		Instances:  instances,
+		Clusters:   clusters.New(records, files, clients, charts, instances, runner),
+		Stacks:     stack.New(instances, records, runner),
+		Stop: func() {
+			runner.Close()
+			renderers.Close()
+		},
+	}
+
+	runner.Start()
+	runner.Every(min(s.Operations.LeaseTTL, maxRecoveryInterval), instances.RecoverPendingReleases)
+	runner.Every(time.Second, records.RecordCurrentKey)
+	return services
+}

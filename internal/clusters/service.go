@@ -1,0 +1,56 @@
+// Package clusters registers clusters, keeps their kubeconfigs, and deregisters them again.
+package clusters
+
+import (
+	"context"
+
+	"github.com/kdumgr/kdumgr/internal/catalog"
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/fsync"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/operation"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Service registers and deregisters clusters. It is safe for concurrent use.
+type Service struct {
+	store      *store.Store
+	files      *fsync.Store
+	connector  *connector.Connector
+	catalog    *catalog.Catalog
+	lifecycle  *lifecycle.Service
+	operations *operation.Runner
+}
+
+// New returns the service, and registers its handlers with the runner, which must not have started yet.
+func New(records *store.Store, files *fsync.Store, clients *connector.Connector, charts *catalog.Catalog,
+	instances *lifecycle.Service, runner *operation.Runner,
+) *Service {
+	s := &Service{store: records, files: files, connector: clients, catalog: charts, lifecycle: instances, operations: runner}
+	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, s.initCluster)
+	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, s.resetCluster)
+	return s
+}
+
+// AccessSource returns the function with which the connector reads a registered cluster's kubeconfig and overrides.
+func AccessSource(records *store.Store, files *fsync.Store) connector.AccessSource {
+	return func(ctx context.Context, id kdu.ClusterID) (connector.Access, error) {
+		record, err := records.Cluster(ctx, id)
+		if err != nil {
+			return connector.Access{}, err
+		}
+		kubeconfig, err := files.Kubeconfig(ctx, id)
+		if err != nil {
+			return connector.Access{}, err
+		}
+		return accessOf(record.GetCluster(), string(kubeconfig)), nil
+	}
+}
+
+func accessOf(cluster *kdumgrv1.Cluster, kubeconfig string) connector.Access {
+	return connector.Access{
+		Kubeconfig: kubeconfig, Context: cluster.GetContext(), Server: cluster.GetServer(), TLSServerName: cluster.GetTlsServerName(),
+	}
+}

@@ -1,0 +1,111 @@
+package action
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/namespace"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// DryRun sends every write of the deployment, hooks included, as a server-side dry run, and returns the
+// changes. It takes the place of all the steps.
+func (d *Deployment) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv1.Change, error) {
+	s := d.release.state
+	dryRun := apply.DryRun{Applier: d.applier, Served: s.ServedAPIs, OutdatedCRDs: d.crds.outdated}
+	// A node port that is in use may belong to one of the release's own Services, which would free it.
+	dryRun.IgnoreAllocatedPorts = slices.ContainsFunc(slices.Concat(d.items, d.obsolete), func(item *apply.Item) bool {
+		return item.Is(kube.Services) && item.Live != nil
+	})
+	prepared, err := d.dryRunPrepare(ctx, dryRun)
+	if err != nil {
+		return nil, err
+	}
+	applied, err := d.dryRunApply(ctx, dryRun)
+	if err != nil {
+		return nil, err
+	}
+	hookItems, err := d.hookItems(d.content, d.verb.pre, d.verb.post)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := dryRun.Create(ctx, hookItems); err != nil {
+		return nil, err
+	}
+	extras, err := d.previewLabelsAndPullSecrets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return describeChanges(slices.Concat(prepared, extras, applied, deletions(d.prunable(d.obsolete))), &s.Masker, revealSecrets)
+}
+
+// dryRunPrepare checks the creation of the CRDs and the namespace, and the updates of CRDs.
+func (d *Deployment) dryRunPrepare(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
+	if err := apply.ReadCRDs(ctx, d.applier.Client, d.crds.missing, false); err != nil {
+		return nil, err
+	}
+	toCreate := slices.DeleteFunc(slices.Clone(d.crds.missing), func(item *apply.Item) bool { return item.Live != nil })
+	if d.createsNamespace() && d.chartNamespace() == nil {
+		document := manifest.Document{Body: d.namespace.NewObject(d.namespaceSpec)}
+		toCreate = append(toCreate, &apply.Item{Object: manifest.Object{Ref: d.namespace.Ref, Document: document}})
+	}
+	created, err := dryRun.Create(ctx, toCreate)
+	if err != nil {
+		return nil, err
+	}
+	updated, err := dryRun.UpdateCRDs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(created, updated), nil
+}
+
+// dryRunApply checks the writes of the objects. An init chart's Jobs and Pods would be deleted and
+// created again, which a dry run cannot check.
+func (d *Deployment) dryRunApply(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
+	recreated := d.earlierInitRuns()
+	others := slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool { return slices.Contains(recreated, item) })
+	results, err := dryRun.Apply(ctx, others)
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range recreated {
+		results = append(results, item.UncheckedUpdate(true))
+	}
+	return results, nil
+}
+
+// previewLabelsAndPullSecrets returns the changes to the namespace's labels and to the pull Secrets.
+func (d *Deployment) previewLabelsAndPullSecrets(ctx context.Context) ([]apply.DryRunResult, error) {
+	var results []apply.DryRunResult
+	add := func(ref kube.Ref, before, after *kube.Object) {
+		results = append(results, apply.DryRunResult{Item: &apply.Item{Object: manifest.Object{Ref: ref}}, Before: before, After: after})
+	}
+	if live := d.namespace.Live; live != nil {
+		add(d.namespace.Ref, live, namespace.WithLabels(live, d.namespaceSpec.Labels))
+	}
+	if err := d.release.pullSecrets().Preview(ctx, d.spec.PullSecrets, add); err != nil {
+		return nil, err
+	}
+	return results, nil
+}
+
+// DryRun returns the objects that the uninstall would delete, with secrets masked.
+func (u *Uninstallation) DryRun() ([]*kdumgrv1.Change, error) {
+	items, err := u.itemsToDelete()
+	if err != nil {
+		return nil, err
+	}
+	return describeChanges(deletions(items), &u.release.state.Masker, false)
+}
+
+func deletions(items []*apply.Item) []apply.DryRunResult {
+	results := make([]apply.DryRunResult, len(items))
+	for i, item := range items {
+		results[i] = apply.DryRunResult{Item: item, Before: item.Live}
+	}
+	return results
+}

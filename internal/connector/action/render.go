@@ -1,0 +1,104 @@
+package action
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/renderer"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/release"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// previous returns what a render may reuse from the base revision.
+func (p Planner) previous(base *storage.Revision, content Content) (render.Previous, error) {
+	s := p.release.state
+	// A template's error may quote the base revision's secrets, so the masker must know them first.
+	if _, err := s.Documents(base); err != nil {
+		return render.Previous{}, err
+	}
+	stored, err := base.Content()
+	if err != nil {
+		return render.Previous{}, err
+	}
+	previous := render.Previous{Policy: content.ValuesPolicy, Values: stored.Values, Sensitive: s.SensitiveKeys()}
+	if content.Archive == nil || content.ValuesPolicy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
+		previous.Chart, previous.Manifest = stored.Chart, stored.Manifest
+	}
+	return previous, nil
+}
+
+// renderJob returns the job that renders the release's next revision.
+func (p Planner) renderJob(v verb, content Content, spec Spec, previous render.Previous) render.Job {
+	r, s := p.release, p.release.state
+	return render.Job{
+		Archive:    content.Archive,
+		Previous:   previous,
+		Revision:   s.Storage.NextNumber(),
+		APIs:       s.APIs,
+		ForStorage: true,
+		ExpectCRDs: r.options.GetCrds() != kdumgrv1.CRDPolicy_CRD_POLICY_SKIP,
+		UpdateCRDs: r.upgradesCRDs(),
+		StackInit:  spec.StackInit,
+		Request: worker.Wrap(&kdumgrv1.RenderRequest{
+			Name:          s.Target.Name,
+			Namespace:     s.Target.Namespace,
+			IsUpgrade:     v == upgrade,
+			SubchartNotes: r.options.GetSubchartNotes(),
+			Values:        content.Values,
+			PostRender:    spec.PostRender,
+		}),
+	}
+}
+
+// rendered is a render's output.
+type rendered struct {
+	render.Output
+	// lookedUp has the Secrets that the templates read by name.
+	lookedUp []kube.Ref
+}
+
+// render runs a job in a worker. The worker has no credentials, so this process answers its lookups.
+func (r *Release) render(ctx context.Context, job render.Job) (rendered, error) {
+	var lookedUp []kube.Ref
+	out, err := renderer.Render(ctx, r.state.Renderer, job, func(ref kube.Ref) (*kube.Object, error) {
+		if ref.Name == "" {
+			return lookupList(ctx, r.state, ref)
+		}
+		found, err := r.state.Client.Get(ctx, ref)
+		if found == nil {
+			return nil, err
+		}
+		r.state.Masker.AddSecrets([]manifest.Document{{Body: found}})
+		if ref.Is(kube.Secrets) {
+			lookedUp = append(lookedUp, ref)
+		}
+		return found, nil
+	})
+	if err != nil {
+		return rendered{}, err
+	}
+	return rendered{out, lookedUp}, nil
+}
+
+// lookupList answers a template's lookup without a name, which returns a list.
+func lookupList(ctx context.Context, s *release.State, ref kube.Ref) (*kube.Object, error) {
+	list, err := s.Client.List(ctx, kube.Query{Resource: ref.Resource, Namespace: ref.Namespace})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if ref.Is(kube.Secrets) {
+		for _, secret := range list.Objects {
+			s.Masker.AddSecrets([]manifest.Document{{Body: secret}})
+		}
+	}
+	return &kube.Object{Object: list.Whole.UnstructuredContent()}, nil
+}

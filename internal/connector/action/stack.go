@@ -1,0 +1,85 @@
+package action
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
+	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// The functions in this file serve stacks, which write no revision for an app that has not changed, and
+// run their init chart's Jobs and Pods again for each revision.
+
+// HasDeployedValues reports whether the newest revision is deployed, and has the same values as the planned one.
+func (d *Deployment) HasDeployedValues() bool {
+	history := d.release.state.Storage
+	if history.Deployed() != history.Newest() {
+		return false
+	}
+	deployed, err := history.Deployed().Content()
+	return err == nil && bytes.Equal(deployed.Values, d.content.Values)
+}
+
+// WaitForDeployed takes the place of Apply and Wait when the planned revision is not written. It waits
+// until the deployed revision's objects are ready, unless the options skip that.
+func (d *Deployment) WaitForDeployed(ctx context.Context) error {
+	if d.release.options.GetSkipWait() {
+		return nil
+	}
+	s := d.release.state
+	items, err := s.Items([]*storage.Revision{s.Storage.Deployed()})
+	if err != nil {
+		return err
+	}
+	if err := apply.Read(ctx, s.Client, items); err != nil {
+		return err
+	}
+	// A Job, or a Pod of the init chart, may have been deleted after it ran.
+	items = slices.DeleteFunc(items, func(item *apply.Item) bool {
+		return item.Live == nil && (item.Is(kube.Jobs) || initRunOf(item.Body) != "")
+	})
+	for _, item := range items {
+		if item.Live == nil {
+			return kdu.Errorf(kdu.ObjectFailed, "the app has not changed, but %s is missing from the cluster: call Heal", item)
+		}
+	}
+	return d.applier.Wait(ctx, d.readyCondition(), items...)
+}
+
+// readyCondition returns the condition that the revision's objects must meet.
+func (d *Deployment) readyCondition() health.Condition {
+	if d.spec.StackInit {
+		return health.Initialized
+	}
+	return health.Ready
+}
+
+// initRunOf returns which render created an init chart's Job or Pod, or "" for any other object.
+func initRunOf(object *kube.Object) string { return object.GetAnnotations()[manifest.RunAnnotation] }
+
+// earlierInitRuns returns the init chart's Jobs and Pods whose live object is from another revision.
+func (d *Deployment) earlierInitRuns() []*apply.Item {
+	return slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool {
+		return item.Live == nil || initRunOf(item.Body) == "" || initRunOf(item.Body) == initRunOf(item.Live)
+	})
+}
+
+func (d *Deployment) deleteEarlierInitRuns(ctx context.Context) error {
+	runs := d.earlierInitRuns()
+	if err := d.applier.Delete(ctx, runs); err != nil {
+		return err
+	}
+	if err := d.applier.Wait(ctx, health.Deleted, runs...); err != nil {
+		return err
+	}
+	for _, item := range runs {
+		item.Live = nil
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package connector
+
+import (
+	"github.com/kdumgr/kdumgr/internal/connector/action"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/index"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/renderer"
+	"github.com/kdumgr/kdumgr/internal/connector/hooks"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/kube/kubeconfig"
+	"github.com/kdumgr/kdumgr/internal/connector/release"
+	"github.com/kdumgr/kdumgr/internal/connector/status"
+)
+
+// These types cross the connector's boundary. Each is documented where it is declared.
+
+// Reaching a cluster.
+type (
+	// Access is a kubeconfig with InitCluster's overrides.
+	Access = kubeconfig.Access
+	// KubeconfigPolicy is what the server's operator lets kubeconfigs do.
+	KubeconfigPolicy = kube.KubeconfigPolicy
+	// RetryPolicy makes an operation's requests outlast temporary failures.
+	RetryPolicy = kube.RetryPolicy
+)
+
+// Reading charts.
+type (
+	// RenderPool is a server's worker processes.
+	RenderPool = renderer.Pool
+	// Renderer loads, packs and renders charts in those processes.
+	Renderer = renderer.Renderer
+	// ChartSummary tells whether a chart is complete and can be installed.
+	ChartSummary = archive.Summary
+	// Dependency is a chart that another chart needs.
+	Dependency = archive.Dependency
+	// IndexEntry is one version of a chart in a repository.
+	IndexEntry = index.Entry
+)
+
+// Reading releases.
+type (
+	// History answers questions about a release's revisions.
+	History = release.History
+	// RevisionID identifies a revision.
+	RevisionID = release.RevisionID
+	// ReleaseSummary is a release's newest revision.
+	ReleaseSummary = release.Summary
+	// StatusRequest says what a status should include.
+	StatusRequest = status.Request
+	// Watch follows a release and its objects.
+	Watch = status.Watch
+	// Snapshot is what a Watch knows at one moment.
+	Snapshot = status.Snapshot
+)
+
+// Changing releases.
+type (
+	// OpenRequest says for which operation a release is opened.
+	OpenRequest = action.Request
+	// PrefetchOptions says what to read together with the history.
+	PrefetchOptions = action.PrefetchOptions
+	// Operation receives a change's events and warnings.
+	Operation = action.Operation
+	// DryRunOperation is the Operation of a change that is only planned.
+	DryRunOperation = action.DryRunOperation
+	// HookRun is one run of a hook.
+	HookRun = hooks.Run
+	// Release is a Helm release that one operation may change.
+	Release = action.Release
+	// Content is a chart with its values.
+	Content = action.Content
+	// Spec says how a revision is to be deployed.
+	Spec = action.Spec
+	// Deployment is the plan to deploy one revision.
+	Deployment = action.Deployment
+	// UninstallSpec says how a release is to be uninstalled.
+	UninstallSpec = action.UninstallSpec
+	// Uninstallation is the plan to uninstall a release.
+	Uninstallation = action.Uninstallation
+	// Result is what a plan's steps have found and done.
+	Result = action.Result
+	// RevisionStatus is a revision's status and description.
+	RevisionStatus = action.RevisionStatus
+	// FailedUninstall describes an uninstall that has stopped.
+	FailedUninstall = action.FailedUninstall
+	// NamespaceDeletion says who wants a namespace deleted.
+	NamespaceDeletion = action.NamespaceDeletion
+)

@@ -1,0 +1,42 @@
+// Package renderer loads, packs and renders charts. It does all of that in worker processes, because
+// a chart can crash or exhaust the process that reads it.
+package renderer
+
+import (
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/index"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// maxCachedSummaries is how many archives can be checked again without loading them.
+const maxCachedSummaries = 1024
+
+// ServeWorker turns this process into a worker, which serves its parent's tasks until the parent exits.
+func ServeWorker() {
+	worker.Serve(archive.LoadSummary, archive.Describe, archive.Pack, archive.Extract, archive.Add, archive.FromText,
+		index.Parse, render.CheckValues, render.AllValues, render.Task)
+}
+
+// Pool is a server's worker processes. It is safe for concurrent use.
+type Pool struct {
+	workers   *worker.Pool
+	limits    kdu.Limits
+	summaries *lru.Cache[kdu.Digest, archive.Summary]
+}
+
+// NewPool returns a pool of up to size processes. The caller must close it.
+func NewPool(size int, limits kdu.Limits) *Pool {
+	// New fails only for a size below one.
+	summaries, _ := lru.New[kdu.Digest, archive.Summary](maxCachedSummaries)
+	return &Pool{workers: worker.NewPool(size, limits), limits: limits, summaries: summaries}
+}
+
+// Close stops the processes.
+func (p *Pool) Close() { p.workers.Close() }
+
+// For returns the renderer for one cluster's calls. The id is empty for calls that name no cluster.
+func (p *Pool) For(cluster kdu.ClusterID) Renderer { return Renderer{pool: p, cluster: cluster} }

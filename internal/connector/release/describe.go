@@ -1,0 +1,46 @@
+package release
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	helmrelease "helm.sh/helm/v3/pkg/release"
+
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Describe returns the instance as of a revision, with nothing masked.
+func (s *State) Describe(revision *storage.Revision, content *storage.Content) *kdumgrv1.Instance {
+	chart := content.ChartInfo()
+	return &kdumgrv1.Instance{
+		ClusterId:    string(s.Target.Cluster),
+		Namespace:    s.Target.Namespace,
+		Name:         s.Target.Name,
+		Revision:     int32(revision.Number),
+		State:        instanceState(revision.Status()),
+		Description:  content.Info.Description,
+		ChartName:    chart.Name,
+		ChartVersion: chart.Version,
+		AppVersion:   chart.AppVersion,
+		CreateTime:   Timestamp(content.Info.FirstDeployed.Time),
+		UpdateTime:   Timestamp(content.Info.LastDeployed.Time),
+	}
+}
+
+func instanceState(status helmrelease.Status) kdumgrv1.InstanceState {
+	name := "INSTANCE_STATE_" + strings.ToUpper(strings.ReplaceAll(status.String(), "-", "_"))
+	if state, ok := kdumgrv1.InstanceState_value[name]; ok {
+		return kdumgrv1.InstanceState(state)
+	}
+	return kdumgrv1.InstanceState_INSTANCE_STATE_UNKNOWN
+}
+
+// Timestamp converts a time for the API. Helm writes the zero time for "never", which becomes nil.
+func Timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}

@@ -1,0 +1,14 @@
+// Package lifecycle installs, changes, removes and reads instances. An instance is a Helm release that
+// kdumgr has a record of. Each verb has a file that shows its whole sequence; install.go is the one to
+// read first.
+//
+// A change has two halves. The first runs within the caller's RPC: it resolves the request, which checks
+// it and downloads its chart and values, and has it accepted as an operation. The second half is the
+// operation's handler, which works from the operation's stored record alone.
+//
+// The handler saves its progress in the record's journal before each step that writes to the cluster.
+// If the server dies, the operation's lease lapses, and another server calls the same handler with the
+// saved journal. That handler skips the phases that are done, and repeats the one that was under way
+// (step.go). Only this package decides what goes into the journal (journal.go). The connector gets a
+// Spec that is built from it, and returns a Result that is copied into it.
+package lifecycle

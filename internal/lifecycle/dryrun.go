@@ -1,0 +1,95 @@
+package lifecycle
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// dryRunRequest is a request that has validate_only.
+type dryRunRequest interface {
+	changeRequest
+	GetRevealSecrets() bool
+}
+
+// DryRunResult is what a change would do.
+type DryRunResult struct {
+	Changes  []*kdumgrv1.Change
+	Warnings []string
+	// Installs is whether there is no release yet. Unchanged is whether a stack would leave the release as it is.
+	Installs, Unchanged bool
+}
+
+// dryRun resolves and plans a change as its operation would, and has the cluster validate the writes. It
+// takes no lock and stores nothing, not even the chart. stackApp is set if a stack asks.
+func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *recordv1.Member,
+	resolve resolveFunc[R], plan func(*change, context.Context, R) (*connector.Deployment, error),
+) (DryRunResult, error) {
+	target, err := checkRequest(req)
+	if err != nil {
+		return DryRunResult{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, optionsOf(req).Timeout())
+	defer cancel()
+	r, err := resolve(ctx, req, target)
+	if err != nil {
+		return DryRunResult{}, kdu.FromContextError(ctx, err, "planning")
+	}
+	c, op, err := s.openDryRun(ctx, r.target, stackApp, optionsOf(req))
+	if err != nil {
+		return DryRunResult{}, kdu.FromContextError(ctx, err, "reading the release")
+	}
+	if err := c.checkOwnedByStack(); err != nil {
+		return DryRunResult{}, err
+	}
+	if r.chart.Archive != nil {
+		c.chart, c.archive = kdu.DigestOf(r.chart.Archive), r.chart.Archive
+	}
+
+	deployment, err := plan(c, ctx, req)
+	if err != nil {
+		return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
+	}
+	result := DryRunResult{Installs: !c.release.Installed()}
+	result.Unchanged = !result.Installs && c.isUnchangedStackApp(deployment)
+	if !result.Unchanged {
+		result.Changes, err = deployment.DryRun(ctx, req.GetRevealSecrets())
+		if err != nil {
+			return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
+		}
+	}
+	result.Warnings = slices.Concat(r.warnings(), op.Warnings())
+	return result, nil
+}
+
+// DryRunUninstall returns what an uninstall would delete, and its warnings. stackApp is set if a stack asks.
+func (s *Service) DryRunUninstall(ctx context.Context, stackApp *recordv1.Member, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
+	c, op, err := s.openDryRun(ctx, target, stackApp, kdu.Options{})
+	if err != nil {
+		return nil, nil, err
+	}
+	if !c.release.Exists() || c.notOwnedByStack() {
+		return nil, nil, nil
+	}
+	if err := c.release.Planner().CheckUnlocked(); err != nil {
+		return nil, nil, err
+	}
+	uninstallation, err := c.release.Planner().Uninstall(ctx, connector.UninstallSpec{})
+	if err != nil {
+		return nil, nil, err
+	}
+	changes, err := uninstallation.DryRun()
+	return changes, op.Warnings(), err
+}
+
+// openDryRun returns a change that has no operation, and a journal that is never saved.
+func (s *Service) openDryRun(ctx context.Context, target kdu.Target, stackApp *recordv1.Member, options kdu.Options,
+) (*change, *connector.DryRunOperation, error) {
+	c := &change{service: s, target: target, options: options, stackApp: stackApp, journal: &recordv1.Journal{Change: &recordv1.Pass{}}}
+	op := &connector.DryRunOperation{}
+	return c, op, c.read(ctx, op, nil, connector.PrefetchOptions{})
+}

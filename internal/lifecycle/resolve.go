@@ -1,0 +1,85 @@
+package lifecycle
+
+import (
+	"context"
+
+	"github.com/kdumgr/kdumgr/internal/catalog"
+	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// resolveFunc refuses what is wrong with a request whatever state the release is in, and downloads all
+// that the request names, so that its operation needs no repository. It replaces each values URL in the
+// request with the downloaded text. target is as the request names it.
+type resolveFunc[R changeRequest] func(ctx context.Context, req R, target kdu.Target) (resolved, error)
+
+// resolved is what a resolveFunc has found.
+type resolved struct {
+	// target has a namespace and a name.
+	target kdu.Target
+	// view is nil for a verb that takes no chart.
+	view *catalog.View
+	// source is the request's chart field, and chart what it names. Both are empty if the request has no chart.
+	source *kdumgrv1.Chart
+	chart  catalog.Chart
+}
+
+func (r resolved) warnings() []string {
+	if r.view == nil {
+		return nil
+	}
+	return r.view.Warnings
+}
+
+// storeChart moves the chart, if there is one, from the request to the file store. The request is stored
+// in the operation's record, where an archive would not fit and credentials do not belong.
+func (r resolved) storeChart(ctx context.Context) (kdu.Digest, error) {
+	if r.source == nil {
+		return "", nil
+	}
+	r.source.Reset()
+	return r.view.StoreChart(ctx, r.chart.Archive)
+}
+
+// resolveInstance resolves a request that only names an existing instance.
+func (s *Service) resolveInstance(ctx context.Context, target kdu.Target) (resolved, error) {
+	target, _, err := s.locate(ctx, target)
+	return resolved{target: target}, err
+}
+
+// resolveContent checks a request's content, and downloads its values and its chart.
+func (s *Service) resolveContent(ctx context.Context, req contentRequest, target kdu.Target) (resolved, error) {
+	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
+		return resolved{}, err
+	}
+	if err := connector.CheckNamespaceLabels(req.GetNamespaceLabels()); err != nil {
+		return resolved{}, err
+	}
+	if err := connector.CheckPostRender(req.GetPostRender()); err != nil {
+		return resolved{}, err
+	}
+	if err := connector.CheckRegistryCredentials(req.GetRegistryCredentials()); err != nil {
+		return resolved{}, err
+	}
+	view := s.catalog.For(target.Cluster)
+	if err := view.ResolveValues(ctx, req.GetValues()); err != nil {
+		return resolved{}, err
+	}
+	return resolveChart(ctx, view, req.GetChart(), target)
+}
+
+// resolveChart downloads the chart, unless source is nil, and refuses one that cannot be installed.
+func resolveChart(ctx context.Context, view *catalog.View, source *kdumgrv1.Chart, target kdu.Target) (resolved, error) {
+	if source == nil {
+		return resolved{target: target, view: view}, nil
+	}
+	chart, err := view.Chart(ctx, source)
+	if err != nil {
+		return resolved{}, err
+	}
+	if err := chart.CheckInstallable(); err != nil {
+		return resolved{}, err
+	}
+	return resolved{target: target, view: view, source: source, chart: chart}, nil
+}
