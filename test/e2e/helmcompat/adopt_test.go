@@ -64,7 +64,7 @@ func TestHelmsReleaseIsListedAdoptedAndScaled(t *testing.T) {
 			require.Empty(t, f.Instances())
 			adopted, err := f.InNamespace("").TryAdopt()
 			require.NoError(t, err)
-			require.Contains(t, adopted.GetOperation().GetWarnings()[0], "send it with Adopt")
+			require.Contains(t, adopted.GetOperation().GetWarnings()[0], "send the chart with Adopt")
 			adopted, err = f.TryAdopt(Chart(archive))
 			require.NoError(t, err)
 			require.Empty(t, adopted.GetOperation().GetWarnings())

@@ -29,7 +29,7 @@ func TestRollbackPassesOverAnUndoneUpgrade(t *testing.T) {
 	f := NewFixture(t).WithOwnClusterID()
 	repo := f.NewWebServer(nil)
 	first := f.Install(nil, ChartFrom(Ref(repo.Put("/1.tgz", f.ChartOf(Breakable)))), Set("value=one")).GetInstance()
-	f.RequireError(ErrOf(f.TryRollback(0)), codes.NotFound, kdu.RevisionNotFound, "no good revision before")
+	f.RequireError(ErrOf(f.TryRollback(0)), codes.NotFound, kdu.RevisionNotFound, "no earlier good revision to roll back to")
 	f.Upgrade(ChartFrom(Ref(repo.Put("/2.tgz", f.ChartOf(Breakable, `{apiVersion: v1, kind: Secret, metadata: {name: later}}`)))),
 		Set("value=two"))
 	require.Error(t, ErrOf(f.TryUpgrade(Set("value=three,broken=true"))))

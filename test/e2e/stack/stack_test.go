@@ -191,7 +191,7 @@ func TestDeleteStackSparesWhatIsNotItsOwn(t *testing.T) {
 	require.Equal(t, []string{
 		"DELETE configmaps/own", "DELETE configmaps/used", "DELETE configmaps/shared", "DELETE configmaps/found", "DELETE configmaps/init",
 	}, slices.DeleteFunc(recorder.TakeObjectWrites(), func(write string) bool { return strings.Contains(write, "namespaces/") }))
-	for _, why := range []string{"kdumgr did not create it", `the release "guest"`, "ConfigMap by-hand", "no longer the stack's"} {
+	for _, why := range []string{"kdumgr did not create it", `the release "guest"`, "ConfigMap by-hand", "no longer belongs to the stack"} {
 		require.Contains(t, fmt.Sprint(deleted.GetOperation().GetWarnings()), why)
 	}
 	for namespace, stays := range map[string]bool{"": false, "-own": false, "-found": true, "-shared": true,
