@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
+// readKeys reads a --key-file. Without a file there are no keys, and nothing is sealed.
 func readKeys(file string) (seal.Keys, error) {
 	if file == "" {
 		return seal.Keys{}, nil
@@ -38,46 +38,71 @@ func keyCommand() *cobra.Command {
 func resealCommand() *cobra.Command {
 	var f storeFlags
 	cmd := &cobra.Command{
-		Use: "reseal", Short: "Seal all that a server has stored with its first key, so that the others can go", Args: cobra.NoArgs,
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return readVariables(cmd.Flags()) },
+		Use:     "reseal",
+		Short:   "Seal all stored secrets again with the first key in --key-file, so that the other keys can be removed",
+		Args:    cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return setFlagsFromEnv(cmd.Flags()) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.keyFile == "" {
 				return errors.New("--key-file is required")
 			}
 			log := slog.New(slog.NewTextHandler(os.Stderr, nil))
-			opened, err := openStores(cmd.Context(), f, log)
-			if err == nil {
-				err = opened.reseal(cmd.Context(), log)
+			stores, err := openStores(cmd.Context(), f, log)
+			if err != nil {
+				return err
 			}
-			if err == nil {
-				log.Info("all is sealed with the first key, and the others can go")
-			}
-			return errors.Join(err, opened.close())
+			err = reseal(cmd.Context(), stores, log)
+			return errors.Join(err, stores.close())
 		},
 	}
 	f.add(cmd.Flags())
 	return cmd
 }
 
-// reseal refuses stores that cannot be the server's, as it would free a key that the real ones still need.
-func (o *stores) reseal(ctx context.Context, log *slog.Logger) error {
-	if empty, err := o.records.Empty(ctx); empty || err != nil {
-		return cmp.Or(err, errors.New("this store has no records: give the server's --data-dir or --mongo-uri"))
-	}
-	clusters, err := o.records.AllClusters(ctx)
-	for _, record := range clusters {
-		id := kdu.ClusterID(record.GetCluster().GetId())
-		switch moved, err := o.files.SealKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); {
-		case kdu.Is(err, kdu.KubeconfigNotFound):
-			return fmt.Errorf("this file store has no kubeconfig of the cluster %q: give the server's --files, or reset that cluster", id)
-		case err != nil:
-			return err
-		case moved:
-			log.InfoContext(ctx, "a kubeconfig is sealed, and no longer at OSM's path", "cluster", id)
-		}
-	}
-	if err := cmp.Or(err, o.files.Reseal(ctx), o.records.Reseal(ctx)); err != nil {
+// reseal seals everything in both stores with the first key. It refuses stores that cannot be the server's:
+// the user would go on to remove a key that the server's real stores still need.
+func reseal(ctx context.Context, s *stores, log *slog.Logger) error {
+	empty, err := s.records.Empty(ctx)
+	if err != nil {
 		return err
 	}
-	return o.records.RetireKeys(ctx)
+	if empty {
+		return errors.New("this store has no records: give the server's --data-dir or --mongo-uri")
+	}
+	if err := sealKubeconfigs(ctx, s, log); err != nil {
+		return err
+	}
+	if err := s.files.Reseal(ctx); err != nil {
+		return err
+	}
+	if err := s.records.Reseal(ctx); err != nil {
+		return err
+	}
+	if err := s.records.RetireKeys(ctx); err != nil {
+		return err
+	}
+	log.InfoContext(ctx, "everything is sealed with the first key, and the other keys can be removed")
+	return nil
+}
+
+// sealKubeconfigs seals the kubeconfigs that were stored as plain text, before the server had a key.
+func sealKubeconfigs(ctx context.Context, s *stores, log *slog.Logger) error {
+	clusters, err := s.records.AllClusters(ctx)
+	if err != nil {
+		return err
+	}
+	for _, record := range clusters {
+		id := kdu.ClusterID(record.GetCluster().GetId())
+		moved, err := s.files.SealKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest()))
+		if kdu.Is(err, kdu.KubeconfigNotFound) {
+			return fmt.Errorf("this file store has no kubeconfig for the cluster %q: give the server's --files, or reset that cluster", id)
+		}
+		if err != nil {
+			return err
+		}
+		if moved {
+			log.InfoContext(ctx, "a kubeconfig is now sealed, and no longer at the path where OSM reads it", "cluster", id)
+		}
+	}
+	return nil
 }

@@ -17,15 +17,18 @@ func main() {
 		Short:        "Run network functions, packaged as Helm charts, on Kubernetes clusters",
 		SilenceUsage: true,
 	}
-	root.AddCommand(serveCommand(), tokenCommand(), keyCommand(), resealCommand(), &cobra.Command{
+	root.AddCommand(serveCommand(), tokenCommand(), keyCommand(), resealCommand())
+	// A server starts its worker processes by running its own binary with this command.
+	root.AddCommand(&cobra.Command{
 		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
 	})
 	root.AddCommand(cli.Commands(cli.Packer{Pack: connector.PackLocal, DropIgnored: connector.DropIgnored})...)
-	switch err := root.Execute(); {
-	case errors.Is(err, cli.ErrInterrupted):
-		// As shells report a SIGINT.
+	err := root.Execute()
+	if errors.Is(err, cli.ErrInterrupted) {
+		// This is the status with which shells report a SIGINT.
 		os.Exit(130)
-	case err != nil:
+	}
+	if err != nil {
 		os.Exit(1)
 	}
 }

@@ -7,31 +7,30 @@ import (
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/connector"
-	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/server"
 	"github.com/kdumgr/kdumgr/internal/stack"
-	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
-// maxRecoveryInterval is the longest time between two looks for revisions that were left pending.
+// maxRecoveryInterval is the longest time between two searches for revisions that were left pending.
 const maxRecoveryInterval = 5 * time.Second
 
-// serviceSettings are the flags of the parts behind the gRPC server.
+// serviceSettings configure the parts behind the gRPC server.
 type serviceSettings struct {
-	Operations operation.Settings
-	Catalog    catalog.Settings
-	Reach      connector.KubeconfigPolicy
+	Operations       operation.Settings
+	Catalog          catalog.Settings
+	KubeconfigPolicy connector.KubeconfigPolicy
 	// Renderers is how many worker processes there may be.
 	Renderers int
 }
 
 // startServices connects the server's parts, and starts to resume the operations that other servers have left.
-func startServices(s serviceSettings, records *store.Store, files *fsync.Store, log *slog.Logger, metrics *telemetry.Metrics) server.Services {
+func startServices(s serviceSettings, stores *stores, log *slog.Logger, metrics *telemetry.Metrics) server.Services {
+	records, files := stores.records, stores.files
 	renderers := connector.NewRenderPool(s.Renderers, s.Catalog.Limits)
-	clients := connector.New(clusters.AccessSource(records, files), renderers, s.Reach, metrics.Clusters.Contacted)
+	clients := connector.New(clusters.AccessSource(records, files), renderers, s.KubeconfigPolicy, metrics.Clusters.Contacted)
 	charts := catalog.New(s.Catalog, records, files, renderers, clients)
 	runner := operation.New(s.Operations, records, operation.Handlers{}, log, metrics)
 	instances := lifecycle.New(records, files, clients, charts, runner)

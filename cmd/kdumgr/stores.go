@@ -23,105 +23,145 @@ import (
 // storeFlags say where the server's state is.
 type storeFlags struct {
 	dataDir, mongoURI, files, keyFile string
-	share                             bool
+	shareKubeconfigs                  bool
 }
 
 func (f *storeFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.dataDir, "data-dir", "", "the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
-	flags.StringVar(&f.mongoURI, "mongo-uri", "", "keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
+	flags.StringVar(&f.dataDir, "data-dir", "",
+		"the `directory` of the embedded store and its files (default $XDG_DATA_HOME/kdumgr, or ~/.local/share/kdumgr)")
+	flags.StringVar(&f.mongoURI, "mongo-uri", "",
+		"keep records in this MongoDB; the `URI`'s path names the database (default database kdumgr)")
 	flags.StringVar(&f.files, "files", "", "the shared file store: a directory, or a mongodb:// URI for GridFS (default beside the records)")
-	flags.StringVar(&f.keyFile, "key-file", "", "seal stored secrets with the first key in this `file`")
-	flags.BoolVar(&f.share, "share-kubeconfigs", false, "with a key, also write kubeconfigs plain where OSM reads them")
+	flags.StringVar(&f.keyFile, "key-file", "", "seal (encrypt) stored secrets with the first key in this `file`")
+	flags.BoolVar(&f.shareKubeconfigs, "share-kubeconfigs", false,
+		"with --key-file, also write kubeconfigs as plain text where OSM reads them")
 }
 
-// stores is the record store and the file store, and all that was opened for them.
+// stores has the record store and the file store.
 type stores struct {
 	records *store.Store
 	files   *fsync.Store
+	// closers close the stores and their connections. They are in the order of opening.
 	closers []func() error
 }
 
-// openStores returns what it has opened even with an error, for the caller to close.
-func openStores(ctx context.Context, s storeFlags, log *slog.Logger) (*stores, error) {
-	opened := &stores{}
-	keys, err := readKeys(s.keyFile)
-	if err != nil {
-		return opened, fmt.Errorf("--key-file: %w", err)
+// openStores opens both stores. After an error, nothing is left open.
+func openStores(ctx context.Context, f storeFlags, log *slog.Logger) (*stores, error) {
+	s := &stores{}
+	if err := s.open(ctx, f, log); err != nil {
+		return nil, errors.Join(err, s.close())
 	}
-	if s.mongoURI != "" {
-		db, err := opened.connect(ctx, s.mongoURI, "kdumgr")
-		if err == nil {
-			opened.records, err = store.OpenMongo(ctx, db)
-		}
-		if err != nil {
-			return opened, fmt.Errorf("--mongo-uri: %w", err)
-		}
-		log.InfoContext(ctx, "records are in MongoDB", "database", db.Name())
-		opened.files = fsync.OpenGridFS(db)
-	} else {
-		dir, err := dataDir(s.dataDir)
-		if err == nil {
-			opened.records, err = store.OpenBolt(filepath.Join(dir, "kdumgr.db"))
-		}
-		if err != nil {
-			return opened, fmt.Errorf("--data-dir: %w", err)
-		}
-		log.InfoContext(ctx, "records are in the embedded store", "directory", dir)
-		s.files = cmp.Or(s.files, filepath.Join(dir, "files"))
-	}
-	opened.closers = append(opened.closers, opened.records.Close)
-	if s.files != "" {
-		if err := opened.openFiles(ctx, s.files); err != nil {
-			return opened, fmt.Errorf("--files: %w", err)
-		}
-	}
-	opened.closers = append(opened.closers, opened.files.Close)
-	opened.files.UseKeys(keys, s.share)
-	return opened, opened.records.UseKeys(ctx, keys)
+	return s, nil
 }
 
-func (o *stores) openFiles(ctx context.Context, place string) (err error) {
-	if !strings.Contains(place, "://") {
-		o.files, err = fsync.OpenDir(place)
+func (s *stores) open(ctx context.Context, f storeFlags, log *slog.Logger) error {
+	keys, err := readKeys(f.keyFile)
+	if err != nil {
+		return fmt.Errorf("--key-file: %w", err)
+	}
+	// Without --files, the files are beside the records: in GridFS of the same database, or in the data directory.
+	filesLocation := f.files
+	if f.mongoURI != "" {
+		if err := s.openMongo(ctx, f.mongoURI, log); err != nil {
+			return fmt.Errorf("--mongo-uri: %w", err)
+		}
+	} else {
+		dir, err := s.openBolt(ctx, f.dataDir, log)
+		if err != nil {
+			return fmt.Errorf("--data-dir: %w", err)
+		}
+		filesLocation = cmp.Or(f.files, filepath.Join(dir, "files"))
+	}
+	s.closers = append(s.closers, s.records.Close)
+
+	if filesLocation != "" {
+		s.files, err = s.openFiles(ctx, filesLocation)
+		if err != nil {
+			return fmt.Errorf("--files: %w", err)
+		}
+	}
+	s.closers = append(s.closers, s.files.Close)
+	s.files.UseKeys(keys, f.shareKubeconfigs)
+	return s.records.UseKeys(ctx, keys)
+}
+
+// openMongo sets both stores to one database.
+func (s *stores) openMongo(ctx context.Context, uri string, log *slog.Logger) error {
+	db, err := s.connect(ctx, uri, "kdumgr")
+	if err != nil {
 		return err
 	}
+	s.records, err = store.OpenMongo(ctx, db)
+	if err != nil {
+		return err
+	}
+	s.files = fsync.OpenGridFS(db)
+	log.InfoContext(ctx, "records are in MongoDB", "database", db.Name())
+	return nil
+}
+
+// openBolt sets the record store to the embedded store, and returns its directory.
+func (s *stores) openBolt(ctx context.Context, dataDirFlag string, log *slog.Logger) (string, error) {
+	dir, err := dataDir(dataDirFlag)
+	if err != nil {
+		return "", err
+	}
+	s.records, err = store.OpenBolt(filepath.Join(dir, "kdumgr.db"))
+	if err != nil {
+		return "", err
+	}
+	log.InfoContext(ctx, "records are in the embedded store", "directory", dir)
+	return dir, nil
+}
+
+// openFiles opens the file store in a directory, or at a MongoDB URI.
+func (s *stores) openFiles(ctx context.Context, location string) (*fsync.Store, error) {
+	if !strings.Contains(location, "://") {
+		return fsync.OpenDir(location)
+	}
 	// "files" is the database that OSM uses.
-	db, err := o.connect(ctx, place, "files")
-	if err == nil {
-		o.files = fsync.OpenGridFS(db)
+	db, err := s.connect(ctx, location, "files")
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return fsync.OpenGridFS(db), nil
 }
 
-func (o *stores) connect(ctx context.Context, uri, defaultName string) (*mongo.Database, error) {
-	db, err := mongodb.Connect(ctx, uri, defaultName)
-	if err == nil {
-		o.closers = append(o.closers, func() error {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-			defer cancel()
-			// This fails only to say goodbye to a MongoDB that is down.
-			_ = db.Client().Disconnect(ctx)
-			return nil
-		})
+// connect opens a connection to MongoDB, which s.close closes.
+func (s *stores) connect(ctx context.Context, uri, defaultDatabase string) (*mongo.Database, error) {
+	db, err := mongodb.Connect(ctx, uri, defaultDatabase)
+	if err != nil {
+		return nil, err
 	}
-	return db, err
+	s.closers = append(s.closers, func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		// Disconnect fails only if MongoDB is down, which is no reason to report a failed shutdown.
+		_ = db.Client().Disconnect(ctx)
+		return nil
+	})
+	return db, nil
 }
 
-func (o *stores) close() error {
+func (s *stores) close() error {
 	var errs []error
-	for _, closer := range slices.Backward(o.closers) {
+	for _, closer := range slices.Backward(s.closers) {
 		errs = append(errs, closer())
 	}
 	return errors.Join(errs...)
 }
 
-func dataDir(given string) (string, error) {
-	if given != "" {
-		return given, nil
+// dataDir returns the value of --data-dir, or its default.
+func dataDir(flag string) (string, error) {
+	if flag != "" {
+		return flag, nil
 	}
 	if base := os.Getenv("XDG_DATA_HOME"); base != "" {
 		return filepath.Join(base, "kdumgr"), nil
 	}
 	home, err := os.UserHomeDir()
-	return filepath.Join(home, ".local", "share", "kdumgr"), err
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(home, ".local", "share", "kdumgr"), nil
 }

@@ -1,4 +1,7 @@
-// Package auth knows who a caller is and what they may do. docs/access.md describes its files.
+// Package auth decides who a caller is, and what the caller may do. Policy.Identify authenticates a caller, and
+// Authorizer.Authorize allows or refuses a request. Neither needs a gRPC call to be in progress.
+//
+// docs/access.md describes the policy file and the roles.
 package auth
 
 import (
@@ -10,7 +13,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Role is what a caller may do on a cluster. Each includes those before it.
+// Role is what a caller may do on a cluster. Each role includes the roles before it.
 type Role int
 
 // The roles.
@@ -24,55 +27,87 @@ var roleNames = []string{"", "viewer", "operator", "admin"}
 
 func (r Role) String() string { return roleNames[r] }
 
-// UnmarshalText reads a policy's word.
+// UnmarshalText reads a role's name in a policy file.
 func (r *Role) UnmarshalText(text []byte) error {
-	if *r = Role(slices.Index(roleNames, string(text))); *r < Viewer {
-		return fmt.Errorf("%q is no role: use viewer, operator or admin", text)
+	role := Role(slices.Index(roleNames, string(text)))
+	if role < Viewer {
+		return fmt.Errorf("unknown role %q: use viewer, operator or admin", text)
 	}
+	*r = role
 	return nil
 }
 
-// everyCluster is the pattern that stands for all, the ones that do not exist yet too.
-const everyCluster = "*"
+// AllClusters takes the place of a cluster id to ask for a role on every cluster, present and future.
+const AllClusters kdu.ClusterID = ""
 
+// wildcard is the only pattern that grants a role on AllClusters.
+const wildcard = "*"
+
+// grant gives a role on some clusters.
 type grant struct {
 	Role Role
-	// Clusters are ids, in which * stands for any text.
+	// Clusters has patterns of cluster ids, in which * stands for any text.
 	Clusters []string
 }
 
-// Caller is somebody who is known, and their grants.
+func (g grant) covers(cluster kdu.ClusterID) bool {
+	if cluster == AllClusters {
+		return slices.Contains(g.Clusters, wildcard)
+	}
+	return slices.ContainsFunc(g.Clusters, func(pattern string) bool {
+		// ParsePolicy has refused malformed patterns.
+		matched, _ := path.Match(pattern, string(cluster))
+		return matched || pattern == wildcard
+	})
+}
+
+// Caller is an authenticated client and its roles. The zero Caller has no role.
 type Caller struct {
 	Name   string
 	grants []grant
 }
 
-// Anybody is the caller of a server that has no policy.
-var Anybody = Caller{kdu.Anonymous, []grant{{Admin, []string{everyCluster}}}}
+// Anonymous is the caller on a server that has no policy. It may do everything.
+var Anonymous = Caller{Name: kdu.Anonymous, grants: []grant{{Role: Admin, Clusters: []string{wildcard}}}}
 
-// Is reports whether the caller has a role on a cluster or, with no id, on all.
-func (c Caller) Is(role Role, cluster kdu.ClusterID) bool {
-	return slices.ContainsFunc(c.grants, func(g grant) bool {
-		return g.Role >= role && slices.ContainsFunc(g.Clusters, func(pattern string) bool {
-			matched, _ := path.Match(pattern, string(cluster))
-			return pattern == everyCluster || matched && cluster != ""
-		})
-	})
+// HasRole reports whether the caller has a role, or a higher one, on a cluster or on AllClusters.
+func (c Caller) HasRole(role Role, cluster kdu.ClusterID) bool {
+	return slices.ContainsFunc(c.grants, func(g grant) bool { return g.Role >= role && g.covers(cluster) })
 }
 
-// IsAnywhere reports whether the caller has a role on any cluster.
-func (c Caller) IsAnywhere(role Role) bool {
+// HasRoleAnywhere reports whether the caller has a role, or a higher one, on at least one cluster.
+func (c Caller) HasRoleAnywhere(role Role) bool {
 	return slices.ContainsFunc(c.grants, func(g grant) bool { return g.Role >= role })
+}
+
+// RequireRole returns Forbidden unless the caller has the role on each of the clusters.
+func (c Caller) RequireRole(role Role, clusters ...kdu.ClusterID) error {
+	for _, cluster := range clusters {
+		if c.HasRole(role, cluster) {
+			continue
+		}
+		scope := fmt.Sprintf("cluster %q", cluster)
+		if cluster == AllClusters {
+			scope = "all clusters"
+		}
+		return kdu.Errorf(kdu.Forbidden, "this request needs the role %s on %s, which the caller %q does not have", role, scope, c.Name)
+	}
+	return nil
+}
+
+// CanView reports whether the caller may see a record that concerns all of these clusters.
+func (c Caller) CanView(clusters ...kdu.ClusterID) bool {
+	return !slices.ContainsFunc(clusters, func(cluster kdu.ClusterID) bool { return !c.HasRole(Viewer, cluster) })
 }
 
 type callerKey struct{}
 
-// With returns the context of one of the caller's calls.
-func With(ctx context.Context, c Caller) context.Context {
+// WithCaller returns the context for a call by c. kdu.CallerOf finds c's name in it too.
+func WithCaller(ctx context.Context, c Caller) context.Context {
 	return context.WithValue(kdu.WithCaller(ctx, c.Name), callerKey{}, c)
 }
 
-// CallerOf returns a call's caller. Outside of one, that has no grant.
+// CallerOf returns the caller that WithCaller set, or the zero Caller.
 func CallerOf(ctx context.Context) Caller {
 	c, _ := ctx.Value(callerKey{}).(Caller)
 	return c

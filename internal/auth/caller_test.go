@@ -27,20 +27,24 @@ func TestGrantsGiveARoleAndTheLowerRolesOnMatchingClusters(t *testing.T) {
 		{Operator, "lab2", false},
 		{Operator, "my-edge-1", false},
 		{Viewer, "lab2", true},
-		{Viewer, "", true},
-		{Operator, "", false},
+		{Viewer, AllClusters, true},
+		{Operator, AllClusters, false},
 	} {
-		require.Equal(t, test.want, caller.Is(test.role, test.cluster), "%s on %q", test.role, test.cluster)
+		require.Equal(t, test.want, caller.HasRole(test.role, test.cluster), "%s on %q", test.role, test.cluster)
 	}
-	require.True(t, caller.IsAnywhere(Operator))
-	require.False(t, caller.IsAnywhere(Admin))
+	require.True(t, caller.HasRoleAnywhere(Operator))
+	require.False(t, caller.HasRoleAnywhere(Admin))
+
+	require.NoError(t, caller.RequireRole(Operator, "lab", "edge-north"))
+	require.ErrorContains(t, caller.RequireRole(Operator, "lab", "core"), `the role operator on cluster "core"`)
+	require.ErrorContains(t, caller.RequireRole(Operator, AllClusters), "on all clusters")
 }
 
 func TestContextWithoutACallerHasNoRole(t *testing.T) {
-	require.False(t, CallerOf(t.Context()).IsAnywhere(Viewer))
+	require.False(t, CallerOf(t.Context()).HasRoleAnywhere(Viewer))
 
-	ctx := With(t.Context(), Caller{Name: "noc", grants: []grant{{Viewer, []string{"lab"}}}})
-	require.True(t, CallerOf(ctx).Is(Viewer, "lab"))
+	ctx := WithCaller(t.Context(), Caller{Name: "noc", grants: []grant{{Viewer, []string{"lab"}}}})
+	require.True(t, CallerOf(ctx).HasRole(Viewer, "lab"))
 	require.Equal(t, "noc", kdu.CallerOf(ctx))
 }
 

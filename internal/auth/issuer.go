@@ -23,36 +23,40 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// issuerPatience bounds a request to an issuer, and issuerRest is the pause after one that failed.
 const (
-	issuerPatience = 10 * time.Second
-	issuerRest     = 2 * time.Second
+	// issuerTimeout bounds one request to an issuer.
+	issuerTimeout = 10 * time.Second
+	// discoveryRetryDelay is how long a failed discovery is not tried again.
+	discoveryRetryDelay = 2 * time.Second
 )
 
-// issuer signs OIDC tokens. It is not contacted until one of them comes.
+// issuer is an OIDC issuer in a policy file. It is not contacted until a token names it.
 type issuer struct {
 	URL, Audience string
-	// KeysURL takes the place of discovery, and CA is PEM text.
+	// KeysURL is where the issuer's keys are. If it is empty, OIDC discovery finds them.
 	KeysURL string `yaml:"jwks_url"`
-	CA      string
-	// TokenFile has a token for the issuer itself, as Kubernetes tells its keys only to known users.
+	// CA is PEM text that verifies the issuer's TLS certificate.
+	CA string
+	// TokenFile has a token that kdumgr sends to the issuer, because Kubernetes serves its keys only to authenticated clients.
 	TokenFile string `yaml:"token_file"`
 
 	log    *slog.Logger
 	client *http.Client
 
-	mu       sync.Mutex
-	verifier *oidc.IDTokenVerifier
-	failure  error
-	failed   time.Time
+	mu           sync.Mutex
+	verifier     *oidc.IDTokenVerifier
+	discoveryErr error
+	failedAt     time.Time
 }
 
-func (i *issuer) prepare(log *slog.Logger) error {
+// setUp checks the issuer's fields, and creates its HTTP client.
+func (i *issuer) setUp(log *slog.Logger) error {
 	if i == nil || i.URL == "" || i.Audience == "" {
-		return errors.New("needs a url and an audience")
+		return errors.New("an issuer needs a url and an audience")
 	}
-	if keys, err := url.Parse(cmp.Or(i.KeysURL, i.URL)); err != nil || keys.Scheme != "https" && !net.ParseIP(keys.Hostname()).IsLoopback() {
-		return errors.New("its keys must come from an https URL")
+	keys, err := url.Parse(cmp.Or(i.KeysURL, i.URL))
+	if err != nil || keys.Scheme != "https" && !net.ParseIP(keys.Hostname()).IsLoopback() {
+		return errors.New("the issuer's keys must come from an https URL: change url or jwks_url")
 	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute}
 	if i.CA != "" {
@@ -61,21 +65,29 @@ func (i *issuer) prepare(log *slog.Logger) error {
 			return errors.New("ca holds no PEM certificate")
 		}
 	}
-	if i.log, i.client = log, (&http.Client{Transport: transport, Timeout: issuerPatience}); i.TokenFile != "" {
-		i.client.Transport = &oauth2.Transport{Source: i, Base: transport}
-		// The token would follow a redirect to any host.
+	i.log, i.client = log, &http.Client{Transport: transport, Timeout: issuerTimeout}
+	if i.TokenFile != "" {
+		i.client.Transport = &oauth2.Transport{Source: tokenFile(i.TokenFile), Base: transport}
+		// Redirects are not followed, because the transport would send the token to any host.
 		i.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	}
 	return nil
 }
 
-// Token reads the file each time, as Kubernetes replaces it.
-func (i *issuer) Token() (*oauth2.Token, error) {
-	text, err := os.ReadFile(i.TokenFile)
-	return &oauth2.Token{AccessToken: strings.TrimSpace(string(text))}, err
+// tokenFile is the path of a file with a bearer token. It is an oauth2.TokenSource.
+type tokenFile string
+
+// Token reads the file each time, because Kubernetes rotates the token.
+func (path tokenFile) Token() (*oauth2.Token, error) {
+	text, err := os.ReadFile(string(path))
+	if err != nil {
+		return nil, err
+	}
+	return &oauth2.Token{AccessToken: strings.TrimSpace(string(text))}, nil
 }
 
-// claimedIssuer returns whom a token says that it is from. That only chooses the keys to check it with.
+// claimedIssuer returns the unverified "iss" claim of a token, or "" if the token is not a JWT.
+// The claim only selects the keys with which the token is then verified.
 func claimedIssuer(token string) string {
 	var claims struct{ Iss string }
 	if parts := strings.Split(token, "."); len(parts) == 3 {
@@ -85,14 +97,19 @@ func claimedIssuer(token string) string {
 	return claims.Iss
 }
 
-func (i *issuer) discover() (*oidc.IDTokenVerifier, error) {
+// getVerifier returns the verifier of the issuer's tokens, which it creates on first use.
+func (i *issuer) getVerifier() (*oidc.IDTokenVerifier, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.verifier != nil || time.Since(i.failed) < issuerRest {
-		return i.verifier, i.failure
+	if i.verifier != nil {
+		return i.verifier, nil
 	}
-	// The keys are fetched again under this context, long after the call that first needs them.
-	ctx, config := oidc.ClientContext(context.Background(), i.client), &oidc.Config{ClientID: i.Audience}
+	if time.Since(i.failedAt) < discoveryRetryDelay {
+		return nil, i.discoveryErr
+	}
+	// The verifier refreshes its keys under this context, long after the call that first needed them has ended.
+	ctx := oidc.ClientContext(context.Background(), i.client)
+	config := &oidc.Config{ClientID: i.Audience}
 	if i.KeysURL != "" {
 		config.SupportedSigningAlgs = []string{oidc.RS256, oidc.RS384, oidc.RS512, oidc.PS256, oidc.ES256, oidc.ES384, oidc.ES512, oidc.EdDSA}
 		i.verifier = oidc.NewVerifier(i.URL, oidc.NewRemoteKeySet(ctx, i.KeysURL), config)
@@ -100,26 +117,27 @@ func (i *issuer) discover() (*oidc.IDTokenVerifier, error) {
 	}
 	provider, err := oidc.NewProvider(ctx, i.URL)
 	if err != nil {
-		i.failure, i.failed = i.errUnreachable(err), time.Now()
-		return nil, i.failure
+		i.discoveryErr, i.failedAt = i.errUnreachable(err), time.Now()
+		return nil, i.discoveryErr
 	}
-	i.verifier, i.failure = provider.Verifier(config), nil
+	i.verifier = provider.Verifier(config)
 	return i.verifier, nil
 }
 
-// errUnreachable does not quote the issuer's answer to a caller who is not known yet.
+// errUnreachable logs the cause and leaves it out of the error, because the caller is not authenticated yet.
 func (i *issuer) errUnreachable(cause error) error {
 	i.log.Warn("cannot fetch an issuer's keys", "issuer", i.URL, "error", kdu.Shorten(cause.Error(), 600))
-	return kdu.Errorf(kdu.IssuerUnreachable, "the keys of the token's issuer %s cannot be fetched: the server's log says why", i.URL)
+	return kdu.Errorf(kdu.IssuerUnreachable, "cannot fetch the keys of the token's issuer %s: the server's log says why", i.URL)
 }
 
+// verify checks a token's signature, audience and expiry, and returns whom it was issued to.
 func (i *issuer) verify(ctx context.Context, token string) (subject string, groups []string, err error) {
-	verifier, err := i.discover()
+	verifier, err := i.getVerifier()
 	if err != nil {
 		return "", nil, err
 	}
 	verified, err := verifier.Verify(ctx, token)
-	// The library gives this fault no type.
+	// go-oidc has no error type for keys that cannot be fetched.
 	if err != nil && strings.Contains(err.Error(), "fetching keys") {
 		return "", nil, i.errUnreachable(err)
 	}
@@ -127,7 +145,7 @@ func (i *issuer) verify(ctx context.Context, token string) (subject string, grou
 		return "", nil, kdu.Errorf(kdu.Unauthenticated, "the token is not valid: %v", err)
 	}
 	var claims struct{ Groups []string }
-	// A claim of another shape names no group.
+	// If the "groups" claim is not a list, the subject is in no group.
 	_ = verified.Claims(&claims)
 	return verified.Subject, claims.Groups, nil
 }

@@ -2,10 +2,7 @@ package auth
 
 import (
 	"bytes"
-	"cmp"
-	"context"
 	"crypto/sha256"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -19,134 +16,113 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Policy is the content of a policy file. It does not change.
+// Policy is the content of a policy file. It does not change once it is parsed.
 type Policy struct {
 	Issuers []*issuer
-	Callers []entry
+	Callers []callerEntry
 }
 
-// entry is one caller, or one group of them.
-type entry struct {
+// callerEntry describes one caller, or all the members of an OIDC group.
+type callerEntry struct {
 	Name        string
 	Certificate string
 	TokenHash   string `yaml:"token_sha256"`
-	OIDC        struct{ Issuer, Subject, Group string }
+	OIDC        oidcIdentity
 	Grants      []grant
+}
+
+type oidcIdentity struct {
+	Issuer, Subject, Group string
 }
 
 var (
 	callerName     = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9._@]{0,127}$`)
 	clusterPattern = regexp.MustCompile(`^[-A-Za-z0-9._*]+$`)
+	tokenHash      = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-// HashOf returns what a policy keeps of a token.
+// HashOf returns a token's token_sha256, for a policy file.
 func HashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
-// ParsePolicy refuses a policy that has anything in it which would be ignored.
+// LoadPolicy reads a policy file, and follows changes to it.
+func LoadPolicy(log *slog.Logger, path string) (*Reloader[*Policy], error) {
+	return newReloader(log, []string{path}, func(contents [][]byte) (*Policy, error) { return ParsePolicy(contents[0], log) })
+}
+
+// ParsePolicy reads the text of a policy file. It refuses anything that it would otherwise have to ignore,
+// such as an unknown field or a second document.
 func ParsePolicy(text []byte, log *slog.Logger) (*Policy, error) {
-	p, decoder := &Policy{}, yaml.NewDecoder(bytes.NewReader(text))
+	p := &Policy{}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
-	if err := decoder.Decode(p); errors.Is(err, io.EOF) {
-		return nil, errors.New("it is empty: write `callers: []` to let nobody in")
-	} else if err != nil {
+	err := decoder.Decode(p)
+	if errors.Is(err, io.EOF) {
+		return nil, errors.New("the policy is empty: to let nobody in, write `callers: []`")
+	}
+	if err != nil {
 		return nil, err
 	}
 	if !errors.Is(decoder.Decode(&yaml.Node{}), io.EOF) {
-		return nil, errors.New("it goes on after its first document")
+		return nil, errors.New("the policy goes on after its first document: merge the YAML documents into one")
 	}
+
 	for i, issuer := range p.Issuers {
-		if err := issuer.prepare(log); err != nil {
+		if err := issuer.setUp(log); err != nil {
 			return nil, fmt.Errorf("issuers[%d]: %w", i, err)
 		}
 	}
-	taken := map[string]bool{}
+	used := map[uniqueValue]bool{}
 	for i := range p.Callers {
-		e := &p.Callers[i]
-		e.TokenHash = strings.ToLower(e.TokenHash)
-		err := p.check(e)
-		for field, value := range map[string]string{"name": e.Name, "certificate": e.Certificate, "token_sha256": e.TokenHash} {
-			if value != "" && taken[field+value] {
-				err = cmp.Or(err, fmt.Errorf("an earlier caller has the same %s", field))
-			}
-			taken[field+value] = true
-		}
-		if err != nil {
+		entry := &p.Callers[i]
+		entry.TokenHash = strings.ToLower(entry.TokenHash)
+		if err := p.checkEntry(entry); err != nil {
 			return nil, fmt.Errorf("callers[%d]: %w", i, err)
+		}
+		for _, unique := range []uniqueValue{{"name", entry.Name}, {"certificate", entry.Certificate}, {"token_sha256", entry.TokenHash}} {
+			if unique.value != "" && used[unique] {
+				return nil, fmt.Errorf("callers[%d]: an earlier caller has the same %s", i, unique.field)
+			}
+			used[unique] = true
 		}
 	}
 	return p, nil
 }
 
-func (p *Policy) check(e *entry) error {
-	_, isHash := kdu.ParseDigest("sha256:" + e.TokenHash)
-	switch oidc := e.OIDC; {
-	case !callerName.MatchString(e.Name) || e.Name == kdu.Anonymous:
-		return fmt.Errorf("%q is no caller's name: use letters, digits, '.', '_', '-' and '@'", e.Name)
-	case e.Certificate+e.TokenHash+oidc.Issuer == "":
-		return errors.New("needs a certificate, a token_sha256 or an oidc.issuer to be known by")
-	case e.TokenHash != "" && (!isHash || strings.Contains(e.TokenHash, ":")):
-		return errors.New("token_sha256 must be the 64 hexadecimal digits that `kdumgr token` prints, not the token")
-	case oidc.Issuer+oidc.Subject+oidc.Group != "" && (p.issuer(oidc.Issuer) == nil || (oidc.Subject == "") == (oidc.Group == "")):
-		return errors.New("oidc needs the url of one of `issuers`, and either a subject or a group")
-	}
-	for _, g := range e.Grants {
-		if g.Role == 0 || len(g.Clusters) == 0 || slices.ContainsFunc(g.Clusters, func(id string) bool { return !clusterPattern.MatchString(id) }) {
-			return errors.New(`each grant needs a role and clusters: ids, in which * stands for any text`)
-		}
-	}
-	return nil
+// uniqueValue is the value of a field that no two callers may share.
+type uniqueValue struct {
+	field, value string
 }
 
-func (p *Policy) issuer(url string) *issuer {
-	if i := slices.IndexFunc(p.Issuers, func(other *issuer) bool { return other.URL == url }); i >= 0 {
-		return p.Issuers[i]
-	}
-	return nil
-}
-
-// Identify returns the caller of a token or, without one, of a client certificate that has been verified.
-func (p *Policy) Identify(ctx context.Context, token string, certificate *x509.Certificate) (Caller, error) {
-	var known func(entry) bool
-	why, hash := "the token is not known", HashOf(token)
+func (p *Policy) checkEntry(entry *callerEntry) error {
+	oidc := entry.OIDC
+	hasSubjectOrGroup := (oidc.Subject == "") != (oidc.Group == "")
 	switch {
-	case token != "":
-		known = func(e entry) bool { return e.TokenHash == hash }
-	case certificate != nil:
-		names := append([]string{certificate.Subject.CommonName}, certificate.DNSNames...)
-		for _, uri := range certificate.URIs {
-			names = append(names, uri.String())
+	case !callerName.MatchString(entry.Name):
+		return fmt.Errorf("invalid name %q: use up to 128 letters, digits, '.', '_', '-' and '@', starting with a letter or digit", entry.Name)
+	case entry.Name == kdu.Anonymous:
+		return fmt.Errorf("the name %q is reserved for servers without a policy", entry.Name)
+	case entry.Certificate == "" && entry.TokenHash == "" && oidc.Issuer == "":
+		return errors.New("the caller has no way to authenticate: set certificate, token_sha256 or oidc.issuer")
+	case entry.TokenHash != "" && !tokenHash.MatchString(entry.TokenHash):
+		return errors.New("token_sha256 must be the 64 hexadecimal digits that `kdumgr token` prints, not the token")
+	case oidc != oidcIdentity{} && (p.findIssuer(oidc.Issuer) == nil || !hasSubjectOrGroup):
+		return errors.New("oidc needs an issuer that is the url of one of `issuers`, and either a subject or a group")
+	}
+	isInvalid := func(pattern string) bool { return !clusterPattern.MatchString(pattern) }
+	for _, g := range entry.Grants {
+		if g.Role == 0 || len(g.Clusters) == 0 || slices.ContainsFunc(g.Clusters, isInvalid) {
+			return errors.New("each grant needs a role and clusters: a list of cluster ids, in which * stands for any text")
 		}
-		why = fmt.Sprintf("the policy has no caller with the certificate %.200q", names)
-		known = func(e entry) bool { return e.Certificate != "" && slices.Contains(names, e.Certificate) }
-	default:
-		return Caller{}, kdu.Errorf(kdu.Unauthenticated, "send a bearer token or a client certificate")
 	}
-	if i := slices.IndexFunc(p.Callers, known); i >= 0 {
-		return Caller{p.Callers[i].Name, p.Callers[i].Grants}, nil
-	}
-	if issuer := p.issuer(claimedIssuer(token)); issuer != nil {
-		return p.identifyBy(ctx, issuer, token)
-	}
-	return Caller{}, kdu.Errorf(kdu.Unauthenticated, "%s", why)
+	return nil
 }
 
-// identifyBy gives a subject its own grants and those of its groups. Members of a group are told apart.
-func (p *Policy) identifyBy(ctx context.Context, by *issuer, token string) (caller Caller, err error) {
-	subject, groups, err := by.verify(ctx, token)
-	if err != nil {
-		return Caller{}, err
-	}
-	for _, e := range p.Callers {
-		switch {
-		case e.OIDC.Issuer != by.URL:
-		case e.OIDC.Subject != "" && e.OIDC.Subject == subject:
-			caller = Caller{e.Name, slices.Concat(caller.grants, e.Grants)}
-		case e.OIDC.Group != "" && slices.Contains(groups, e.OIDC.Group):
-			caller = Caller{cmp.Or(caller.Name, e.Name+"/"+subject), slices.Concat(caller.grants, e.Grants)}
+// findIssuer returns the policy's issuer with a URL, or nil.
+func (p *Policy) findIssuer(url string) *issuer {
+	for _, issuer := range p.Issuers {
+		if issuer.URL == url {
+			return issuer
 		}
 	}
-	if caller.Name == "" {
-		return Caller{}, kdu.Errorf(kdu.Unauthenticated, "the policy has no caller for the subject %.200q of %s, or for its groups", subject, by.URL)
-	}
-	return caller, nil
+	return nil
 }

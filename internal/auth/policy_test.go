@@ -18,27 +18,28 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-func TestPolicyWithAFaultIsRefused(t *testing.T) {
+func TestInvalidPolicyIsRefused(t *testing.T) {
 	const good = "callers:\n- name: osm\n  certificate: osm\n  grants: [{role: admin, clusters: [edge-*]}]\n"
 	_, err := ParsePolicy([]byte("\uFEFF"+strings.ReplaceAll(good, "\n", "\r\n")), slog.Default())
 	require.NoError(t, err)
-	for _, fault := range [][3]string{
-		{good, "# none", "it is empty"},
+	for _, edit := range []struct{ old, new, message string }{
+		{good, "# none", "the policy is empty"},
 		{"grants", "grant", "line 4: field grant not found"},
-		{"admin", "root", `"root" is no role`},
+		{"admin", "root", `unknown role "root"`},
 		{"role: admin, ", "", "needs a role"},
 		{"edge-*", "kube-system:edge", "needs a role and clusters"},
-		{"name: osm", "name: anonymous", "no caller's name"},
+		{"name: osm", "name: anonymous", `the name "anonymous" is reserved`},
+		{"name: osm", "name: a/b", `invalid name "a/b"`},
 		{"certificate: osm", "token_sha256: hunter2", "not the token"},
 		{"certificate: osm", "oidc: {issuer: a, subject: b}", "one of `issuers`"},
-		{"  certificate: osm\n", "", "to be known by"},
+		{"  certificate: osm\n", "", "no way to authenticate"},
 		{"callers:", "callers:\n- {name: other, certificate: osm}", "callers[1]: an earlier caller has the same certificate"},
 		{"callers:", "issuers: [{url: 'http://sso.invalid', audience: a}]\ncallers:", "https"},
 		{"callers:", "issuers: [{url: 'https://sso.invalid'}]\ncallers:", "audience"},
 		{"callers:", "callers: []\n---\ncallers:", "first document"},
 	} {
-		_, err := ParsePolicy([]byte(strings.Replace(good, fault[0], fault[1], 1)), slog.Default())
-		require.ErrorContains(t, err, fault[2])
+		_, err := ParsePolicy([]byte(strings.Replace(good, edit.old, edit.new, 1)), slog.Default())
+		require.ErrorContains(t, err, edit.message)
 	}
 }
 
@@ -53,7 +54,8 @@ func TestIssuerIsDiscoveredAndItsGroupsCount(t *testing.T) {
 		case r.URL.Path == "/keys":
 			_ = json.NewEncoder(w).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: public}}})
 		default:
-			_, _ = fmt.Fprintf(w, `{"issuer": "http://%s", "jwks_uri": "http://%[1]s/keys", "id_token_signing_alg_values_supported": ["EdDSA"]}`, r.Host)
+			_, _ = fmt.Fprintf(w, `{"issuer": "http://%s", "jwks_uri": "http://%[1]s/keys",
+				"id_token_signing_alg_values_supported": ["EdDSA"]}`, r.Host)
 		}
 	}))
 	defer sso.Close()
@@ -64,7 +66,8 @@ func TestIssuerIsDiscoveredAndItsGroupsCount(t *testing.T) {
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: private}, nil)
 	require.NoError(t, err)
 	identify := func(life time.Duration) (Caller, error) {
-		signed, err := signer.Sign(fmt.Appendf(nil, `{"iss": %q, "aud": "kdumgr", "sub": "7", "groups": ["noc", "lab"], "exp": %d}`, sso.URL, time.Now().Add(life).Unix()))
+		const claims = `{"iss": %q, "aud": "kdumgr", "sub": "7", "groups": ["noc", "lab"], "exp": %d}`
+		signed, err := signer.Sign(fmt.Appendf(nil, claims, sso.URL, time.Now().Add(life).Unix()))
 		require.NoError(t, err)
 		token, err := signed.CompactSerialize()
 		require.NoError(t, err)
@@ -74,13 +77,15 @@ func TestIssuerIsDiscoveredAndItsGroupsCount(t *testing.T) {
 	_, err = identify(time.Hour)
 	require.True(t, kdu.Is(err, kdu.IssuerUnreachable), err)
 	up.Store(true)
-	var caller Caller
-	require.Eventually(t, func() bool {
-		caller, err = identify(time.Hour)
-		return err == nil
-	}, time.Minute, 100*time.Millisecond)
+	// Moving the failure into the past stands for waiting until discovery is tried again.
+	policy.Issuers[0].failedAt = time.Now().Add(-discoveryRetryDelay)
+	caller, err := identify(time.Hour)
+	require.NoError(t, err)
 	require.Equal(t, "noc/7", caller.Name)
-	require.Equal(t, []bool{true, true, false, false}, []bool{caller.Is(Viewer, ""), caller.Is(Admin, "lab-1"), caller.Is(Operator, "edge"), caller.Is(Admin, "")})
+	require.True(t, caller.HasRole(Viewer, AllClusters))
+	require.True(t, caller.HasRole(Admin, "lab-1"))
+	require.False(t, caller.HasRole(Operator, "edge"))
+	require.False(t, caller.HasRole(Admin, AllClusters))
 	_, err = identify(-time.Hour)
 	require.ErrorContains(t, err, "expired")
 }

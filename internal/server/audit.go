@@ -2,8 +2,6 @@ package server
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"google.golang.org/grpc/peer"
@@ -15,56 +13,78 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// accepted writes a change's line as soon as its operation is recorded: the call may never end.
-func (v *visit) accepted(ctx context.Context, id kdu.OperationID, earlier bool) {
-	if v.operated.Store(true); !earlier {
-		v.write(ctx, "ACCEPTED", string(id))
-	}
-}
+// maxAuditValueBytes limits each value that an audit line takes from a request.
+const maxAuditValueBytes = 200
 
-// audit writes the line of a refusal, of a secret's disclosure, and of a change that has no operation.
-func (v *visit) audit(ctx context.Context, resp any, err error) {
-	outcome, id := "OK", ""
-	if err != nil {
-		told := kdu.AsError(err)
-		if outcome, id = string(told.Reason), string(told.OperationID); ctx.Err() != nil {
-			outcome = "CALLER_LEFT"
-		}
-	} else if operated, ok := resp.(interface{ GetOperation() *kdumgrv1.Operation }); ok {
-		id = operated.GetOperation().GetId()
-	}
-	if byID, ok := v.req.(interface{ GetOperationId() string }); ok {
-		id = kdu.Shorten(byID.GetOperationId(), 200)
-	}
-	if id != "" {
-		logging.AddFields(ctx, logging.Fields{"operation", id})
-	}
-	refused := v.barred || slices.Contains([]kdu.Reason{kdu.Unauthenticated, kdu.TooManyCalls}, kdu.Reason(outcome))
-	reveals := v.req != nil && rules[v.method].raisedBy(v.req) == auth.Admin
-	if refused || (rules[v.method].changes || reveals) && !v.operated.Load() {
-		v.write(ctx, outcome, id)
-	}
-}
+// auditedFields are the request fields that an audit line has, in the line's order.
+var auditedFields = []protoreflect.Name{"cluster_id", "name", "namespace", "reveal_secrets", "validate_only"}
 
-func (v *visit) write(ctx context.Context, outcome, operation string) {
-	from, _ := peer.FromContext(ctx)
-	fields := []any{"caller", v.caller.Name, "peer", from.Addr.String(), "method", v.method, "outcome", outcome, "operation", operation}
-	for _, name := range slices.Sorted(maps.Keys(v.target)) {
-		fields = append(fields, string(name), v.target[name])
-	}
-	v.log.InfoContext(ctx, "audit", fields...)
-}
-
-// read takes the call's request. What the audit line has of it is copied now, as handlers change it.
-func (v *visit) read(req any) {
-	if v.req, _ = req.(proto.Message); v.req == nil {
+// setRequest notes the call's request. It copies the audited fields now, because handlers edit their requests.
+func (c *call) setRequest(req any) {
+	message, ok := req.(proto.Message)
+	if !ok {
 		return
 	}
-	message := v.req.ProtoReflect()
-	v.target = map[protoreflect.Name]string{}
-	for _, name := range []protoreflect.Name{"cluster_id", "namespace", "name", "validate_only", "reveal_secrets"} {
-		if field := message.Descriptor().Fields().ByName(name); field != nil && message.Has(field) {
-			v.target[name] = kdu.Shorten(message.Get(field).String(), 200)
+	c.req, c.auditFields = message, nil
+	reflected := message.ProtoReflect()
+	for _, name := range auditedFields {
+		field := reflected.Descriptor().Fields().ByName(name)
+		if field != nil && reflected.Has(field) {
+			c.auditFields = append(c.auditFields, string(name), kdu.Shorten(reflected.Get(field).String(), maxAuditValueBytes))
 		}
 	}
+}
+
+// auditAccepted writes a change's audit line as soon as its operation is stored, because the server may die before
+// the call ends. It writes nothing if an earlier call with the same request id started the operation.
+func (c *call) auditAccepted(ctx context.Context, id kdu.OperationID, earlier bool) {
+	c.hasOperation.Store(true)
+	if !earlier {
+		c.writeAudit(ctx, "ACCEPTED", string(id))
+	}
+}
+
+// auditEnd runs when the call has ended. It writes an audit line if the call was refused, or if the call is
+// an audited one and auditAccepted has not dealt with it.
+func (c *call) auditEnd(ctx context.Context, resp any, err error) {
+	operationID := c.operationID(resp, err)
+	if operationID != "" {
+		logging.AddFields(ctx, logging.Fields{"operation", operationID})
+	}
+	outcome := auditOutcome(ctx, err)
+	refused := c.denied || outcome == string(kdu.Unauthenticated) || outcome == string(kdu.TooManyCalls)
+	if refused || auth.IsAudited(c.method, c.req) && !c.hasOperation.Load() {
+		c.writeAudit(ctx, outcome, operationID)
+	}
+}
+
+func auditOutcome(ctx context.Context, err error) string {
+	switch {
+	case err == nil:
+		return "OK"
+	case ctx.Err() != nil:
+		return "CALLER_LEFT"
+	default:
+		return string(kdu.AsError(err).Reason)
+	}
+}
+
+// operationID returns the id of the operation that the call's request, error or response names, or "".
+func (c *call) operationID(resp any, err error) string {
+	if req, ok := c.req.(interface{ GetOperationId() string }); ok {
+		return kdu.Shorten(req.GetOperationId(), maxAuditValueBytes)
+	}
+	if err != nil {
+		return string(kdu.AsError(err).OperationID)
+	}
+	if resp, ok := resp.(interface{ GetOperation() *kdumgrv1.Operation }); ok {
+		return resp.GetOperation().GetId()
+	}
+	return ""
+}
+
+func (c *call) writeAudit(ctx context.Context, outcome, operationID string) {
+	client, _ := peer.FromContext(ctx)
+	fields := []any{"caller", c.caller.Name, "peer", client.Addr.String(), "method", c.method, "outcome", outcome, "operation", operationID}
+	c.log.InfoContext(ctx, "audit", append(fields, c.auditFields...)...)
 }

@@ -24,7 +24,8 @@ func (s chartService) AddRepository(ctx context.Context, req *kdumgrv1.AddReposi
 	return &kdumgrv1.AddRepositoryResponse{Repository: added}, err
 }
 
-func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRepositoriesRequest) (*kdumgrv1.ListRepositoriesResponse, error) {
+func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRepositoriesRequest,
+) (*kdumgrv1.ListRepositoriesResponse, error) {
 	view, err := s.catalog.Open(ctx, req.GetClusterId())
 	if err != nil {
 		return nil, err
@@ -33,14 +34,15 @@ func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRe
 		find: func(ctx context.Context, _ kdu.ClusterID, page store.Page) ([]*kdumgrv1.Repository, error) {
 			return view.Repositories(ctx, page)
 		},
-		item:     itself[*kdumgrv1.Repository],
+		item:     identity[*kdumgrv1.Repository],
 		key:      store.RepositoryKey,
-		clusters: func(r *kdumgrv1.Repository) []kdu.ClusterID { return oneCluster(r.GetClusterId()) },
+		clusters: func(r *kdumgrv1.Repository) []kdu.ClusterID { return clusterList(r.GetClusterId()) },
 	}.page(ctx, req, view.Cluster)
 	return &kdumgrv1.ListRepositoriesResponse{Repositories: repositories, NextPageToken: next}, err
 }
 
-func (s chartService) UpdateRepository(ctx context.Context, req *kdumgrv1.UpdateRepositoryRequest) (*kdumgrv1.UpdateRepositoryResponse, error) {
+func (s chartService) UpdateRepository(ctx context.Context, req *kdumgrv1.UpdateRepositoryRequest,
+) (*kdumgrv1.UpdateRepositoryResponse, error) {
 	view, err := s.catalog.Open(ctx, req.GetClusterId())
 	if err != nil {
 		return nil, err
@@ -49,7 +51,8 @@ func (s chartService) UpdateRepository(ctx context.Context, req *kdumgrv1.Update
 	return &kdumgrv1.UpdateRepositoryResponse{Repositories: updated}, err
 }
 
-func (s chartService) RemoveRepository(ctx context.Context, req *kdumgrv1.RemoveRepositoryRequest) (*kdumgrv1.RemoveRepositoryResponse, error) {
+func (s chartService) RemoveRepository(ctx context.Context, req *kdumgrv1.RemoveRepositoryRequest,
+) (*kdumgrv1.RemoveRepositoryResponse, error) {
 	view, err := s.catalog.Open(ctx, req.GetClusterId())
 	if err != nil {
 		return nil, err
@@ -58,15 +61,17 @@ func (s chartService) RemoveRepository(ctx context.Context, req *kdumgrv1.Remove
 }
 
 func (s chartService) UploadChart(stream kdumgrv1.ChartService_UploadChartServer) error {
-	kept, err := s.catalog.UploadChart(stream.Context(), stream.Recv)
+	resp, err := s.catalog.UploadChart(stream.Context(), stream.Recv)
 	if err != nil {
 		return err
 	}
-	return stream.SendAndClose(kept)
+	return stream.SendAndClose(resp)
 }
 
 func (s chartService) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRequest) (*kdumgrv1.InspectChartResponse, error) {
-	return s.catalog.InspectChart(ctx, req, auth.CallerOf(ctx).IsAnywhere(auth.Operator))
+	// A viewer may inspect a chart, but must not fill the file store with archives.
+	mayStore := auth.CallerOf(ctx).HasRoleAnywhere(auth.Operator)
+	return s.catalog.InspectChart(ctx, req, mayStore)
 }
 
 func (s chartService) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {

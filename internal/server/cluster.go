@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/clusters"
@@ -36,13 +35,13 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
 		return nil, err
 	}
-	clusters, next, err := list[map[string]string, *recordv1.Cluster, *kdumgrv1.Cluster]{
+	items, next, err := list[map[string]string, *recordv1.Cluster, *kdumgrv1.Cluster]{
 		find:     s.store.Clusters,
-		clusters: func(record *recordv1.Cluster) []kdu.ClusterID { return oneCluster(record.GetCluster().GetId()) },
+		clusters: func(record *recordv1.Cluster) []kdu.ClusterID { return clusterList(record.GetCluster().GetId()) },
 		item:     (*recordv1.Cluster).GetCluster,
 		key:      (*kdumgrv1.Cluster).GetId,
 	}.page(ctx, req, req.GetLabels())
-	return &kdumgrv1.ListClustersResponse{Clusters: clusters, NextPageToken: next}, err
+	return &kdumgrv1.ListClustersResponse{Clusters: items, NextPageToken: next}, err
 }
 
 func (s clusterService) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
@@ -51,11 +50,14 @@ func (s clusterService) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClu
 
 func (s clusterService) ListReleases(ctx context.Context, req *kdumgrv1.ListReleasesRequest) (*kdumgrv1.ListReleasesResponse, error) {
 	id, err := kdu.ParseClusterID(req.GetClusterId())
-	if err := cmp.Or(err, kdu.CheckNamespace(req.GetNamespace())); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := kdu.CheckNamespace(req.GetNamespace()); err != nil {
 		return nil, err
 	}
 	releases, next, err := list[kdu.Target, *kdumgrv1.Instance, *kdumgrv1.Instance]{
-		find: s.lifecycle.Releases, item: itself[*kdumgrv1.Instance], key: instanceKey,
+		find: s.lifecycle.Releases, item: identity[*kdumgrv1.Instance], key: instanceKey,
 	}.page(ctx, req, kdu.Target{Cluster: id, Namespace: req.GetNamespace()})
 	return &kdumgrv1.ListReleasesResponse{Releases: releases, NextPageToken: next}, err
 }

@@ -6,17 +6,42 @@ import (
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// maxViolationBytes keeps a third copy of a long message out of the trailer.
+// maxViolationBytes limits the copy of the message in a field violation. The trailer has the whole message twice already.
 const maxViolationBytes = 300
 
-// toStatus is the one place where an error becomes a gRPC status. What is not a kdu.Error goes to
-// the log, and the caller learns only that it happened.
+// errorInterceptor turns the error of each call into a gRPC status.
+type errorInterceptor struct {
+	log *slog.Logger
+}
+
+func (e errorInterceptor) unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	resp, err := handler(ctx, req)
+	if err != nil {
+		return nil, toStatus(ctx, e.log, err)
+	}
+	// gRPC would refuse a response of this size too, but with an error that has no reason.
+	if message, ok := resp.(proto.Message); ok && proto.Size(message) > kdumgrv1.MaxMessageSize {
+		return nil, toStatus(ctx, e.log, kdu.Errorf(kdu.LimitExceeded,
+			"the reply is larger than the limit of %s for a message: ask for less", kdu.Bytes(kdumgrv1.MaxMessageSize)))
+	}
+	return resp, nil
+}
+
+func (e errorInterceptor) stream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return toStatus(stream.Context(), e.log, handler(server, stream))
+}
+
+// toStatus is the only place where an error becomes a gRPC status. An error that is not a kdu.Error goes
+// to the log, and the caller learns only that there was an internal error.
 func toStatus(ctx context.Context, log *slog.Logger, err error) error {
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
@@ -24,24 +49,25 @@ func toStatus(ctx context.Context, log *slog.Logger, err error) error {
 	if ctx.Err() != nil {
 		return status.FromContextError(ctx.Err()).Err()
 	}
-	told := kdu.AsError(err)
-	if told.Reason == kdu.Internal && told.OperationID == "" {
+	apiErr := kdu.AsError(err)
+	// An operation logs its own internal error, and hides the details itself.
+	if apiErr.Reason == kdu.Internal && apiErr.OperationID == "" {
 		log.ErrorContext(ctx, "internal error", "error", err)
-		told.Message = "internal error: see the server's log"
+		apiErr.Message = "internal error: see the server's log"
 	}
-	logging.AddFields(ctx, logging.Fields{"reason", string(told.Reason)})
+	logging.AddFields(ctx, logging.Fields{"reason", string(apiErr.Reason)})
 
-	info := &errdetails.ErrorInfo{Domain: "kdumgr", Reason: string(told.Reason)}
-	if told.OperationID != "" {
-		info.Metadata = map[string]string{"operation_id": string(told.OperationID)}
+	info := &errdetails.ErrorInfo{Domain: "kdumgr", Reason: string(apiErr.Reason)}
+	if apiErr.OperationID != "" {
+		info.Metadata = map[string]string{"operation_id": string(apiErr.OperationID)}
 	}
 	details := []protoadapt.MessageV1{info}
-	if told.Field != "" {
+	if apiErr.Field != "" {
 		details = append(details, &errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{
-			{Field: told.Field, Description: kdu.Shorten(told.Message, maxViolationBytes)},
+			{Field: apiErr.Field, Description: kdu.Shorten(apiErr.Message, maxViolationBytes)},
 		}})
 	}
-	detailed, err := status.New(told.Reason.Code(), kdu.Shorten(told.Message, kdu.MaxMessageBytes)).WithDetails(details...)
+	detailed, err := status.New(apiErr.Reason.Code(), kdu.Shorten(apiErr.Message, kdu.MaxMessageBytes)).WithDetails(details...)
 	if err != nil {
 		return err
 	}

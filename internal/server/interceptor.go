@@ -7,68 +7,56 @@ import (
 	"runtime/debug"
 	"slices"
 
-	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/store"
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	"github.com/kdumgr/kdumgr/internal/auth"
 )
 
-// interceptors run in this order, outermost first:
+// interceptors returns the chains for unary calls and for streams. Both run in this order, outermost first:
 //
-//  1. logging, so that it sees the code that the caller gets;
-//  2. metrics and traces, around the error mapper;
-//  3. the gate, so that its refusals are mapped and logged, and it audits every outcome;
-//  4. recovery, so that a panic is an internal error like any other.
-func interceptors(settings Settings, records *store.Store, log *slog.Logger) []grpc.ServerOption {
-	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
-		// A template's or a schema's error may quote values. Its caller may read that; a log may not.
-		kept := logging.Fields(slices.Clone(fields))
-		kept.Delete("grpc.error")
-		log.Log(ctx, slog.Level(level), message, kept...)
-	})
+//  1. logging, which must see the status code that the caller gets;
+//  2. metrics and traces, which need that code too;
+//  3. the error mapper, which turns errors into statuses;
+//  4. authentication and authorization, whose refusals are then mapped and logged like other errors;
+//  5. recovery, so that a panic is audited and reported like any other internal error.
+func interceptors(settings Settings, authorizer *auth.Authorizer, log *slog.Logger) []grpc.ServerOption {
 	logOptions := []logging.Option{
 		logging.WithLogOnEvents(logging.FinishCall),
 		logging.WithDisableLoggingFields(logging.ComponentFieldKey, logging.SystemTag[0], logging.MethodTypeFieldKey),
 	}
-	asError := recovery.WithRecoveryHandler(func(recovered any) error { return fmt.Errorf("panic: %v\n%s", recovered, debug.Stack()) })
-	g := &gate{Settings: settings, records: records, log: log, open: map[opening]int{}}
+	measuring := telemetryInterceptor{metrics: settings.Metrics}
+	mapping := errorInterceptor{log: log}
+	authorizing := &authInterceptor{
+		tls: settings.TLS, policy: settings.Policy, authorizer: authorizer, log: log,
+		calls: newCallLimiter("calls", settings.CallsPerCaller), streams: newCallLimiter("streams", settings.StreamsPerCaller),
+	}
+	panicToError := recovery.WithRecoveryHandler(func(recovered any) error { return fmt.Errorf("panic: %v\n%s", recovered, debug.Stack()) })
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(
-			logging.UnaryServerInterceptor(logger, logOptions...),
-			func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (resp any, err error) {
-				err = measure(ctx, settings.Metrics, info.FullMethod, func(ctx context.Context) error {
-					if resp, err = handler(ctx, req); err == nil {
-						err = checkSize(resp)
-					}
-					return toStatus(ctx, log, err)
-				})
-				return resp, err
-			},
-			g.unary,
-			recovery.UnaryServerInterceptor(asError),
+			logging.UnaryServerInterceptor(callLogger(log), logOptions...),
+			measuring.unary,
+			mapping.unary,
+			authorizing.unary,
+			recovery.UnaryServerInterceptor(panicToError),
 		),
 		grpc.ChainStreamInterceptor(
-			logging.StreamServerInterceptor(logger, logOptions...),
-			func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-				return measure(stream.Context(), settings.Metrics, info.FullMethod, func(ctx context.Context) error {
-					return toStatus(ctx, log, handler(server, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}))
-				})
-			},
-			g.stream,
-			recovery.StreamServerInterceptor(asError),
+			logging.StreamServerInterceptor(callLogger(log), logOptions...),
+			measuring.stream,
+			mapping.stream,
+			authorizing.stream,
+			recovery.StreamServerInterceptor(panicToError),
 		),
 	}
 }
 
-// checkSize gives a reason to the refusal of a reply that is too large, as gRPC's own has none.
-func checkSize(resp any) error {
-	if message, ok := resp.(proto.Message); ok && proto.Size(message) > kdumgrv1.MaxMessageSize {
-		return kdu.Errorf(kdu.LimitExceeded, "the reply is larger than the limit of %s for a message: ask for less", kdu.Bytes(kdumgrv1.MaxMessageSize))
-	}
-	return nil
+// callLogger logs calls without their error messages. An error from a template or a schema may quote
+// values, which the caller may read but the log must not have.
+func callLogger(log *slog.Logger) logging.Logger {
+	return logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
+		kept := logging.Fields(slices.Clone(fields))
+		kept.Delete("grpc.error")
+		log.Log(ctx, slog.Level(level), message, kept...)
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -30,7 +31,8 @@ func (panicking) WatchOperation(*kdumgrv1.WatchOperationRequest, kdumgrv1.Operat
 
 func TestPanicIsAnInternalErrorWhoseDetailStaysInTheLog(t *testing.T) {
 	var log bytes.Buffer
-	server := grpc.NewServer(interceptors(Settings{CallsPerCaller: 1, StreamsPerCaller: 1, Metrics: telemetry.NewMetrics(nil)}, nil, slog.New(slog.NewTextHandler(&log, nil)))...)
+	settings := Settings{CallsPerCaller: 1, StreamsPerCaller: 1, Metrics: telemetry.NewMetrics(nil)}
+	server := grpc.NewServer(interceptors(settings, auth.NewAuthorizer(nil), slog.New(slog.NewTextHandler(&log, nil)))...)
 	kdumgrv1.RegisterOperationServiceServer(server, panicking{})
 	listener, err := Listen("127.0.0.1:0", false)
 	require.NoError(t, err)

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -34,14 +33,20 @@ func (s kduService) Uninstall(ctx context.Context, req *kdumgrv1.UninstallReques
 }
 
 func (s kduService) ListInstances(ctx context.Context, req *kdumgrv1.ListInstancesRequest) (*kdumgrv1.ListInstancesResponse, error) {
-	target, err := targetFilter(req)
-	if err := cmp.Or(err, kdu.CheckLabels(req.GetLabels()), kdu.CheckEnum("state", req.GetState())); err != nil {
+	target, err := parseTargetFilter(req)
+	if err != nil {
+		return nil, err
+	}
+	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
+		return nil, err
+	}
+	if err := kdu.CheckEnum("state", req.GetState()); err != nil {
 		return nil, err
 	}
 	instances, next, err := list[store.InstanceFilter, *recordv1.Instance, *kdumgrv1.Instance]{
 		find: s.store.Instances,
 		clusters: func(record *recordv1.Instance) []kdu.ClusterID {
-			return oneCluster(record.GetInstance().GetClusterId())
+			return clusterList(record.GetInstance().GetClusterId())
 		},
 		item: (*recordv1.Instance).GetInstance,
 		key:  instanceKey,
@@ -90,7 +95,7 @@ func (s kduService) History(ctx context.Context, req *kdumgrv1.HistoryRequest) (
 		find: func(ctx context.Context, _ kdu.Target, page store.Page) ([]*kdumgrv1.Instance, error) {
 			return s.lifecycle.History(ctx, req, page)
 		},
-		item: itself[*kdumgrv1.Instance],
+		item: identity[*kdumgrv1.Instance],
 		key:  func(revision *kdumgrv1.Instance) string { return lifecycle.RevisionKey(revision.GetRevision()) },
 	}.page(ctx, req, kdu.TargetOf(req))
 	return &kdumgrv1.HistoryResponse{Revisions: revisions, NextPageToken: next}, err

@@ -1,10 +1,10 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -27,14 +27,21 @@ func (s operationService) GetOperation(ctx context.Context, req *kdumgrv1.GetOpe
 	return &kdumgrv1.GetOperationResponse{Operation: record.GetOperation()}, err
 }
 
-func (s operationService) ListOperations(ctx context.Context, req *kdumgrv1.ListOperationsRequest) (*kdumgrv1.ListOperationsResponse, error) {
-	target, err := targetFilter(req)
-	if err := cmp.Or(err, kdu.CheckEnum("kind", req.GetKind()), kdu.CheckEnum("state", req.GetState())); err != nil {
+func (s operationService) ListOperations(ctx context.Context, req *kdumgrv1.ListOperationsRequest,
+) (*kdumgrv1.ListOperationsResponse, error) {
+	target, err := parseTargetFilter(req)
+	if err != nil {
+		return nil, err
+	}
+	if err := kdu.CheckEnum("kind", req.GetKind()); err != nil {
+		return nil, err
+	}
+	if err := kdu.CheckEnum("state", req.GetState()); err != nil {
 		return nil, err
 	}
 	operations, next, err := list[store.OperationFilter, *recordv1.Operation, *kdumgrv1.Operation]{
 		find:     s.store.Operations,
-		clusters: clustersOfOperation,
+		clusters: auth.OperationClusters,
 		item:     (*recordv1.Operation).GetOperation,
 		key:      (*kdumgrv1.Operation).GetId,
 	}.page(ctx, req, store.OperationFilter{Target: target, Kind: req.GetKind(), State: req.GetState()})
@@ -46,29 +53,30 @@ func (s operationService) WatchOperation(req *kdumgrv1.WatchOperationRequest, st
 	if err != nil {
 		return err
 	}
-	sent := req.GetAfterEvent()
+	lastSent := req.GetAfterEvent()
 	return s.runner.Watch(stream.Context(), id, func(record *recordv1.Operation) error {
 		op := record.GetOperation()
-		news := slices.DeleteFunc(record.GetEvents(), func(event *kdumgrv1.OperationEvent) bool { return event.GetNumber() <= sent })
-		if len(news) == 0 && op.GetEndTime() != nil {
+		unsent := slices.DeleteFunc(record.GetEvents(), func(event *kdumgrv1.OperationEvent) bool { return event.GetNumber() <= lastSent })
+		if len(unsent) == 0 && op.GetEndTime() != nil {
 			return stream.Send(&kdumgrv1.WatchOperationResponse{Operation: op})
 		}
-		for i, event := range news {
+		for i, event := range unsent {
 			resp := &kdumgrv1.WatchOperationResponse{Event: event}
-			// A client that stops at the operation's end must have had all the events by then.
-			if i == len(news)-1 {
+			// Only the last response has the operation, so a client that stops at the operation's end has had all the events.
+			if i == len(unsent)-1 {
 				resp.Operation = op
 			}
 			if err := stream.Send(resp); err != nil {
 				return err
 			}
-			sent = event.GetNumber()
+			lastSent = event.GetNumber()
 		}
 		return nil
 	})
 }
 
-func (s operationService) CancelOperation(ctx context.Context, req *kdumgrv1.CancelOperationRequest) (*kdumgrv1.CancelOperationResponse, error) {
+func (s operationService) CancelOperation(ctx context.Context, req *kdumgrv1.CancelOperationRequest,
+) (*kdumgrv1.CancelOperationResponse, error) {
 	id, err := kdu.ParseOperationID(req.GetOperationId())
 	if err != nil {
 		return nil, err

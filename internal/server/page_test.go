@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"log/slog"
 	"slices"
 	"testing"
 
@@ -22,7 +23,7 @@ func listOf(ids *[]string) list[string, string, string] {
 			rest := slices.DeleteFunc(slices.Clone(*ids), func(id string) bool { return id <= page.After })
 			return rest[:min(len(rest), page.Limit)], nil
 		},
-		item: itself[string], key: itself[string], clusters: oneCluster,
+		item: identity[string], key: identity[string], clusters: clusterList,
 	}
 }
 
@@ -38,7 +39,7 @@ func pageOf(size int32, token string) pageRequest {
 }
 
 func TestPageSizeHasADefaultAndALimit(t *testing.T) {
-	ctx, ids := auth.With(t.Context(), auth.Anybody), numbered("c", 1001)
+	ctx, ids := auth.WithCaller(t.Context(), auth.Anonymous), numbered("c", 1001)
 	for requested, want := range map[int32]int{0: 100, 7: 7, 5000: 1000} {
 		items, next, err := listOf(&ids).page(ctx, pageOf(requested, ""), "")
 		require.NoError(t, err)
@@ -51,7 +52,7 @@ func TestPageSizeHasADefaultAndALimit(t *testing.T) {
 }
 
 func TestRecordsThatComeAndGoShiftNoPage(t *testing.T) {
-	ctx, ids := auth.With(t.Context(), auth.Anybody), []string{"b", "c", "d", "e"}
+	ctx, ids := auth.WithCaller(t.Context(), auth.Anonymous), []string{"b", "c", "d", "e"}
 	_, next, err := listOf(&ids).page(ctx, pageOf(2, ""), "")
 	require.NoError(t, err)
 
@@ -63,7 +64,7 @@ func TestRecordsThatComeAndGoShiftNoPage(t *testing.T) {
 }
 
 func TestTokenWorksOnlyWithItsOwnFilter(t *testing.T) {
-	ctx, ids := auth.With(t.Context(), auth.Anybody), []string{"a", "b"}
+	ctx, ids := auth.WithCaller(t.Context(), auth.Anonymous), []string{"a", "b"}
 	_, next, err := listOf(&ids).page(ctx, pageOf(1, ""), "tier=edge")
 	require.NoError(t, err)
 	for token, filter := range map[string]string{next: "tier=core", next + "!": "tier=edge", "YWJj": "tier=edge"} {
@@ -74,7 +75,11 @@ func TestTokenWorksOnlyWithItsOwnFilter(t *testing.T) {
 }
 
 func TestPagesAndTokensHaveOnlyWhatTheCallerMaySee(t *testing.T) {
-	ctx := auth.With(t.Context(), callerWith(t, grantOf(auth.Viewer, "*-mine")))
+	policy, err := auth.ParsePolicy(policyWith("viewer", "*-mine"), slog.Default())
+	require.NoError(t, err)
+	caller, err := policy.Identify(t.Context(), testToken, nil)
+	require.NoError(t, err)
+	ctx := auth.WithCaller(t.Context(), caller)
 	ids := slices.Concat(numbered("a", 250), []string{"b-mine"}, numbered("c", 250), []string{"d-mine", "e-mine"}, numbered("f", 250))
 
 	items, next, err := listOf(&ids).page(ctx, pageOf(2, ""), "")

@@ -1,9 +1,9 @@
 package server
 
 import (
-	"cmp"
 	"context"
 
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/stack"
@@ -29,17 +29,17 @@ func (s stackService) DeleteStack(ctx context.Context, req *kdumgrv1.DeleteStack
 	return s.stacks.DeleteStack(ctx, req)
 }
 
-func (s stackService) ListStacks(ctx context.Context, req *kdumgrv1.ListStacksRequest) (_ *kdumgrv1.ListStacksResponse, err error) {
-	filter := store.StackFilter{State: req.GetState()}
-	if req.GetClusterId() != "" {
-		filter.Cluster, err = kdu.ParseClusterID(req.GetClusterId())
+func (s stackService) ListStacks(ctx context.Context, req *kdumgrv1.ListStacksRequest) (*kdumgrv1.ListStacksResponse, error) {
+	cluster, err := parseClusterFilter(req.GetClusterId())
+	if err != nil {
+		return nil, err
 	}
-	if err := cmp.Or(err, kdu.CheckEnum("state", req.GetState())); err != nil {
+	if err := kdu.CheckEnum("state", req.GetState()); err != nil {
 		return nil, err
 	}
 	stacks, next, err := list[store.StackFilter, *recordv1.Stack, *kdumgrv1.Stack]{
 		find: s.store.Stacks, item: (*recordv1.Stack).GetStack, key: store.StackKey,
-		clusters: func(record *recordv1.Stack) []kdu.ClusterID { return clustersOfStack(record.GetStack()) },
-	}.page(ctx, req, filter)
+		clusters: func(record *recordv1.Stack) []kdu.ClusterID { return auth.StackClusters(record.GetStack()) },
+	}.page(ctx, req, store.StackFilter{Cluster: cluster, State: req.GetState()})
 	return &kdumgrv1.ListStacksResponse{Stacks: stacks, NextPageToken: next}, err
 }

@@ -160,7 +160,7 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 	require.NoError(t, os.WriteFile(policy, []byte("callers: ["), 0o600))
 	f.Eventually("the broken policy is noticed", func() bool {
 		f.WithToken("viewer").Status()
-		return strings.Contains(f.Server.Log(), "the earlier ones stay in force")
+		return strings.Contains(f.Server.Log(), "the last good version stays in force")
 	})
 	require.NoError(t, os.WriteFile(policy, []byte(policyFor(map[string]string{"viewer": "{role: viewer, clusters: [other]}"})), 0o600))
 	f.Eventually("the new policy counts", func() bool { return status.Code(ErrOf(ours.TryStatus())) == codes.Unauthenticated })

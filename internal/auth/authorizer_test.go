@@ -1,4 +1,4 @@
-package server
+package auth
 
 import (
 	"fmt"
@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -20,17 +19,17 @@ import (
 )
 
 // callerWith returns a caller whose grants are written as in a policy file.
-func callerWith(t *testing.T, grants string) auth.Caller {
+func callerWith(t *testing.T, grants string) Caller {
 	t.Helper()
-	text := fmt.Appendf(nil, "callers: [{name: tenant, token_sha256: %q, grants: [%s]}]", auth.HashOf("token"), grants)
-	policy, err := auth.ParsePolicy(text, slog.Default())
+	text := fmt.Appendf(nil, "callers: [{name: tenant, token_sha256: %q, grants: [%s]}]", HashOf("token"), grants)
+	policy, err := ParsePolicy(text, slog.Default())
 	require.NoError(t, err)
 	caller, err := policy.Identify(t.Context(), "token", nil)
 	require.NoError(t, err)
 	return caller
 }
 
-func grantOf(role auth.Role, cluster string) string {
+func grantOf(role Role, cluster string) string {
 	return fmt.Sprintf("{role: %s, clusters: [%q]},", role, cluster)
 }
 
@@ -87,7 +86,7 @@ func TestEveryRPCHasARule(t *testing.T) {
 	for _, method := range methods {
 		require.Contains(t, rules, fullName(method))
 	}
-	requireReason(t, kdu.Forbidden, authorize(t.Context(), nil, auth.Anybody, "/kdumgr.v1.KDUService/Future", nil))
+	requireReason(t, kdu.Forbidden, NewAuthorizer(nil).Authorize(t.Context(), Anonymous, "/kdumgr.v1.KDUService/Future", nil))
 }
 
 func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
@@ -96,15 +95,15 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 	for _, name := range []string{"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart"} {
 		delete(untested, name) // These name no cluster, and have their own tests.
 	}
-	for needed, names := range map[auth.Role][]string{
-		auth.Viewer: {
+	for needed, names := range map[Role][]string{
+		Viewer: {
 			"GetCluster", "ListReleases", "Status", "WatchStatus", "ListInstances", "History", "GetValues", "GetScale", "GetLogs",
 			"ListOperations", "ListRepositories", "InspectChart", "Render", "GetStack", "ListStacks",
 		},
-		auth.Operator: {
+		Operator: {
 			"Install", "Upgrade", "Uninstall", "Rollback", "Scale", "Heal", "Test", "Adopt", "UpdateRepository", "ApplyStack", "DeleteStack",
 		},
-		auth.Admin: {"InitCluster", "ResetCluster", "AddRepository", "RemoveRepository"},
+		Admin: {"InitCluster", "ResetCluster", "AddRepository", "RemoveRepository"},
 	} {
 		for _, name := range names {
 			method := untested[name]
@@ -115,17 +114,17 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 				req := requestType.New()
 				req.Set(method.Input().Fields().ByName("cluster_id"), protoreflect.ValueOfString("edge-1"))
 				call := func(grants string) error {
-					return authorize(t.Context(), records, callerWith(t, grants), fullName(method), req.Interface())
+					return NewAuthorizer(records).Authorize(t.Context(), callerWith(t, grants), fullName(method), req.Interface())
 				}
 
-				for held := auth.Viewer; held < needed; held++ {
+				for held := Viewer; held < needed; held++ {
 					requireReason(t, kdu.Forbidden, call(grantOf(held, "*")))
 				}
-				for held := needed; held <= auth.Admin; held++ {
+				for held := needed; held <= Admin; held++ {
 					require.NoError(t, call(grantOf(held, "edge-*")))
 				}
-				requireReason(t, kdu.Forbidden, call(grantOf(auth.Admin, "lab")))
-				require.Equal(t, needed > auth.Viewer, rules[fullName(method)].changes)
+				requireReason(t, kdu.Forbidden, call(grantOf(Admin, "lab")))
+				require.Equal(t, needed > Viewer, IsAudited(fullName(method), req.Interface()))
 			})
 		}
 	}
@@ -144,9 +143,9 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 	} {
 		require.NoError(t, records.LeaseHolder("test", time.Minute).Accept(t.Context(), record, ""))
 	}
-	viewer := func(cluster string) string { return grantOf(auth.Viewer, cluster) }
-	operator := func(cluster string) string { return grantOf(auth.Operator, cluster) }
-	admin := func(cluster string) string { return grantOf(auth.Admin, cluster) }
+	viewer := func(cluster string) string { return grantOf(Viewer, cluster) }
+	operator := func(cluster string) string { return grantOf(Operator, cluster) }
+	admin := func(cluster string) string { return grantOf(Admin, cluster) }
 	get := func(name string) proto.Message { return &kdumgrv1.GetOperationRequest{OperationId: name} }
 	cancel := func(name string) proto.Message {
 		return &kdumgrv1.CancelOperationRequest{OperationId: name}
@@ -188,19 +187,27 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		"cancel a stack's operation": {cancel(apply), operator("*"), operator("hub") + viewer("edge"), kdu.Forbidden},
 	} {
 		t.Run(name, func(t *testing.T) {
-			require.NoError(t, authorize(t.Context(), records, callerWith(t, test.enough), methodOf(test.req), test.req))
-			requireReason(t, test.reason, authorize(t.Context(), records, callerWith(t, test.tooFew), methodOf(test.req), test.req))
+			authorizer := NewAuthorizer(records)
+			require.NoError(t, authorizer.Authorize(t.Context(), callerWith(t, test.enough), methodOf(test.req), test.req))
+			requireReason(t, test.reason, authorizer.Authorize(t.Context(), callerWith(t, test.tooFew), methodOf(test.req), test.req))
 		})
 	}
 
 	t.Run("a hidden operation looks like an absent one", func(t *testing.T) {
 		tenant := callerWith(t, admin("lab"))
-		hidden := authorize(t.Context(), records, tenant, methodOf(get(install)), get(install))
-		absent := authorize(t.Context(), openStore(t), tenant, methodOf(get(install)), get(install))
+		hidden := NewAuthorizer(records).Authorize(t.Context(), tenant, methodOf(get(install)), get(install))
+		absent := NewAuthorizer(openStore(t)).Authorize(t.Context(), tenant, methodOf(get(install)), get(install))
 		require.Equal(t, absent, hidden)
 	})
 	t.Run("an invalid cluster id is reported ahead of a missing role", func(t *testing.T) {
 		req := &kdumgrv1.InstallRequest{ClusterId: "a b"}
-		requireReason(t, kdu.InvalidArgument, authorize(t.Context(), records, callerWith(t, viewer("lab")), methodOf(req), req))
+		requireReason(t, kdu.InvalidArgument, NewAuthorizer(records).Authorize(t.Context(), callerWith(t, viewer("lab")), methodOf(req), req))
 	})
+}
+
+func TestReadIsAuditedOnlyIfItRevealsSecrets(t *testing.T) {
+	const method = kdumgrv1.KDUService_GetValues_FullMethodName
+	require.False(t, IsAudited(method, nil))
+	require.False(t, IsAudited(method, &kdumgrv1.GetValuesRequest{}))
+	require.True(t, IsAudited(method, &kdumgrv1.GetValuesRequest{RevealSecrets: true}))
 }

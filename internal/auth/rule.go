@@ -1,0 +1,99 @@
+package auth
+
+import (
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
+	"google.golang.org/protobuf/proto"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// rule says what a method needs.
+type rule struct {
+	role Role
+	// mutates is whether the method changes something.
+	mutates bool
+	// anyCluster applies to a request that names no cluster. If it is set, the role on any one cluster
+	// is enough. Otherwise the caller needs the role on all clusters.
+	anyCluster bool
+}
+
+var (
+	viewerRead    = rule{role: Viewer, anyCluster: true}
+	operatorWrite = rule{role: Operator, mutates: true}
+	adminWrite    = rule{role: Admin, mutates: true}
+)
+
+// rules has the rule of each method, by its full gRPC name. A method without a rule is refused.
+// The health service has no rules, because the server lets its calls through without authorization.
+var rules = map[string]rule{
+	kdumgrv1.ClusterService_InitCluster_FullMethodName:  adminWrite,
+	kdumgrv1.ClusterService_ResetCluster_FullMethodName: adminWrite,
+	kdumgrv1.ClusterService_GetCluster_FullMethodName:   viewerRead,
+	kdumgrv1.ClusterService_ListClusters_FullMethodName: viewerRead,
+	kdumgrv1.ClusterService_ListReleases_FullMethodName: viewerRead,
+
+	kdumgrv1.KDUService_Install_FullMethodName:       operatorWrite,
+	kdumgrv1.KDUService_Upgrade_FullMethodName:       operatorWrite,
+	kdumgrv1.KDUService_Uninstall_FullMethodName:     operatorWrite,
+	kdumgrv1.KDUService_Rollback_FullMethodName:      operatorWrite,
+	kdumgrv1.KDUService_Scale_FullMethodName:         operatorWrite,
+	kdumgrv1.KDUService_Heal_FullMethodName:          operatorWrite,
+	kdumgrv1.KDUService_Test_FullMethodName:          operatorWrite,
+	kdumgrv1.KDUService_Adopt_FullMethodName:         operatorWrite,
+	kdumgrv1.KDUService_Status_FullMethodName:        viewerRead,
+	kdumgrv1.KDUService_WatchStatus_FullMethodName:   viewerRead,
+	kdumgrv1.KDUService_ListInstances_FullMethodName: viewerRead,
+	kdumgrv1.KDUService_History_FullMethodName:       viewerRead,
+	kdumgrv1.KDUService_GetValues_FullMethodName:     viewerRead,
+	kdumgrv1.KDUService_GetScale_FullMethodName:      viewerRead,
+	kdumgrv1.KDUService_GetLogs_FullMethodName:       viewerRead,
+
+	kdumgrv1.OperationService_CancelOperation_FullMethodName: operatorWrite,
+	kdumgrv1.OperationService_GetOperation_FullMethodName:    viewerRead,
+	kdumgrv1.OperationService_WatchOperation_FullMethodName:  viewerRead,
+	kdumgrv1.OperationService_ListOperations_FullMethodName:  viewerRead,
+
+	kdumgrv1.ChartService_AddRepository_FullMethodName:    adminWrite,
+	kdumgrv1.ChartService_RemoveRepository_FullMethodName: adminWrite,
+	kdumgrv1.ChartService_UpdateRepository_FullMethodName: operatorWrite,
+	kdumgrv1.ChartService_UploadChart_FullMethodName:      {role: Operator, mutates: true, anyCluster: true},
+	kdumgrv1.ChartService_ListRepositories_FullMethodName: viewerRead,
+	kdumgrv1.ChartService_InspectChart_FullMethodName:     viewerRead,
+	kdumgrv1.ChartService_Render_FullMethodName:           viewerRead,
+
+	kdumgrv1.StackService_ApplyStack_FullMethodName:  operatorWrite,
+	kdumgrv1.StackService_DeleteStack_FullMethodName: operatorWrite,
+	kdumgrv1.StackService_GetStack_FullMethodName:    viewerRead,
+	kdumgrv1.StackService_ListStacks_FullMethodName:  viewerRead,
+
+	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      viewerRead,
+	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: viewerRead,
+}
+
+// roleFor returns the role that a request needs. Some fields need a higher role than their method.
+func (r rule) roleFor(req proto.Message) Role {
+	if revealing, ok := req.(interface{ GetRevealSecrets() bool }); ok && revealing.GetRevealSecrets() {
+		return Admin
+	}
+	switch req := req.(type) {
+	case *kdumgrv1.RenderRequest:
+		// With validate, a template's `lookup` can read the cluster's Secrets and print them in a form that is not masked.
+		if req.GetValidate() {
+			return Operator
+		}
+	case *kdumgrv1.UpdateRepositoryRequest:
+		// Without a cluster, the repository is a global one.
+		if req.GetClusterId() == "" {
+			return Admin
+		}
+	}
+	return r.role
+}
+
+// IsAudited reports whether a call belongs in the audit log even if it is allowed. That is so if it changes
+// something or reveals secrets. req may be nil.
+func IsAudited(method string, req proto.Message) bool {
+	r := rules[method]
+	return r.mutates || r.roleFor(req) == Admin
+}
