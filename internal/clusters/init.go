@@ -17,88 +17,75 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// initClusterTime leaves room for a takeover.
-const initClusterTime = 5 * time.Minute
+const (
+	// initTimeout leaves time for another server to take the operation over.
+	initTimeout = 5 * time.Minute
+	// storeRetryTimeout is short because an error of the file store may be permanent, such as a symbolic link that leads out of it.
+	storeRetryTimeout = 30 * time.Second
+	// maxOverrideBytes limits each of the fields that override a part of the kubeconfig.
+	maxOverrideBytes = 2048
+)
 
-// InitCluster registers a cluster, or rotates its credentials.
+// InitCluster registers a cluster, or updates a registered cluster's credentials and settings.
+// It accepts an operation, which runInit carries out.
 func (s *Service) InitCluster(ctx context.Context, req *kdumgrv1.InitClusterRequest) (*kdumgrv1.InitClusterResponse, error) {
-	if req.GetClusterId() == "" && req.GetKubeconfig() == "" {
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "kubeconfig", "is required, unless cluster_id names one in the file store")
-	}
-	var spelt kdu.Target
-	var err error
-	if req.GetClusterId() != "" {
-		spelt.Cluster, err = kdu.ParseClusterID(req.GetClusterId())
-	}
-	if err := cmp.Or(err, kdu.CheckNamespace(req.GetNamespace()), kdu.CheckLabels(req.GetLabels()), checkAccessSize(req)); err != nil {
+	requestedID, err := checkInitRequest(req)
+	if err != nil {
 		return nil, err
 	}
-	record, err := s.operations.Submit(ctx, req, spelt, func(context.Context) (operation.Spec, error) {
-		target := kdu.Target{Cluster: cmp.Or(spelt.Cluster, kdu.ClusterID(uuid.NewString()))}
-		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, Target: target, Timeout: initClusterTime}, nil
+	record, err := s.operations.Submit(ctx, req, kdu.Target{Cluster: requestedID}, func(context.Context) (operation.Spec, error) {
+		target := kdu.Target{Cluster: cmp.Or(requestedID, kdu.ClusterID(uuid.NewString()))}
+		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, Target: target, Timeout: initTimeout}, nil
 	})
-	op := record.GetOperation()
-	return &kdumgrv1.InitClusterResponse{Operation: op, Cluster: cmp.Or(record.GetCluster(), &kdumgrv1.Cluster{Id: op.GetClusterId()})}, err
-}
-
-func checkAccessSize(req *kdumgrv1.InitClusterRequest) error {
-	const limit = 2048
-	for field, text := range map[string]string{"context": req.GetContext(), "server": req.GetServer(), "tls_server_name": req.GetTlsServerName()} {
-		if len(text) > limit {
-			return kdu.FieldErrorf(kdu.InvalidArgument, field, "has %d bytes, and the limit is %d", len(text), limit)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return connector.CheckKubeconfigSize(req.GetKubeconfig())
+	return &kdumgrv1.InitClusterResponse{Operation: record.GetOperation(), Cluster: resultOf(record)}, nil
 }
 
-func (s *Service) initCluster(ctx context.Context, run *operation.Run) error {
+// runInit is the handler of InitCluster's operation. Each step of register can be repeated, so it needs no journal.
+func (s *Service) runInit(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.InitClusterRequest{}
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	// All of it can be repeated, so it needs no journal. A fault of the file store's may be for good,
-	// such as a link that leaves it, so the wait for it is short.
-	patience, cancel := context.WithTimeout(ctx, 30*time.Second)
+	// retryCtx only limits the retries. An attempt that has begun runs under ctx.
+	retryCtx, cancel := context.WithTimeout(ctx, storeRetryTimeout)
 	defer cancel()
-	err := retry.WhileStoreUnavailable(patience, func(context.Context) error { return s.register(ctx, run, req) })
+	err := retry.WhileStoreUnavailable(retryCtx, func(context.Context) error { return s.register(ctx, run, req) })
 	return kdu.FromContextError(ctx, err, "registering the cluster")
 }
 
+// register connects to the cluster, checks its identity, creates the requested namespace, and stores the result.
 func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv1.InitClusterRequest) error {
 	id := run.Target().Cluster
-	record, err := s.amendedCluster(ctx, id, req)
-	if err != nil {
+	stored, err := s.store.Cluster(ctx, id)
+	if err != nil && !kdu.Is(err, kdu.ClusterNotFound) {
 		return err
 	}
-	kubeconfig := []byte(req.GetKubeconfig())
-	if len(kubeconfig) == 0 {
-		if kubeconfig, err = s.files.Kubeconfig(ctx, id); err != nil {
-			return err
-		}
-	}
-	cluster, err := s.connector.Dial(ctx, id, accessOf(record.GetCluster(), string(kubeconfig)))
+	record := applyRequest(stored, id, req)
+	cluster, err := s.dial(ctx, record.GetCluster(), req.GetKubeconfig())
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
 
-	if err := probe(ctx, cluster, record); err != nil {
+	info, err := cluster.Probe(ctx)
+	if err != nil {
 		return err
 	}
-	if namespace := req.GetNamespace(); namespace != "" {
-		certain, err := cluster.EnsureNamespace(ctx, namespace, "")
-		if err != nil {
-			return err
-		}
-		if !certain {
-			run.Warn("the credentials may neither read nor create the namespace " + namespace + ", which is taken to exist")
-		}
+	if err := applyClusterInfo(record, info); err != nil {
+		return err
 	}
-	// The kubeconfig and its record go together, so a cancellation is too late from here on.
+	if err := ensureNamespace(ctx, run, cluster, req.GetNamespace()); err != nil {
+		return err
+	}
+
+	// The kubeconfig and the record must match, so a cancellation is ignored from here on.
 	ctx, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
 	if req.GetKubeconfig() != "" {
-		if err := s.shareKubeconfig(ctx, cluster, record); err != nil {
+		if err := s.storeKubeconfig(ctx, cluster, record); err != nil {
 			return err
 		}
 	}
@@ -110,55 +97,121 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 	return nil
 }
 
-// amendedCluster returns the cluster's record, or a new one, with the fields that the request gives.
-func (s *Service) amendedCluster(ctx context.Context, id kdu.ClusterID, req *kdumgrv1.InitClusterRequest) (*recordv1.Cluster, error) {
-	now := timestamppb.Now()
-	record, err := s.store.Cluster(ctx, id)
-	if kdu.Is(err, kdu.ClusterNotFound) {
-		record, err = &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: string(id), CreateTime: now}}, nil
+// checkInitRequest returns the request's cluster id, which is empty if the server is to generate it.
+func checkInitRequest(req *kdumgrv1.InitClusterRequest) (kdu.ClusterID, error) {
+	if req.GetClusterId() == "" && req.GetKubeconfig() == "" {
+		return "", kdu.FieldErrorf(kdu.InvalidArgument, "kubeconfig",
+			"is required, unless the file store already has a kubeconfig for the given cluster_id")
 	}
-	if err != nil {
-		return nil, err
+	var id kdu.ClusterID
+	if req.GetClusterId() != "" {
+		parsed, err := kdu.ParseClusterID(req.GetClusterId())
+		if err != nil {
+			return "", err
+		}
+		id = parsed
+	}
+	if err := kdu.CheckNamespace(req.GetNamespace()); err != nil {
+		return "", err
+	}
+	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
+		return "", err
+	}
+	for _, override := range []struct{ field, value string }{
+		{"context", req.GetContext()}, {"server", req.GetServer()}, {"tls_server_name", req.GetTlsServerName()},
+	} {
+		if size := len(override.value); size > maxOverrideBytes {
+			return "", kdu.FieldErrorf(kdu.InvalidArgument, override.field, "has %d bytes, and the limit is %d", size, maxOverrideBytes)
+		}
+	}
+	return id, connector.CheckKubeconfigSize(req.GetKubeconfig())
+}
+
+// applyRequest sets the fields that a request gives in a cluster's record, and leaves the other fields.
+// If record is nil, it returns a new record.
+func applyRequest(record *recordv1.Cluster, id kdu.ClusterID, req *kdumgrv1.InitClusterRequest) *recordv1.Cluster {
+	now := timestamppb.Now()
+	if record == nil {
+		record = &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: string(id), CreateTime: now}}
 	}
 	cluster := record.GetCluster()
 	cluster.UpdateTime = now
-	cluster.Context = *cmp.Or(req.Context, &cluster.Context)
-	cluster.Server = *cmp.Or(req.Server, &cluster.Server)
-	cluster.TlsServerName = *cmp.Or(req.TlsServerName, &cluster.TlsServerName)
-	cluster.Namespace = cmp.Or(req.GetNamespace(), cluster.Namespace)
+	// The overrides are optional fields, so that a request can clear one with an empty text.
+	if req.Context != nil {
+		cluster.Context = req.GetContext()
+	}
+	if req.Server != nil {
+		cluster.Server = req.GetServer()
+	}
+	if req.TlsServerName != nil {
+		cluster.TlsServerName = req.GetTlsServerName()
+	}
+	if req.GetNamespace() != "" {
+		cluster.Namespace = req.GetNamespace()
+	}
 	if len(req.GetLabels()) > 0 {
 		cluster.Labels = req.GetLabels()
 	}
-	return record, nil
+	return record
 }
 
-// probe notes what the cluster says of itself.
-func probe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster) error {
-	facts, err := cluster.Probe(ctx)
-	if err != nil {
-		return err
+// dial opens a connection of its own to a cluster. If kubeconfig is empty, it uses the file store's kubeconfig.
+func (s *Service) dial(ctx context.Context, cluster *kdumgrv1.Cluster, kubeconfig string) (*connector.Cluster, error) {
+	id := kdu.ClusterID(cluster.GetId())
+	if kubeconfig == "" {
+		stored, err := s.files.Kubeconfig(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		kubeconfig = string(stored)
 	}
-	if known, found := record.GetKubeSystemUid(), facts.KubeSystemUID; known != "" && found != "" && known != found {
+	return s.connector.Dial(ctx, id, accessOf(cluster, kubeconfig))
+}
+
+// applyClusterInfo copies what a probe found into the record. It refuses a different cluster under a registered id.
+// The UID of the namespace kube-system identifies a cluster. It is empty if the credentials may not read it.
+func applyClusterInfo(record *recordv1.Cluster, info connector.ClusterInfo) error {
+	known, found := record.GetKubeSystemUid(), info.KubeSystemUID
+	if known != "" && found != "" && known != found {
 		return kdu.Errorf(kdu.DifferentCluster,
-			"the kubeconfig leads to another cluster than the one registered as %q (kube-system has the UID %s, not %s): give it an id of its own",
-			record.GetCluster().GetId(), found, known)
+			"the kubeconfig is for a different cluster than the one registered as %q (kube-system has the UID %s, not %s): "+
+				"register the new cluster under another id", record.GetCluster().GetId(), found, known)
 	}
-	record.KubeSystemUid = cmp.Or(facts.KubeSystemUID, record.GetKubeSystemUid())
-	record.Cluster.KubernetesVersion, record.Cluster.CredentialsExpireTime = facts.Version, nil
-	if !facts.Expiry.IsZero() {
-		record.Cluster.CredentialsExpireTime = timestamppb.New(facts.Expiry)
+	record.KubeSystemUid = cmp.Or(found, known)
+	record.Cluster.KubernetesVersion, record.Cluster.CredentialsExpireTime = info.Version, nil
+	if !info.Expiry.IsZero() {
+		record.Cluster.CredentialsExpireTime = timestamppb.New(info.Expiry)
 	}
 	return nil
 }
 
-// shareKubeconfig writes the kubeconfig to the file store.
-func (s *Service) shareKubeconfig(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster) error {
-	id := kdu.ClusterID(record.GetCluster().GetId())
+// ensureNamespace creates a namespace unless it exists or its name is empty.
+func ensureNamespace(ctx context.Context, run *operation.Run, cluster *connector.Cluster, namespace string) error {
+	if namespace == "" {
+		return nil
+	}
+	verified, err := cluster.EnsureNamespace(ctx, namespace, "")
+	if err != nil {
+		return err
+	}
+	if !verified {
+		run.Warn("the credentials may neither read nor create the namespace " + namespace + ", so kdumgr assumes that it exists")
+	}
+	return nil
+}
+
+// storeKubeconfig writes the cluster's kubeconfig to the file store. It notes the file's digest in the record,
+// so that a reset can tell kdumgr's own file from a file that OSM wrote.
+func (s *Service) storeKubeconfig(ctx context.Context, cluster *connector.Cluster, record *recordv1.Cluster) error {
 	text, err := cluster.KubeconfigForFileStore()
 	if err != nil {
 		return err
 	}
-	own, err := s.files.PutKubeconfig(ctx, id, text, kdu.Digest(record.GetOwnKubeconfigDigest()))
-	record.OwnKubeconfigDigest = string(own)
-	return err
+	id := kdu.ClusterID(record.GetCluster().GetId())
+	digest, err := s.files.PutKubeconfig(ctx, id, text, kdu.Digest(record.GetOwnKubeconfigDigest()))
+	if err != nil {
+		return err
+	}
+	record.OwnKubeconfigDigest = string(digest)
+	return nil
 }

@@ -1,17 +1,13 @@
 package clusters
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lease"
-	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
@@ -19,67 +15,150 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const (
-	// resetTime allows for many uninstalls, each with its own timeout.
-	resetTime = 24 * time.Hour
-	// resetWidth is how many of them run at a time.
-	resetWidth = 8
-)
+// resetTimeout allows for many uninstalls, each of which has its own timeout.
+const resetTimeout = 24 * time.Hour
 
-// ResetCluster forgets a cluster.
+// ResetCluster unregisters a cluster, and first uninstalls its instances if the request says so.
+// It accepts an operation, which runReset carries out.
 func (s *Service) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
 	id, err := kdu.ParseClusterID(req.GetClusterId())
 	if err != nil {
 		return nil, err
 	}
 	if req.GetValidateOnly() {
-		return s.validateReset(ctx, id, req)
+		return s.dryRunReset(ctx, id, req)
 	}
 	target := kdu.Target{Cluster: id}
 	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (operation.Spec, error) {
-		_, err := s.store.Cluster(ctx, id)
-		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, Target: target, Timeout: resetTime}, err
+		if _, err := s.store.Cluster(ctx, id); err != nil {
+			return operation.Spec{}, err
+		}
+		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, Target: target, Timeout: resetTimeout}, nil
 	})
-	return &kdumgrv1.ResetClusterResponse{Operation: record.GetOperation(), Cluster: cmp.Or(record.GetCluster(), &kdumgrv1.Cluster{Id: string(id)})}, err
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.ResetClusterResponse{Operation: record.GetOperation(), Cluster: resultOf(record)}, nil
 }
 
-// All of it can be repeated, and the cluster's record goes last, so it needs no journal.
-func (s *Service) resetCluster(ctx context.Context, run *operation.Run) error {
+// runReset is the handler of ResetCluster's operation. Each step of reset can be repeated, and the cluster's
+// record is deleted last, so it needs no journal.
+func (s *Service) runReset(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.ResetClusterRequest{}
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	id := run.Target().Cluster
-	return kdu.FromContextError(ctx, retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
-		record, err := s.store.Cluster(ctx, id)
-		if kdu.Is(err, kdu.ClusterNotFound) {
-			return nil
-		}
-		if err := cmp.Or(err, s.checkQuiet(ctx, run), s.checkOpens(ctx, id)); err != nil {
-			return err
-		}
-		run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
-		if req.GetUninstallInstances() {
-			if err := s.uninstallAll(ctx, run); err != nil && (!req.GetForce() || ctx.Err() != nil || kdu.Is(err, kdu.Interrupted)) {
-				return err
-			} else if err != nil {
-				run.Warn(err.Error())
-			}
-		}
-		return s.forget(ctx, run, record)
-	}), "resetting the cluster")
+	err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error { return s.reset(ctx, run, req) })
+	return kdu.FromContextError(ctx, err, "resetting the cluster")
 }
 
-// checkQuiet refuses a reset while one of the cluster's instances is being changed. A change that is
-// accepted later finds the reset, so one of the two always gives way.
-func (s *Service) checkQuiet(ctx context.Context, run *operation.Run) error {
-	active, err := s.store.ActiveOperations(ctx, run.Target())
-	for _, record := range active {
-		if op := record.GetOperation(); op.GetId() != string(run.ID()) && op.GetParentId() != string(run.ID()) {
-			return kdu.Errorf(kdu.Busy, "%s is busy with operation %s (%s): wait for that or cancel it, and try again", kdu.TargetOf(op), op.GetId(), op.GetKind())
+func (s *Service) reset(ctx context.Context, run *operation.Run, req *kdumgrv1.ResetClusterRequest) error {
+	id := run.Target().Cluster
+	record, err := s.store.Cluster(ctx, id)
+	if kdu.Is(err, kdu.ClusterNotFound) {
+		// An earlier attempt of this operation has done everything.
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.ensureNoActiveOperations(ctx, run); err != nil {
+		return err
+	}
+	if err := s.ensureDecryptable(ctx, id); err != nil {
+		return err
+	}
+	run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
+
+	if req.GetUninstallInstances() {
+		if err := s.uninstallAll(ctx, run); err != nil {
+			// force overrides a failed uninstall, but not a cancellation, a timeout or a lost lease.
+			if !req.GetForce() || ctx.Err() != nil || kdu.Is(err, kdu.Interrupted) {
+				return err
+			}
+			run.Warn(err.Error())
 		}
 	}
+	return s.unregister(ctx, run, record)
+}
+
+// ensureNoActiveOperations refuses a reset while another operation is changing something on the cluster.
+// An operation that is accepted later finds the reset, in lifecycle's CheckRegistered, and fails. So the two never overlap.
+func (s *Service) ensureNoActiveOperations(ctx context.Context, run *operation.Run) error {
+	active, err := s.store.ActiveOperations(ctx, run.Target())
+	if err != nil {
+		return err
+	}
+	for _, record := range active {
+		op := record.GetOperation()
+		if op.GetId() != string(run.ID()) && op.GetParentId() != string(run.ID()) {
+			return kdu.Errorf(kdu.Busy, "%s is busy with operation %s (%s): wait for that operation or cancel it, and try again",
+				kdu.TargetOf(op), op.GetId(), op.GetKind())
+		}
+	}
+	return nil
+}
+
+// ensureDecryptable refuses a reset if the server lacks the key to the cluster's kubeconfig or repositories.
+// The reset would otherwise fail halfway.
+func (s *Service) ensureDecryptable(ctx context.Context, id kdu.ClusterID) error {
+	// Any other error, such as a missing kubeconfig, must not keep a cluster from being unregistered.
+	if _, err := s.files.Kubeconfig(ctx, id); kdu.Is(err, kdu.WrongKey) {
+		return err
+	}
+	_, err := s.store.RepositoriesOf(ctx, id)
 	return err
+}
+
+// unregister deletes all that kdumgr has stored about a cluster, except for its operations. It does not contact the cluster.
+func (s *Service) unregister(ctx context.Context, run *operation.Run, record *recordv1.Cluster) error {
+	// A cluster that is half unregistered is of no use, so a cancellation is ignored from here on.
+	ctx, cancel := lease.Detach(ctx, time.Time{})
+	defer cancel()
+	id := run.Target().Cluster
+	instances, err := s.instancesOn(ctx, id)
+	if err != nil {
+		return err
+	}
+	run.Warn(leftoverWarnings(instances)...)
+	if err := run.Checkpoint("unregistering the cluster"); err != nil {
+		return err
+	}
+	for _, instance := range instances {
+		if err := s.store.DeleteInstance(ctx, kdu.TargetOf(instance)); err != nil {
+			return err
+		}
+	}
+	if err := s.deleteStackRecords(ctx, run); err != nil {
+		return err
+	}
+	if err := s.catalog.RemoveCluster(ctx, id); err != nil {
+		return err
+	}
+	if err := s.files.RemoveKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); err != nil {
+		return err
+	}
+	defer s.connector.Disconnect(id)
+	return s.store.DeleteCluster(ctx, id)
+}
+
+// deleteStackRecords deletes the records of the stacks that were applied to the cluster.
+func (s *Service) deleteStackRecords(ctx context.Context, run *operation.Run) error {
+	id := run.Target().Cluster
+	records, err := s.store.StacksOn(ctx, id)
+	if err != nil {
+		return err
+	}
+	for _, record := range records {
+		stack := record.GetStack()
+		if slices.ContainsFunc(stack.GetApps(), func(app *kdumgrv1.StackApp) bool { return app.GetClusterId() != string(id) }) {
+			run.Warn(fmt.Sprintf("the record of stack %q is deleted, but its apps on other clusters stay installed", stack.GetName()))
+		}
+		if err := s.store.DeleteStack(ctx, kdu.StackTarget(id, stack.GetName())); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Service) instancesOn(ctx context.Context, id kdu.ClusterID) ([]*kdumgrv1.Instance, error) {
@@ -94,126 +173,39 @@ func (s *Service) instancesOn(ctx context.Context, id kdu.ClusterID) ([]*kdumgrv
 	return instances, nil
 }
 
-// uninstallAll runs an uninstall for each recorded instance.
-func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
-	instances, err := s.instancesOn(ctx, run.Target().Cluster)
-	if len(instances) == 0 || err != nil {
-		return err
+// leftoverWarnings returns a warning that names the instances whose releases a reset leaves in the cluster, if there are any.
+func leftoverWarnings(instances []*kdumgrv1.Instance) []string {
+	if len(instances) == 0 {
+		return nil
 	}
-	// A cluster that is gone would cost each uninstall its own wait.
-	cluster, err := s.connector.Cluster(ctx, run.Target().Cluster)
-	if err == nil {
-		_, err = cluster.Probe(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("no instance was uninstalled, and only force forgets the cluster all the same: %w", err)
-	}
-	if err := run.Checkpoint(fmt.Sprintf("uninstalling %d instances", len(instances))); err != nil {
-		return err
-	}
-	defer run.ReleaseSlot()()
-	var group errgroup.Group
-	group.SetLimit(resetWidth)
-	for _, instance := range instances {
-		group.Go(func() error {
-			id, err := s.lifecycle.SubmitChildUninstall(ctx, lifecycle.Child{Parent: run.ID()}, kdu.TargetOf(instance), nil)
-			if err == nil {
-				var ended *recordv1.Operation
-				ended, err = s.operations.Wait(ctx, id)
-				err = cmp.Or(err, kdu.OperationError(ended.GetOperation()))
-			}
-			if kdu.Is(err, kdu.ShuttingDown) {
-				return kdu.ErrSuspended
-			}
-			if err != nil && ctx.Err() == nil {
-				return fmt.Errorf("uninstall %s: %w", kdu.TargetOf(instance), err)
-			}
-			return ctx.Err()
-		})
-	}
-	return group.Wait()
-}
-
-// forget removes all that kdumgr has of a cluster, but for its operations.
-func (s *Service) forget(ctx context.Context, run *operation.Run, record *recordv1.Cluster) error {
-	// Half a cluster is of no use, so a cancellation is too late from here on.
-	ctx, cancel := lease.Detach(ctx, time.Time{})
-	defer cancel()
-	id := run.Target().Cluster
-	instances, err := s.instancesOn(ctx, id)
-	if err != nil {
-		return err
-	}
-	run.Warn(releasesStay(instances)...)
-	if err := run.Checkpoint("forgetting the cluster"); err != nil {
-		return err
-	}
-	for _, instance := range instances {
-		if err := s.store.DeleteInstance(ctx, kdu.TargetOf(instance)); err != nil {
-			return err
-		}
-	}
-	if err := s.forgetStacks(ctx, run); err != nil {
-		return err
-	}
-	if err := s.catalog.RemoveCluster(ctx, id); err != nil {
-		return err
-	}
-	if err := s.files.RemoveKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); err != nil {
-		return err
-	}
-	defer s.connector.Disconnect(id)
-	return s.store.DeleteCluster(ctx, id)
-}
-
-func (s *Service) forgetStacks(ctx context.Context, run *operation.Run) error {
-	id := run.Target().Cluster
-	records, err := s.store.StacksOn(ctx, id)
-	for _, record := range records {
-		stack := record.GetStack()
-		if slices.ContainsFunc(stack.GetApps(), func(app *kdumgrv1.StackApp) bool { return app.GetClusterId() != string(id) }) {
-			run.Warn(fmt.Sprintf("the stack %q is forgotten, and its apps on other clusters stay", stack.GetName()))
-		}
-		err = cmp.Or(err, s.store.DeleteStack(ctx, kdu.StackTarget(id, stack.GetName())))
-	}
-	return err
-}
-
-// checkOpens refuses a reset that a missing key would stop halfway.
-func (s *Service) checkOpens(ctx context.Context, id kdu.ClusterID) error {
-	_, err := s.store.RepositoriesOf(ctx, id)
-	if _, unread := s.files.Kubeconfig(ctx, id); kdu.Is(unread, kdu.WrongKey) {
-		return unread
-	}
-	return err
-}
-
-func releasesStay(instances []*kdumgrv1.Instance) []string {
 	var names []string
 	for _, instance := range instances {
 		names = append(names, instance.GetNamespace()+"/"+instance.GetName())
 	}
-	if len(names) == 0 {
-		return nil
-	}
 	return []string{"these releases stay in the cluster, with no record in kdumgr: " + kdu.Enumerate(names, ", ")}
 }
 
-func (s *Service) validateReset(ctx context.Context, id kdu.ClusterID, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {
+// dryRunReset returns the instances that a reset would unregister and, with uninstall_instances, the objects that it would delete.
+func (s *Service) dryRunReset(ctx context.Context, id kdu.ClusterID, req *kdumgrv1.ResetClusterRequest,
+) (*kdumgrv1.ResetClusterResponse, error) {
 	record, err := s.store.Cluster(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	resp := &kdumgrv1.ResetClusterResponse{Cluster: record.GetCluster()}
-	if resp.Instances, err = s.instancesOn(ctx, id); err != nil || !req.GetUninstallInstances() {
-		resp.Warnings = releasesStay(resp.GetInstances())
-		return resp, err
+	instances, err := s.instancesOn(ctx, id)
+	if err != nil {
+		return nil, err
 	}
-	for i, instance := range resp.GetInstances() {
+	resp := &kdumgrv1.ResetClusterResponse{Cluster: record.GetCluster(), Instances: instances}
+	if !req.GetUninstallInstances() {
+		resp.Warnings = leftoverWarnings(instances)
+		return resp, nil
+	}
+	for i, instance := range instances {
 		changes, warnings, err := s.lifecycle.DryRunUninstall(ctx, nil, kdu.TargetOf(instance))
 		if err != nil && req.GetForce() {
-			resp.Warnings = slices.Concat(resp.Warnings, []string{err.Error()}, releasesStay(resp.GetInstances()[i:]))
-			break
+			resp.Warnings = slices.Concat(resp.Warnings, []string{err.Error()}, leftoverWarnings(instances[i:]))
+			return resp, nil
 		}
 		if err != nil {
 			return nil, err

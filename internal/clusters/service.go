@@ -1,4 +1,4 @@
-// Package clusters registers clusters, keeps their kubeconfigs, and deregisters them again.
+// Package clusters registers clusters, keeps their kubeconfigs, and unregisters them again.
 package clusters
 
 import (
@@ -10,17 +10,24 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/operation"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Service registers and deregisters clusters. It is safe for concurrent use.
+// uninstaller is the part of lifecycle.Service that a reset needs.
+type uninstaller interface {
+	SubmitChildUninstall(context.Context, lifecycle.Child, kdu.Target, *kdumgrv1.Options) (kdu.OperationID, error)
+	DryRunUninstall(context.Context, *recordv1.Member, kdu.Target) ([]*kdumgrv1.Change, []string, error)
+}
+
+// Service registers and unregisters clusters. It is safe for concurrent use.
 type Service struct {
 	store      *store.Store
 	files      *fsync.Store
 	connector  *connector.Connector
 	catalog    *catalog.Catalog
-	lifecycle  *lifecycle.Service
+	lifecycle  uninstaller
 	operations *operation.Runner
 }
 
@@ -29,8 +36,8 @@ func New(records *store.Store, files *fsync.Store, clients *connector.Connector,
 	instances *lifecycle.Service, runner *operation.Runner,
 ) *Service {
 	s := &Service{store: records, files: files, connector: clients, catalog: charts, lifecycle: instances, operations: runner}
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, s.initCluster)
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, s.resetCluster)
+	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, s.runInit)
+	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, s.runReset)
 	return s
 }
 
@@ -47,6 +54,14 @@ func AccessSource(records *store.Store, files *fsync.Store) connector.AccessSour
 		}
 		return accessOf(record.GetCluster(), string(kubeconfig)), nil
 	}
+}
+
+// resultOf returns the cluster in an operation's record. Until the operation has read or written it, it has only its id.
+func resultOf(record *recordv1.Operation) *kdumgrv1.Cluster {
+	if cluster := record.GetCluster(); cluster != nil {
+		return cluster
+	}
+	return &kdumgrv1.Cluster{Id: record.GetOperation().GetClusterId()}
 }
 
 func accessOf(cluster *kdumgrv1.Cluster, kubeconfig string) connector.Access {

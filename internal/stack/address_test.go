@@ -23,7 +23,7 @@ func TestAddressOfAService(t *testing.T) {
 		"not exposed":            {service: &kdumgrv1.Service{ClusterIp: "10.0.0.7"}, external: true, missing: "no external address"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := addressOf(test.service, &kdumgrv1.FromApp{External: test.external})
+			got, err := serviceAddress(test.service, &kdumgrv1.FromApp{External: test.external})
 			require.Equal(t, test.want, got)
 			if test.missing == "" {
 				require.NoError(t, err)
@@ -53,15 +53,27 @@ func TestPortOfAService(t *testing.T) {
 		"external LoadBalancer":        {service("LoadBalancer"), &kdumgrv1.FromApp{Port: "ngap", External: true}, "38412"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := portOf(test.service, test.from)
+			got, err := servicePort(test.service, test.from)
 			require.NoError(t, err)
 			require.Equal(t, test.want, got)
 		})
 	}
 
-	_, err := portOf(service("ClusterIP"), &kdumgrv1.FromApp{Port: "sbi"})
+	_, err := servicePort(service("ClusterIP"), &kdumgrv1.FromApp{Port: "sbi"})
 	require.ErrorContains(t, err, "80, ngap")
 	require.True(t, kdu.Is(err, kdu.AddressNotFound))
+}
+
+func TestLayerNeedsNoServiceNameIfTheAppHasOnlyOneService(t *testing.T) {
+	amf, smf := &kdumgrv1.Service{Name: "amf", ClusterIp: "10.0.0.1"}, &kdumgrv1.Service{Name: "smf", ClusterIp: "10.0.0.2"}
+	address, err := addressIn([]*kdumgrv1.Service{amf}, &kdumgrv1.FromApp{App: "core"})
+	require.NoError(t, err)
+	require.Equal(t, `"10.0.0.1"`, address)
+
+	_, err = addressIn([]*kdumgrv1.Service{amf, smf}, &kdumgrv1.FromApp{App: "core"})
+	require.ErrorContains(t, err, "set service to one of amf, smf")
+	_, err = addressIn(nil, &kdumgrv1.FromApp{App: "core"})
+	require.ErrorContains(t, err, `app "core" has no Service`)
 }
 
 func TestFromAppLayersBecomeSetJSONInACopyOfTheRequest(t *testing.T) {
@@ -71,9 +83,9 @@ func TestFromAppLayersBecomeSetJSONInACopyOfTheRequest(t *testing.T) {
 		fromAppLayer(&kdumgrv1.FromApp{App: "core", Key: `amf\.ip`}),
 		fromAppLayer(&kdumgrv1.FromApp{App: "core", Key: "amf.port", Port: "ngap"}),
 	}
-	m := mustLayOut(t, applyRequest(requestedApp("core"), radio)).byName["radio"]
+	spec := mustLayout(t, applyRequest(requestedApp("core"), radio)).byName["radio"]
 
-	change, err := m.filled(standIn)
+	change, err := spec.withAddresses(func(from *kdumgrv1.FromApp) (string, error) { return placeholderFor(from), nil })
 	require.NoError(t, err)
 	layers := change.GetValues()
 	require.Equal(t, "a=1", layers[0].GetSet())
@@ -81,7 +93,7 @@ func TestFromAppLayersBecomeSetJSONInACopyOfTheRequest(t *testing.T) {
 	require.Equal(t, "amf.port=65535", layers[2].GetSetJson())
 	require.NotNil(t, radio.GetValues()[1].GetFromApp(), "a resumed operation resolves the layer again")
 
-	_, err = m.filled(func(*kdumgrv1.FromApp) (string, error) { return "", kdu.Errorf(kdu.AddressNotFound, "no address") })
+	_, err = spec.withAddresses(func(*kdumgrv1.FromApp) (string, error) { return "", kdu.Errorf(kdu.AddressNotFound, "no address") })
 	require.Error(t, err)
 	require.Equal(t, "values[1].from_app", kdu.AsError(err).Field)
 }
@@ -100,18 +112,7 @@ func TestOnlyAClusterIPOfAnotherClusterGetsAWarning(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			radio := requestedApp("radio", "core")
 			radio.ClusterId, radio.Values = test.cluster, []*kdumgrv1.ValuesLayer{fromAppLayer(test.from)}
-			require.Len(t, mustLayOut(t, applyRequest(requestedApp("core"), radio)).remoteAddresses(), test.warnings)
+			require.Len(t, mustLayout(t, applyRequest(requestedApp("core"), radio)).crossClusterWarnings(), test.warnings)
 		})
 	}
-}
-
-func TestPlanMayChangeAServiceIfItNamesItOrIsUnknown(t *testing.T) {
-	planned := &kdumgrv1.StackApp{Outcome: upgraded, Changes: []*kdumgrv1.Change{
-		{Kind: "Service", Name: "amf"}, {Kind: "ConfigMap", Name: "smf"},
-	}}
-	require.True(t, mayBring(planned, "amf"))
-	require.True(t, mayBring(planned, ""), "a layer that names no Service takes the app's only Service")
-	require.False(t, mayBring(planned, "smf"))
-	require.False(t, mayBring(&kdumgrv1.StackApp{Outcome: unchanged}, ""))
-	require.True(t, mayBring(&kdumgrv1.StackApp{Outcome: pending}, "smf"))
 }

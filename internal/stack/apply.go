@@ -8,70 +8,108 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/operation"
+	"github.com/kdumgr/kdumgr/internal/operation/group"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// defaultWidth is how many apps are changed at a time.
-const defaultWidth = 8
-
-// ApplyStack makes a stack what the request says.
+// ApplyStack installs or upgrades a stack's apps so that they match the request. It checks the request and
+// fetches the charts, and then accepts an operation, which runApply carries out.
 func (s *Service) ApplyStack(ctx context.Context, req *kdumgrv1.ApplyStackRequest) (*kdumgrv1.ApplyStackResponse, error) {
-	target, err := targetOf(req)
+	target, err := parseTarget(req)
 	if err != nil {
 		return nil, err
 	}
-	resp := &kdumgrv1.ApplyStackResponse{}
 	if req.GetValidateOnly() {
-		resp.Stack, resp.Warnings, err = s.plan(ctx, target, req)
-		return resp, err
+		return s.plan(ctx, target, req)
 	}
-	resp.Operation, resp.Stack, err = s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, req, target,
-		func(ctx context.Context) ([]string, error) { return s.admit(ctx, target, req) })
-	return resp, err
+	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (operation.Spec, error) {
+		warnings, err := s.resolve(ctx, target, req)
+		if err != nil {
+			return operation.Spec{}, err
+		}
+		kind := kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK
+		return operation.Spec{Kind: kind, Target: target, Timeout: operationTimeout, Warnings: warnings}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.ApplyStackResponse{Operation: record.GetOperation(), Stack: resultOf(record, target)}, nil
 }
 
-func (s *Service) apply(ctx context.Context, run *operation.Run) error {
+// runApply is the handler of ApplyStack's operation. If the server dies, another server calls it again,
+// and it continues from the apps' outcomes in the operation's record.
+func (s *Service) runApply(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.ApplyStackRequest{}
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	l, err := layOut(run.Target(), req)
+	l, err := newLayout(run.Target(), req)
 	if err != nil {
 		return err
 	}
-	w := &work{Service: s, run: run, width: cmp.Or(int(req.GetMaxParallel()), defaultWidth), maxFailures: int(req.GetMaxFailures())}
-	if err := w.begin(ctx, l.stack); err != nil {
+	r := &stackRun{
+		Service: s, run: run, maxParallel: cmp.Or(int(req.GetMaxParallel()), defaultMaxParallel), maxFailures: int(req.GetMaxFailures()),
+	}
+	if err := r.begin(ctx, l.initialStack); err != nil {
 		return err
 	}
+	// From here on the operation mostly waits, so it gives its worker slot back.
 	defer run.ReleaseSlot()()
-	if !req.GetOptions().GetSkipCreateNamespace() {
-		err = s.lifecycle.CreateStackNamespace(ctx, run, l.namespace, idOf(l.target), req.GetOptions())
-	}
-	err = w.runAll(ctx, w.deployments(l), err)
-	if err == nil && req.GetPrune() {
-		err = w.remove(ctx, slices.DeleteFunc(everyApp(w.stack), func(app *kdumgrv1.StackApp) bool { return !app.GetUnlisted() }), req.GetOptions(), false)
-	}
-	return w.end(ctx, kdumgrv1.StackState_STACK_STATE_APPLIED, err)
+	failure := r.apply(ctx, l, req)
+	return r.end(ctx, kdumgrv1.StackState_STACK_STATE_APPLIED, failure)
 }
 
-// deployments returns a task for the environment, and for each app one that follows it and the app's dependencies.
-func (w *work) deployments(l *layout) (tasks []*task) {
-	apps, byMember := everyApp(w.stack), map[*member]*task{}
-	for _, m := range l.members() {
-		t := &task{app: apps[slices.IndexFunc(apps, func(app *kdumgrv1.StackApp) bool { return kdu.TargetOf(app) == m.target() })]}
-		t.timeout = kdu.Options{Options: m.change.GetOptions()}.Timeout()
-		t.submit = func(ctx context.Context, child lifecycle.Child) (kdu.OperationID, error) {
-			change, err := m.filled(func(from *kdumgrv1.FromApp) (string, error) { return w.addressIn(ctx, l.byName[from.GetApp()], from) })
-			if err != nil {
-				return "", err
-			}
-			child.Member = m.claim
-			return w.lifecycle.SubmitStackApp(ctx, child, change)
+// apply creates the stack's namespace, deploys the init and the apps, and prunes the apps that the request no longer lists.
+func (r *stackRun) apply(ctx context.Context, l *layout, req *kdumgrv1.ApplyStackRequest) error {
+	tasks := r.deployTasks(l)
+	if !req.GetOptions().GetSkipCreateNamespace() {
+		if err := r.lifecycle.CreateStackNamespace(ctx, r.run, l.namespace, stackID(l.target), req.GetOptions()); err != nil {
+			return r.abortTasks(ctx, tasks, err)
 		}
-		for _, before := range l.before(m) {
-			t.after = append(t.after, byMember[before])
+	}
+	if err := r.runTasks(ctx, tasks); err != nil {
+		return err
+	}
+	if !req.GetPrune() {
+		return nil
+	}
+	unlisted := slices.DeleteFunc(allApps(r.stack), func(app *kdumgrv1.StackApp) bool { return !app.GetUnlisted() })
+	if err := r.runTasks(ctx, r.uninstallTasks(unlisted, req.GetOptions())); err != nil {
+		return err
+	}
+	namespaces := unusedNamespaces(r.stack, namespacesOf(unlisted))
+	// The stack's own namespace stays for as long as the stack does.
+	namespaces = slices.DeleteFunc(namespaces, func(namespace kdu.Target) bool { return namespace == ownNamespace(r.stack) })
+	return r.deleteNamespaces(ctx, namespaces, req.GetOptions())
+}
+
+// deployTasks returns a task for the init and for each app, which installs or upgrades its instance.
+func (r *stackRun) deployTasks(l *layout) []*appTask {
+	apps := map[kdu.Target]*kdumgrv1.StackApp{}
+	for _, app := range allApps(r.stack) {
+		apps[kdu.TargetOf(app)] = app
+	}
+	var tasks []*appTask
+	bySpec := map[*appSpec]*group.Task{}
+	for _, spec := range l.all() {
+		task := newAppTask(apps[spec.target()], spec.upgrade.GetOptions())
+		task.Submit = func(ctx context.Context) (kdu.OperationID, error) { return r.submitDeploy(ctx, l, spec) }
+		for _, dependency := range l.dependenciesOf(spec) {
+			task.DependsOn = append(task.DependsOn, bySpec[dependency])
 		}
-		tasks, byMember[m] = append(tasks, t), t
+		tasks = append(tasks, task)
+		bySpec[spec] = task.Task
 	}
 	return tasks
+}
+
+// submitDeploy reads the addresses that an app takes from its dependencies, and submits the app's child operation.
+func (r *stackRun) submitDeploy(ctx context.Context, l *layout, spec *appSpec) (kdu.OperationID, error) {
+	upgrade, err := spec.withAddresses(func(from *kdumgrv1.FromApp) (string, error) {
+		return r.liveAddress(ctx, l.byName[from.GetApp()], from)
+	})
+	if err != nil {
+		return "", err
+	}
+	return r.lifecycle.SubmitStackApp(ctx, lifecycle.Child{Parent: r.run.ID(), Member: spec.owner}, upgrade)
 }

@@ -1,11 +1,9 @@
 package stack
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -15,112 +13,93 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// DeleteStack removes a stack. One that is absent counts as removed.
+// DeleteStack accepts an operation that removes a stack, which runDelete carries out. Deleting a stack
+// that does not exist succeeds with a warning.
 func (s *Service) DeleteStack(ctx context.Context, req *kdumgrv1.DeleteStackRequest) (*kdumgrv1.DeleteStackResponse, error) {
-	target, err := targetOf(req)
-	if err := cmp.Or(err, kdu.Options{Options: req.GetOptions()}.Check()); err != nil {
+	target, err := parseTarget(req)
+	if err != nil {
 		return nil, err
 	}
-	op, stack, err := s.submit(ctx, kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK, req, target, func(context.Context) ([]string, error) { return nil, nil })
-	return &kdumgrv1.DeleteStackResponse{Operation: op, Stack: stack}, err
+	if err := (kdu.Options{Options: req.GetOptions()}).Check(); err != nil {
+		return nil, err
+	}
+	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (operation.Spec, error) {
+		if _, err := s.store.Cluster(ctx, target.Cluster); err != nil {
+			return operation.Spec{}, err
+		}
+		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK, Target: target, Timeout: operationTimeout}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.DeleteStackResponse{Operation: record.GetOperation(), Stack: resultOf(record, target)}, nil
 }
 
-func (s *Service) delete(ctx context.Context, run *operation.Run) error {
+// runDelete is the handler of DeleteStack's operation. It is resumed in the same way as runApply.
+func (s *Service) runDelete(ctx context.Context, run *operation.Run) error {
 	req := &kdumgrv1.DeleteStackRequest{}
 	if err := run.Record.GetRequest().UnmarshalTo(req); err != nil {
 		return err
 	}
-	w := &work{Service: s, run: run, width: defaultWidth}
-	err := w.begin(ctx, func(recorded *kdumgrv1.Stack) *kdumgrv1.Stack {
-		if recorded == nil {
-			run.Warn("there was no " + run.Target().String())
-			return &kdumgrv1.Stack{ClusterId: string(run.Target().Cluster), Name: run.Target().Name, State: kdumgrv1.StackState_STACK_STATE_DELETED}
-		}
-		recorded.State, recorded.UpdateTime = kdumgrv1.StackState_STACK_STATE_DELETING, timestamppb.Now()
-		for _, app := range everyApp(recorded) {
-			app.Outcome, app.Error, app.OperationId = pending, nil, ""
-		}
-		return recorded
-	})
-	if err != nil || w.stack.GetNamespace() == "" {
+	r := &stackRun{Service: s, run: run, maxParallel: defaultMaxParallel}
+	if err := r.begin(ctx, r.markDeleting); err != nil {
 		return err
 	}
+	if r.stack.GetState() == kdumgrv1.StackState_STACK_STATE_DELETED {
+		return nil
+	}
+	// From here on the operation mostly waits, so it gives its worker slot back.
 	defer run.ReleaseSlot()()
-	return w.end(ctx, kdumgrv1.StackState_STACK_STATE_DELETED, w.remove(ctx, everyApp(w.stack), req.GetOptions(), true))
+	failure := r.delete(ctx, req.GetOptions())
+	return r.end(ctx, kdumgrv1.StackState_STACK_STATE_DELETED, failure)
 }
 
-// remove uninstalls apps, dependants first and the environment last, and deletes the namespaces that
-// only they had. With all, the stack's own goes too.
-func (w *work) remove(ctx context.Context, apps []*kdumgrv1.StackApp, options *kdumgrv1.Options, all bool) error {
-	if err := w.runAll(ctx, w.removals(apps, options), nil); err != nil {
+// delete uninstalls the apps and the init, and then deletes their namespaces and the stack's own.
+func (r *stackRun) delete(ctx context.Context, options *kdumgrv1.Options) error {
+	apps := allApps(r.stack)
+	if err := r.runTasks(ctx, r.uninstallTasks(apps, options)); err != nil {
 		return err
 	}
-	placeOf := func(app *kdumgrv1.StackApp) kdu.Target {
-		return kdu.Target{Cluster: kdu.ClusterID(app.GetClusterId()), Namespace: app.GetNamespace()}
-	}
-	vacant := map[kdu.Target]bool{}
-	for _, app := range apps {
-		vacant[placeOf(app)] = true
-	}
-	vacant[kdu.Target{Cluster: w.run.Target().Cluster, Namespace: w.stack.GetNamespace()}] = all
-	for _, app := range everyApp(w.stack) {
-		if app.GetOutcome() != removed {
-			vacant[placeOf(app)] = false
-		}
-	}
-	// Kubernetes takes some seconds for each, however little is in it.
-	var group errgroup.Group
-	group.SetLimit(max(w.width, 32))
-	for place, empty := range vacant {
-		if empty {
-			group.Go(func() error {
-				return w.lifecycle.DeleteStackNamespace(ctx, w.run, place, idOf(w.run.Target()), options)
-			})
-		}
-	}
-	return group.Wait()
+	namespaces := append(namespacesOf(apps), ownNamespace(r.stack))
+	return r.deleteNamespaces(ctx, unusedNamespaces(r.stack, namespaces), options)
 }
 
-// removals returns a task for each app, which follows those of its dependants.
-func (w *work) removals(apps []*kdumgrv1.StackApp, options *kdumgrv1.Options) (tasks []*task) {
-	for _, app := range slices.Backward(dependenciesFirst(apps)) {
+// markDeleting returns the stack with which a delete begins. If there is no stored stack, the result is deleted already.
+func (r *stackRun) markDeleting(stored *kdumgrv1.Stack) *kdumgrv1.Stack {
+	if stored == nil {
+		target := r.run.Target()
+		r.run.Warn("there was no " + target.String())
+		return &kdumgrv1.Stack{ClusterId: string(target.Cluster), Name: target.Name, State: kdumgrv1.StackState_STACK_STATE_DELETED}
+	}
+	stored.State, stored.UpdateTime = kdumgrv1.StackState_STACK_STATE_DELETING, timestamppb.Now()
+	for _, app := range allApps(stored) {
+		app.Outcome, app.Error, app.OperationId = pending, nil, ""
+	}
+	return stored
+}
+
+// uninstallTasks returns a task for each app, which uninstalls it after the apps that depend on it. The init goes last.
+func (r *stackRun) uninstallTasks(apps []*kdumgrv1.StackApp, options *kdumgrv1.Options) []*appTask {
+	var tasks []*appTask
+	for _, app := range slices.Backward(sortStoredApps(apps)) {
+		// An app that has left the request counts as kept until it is pruned.
 		if app.GetOutcome() == kept {
 			app.Outcome = pending
 		}
-		t := &task{app: app, removes: true, timeout: kdu.Options{Options: options}.Timeout()}
-		t.submit = func(ctx context.Context, child lifecycle.Child) (kdu.OperationID, error) {
-			child.Member = &recordv1.Member{Stack: idOf(w.run.Target())}
-			return w.lifecycle.SubmitChildUninstall(ctx, child, kdu.TargetOf(app), options)
+		task := newAppTask(app, options)
+		task.uninstalls = true
+		// A cluster that has been reset must not keep the stack from being deleted.
+		task.Tolerated = kdu.ClusterNotFound
+		task.Submit = func(ctx context.Context) (kdu.OperationID, error) {
+			child := lifecycle.Child{Parent: r.run.ID(), Member: &recordv1.Member{Stack: stackID(r.run.Target())}}
+			return r.lifecycle.SubmitChildUninstall(ctx, child, kdu.TargetOf(app), options)
 		}
 		for _, earlier := range tasks {
-			if app == w.stack.GetInit() || slices.Contains(earlier.app.GetDependsOn(), app.GetName()) {
-				t.after = append(t.after, earlier)
+			if app == r.stack.GetInit() || slices.Contains(earlier.app.GetDependsOn(), app.GetName()) {
+				task.DependsOn = append(task.DependsOn, earlier.Task)
 			}
 		}
-		tasks = append(tasks, t)
+		tasks = append(tasks, task)
 	}
 	return tasks
-}
-
-// dependenciesFirst keeps the apps' order as far as it can. Apps that left the list at different times
-// may form a cycle, whose last dependency is ignored.
-func dependenciesFirst(apps []*kdumgrv1.StackApp) (ordered []*kdumgrv1.StackApp) {
-	seen := map[*kdumgrv1.StackApp]bool{}
-	var place func(*kdumgrv1.StackApp)
-	place = func(app *kdumgrv1.StackApp) {
-		if seen[app] {
-			return
-		}
-		seen[app] = true
-		for _, other := range apps {
-			if slices.Contains(app.GetDependsOn(), other.GetName()) {
-				place(other)
-			}
-		}
-		ordered = append(ordered, app)
-	}
-	for _, app := range apps {
-		place(app)
-	}
-	return ordered
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -25,7 +26,7 @@ func TestRecordedAppsAreSortedWhateverTheirDependencies(t *testing.T) {
 			[]*kdumgrv1.StackApp{recordedApp("db"), recordedApp("ui", "db"), recordedApp("db")}, []string{"db", "db", "ui"},
 		},
 	} {
-		t.Run(name, func(t *testing.T) { require.Equal(t, test.want, namesOf(dependenciesFirst(test.apps))) })
+		t.Run(name, func(t *testing.T) { require.Equal(t, test.want, namesOf(sortStoredApps(test.apps))) })
 	}
 }
 
@@ -36,11 +37,21 @@ func TestDependantsAreRemovedFirstAndInitLast(t *testing.T) {
 	stack.Apps[2].Outcome = kept
 
 	waitsFor := map[string][]string{}
-	for _, removal := range (&work{stack: stack}).removals(everyApp(stack), nil) {
+	for _, removal := range (&stackRun{stack: stack}).uninstallTasks(allApps(stack), nil) {
 		require.Equal(t, pending, removal.app.GetOutcome())
-		for _, earlier := range removal.after {
-			waitsFor[removal.app.GetName()] = append(waitsFor[removal.app.GetName()], earlier.app.GetName())
+		for _, earlier := range removal.DependsOn {
+			waitsFor[removal.app.GetName()] = append(waitsFor[removal.app.GetName()], earlier.Name)
 		}
 	}
 	require.Equal(t, map[string][]string{"db": {"ui"}, "init": {"dns", "ui", "db"}}, waitsFor)
+}
+
+func TestNamespaceIsUnusedOnceAllItsAppsAreRemoved(t *testing.T) {
+	apps := []*kdumgrv1.StackApp{
+		{ClusterId: "hub", Namespace: "shared", Outcome: removed},
+		{ClusterId: "hub", Namespace: "shared", Outcome: unchanged},
+		{ClusterId: "edge", Namespace: "shared", Outcome: removed},
+		{ClusterId: "edge", Namespace: "shared", Outcome: removed},
+	}
+	require.Equal(t, []kdu.Target{{Cluster: "edge", Namespace: "shared"}}, unusedNamespaces(&kdumgrv1.Stack{Apps: apps}, namespacesOf(apps)))
 }

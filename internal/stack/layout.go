@@ -3,11 +3,11 @@ package stack
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -20,222 +20,267 @@ import (
 
 const (
 	maxApps = 1000
-	// initSuffix follows a stack's name in that of its environment's instance.
+	// initSuffix is added to a stack's name to name the release of its init.
 	initSuffix = "-init"
 )
 
-// member is an app or the environment, as a request has it.
-type member struct {
-	// field is where the request has it.
-	field string
-	// app is how results show it.
-	app *kdumgrv1.StackApp
-	// change shares its chart and its layers with the request.
-	change *kdumgrv1.UpgradeRequest
-	claim  *recordv1.Member
-}
+var envName = regexp.MustCompile(`^[A-Za-z_][-.A-Za-z0-9_]{0,252}$`)
 
-func (m *member) target() kdu.Target { return kdu.TargetOf(m.app) }
-
-// layout is a request with its defaults.
+// layout is an ApplyStackRequest with its defaults filled in and its apps sorted.
 type layout struct {
 	target    kdu.Target
 	namespace string
-	// init may be nil. apps are in an order in which each follows its dependencies.
-	init   *member
-	apps   []*member
-	byName map[string]*member
+	// init is nil if the request has no init.
+	init *appSpec
+	// apps has each app after its dependencies.
+	apps   []*appSpec
+	byName map[string]*appSpec
 }
 
-func (l *layout) members() []*member {
+// appSpec is what a request asks for one app, or for the init.
+type appSpec struct {
+	// field is the app's path in the request: "apps[4]", or "init".
+	field string
+	// app is the app's entry in the resulting stack.
+	app *kdumgrv1.StackApp
+	// upgrade is the request for the app's child operation. It shares its chart and its values layers with the stack's request.
+	upgrade *kdumgrv1.UpgradeRequest
+	// owner tells the child operation which stack the instance belongs to.
+	owner *recordv1.Member
+}
+
+func (a *appSpec) target() kdu.Target { return kdu.TargetOf(a.app) }
+
+// locate makes an error about the app say where the app is in the request.
+func (a *appSpec) locate(err error) error {
+	if a.owner.GetEnvironment() {
+		return kdu.InParentField(a.field, err)
+	}
+	return errorInApp(a.field, a.app.GetName(), err)
+}
+
+// errorInApp puts an app's path in front of an error's field, and adds the app's name to the message. The name
+// goes last, because clients rely on a message that starts with its field. Errors that blame no field, such as
+// the store's, stay as they are.
+func errorInApp(field, name string, err error) error {
+	err = kdu.InParentField(field, err)
+	apiErr, ok := errors.AsType[*kdu.Error](err)
+	if !ok || apiErr.Field == "" || name == "" {
+		return err
+	}
+	named := kdu.AsError(err)
+	named.Message += fmt.Sprintf(" (in app %.80q)", name)
+	return named
+}
+
+// all returns the init, if there is one, and then the apps.
+func (l *layout) all() []*appSpec {
 	if l.init == nil {
 		return l.apps
 	}
-	return append([]*member{l.init}, l.apps...)
+	return append([]*appSpec{l.init}, l.apps...)
 }
 
-// before returns the members that one has to follow.
-func (l *layout) before(m *member) (members []*member) {
-	if l.init != nil && m != l.init {
-		members = append(members, l.init)
+// dependenciesOf returns what must be ready before an app starts: the init, and the apps in its depends_on.
+func (l *layout) dependenciesOf(spec *appSpec) []*appSpec {
+	var dependencies []*appSpec
+	if l.init != nil && spec != l.init {
+		dependencies = append(dependencies, l.init)
 	}
-	for _, name := range m.app.GetDependsOn() {
-		members = append(members, l.byName[name])
+	for _, name := range spec.app.GetDependsOn() {
+		dependencies = append(dependencies, l.byName[name])
 	}
-	return members
+	return dependencies
 }
 
-// layOut refuses what is wrong with a request whatever the clusters hold. Its namespace must be set.
-func layOut(target kdu.Target, req *kdumgrv1.ApplyStackRequest) (*layout, error) {
-	l := &layout{target: target, namespace: req.GetNamespace(), byName: map[string]*member{}}
-	switch {
-	case len(req.GetApps()) > maxApps:
-		return nil, kdu.FieldErrorf(kdu.LimitExceeded, "apps", "there are %d, and the limit is %d", len(req.GetApps()), maxApps)
-	case req.GetMaxParallel() < 0:
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "max_parallel", "%d is negative", req.GetMaxParallel())
-	case req.GetMaxFailures() < 0:
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "max_failures", "%d is negative", req.GetMaxFailures())
-	}
-	if err := cmp.Or(kdu.CheckNamespace(l.namespace), kdu.Options{Options: req.GetOptions()}.Check(), l.addInit(req)); err != nil {
+// newLayout makes all the checks of a request that need neither the store nor a cluster. The request's namespace must be set.
+func newLayout(target kdu.Target, req *kdumgrv1.ApplyStackRequest) (*layout, error) {
+	if err := checkStackFields(req); err != nil {
 		return nil, err
 	}
-	var listed []*member
+	l := &layout{target: target, namespace: req.GetNamespace(), byName: map[string]*appSpec{}}
+	if req.GetInit() != nil {
+		if err := l.addInit(req); err != nil {
+			return nil, err
+		}
+	}
+	var names []string
 	for i, app := range req.GetApps() {
 		field := fmt.Sprintf("apps[%d]", i)
-		m, err := l.addApp(req, app, field)
-		if err != nil {
-			return nil, kdu.InParentField(field, err)
+		if err := l.addApp(req, app, field); err != nil {
+			return nil, errorInApp(field, app.GetName(), err)
 		}
-		listed = append(listed, m)
+		names = append(names, app.GetName())
 	}
-	return l, l.order(listed)
+	sorted, err := sortRequestedApps(names, l.byName)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range sorted {
+		l.apps = append(l.apps, l.byName[name])
+	}
+	return l, nil
 }
 
-func (l *layout) newMember(req *kdumgrv1.ApplyStackRequest, field string, target kdu.Target, change *kdumgrv1.UpgradeRequest) *member {
-	change.ClusterId, change.Namespace, change.Name = string(target.Cluster), target.Namespace, target.Name
-	change.RegistryCredentials, change.RevealSecrets = req.GetRegistryCredentials(), req.GetRevealSecrets()
-	return &member{
-		field: field, change: change, claim: &recordv1.Member{Stack: idOf(l.target)},
-		app: &kdumgrv1.StackApp{ClusterId: change.GetClusterId(), Namespace: target.Namespace, Name: target.Name, Outcome: pending},
+func checkStackFields(req *kdumgrv1.ApplyStackRequest) error {
+	switch {
+	case len(req.GetApps()) > maxApps:
+		return kdu.FieldErrorf(kdu.LimitExceeded, "apps", "the stack has %d apps, and the limit is %d", len(req.GetApps()), maxApps)
+	case req.GetMaxParallel() < 0:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "max_parallel", "%d is negative", req.GetMaxParallel())
+	case req.GetMaxFailures() < 0:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "max_failures", "%d is negative", req.GetMaxFailures())
 	}
+	if err := kdu.CheckNamespace(req.GetNamespace()); err != nil {
+		return err
+	}
+	return kdu.Options{Options: req.GetOptions()}.Check()
 }
 
 func (l *layout) addInit(req *kdumgrv1.ApplyStackRequest) error {
 	init := req.GetInit()
-	if init == nil {
-		return nil
-	}
 	target := kdu.Target{Cluster: l.target.Cluster, Namespace: l.namespace, Name: l.target.Name + initSuffix}
 	if kdu.CheckName(target.Name) != nil {
-		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "is too long for the name of its init's release, %s", target.Name)
+		return kdu.FieldErrorf(kdu.InvalidArgument, "name",
+			"the init's release would be named %s, which is too long: choose a shorter name for the stack", target.Name)
 	}
-	// Its Pods and Jobs have to complete whatever the apps do.
-	options := overlay(req.GetOptions(), nil)
+	// The init's Pods and Jobs must complete before any app starts, even if the apps are not waited for.
+	options := mergeOptions(req.GetOptions(), nil)
 	options.SkipWait = false
-	l.init = l.newMember(req, "init", target, &kdumgrv1.UpgradeRequest{Chart: init.GetChart(), Values: init.GetValues(), Options: options})
-	l.init.claim.Environment = true
-	if err := checkFromApp(l.init); err != nil || len(init.GetEnv()) == 0 {
-		return kdu.InParentField("init", err)
+	l.init = l.newSpec(req, "init", target, &kdumgrv1.UpgradeRequest{Chart: init.GetChart(), Values: init.GetValues(), Options: options})
+	l.init.owner.Environment = true
+	if err := checkFromAppLayers(l.init); err != nil {
+		return l.init.locate(err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(init.GetEnv())) {
-		if !variableName.MatchString(name) {
-			return kdu.FieldErrorf(kdu.InvalidArgument, "init.env", "%.80q is no variable's name: use letters, digits, '_', '-' and '.', with no digit first", name)
+	if len(init.GetEnv()) == 0 {
+		return nil
+	}
+	env, err := envLayer(init.GetEnv())
+	if err != nil {
+		return err
+	}
+	l.init.upgrade.Values = append(slices.Clip(init.GetValues()), env)
+	return nil
+}
+
+// envLayer returns the values layer that sets .Values.env for the init's chart.
+func envLayer(env map[string]string) (*kdumgrv1.ValuesLayer, error) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if !envName.MatchString(name) {
+			return nil, kdu.FieldErrorf(kdu.InvalidArgument, "init.env",
+				"invalid variable name %.80q: use letters, digits, '_', '-' and '.', and start with a letter or '_'", name)
 		}
 	}
-	text, err := json.Marshal(init.GetEnv())
-	env := &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetJson{SetJson: "env=" + string(text)}, Sensitive: true}
-	l.init.change.Values = append(slices.Clip(init.GetValues()), env)
-	return err
-}
-
-var variableName = regexp.MustCompile(`^[A-Za-z_][-.A-Za-z0-9_]{0,252}$`)
-
-func (l *layout) addApp(req *kdumgrv1.ApplyStackRequest, app *kdumgrv1.App, field string) (_ *member, err error) {
-	target := kdu.Target{Cluster: l.target.Cluster, Namespace: cmp.Or(app.GetNamespace(), l.namespace+"-"+app.GetName()), Name: app.GetName()}
-	if app.GetClusterId() != "" {
-		target.Cluster, err = kdu.ParseClusterID(app.GetClusterId())
-	}
-	options := overlay(req.GetOptions(), app.GetOptions())
-	if err := cmp.Or(err, kdu.CheckName(target.Name), kdu.CheckNamespace(app.GetNamespace()), kdu.Options{Options: options}.Check()); err != nil {
+	text, err := json.Marshal(env)
+	if err != nil {
 		return nil, err
 	}
-	switch first := l.byName[target.Name]; {
-	case target.Name == "":
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")
-	case first != nil:
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is repeated: %s has it too", target.Name, first.field)
-	case l.init != nil && l.init.target() == target:
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is the name of the init's release", target.Name)
-	case kdu.CheckNamespace(target.Namespace) != nil:
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "name", "makes the namespace %s, which is too long (63 characters at most) or has a dot: set its namespace", target.Namespace)
-	}
-	m := l.newMember(req, field, target, &kdumgrv1.UpgradeRequest{
-		Chart: app.GetChart(), Values: app.GetValues(), Options: options, PostRender: app.GetPostRender(), NamespaceLabels: app.GetNamespaceLabels(), Labels: app.GetLabels(),
-	})
-	m.app.DependsOn = slices.Compact(slices.Sorted(slices.Values(app.GetDependsOn())))
-	l.byName[target.Name] = m
-	return m, checkFromApp(m)
+	return &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetJson{SetJson: "env=" + string(text)}, Sensitive: true}, nil
 }
 
-// overlay returns a stack's options with the fields that an app sets in their place.
-func overlay(shared, own *kdumgrv1.Options) *kdumgrv1.Options {
-	options := proto.CloneOf(cmp.Or(shared, &kdumgrv1.Options{}))
-	own.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+// addApp adds an app to l.byName. The fields in its errors are relative to the app.
+func (l *layout) addApp(req *kdumgrv1.ApplyStackRequest, app *kdumgrv1.App, field string) error {
+	target, err := l.appTarget(app)
+	if err != nil {
+		return err
+	}
+	options := mergeOptions(req.GetOptions(), app.GetOptions())
+	if err := (kdu.Options{Options: options}).Check(); err != nil {
+		return err
+	}
+	if err := l.checkAppName(target); err != nil {
+		return err
+	}
+	spec := l.newSpec(req, field, target, &kdumgrv1.UpgradeRequest{
+		Chart: app.GetChart(), Values: app.GetValues(), Options: options, PostRender: app.GetPostRender(),
+		NamespaceLabels: app.GetNamespaceLabels(), Labels: app.GetLabels(),
+	})
+	spec.app.DependsOn = slices.Compact(slices.Sorted(slices.Values(app.GetDependsOn())))
+	l.byName[target.Name] = spec
+	return checkFromAppLayers(spec)
+}
+
+// appTarget returns an app's instance. By default it is on the stack's cluster, in a namespace of its own.
+func (l *layout) appTarget(app *kdumgrv1.App) (kdu.Target, error) {
+	cluster, err := kdu.ParseClusterID(cmp.Or(app.GetClusterId(), string(l.target.Cluster)))
+	if err != nil {
+		return kdu.Target{}, err
+	}
+	if err := kdu.CheckName(app.GetName()); err != nil {
+		return kdu.Target{}, err
+	}
+	if err := kdu.CheckNamespace(app.GetNamespace()); err != nil {
+		return kdu.Target{}, err
+	}
+	return kdu.Target{Cluster: cluster, Namespace: cmp.Or(app.GetNamespace(), l.namespace+"-"+app.GetName()), Name: app.GetName()}, nil
+}
+
+// checkAppName refuses a name that is missing, that is taken, or that gives an invalid default namespace.
+func (l *layout) checkAppName(target kdu.Target) error {
+	switch {
+	case target.Name == "":
+		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")
+	case l.byName[target.Name] != nil:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is repeated: %s has the same name", target.Name, l.byName[target.Name].field)
+	case l.init != nil && l.init.target() == target:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is the name of the init's release: choose another name or namespace", target.Name)
+	case kdu.CheckNamespace(target.Namespace) != nil:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "name",
+			"the default namespace %s is too long (63 characters at most) or has a dot: set the app's namespace", target.Namespace)
+	}
+	return nil
+}
+
+// newSpec completes upgrade with its target and with the fields that all the apps of a stack share.
+func (l *layout) newSpec(req *kdumgrv1.ApplyStackRequest, field string, target kdu.Target, upgrade *kdumgrv1.UpgradeRequest) *appSpec {
+	upgrade.ClusterId, upgrade.Namespace, upgrade.Name = string(target.Cluster), target.Namespace, target.Name
+	upgrade.RegistryCredentials, upgrade.RevealSecrets = req.GetRegistryCredentials(), req.GetRevealSecrets()
+	return &appSpec{
+		field: field, upgrade: upgrade, owner: &recordv1.Member{Stack: stackID(l.target)},
+		app: &kdumgrv1.StackApp{ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, Outcome: pending},
+	}
+}
+
+// mergeOptions returns a copy of the stack's options, in which each field that the app sets has the app's value.
+func mergeOptions(stack, app *kdumgrv1.Options) *kdumgrv1.Options {
+	options := proto.CloneOf(cmp.Or(stack, &kdumgrv1.Options{}))
+	app.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		options.ProtoReflect().Set(field, value)
 		return true
 	})
 	return options
 }
 
-// order keeps the request's order as far as the dependencies allow.
-func (l *layout) order(listed []*member) error {
-	placed := map[*member]bool{}
-	var place func(m *member, path []string) error
-	place = func(m *member, path []string) error {
-		if i := slices.Index(path, m.app.GetName()); i >= 0 {
-			return kdu.FieldErrorf(kdu.InvalidArgument, m.field+".depends_on", "the apps depend on each other in a cycle: %s -> %s", strings.Join(path[i:], " -> "), m.app.GetName())
-		}
-		for _, name := range m.app.GetDependsOn() {
-			dependency := l.byName[name]
-			if dependency == nil {
-				return kdu.FieldErrorf(kdu.InvalidArgument, m.field+".depends_on", "%.80q is none of the stack's apps", name)
-			}
-			if placed[dependency] {
-				continue
-			}
-			if err := place(dependency, append(path, m.app.GetName())); err != nil {
-				return err
-			}
-		}
-		if !placed[m] {
-			placed[m], l.apps = true, append(l.apps, m)
-		}
-		return nil
-	}
-	for _, m := range listed {
-		if err := place(m, nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// stack returns the stack as it is before any of the request is done. What was recorded and is not in
-// the request stays in it.
-func (l *layout) stack(recorded *kdumgrv1.Stack) *kdumgrv1.Stack {
+// initialStack returns the stack with which an apply begins: all the requested apps are pending. The apps
+// of the stored stack that the request no longer lists stay in it, marked as unlisted. stored may be nil.
+func (l *layout) initialStack(stored *kdumgrv1.Stack) *kdumgrv1.Stack {
 	now := timestamppb.Now()
 	stack := &kdumgrv1.Stack{
 		ClusterId: string(l.target.Cluster), Name: l.target.Name, Namespace: l.namespace, State: kdumgrv1.StackState_STACK_STATE_APPLYING,
-		CreateTime: cmp.Or(recorded.GetCreateTime(), now), UpdateTime: now,
+		CreateTime: cmp.Or(stored.GetCreateTime(), now), UpdateTime: now,
 	}
 	listed := map[kdu.Target]bool{}
-	for _, m := range l.members() {
-		if listed[m.target()] = true; m == l.init {
-			stack.Init = m.app
+	for _, spec := range l.all() {
+		listed[spec.target()] = true
+		if spec == l.init {
+			stack.Init = spec.app
 		} else {
-			stack.Apps = append(stack.Apps, m.app)
+			stack.Apps = append(stack.Apps, spec.app)
 		}
 	}
-	for _, old := range everyApp(recorded) {
-		left := &kdumgrv1.StackApp{
-			ClusterId: old.GetClusterId(), Namespace: old.GetNamespace(), Name: old.GetName(), DependsOn: old.GetDependsOn(), Revision: old.GetRevision(),
-			Outcome: kept, Unlisted: true,
+	for _, old := range allApps(stored) {
+		if listed[kdu.TargetOf(old)] {
+			continue
 		}
-		switch {
-		case listed[kdu.TargetOf(old)]:
-		case old == recorded.GetInit():
-			stack.Init = left
-		default:
-			stack.Apps = append(stack.Apps, left)
+		unlisted := &kdumgrv1.StackApp{
+			ClusterId: old.GetClusterId(), Namespace: old.GetNamespace(), Name: old.GetName(),
+			DependsOn: old.GetDependsOn(), Revision: old.GetRevision(), Outcome: kept, Unlisted: true,
+		}
+		if old == stored.GetInit() {
+			stack.Init = unlisted
+		} else {
+			stack.Apps = append(stack.Apps, unlisted)
 		}
 	}
 	return stack
-}
-
-// everyApp returns a stack's init, if it has one, and then its apps.
-func everyApp(stack *kdumgrv1.Stack) []*kdumgrv1.StackApp {
-	if stack.GetInit() == nil {
-		return slices.Clone(stack.GetApps())
-	}
-	return append([]*kdumgrv1.StackApp{stack.GetInit()}, stack.GetApps()...)
 }

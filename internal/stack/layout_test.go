@@ -24,9 +24,9 @@ func applyRequest(apps ...*kdumgrv1.App) *kdumgrv1.ApplyStackRequest {
 	return &kdumgrv1.ApplyStackRequest{Namespace: "ns", Apps: apps}
 }
 
-func mustLayOut(t *testing.T, req *kdumgrv1.ApplyStackRequest) *layout {
+func mustLayout(t *testing.T, req *kdumgrv1.ApplyStackRequest) *layout {
 	t.Helper()
-	l, err := layOut(testStack, req)
+	l, err := newLayout(testStack, req)
 	require.NoError(t, err)
 	return l
 }
@@ -58,7 +58,7 @@ func TestAppsKeepTheRequestedOrderAsFarAsDependenciesAllow(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			require.Equal(t, test.want, namesOf(mustLayOut(t, applyRequest(test.apps...)).stack(nil).GetApps()))
+			require.Equal(t, test.want, namesOf(mustLayout(t, applyRequest(test.apps...)).initialStack(nil).GetApps()))
 		})
 	}
 }
@@ -107,7 +107,7 @@ func TestInvalidRequestIsRefusedWithItsField(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := layOut(testStack, test.req)
+			_, err := newLayout(testStack, test.req)
 			require.ErrorContains(t, err, test.message)
 			require.Equal(t, kdu.InvalidArgument, kdu.AsError(err).Reason)
 			require.Equal(t, test.field, kdu.AsError(err).Field)
@@ -115,24 +115,41 @@ func TestInvalidRequestIsRefusedWithItsField(t *testing.T) {
 	}
 }
 
+func TestErrorAboutAnAppStartsWithItsFieldAndNamesTheApp(t *testing.T) {
+	_, err := newLayout(testStack, applyRequest(requestedApp("db"), &kdumgrv1.App{Name: "ui", Namespace: "Upper"}))
+	require.Error(t, err)
+	require.Regexp(t, `^apps\[1\]\.namespace: .* \(in app "ui"\)$`, err.Error())
+
+	req := applyRequest(requestedApp("db"))
+	req.Init = &kdumgrv1.Init{}
+	l := mustLayout(t, req)
+	noChart := kdu.Errorf(kdu.ChartNotFound, "no such chart")
+	require.Equal(t, &kdu.Error{Reason: kdu.ChartNotFound, Field: "apps[0]", Message: `apps[0]: no such chart (in app "db")`},
+		l.byName["db"].locate(noChart))
+	require.EqualError(t, l.init.locate(noChart), "init: no such chart")
+	storeDown := kdu.Errorf(kdu.StoreUnavailable, "down")
+	require.Same(t, storeDown, l.byName["db"].locate(storeDown))
+	require.NoError(t, l.byName["db"].locate(nil))
+}
+
 func TestStackMayHaveAThousandApps(t *testing.T) {
 	req := applyRequest()
 	for i := range 1000 {
 		req.Apps = append(req.Apps, requestedApp(fmt.Sprint("app", i)))
 	}
-	mustLayOut(t, req)
+	mustLayout(t, req)
 
 	req.Apps = append(req.Apps, requestedApp("extra"))
-	_, err := layOut(testStack, req)
+	_, err := newLayout(testStack, req)
 	require.True(t, kdu.Is(err, kdu.LimitExceeded), err)
 }
 
 func TestStackNameMustLeaveRoomForTheInitRelease(t *testing.T) {
 	req := &kdumgrv1.ApplyStackRequest{Namespace: "ns", Init: &kdumgrv1.Init{}}
 	// Helm's release names have at most 53 characters.
-	_, err := layOut(kdu.StackTarget("central", strings.Repeat("a", 48)), req)
+	_, err := newLayout(kdu.StackTarget("central", strings.Repeat("a", 48)), req)
 	require.NoError(t, err)
-	_, err = layOut(kdu.StackTarget("central", strings.Repeat("a", 49)), req)
+	_, err = newLayout(kdu.StackTarget("central", strings.Repeat("a", 49)), req)
 	require.Error(t, err)
 	require.Equal(t, "name", kdu.AsError(err).Field)
 }
@@ -141,7 +158,7 @@ func TestAppsDefaultToTheHomeClusterAndANamespaceOfTheirOwn(t *testing.T) {
 	req := applyRequest(requestedApp("db"), &kdumgrv1.App{Name: "upf", ClusterId: "kube-system:edge", Namespace: "core"})
 	req.Init = &kdumgrv1.Init{}
 	var targets []kdu.Target
-	for _, app := range everyApp(mustLayOut(t, req).stack(nil)) {
+	for _, app := range allApps(mustLayout(t, req).initialStack(nil)) {
 		targets = append(targets, kdu.TargetOf(app))
 	}
 	require.Equal(t, []kdu.Target{
@@ -154,9 +171,9 @@ func TestAppsDefaultToTheHomeClusterAndANamespaceOfTheirOwn(t *testing.T) {
 func TestAppOptionsReplaceOnlyTheFieldsThatTheySet(t *testing.T) {
 	req := applyRequest(&kdumgrv1.App{Name: "slow", Options: &kdumgrv1.Options{Timeout: durationpb.New(time.Hour)}}, requestedApp("plain"))
 	req.Options = &kdumgrv1.Options{Timeout: durationpb.New(time.Minute), SkipWait: true}
-	l := mustLayOut(t, req)
+	l := mustLayout(t, req)
 
-	slow, plain := l.byName["slow"].change.GetOptions(), l.byName["plain"].change.GetOptions()
+	slow, plain := l.byName["slow"].upgrade.GetOptions(), l.byName["plain"].upgrade.GetOptions()
 	require.Equal(t, time.Hour, slow.GetTimeout().AsDuration())
 	require.True(t, slow.GetSkipWait())
 	require.Equal(t, time.Minute, plain.GetTimeout().AsDuration())
@@ -165,17 +182,17 @@ func TestAppOptionsReplaceOnlyTheFieldsThatTheySet(t *testing.T) {
 func TestInitIsAlwaysWaitedForAndGetsItsEnvAsSensitiveValues(t *testing.T) {
 	req := applyRequest(requestedApp("db"))
 	req.Options, req.Init = &kdumgrv1.Options{SkipWait: true}, &kdumgrv1.Init{Env: map[string]string{"TOKEN": "a,b"}}
-	l := mustLayOut(t, req)
+	l := mustLayout(t, req)
 
-	require.False(t, l.init.change.GetOptions().GetSkipWait())
+	require.False(t, l.init.upgrade.GetOptions().GetSkipWait())
 	require.True(t, req.GetOptions().GetSkipWait())
-	layers := l.init.change.GetValues()
+	layers := l.init.upgrade.GetValues()
 	require.Len(t, layers, 1)
 	require.Equal(t, `env={"TOKEN":"a,b"}`, layers[0].GetSetJson())
 	require.True(t, layers[0].GetSensitive())
 	require.Empty(t, req.GetInit().GetValues(), "the stored request must not get the layer too")
-	require.Equal(t, []*member{l.init}, l.before(l.byName["db"]))
-	require.Empty(t, l.before(l.init))
+	require.Equal(t, []*appSpec{l.init}, l.dependenciesOf(l.byName["db"]))
+	require.Empty(t, l.dependenciesOf(l.init))
 }
 
 func TestRecordedAppsThatLeftTheRequestStayAsUnlisted(t *testing.T) {
@@ -187,11 +204,11 @@ func TestRecordedAppsThatLeftTheRequestStayAsUnlisted(t *testing.T) {
 			{ClusterId: "central", Namespace: "elsewhere", Name: "ui", Outcome: failed, Revision: 3, DependsOn: []string{"db"}},
 		},
 	}
-	stack := mustLayOut(t, applyRequest(requestedApp("db"), requestedApp("ui"))).stack(recorded)
+	stack := mustLayout(t, applyRequest(requestedApp("db"), requestedApp("ui"))).initialStack(recorded)
 
 	var got []string
-	for _, app := range everyApp(stack) {
-		got = append(got, fmt.Sprint(app.GetNamespace(), "/", app.GetName(), " ", word(app.GetOutcome()), " ", app.GetUnlisted()))
+	for _, app := range allApps(stack) {
+		got = append(got, fmt.Sprint(app.GetNamespace(), "/", app.GetName(), " ", outcomeName(app.GetOutcome()), " ", app.GetUnlisted()))
 	}
 	require.Equal(t, []string{"ns/onap-init kept true", "ns-db/db pending false", "ns-ui/ui pending false", "elsewhere/ui kept true"}, got)
 	moved := stack.GetApps()[2]

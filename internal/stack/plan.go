@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,84 +12,143 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// plan returns a stack as a request would leave it, with each app's changes. It writes nothing.
-func (s *Service) plan(ctx context.Context, target kdu.Target, req *kdumgrv1.ApplyStackRequest) (*kdumgrv1.Stack, []string, error) {
-	if _, err := s.store.Cluster(ctx, target.Cluster); err != nil {
-		return nil, nil, err
-	}
-	l, recorded, err := s.prepare(ctx, target, req)
+// plan is ApplyStack's dry run. It returns the stack as the request would leave it, with each app's changes.
+func (s *Service) plan(ctx context.Context, target kdu.Target, req *kdumgrv1.ApplyStackRequest) (*kdumgrv1.ApplyStackResponse, error) {
+	l, stored, err := s.loadLayout(ctx, target, req)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	stack := l.stack(recorded)
-	stack.State = recorded.GetState()
-	planned := map[*member]chan struct{}{}
-	for _, m := range l.members() {
-		planned[m] = make(chan struct{})
+	stack := l.initialStack(stored)
+	stack.State = stored.GetState()
+	if err := s.planApps(ctx, l); err != nil {
+		return nil, err
 	}
-	group, planning := errgroup.WithContext(ctx)
-	group.SetLimit(admitWidth)
-	for _, m := range l.members() {
-		group.Go(func() error {
-			defer close(planned[m])
-			// They have all been started, as they come first.
-			for _, before := range l.before(m) {
-				<-planned[before]
-			}
-			if err := planning.Err(); err != nil {
-				return err
-			}
-			return kdu.InParentField(m.field, s.planMember(planning, l, m))
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, nil, err
-	}
-	for _, app := range everyApp(stack) {
-		if app.GetUnlisted() && req.GetPrune() {
-			app.Outcome = removed
-			if app.Changes, app.Warnings, err = s.lifecycle.DryRunUninstall(ctx, &recordv1.Member{Stack: idOf(target)}, kdu.TargetOf(app)); err != nil {
-				return nil, nil, fmt.Errorf("prune %s: %w", app.GetName(), err)
-			}
+	if req.GetPrune() {
+		if err := s.planPrune(ctx, target, stack); err != nil {
+			return nil, err
 		}
 	}
-	return stack, l.remoteAddresses(), nil
+	return &kdumgrv1.ApplyStackResponse{Stack: stack, Warnings: l.crossClusterWarnings()}, nil
 }
 
-func (s *Service) planMember(ctx context.Context, l *layout, m *member) error {
-	app := m.app
-	change, err := m.filled(func(from *kdumgrv1.FromApp) (string, error) {
-		dependency := l.byName[from.GetApp()]
-		text, err := s.addressIn(ctx, dependency, from)
-		if !kdu.Is(err, kdu.InstanceNotFound) && !kdu.Is(err, kdu.AddressNotFound) {
-			if mayBring(dependency.app, from.GetService()) {
-				app.Warnings = append(app.Warnings, fmt.Sprintf("%s is %s for now, but the plan of %q changes that Service, and this app would follow", from.GetKey(), text, from.GetApp()))
+// planApps plans the init and the apps concurrently, each after its dependencies.
+func (s *Service) planApps(ctx context.Context, l *layout) error {
+	planned := map[*appSpec]chan struct{}{}
+	for _, spec := range l.all() {
+		planned[spec] = make(chan struct{})
+	}
+	plans, ctx := errgroup.WithContext(ctx)
+	plans.SetLimit(maxParallelChecks)
+	for _, spec := range l.all() {
+		plans.Go(func() error {
+			defer close(planned[spec])
+			// The limit cannot cause a deadlock: dependencies come first in the list, so they have all started.
+			for _, dependency := range l.dependenciesOf(spec) {
+				<-planned[dependency]
 			}
-			return text, err
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return spec.locate(s.planApp(ctx, l, spec))
+		})
+	}
+	return plans.Wait()
+}
+
+// planApp fills in the outcome, the changes and the warnings of spec.app.
+func (s *Service) planApp(ctx context.Context, l *layout, spec *appSpec) error {
+	app := spec.app
+	upgrade, err := spec.withAddresses(func(from *kdumgrv1.FromApp) (string, error) {
+		dependency := l.byName[from.GetApp()].app
+		services, err := s.liveServices(ctx, dependency)
+		if err != nil && !kdu.Is(err, kdu.InstanceNotFound) {
+			return "", err
 		}
-		if !mayBring(dependency.app, from.GetService()) {
-			return "", kdu.Errorf(kdu.AddressNotFound, "the plan of %q does not bring what it takes from the Service %.80q: %v", from.GetApp(), from.GetService(), err)
-		}
-		text, err = standIn(from)
-		app.StandIns = append(app.StandIns, from.GetKey())
-		app.Warnings = append(app.Warnings, fmt.Sprintf("%s is %s, a stand-in for what %q does not have yet", from.GetKey(), text, from.GetApp()))
-		return text, err
+		return planAddress(app, dependency, from, services)
 	})
 	if err != nil {
 		return err
 	}
-	p, err := s.lifecycle.DryRunStackApp(ctx, m.claim, change)
-	app.Outcome, app.Changes, app.Warnings = outcomeOf(p.Installs, p.Unchanged), p.Changes, append(app.Warnings, p.Warnings...)
-	if kdu.Is(err, kdu.KindNotServed) && slices.ContainsFunc(l.before(m), func(before *member) bool { return before.app.GetOutcome() != unchanged }) {
-		app.Outcome, app.Warnings = pending, append(app.Warnings, "it has no plan, as it needs a kind that an earlier app may bring: "+err.Error())
+	plan, err := s.lifecycle.DryRunStackApp(ctx, spec.owner, upgrade)
+	app.Changes, app.Warnings = plan.Changes, append(app.Warnings, plan.Warnings...)
+	dependencyChanges := slices.ContainsFunc(l.dependenciesOf(spec), func(d *appSpec) bool { return d.app.GetOutcome() != unchanged })
+	if kdu.Is(err, kdu.KindNotServed) && dependencyChanges {
+		// The app stays pending.
+		app.Warnings = append(app.Warnings, "this app has no plan yet, because it needs a kind that a dependency may add: "+err.Error())
 		return nil
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	app.Outcome = deployOutcome(plan.Installs, plan.Unchanged)
+	return nil
 }
 
-// mayBring reports whether an app's plan creates or changes a Service, or is not known.
-func mayBring(app *kdumgrv1.StackApp, service string) bool {
-	return app.GetOutcome() == pending || slices.ContainsFunc(app.GetChanges(), func(change *kdumgrv1.Change) bool {
-		return change.GetKind() == "Service" && cmp.Or(service, change.GetName()) == change.GetName()
+// planAddress returns the JSON value with which to plan one of app's from_app layers: the live address if there
+// is one, or a placeholder if the dependency's plan may create it. It adds to app's warnings if the real apply
+// may use another value. dependency has been planned, and services are its live Services.
+func planAddress(app, dependency *kdumgrv1.StackApp, from *kdumgrv1.FromApp, services []*kdumgrv1.Service) (string, error) {
+	value, err := addressIn(services, from)
+	mayChange := mayChangeService(dependency, from.GetService())
+	switch {
+	case err == nil && mayChange:
+		app.Warnings = append(app.Warnings, fmt.Sprintf(
+			"%s is planned with its present value %s, but the plan of %q changes that Service, and this app would follow the change",
+			from.GetKey(), value, from.GetApp()))
+		return value, nil
+	case err == nil:
+		return value, nil
+	case mayChange:
+		placeholder := placeholderFor(from)
+		app.StandIns = append(app.StandIns, from.GetKey())
+		app.Warnings = append(app.Warnings, fmt.Sprintf("%s is planned with the placeholder %s, because %q does not have the real value yet",
+			from.GetKey(), placeholder, from.GetApp()))
+		return placeholder, nil
+	case findService(services, from.GetService()) == nil:
+		return "", errNoService(from, plannedServiceNames(dependency, services))
+	default:
+		return "", err
+	}
+}
+
+// mayChangeService reports whether an app's plan has a change to the named Service, or to any Service if the name
+// is empty. It also reports true for an app that could not be planned.
+func mayChangeService(app *kdumgrv1.StackApp, name string) bool {
+	if app.GetOutcome() == pending {
+		return true
+	}
+	return slices.ContainsFunc(app.GetChanges(), func(change *kdumgrv1.Change) bool {
+		return change.GetKind() == "Service" && (name == "" || name == change.GetName())
 	})
+}
+
+// plannedServiceNames returns the names of the Services that an app would have after its plan, sorted.
+func plannedServiceNames(app *kdumgrv1.StackApp, live []*kdumgrv1.Service) []string {
+	names := serviceNames(live)
+	for _, change := range app.GetChanges() {
+		if change.GetKind() != "Service" {
+			continue
+		}
+		names = slices.DeleteFunc(names, func(name string) bool { return name == change.GetName() })
+		if change.GetAction() != kdumgrv1.ChangeAction_CHANGE_ACTION_DELETE {
+			names = append(names, change.GetName())
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// planPrune fills in the changes of the apps that the request no longer lists.
+func (s *Service) planPrune(ctx context.Context, target kdu.Target, stack *kdumgrv1.Stack) error {
+	for _, app := range allApps(stack) {
+		if !app.GetUnlisted() {
+			continue
+		}
+		changes, warnings, err := s.lifecycle.DryRunUninstall(ctx, &recordv1.Member{Stack: stackID(target)}, kdu.TargetOf(app))
+		if err != nil {
+			return fmt.Errorf("prune app %q: %w", app.GetName(), err)
+		}
+		app.Outcome, app.Changes, app.Warnings = removed, changes, warnings
+	}
+	return nil
 }

@@ -1,21 +1,28 @@
-// Package stack brings up and tears down an environment and its apps. A stack's operation orders them,
-// and runs each as a child operation of package lifecycle.
+// Package stack deploys and removes stacks. A stack is an optional environment, which the API calls
+// its init, and a list of apps. Each of these is an ordinary instance, which a child operation of the
+// stack's operation installs, upgrades or uninstalls.
+//
+// Start reading at apply.go and delete.go.
 package stack
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/operation"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// stackTime only ends what would never end: each child has its own timeout.
-const stackTime = 7 * 24 * time.Hour
+const (
+	// operationTimeout is only a backstop for a stack's operation, because each child has its own timeout.
+	operationTimeout = 7 * 24 * time.Hour
+	// defaultMaxParallel is how many apps are changed at a time, unless the request says otherwise.
+	defaultMaxParallel = 8
+)
 
 // Service manages stacks. It is safe for concurrent use.
 type Service struct {
@@ -24,33 +31,39 @@ type Service struct {
 	store      *store.Store
 }
 
-// New adds the handlers of stacks to a service that has not started.
+// New returns a Service, and registers its handlers with the runner. Call it before the runner starts.
 func New(instances *lifecycle.Service, records *store.Store, runner *operation.Runner) *Service {
 	s := &Service{lifecycle: instances, operations: runner, store: records}
-	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, s.apply)
-	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK, s.delete)
+	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, s.runApply)
+	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK, s.runDelete)
 	return s
 }
 
-// named is a request that names a stack.
-type named interface {
+// stackRequest is a request that names a stack.
+type stackRequest interface {
 	GetClusterId() string
 	GetName() string
 }
 
-func targetOf(req named) (kdu.Target, error) {
+func parseTarget(req stackRequest) (kdu.Target, error) {
 	cluster, err := kdu.ParseClusterID(req.GetClusterId())
-	if req.GetName() == "" {
-		err = cmp.Or(err, error(kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")))
+	if err != nil {
+		return kdu.Target{}, err
 	}
-	return kdu.StackTarget(cluster, req.GetName()), cmp.Or(err, kdu.CheckName(req.GetName()))
+	if req.GetName() == "" {
+		return kdu.Target{}, kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")
+	}
+	if err := kdu.CheckName(req.GetName()); err != nil {
+		return kdu.Target{}, err
+	}
+	return kdu.StackTarget(cluster, req.GetName()), nil
 }
 
-// idOf is how instances and namespaces name their stack.
-func idOf(target kdu.Target) string { return string(target.Cluster) + "/" + target.Name }
+// stackID returns the text by which instances and namespaces refer to the stack that owns them.
+func stackID(target kdu.Target) string { return string(target.Cluster) + "/" + target.Name }
 
-// recorded returns a stack as its last operation left it, or nil.
-func (s *Service) recorded(ctx context.Context, target kdu.Target) (*kdumgrv1.Stack, error) {
+// storedStack returns a stack as its last operation left it, or nil if the store has no such stack.
+func (s *Service) storedStack(ctx context.Context, target kdu.Target) (*kdumgrv1.Stack, error) {
 	record, err := s.store.Stack(ctx, target)
 	if kdu.Is(err, kdu.StackNotFound) {
 		return nil, nil
@@ -58,38 +71,28 @@ func (s *Service) recorded(ctx context.Context, target kdu.Target) (*kdumgrv1.St
 	return record.GetStack(), err
 }
 
-// GetStack returns a stack as far as its operation has come, or as the last one left it.
-func (s *Service) GetStack(ctx context.Context, req *kdumgrv1.GetStackRequest) (*kdumgrv1.GetStackResponse, error) {
-	target, err := targetOf(req)
-	if err != nil {
-		return nil, err
+// resultOf returns the stack in an operation's record. Before the operation has begun, the stack has only its name.
+func resultOf(record *recordv1.Operation, target kdu.Target) *kdumgrv1.Stack {
+	if stack := record.GetStack(); stack != nil {
+		return stack
 	}
-	active, err := s.store.ActiveOperation(ctx, target)
-	if err != nil && !kdu.Is(err, kdu.OperationNotFound) {
-		return nil, err
-	}
-	resp := &kdumgrv1.GetStackResponse{Stack: active.GetStack(), Operation: active.GetOperation()}
-	if resp.GetStack() != nil {
-		return resp, nil
-	}
-	record, err := s.store.Stack(ctx, target)
-	if kdu.Is(err, kdu.StackNotFound) && active.GetOperation().GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK {
-		resp.Stack = &kdumgrv1.Stack{ClusterId: string(target.Cluster), Name: target.Name, State: kdumgrv1.StackState_STACK_STATE_APPLYING}
-		return resp, nil
-	}
-	resp.Stack = record.GetStack()
-	return resp, err
+	return &kdumgrv1.Stack{ClusterId: string(target.Cluster), Name: target.Name}
 }
 
-// submit runs a stack's operation, or joins the one that the same request began.
-func (s *Service) submit(ctx context.Context, kind kdumgrv1.OperationKind, req operation.Request, target kdu.Target, check func(context.Context) (warnings []string, err error),
-) (*kdumgrv1.Operation, *kdumgrv1.Stack, error) {
-	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (spec operation.Spec, err error) {
-		spec = operation.Spec{Kind: kind, Target: target, Timeout: stackTime}
-		if _, err = s.store.Cluster(ctx, target.Cluster); err == nil {
-			spec.Warnings, err = check(ctx)
-		}
-		return spec, err
-	})
-	return record.GetOperation(), cmp.Or(record.GetStack(), &kdumgrv1.Stack{ClusterId: string(target.Cluster), Name: target.Name}), err
+// allApps returns a new slice with the stack's init, if it has one, and then its apps.
+func allApps(stack *kdumgrv1.Stack) []*kdumgrv1.StackApp {
+	var apps []*kdumgrv1.StackApp
+	if stack.GetInit() != nil {
+		apps = append(apps, stack.GetInit())
+	}
+	return append(apps, stack.GetApps()...)
+}
+
+// prefixWithApp puts an app's name in front of each of its warnings.
+func prefixWithApp(app *kdumgrv1.StackApp, warnings ...string) []string {
+	var prefixed []string
+	for _, warning := range warnings {
+		prefixed = append(prefixed, app.GetName()+": "+warning)
+	}
+	return prefixed
 }
