@@ -9,6 +9,7 @@ linters:
     - depguard
     - errorlint
     - exhaustive
+    - forbidigo
     - gocritic
     - misspell
     - modernize
@@ -22,6 +23,9 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      forbid:
+        - {pattern: '\.(Get)?Journal$', msg: only lifecycle reads or writes an operation's journal}
     testifylint:
       # Some tests compare JSON as text on purpose: parsed, its long numbers would be rounded.
       disable: [encoded-compare]
@@ -144,6 +148,8 @@ linters:
     rules:
       # The end-to-end tests are written in the harness's terms, so they import it with a dot.
       - {path: test/e2e/, linters: [revive], text: dot-imports}
+      # operation saves the journal, and keeps the deadline and the count of dead servers in it.
+      - {path: '(internal/(lifecycle|operation)/[^/]+\.go|_test\.go)$', linters: [forbidigo]}
 formatters:
   enable: [gofmt, goimports]
   settings:

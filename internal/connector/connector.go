@@ -49,7 +49,9 @@ type Connector struct {
 func New(source AccessSource, renderers *RenderPool, policy KubeconfigPolicy, onContact ContactObserver) *Connector {
 	// NewLRU fails only for a size below one.
 	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *kube.Client) { client.Close() })
-	return &Connector{source: source, renderers: renderers, policy: policy, onContact: onContact, releases: release.NewCache(), clients: clients}
+	return &Connector{
+		source: source, renderers: renderers, policy: policy, onContact: onContact, releases: release.NewCache(), clients: clients,
+	}
 }
 
 // NewKubeconfigPolicy returns the policy for an egress policy and the text of --allow-exec, which may be empty.

@@ -111,7 +111,8 @@ func (c *change) prefetchOptions() connector.PrefetchOptions {
 }
 
 // read reads the instance's record and its release. policy is nil for a dry run.
-func (c *change) read(ctx context.Context, op connector.Operation, policy *connector.RetryPolicy, prefetch connector.PrefetchOptions) error {
+func (c *change) read(ctx context.Context, op connector.Operation, policy *connector.RetryPolicy, prefetch connector.PrefetchOptions,
+) error {
 	var cluster *connector.Cluster
 	err := c.retryStore(ctx, func(ctx context.Context) (err error) {
 		c.record, err = c.service.recordOf(ctx, c.target)

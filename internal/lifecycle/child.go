@@ -18,7 +18,8 @@ type Child struct {
 }
 
 // SubmitChildUninstall has the uninstall of an instance accepted as a child operation, and returns its id.
-func (s *Service) SubmitChildUninstall(ctx context.Context, child Child, target kdu.Target, options *kdumgrv1.Options) (kdu.OperationID, error) {
+func (s *Service) SubmitChildUninstall(ctx context.Context, child Child, target kdu.Target, options *kdumgrv1.Options,
+) (kdu.OperationID, error) {
 	req := &kdumgrv1.UninstallRequest{
 		ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name,
 		Options: options, RequestId: string(child.Parent), Async: true,

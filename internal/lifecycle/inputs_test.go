@@ -81,8 +81,12 @@ func TestOversizedRecordLosesItsOldestInputsButKeepsTwo(t *testing.T) {
 }
 
 func TestRollbackUsesTheCurrentPasswordOfEachRegistry(t *testing.T) {
-	old := &revisionInputs{RegistryCredentials: []*kdumgrv1.RegistryCredential{credential("pull", "a", "old"), credential("pull", "b", "old")}}
-	current := &revisionInputs{RegistryCredentials: []*kdumgrv1.RegistryCredential{credential("pull", "a", "new"), credential("x", "b", "new")}}
+	old := &revisionInputs{RegistryCredentials: []*kdumgrv1.RegistryCredential{
+		credential("pull", "a", "old"), credential("pull", "b", "old"),
+	}}
+	current := &revisionInputs{RegistryCredentials: []*kdumgrv1.RegistryCredential{
+		credential("pull", "a", "new"), credential("x", "b", "new"),
+	}}
 
 	merged := withCurrentPasswords(old, current).GetRegistryCredentials()
 	require.Equal(t, "new", merged[0].GetPassword())

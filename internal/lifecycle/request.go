@@ -52,9 +52,11 @@ func submit[R changeRequest](ctx context.Context, s *Service, kind kdumgrv1.Oper
 }
 
 // accept is submit for a spec that already has its kind and, for a child operation, its parent.
-func accept[R changeRequest](ctx context.Context, s *Service, spec operation.Spec, req R, resolve resolveFunc[R]) (*recordv1.Operation, error) {
+func accept[R changeRequest](ctx context.Context, s *Service, spec operation.Spec, req R, resolve resolveFunc[R],
+) (*recordv1.Operation, error) {
 	if existing, ok := changeRequest(req).(existingRequest); ok && existing.GetExpectedRevision() < 0 {
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "expected_revision", "%d is negative; 0 is for any", existing.GetExpectedRevision())
+		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "expected_revision",
+			"%d is negative; 0 accepts any revision", existing.GetExpectedRevision())
 	}
 	requested, err := checkRequest(req)
 	if err != nil {

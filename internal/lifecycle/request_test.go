@@ -17,6 +17,7 @@ import (
 // The service has no store and no connector, so a request that got past its checks would panic.
 func TestInvalidRequestIsRefusedBeforeAnythingIsRead(t *testing.T) {
 	s, ctx, target := &Service{}, t.Context(), kdu.Target{Cluster: "edge1", Name: "core"}
+	long := strings.Repeat("x", 513)
 	errOf := func(_ resolved, err error) error { return err }
 	_, negativeRevision := s.Upgrade(ctx, &kdumgrv1.UpgradeRequest{ClusterId: "edge1", Name: "core", ExpectedRevision: -1})
 	_, noCluster := s.Install(ctx, &kdumgrv1.InstallRequest{ValidateOnly: true})
@@ -25,9 +26,9 @@ func TestInvalidRequestIsRefusedBeforeAnythingIsRead(t *testing.T) {
 		"cluster_id":        noCluster,
 		"revision":          errOf(s.resolveRollback(ctx, &kdumgrv1.RollbackRequest{Revision: -1}, target)),
 		"replicas":          errOf(s.resolveScale(ctx, &kdumgrv1.ScaleRequest{}, target)),
-		"resource":          errOf(s.resolveScale(ctx, &kdumgrv1.ScaleRequest{Replicas: new(int32(0)), Resource: strings.Repeat("x", 513)}, target)),
+		"resource":          errOf(s.resolveScale(ctx, &kdumgrv1.ScaleRequest{Replicas: new(int32(0)), Resource: long}, target)),
 		"restart":           errOf(s.resolveHeal(ctx, &kdumgrv1.HealRequest{Restart: make([]string, 1001)}, target)),
-		"tests":             errOf(s.resolveTest(ctx, &kdumgrv1.TestRequest{Tests: []string{strings.Repeat("x", 301)}}, target)),
+		"tests":             errOf(s.resolveTest(ctx, &kdumgrv1.TestRequest{Tests: []string{long}}, target)),
 		"delete_namespace":  errOf(s.resolveUninstall(ctx, &kdumgrv1.UninstallRequest{KeepHistory: true, DeleteNamespace: true}, target)),
 		"name":              errOf(s.resolveInstance(ctx, kdu.Target{Cluster: "edge1"})),
 	} {
@@ -42,7 +43,9 @@ func TestUpgradeThatInstallsKeepsAllItsContent(t *testing.T) {
 		Values: []*kdumgrv1.ValuesLayer{{}}, Labels: map[string]string{"a": "b"}, NamespaceLabels: map[string]string{"c": "d"},
 		PostRender: &kdumgrv1.PostRender{}, RegistryCredentials: []*kdumgrv1.RegistryCredential{{}},
 	}).ProtoReflect()
-	heldByTheChange := []string{"cluster_id", "namespace", "name", "chart", "options", "request_id", "async", "validate_only", "reveal_secrets"}
+	heldByTheChange := []string{
+		"cluster_id", "namespace", "name", "chart", "options", "request_id", "async", "validate_only", "reveal_secrets",
+	}
 	fields := install.Descriptor().Fields()
 	for i := range fields.Len() {
 		field := fields.Get(i)
@@ -68,7 +71,9 @@ func TestFailedTestsAreCountedAndQuoteTheEndOfTheirLogs(t *testing.T) {
 	require.NoError(t, testFailure([]*kdumgrv1.TestResult{passed}))
 
 	err := testFailure([]*kdumgrv1.TestResult{
-		passed, {Message: "ping failed", Log: "first line" + strings.Repeat(".", maxQuotedLogBytes) + "no route\n"}, {Message: "dns failed"},
+		passed,
+		{Message: "ping failed", Log: "first line" + strings.Repeat(".", maxQuotedLogBytes) + "no route\n"},
+		{Message: "dns failed"},
 	})
 	require.True(t, kdu.Is(err, kdu.TestFailed), err)
 	require.Regexp(t, `^2 of 3 tests failed: ping failed; its log ends: "\.+no route"; dns failed\.`, err.Error())

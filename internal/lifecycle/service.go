@@ -19,7 +19,8 @@ type Service struct {
 }
 
 // New returns the service, and registers its handlers with the runner, which must not have started yet.
-func New(records *store.Store, files *fsync.Store, clusters *connector.Connector, charts *catalog.Catalog, runner *operation.Runner) *Service {
+func New(records *store.Store, files *fsync.Store, clusters *connector.Connector, charts *catalog.Catalog, runner *operation.Runner,
+) *Service {
 	s := &Service{store: records, files: files, connector: clusters, catalog: charts, operations: runner}
 	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, handler(s, (*change).install))
 	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, handler(s, (*change).upgrade))

@@ -26,7 +26,8 @@ func (s *Service) status(ctx context.Context, found located, req connector.Statu
 	status, newest, err := found.cluster.Status(ctx, found.target, req)
 	if kdu.Is(err, kdu.InstanceNotFound) && mayInstall(active) {
 		// The install has not written its revision yet.
-		status = &kdumgrv1.StatusResponse{Instance: instanceWithoutRevision(found.target, kdumgrv1.InstanceState_INSTANCE_STATE_PENDING_INSTALL)}
+		pending := instanceWithoutRevision(found.target, kdumgrv1.InstanceState_INSTANCE_STATE_PENDING_INSTALL)
+		status = &kdumgrv1.StatusResponse{Instance: pending}
 	} else if err != nil {
 		return nil, err
 	}

@@ -73,7 +73,8 @@ func chartDifference(storedJSON, sentJSON json.RawMessage) string {
 		return "the chart in the release Secret cannot be decoded"
 	}
 	if stored.Name() != sent.Name() || stored.Metadata.Version != sent.Metadata.Version {
-		return fmt.Sprintf("the release has %s %s, and this is %s %s", stored.Name(), stored.Metadata.Version, sent.Name(), sent.Metadata.Version)
+		return fmt.Sprintf("the release has %s %s, and this is %s %s",
+			stored.Name(), stored.Metadata.Version, sent.Name(), sent.Metadata.Version)
 	}
 	if names := differingKeys(templatesOf(&stored), templatesOf(&sent)); len(names) > 0 {
 		return "they differ in " + kdu.Enumerate(names, ", ")
@@ -104,7 +105,8 @@ func compareManifests(deployed, rendered []manifest.Document) (differing []strin
 	deployedKinds, deployedObjects := indexDocuments(deployed)
 	renderedKinds, renderedObjects := indexDocuments(rendered)
 	if kinds := differingKeys(deployedKinds, renderedKinds); len(kinds) > 0 {
-		return nil, kdu.FieldErrorf(kdu.ChartMismatch, "chart", "with the release's values it renders %d of the kind %s, and the release has %d",
+		return nil, kdu.FieldErrorf(kdu.ChartMismatch, "chart",
+			"with the release's values it renders %d of the kind %s, and the release has %d",
 			renderedKinds[kinds[0]], kinds[0], deployedKinds[kinds[0]])
 	}
 	differing = differingKeys(deployedObjects, renderedObjects)

@@ -89,7 +89,8 @@ func markForRestart(items []*apply.Item, names []string, at time.Time) error {
 		found := workloads[strings.ToLower(name)]
 		if len(found) == 0 {
 			return kdu.FieldErrorf(kdu.InvalidArgument, field,
-				"the instance has no workload %.300q. Its Deployments, StatefulSets and DaemonSets are: %s", name, kdu.Enumerate(known, ", "))
+				"the instance has no workload %.300q. Its Deployments, StatefulSets and DaemonSets are: %s",
+				name, kdu.Enumerate(known, ", "))
 		}
 		for _, item := range found {
 			current := item.State().Object.Object

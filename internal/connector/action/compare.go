@@ -156,7 +156,9 @@ func (d *Deployment) notePreExisting() {
 // checkPullSecrets refuses a pull Secret that the chart has too, or that belongs to something else.
 func (d *Deployment) checkPullSecrets(ctx context.Context) error {
 	for _, item := range d.items {
-		sameName := slices.ContainsFunc(d.spec.PullSecrets, func(c *kdumgrv1.RegistryCredential) bool { return c.GetSecretName() == item.Name })
+		sameName := slices.ContainsFunc(d.spec.PullSecrets, func(c *kdumgrv1.RegistryCredential) bool {
+			return c.GetSecretName() == item.Name
+		})
 		if sameName && item.Is(kube.Secrets) && item.Namespace == d.release.state.Target.Namespace {
 			return kdu.FieldErrorf(kdu.InvalidArgument, "registry_credentials",
 				"the chart has %s itself (%s): choose another secret_name", item, item.Source)

@@ -21,7 +21,8 @@ import (
 func TestPruneAndUndoDeleteOnlyWhatTheyMay(t *testing.T) {
 	plain, existed := liveItem(t, kube.ConfigMaps, "plain", ""), liveItem(t, kube.ConfigMaps, "existed", "")
 	bound, unbound := liveItem(t, kube.Claims, "bound", "status: {phase: Bound}"), liveItem(t, kube.Claims, "unbound", "")
-	absent, foreign, kept := liveItem(t, kube.ConfigMaps, "absent", ""), liveItem(t, kube.ConfigMaps, "foreign", ""), liveItem(t, kube.ConfigMaps, "kept", "")
+	absent, foreign := liveItem(t, kube.ConfigMaps, "absent", ""), liveItem(t, kube.ConfigMaps, "foreign", "")
+	kept := liveItem(t, kube.ConfigMaps, "kept", "")
 	absent.Live = nil
 	foreign.Live.SetAnnotations(nil)
 	kept.Live.SetAnnotations(labels.Merge(kept.Live.GetAnnotations(), labels.Set{apply.ResourcePolicyAnnotation: "keep"}))
@@ -77,7 +78,8 @@ func TestDeploymentDoesNotWriteIntoItsCallersResult(t *testing.T) {
 }
 
 func TestEarlierItemsBecomeOriginalsOrObsolete(t *testing.T) {
-	item, before, dropped := liveItem(t, kube.ConfigMaps, "a", ""), liveItem(t, kube.ConfigMaps, "a", ""), liveItem(t, kube.Secrets, "a", "")
+	item, before := liveItem(t, kube.ConfigMaps, "a", ""), liveItem(t, kube.ConfigMaps, "a", "")
+	dropped := liveItem(t, kube.Secrets, "a", "")
 	before.Originals, before.Reclaimable = []*kube.Object{before.Body}, true
 	require.Equal(t, []*apply.Item{dropped}, mergeEarlier([]*apply.Item{item}, []*apply.Item{before, dropped}))
 	require.Equal(t, before.Originals, item.Originals)

@@ -55,7 +55,8 @@ func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*Uninstalla
 	}
 	if resumed := spec.Earlier.Revision; resumed.UID != "" {
 		if resumed.UID != u.newest.UID() {
-			return nil, kdu.Errorf(kdu.ReleaseChanged, "another tool wrote revision %d of the release during this operation", u.newest.Number)
+			return nil, kdu.Errorf(kdu.ReleaseChanged,
+				"another tool wrote revision %d of the release during this operation", u.newest.Number)
 		}
 		if err := s.Storage.Touch(ctx, u.newest); err != nil {
 			return nil, err

@@ -39,7 +39,8 @@ func TestWhatKeepsANamespaceFromBeingDeleted(t *testing.T) {
 			kube.Claims, `managedFields: [{manager: kube-controller-manager, fieldsV1: {"f:spec": {"f:accessModes": {}}}}]`, false, false,
 		},
 	} {
-		ref, object, owner := kube.Ref{Resource: c.resource, Name: "x"}, parseObject(t, c.metadata), apply.Owner{Name: "core", Namespace: "5g"}
+		ref, object := kube.Ref{Resource: c.resource, Name: "x"}, parseObject(t, c.metadata)
+		owner := apply.Owner{Name: "core", Namespace: "5g"}
 		require.Equal(t, c.blocksUninstall, objectBlocker(ref, object, owner, "") != "", "%s, for an uninstall", name)
 		require.Equal(t, c.blocks, objectBlocker(ref, object, owner, "edge1/5g") != "", "%s, for a stack", name)
 	}

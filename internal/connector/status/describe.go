@@ -104,7 +104,7 @@ func isReady(history *storage.History, resources []*kdumgrv1.Resource) bool {
 	if history.Deployed() == nil || newest != helmrelease.StatusDeployed && newest != helmrelease.StatusFailed {
 		return false
 	}
-	return !slices.ContainsFunc(resources, func(resource *kdumgrv1.Resource) bool { return resource.Health != kdumgrv1.Health_HEALTH_READY })
+	return !slices.ContainsFunc(resources, func(r *kdumgrv1.Resource) bool { return r.Health != kdumgrv1.Health_HEALTH_READY })
 }
 
 // addNewestRevision fills in the instance, the notes and the hooks.
