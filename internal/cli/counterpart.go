@@ -176,5 +176,6 @@ var argumentForField = map[string]string{
 	"digest":       "the chart's digest",
 	"store_path":   "store:PATH",
 	"provenance":   "the chart's .prov file",
+	"resource":     "RESOURCE",
 	"chunk":        "the chart",
 }

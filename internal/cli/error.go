@@ -84,8 +84,7 @@ func (s *session) hint(reason string) string {
 	case reason == "KUBECONFIG_NOT_FOUND" && kubeconfig != nil && kubeconfig.Value.String() == "":
 		return "--kubeconfig was not given, so the server looked for the kubeconfig in its file store."
 	case reason == "INSTANCE_NOT_FOUND" && t.target.namespace == "":
-		return fmt.Sprintf("Give a namespace with -n. An install that failed leaves no instance, but `%s` shows it.",
-			t.command("ListOperations"))
+		return "To give a namespace, use -n."
 	case reason == "BUSY" && t.target.operation != "":
 		return "To follow that operation: " + t.command("WatchOperation")
 	default:

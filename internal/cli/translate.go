@@ -65,15 +65,25 @@ func (t translator) command(rpcName string) string {
 	return "kdumgr " + t.target.fill(commandForRPC[rpcName]) + t.connectionFlags
 }
 
+// startsWithVerb matches a message whose subject is the blamed field, as in "name: is required".
+var startsWithVerb = regexp.MustCompile(`^(is|has|must|needs|may|would) `)
+
 // errorText returns an error's message for a terminal.
 func (t translator) errorText(failure *kdumgrv1.OperationError) string {
 	field := failure.GetField()
-	prefix := ""
+	var prefix string
 	message, hasField := strings.CutPrefix(failure.GetMessage(), field+": ")
-	if hasField {
+	switch {
+	case hasField && startsWithVerb.MatchString(message):
+		prefix = t.describeField(field) + " "
+	case hasField:
 		prefix = t.describeField(field) + ": "
 	}
 	if app := t.appOf(field); app != nil {
+		if name := fmt.Sprintf("app %q", app.GetName()); strings.HasPrefix(prefix, name) {
+			// The server names the app at the end of the message. Once is enough.
+			message = strings.TrimSuffix(message, " (in "+name+")")
+		}
 		t.target = target{cluster: cmp.Or(app.GetClusterId(), t.target.cluster), namespace: app.GetNamespace(), instance: app.GetName()}
 	}
 	allowed, relaysText := wordsInRelayedText[failure.GetReason()]
@@ -94,7 +104,9 @@ func (t translator) warningText(warning string) string {
 		// The rest is about the user's own values.
 		return origin + ": " + rest
 	}
-	return t.translateWords(warning, func(word string) bool { return commandForRPC[word] != "" || strings.HasPrefix(word, "options.") })
+	return t.translateWords(warning, func(word string) bool {
+		return commandForRPC[word] != "" || strings.HasPrefix(word, "options.") || word == "max_history"
+	})
 }
 
 // The words that the server uses when a change fails in the cluster, and when it cannot download from a repository.
@@ -136,10 +148,13 @@ var wordsInRelayedText = map[string][]string{
 var tokenPattern = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|options\.` + upgradeCRDsPhrase + `|[^\s"]+|.`)
 
 // rpcLeadIns are the words after which a name such as Test or Status is an RPC, and not a Kubernetes kind or plain English.
-var rpcLeadIns = []string{"call", "with", "see", "use", "so", "an"}
+var rpcLeadIns = []string{"call", "with", "see", "use"}
+
+// oneWordFields are fields that are also English words. They count as fields only after "set" or "with".
+var oneWordFields = []string{"devel", "force", "prune", "strict", "validate", "verify"}
 
 // leadInReplacements change the word before a translated name to suit a command or a flag.
-var leadInReplacements = map[string]string{"call": "run", "Call": "Run", "set": "use", "Set": "Use", "an": "a", "An": "A"}
+var leadInReplacements = map[string]string{"call": "run", "Call": "Run", "set": "use", "Set": "Use"}
 
 // translateWords replaces the RPCs and the fields in a text, if isAllowed accepts them and they are outside quotation marks.
 func (t translator) translateWords(text string, isAllowed func(word string) bool) string {
@@ -155,8 +170,12 @@ func (t translator) translateWords(text string, isAllowed func(word string) bool
 		if i >= wordStep {
 			leadIn = tokens[i-wordStep]
 		}
+		// In "with Adopt or Upgrade", the second RPC has the lead-in of the first.
 		continuesList := (leadIn == "or" || leadIn == "and") && i >= 2*wordStep && strings.HasPrefix(tokens[i-2*wordStep], "`kdumgr ")
-		counterpart := t.counterpartOf(word, continuesList || slices.Contains(rpcLeadIns, strings.ToLower(leadIn)))
+		if continuesList {
+			leadIn = "with"
+		}
+		counterpart := t.counterpartOf(word, strings.ToLower(leadIn))
 		if counterpart == "" {
 			continue
 		}
@@ -169,19 +188,20 @@ func (t translator) translateWords(text string, isAllowed func(word string) bool
 }
 
 // counterpartOf returns the command for an RPC, the flag or the argument for a field, and "" for any other word.
-func (t translator) counterpartOf(word string, afterRPCLeadIn bool) string {
+// leadIn is the previous word, which tells a name from plain English.
+func (t translator) counterpartOf(word, leadIn string) string {
 	if commandForRPC[word] != "" {
 		isEnglishWord := word[1:] == strings.ToLower(word[1:])
-		if isEnglishWord && !afterRPCLeadIn {
+		if isEnglishWord && !slices.Contains(rpcLeadIns, leadIn) {
 			return ""
 		}
 		return "`" + t.command(word) + "`"
 	}
-	if !strings.ContainsAny(word, "_.") {
-		// A field such as name or timeout cannot be told from plain English.
-		return ""
+	isOneWordField := slices.Contains(oneWordFields, word) && (leadIn == "set" || leadIn == "with")
+	if isOneWordField || strings.ContainsAny(word, "_.") {
+		return t.nameOfField(word)
 	}
-	return t.nameOfField(word)
+	return ""
 }
 
 // nameOfField returns the flag or the argument of the translator's command that sets a field, or "" if there is none.

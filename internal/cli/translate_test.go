@@ -54,6 +54,8 @@ func TestErrorNamesTheFlagInPlaceOfAField(t *testing.T) {
 		{"template b", "Render", "SOURCE_UNREACHABLE", "", "send it in credentials.ca", "send it in --ca-file"},
 		{"template b", "Render", "INVALID_ARGUMENT", "chart.ref", "use store_path", "the chart's reference: use store:PATH"},
 		{"upgrade a", "Upgrade", "INVALID_ARGUMENT", "options.max_history", "-1 is negative", "--history-max: -1 is negative"},
+		{"template b", "Render", "INVALID_ARGUMENT", "chart.keyring", "is required with verify", "--keyring is required with --verify"},
+		{"template b", "Render", "VERSION_NOT_FOUND", "", "cannot verify: set devel", "cannot verify: use --devel"},
 		{"status a -c A", "Status", "INVALID_ARGUMENT", "cluster_id", "bad", "--cluster: bad"},
 		{"cluster get A", "GetCluster", "INVALID_ARGUMENT", "cluster_id", "bad", "the cluster's id: bad"},
 		{"cluster add a", "InitCluster", "INVALID_ARGUMENT", "server", "bad", "--kube-apiserver: bad"},
@@ -75,7 +77,8 @@ func TestErrorAboutAStackKeepsTheFilesKeysAndNamesTheApp(t *testing.T) {
 	const apply = "stack apply -f stack.yaml"
 	for _, test := range []serverError{
 		{apply, "ApplyStack", "INVALID_ARGUMENT", "apps[0]", "set options.force_unlock", `app "nrf": set options.force_unlock`},
-		{apply, "ApplyStack", "INVALID_ARGUMENT", "apps[2].name", "is required", "apps[2].name: is required"},
+		{apply, "ApplyStack", "INVALID_ARGUMENT", "apps[1].depends_on", `bad (in app "amf")`, `app "amf": depends_on: bad`},
+		{apply, "ApplyStack", "INVALID_ARGUMENT", "apps[2].name", "is required", "apps[2].name is required"},
 		{apply, "ApplyStack", "INVALID_ARGUMENT", "max_parallel", "bad", "max_parallel: bad"},
 		{apply + " --max-parallel -1", "ApplyStack", "INVALID_ARGUMENT", "max_parallel", "bad", "--max-parallel: bad"},
 	} {
@@ -101,7 +104,7 @@ func TestHintSaysWhatToTypeNext(t *testing.T) {
 		{"list --token-file token", "ListInstances", "UNAUTHENTICATED", ""},
 		{"cluster add edge2", "InitCluster", "KUBECONFIG_NOT_FOUND", "--kubeconfig was not given"},
 		{"status a -c edge2", "Status", "KUBECONFIG_NOT_FOUND", ""},
-		{"status a -c edge1", "Status", "INSTANCE_NOT_FOUND", "`kdumgr operation list -c edge1`"},
+		{"status a -c edge1", "Status", "INSTANCE_NOT_FOUND", "use -n"},
 		{"status a -c edge1 -n core", "Status", "INSTANCE_NOT_FOUND", ""},
 		{"heal a", "Heal", "BUSY", "kdumgr operation watch op7"},
 	} {
