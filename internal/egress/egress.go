@@ -1,4 +1,4 @@
-// Package egress decides where the server may connect on a caller's word.
+// Package egress decides which addresses the server may connect to, when a caller's request or kubeconfig names the host.
 package egress
 
 import (
@@ -18,13 +18,14 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-const connectTime = 10 * time.Second
+const connectTimeout = 10 * time.Second
 
 var (
-	// guarded has the link-local ranges, and the clouds' metadata services that lie outside them.
-	guarded = []netip.Prefix{
+	// deniedByDefault has the link-local ranges, and the cloud metadata services that lie outside them.
+	deniedByDefault = []netip.Prefix{
 		netip.MustParsePrefix("169.254.0.0/16"), netip.MustParsePrefix("fe80::/10"),
-		netip.MustParsePrefix("fd00:ec2::254/128"), netip.MustParsePrefix("fd20:ce::254/128"), netip.MustParsePrefix("100.100.100.200/32"),
+		netip.MustParsePrefix("fd00:ec2::254/128"), netip.MustParsePrefix("fd20:ce::254/128"),
+		netip.MustParsePrefix("100.100.100.200/32"),
 	}
 	nat64    = netip.MustParsePrefix("64:ff9b::/96")
 	hostName = regexp.MustCompile(`^[-a-z0-9_*]+(\.[-a-z0-9_*]+)*$`)
@@ -32,28 +33,31 @@ var (
 	numeric = regexp.MustCompile(`(^|\.)(\d+|0x[0-9a-f]*)$`)
 )
 
-// Policy is the operator's rules. The zero value allows all but the guarded ranges.
+// Policy holds --egress-allow and --egress-deny. The zero value allows every address except deniedByDefault.
 type Policy struct {
 	allowed, denied []netip.Prefix
 	names           []string
 }
 
-// Parse reads addresses and ranges. allow may also have host names, in which * stands for any text;
-// unless it is empty, all else is denied.
-func Parse(allow, deny []string) (p Policy, err error) {
+// Parse reads lists of addresses and CIDR ranges. allow may also have host names, in which * matches any text.
+// If allow is not empty, everything that it does not match is denied.
+func Parse(allow, deny []string) (Policy, error) {
+	var p Policy
 	for _, text := range allow {
 		if prefix, ok := parseRange(text); ok {
 			p.allowed = append(p.allowed, prefix)
-		} else if name := canonicalName(text); hostName.MatchString(name) && !numeric.MatchString(strings.TrimRight(name, ".*")) {
-			p.names = append(p.names, name)
-		} else {
-			return Policy{}, fmt.Errorf("--egress-allow: %q is no address, range such as 10.0.0.0/8, or host name", text)
+			continue
 		}
+		name := canonicalName(text)
+		if !hostName.MatchString(name) || numeric.MatchString(strings.TrimRight(name, ".*")) {
+			return Policy{}, fmt.Errorf("--egress-allow: invalid entry %q: use an IP address, a range such as 10.0.0.0/8, or a host name", text)
+		}
+		p.names = append(p.names, name)
 	}
 	for _, text := range deny {
 		prefix, ok := parseRange(text)
 		if !ok {
-			return Policy{}, fmt.Errorf("--egress-deny: %q is no address, or range such as 10.0.0.0/8", text)
+			return Policy{}, fmt.Errorf("--egress-deny: invalid entry %q: use an IP address, or a range such as 10.0.0.0/8", text)
 		}
 		p.denied = append(p.denied, prefix)
 	}
@@ -74,9 +78,10 @@ func canonicalName(host string) string {
 	return strings.ToLower(strings.TrimSuffix(strings.TrimSpace(host), "."))
 }
 
-// canonical returns the address that a connection to this one reaches.
+// canonical returns the address that a connection really reaches. It unwraps IPv4 in IPv6, and maps 0.0.0.0 and :: to loopback.
 func canonical(address netip.Addr) netip.Addr {
-	switch address = address.WithZone("").Unmap(); {
+	address = address.WithZone("").Unmap()
+	switch {
 	case nat64.Contains(address):
 		return netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
 	case address == netip.IPv4Unspecified():
@@ -87,8 +92,8 @@ func canonical(address netip.Addr) netip.Addr {
 	return address
 }
 
-// narrowest returns the length of the narrowest of the ranges that has the address, or -1.
-func narrowest(ranges []netip.Prefix, address netip.Addr) int {
+// longestMatch returns the prefix length of the narrowest range that contains the address, or -1.
+func longestMatch(ranges []netip.Prefix, address netip.Addr) int {
 	bits := -1
 	for _, prefix := range ranges {
 		if prefix.Contains(address) {
@@ -98,11 +103,11 @@ func narrowest(ranges []netip.Prefix, address netip.Addr) int {
 	return bits
 }
 
-// Check returns AddressDenied unless a host may be reached at an address, which is zero if it is not
-// known. The narrowest range decides, and between equals --egress-deny.
+// Check returns AddressDenied unless the server may connect to the host at the address. Pass the zero address if the
+// host could not be resolved. The narrowest matching range decides, and --egress-deny wins a tie.
 func (p Policy) Check(host string, address netip.Addr) error {
 	address = canonical(address)
-	allowed, denied := narrowest(p.allowed, address), narrowest(p.denied, address)
+	allowed, denied := longestMatch(p.allowed, address), longestMatch(p.denied, address)
 	named := slices.ContainsFunc(p.names, func(pattern string) bool {
 		matches, _ := path.Match(pattern, canonicalName(host))
 		return matches
@@ -111,8 +116,8 @@ func (p Policy) Check(host string, address netip.Addr) error {
 	switch {
 	case denied >= 0 && denied >= allowed:
 		why = "is in the server's --egress-deny"
-	case narrowest(guarded, address) > allowed:
-		why = "is link-local or a cloud's metadata service, which only the server's --egress-allow opens"
+	case longestMatch(deniedByDefault, address) > allowed:
+		why = "is link-local or a cloud's metadata service, and so is denied unless the server's --egress-allow lists it"
 	case allowed < 0 && !named && len(p.allowed)+len(p.names) > 0:
 		why = "is not in the server's --egress-allow"
 	default:
@@ -121,10 +126,10 @@ func (p Policy) Check(host string, address netip.Addr) error {
 	return kdu.Errorf(kdu.AddressDenied, "the server may not connect to %.260q: its address %s", host, why)
 }
 
-// Dial checks each address after its name is resolved and before it is connected to.
+// Dial connects like net.Dialer. It checks each address after name resolution, so DNS cannot be used to evade the policy.
 func (p Policy) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
-	dialer := net.Dialer{Timeout: connectTime, Control: func(_, resolved string, _ syscall.RawConn) error {
+	dialer := net.Dialer{Timeout: connectTimeout, Control: func(_, resolved string, _ syscall.RawConn) error {
 		// Without a host, a connection goes to this machine.
 		if strings.HasPrefix(resolved, ":") {
 			resolved = "127.0.0.1" + resolved
@@ -138,7 +143,8 @@ func (p Policy) Dial(ctx context.Context, network, address string) (net.Conn, er
 	return dialer.DialContext(ctx, network, address)
 }
 
-// Proxy returns choose, with a check of each host that is reached through a proxy: Dial sees only that.
+// Proxy wraps the Proxy function of an http.Transport, to check the host of each request that goes through a proxy.
+// For such a request, Dial sees only the proxy's address.
 func (p Policy) Proxy(choose func(*http.Request) (*url.URL, error)) func(*http.Request) (*url.URL, error) {
 	return func(req *http.Request) (*url.URL, error) {
 		proxy, err := choose(req)
@@ -155,13 +161,15 @@ func (p Policy) Proxy(choose func(*http.Request) (*url.URL, error)) func(*http.R
 	}
 }
 
+// checkHost checks every address of a host that a proxy will resolve and connect to.
 func (p Policy) checkHost(host string, resolve func(string) []netip.Addr) error {
 	name := canonicalName(host)
 	if address, err := netip.ParseAddr(name); err == nil {
 		return p.Check(host, address)
 	}
 	if !hostName.MatchString(name) || numeric.MatchString(name) {
-		return kdu.Errorf(kdu.AddressDenied, "the server may not connect to %.260q: write an address in its usual form, and a name in ASCII", host)
+		return kdu.Errorf(kdu.AddressDenied,
+			"the server may not connect to %.260q: write an IP address in standard notation, or a host name in ASCII", host)
 	}
 	addresses := resolve(name)
 	if len(addresses) == 0 {

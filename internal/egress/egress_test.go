@@ -27,7 +27,10 @@ func TestPolicyDecides(t *testing.T) {
 		{allow: "10.0.0.0/8 10.9.9.9", deny: "10.9.0.0/16", open: "10.0.0.1 10.9.9.9", closed: "10.9.0.1 127.0.0.1 other.test unknown.test"},
 		{allow: "10.0.0.0/8", deny: "10.0.0.0/8", closed: "10.0.0.1"},
 		{allow: "0.0.0.0/0 169.254.7.0/24", open: "192.0.2.1 169.254.7.1", closed: "169.254.169.254 ::1"},
-		{allow: "*.nf.test metadata.test", open: "charts.nf.test unknown.nf.test", closed: "other.test 192.0.2.1 metadata.test nf.test.example.test"},
+		{
+			allow: "*.nf.test metadata.test",
+			open:  "charts.nf.test unknown.nf.test", closed: "other.test 192.0.2.1 metadata.test nf.test.example.test",
+		},
 	} {
 		policy, err := Parse(strings.Fields(c.allow), strings.Fields(c.deny))
 		require.NoError(t, err)

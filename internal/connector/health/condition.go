@@ -12,63 +12,64 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Condition judges how far an object is from a state that can be waited for.
+// Condition evaluates whether an object has reached a state that can be waited for, and if not, why.
 type Condition func(ObjectState, Finder) Result
 
-// Ready is the goal of a release's objects. It is kstatus, except where that is too kind: it counts
-// as current a failed Pod, a running Job, and a load balancer without an address.
+// Ready is the Condition for a release's objects. It follows kstatus, but is stricter where kstatus reports
+// Current too early: for a failed Pod, a running Job, and a load balancer without an address.
 func Ready(s ObjectState, find Finder) Result {
 	switch {
 	case s.Gone && s.Is(kube.Jobs):
-		return goneJob(s)
+		return deletedJobResult(s)
 	case s.Gone:
-		return Missing("it is not in the cluster")
+		return Missing("the object is not in the cluster")
 	case s.Object.GetDeletionTimestamp() != nil:
-		return terminating(s.Object)
+		return terminatingResult(s.Object)
 	}
 	switch s.Resource.GroupKind().String() {
 	case "Pod":
-		return barePod(as[corev1.Pod](s.Object), find)
+		return podResult(as[corev1.Pod](s.Object), find)
 	case "Job.batch":
-		if suspended(s.Object) {
-			return ready("it is suspended")
+		if isSuspended(s.Object) {
+			return ready("the Job is suspended")
 		}
-		return job(s, find)
+		return jobResult(s, find)
 	case "Service":
-		return service(s.Object, find)
+		return serviceResult(s.Object, find)
 	case "PersistentVolumeClaim":
-		return claim(s.Object, find)
+		return claimResult(s.Object, find)
 	case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "ReplicationController":
-		return rollout(s, find)
+		return workloadResult(s, find)
 	}
-	return byKstatus(s.Object)
+	return kstatusResult(s.Object)
 }
 
-// Completed is the goal of a hook: a Job or a Pod has to succeed, a CRD to be established, and
-// anything else only to exist.
+// Completed is the Condition for a hook. A Job or a Pod has to succeed, and a CRD has to be established.
+// Any other object only has to be created.
 func Completed(s ObjectState, find Finder) Result {
-	var verdict Result
+	var result Result
 	switch {
 	case s.Is(kube.CRDs):
 		return Ready(s, find)
 	case s.Is(kube.Jobs):
-		verdict = job(s, find)
+		result = jobResult(s, find)
 	case s.Is(kube.Pods):
 		pod := as[corev1.Pod](s.Object)
-		if verdict = barePod(pod, find); verdict.Ready() && pod.Status.Phase != corev1.PodSucceeded {
-			verdict = progressing("Running", "it has not completed")
+		result = podResult(pod, find)
+		if result.Ready() && pod.Status.Phase != corev1.PodSucceeded {
+			result = progressing("Running", "the pod has not completed")
 		}
 	default:
 		return ready("")
 	}
-	if s.Gone && verdict.Health == kdumgrv1.Health_HEALTH_PROGRESSING {
-		// As in Helm: a hook may remove itself, and a Job's time to live may be zero.
-		return ready("it was removed")
+	if s.Gone && result.Health == kdumgrv1.Health_HEALTH_PROGRESSING {
+		// As in Helm, a hook that disappears has succeeded. It may have deleted itself, or have ttlSecondsAfterFinished: 0.
+		return ready("the hook was deleted")
 	}
-	return verdict
+	return result
 }
 
-// Initialized is the goal of a stack's init: Ready, but a Job or a Pod has to succeed.
+// Initialized is the Condition for the objects of a stack's init. It is like Ready, but a Job or a Pod has to succeed.
 func Initialized(s ObjectState, find Finder) Result {
 	if !s.Gone && (s.Is(kube.Jobs) || s.Is(kube.Pods)) {
 		return Completed(s, find)
@@ -76,49 +77,49 @@ func Initialized(s ObjectState, find Finder) Result {
 	return Ready(s, find)
 }
 
-// Deleted is the goal of what was deleted.
+// Deleted is the Condition that an object is gone from the cluster.
 func Deleted(s ObjectState, _ Finder) Result {
 	if s.Gone {
 		return ready("")
 	}
-	return terminating(s.Object)
+	return terminatingResult(s.Object)
 }
 
-// GenerationObserved is the goal of a workload's controller having seen its latest spec.
+// GenerationObserved is the Condition that a workload's controller has seen the latest spec.
 func GenerationObserved(s ObjectState, _ Finder) Result {
-	if s.Gone || observed(s.Object) {
+	if s.Gone || isGenerationObserved(s.Object) {
 		return ready("")
 	}
-	return progressing("LatestGenerationNotObserved", "its controller has not seen its latest change")
+	return progressing("LatestGenerationNotObserved", "the controller has not yet seen the latest change")
 }
 
-func observed(object *kube.Object) bool {
-	return count(object, "status", "observedGeneration") >= object.GetGeneration()
+func isGenerationObserved(object *kube.Object) bool {
+	return intField(object, "status", "observedGeneration") >= object.GetGeneration()
 }
 
-func count(object *kube.Object, fields ...string) int64 {
+func intField(object *kube.Object, fields ...string) int64 {
 	n, _, _ := unstructured.NestedInt64(object.Object, fields...)
 	return n
 }
 
-func text(object *kube.Object, fields ...string) string {
+func stringField(object *kube.Object, fields ...string) string {
 	value, _, _ := unstructured.NestedString(object.Object, fields...)
 	return value
 }
 
-func terminating(object *kube.Object) Result {
-	verdict := Result{Health: kdumgrv1.Health_HEALTH_TERMINATING, Reason: "Terminating", Message: "it is being deleted"}
+func terminatingResult(object *kube.Object) Result {
+	result := Result{Health: kdumgrv1.Health_HEALTH_TERMINATING, Reason: "Terminating", Message: "the object is being deleted"}
 	if finalizers := object.GetFinalizers(); len(finalizers) > 0 {
-		verdict.Reason = "Finalizer"
-		verdict.Message += ", and waits for the finalizer " + strings.Join(finalizers, ", ")
+		result.Reason = "Finalizer"
+		result.Message += ", and is waiting for the finalizer " + strings.Join(finalizers, ", ")
 	}
-	return verdict
+	return result
 }
 
-func byKstatus(object *kube.Object) Result {
+func kstatusResult(object *kube.Object) Result {
 	result, err := status.Compute(object)
 	if err != nil {
-		// A custom resource may give `status.conditions` any shape, and then tells nothing.
+		// A custom resource's `status.conditions` can have any shape. If kstatus cannot read it, there is nothing to wait for.
 		return ready("")
 	}
 	reason := ""
@@ -134,23 +135,23 @@ func byKstatus(object *kube.Object) Result {
 	return progressing(cmp.Or(reason, "InProgress"), "%s", result.Message)
 }
 
-func service(object *kube.Object, find Finder) Result {
+func serviceResult(object *kube.Object, find Finder) Result {
 	typed := as[corev1.Service](object)
 	if typed.Spec.Type != corev1.ServiceTypeLoadBalancer || len(typed.Status.LoadBalancer.Ingress) > 0 {
 		return ready("")
 	}
-	return progressing("NoAddress", "the load balancer has no address%s", lastEvent(typed, find).suffix())
+	return progressing("NoAddress", "the load balancer has no address%s", lastEvent(typed, find).messageSuffix())
 }
 
-func claim(object *kube.Object, find Finder) Result {
+func claimResult(object *kube.Object, find Finder) Result {
 	typed := as[corev1.PersistentVolumeClaim](object)
 	if typed.Status.Phase == corev1.ClaimBound {
 		return ready("")
 	}
 	last := lastEvent(typed, find)
 	if last.Reason == "WaitForFirstConsumer" {
-		// No pod may ever use it, and one that does is waited for itself.
+		// Possibly no pod will ever use the claim. If a pod does, the wait for that pod covers the claim.
 		return ready(last.Message)
 	}
-	return progressing("NotBound", "the claim is not bound to a volume%s", last.suffix())
+	return progressing("NotBound", "the claim is not bound to a volume%s", last.messageSuffix())
 }

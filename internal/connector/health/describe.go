@@ -11,7 +11,7 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// DescribePod returns a pod as callers see it.
+// DescribePod converts a pod to the API's message.
 func DescribePod(pod *corev1.Pod, workload string) *kdumgrv1.Pod {
 	out := &kdumgrv1.Pod{
 		Namespace: pod.Namespace, Name: pod.Name, Workload: workload,
@@ -39,7 +39,7 @@ func DescribePod(pod *corev1.Pod, workload string) *kdumgrv1.Pod {
 	return out
 }
 
-// networksOf reads what Multus reports. Before 3.5 it used the second name.
+// networksOf returns the networks that Multus has recorded in a pod's annotation.
 func networksOf(pod *corev1.Pod) (networks []*kdumgrv1.Network) {
 	var attachments []struct {
 		Name, Interface, MAC string
@@ -51,19 +51,25 @@ func networksOf(pod *corev1.Pod) (networks []*kdumgrv1.Network) {
 			}
 		} `json:"device-info"`
 	}
-	// Anybody may write an annotation, and one that cannot be read tells of no network.
-	_ = json.Unmarshal([]byte(cmp.Or(pod.Annotations["k8s.v1.cni.cncf.io/network-status"], pod.Annotations["k8s.v1.cni.cncf.io/networks-status"])), &attachments)
+	// Multus used the second name before version 3.5.
+	annotation := cmp.Or(pod.Annotations["k8s.v1.cni.cncf.io/network-status"], pod.Annotations["k8s.v1.cni.cncf.io/networks-status"])
+	// Anybody may write an annotation, so an invalid one is not an error.
+	_ = json.Unmarshal([]byte(annotation), &attachments)
 	for _, a := range attachments {
-		networks = append(networks, &kdumgrv1.Network{Name: a.Name, Interface: a.Interface, Ips: a.IPs, Mac: a.MAC, Default: a.Default, PciAddress: a.Device.PCI.Address})
+		networks = append(networks, &kdumgrv1.Network{
+			Name: a.Name, Interface: a.Interface, Ips: a.IPs, Mac: a.MAC, Default: a.Default, PciAddress: a.Device.PCI.Address,
+		})
 	}
 	return networks
 }
 
-// DescribeService returns a live Service as callers see it.
+// DescribeService converts a live Service to the API's message.
 func DescribeService(object *kube.Object) *kdumgrv1.Service {
 	service := as[corev1.Service](object)
 	spec := service.Spec
-	out := &kdumgrv1.Service{Namespace: service.Namespace, Name: service.Name, Type: string(spec.Type), ClusterIp: spec.ClusterIP, ClusterIps: spec.ClusterIPs}
+	out := &kdumgrv1.Service{
+		Namespace: service.Namespace, Name: service.Name, Type: string(spec.Type), ClusterIp: spec.ClusterIP, ClusterIps: spec.ClusterIPs,
+	}
 	for _, port := range spec.Ports {
 		out.Ports = append(out.Ports, &kdumgrv1.ServicePort{
 			Name: port.Name, Port: port.Port, Protocol: string(port.Protocol), TargetPort: port.TargetPort.String(), NodePort: port.NodePort,

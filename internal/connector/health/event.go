@@ -14,21 +14,21 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// event is the zero value where there is none.
+// event is a Kubernetes Event. The zero value means that there is no event.
 type event struct{ corev1.Event }
 
-// eventsAbout returns what was said about an object, oldest first.
+// eventsAbout returns an object's events, oldest first.
 func eventsAbout(about metav1.Object, find Finder) (events []event) {
 	selector := fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID()))
 	for _, object := range find(kube.Query{Resource: kube.Events, Namespace: about.GetNamespace(), Fields: selector.String()}) {
 		events = append(events, event{*as[corev1.Event](object)})
 	}
-	// Times are in seconds; within one, names sort by when an event first happened.
+	// Timestamps have only seconds. Within a second the order by name remains, and a name ends in the event's creation time.
 	slices.SortStableFunc(events, func(a, b event) int { return a.time().Compare(b.time()) })
 	return events
 }
 
-// lastEvent returns what was last said about an object.
+// lastEvent returns an object's latest event.
 func lastEvent(about metav1.Object, find Finder) event {
 	if events := eventsAbout(about, find); len(events) > 0 {
 		return events[len(events)-1]
@@ -36,16 +36,16 @@ func lastEvent(about metav1.Object, find Finder) event {
 	return event{}
 }
 
-// WarningEvents returns the last few about an object, and about its ReplicaSets and pods that are not ready.
+// WarningEvents returns the latest warning events of an object, and of its ReplicaSets and pods that are not ready.
 func WarningEvents(s ObjectState, find Finder) (warnings []*kdumgrv1.Event) {
-	const mostObjects, mostEach = 10, 5
+	const maxObjects, maxPerObject = 10, 5
 	if s.Gone {
 		return nil
 	}
 	objects := []metav1.Object{s.Object}
-	if query, ok := selection(s, kube.ReplicaSets); ok && s.Is(kube.Deployments) {
+	if query, ok := selectorQuery(s, kube.ReplicaSets); ok && s.Is(kube.Deployments) {
 		for _, set := range find(query) {
-			if metav1.IsControlledBy(set, s.Object) && count(set, "status", "replicas") < count(set, "spec", "replicas") {
+			if metav1.IsControlledBy(set, s.Object) && intField(set, "status", "replicas") < intField(set, "spec", "replicas") {
 				objects = append(objects, set)
 			}
 		}
@@ -55,9 +55,9 @@ func WarningEvents(s ObjectState, find Finder) (warnings []*kdumgrv1.Event) {
 			objects = append(objects, pod)
 		}
 	}
-	for _, object := range objects[:min(len(objects), mostObjects)] {
+	for _, object := range objects[:min(len(objects), maxObjects)] {
 		events := slices.DeleteFunc(eventsAbout(object, find), func(e event) bool { return e.Type != corev1.EventTypeWarning })
-		for _, e := range events[max(0, len(events)-mostEach):] {
+		for _, e := range events[max(0, len(events)-maxPerObject):] {
 			warnings = append(warnings, &kdumgrv1.Event{
 				Kind: e.InvolvedObject.Kind, Namespace: object.GetNamespace(), Name: object.GetName(), Reason: e.Reason, Message: e.Message,
 				Count: max(1, e.Count, cmp.Or(e.Series, &corev1.EventSeries{}).Count), Time: timestamppb.New(e.time()),
@@ -67,6 +67,7 @@ func WarningEvents(s ObjectState, find Finder) (warnings []*kdumgrv1.Event) {
 	return warnings
 }
 
+// time returns when the event last occurred, in whole seconds.
 func (e event) time() time.Time {
 	switch {
 	case e.Series != nil:
@@ -77,8 +78,8 @@ func (e event) time() time.Time {
 	return e.EventTime.Truncate(time.Second)
 }
 
-// suffix returns the event for the end of a sentence.
-func (e event) suffix() string {
+// messageSuffix returns the text to append to a message, or "" if there is no event.
+func (e event) messageSuffix() string {
 	if e.Message == "" {
 		return ""
 	}

@@ -16,32 +16,32 @@ func jobCondition(object *kube.Object, kind batchv1.JobConditionType) (batchv1.J
 	return batchv1.JobCondition{}, false
 }
 
-func suspended(object *kube.Object) bool {
+func isSuspended(object *kube.Object) bool {
 	suspend := as[batchv1.Job](object).Spec.Suspend
 	return suspend != nil && *suspend
 }
 
-func job(s ObjectState, find Finder) Result {
+func jobResult(s ObjectState, find Finder) Result {
 	if _, ok := jobCondition(s.Object, batchv1.JobComplete); ok {
 		return ready("")
 	}
 	if condition, ok := jobCondition(s.Object, batchv1.JobFailed); ok {
-		verdict := failed(condition.Reason, "%s", condition.Message)
-		if trouble := worstPod(currentPods(s, find), find); trouble.Message != "" {
-			verdict.Message += "; " + trouble.Message
+		result := failed(condition.Reason, "%s", condition.Message)
+		if podProblem := worstPod(currentPods(s, find), find); podProblem.Message != "" {
+			result.Message += "; " + podProblem.Message
 		}
-		return verdict
+		return result
 	}
-	return explain(progressing("Running", "it has not completed"), s, find)
+	return addPodDetails(progressing("Running", "the Job has not completed"), s, find)
 }
 
-// goneJob allows for a Job that was removed because its time to live had passed.
-func goneJob(s ObjectState) Result {
+// deletedJobResult evaluates a Job that is gone. That is normal if the Job has ttlSecondsAfterFinished.
+func deletedJobResult(s ObjectState) Result {
 	if condition, ok := jobCondition(s.Object, batchv1.JobFailed); ok {
 		return failed(condition.Reason, "%s", condition.Message)
 	}
 	if as[batchv1.Job](s.Object).Spec.TTLSecondsAfterFinished != nil {
-		return ready("it ended, and was removed after its time to live")
+		return ready("the Job finished, and was deleted after its ttlSecondsAfterFinished")
 	}
-	return Missing("it is not in the cluster")
+	return Missing("the object is not in the cluster")
 }

@@ -1,32 +1,55 @@
-// Package health judges whether objects are ready, says why not, and waits for them by watch.
+// Package health decides whether objects are ready, explains why they are not, and waits for them by watching.
 package health
 
 import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Result is how one object is doing.
+// Result is the state of one object with respect to a Condition.
 type Result struct {
 	Health          kdumgrv1.Health
 	Reason, Message string
-	// holds names each thing that is held by a cause that waiting rarely mends. A name stays the
-	// same for as long as that cause does.
-	holds []string
+	// stuckKeys has an entry for each of the object's pods that is stuck.
+	stuckKeys []stuckKey
 }
 
-// Ready reports whether there is nothing left to wait for.
-func (v Result) Ready() bool { return v.Health == kdumgrv1.Health_HEALTH_READY }
+// stuckKey identifies a problem that waiting rarely solves. It stays the same for as long as the problem lasts,
+// so that a wait can time it.
+type stuckKey struct {
+	// uid is that of the pod, or of the workload whose pods cannot be created.
+	uid   types.UID
+	cause stuckCause
+}
 
-// Resource returns the verdict as callers see it.
-func (v Result) Resource(ref kube.Ref) *kdumgrv1.Resource {
+type stuckCause string
+
+const (
+	stuckOnImage         stuckCause = "image"
+	stuckOnConfiguration stuckCause = "configuration"
+	stuckOnScheduling    stuckCause = "scheduling"
+	stuckOnPodCreation   stuckCause = "pod creation"
+)
+
+// Ready reports whether the object meets the condition.
+func (r Result) Ready() bool { return r.Health == kdumgrv1.Health_HEALTH_READY }
+
+// stuck returns the result with one stuckKey.
+func (r Result) stuck(uid types.UID, cause stuckCause) Result {
+	r.stuckKeys = []stuckKey{{uid, cause}}
+	return r
+}
+
+// Resource converts the result to the API's message.
+func (r Result) Resource(ref kube.Ref) *kdumgrv1.Resource {
 	return &kdumgrv1.Resource{
 		ApiVersion: ref.Resource.GroupVersion().String(), Kind: ref.Resource.Kind, Namespace: ref.Namespace, Name: ref.Name,
-		Health: v.Health, Reason: v.Reason, Message: v.Message,
+		Health: r.Health, Reason: r.Reason, Message: r.Message,
 	}
 }
 
@@ -42,30 +65,34 @@ func failed(reason, format string, args ...any) Result {
 	return Result{Health: kdumgrv1.Health_HEALTH_FAILED, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// Missing is the verdict on an object that should be in the cluster and is not.
+// Missing returns the result for an object that should be in the cluster and is not.
 func Missing(message string) Result {
 	return Result{Health: kdumgrv1.Health_HEALTH_MISSING, Reason: "NotFound", Message: message}
 }
 
-// Unknown is the verdict on an object that the credentials may not read.
+// Unknown returns the result for an object that the credentials may not read.
 func Unknown(refusal error) Result {
 	return Result{Health: kdumgrv1.Health_HEALTH_UNKNOWN, Reason: "Forbidden", Message: refusal.Error()}
 }
 
-// Finder looks up the pods, ReplicaSets and events that explain an object's state. It returns
-// nothing if it cannot tell, which makes a verdict less telling.
+// Finder looks up the pods, ReplicaSets and events that explain an object's state. If it cannot list them it
+// returns nothing, and the Result then has less detail.
 type Finder func(kube.Query) []*kube.Object
 
-// ObjectState is an object to judge.
+// FindNothing is the Finder for when no details are needed.
+func FindNothing(kube.Query) []*kube.Object { return nil }
+
+// ObjectState is an object to evaluate.
 type ObjectState struct {
 	kube.Ref
-	// Object is its last known state: as the chart wrote it, if it was never seen in the cluster.
+	// Object is the last state that was seen in the cluster, or the chart's manifest if none was seen.
 	Object *kube.Object
-	// Gone is whether it is absent from the cluster.
+	// Gone is whether the object is absent from the cluster.
 	Gone bool
 }
 
-// as reads an object of a built-in kind, which the API server has checked against the same type.
+// as converts an object of a built-in kind to its Go type. It ignores errors, since the API server has
+// validated the object against the same type.
 func as[T any](object *kube.Object) *T {
 	typed := new(T)
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed)

@@ -3,7 +3,6 @@ package health
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,135 +13,129 @@ import (
 )
 
 const (
-	// explainAfter is when pods and events begin to be watched. They only explain a delay.
-	explainAfter = 300 * time.Millisecond
-	// explainPatience is how long a failure's report waits for them.
-	explainPatience = 2 * time.Second
-	// reportInterval is the least time between two reports of what is awaited.
+	// detailsDelay is how long a wait runs before it also watches pods and events. Those only explain a
+	// delay, so a short wait saves their requests.
+	detailsDelay = 300 * time.Millisecond
+	// detailsTimeout is how long the error about a failed object waits for its pods and events to be listed.
+	detailsTimeout = 2 * time.Second
+	// reportInterval is the minimum time between two progress reports.
 	reportInterval = time.Second
+	// maxSleep is the time until the next round if no object changes and no timer is due.
+	maxSleep = time.Hour
 )
 
-// Waiter waits for objects by watch.
+// Waiter waits for objects by watching them.
 type Waiter struct {
 	Client *kube.Client
-	// StuckAfter is how long a pod may be held by a cause that waiting rarely mends. Zero is for ever.
+	// StuckAfter ends a wait once a pod has been stuck this long for one cause, such as an image that cannot
+	// be pulled. Zero means never.
 	StuckAfter time.Duration
-	// Report is told what is awaited and why, as that changes. Its error ends the wait.
-	Report func(message string, awaited ...*kdumgrv1.Resource) error
-	// ReleaseSlot is called when there is something to wait for, and what it returns when that is over.
-	ReleaseSlot func() (resume func())
+	// Report is called with the objects that are still pending, whenever they or their reasons change. Its error ends the wait.
+	Report func(message string, pending ...*kdumgrv1.Resource) error
+	// ReleaseSlot is called if there is anything to wait for. The function that it returns is called when the wait ends.
+	ReleaseSlot func() (reacquire func())
 }
 
-// Wait returns once all the subjects meet the goal at the same time. It fails with a diagnosis when
-// one fails (ObjectFailed), when one has been stuck too long (Stuck), or at ctx's deadline (Timeout).
-func (w Waiter) Wait(ctx context.Context, goal Condition, subjects []ObjectState) error {
-	// An object without a generation has no controller that could make it unready later.
-	subjects = slices.DeleteFunc(slices.Clone(subjects), func(s ObjectState) bool {
-		return s.Object.GetGeneration() == 0 && goal(s, FindNothing).Ready()
+// Wait returns once all the objects meet the condition at the same time. It returns an error with a diagnosis
+// if an object fails (ObjectFailed), if a pod is stuck for StuckAfter (Stuck), or at ctx's deadline (Timeout).
+func (w Waiter) Wait(ctx context.Context, condition Condition, objects []ObjectState) error {
+	// An object without a generation has no controller that could make it unready later, so it needs no watch.
+	objects = slices.DeleteFunc(slices.Clone(objects), func(s ObjectState) bool {
+		return s.Object.GetGeneration() == 0 && condition(s, FindNothing).Ready()
 	})
-	if !slices.ContainsFunc(subjects, func(s ObjectState) bool { return !goal(s, FindNothing).Ready() }) {
+	if !slices.ContainsFunc(objects, func(s ObjectState) bool { return !condition(s, FindNothing).Ready() }) {
 		return nil
 	}
-	run := &wait{Waiter: w, goal: goal, subjects: subjects, mirrors: newMirrors(w.Client), started: time.Now()}
-	defer w.ReleaseSlot()()
-	defer run.mirrors.close()
+	run := &wait{Waiter: w, condition: condition, objects: objects, informers: newInformerSet(w.Client), startedAt: time.Now()}
+	reacquire := w.ReleaseSlot()
+	defer reacquire()
+	defer run.informers.close()
+	return run.loop(ctx)
+}
+
+// wait is the state of one call of Wait.
+type wait struct {
+	Waiter
+	condition Condition
+	objects   []ObjectState
+	informers *informerSet
+	startedAt time.Time
+	// stuckSince is when each current stuckKey was first seen. It uses the local clock, as the cluster's may differ.
+	stuckSince map[stuckKey]time.Time
+	// failedAt is when a failed object was first seen.
+	failedAt   time.Time
+	lastReport string
+	reportedAt time.Time
+}
+
+// loop evaluates the objects in rounds. A round starts when a watched object changes or a timer is due.
+func (w *wait) loop(ctx context.Context) error {
 	for {
 		start := time.Now()
-		round := run.judge(ctx)
-		if len(round.awaited) == 0 {
+		r := w.evaluate(ctx)
+		if len(r.pending) == 0 {
 			return nil
 		}
-		// However fast pods come and go, a wait takes a small share of a core.
-		rested := time.Now().Add(min(10*time.Since(start), time.Second))
-		wake, err := run.decide(round)
+		// Pausing for ten times a round's duration keeps a wait to a small share of a core, however fast pods change.
+		throttleUntil := time.Now().Add(min(10*time.Since(start), time.Second))
+		nextCheck, err := w.decide(r)
 		if err != nil {
 			return err
 		}
-		quiet, err := run.report(round)
+		nextReport, err := w.report(r)
 		if err != nil {
 			return err
 		}
 		select {
-		case <-run.mirrors.changed:
-			run.rest(ctx, rested, round.awaited)
-		case <-time.After(min(wake, quiet)):
+		case <-w.informers.changed:
+			w.throttle(ctx, throttleUntil, r.pending)
+		case <-time.After(min(nextCheck, nextReport)):
 		case <-ctx.Done():
-			return round.giveUp(ctx.Err())
+			return r.contextError(ctx.Err())
 		}
 	}
 }
 
-// FindNothing is the Finder that cannot tell.
-func FindNothing(kube.Query) []*kube.Object { return nil }
-
-// wait is the state of one Wait.
-type wait struct {
-	Waiter
-	goal     Condition
-	subjects []ObjectState
-	mirrors  *mirrors
-	started  time.Time
-	// heldSince is when each present hold was first seen, on this machine's clock.
-	heldSince map[string]time.Time
-	// failedAt is when an object was first seen to have failed.
-	failedAt time.Time
-	// said is the last report, made at saidAt.
-	said   string
-	saidAt time.Time
-}
-
-type finding struct {
-	Ref     kube.Ref
-	subject *ObjectState
-	Result
-}
-
-// round is the verdicts at one moment.
-type round struct {
-	awaited []finding
-	// explaining is whether pods and events were asked for, and explained whether they had all come.
-	explaining, explained bool
-	// blind is why a subject cannot be seen.
-	blind error
-}
-
-func (w *wait) judge(ctx context.Context) round {
-	explaining := time.Since(w.started) >= explainAfter || !w.failedAt.IsZero()
-	r := round{explaining: explaining, explained: explaining}
+// evaluate updates each object from its informer, and applies the condition.
+func (w *wait) evaluate(ctx context.Context) round {
+	withDetails := time.Since(w.startedAt) >= detailsDelay || !w.failedAt.IsZero()
+	r := round{detailsRequested: withDetails, detailsSynced: withDetails}
 	find := FindNothing
-	if explaining {
+	if withDetails {
 		find = func(q kube.Query) []*kube.Object {
-			seen := w.mirrors.get(ctx, q)
-			r.explained = r.explained && (seen.listed || seen.err != nil)
-			return seen.objects
+			snapshot := w.informers.snapshot(ctx, q)
+			if !snapshot.Synced && snapshot.Err == nil {
+				r.detailsSynced = false
+			}
+			return snapshot.Objects
 		}
 	}
-	for i := range w.subjects {
-		s := &w.subjects[i]
-		seen := w.mirrors.get(ctx, s.Query())
-		s.follow(seen)
-		if verdict := w.goal(*s, find); !verdict.Ready() {
-			r.awaited = append(r.awaited, finding{s.Ref, s, verdict})
-			r.blind = cmp.Or(r.blind, seen.err)
+	for i := range w.objects {
+		object := &w.objects[i]
+		snapshot := w.informers.snapshot(ctx, object.Query())
+		object.update(snapshot)
+		result := w.condition(*object, find)
+		if result.Ready() {
+			continue
+		}
+		r.pending = append(r.pending, pendingObject{object, result})
+		if r.listErr == nil {
+			r.listErr = snapshot.Err
 		}
 	}
-	w.mirrors.sweep()
+	w.informers.stopUnused()
 	return r
 }
 
-// rest waits until a time, or until each of the awaited has been seen to meet the goal. That costs
-// little to tell, as it needs no explanation and looks at one subject at a time.
-func (w *wait) rest(ctx context.Context, until time.Time, awaited []finding) {
+// throttle delays the next round until the given time, but returns early once every pending object has been seen to
+// meet the condition. That check is cheap, because it looks at one object at a time and at no pods or events.
+func (w *wait) throttle(ctx context.Context, until time.Time, pending []pendingObject) {
 	ctx, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
-	for _, f := range awaited {
-		s := f.subject
-		for judged := *s; ; judged = *s {
-			if s.follow(w.mirrors.byQuery[s.Query()].view()); *s != judged && w.goal(*s, FindNothing).Ready() {
-				break
-			}
+	for _, p := range pending {
+		for !w.becameReady(p.object) {
 			select {
-			case <-w.mirrors.changed:
+			case <-w.informers.changed:
 			case <-ctx.Done():
 				return
 			}
@@ -150,104 +143,97 @@ func (w *wait) rest(ctx context.Context, until time.Time, awaited []finding) {
 	}
 }
 
-// follow brings the subject up to date. One that was being deleted is gone once another has its name.
-func (s *ObjectState) follow(seen view) {
+// becameReady updates an object from its informer, and reports whether it has changed and now meets the condition.
+func (w *wait) becameReady(object *ObjectState) bool {
+	before := *object
+	object.update(w.informers.byQuery[object.Query()].Snapshot())
+	return *object != before && w.condition(*object, FindNothing).Ready()
+}
+
+// update sets the state from a snapshot of the object's own query.
+func (s *ObjectState) update(snapshot kube.Snapshot) {
 	switch {
-	case !seen.listed:
-	case len(seen.objects) == 0:
-		s.Object, s.Gone = cmp.Or(seen.deleted, s.Object), true
-	case s.Object.GetDeletionTimestamp() != nil && seen.objects[0].GetUID() != s.Object.GetUID():
+	case !snapshot.Synced:
+		// Keep the last known state.
+	case len(snapshot.Objects) == 0:
+		s.Object, s.Gone = cmp.Or(snapshot.LastDeleted, s.Object), true
+	case s.Object.GetDeletionTimestamp() != nil && snapshot.Objects[0].GetUID() != s.Object.GetUID():
+		// The object was being deleted, and another object has taken its name.
 		s.Gone = true
 	default:
-		s.Object, s.Gone = seen.objects[0], false
+		s.Object, s.Gone = snapshot.Objects[0], false
 	}
 }
 
-// decide returns why the wait is over, or else how long it may sleep if nothing changes.
+// decide returns an error if the wait has failed. Otherwise it returns how long the wait may sleep if no object changes.
 func (w *wait) decide(r round) (time.Duration, error) {
 	now := time.Now()
-	if r.blind != nil && kube.IsRefusal(r.blind) && !kdu.Is(r.blind, kdu.CredentialsRejected) {
-		return 0, fmt.Errorf("wait for %s: %w", r.awaited[0].Ref, r.blind)
+	// Rejected credentials do not end the wait, because the kubeconfig may be replaced meanwhile.
+	if kube.IsRefusal(r.listErr) && !kdu.Is(r.listErr, kdu.CredentialsRejected) {
+		return 0, fmt.Errorf("wait for %s: %w", r.pending[0].object.Ref, r.listErr)
 	}
-	if i := slices.IndexFunc(r.awaited, func(f finding) bool { return f.Health == kdumgrv1.Health_HEALTH_FAILED }); i >= 0 {
-		if w.failedAt.IsZero() {
-			w.failedAt = now
-			return 0, nil
-		}
-		if left := explainPatience - now.Sub(w.failedAt); !r.explained && left > 0 {
-			return left, nil
-		}
-		return 0, r.fail(kdu.ObjectFailed, "%s failed: %s: %s", r.awaited[i].Ref, r.awaited[i].Reason, r.awaited[i].Message)
+	if i := slices.IndexFunc(r.pending, func(p pendingObject) bool { return p.Health == kdumgrv1.Health_HEALTH_FAILED }); i >= 0 {
+		return w.decideFailed(r, r.pending[i], now)
 	}
-
-	wake := time.Hour
-	if !r.explaining {
-		wake = explainAfter - now.Sub(w.started)
+	sleep, err := w.decideStuck(r, now)
+	if err != nil {
+		return 0, err
 	}
-	held := map[string]time.Time{}
-	var stuck []finding
-	for _, f := range r.awaited {
-		longest := time.Duration(-1)
-		for _, hold := range f.holds {
-			held[hold] = cmp.Or(w.heldSince[hold], now)
-			longest = max(longest, now.Sub(held[hold]))
-		}
-		switch {
-		case longest < 0 || w.StuckAfter == 0 || r.blind != nil:
-		case longest >= w.StuckAfter:
-			stuck = append(stuck, f)
-		default:
-			wake = min(wake, w.StuckAfter-longest)
-		}
+	if !r.detailsRequested {
+		sleep = min(sleep, detailsDelay-now.Sub(w.startedAt))
 	}
-	w.heldSince = held
-	if len(stuck) > 0 {
-		return 0, r.fail(kdu.Stuck, "stuck for %s: %s", w.StuckAfter, describe(stuck))
-	}
-	return wake, nil
+	return sleep, nil
 }
 
-// report says what is awaited, if that is news. It returns how long a report may be put off.
-func (w *wait) report(r round) (time.Duration, error) {
-	message := "waiting for " + describe(r.awaited)
-	if !r.explained || message == w.said {
-		return time.Hour, nil
+// decideFailed fails the wait for a failed object, as soon as the pods and events that explain the failure are listed.
+func (w *wait) decideFailed(r round, failed pendingObject, now time.Time) (time.Duration, error) {
+	if w.failedAt.IsZero() {
+		// The next round starts at once, and looks up the details.
+		w.failedAt = now
+		return 0, nil
 	}
-	if left := reportInterval - time.Since(w.saidAt); left > 0 {
+	if left := detailsTimeout - now.Sub(w.failedAt); !r.detailsSynced && left > 0 {
 		return left, nil
 	}
-	w.said, w.saidAt = message, time.Now()
-	return time.Hour, w.Report(message, r.resources()...)
+	return 0, r.errorf(kdu.ObjectFailed, "%s failed: %s: %s", failed.object.Ref, failed.Reason, failed.Message)
 }
 
-func (r round) resources() []*kdumgrv1.Resource {
-	resources := make([]*kdumgrv1.Resource, len(r.awaited))
-	for i, f := range r.awaited {
-		resources[i] = f.Resource(f.Ref)
+// decideStuck fails the wait if a pod has been stuck for StuckAfter. Otherwise it returns the time until one could be.
+func (w *wait) decideStuck(r round, now time.Time) (time.Duration, error) {
+	sleep := maxSleep
+	stuckSince := map[stuckKey]time.Time{}
+	var stuck []pendingObject
+	for _, p := range r.pending {
+		var longest time.Duration
+		for _, key := range p.stuckKeys {
+			stuckSince[key] = cmp.Or(w.stuckSince[key], now)
+			longest = max(longest, now.Sub(stuckSince[key]))
+		}
+		// While a list fails, the pod may have recovered unseen.
+		if len(p.stuckKeys) == 0 || w.StuckAfter == 0 || r.listErr != nil {
+			continue
+		}
+		if longest >= w.StuckAfter {
+			stuck = append(stuck, p)
+		}
+		sleep = min(sleep, w.StuckAfter-longest)
 	}
-	return resources
-}
-
-func (r round) giveUp(cause error) error {
-	switch {
-	case !errors.Is(cause, context.DeadlineExceeded):
-		return cause
-	case r.blind != nil:
-		return r.fail(kdu.AsError(r.blind).Reason, "%v; last seen: %s", r.blind, describe(r.awaited))
+	w.stuckSince = stuckSince
+	if len(stuck) > 0 {
+		return 0, r.errorf(kdu.Stuck, "stuck for %s: %s", w.StuckAfter, describePending(stuck))
 	}
-	return r.fail(kdu.Timeout, "timed out waiting for %s", describe(r.awaited))
+	return sleep, nil
 }
 
-func (r round) fail(reason kdu.Reason, format string, args ...any) error {
-	err := kdu.Errorf(reason, format, args...)
-	err.Diagnosis = r.resources()
-	return err
-}
-
-func describe(findings []finding) string {
-	lines := make([]string, len(findings))
-	for i, f := range findings {
-		lines[i] = fmt.Sprintf("%s (%s)", f.Ref, f.Message)
+// report calls Report if the progress message has changed. If the last report is too recent, it returns when to try again.
+func (w *wait) report(r round) (time.Duration, error) {
+	message := "waiting for " + describePending(r.pending)
+	if !r.detailsSynced || message == w.lastReport {
+		return maxSleep, nil
 	}
-	return kdu.Enumerate(lines, ", ")
+	if left := reportInterval - time.Since(w.reportedAt); left > 0 {
+		return left, nil
+	}
+	w.lastReport, w.reportedAt = message, time.Now()
+	return maxSleep, w.Report(message, r.resources()...)
 }

@@ -15,11 +15,11 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// roundOf returns a round in which the object is awaited, and its pods and events have been listed.
+// roundOf returns a round in which the object is pending, and its pods and events have been listed.
 func roundOf(t *testing.T, objectYAML string) round {
 	t.Helper()
-	subject := subjectOf(t, objectYAML)
-	return round{awaited: []finding{{subject.Ref, &subject, Ready(subject, FindNothing)}}, explaining: true, explained: true}
+	state := stateOf(t, objectYAML)
+	return round{pending: []pendingObject{{&state, Ready(state, FindNothing)}}, detailsRequested: true, detailsSynced: true}
 }
 
 func requireGoesOn(t *testing.T, w *wait, r round) time.Duration {
@@ -86,7 +86,7 @@ func TestPodIsNotCalledStuckWhileTheClusterIsUnreachable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &wait{Waiter: Waiter{StuckAfter: time.Minute}}
 		r := roundOf(t, podYAML+imagePullFail)
-		r.blind = kdu.Errorf(kdu.ClusterUnreachable, "unreachable")
+		r.listErr = kdu.Errorf(kdu.ClusterUnreachable, "unreachable")
 		requireGoesOn(t, w, r)
 		time.Sleep(time.Hour)
 		requireGoesOn(t, w, r)
@@ -104,7 +104,7 @@ func TestFailedObjectEndsTheWaitOnceItsPodsAreListed(t *testing.T) {
 func TestFailedObjectEndsTheWaitEvenIfItsPodsAreNeverListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, r := &wait{}, roundOf(t, jobYAML+jobFailed)
-		r.explained = false
+		r.detailsSynced = false
 		requireGoesOn(t, w, r)
 		wake := requireGoesOn(t, w, r)
 		require.Equal(t, 2*time.Second, wake)
@@ -115,28 +115,28 @@ func TestFailedObjectEndsTheWaitEvenIfItsPodsAreNeverListed(t *testing.T) {
 
 func TestForbiddenListEndsTheWait(t *testing.T) {
 	r := roundOf(t, podYAML)
-	r.blind = apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "", nil)
+	r.listErr = apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "", nil)
 	_, err := (&wait{}).decide(r)
-	require.ErrorIs(t, err, r.blind)
+	require.ErrorIs(t, err, r.listErr)
 }
 
 func TestDeadlineNamesWhatWasAwaited(t *testing.T) {
 	r := roundOf(t, podYAML+imagePullFail)
-	require.ErrorIs(t, r.giveUp(context.Canceled), context.Canceled)
+	require.ErrorIs(t, r.contextError(context.Canceled), context.Canceled)
 
-	err := kdu.AsError(r.giveUp(context.DeadlineExceeded))
+	err := kdu.AsError(r.contextError(context.DeadlineExceeded))
 	require.Equal(t, kdu.Timeout, err.Reason)
 	require.Contains(t, err.Message, "ImagePullBackOff")
 
-	r.blind = kdu.Errorf(kdu.ClusterUnreachable, "unreachable")
-	require.Equal(t, kdu.ClusterUnreachable, kdu.AsError(r.giveUp(context.DeadlineExceeded)).Reason)
+	r.listErr = kdu.Errorf(kdu.ClusterUnreachable, "unreachable")
+	require.Equal(t, kdu.ClusterUnreachable, kdu.AsError(r.contextError(context.DeadlineExceeded)).Reason)
 }
 
 func TestProgressIsReportedOnChangeAndAtMostOnceASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reasons []string
-		w := &wait{Waiter: Waiter{Report: func(_ string, awaited ...*kdumgrv1.Resource) error {
-			reasons = append(reasons, awaited[0].GetReason())
+		w := &wait{Waiter: Waiter{Report: func(_ string, pending ...*kdumgrv1.Resource) error {
+			reasons = append(reasons, pending[0].GetReason())
 			return nil
 		}}}
 		report := func(objectYAML string) time.Duration {

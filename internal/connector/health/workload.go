@@ -13,52 +13,61 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// rollout judges a workload that keeps replicas running. It is ready when each is updated and ready.
-func rollout(s ObjectState, find Finder) Result {
-	if verdict := GenerationObserved(s, find); !verdict.Ready() {
-		return verdict
+// kstatusExtraPods is kstatus's reason for a workload that has more pods than replicas: "Pending termination: 1".
+const kstatusExtraPods = "ExtraPods"
+
+// workloadResult evaluates a workload that keeps replicas running. It is ready when every replica is updated and ready.
+func workloadResult(s ObjectState, find Finder) Result {
+	if result := GenerationObserved(s, find); !result.Ready() {
+		return result
 	}
-	wanted, have := count(s.Object, "spec", "replicas"), count(s.Object, "status", "readyReplicas")
+	wanted, have := intField(s.Object, "spec", "replicas"), intField(s.Object, "status", "readyReplicas")
 	if s.Resource.Kind == "DaemonSet" {
-		wanted, have = count(s.Object, "status", "desiredNumberScheduled"), count(s.Object, "status", "numberReady")
+		wanted, have = intField(s.Object, "status", "desiredNumberScheduled"), intField(s.Object, "status", "numberReady")
 	}
 	paused, _, _ := unstructured.NestedBool(s.Object.Object, "spec", "paused")
-	verdict := byKstatus(s.Object)
+	result := kstatusResult(s.Object)
 	switch {
 	case have < wanted:
-		verdict = progressing("NotReady", "%d of %d replicas are ready", have, wanted)
-	case verdict.Ready(), paused, text(s.Object, "spec", "updateStrategy", "type") == "OnDelete":
-		// The last two update no replica until a person says so.
+		result = progressing("NotReady", "%d of %d replicas are ready", have, wanted)
+	case result.Ready(), paused, stringField(s.Object, "spec", "updateStrategy", "type") == "OnDelete":
+		// A paused or OnDelete workload updates no replica until a user acts, so do not wait for the update.
 		return ready("")
 	}
-	// A Deployment past its progress deadline still finishes when its pods do.
-	verdict.Health = kdumgrv1.Health_HEALTH_PROGRESSING
-	return explain(verdict, s, find)
+	// kstatus fails a Deployment at its progress deadline, but the rollout still finishes if the pods become ready.
+	result.Health = kdumgrv1.Health_HEALTH_PROGRESSING
+	return addPodDetails(result, s, find)
 }
 
-// explain adds to a workload's verdict what is wrong with its pods, or why it has too few.
-func explain(verdict Result, s ObjectState, find Finder) Result {
+// addPodDetails adds to a workload's result what is wrong with its pods, or why they cannot be created.
+func addPodDetails(result Result, s ObjectState, find Finder) Result {
 	pods := currentPods(s, find)
-	trouble := worstPod(pods, find)
-	if len(trouble.holds) == 0 {
-		if refusal, ok := podsRefused(s, pods, find); ok {
-			trouble = progressing("FailedCreate", "no pod can be created: %s", refusal)
-			trouble.holds = []string{string(s.Object.GetUID())}
+	podProblem := worstPod(pods, find)
+	if len(podProblem.stuckKeys) == 0 {
+		if refusal, ok := podCreationError(s, pods, find); ok {
+			podProblem = progressing("FailedCreate", "no pod can be created: %s", refusal).stuck(s.Object.GetUID(), stuckOnPodCreation)
 		}
 	}
-	if trouble.Message != "" {
-		verdict.Reason, verdict.Message, verdict.holds = trouble.Reason, verdict.Message+"; "+trouble.Message, trouble.holds
+	if podProblem.Message == "" {
+		return result
 	}
-	return verdict
+	if result.Reason == kstatusExtraPods {
+		// The old pods stay only because a new pod has a problem. Mentioning them would sound like a second problem.
+		result.Message = podProblem.Message
+	} else {
+		result.Message += "; " + podProblem.Message
+	}
+	result.Reason, result.stuckKeys = podProblem.Reason, podProblem.stuckKeys
+	return result
 }
 
-// podsRefused returns what a quota or admission said when the workload last tried to create a pod.
-func podsRefused(s ObjectState, pods []*corev1.Pod, find Finder) (string, bool) {
+// podCreationError returns the error from a quota or from admission, if the workload's last attempt to create a pod failed.
+func podCreationError(s ObjectState, pods []*corev1.Pod, find Finder) (string, bool) {
 	if s.Resource.Kind == "StatefulSet" || s.Resource.Kind == "DaemonSet" || s.Is(kube.Jobs) {
-		// These have no condition for it. A pod that was created after the refusal ends it.
+		// These kinds report the error only in an event. The event is obsolete if a pod was created after it.
 		last := lastEvent(s.Object, find)
-		overtaken := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.CreationTimestamp.After(last.time()) })
-		return last.Message, last.Reason == "FailedCreate" && !overtaken
+		obsolete := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.CreationTimestamp.After(last.time()) })
+		return last.Message, last.Reason == "FailedCreate" && !obsolete
 	}
 	for _, condition := range as[appsv1.ReplicaSet](s.Object).Status.Conditions {
 		if condition.Type == appsv1.ReplicaSetReplicaFailure && condition.Status == corev1.ConditionTrue {
@@ -68,8 +77,8 @@ func podsRefused(s ObjectState, pods []*corev1.Pod, find Finder) (string, bool) 
 	return "", false
 }
 
-// selection returns the query for what a workload's selector selects, if it is a workload.
-func selection(s ObjectState, resource kube.Resource) (kube.Query, bool) {
+// selectorQuery returns a query for the resource with a workload's label selector. It returns false if s is not a workload.
+func selectorQuery(s ObjectState, resource kube.Resource) (kube.Query, bool) {
 	var selector labels.Selector
 	switch s.Resource.GroupKind().String() {
 	case "ReplicationController":
@@ -87,9 +96,9 @@ func selection(s ObjectState, resource kube.Resource) (kube.Query, bool) {
 }
 
 // PodQuery returns the query that Pods makes for a workload.
-func PodQuery(s ObjectState) (kube.Query, bool) { return selection(s, kube.Pods) }
+func PodQuery(s ObjectState) (kube.Query, bool) { return selectorQuery(s, kube.Pods) }
 
-// Pods returns a workload's pods, or a Pod itself.
+// Pods returns a workload's pods. For a Pod, it returns that Pod.
 func Pods(s ObjectState, find Finder) []*corev1.Pod {
 	if s.Gone {
 		return nil
@@ -103,7 +112,7 @@ func Pods(s ObjectState, find Finder) []*corev1.Pod {
 	}
 	var pods []*corev1.Pod
 	for _, object := range find(query) {
-		// Selectors of careless charts overlap, so the owner decides.
+		// In some charts the selectors of two workloads overlap, so check the pod's owner too.
 		owner := metav1.GetControllerOf(object)
 		if owner != nil && (owner.UID == s.Object.GetUID() ||
 			s.Resource.Kind == "Deployment" && owner.Name == s.Name+"-"+object.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey]) {
@@ -113,13 +122,14 @@ func Pods(s ObjectState, find Finder) []*corev1.Pod {
 	return pods
 }
 
-// currentPods leaves out the pods that are being replaced. An upgrade must not fail for the fault
-// that it is mending.
+// currentPods is like Pods, without the pods that are being replaced. An upgrade must not fail because of
+// the broken pods that it is meant to fix.
 func currentPods(s ObjectState, find Finder) []*corev1.Pod {
 	const revision = "deployment.kubernetes.io/revision"
 	outdated := func(*corev1.Pod) bool { return false }
-	switch query, _ := selection(s, kube.ReplicaSets); s.Resource.Kind {
+	switch s.Resource.Kind {
 	case "Deployment":
+		query, _ := selectorQuery(s, kube.ReplicaSets)
 		sets := find(query)
 		outdated = func(pod *corev1.Pod) bool {
 			return !slices.ContainsFunc(sets, func(set *kube.Object) bool {
@@ -131,12 +141,12 @@ func currentPods(s ObjectState, find Finder) []*corev1.Pod {
 			return pod.Labels["pod-template-generation"] != s.Object.GetAnnotations()[appsv1.DeprecatedTemplateGeneration]
 		}
 	}
-	// A StatefulSet does wait for an outdated pod to be ready, so all of its pods count.
+	// A StatefulSet's controller waits even for an outdated pod to be ready, so all of its pods count.
 	return slices.DeleteFunc(Pods(s, find), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || outdated(pod) })
 }
 
-// BlockingPods returns the pods that a broken revision left in a StatefulSet's way. Its controller
-// replaces no pod that is not ready, so it would wait for them for ever.
+// BlockingPods returns the unready pods of an earlier, broken revision of a StatefulSet. They block the rollout
+// for ever, because the controller does not replace a pod that is not ready.
 func BlockingPods(s ObjectState, find Finder) []*corev1.Pod {
 	set := as[appsv1.StatefulSet](s.Object)
 	if set.Spec.UpdateStrategy.Type != appsv1.RollingUpdateStatefulSetStrategyType {

@@ -13,18 +13,19 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 )
 
-// APIs is what a cluster served at one moment. It does not change.
+// APIs is the result of a discovery: the API versions and kinds that a cluster serves. It is immutable.
 type APIs struct {
 	Version version.Info
 
-	asked time.Time
-	// tags are those of the listings that it was read from, if they had any.
-	tags  entityTags
+	// requestedAt is when the discovery began.
+	requestedAt time.Time
+	// etags is set if the cluster has aggregated discovery.
+	etags discoveryETags
 	kinds map[schema.GroupKind][]Resource
 	// names has each "group/version" and "group/version/Kind".
 	names map[string]bool
-	// unanswered has the groups whose own API server did not say what it serves.
-	unanswered map[string]bool
+	// failedGroups has the groups whose discovery failed, usually because their aggregated API server is down.
+	failedGroups map[string]bool
 }
 
 func (a *APIs) add(resource Resource) {
@@ -39,10 +40,10 @@ func (a *APIs) Names() []string { return slices.Sorted(maps.Keys(a.names)) }
 // Serves reports whether the cluster has the API version, such as "apps/v1".
 func (a *APIs) Serves(apiVersion string) bool { return a.names[apiVersion] }
 
-// Versions returns the kind at each version that is served.
+// Versions returns a Resource for each served version of the kind.
 func (a *APIs) Versions(kind schema.GroupKind) []Resource { return a.kinds[kind] }
 
-// Namespaced returns each kind whose objects are in namespaces, at one of its versions, by name.
+// Namespaced returns one version of each namespaced kind, sorted by kind and group.
 func (a *APIs) Namespaced() (resources []Resource) {
 	for _, versions := range a.kinds {
 		if len(versions) > 0 && versions[0].Namespaced {
@@ -53,7 +54,7 @@ func (a *APIs) Namespaced() (resources []Resource) {
 	return resources
 }
 
-// Find returns the kind at exactly its version.
+// Find returns the Resource of a kind, if the cluster serves exactly that version.
 func (a *APIs) Find(kind schema.GroupVersionKind) (Resource, bool) {
 	for _, resource := range a.kinds[kind.GroupKind()] {
 		if resource.Version == kind.Version {
@@ -63,10 +64,11 @@ func (a *APIs) Find(kind schema.GroupVersionKind) (Resource, bool) {
 	return Resource{}, false
 }
 
-// DiscoveryFailed reports whether the group exists and its kinds are unknown.
-func (a *APIs) DiscoveryFailed(group string) bool { return a.unanswered[group] }
+// DiscoveryFailed reports whether the group exists but its kinds could not be discovered.
+func (a *APIs) DiscoveryFailed(group string) bool { return a.failedGroups[group] }
 
-// WithCRD returns the APIs as they will be once a CRD is created or, with update, updated, and whether it adds a kind.
+// WithCRD returns the APIs as they will be once a CRD is installed, and whether the CRD adds a kind.
+// If the cluster serves the kind already, the CRD replaces its versions only if update is set.
 func (a *APIs) WithCRD(crd *Object, update bool) (*APIs, bool) {
 	text := func(fields ...string) string {
 		value, _, _ := unstructured.NestedString(crd.Object, fields...)
@@ -77,7 +79,7 @@ func (a *APIs) WithCRD(crd *Object, update bool) (*APIs, bool) {
 	if !adds && !update {
 		return a, false
 	}
-	next := &APIs{Version: a.Version, kinds: maps.Clone(a.kinds), names: maps.Clone(a.names), unanswered: a.unanswered}
+	next := &APIs{Version: a.Version, kinds: maps.Clone(a.kinds), names: maps.Clone(a.names), failedGroups: a.failedGroups}
 	delete(next.kinds, kind)
 	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
 	versions, _ := field.([]any)
@@ -90,8 +92,8 @@ func (a *APIs) WithCRD(crd *Object, update bool) (*APIs, bool) {
 	return next, adds
 }
 
-// portableAPIs is what a worker needs of APIs.
-type portableAPIs struct {
+// encodedAPIs is the part of APIs that is sent to a worker process.
+type encodedAPIs struct {
 	Version version.Info
 	Kinds   map[schema.GroupKind][]Resource
 	Names   map[string]bool
@@ -100,14 +102,14 @@ type portableAPIs struct {
 // GobEncode implements gob.GobEncoder.
 func (a *APIs) GobEncode() ([]byte, error) {
 	var encoded bytes.Buffer
-	err := gob.NewEncoder(&encoded).Encode(portableAPIs{a.Version, a.kinds, a.names})
+	err := gob.NewEncoder(&encoded).Encode(encodedAPIs{a.Version, a.kinds, a.names})
 	return encoded.Bytes(), err
 }
 
 // GobDecode implements gob.GobDecoder.
 func (a *APIs) GobDecode(encoded []byte) error {
-	var portable portableAPIs
-	err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&portable)
-	a.Version, a.kinds, a.names = portable.Version, portable.Kinds, portable.Names
+	var decoded encodedAPIs
+	err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&decoded)
+	a.Version, a.kinds, a.names = decoded.Version, decoded.Kinds, decoded.Names
 	return err
 }

@@ -13,35 +13,42 @@ import (
 )
 
 const (
-	// worthAList is how many reads of one kind in one namespace are made as one list.
-	worthAList = 3
-	// A list of that kind may bring twice as many objects as are wanted, strays more, and fairSize for each wanted one.
-	strays      = 8
-	fairSize    = 64 * kdu.KiB
-	maxListSize = 8 * kdu.MiB
-	// unlistableTime is how long no list is tried after one that failed or brought more.
-	unlistableTime = 10 * time.Minute
+	// minReadsForList is how many reads of one kind in one namespace are replaced by one list.
+	minReadsForList = 3
+	// A list also returns the objects of other releases. It is limited to twice the expected objects plus
+	// extraListItems, and to listBytesPerObject for each expected object, up to maxListBytes.
+	extraListItems     = 8
+	listBytesPerObject = 64 * kdu.KiB
+	maxListBytes       = 8 * kdu.MiB
+	// failedListTTL is how long a list is not tried again after it failed or exceeded a limit.
+	failedListTTL = 10 * time.Minute
 )
 
-// Batch is a Reader for one look at a cluster. It sends each query once, and Concurrency of them at a
-// time. What it returns is shared, and must not be changed. It is safe for concurrent use.
+// Batch is a Reader for a set of reads that belong together, such as those of one Status call. It sends each list
+// only once, and at most Concurrency requests at a time. The objects that it returns are shared, and must not be
+// changed. It is safe for concurrent use.
 type Batch struct {
-	client *Client
-	slots  chan struct{}
+	client    *Client
+	semaphore chan struct{}
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// expected counts the calls of Expect for each kind and namespace.
 	expected map[Query]int
 	lists    map[Query]func() (List, error)
 }
 
-// NewBatch returns a batch that has asked nothing yet.
+// NewBatch returns an empty batch.
 func (c *Client) NewBatch() *Batch {
-	return &Batch{client: c, slots: make(chan struct{}, Concurrency), expected: map[Query]int{}, lists: map[Query]func() (List, error){}}
+	return &Batch{
+		client: c, semaphore: make(chan struct{}, Concurrency), expected: map[Query]int{}, lists: map[Query]func() (List, error){},
+	}
 }
 
-// Expect announces a Get, or a List by labels, before any is made. The API server spends more on a request
-// than on an object, so several of one kind are answered from one list of their namespace. That is not
-// done for Secrets, which are others' business, nor for custom kinds, where another's object may fail to convert.
+// Expect announces one Get, or one List by labels. Call it for all reads before making the first.
+//
+// A request costs the API server more than an object does, so several reads of one kind are answered from one list of
+// their namespace. Secrets are never listed, so as not to fetch those of other releases. Nor are custom resources,
+// because one unrelated object that fails to convert would fail the list.
 func (b *Batch) Expect(resource Resource, namespace string) {
 	if namespace != "" && resource != Secrets && scheme.Scheme.Recognizes(resource.GroupVersionKind) {
 		b.mu.Lock()
@@ -52,50 +59,62 @@ func (b *Batch) Expect(resource Resource, namespace string) {
 
 // Get implements Reader.
 func (b *Batch) Get(ctx context.Context, ref Ref) (*Object, error) {
-	all, whole := b.all(ctx, Query{Resource: ref.Resource, Namespace: ref.Namespace})
-	if i := slices.IndexFunc(all, func(object *Object) bool { return object.GetName() == ref.Name }); i >= 0 {
-		return all[i], nil
+	listed, complete := b.listNamespace(ctx, ref.Resource, ref.Namespace)
+	if i := slices.IndexFunc(listed, func(object *Object) bool { return object.GetName() == ref.Name }); i >= 0 {
+		return listed[i], nil
 	}
-	if whole {
+	if complete {
 		return nil, nil
 	}
-	defer b.takeSlot()()
+	release := b.acquire()
+	defer release()
 	return b.client.Get(ctx, ref)
 }
 
 // List implements Reader.
 func (b *Batch) List(ctx context.Context, q Query) (List, error) {
-	if selector, err := labels.Parse(q.Labels); err == nil && q.Fields == "" {
-		if all, whole := b.all(ctx, Query{Resource: q.Resource, Namespace: q.Namespace}); whole {
-			return List{Objects: slices.DeleteFunc(slices.Clone(all), func(object *Object) bool { return !selector.Matches(labels.Set(object.GetLabels())) })}, nil
-		}
+	selector, err := labels.Parse(q.Labels)
+	if err != nil || q.Fields != "" {
+		return b.listOnce(ctx, b.client, q)
 	}
-	return b.once(ctx, b.client, q)
+	listed, complete := b.listNamespace(ctx, q.Resource, q.Namespace)
+	if !complete {
+		return b.listOnce(ctx, b.client, q)
+	}
+	unselected := func(object *Object) bool { return !selector.Matches(labels.Set(object.GetLabels())) }
+	return List{Objects: slices.DeleteFunc(slices.Clone(listed), unselected)}, nil
 }
 
-// all returns a namespace's objects of a kind, if it is worth asking for them, and whether there are no more.
-// A list that fails may do so for another's object, so the reads that take its place have the last word.
-func (b *Batch) all(ctx context.Context, kind Query) (objects []*Object, whole bool) {
+// listNamespace returns a namespace's objects of one kind, if enough reads are expected, and whether it got them all.
+// It reports no error, since an unrelated object may be the cause. The caller falls back to its own request.
+func (b *Batch) listNamespace(ctx context.Context, resource Resource, namespace string) (objects []*Object, complete bool) {
+	all := Query{Resource: resource, Namespace: namespace}
 	b.mu.Lock()
-	wanted := b.expected[kind]
+	expected := b.expected[all]
 	b.mu.Unlock()
-	if since, known := b.client.unlistable.Get(kind); wanted < worthAList || known && time.Since(since) < unlistableTime {
+	if expected < minReadsForList {
 		return nil, false
 	}
-	page := kind
-	page.limit, page.size = 2*wanted+strays, min(kdu.Bytes(wanted)*fairSize, maxListSize)
-	list, err := b.once(ctx, b.client.WithRetry(nil), page)
-	if whole = err == nil && list.Whole.GetContinue() == ""; !whole && ctx.Err() == nil {
-		b.client.unlistable.Put(kind, time.Now(), 0)
+	if failedAt, failed := b.client.failedLists.Get(all); failed && time.Since(failedAt) < failedListTTL {
+		return nil, false
 	}
-	return list.Objects, whole
+	limited := all
+	limited.maxItems, limited.maxBytes = 2*expected+extraListItems, min(kdu.Bytes(expected)*listBytesPerObject, maxListBytes)
+	list, err := b.listOnce(ctx, b.client.WithRetry(nil), limited)
+	complete = err == nil && list.Whole.GetContinue() == ""
+	if !complete && ctx.Err() == nil {
+		b.client.failedLists.Put(all, time.Now(), 0)
+	}
+	return list.Objects, complete
 }
 
-func (b *Batch) once(ctx context.Context, client *Client, q Query) (List, error) {
+// listOnce sends a query the first time that it is asked for, and gives later callers the same result.
+func (b *Batch) listOnce(ctx context.Context, client *Client, q Query) (List, error) {
 	b.mu.Lock()
 	if b.lists[q] == nil {
 		b.lists[q] = sync.OnceValues(func() (List, error) {
-			defer b.takeSlot()()
+			release := b.acquire()
+			defer release()
 			return client.List(ctx, q)
 		})
 	}
@@ -104,7 +123,7 @@ func (b *Batch) once(ctx context.Context, client *Client, q Query) (List, error)
 	return list()
 }
 
-func (b *Batch) takeSlot() (give func()) {
-	b.slots <- struct{}{}
-	return func() { <-b.slots }
+func (b *Batch) acquire() (release func()) {
+	b.semaphore <- struct{}{}
+	return func() { <-b.semaphore }
 }

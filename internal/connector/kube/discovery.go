@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,85 +27,107 @@ func (c *Client) Version(ctx context.Context) (version.Info, error) {
 		body, err = s.rest.Get().AbsPath("/version").MaxRetries(0).DoRaw(ctx)
 		return err
 	})
-	var info version.Info
-	if apierrors.IsNotFound(err) || apierrors.IsBadRequest(err) || err == nil && (json.Unmarshal(body, &info) != nil || info.GitVersion == "") {
-		err = errNotKubernetes
+	if apierrors.IsNotFound(err) || apierrors.IsBadRequest(err) {
+		return version.Info{}, errNotKubernetes
 	}
-	return info, err
+	if err != nil {
+		return version.Info{}, err
+	}
+	var info version.Info
+	if err := json.Unmarshal(body, &info); err != nil || info.GitVersion == "" {
+		return version.Info{}, errNotKubernetes
+	}
+	return info, nil
 }
 
-// CachedAPIs returns the last answer of Discover, or nil.
+// CachedAPIs returns the last result of Discover, or nil.
 func (c *Client) CachedAPIs() *APIs { return c.session.Load().apis.Load() }
 
-// Discover asks the cluster what it serves now. Callers that come while it is being asked share the
-// next answer.
+// Discover asks the cluster which APIs it serves now. Callers that arrive during a discovery wait for it to end,
+// and then share the next one, so that no result is older than its call.
 func (c *Client) Discover(ctx context.Context) (*APIs, error) {
-	called := time.Now()
+	calledAt := time.Now()
 	select {
-	case c.discovering <- struct{}{}:
-		defer func() { <-c.discovering }()
+	case c.discoveryLock <- struct{}{}:
+		defer func() { <-c.discoveryLock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if known := c.CachedAPIs(); known != nil && known.asked.After(called) {
-		return known, nil
+	current := c.session.Load()
+	cached := current.apis.Load()
+	if cached != nil && cached.requestedAt.After(calledAt) {
+		return cached, nil
 	}
-	return c.discover(ctx)
-}
-
-func (c *Client) discover(ctx context.Context) (*APIs, error) {
-	asked, session := time.Now(), c.session.Load()
-	// All is asked at once. If all fails, the version's error is the most telling.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var apis *APIs
-	read := make(chan error, 1)
-	go func() {
-		var err error
-		apis, err = c.readAPIs(ctx, session.apis.Load())
-		read <- err
-	}()
-	version, err := c.Version(ctx)
-	if err != nil {
-		cancel()
-	}
-	err = cmp.Or(err, <-read)
+	requestedAt := time.Now()
+	apis, err := c.readVersionAndAPIs(ctx, cached)
 	if kdu.Is(err, kdu.ClusterForbidden) {
 		return nil, kdu.Errorf(kdu.ClusterForbidden,
-			"cluster %q forbids asking what it serves, which any known user may: does the kubeconfig have credentials?", c.id)
+			"cluster %q forbids API discovery, which is open to every authenticated user: does the kubeconfig have credentials?", c.id)
 	}
 	if err != nil {
 		return nil, err
 	}
-	apis.Version, apis.asked = version, asked
-	session.apis.Store(apis)
+	apis.requestedAt = requestedAt
+	current.apis.Store(apis)
 	return apis, nil
 }
 
-// readAPIs takes one round trip, in which the cluster mostly only confirms what is known.
-func (c *Client) readAPIs(ctx context.Context, known *APIs) (*APIs, error) {
-	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, unanswered: map[string]bool{}}
-	core, others, err := c.listings(ctx, cmp.Or(known, apis).tags)
-	switch {
-	case err != nil:
+// readVersionAndAPIs reads both concurrently. If both fail it returns the version's error, which is the clearer one.
+func (c *Client) readVersionAndAPIs(ctx context.Context, cached *APIs) (*APIs, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var apis *APIs
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		apis, err = c.readAPIs(ctx, cached)
+		return err
+	})
+	info, err := c.Version(ctx)
+	if err != nil {
+		cancel()
+		_ = reading.Wait()
 		return nil, err
-	case core.unchanged && others.unchanged:
-		return new(*known), nil
-	case core.unchanged || others.unchanged:
-		return c.readAPIs(ctx, nil)
-	case core.groups == nil || others.groups == nil:
-		// Before Kubernetes 1.30, each group has to be asked.
-		return apis, c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error { return apis.readEach(ctx, s.discovery) })
 	}
-	apis.tags = entityTags{core.tag, others.tag}
-	groups, lists, failed := discovery.SplitGroupsAndResources(apidiscoveryv2.APIGroupDiscoveryList{Items: slices.Concat(core.groups, others.groups)})
+	if err := reading.Wait(); err != nil {
+		return nil, err
+	}
+	apis.Version = info
+	return apis, nil
+}
+
+// readAPIs usually takes one round trip, in which the cluster confirms that the cached APIs are current. cached may be nil.
+func (c *Client) readAPIs(ctx context.Context, cached *APIs) (*APIs, error) {
+	var etags discoveryETags
+	if cached != nil {
+		etags = cached.etags
+	}
+	core, named, err := c.getAggregated(ctx, etags)
+	if err != nil {
+		return nil, err
+	}
+	if core.notModified && named.notModified {
+		return new(*cached), nil
+	}
+	if core.notModified || named.notModified {
+		// The cached APIs cannot be split into the two documents, so download both.
+		return c.readAPIs(ctx, nil)
+	}
+
+	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, failedGroups: map[string]bool{}}
+	if core.groups == nil || named.groups == nil {
+		// Before Kubernetes 1.30, discovery takes a request for each group.
+		return apis, c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error { return apis.readEachGroup(ctx, s.discovery) })
+	}
+	apis.etags = discoveryETags{core: core.etag, named: named.etag}
+	document := apidiscoveryv2.APIGroupDiscoveryList{Items: slices.Concat(core.groups, named.groups)}
+	groups, lists, failed := discovery.SplitGroupsAndResources(document)
 	for i := range groups.Groups {
 		apis.addGroup(&groups.Groups[i])
 	}
 	return apis, apis.addLists(slices.Collect(maps.Values(lists)), failed)
 }
 
-func (a *APIs) readEach(ctx context.Context, client *discovery.DiscoveryClient) error {
+func (a *APIs) readEachGroup(ctx context.Context, client *discovery.DiscoveryClient) error {
 	groups, lists, err := discovery.ServerGroupsAndResourcesWithContext(ctx, client)
 	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
 	if err != nil && !partial {
@@ -125,7 +147,7 @@ func (a *APIs) addGroup(group *metav1.APIGroup) {
 
 func (a *APIs) addLists(lists []*metav1.APIResourceList, failed map[schema.GroupVersion]error) error {
 	for groupVersion := range failed {
-		a.unanswered[groupVersion.Group] = true
+		a.failedGroups[groupVersion.Group] = true
 	}
 	for _, list := range lists {
 		groupVersion, err := schema.ParseGroupVersion(list.GroupVersion)
@@ -134,7 +156,7 @@ func (a *APIs) addLists(lists []*metav1.APIResourceList, failed map[schema.Group
 		}
 		for _, resource := range list.APIResources {
 			a.names[list.GroupVersion+"/"+resource.Kind] = true
-			if !strings.Contains(resource.Name, "/") {
+			if isSubresource := strings.Contains(resource.Name, "/"); !isSubresource {
 				a.add(Resource{groupVersion.WithKind(resource.Kind), resource.Name, resource.Namespaced})
 			}
 		}

@@ -14,67 +14,72 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// fault is both a kdu.Error and the client's own error, which apierrors can still examine.
-type fault struct {
-	told  *kdu.Error
-	cause error
+// requestError is a kdu.Error together with client-go's error, so that both kdu.Is and apierrors work on it.
+type requestError struct {
+	classified *kdu.Error
+	cause      error
 }
 
-func (f fault) Error() string   { return f.told.Message }
-func (f fault) Unwrap() []error { return []error{f.told, f.cause} }
+func (e requestError) Error() string   { return e.classified.Message }
+func (e requestError) Unwrap() []error { return []error{e.classified, e.cause} }
+
+var errNotKubernetes = kdu.Errorf(kdu.ClusterUnreachable,
+	"the cluster's address answers, but is not a Kubernetes API server: check its scheme, host and port")
 
 var (
-	// The API server has no cause type for a field that cannot change, only these wordings.
-	immutable = regexp.MustCompile(`is immutable|may not change|updates to .* are forbidden|cannot change roleRef`)
-	// A patch that it cannot decode is quoted back with the whole live object, Secret or not.
+	// immutableField matches the API server's messages about a field that cannot change. There is no cause type for those.
+	immutableField = regexp.MustCompile(`is immutable|may not change|updates to .* are forbidden|cannot change roleRef`)
+	// quotedPatch matches the part of a message in which the API server quotes a patch that it cannot decode.
+	// The quotation includes the whole live object, even a Secret.
 	quotedPatch = regexp.MustCompile(`(?s)^.*is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": `)
 )
 
+// classify gives a request's error a kdu.Reason and a message for the caller.
 func (c *Client) classify(s *session, err error) error {
-	if told, ok := errors.AsType[*kdu.Error](err); ok {
-		return told
+	if classified, ok := errors.AsType[*kdu.Error](err); ok {
+		return classified
 	}
-	refusal, ok := errors.AsType[*apierrors.StatusError](err)
-	if !ok {
+	statusErr, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered {
 		cause := err
-		if request, ok := errors.AsType[*url.Error](err); ok {
-			cause = request.Err
+		if urlErr, ok := errors.AsType[*url.Error](err); ok {
+			cause = urlErr.Err
 		}
-		return fault{kdu.Errorf(kdu.ClusterUnreachable, "cluster %q at %s is unreachable: %v", c.id, s.config.REST.Host, cause), err}
+		return requestError{kdu.Errorf(kdu.ClusterUnreachable, "cluster %q at %s is unreachable: %v", c.id, s.config.REST.Host, cause), err}
 	}
-	status := refusal.Status()
+	status := statusErr.Status()
 	reason, message := kdu.ObjectRefused, quotedPatch.ReplaceAllString(status.Message, "")
 	switch code := status.Code; {
 	case code < http.StatusBadRequest:
 		return errNotKubernetes
 	case code == http.StatusUnauthorized:
 		reason = kdu.CredentialsRejected
-		message = fmt.Sprintf("cluster %q rejects the kubeconfig's credentials (%s): send current ones with InitCluster", c.id, message)
+		message = fmt.Sprintf("cluster %q rejects the kubeconfig's credentials (%s): to replace them, call InitCluster", c.id, message)
 	case apierrors.HasStatusCause(err, "NamespaceTerminating"), strings.Contains(message, "exceeded quota"):
+		// These have status 403 too, but more rights would not help.
+		reason = kdu.ObjectRefused
 	case code == http.StatusForbidden:
 		reason = kdu.ClusterForbidden
 	case code == http.StatusNotFound && isAbout(status, Namespaces):
 		reason = kdu.NamespaceNotFound
-	case code == http.StatusUnprocessableEntity && immutable.MatchString(message):
+	case code == http.StatusUnprocessableEntity && immutableField.MatchString(message):
 		reason = kdu.ImmutableField
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusRequestEntityTooLarge:
 		reason = kdu.InvalidObject
 	case code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
 		reason = kdu.ClusterError
-		message = fmt.Sprintf("cluster %q answers %d: %s", c.id, code, message)
+		message = fmt.Sprintf("cluster %q answered with HTTP status %d: %s", c.id, code, message)
 	}
-	return fault{&kdu.Error{Reason: reason, Message: message}, err}
+	return requestError{&kdu.Error{Reason: reason, Message: message}, err}
 }
 
 func isAbout(status metav1.Status, resource Resource) bool {
 	return status.Details != nil && status.Details.Kind == resource.Plural
 }
 
-// IsRefusal reports whether the API server turned a request down, so that it had no effect and
-// there is no use in repeating it.
+// IsRefusal reports whether the API server answered with a 4xx status other than 429. Such a request had
+// no effect, and sending it again unchanged will not help.
 func IsRefusal(err error) bool {
-	refusal, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && refusal.Status().Code/100 == 4 && refusal.Status().Code != http.StatusTooManyRequests
+	statusErr, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && statusErr.Status().Code/100 == 4 && statusErr.Status().Code != http.StatusTooManyRequests
 }
-
-var errNotKubernetes = kdu.Errorf(kdu.ClusterUnreachable, "what answers at the cluster's address is no Kubernetes API server: check its scheme, host and port")

@@ -11,23 +11,23 @@ import (
 	"time"
 )
 
-// maxLogLine is where a line is cut.
+// maxLogLine is the length in bytes at which a line is truncated.
 const maxLogLine = 64 << 10
 
 // LogQuery selects lines of one container's log.
 type LogQuery struct {
 	Namespace, Pod, Container string
 	Follow, Previous          bool
-	// Tail is how many of the last lines, or nil for all.
+	// Tail is the number of lines to read from the end, or nil for all lines.
 	Tail *int32
-	// After leaves out the lines up to that time.
+	// After, if set, selects only the lines that were written after it.
 	After time.Time
 }
 
-// Log calls line with each line, until the log or ctx ends or line fails.
-func (c *Client) Log(ctx context.Context, q LogQuery, line func(at time.Time, text string) error) error {
+// Log calls onLine with each line of a log, until the log ends, ctx ends or onLine fails.
+func (c *Client) Log(ctx context.Context, q LogQuery, onLine func(at time.Time, text string) error) error {
 	var body io.ReadCloser
-	// A node that does not answer is no fault of the cluster's that is worth outlasting.
+	// An error here usually means that the pod's node is down. An operation should not retry that until its timeout.
 	err := c.WithRetry(nil).call(ctx, http.MethodGet, func(ctx context.Context, s *session) (err error) {
 		req := s.request(http.MethodGet, Ref{Resource: Pods, Namespace: q.Namespace, Name: q.Pod}).SubResource("log").
 			Param("container", q.Container).Param("timestamps", "true").
@@ -45,27 +45,30 @@ func (c *Client) Log(ctx context.Context, q LogQuery, line func(at time.Time, te
 		return err
 	}
 	defer func() { _ = body.Close() }()
-	for reader, cut := bufio.NewReaderSize(body, maxLogLine), false; ; {
-		raw, more, err := reader.ReadLine()
+	reader := bufio.NewReaderSize(body, maxLogLine)
+	inLongLine := false
+	for {
+		raw, isPrefix, err := reader.ReadLine()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
 			return c.classify(c.session.Load(), err)
 		}
-		rest := cut
-		if cut = more; rest {
+		isRemainder := inLongLine
+		inLongLine = isPrefix
+		if isRemainder {
 			continue
 		}
 		stamp, text, _ := strings.Cut(string(raw), " ")
 		at, err := time.Parse(time.RFC3339Nano, stamp)
 		if err != nil {
-			// The kubelet's own remarks have no time.
+			// The kubelet's own messages have no timestamp.
 			text = string(raw)
 		} else if !at.After(q.After) {
 			continue
 		}
-		if err := line(at, strings.ToValidUTF8(text, "\uFFFD")); err != nil {
+		if err := onLine(at, strings.ToValidUTF8(text, "\uFFFD")); err != nil {
 			return err
 		}
 	}

@@ -38,15 +38,15 @@ var (
 	CRDs         = builtIn("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions", false)
 )
 
-// Ref is the address of one object.
+// Ref names one object.
 type Ref struct {
 	Resource Resource
-	// Namespace is empty for a resource that has none.
+	// Namespace is empty for a cluster-scoped resource.
 	Namespace string
 	Name      string
 }
 
-// ID identifies an object whatever its API version.
+// ID identifies an object regardless of its API version.
 type ID struct {
 	schema.GroupKind
 	Namespace, Name string
@@ -72,13 +72,13 @@ func (r Ref) Query() Query {
 	return Query{Resource: r.Resource, Namespace: r.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", r.Name).String()}
 }
 
-// Query selects objects of one resource. An empty namespace is all of them.
+// Query selects objects of one resource. An empty Namespace means all namespaces.
 type Query struct {
 	Resource  Resource
 	Namespace string
-	// Labels and Fields are selectors, built by apimachinery so that their values are escaped.
+	// Labels and Fields are selectors. Build them with apimachinery, which escapes their values.
 	Labels, Fields string
-	// limit is how many a list has at most, and size the length at which its reading fails, unless they are 0.
-	limit int
-	size  kdu.Bytes
+	// maxItems is the page size of a list, and a response longer than maxBytes is an error. Zero means no limit.
+	maxItems int
+	maxBytes kdu.Bytes
 }

@@ -16,53 +16,50 @@ import (
 )
 
 const (
-	// maxInFlight bounds one cluster's requests that await an answer. An open watch is not one.
+	// maxInFlight limits the requests to one cluster that are waiting for a response header. An open watch does not count.
 	maxInFlight = 64
-	// readPatience is how long a read may go unanswered. Every call starts with one, so a caller
-	// learns within 10 s that a cluster is silent.
-	readPatience = 8 * time.Second
-	// writePatience allows for admission webhooks, and outlasts the API server's own limit.
-	writePatience = 65 * time.Second
+	// readTimeout is how long a read may wait for a response. Every RPC starts with a read, so a caller
+	// learns within 10 s that a cluster does not answer.
+	readTimeout = 8 * time.Second
+	// writeTimeout allows for admission webhooks. It is longer than the API server's own timeout of 60 s.
+	writeTimeout = 65 * time.Second
 )
 
-var errSilence = errors.New("it gives no answer")
+var errNoResponse = errors.New("the API server did not respond in time")
 
-// transport is under every request to a cluster.
+// transport is the http.RoundTripper under every request to a cluster. It limits the requests in flight,
+// times them out, and stops those of an operation that has lost its lease.
 type transport struct {
-	// traced is next, with a span for each request that belongs to a trace.
-	next, traced http.RoundTripper
-	slots        chan struct{}
-	// answers counts the responses, to tell a busy cluster from a silent one.
-	answers atomic.Int64
+	next http.RoundTripper
+	// traced is next, with a span for each request that belongs to a sampled trace.
+	traced    http.RoundTripper
+	semaphore chan struct{}
+	// responses counts the responses, to tell a busy cluster from an unresponsive one.
+	responses atomic.Int64
 }
 
 func newTransport(next http.RoundTripper) http.RoundTripper {
-	traced := otelhttp.NewTransport(next, otelhttp.WithFilter(func(req *http.Request) bool { return trace.SpanContextFromContext(req.Context()).IsSampled() }))
-	return &transport{next: next, traced: traced, slots: make(chan struct{}, maxInFlight)}
+	sampled := func(req *http.Request) bool { return trace.SpanContextFromContext(req.Context()).IsSampled() }
+	traced := otelhttp.NewTransport(next, otelhttp.WithFilter(sampled))
+	return &transport{next: next, traced: traced, semaphore: make(chan struct{}, maxInFlight)}
 }
 
-// RoundTrip limits the wait for the response's header only: a long body on a slow link is no fault.
+// RoundTrip times out only the wait for the response header. A large body on a slow link may take longer.
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	try, _ := req.Context().Value(attemptKey{}).(*attempt)
-	overdue := time.Now().Add(writePatience)
-	if req.Method == http.MethodGet {
-		overdue = time.Now().Add(readPatience)
-		if try != nil && try.repeated {
-			overdue = try.answerBy
-		}
-	}
-	overdue, err := t.takeSlot(req.Context(), overdue)
+	state, _ := req.Context().Value(retryStateKey{}).(*retryState)
+	deadline, err := t.acquire(req.Context(), responseDeadline(req.Method, state))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { <-t.slots }()
+	defer func() { <-t.semaphore }()
 
-	// This is the last moment at which a request of an operation that has lost its lease can be stopped.
+	// Check the lease after the queue, at the last moment at which the request can still be stopped.
 	if err := lease.FromContext(req.Context()).Check(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(req.Context())
-	defer time.AfterFunc(time.Until(overdue), func() { cancel(errSilence) }).Stop()
+	timeout := time.AfterFunc(time.Until(deadline), func() { cancel(errNoResponse) })
+	defer timeout.Stop()
 	resp, err := t.traced.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		if ctx.Err() != nil {
@@ -71,38 +68,50 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		cancel(nil)
 		return nil, err
 	}
-	t.answers.Add(1)
-	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil && try != nil {
-		try.pause.Store(int64(time.Duration(seconds) * time.Second))
+	t.responses.Add(1)
+	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil && state != nil {
+		state.retryAfter.Store(int64(time.Duration(seconds) * time.Second))
 	}
 	resp.Body = cancelOnClose{resp.Body, cancel}
 	return resp, nil
 }
 
-// takeSlot waits for the request's turn, and returns when its answer is then overdue. Time in the
-// queue counts only while the cluster answers nobody.
-func (t *transport) takeSlot(ctx context.Context, overdue time.Time) (time.Time, error) {
-	patience := time.Until(overdue)
+// responseDeadline returns when an attempt that starts now times out. state may be nil.
+func responseDeadline(method string, state *retryState) time.Time {
+	switch {
+	case method != http.MethodGet:
+		return time.Now().Add(writeTimeout)
+	case state != nil && state.retrying:
+		return state.deadline
+	default:
+		return time.Now().Add(readTimeout)
+	}
+}
+
+// acquire waits until fewer than maxInFlight requests are in flight, and returns the request's new deadline.
+// Time in the queue counts against the deadline only while the cluster answers no request at all.
+func (t *transport) acquire(ctx context.Context, deadline time.Time) (time.Time, error) {
+	timeout := time.Until(deadline)
 	for {
-		before := t.answers.Load()
+		responsesBefore := t.responses.Load()
 		select {
-		case t.slots <- struct{}{}:
-			if t.answers.Load() != before {
-				overdue = time.Now().Add(patience)
+		case t.semaphore <- struct{}{}:
+			if t.responses.Load() != responsesBefore {
+				deadline = time.Now().Add(timeout)
 			}
-			return overdue, nil
+			return deadline, nil
 		case <-ctx.Done():
-			return overdue, ctx.Err()
-		case <-time.After(time.Until(overdue)):
-			if t.answers.Load() == before {
-				return overdue, errSilence
+			return deadline, ctx.Err()
+		case <-time.After(time.Until(deadline)):
+			if t.responses.Load() == responsesBefore {
+				return deadline, errNoResponse
 			}
-			overdue = time.Now().Add(patience)
+			deadline = time.Now().Add(timeout)
 		}
 	}
 }
 
-// WrappedRoundTripper lets client-go reach the connections, to close them.
+// WrappedRoundTripper lets client-go find the underlying transport, to close its idle connections.
 func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 type cancelOnClose struct {

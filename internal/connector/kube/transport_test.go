@@ -47,7 +47,7 @@ func TestUnansweredRequestTimesOut(t *testing.T) {
 	for method, want := range map[string]time.Duration{http.MethodGet: 8 * time.Second, http.MethodPatch: 65 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			require.ErrorIs(t, roundTrip(t.Context(), newTransport(&slowServer{delay: time.Hour}), method), errSilence)
+			require.ErrorIs(t, roundTrip(t.Context(), newTransport(&slowServer{delay: time.Hour}), method), errNoResponse)
 			require.Equal(t, want, time.Since(start), method)
 		})
 	}
@@ -83,7 +83,7 @@ func TestQueuedRequestsTimeOutTogetherWhenTheClusterIsSilent(t *testing.T) {
 		transport, start := newTransport(&slowServer{delay: time.Hour}), time.Now()
 		var requests sync.WaitGroup
 		for range 4 * maxInFlight {
-			requests.Go(func() { assert.ErrorIs(t, roundTrip(t.Context(), transport, http.MethodGet), errSilence) })
+			requests.Go(func() { assert.ErrorIs(t, roundTrip(t.Context(), transport, http.MethodGet), errNoResponse) })
 		}
 		requests.Wait()
 		require.Equal(t, 8*time.Second, time.Since(start))

@@ -4,14 +4,15 @@ import "context"
 
 type warnKey struct{}
 
-// WithWarnings passes the API server's warnings about requests made under ctx to warn.
+// WithWarnings returns a context whose requests pass the API server's warnings to warn.
 func WithWarnings(ctx context.Context, warn func(string)) context.Context {
 	return context.WithValue(ctx, warnKey{}, warn)
 }
 
-type warningRouter struct{}
+// warningHandler is the rest.WarningHandlerWithContext of all clients.
+type warningHandler struct{}
 
-func (warningRouter) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
+func (warningHandler) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
 	if warn, ok := ctx.Value(warnKey{}).(func(string)); ok {
 		warn(text)
 	}

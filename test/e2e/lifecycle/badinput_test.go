@@ -172,7 +172,7 @@ func TestServerThatIsNoClusterIsRefused(t *testing.T) {
 	} {
 		kubeconfig := f.Proxy(func(http.Handler) http.Handler { return handler })
 		_, err := f.Server.InitCluster(f.Ctx, &kdumgrv1.InitClusterRequest{ClusterId: f.Namespace, Kubeconfig: kubeconfig})
-		f.RequireError(err, codes.Unavailable, kdu.ClusterUnreachable, "no Kubernetes API server")
+		f.RequireError(err, codes.Unavailable, kdu.ClusterUnreachable, "not a Kubernetes API server")
 	}
 	require.False(t, followed.Load())
 	f.RequireError(ErrOf(f.Server.GetCluster(f.Ctx, &kdumgrv1.GetClusterRequest{ClusterId: f.Namespace})),

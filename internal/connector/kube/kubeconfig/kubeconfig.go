@@ -1,18 +1,16 @@
 // Package kubeconfig turns a caller's kubeconfig into a client configuration.
 //
-// A kubeconfig can run a program, or send a local file to its server. So it is only parsed here,
-// and the configuration is built from a list of inline fields.
+// A kubeconfig can name a program to run, or a local file to send to its API server. So client-go only parses
+// the text, and this package builds the configuration itself from a fixed list of inline fields.
 package kubeconfig
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -36,14 +34,14 @@ type Access struct {
 	TLSServerName string
 }
 
-// Config is the one context of a kubeconfig that is used.
+// Config is the chosen context of a kubeconfig.
 type Config struct {
 	REST *rest.Config
-	// ExecPlugin gives the tokens, unless it is nil.
+	// ExecPlugin provides the bearer tokens. It is nil if the context has no plugin, or its server has no TLS.
 	ExecPlugin *execplugin.Plugin
-	// Namespace is the context's, else "default".
+	// Namespace is the context's namespace, or "default".
 	Namespace string
-	// Expiry is zero if the credentials do not say when they expire.
+	// Expiry is when the credentials expire, or zero if that is unknown.
 	Expiry time.Time
 
 	access  Access
@@ -55,28 +53,23 @@ func invalid(format string, args ...any) error {
 	return kdu.FieldErrorf(kdu.InvalidKubeconfig, "kubeconfig", format, args...)
 }
 
-// CheckSize refuses a kubeconfig that is past the limit.
+// CheckSize refuses a kubeconfig that is too large.
 func CheckSize(text string) error {
 	if len(text) > maxBytes {
-		return invalid("has %d bytes, and the limit is %d: keep one context with `kubectl config view --flatten --minify`", len(text), maxBytes)
+		return invalid("has %d bytes, and the limit is %d: keep only one context, with `kubectl config view --flatten --minify`",
+			len(text), maxBytes)
 	}
 	return nil
 }
 
-// quotedKey is where the parser prints a key that is no text, which may be a token in braces.
-var quotedKey = regexp.MustCompile(`(?s)map key.*`)
-
-// Parse checks and reads the chosen context. The other contexts are not looked at.
-func Parse(access Access, programs execplugin.Allowlist) (*Config, error) {
+// Parse checks and reads the chosen context. It ignores the other contexts.
+func Parse(access Access, plugins execplugin.Allowlist) (*Config, error) {
 	if err := CheckSize(access.Kubeconfig); err != nil {
 		return nil, err
 	}
-	parsed, err := clientcmd.Load(bytes.TrimPrefix([]byte(access.Kubeconfig), []byte("\uFEFF")))
-	if err != nil && strings.Contains(err.Error(), "cannot unmarshal string into Go value") {
-		return nil, invalid("is not the text of a kubeconfig: send the file's content, not its path and not in base64")
-	}
+	parsed, err := load(access.Kubeconfig)
 	if err != nil {
-		return nil, invalid("is not the text of a kubeconfig: %s", quotedKey.ReplaceAllString(err.Error(), "map key"))
+		return nil, err
 	}
 	name, err := chooseContext(parsed, access.Context)
 	if err != nil {
@@ -95,29 +88,36 @@ func Parse(access Access, programs execplugin.Allowlist) (*Config, error) {
 	if err := checkInline(context, cluster, user); err != nil {
 		return nil, err
 	}
-	if kdu.CheckNamespace(context.Namespace) != nil {
-		return nil, invalid("context %q has %q for a namespace, which is no valid name", name, context.Namespace)
+	if err := kdu.CheckNamespace(context.Namespace); err != nil {
+		return nil, invalid("context %q has the invalid namespace %q: use lower-case letters, digits and \"-\"", name, context.Namespace)
 	}
-	config, err := restConfig(access, cluster, user)
+	restConfig, err := newRESTConfig(access, cluster, user)
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{REST: config, Namespace: cmp.Or(context.Namespace, "default"), Expiry: expiry(config), access: access, parsed: parsed, context: name}
-	if user.Exec != nil {
-		if c.ExecPlugin, err = programs.Permit(user.Exec, cluster, config.Host); err != nil {
-			return nil, invalid("`exec` of user %q %v%s", context.AuthInfo, err, useToken)
-		}
-		if !rest.IsConfigTransportTLS(*config) {
-			c.ExecPlugin = nil
-		}
+	config := &Config{
+		REST: restConfig, Namespace: cmp.Or(context.Namespace, "default"), Expiry: expiry(restConfig),
+		access: access, parsed: parsed, context: name,
 	}
-	return c, nil
+	if user.Exec == nil {
+		return config, nil
+	}
+	plugin, err := plugins.Permit(user.Exec, cluster, restConfig.Host)
+	if err != nil {
+		return nil, invalid("`exec` of user %q %v%s", context.AuthInfo, err, useToken)
+	}
+	// Like kubectl, never send credentials without TLS.
+	if rest.IsConfigTransportTLS(*restConfig) {
+		config.ExecPlugin = plugin
+	}
+	return config, nil
 }
 
+// Parts of error messages.
 const (
 	flatten  = "`kubectl config view --flatten`"
-	useFile  = "names a file, and the server reads none: inline it with " + flatten
-	useToken = ": put a `token` in its place (`kubectl create token` makes one), and inline the rest with " + flatten
+	useFile  = "names a file, which kdumgr does not read: inline the file with " + flatten
+	useToken = ": replace it with a `token` (`kubectl create token` makes one), and inline any other files with " + flatten
 )
 
 func chooseContext(parsed *api.Config, wanted string) (string, error) {
@@ -132,41 +132,43 @@ func chooseContext(parsed *api.Config, wanted string) (string, error) {
 		return "", kdu.FieldErrorf(kdu.InvalidKubeconfig, "context", "the kubeconfig has no current-context: choose one of %q", names)
 	case parsed.Contexts[name] == nil && wanted != "":
 		return "", kdu.FieldErrorf(kdu.InvalidKubeconfig, "context",
-			`the kubeconfig has no context %q, which InitCluster was given: call that with one of %q, or with "" for the current one`, name, names)
+			`the kubeconfig lacks the chosen context %q: call InitCluster with one of %q, or with "" for the current context`,
+			name, names)
 	case parsed.Contexts[name] == nil:
 		return "", kdu.FieldErrorf(kdu.InvalidKubeconfig, "context", "the kubeconfig has no context %q: choose one of %q", name, names)
 	}
 	return name, nil
 }
 
+// checkInline refuses the fields that refer to a file or to an auth provider.
 func checkInline(context *api.Context, cluster *api.Cluster, user *api.AuthInfo) error {
 	ofUser := fmt.Sprintf("user %q", context.AuthInfo)
 	for _, field := range []struct {
-		set                bool
-		name, owner, fault string
+		set                  bool
+		name, owner, problem string
 	}{
-		{user.AuthProvider != nil, "auth-provider", ofUser, "needs a plugin, and the server has none" + useToken},
-		{user.TokenFile != "", "tokenFile", ofUser, "names a file, and the server reads none" + useToken},
+		{user.AuthProvider != nil, "auth-provider", ofUser, "is not supported" + useToken},
+		{user.TokenFile != "", "tokenFile", ofUser, "names a file, which kdumgr does not read" + useToken},
 		{user.ClientCertificate != "", "client-certificate", ofUser, useFile},
 		{user.ClientKey != "", "client-key", ofUser, useFile},
 		{cluster.CertificateAuthority != "", "certificate-authority", fmt.Sprintf("cluster %q", context.Cluster), useFile},
 	} {
 		if field.set {
-			return invalid("`%s` of %s %s", field.name, field.owner, field.fault)
+			return invalid("`%s` of %s %s", field.name, field.owner, field.problem)
 		}
 	}
 	return nil
 }
 
-func restConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.Config, error) {
+func newRESTConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.Config, error) {
 	host := cmp.Or(access.Server, cluster.Server)
 	server, err := url.Parse(host)
 	if err != nil || server.Host == "" || server.User != nil || server.Scheme != "https" && server.Scheme != "http" {
-		const fault = "must be a URL such as https://10.0.0.1:6443, with no user or password in it"
+		const problem = "must be a URL such as https://10.0.0.1:6443, with no user or password in it"
 		if access.Server != "" {
-			return nil, kdu.FieldErrorf(kdu.InvalidArgument, "server", fault)
+			return nil, kdu.FieldErrorf(kdu.InvalidArgument, "server", problem)
 		}
-		return nil, invalid("`server` " + fault)
+		return nil, invalid("`server` " + problem)
 	}
 	config := &rest.Config{
 		Host:               host,
@@ -182,7 +184,7 @@ func restConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.
 		}
 		config.Proxy = http.ProxyURL(proxy)
 	}
-	// Like kubectl, send no credentials in the clear.
+	// Like kubectl, never send credentials without TLS.
 	if server.Scheme == "http" {
 		return config, nil
 	}
@@ -201,17 +203,20 @@ func restConfig(access Access, cluster *api.Cluster, user *api.AuthInfo) (*rest.
 		return nil, invalid("the user has both `token` and `username`: keep one")
 	case strings.ContainsFunc(config.BearerToken, unicode.IsControl):
 		return nil, invalid("`token` has a line break or another control character in it")
-	case user.Token == "REDACTED", base64.StdEncoding.EncodeToString(config.CAData) == "DATA+OMITTED", base64.StdEncoding.EncodeToString(config.KeyData) == "DATA+OMITTED":
-		return nil, invalid("its credentials were left out, as REDACTED or DATA+OMITTED: print the kubeconfig with `kubectl config view --flatten`")
+	case user.Token == "REDACTED", isOmitted(config.CAData), isOmitted(config.KeyData):
+		return nil, invalid("has REDACTED or DATA+OMITTED in place of its credentials: print the kubeconfig with " + flatten)
 	}
 	if _, err := rest.TLSConfigFor(config); err != nil {
-		return nil, invalid("its certificates cannot be used: %v", err)
+		return nil, invalid("has unusable certificates: %v", err)
 	}
 	return config, nil
 }
 
-// ForFileStore returns the kubeconfig for the file store. It is the caller's text, unless that would lead
-// OSM, which reads the same file, to another context.
+// isOmitted reports whether data is the placeholder that `kubectl config view` prints without --flatten or --raw.
+func isOmitted(data []byte) bool { return base64.StdEncoding.EncodeToString(data) == "DATA+OMITTED" }
+
+// ForFileStore returns the kubeconfig to save in the file store. That is the caller's text, unless the chosen context
+// is not the current one. OSM reads the same file, so current-context is then rewritten.
 func (c *Config) ForFileStore() ([]byte, error) {
 	if c.context == c.parsed.CurrentContext {
 		return []byte(c.access.Kubeconfig), nil

@@ -46,25 +46,27 @@ func TestKubeconfigAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
-func TestBadKubeconfigNamesItsFault(t *testing.T) {
+func TestBadKubeconfigNamesItsMistake(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(clean, old, replacement, 1) }
 	for text, want := range map[string]string{
 		"/home/me/.kube/config": "not its path",
 		edit("    server", "    certificate-authority-data: DATA+OMITTED\n    server"): "--flatten",
-		edit("    token", "\ttoken"):                                           "line 14",
-		edit("context: edge", "context: core"):                                 `no context "core": choose one of ["edge"]`,
-		edit("cluster: edge", "cluster: core"):                                 `the cluster "core"`,
-		edit("user: admin", "user: root"):                                      `the user "root"`,
-		edit("namespace: core", "namespace: ../core"):                          "namespace",
-		edit("https://", ""):                                                   "`server` must be a URL",
-		edit("https://", "https://me:hunter2@"):                                "no user or password",
-		edit("token: hunter2", "token: REDACTED"):                              "--flatten",
-		edit("token: hunter2", "client-key-data: YQ=="):                        "go together",
-		edit("token: hunter2", "token: {{ hunter2 }}"):                         "is not the text of a kubeconfig",
-		edit("token: hunter2", `token: "hunter2\nmore"`):                       "`token`",
-		edit("    server", "    proxy-url: ftp://x\n    server"):               "proxy-url",
-		edit("    server", "    certificate-authority-data: YQ==\n    server"): "certificates",
-		clean + strings.Repeat("#", maxBytes):                                  "the limit is 1048576",
+		edit("    token", "\ttoken"):                                             "line 14",
+		edit("context: edge", "context: core"):                                   `no context "core": choose one of ["edge"]`,
+		edit("cluster: edge", "cluster: core"):                                   `the cluster "core"`,
+		edit("user: admin", "user: root"):                                        `the user "root"`,
+		edit("namespace: core", "namespace: ../core"):                            "namespace",
+		edit("https://", ""):                                                     "`server` must be a URL",
+		edit("https://", "https://me:hunter2@"):                                  "no user or password",
+		edit("token: hunter2", "client-key-data: hunter2!"):                      "`client-key-data` of user \"admin\" is not valid base64",
+		edit("    server", "    certificate-authority-data: ca.crt\n    server"): "`certificate-authority-data` of cluster \"edge\"",
+		edit("token: hunter2", "token: REDACTED"):                                "--flatten",
+		edit("token: hunter2", "client-key-data: YQ=="):                          "go together",
+		edit("token: hunter2", "token: {{ hunter2 }}"):                           "is not the text of a kubeconfig",
+		edit("token: hunter2", `token: "hunter2\nmore"`):                         "`token`",
+		edit("    server", "    proxy-url: ftp://x\n    server"):                 "proxy-url",
+		edit("    server", "    certificate-authority-data: YQ==\n    server"):   "certificates",
+		clean + strings.Repeat("#", maxBytes):                                    "the limit is 1048576",
 	} {
 		_, err := Parse(Access{Kubeconfig: text}, execplugin.Allowlist{})
 		require.ErrorContains(t, err, want)

@@ -40,7 +40,7 @@ func loginConfig() *api.ExecConfig {
 
 func TestInvalidAllowlistIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"programs: [{command: sh, path: sh, server: x}]":               "absolute path",
+		"programs: [{command: sh, path: sh, server: x}]":               "absolute `path`",
 		"programs: [{command: sh, path: /bin/sh}]":                     "server",
 		"programs: [{path: /bin/sh, server: x}]":                       "command",
 		"programs: [{command: sh, path: /no/such/program, server: x}]": "/no/such/program",
@@ -97,22 +97,22 @@ func TestKubeconfigMustMatchTheWholeRule(t *testing.T) {
 	}
 }
 
-func permitScript(t *testing.T, script string) (call *Plugin, path string) {
+func permitScript(t *testing.T, script string) (plugin *Plugin, path string) {
 	t.Helper()
 	allowed, path := allowScript(t, script)
-	call, err := allowed.Permit(loginConfig(), &api.Cluster{}, testServer)
+	plugin, err := allowed.Permit(loginConfig(), &api.Cluster{}, testServer)
 	require.NoError(t, err)
-	return call, path
+	return plugin, path
 }
 
 func TestPluginGetsItsArgumentsButNotTheServersSettings(t *testing.T) {
 	t.Setenv("KDUMGR_STORE", "hunter2")
 	t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", "hunter2")
 	t.Setenv("REGION", "north")
-	call, _ := permitScript(t, `cat <<END
+	plugin, _ := permitScript(t, `cat <<END
 {"status": {"token": "$2 $PROFILE $REGION$KDUMGR_STORE$OTEL_EXPORTER_OTLP_HEADERS", "expirationTimestamp": "2040-01-01T00:00:00Z"}}
 END`)
-	token, err := call.Token()
+	token, err := plugin.Token()
 	require.NoError(t, err)
 	require.Equal(t, "edge lab north", token.AccessToken)
 	require.Equal(t, time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC), token.Expiry.UTC())
@@ -124,8 +124,8 @@ func TestFailedPluginsOutputIsNotQuoted(t *testing.T) {
 		"echo hunter2":                           "ExecCredential",
 		`echo '{"status": {}}'`:                  "ExecCredential",
 	} {
-		call, _ := permitScript(t, script)
-		_, err := call.Token()
+		plugin, _ := permitScript(t, script)
+		_, err := plugin.Token()
 		require.ErrorContains(t, err, want)
 		require.True(t, kdu.Is(err, kdu.CredentialsUnavailable))
 		require.NotContains(t, err.Error(), "hunter2")
@@ -133,9 +133,9 @@ func TestFailedPluginsOutputIsNotQuoted(t *testing.T) {
 }
 
 func TestFailedPluginIsNotRunAgainAtOnce(t *testing.T) {
-	call, path := permitScript(t, `echo run >>"$0.log"; exit 1`)
+	plugin, path := permitScript(t, `echo run >>"$0.log"; exit 1`)
 	for range 3 {
-		_, err := call.Token()
+		_, err := plugin.Token()
 		require.Error(t, err)
 	}
 	log, err := os.ReadFile(path + ".log")

@@ -57,7 +57,7 @@ func parseObject(t *testing.T, text string) *kube.Object {
 	return object
 }
 
-func subjectOf(t *testing.T, text string) ObjectState {
+func stateOf(t *testing.T, text string) ObjectState {
 	t.Helper()
 	object := parseObject(t, text)
 	resource := kube.Resource{GroupVersionKind: object.GroupVersionKind(), Plural: strings.ToLower(object.GetKind()) + "s"}
@@ -72,7 +72,7 @@ func finderOf(t *testing.T, texts ...string) Finder {
 		require.NoError(t, err)
 		for _, objectYAML := range texts {
 			object := parseObject(t, objectYAML)
-			objectFields := fields.Set{"metadata.name": object.GetName(), "involvedObject.uid": text(object, "involvedObject", "uid")}
+			objectFields := fields.Set{"metadata.name": object.GetName(), "involvedObject.uid": stringField(object, "involvedObject", "uid")}
 			if object.GetKind() == q.Resource.Kind && byLabels.Matches(labels.Set(object.GetLabels())) &&
 				fields.ParseSelectorOrDie(q.Fields).Matches(objectFields) {
 				found = append(found, object)
@@ -106,7 +106,7 @@ metadata:
 `, "N", revision)
 }
 
-type goalCase struct {
+type conditionCase struct {
 	object string
 	// related has the pods, ReplicaSets, claims and events in the cluster.
 	related []string
@@ -118,23 +118,23 @@ type goalCase struct {
 	stuck bool
 }
 
-func runGoalCases(t *testing.T, goal Condition, cases map[string]goalCase) {
+func runConditionCases(t *testing.T, condition Condition, cases map[string]conditionCase) {
 	t.Helper()
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			subject := subjectOf(t, c.object)
-			subject.Gone = c.gone
-			got := goal(subject, finderOf(t, c.related...))
+			state := stateOf(t, c.object)
+			state.Gone = c.gone
+			got := condition(state, finderOf(t, c.related...))
 			require.Equal(t, c.health, got.Health, got.Message)
 			require.Equal(t, c.reason, got.Reason)
 			require.Contains(t, got.Message, c.contains)
-			require.Equal(t, c.stuck, len(got.holds) > 0, "counts towards stuck_after")
+			require.Equal(t, c.stuck, len(got.stuckKeys) > 0, "counts towards stuck_after")
 		})
 	}
 }
 
 func TestPodReadiness(t *testing.T) {
-	runGoalCases(t, Ready, map[string]goalCase{
+	runConditionCases(t, Ready, map[string]conditionCase{
 		"ready":     {object: podYAML + podReady, health: isReady},
 		"succeeded": {object: podYAML + "status: {phase: Succeeded}", health: isReady},
 		"new":       {object: podYAML, health: isProgressing, reason: "Pending"},
@@ -193,16 +193,18 @@ func TestWorkloadReadiness(t *testing.T) {
 		surging    = "status: {observedGeneration: 2, replicas: 2, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}"
 		noneReady  = "status: {observedGeneration: 2, replicas: 1, updatedReplicas: 1}"
 	)
-	runGoalCases(t, Ready, map[string]goalCase{
+	runConditionCases(t, Ready, map[string]conditionCase{
 		"rolled out": {object: deploymentYAML + oneReplica + "status: {observedGeneration: 2, " + rolledOut + "}", health: isReady},
 		"status of an older generation": {
 			object: deploymentYAML + oneReplica + "status: {observedGeneration: 1, " + rolledOut + "}",
 			health: isProgressing, reason: "LatestGenerationNotObserved",
 		},
-		"no replica ready":      {object: deploymentYAML + oneReplica + noneReady, health: isProgressing, reason: "NotReady", contains: "0 of 1"},
-		"old replica remains":   {object: deploymentYAML + oneReplica + surging, health: isProgressing, reason: "ExtraPods"},
-		"paused and ready":      {object: deploymentYAML + "spec: {replicas: 1, paused: true}\n" + surging, health: isReady},
-		"paused with no pod up": {object: deploymentYAML + "spec: {replicas: 1, paused: true}\n" + noneReady, health: isProgressing, reason: "NotReady"},
+		"no replica ready":    {object: deploymentYAML + oneReplica + noneReady, health: isProgressing, reason: "NotReady", contains: "0 of 1"},
+		"old replica remains": {object: deploymentYAML + oneReplica + surging, health: isProgressing, reason: "ExtraPods"},
+		"paused and ready":    {object: deploymentYAML + "spec: {replicas: 1, paused: true}\n" + surging, health: isReady},
+		"paused with no pod up": {
+			object: deploymentYAML + "spec: {replicas: 1, paused: true}\n" + noneReady, health: isProgressing, reason: "NotReady",
+		},
 		"past its progress deadline": {
 			object: deploymentYAML + oneReplica +
 				`status: {observedGeneration: 2, readyReplicas: 1, conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]}`,
@@ -244,10 +246,17 @@ func TestWorkloadReadiness(t *testing.T) {
 	})
 }
 
+func TestOldReplicaIsNotMentionedAheadOfANewPodsProblem(t *testing.T) {
+	surging := stateOf(t, deploymentYAML+`spec: {replicas: 1, selector: {matchLabels: {app: amf}}}
+status: {observedGeneration: 2, replicas: 2, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}`)
+	result := Ready(surging, finderOf(t, replicaSetYAML("2"), replicaYAML("2")+imagePullFail))
+	require.Equal(t, "pod amf-rev2-x: container main (image amf:9): ImagePullBackOff: manifest unknown", result.Message)
+}
+
 func TestReadinessOfOtherKinds(t *testing.T) {
 	const withTTL = "spec: {ttlSecondsAfterFinished: 0}\n"
-	runGoalCases(t, Ready, map[string]goalCase{
-		"running Job":            {object: jobYAML + "status: {active: 1, startTime: 2026-01-01T00:00:00Z}", health: isProgressing, reason: "Running"},
+	runConditionCases(t, Ready, map[string]conditionCase{
+		"running Job":            {object: jobYAML + "status: {startTime: 2026-01-01T00:00:00Z}", health: isProgressing, reason: "Running"},
 		"complete Job":           {object: jobYAML + jobComplete, health: isReady},
 		"suspended Job":          {object: jobYAML + "spec: {suspend: true}", health: isReady},
 		"failed Job":             {object: jobYAML + jobFailed, health: isFailed, reason: "BackoffLimitExceeded", contains: "too many retries"},
@@ -284,7 +293,7 @@ func TestReadinessOfOtherKinds(t *testing.T) {
 }
 
 func TestHookCompletion(t *testing.T) {
-	runGoalCases(t, Completed, map[string]goalCase{
+	runConditionCases(t, Completed, map[string]conditionCase{
 		"running Pod":             {object: podYAML + podReady, health: isProgressing, reason: "Running"},
 		"succeeded Pod":           {object: podYAML + "status: {phase: Succeeded}", health: isReady},
 		"Pod that removed itself": {object: podYAML + podReady, gone: true, health: isReady},
@@ -298,7 +307,7 @@ func TestHookCompletion(t *testing.T) {
 }
 
 func TestStackInitialization(t *testing.T) {
-	runGoalCases(t, Initialized, map[string]goalCase{
+	runConditionCases(t, Initialized, map[string]conditionCase{
 		"running Pod":        {object: podYAML + podReady, health: isProgressing, reason: "Running"},
 		"complete Job":       {object: jobYAML + jobComplete, health: isReady},
 		"deleted Pod":        {object: podYAML + podReady, gone: true, health: isMissing, reason: "NotFound"},
@@ -307,7 +316,7 @@ func TestStackInitialization(t *testing.T) {
 }
 
 func TestDeletion(t *testing.T) {
-	runGoalCases(t, Deleted, map[string]goalCase{
+	runConditionCases(t, Deleted, map[string]conditionCase{
 		"absent":            {object: deletedYAML, gone: true, health: isReady},
 		"held by finalizer": {object: deletedYAML, health: isTerminating, reason: "Finalizer", contains: "nf.test/drain"},
 		"still present":     {object: podYAML, health: isTerminating, reason: "Terminating"},

@@ -34,8 +34,8 @@ func TestWhichFailuresAreRetried(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			retried := func(policy *RetryPolicy) bool {
-				try := &attempt{answerBy: time.Now().Add(time.Hour)}
-				return try.mayRepeat(c.method, c.err, policy, 0)
+				state := &retryState{deadline: time.Now().Add(time.Hour)}
+				return state.shouldRetry(c.method, c.err, policy, 0)
 			}
 			require.Equal(t, c.outside, retried(nil), "outside an operation")
 			require.Equal(t, c.beforeWrite, retried(&RetryPolicy{}), "before the first write")
@@ -55,8 +55,8 @@ func TestOnlyOperationsRetryPastTheReadTimeout(t *testing.T) {
 		"no answer before the first write":    {syscall.ECONNREFUSED, &RetryPolicy{}, false},
 		"no answer after the first write":     {syscall.ECONNREFUSED, policyAfterWrite(), true},
 	} {
-		try := &attempt{answerBy: time.Now().Add(time.Minute)}
-		require.Equal(t, c.want, try.mayRepeat(http.MethodGet, c.err, c.policy, 2*time.Minute), name)
+		state := &retryState{deadline: time.Now().Add(time.Minute)}
+		require.Equal(t, c.want, state.shouldRetry(http.MethodGet, c.err, c.policy, 2*time.Minute), name)
 	}
 }
 
