@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"maps"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -16,7 +15,7 @@ const (
 	configKey  = ".dockerconfigjson"
 )
 
-// dockerConfig is what a pull Secret holds, in the form that `kubectl create secret docker-registry` gives it.
+// dockerConfig is the content of a pull Secret, in the format that `kubectl create secret docker-registry` writes.
 type dockerConfig struct {
 	Auths map[string]auth `json:"auths"`
 }
@@ -24,11 +23,11 @@ type dockerConfig struct {
 type auth struct {
 	Username string `json:"username,omitempty"`
 	Password string `json:"password,omitempty"`
-	// Auth is both, with a colon between them. It wins if it is there.
+	// Auth is "username:password". If it is set, it takes precedence over the other two fields.
 	Auth []byte `json:"auth,omitempty"`
 }
 
-func (a auth) pair() string {
+func (a auth) userAndPassword() string {
 	if len(a.Auth) > 0 {
 		return string(a.Auth)
 	}
@@ -37,11 +36,11 @@ func (a auth) pair() string {
 
 func authOf(login *Login) auth {
 	a := auth{Username: login.GetUsername(), Password: login.GetPassword()}
-	a.Auth = []byte(a.pair())
+	a.Auth = []byte(a.userAndPassword())
 	return a
 }
 
-// configOf is empty for a Secret that holds something else.
+// configOf returns an empty config if the Secret is not a valid pull Secret.
 func configOf(secret *kube.Object) (config dockerConfig) {
 	encoded, _, _ := unstructured.NestedString(secret.Object, "data", configKey)
 	text, _ := base64.StdEncoding.DecodeString(encoded)
@@ -50,7 +49,12 @@ func configOf(secret *kube.Object) (config dockerConfig) {
 }
 
 func (c dockerConfig) has(logins []*Login) bool {
-	return !slices.ContainsFunc(logins, func(login *Login) bool { return c.Auths[login.GetServer()].pair() != authOf(login).pair() })
+	for _, login := range logins {
+		if c.Auths[login.GetServer()].userAndPassword() != authOf(login).userAndPassword() {
+			return false
+		}
+	}
+	return true
 }
 
 func (c dockerConfig) with(logins []*Login) dockerConfig {
@@ -64,6 +68,9 @@ func (c dockerConfig) with(logins []*Login) dockerConfig {
 
 func (c dockerConfig) writeTo(secret *kube.Object) error {
 	text, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
 	secret.Object["data"] = map[string]any{configKey: base64.StdEncoding.EncodeToString(text)}
-	return err
+	return nil
 }

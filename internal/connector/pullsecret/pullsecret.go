@@ -1,9 +1,8 @@
-// Package pullsecret keeps the Secrets with which a release's pods pull their images. They are in no
-// manifest, so Helm neither shows nor prunes them, and releases in one namespace can share one.
+// Package pullsecret manages the Secrets with which a release's pods pull their images. These Secrets are in no manifest, so
+// Helm neither shows nor prunes them, and several releases in a namespace can share one.
 package pullsecret
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,10 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
+	"github.com/cenkalti/backoff/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -22,42 +20,14 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Login is a user of one registry.
+// Login is the credentials for one registry, and the name of the Secret that stores them.
 type Login = kdumgrv1.RegistryCredential
 
-const (
-	// userLabel, with a release's name after it, says that the release uses the Secret. The last to
-	// give it up deletes it.
-	userLabel = "pull-secret.kdumgr/"
-	maxBytes  = 64 << 10
-)
+// userLabelPrefix, followed by a release's name, is a label that says that the release uses the Secret. The last release to
+// stop using the Secret deletes it.
+const userLabelPrefix = "pull-secret.kdumgr/"
 
-// Check refuses logins that can make no Secret.
-func Check(logins []*Login) error {
-	size := 0
-	for i, login := range logins {
-		field := fmt.Sprintf("registry_credentials[%d]", i)
-		switch size += proto.Size(login); {
-		case size > maxBytes:
-			return kdu.FieldErrorf(kdu.LimitExceeded, "registry_credentials", "they are larger than the limit of %d bytes", maxBytes)
-		case len(validation.IsDNS1123Subdomain(login.GetSecretName())) > 0:
-			return kdu.FieldErrorf(kdu.InvalidArgument, field+".secret_name", "%.80q is no Secret's name: use lower-case letters, digits, '-' and '.'", login.GetSecretName())
-		case login.GetServer() == "":
-			return kdu.FieldErrorf(kdu.InvalidArgument, field+".server", "is required")
-		case login.GetUsername() == "" || strings.Contains(login.GetUsername(), ":"):
-			return kdu.FieldErrorf(kdu.InvalidArgument, field+".username", "is required, and can have no colon")
-		case login.GetPassword() == "" || login.GetPassword() == kdu.Mask:
-			return kdu.FieldErrorf(kdu.InvalidArgument, field+".password", "is required")
-		case slices.ContainsFunc(logins[:i], func(other *Login) bool {
-			return other.GetSecretName() == login.GetSecretName() && other.GetServer() == login.GetServer()
-		}):
-			return kdu.FieldErrorf(kdu.InvalidArgument, field, "the Secret %s has a login to %.200q already", login.GetSecretName(), login.GetServer())
-		}
-	}
-	return nil
-}
-
-// Secrets is one release's view of the pull Secrets in its namespace.
+// Secrets manages one release's pull Secrets.
 type Secrets struct {
 	Client             *kube.Client
 	Namespace, Release string
@@ -67,7 +37,9 @@ func (s Secrets) ref(name string) kube.Ref {
 	return kube.Ref{Resource: kube.Secrets, Namespace: s.Namespace, Name: name}
 }
 
-func byName(logins []*Login) map[string][]*Login {
+func (s Secrets) userLabel() string { return userLabelPrefix + s.Release }
+
+func groupBySecretName(logins []*Login) map[string][]*Login {
 	groups := map[string][]*Login{}
 	for _, login := range logins {
 		groups[login.GetSecretName()] = append(groups[login.GetSecretName()], login)
@@ -75,58 +47,79 @@ func byName(logins []*Login) map[string][]*Login {
 	return groups
 }
 
+// usersOf returns the releases that use a Secret. There are none if kdumgr did not create the Secret.
 func usersOf(secret *kube.Object) (releases []string) {
 	for label := range secret.GetLabels() {
-		if release, ok := strings.CutPrefix(label, userLabel); ok {
+		if release, ok := strings.CutPrefix(label, userLabelPrefix); ok {
 			releases = append(releases, release)
 		}
 	}
 	return releases
 }
 
-// wanted returns a Secret as it should be. One that kdumgr did not make is used if it has the logins,
-// and never changed.
-func (s Secrets) wanted(name string, live *kube.Object, logins []*Login) (*kube.Object, error) {
-	secret := &kube.Object{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "type": secretType}}
-	secret.SetName(name)
-	config := dockerConfig{}
-	if live != nil {
-		secret, config = live.DeepCopy(), configOf(live)
-		switch users := usersOf(live); {
-		case len(users) == 0 && config.has(logins):
-			return live, nil
-		case len(users) == 0:
-			return nil, kdu.FieldErrorf(kdu.ObjectNotOwned, "registry_credentials",
-				"%s already exists with other content, and kdumgr did not make it: delete it, or choose another secret_name", s.ref(name))
-		case slices.Equal(users, []string{s.Release}):
-			config = dockerConfig{}
-		}
-	}
-	secret.SetLabels(labels.Merge(secret.GetLabels(), labels.Set{userLabel + s.Release: ""}))
-	return secret, config.with(logins).writeTo(secret)
+func (s Secrets) isOnlyUser(secret *kube.Object) bool {
+	return slices.Equal(usersOf(secret), []string{s.Release})
 }
 
-// Preview tells of each Secret as it is and as Write would leave it, and refuses the logins that Write would.
-func (s Secrets) Preview(ctx context.Context, logins []*Login, note func(ref kube.Ref, live, wanted *kube.Object)) error {
-	groups := byName(logins)
+// withLogins returns the Secret as it should be for the release to use the logins. live is nil if the Secret does not exist.
+// A Secret that kdumgr did not create is never changed: it is accepted if it has the logins, and refused otherwise.
+func (s Secrets) withLogins(name string, live *kube.Object, logins []*Login) (*kube.Object, error) {
+	if live != nil && len(usersOf(live)) == 0 {
+		if configOf(live).has(logins) {
+			return live, nil
+		}
+		return nil, kdu.FieldErrorf(kdu.ObjectNotOwned, "registry_credentials",
+			"%s already exists with other credentials, and kdumgr did not create it: delete it, or choose another secret_name", s.ref(name))
+	}
+	secret := live.DeepCopy()
+	if live == nil {
+		secret = &kube.Object{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "type": secretType}}
+		secret.SetName(name)
+	}
+	// The existing logins are kept only if other releases may need them.
+	var config dockerConfig
+	if live != nil && !s.isOnlyUser(live) {
+		config = configOf(live)
+	}
+	if err := config.with(logins).writeTo(secret); err != nil {
+		return nil, err
+	}
+	secret.SetLabels(labels.Merge(secret.GetLabels(), labels.Set{s.userLabel(): ""}))
+	return secret, nil
+}
+
+// withoutRelease returns the Secret as it should be once the release stops using it, or nil if no other release uses it.
+func (s Secrets) withoutRelease(live *kube.Object) (*kube.Object, error) {
+	if live == nil || s.isOnlyUser(live) {
+		return nil, nil
+	}
+	secret, remaining := live.DeepCopy(), live.GetLabels()
+	delete(remaining, s.userLabel())
+	secret.SetLabels(remaining)
+	return secret, nil
+}
+
+// Preview calls report with each Secret as it is and as Write would leave it. It refuses the logins that Write would refuse.
+func (s Secrets) Preview(ctx context.Context, logins []*Login, report func(ref kube.Ref, live, desired *kube.Object)) error {
+	groups := groupBySecretName(logins)
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		live, err := s.Client.Get(ctx, s.ref(name))
 		if err != nil {
 			return err
 		}
-		wanted, err := s.wanted(name, live, groups[name])
+		desired, err := s.withLogins(name, live, groups[name])
 		if err != nil {
 			return err
 		}
-		note(s.ref(name), live, wanted)
+		report(s.ref(name), live, desired)
 	}
 	return nil
 }
 
-// Write makes the logins' Secrets have them.
+// Write creates or updates the Secrets that the logins name.
 func (s Secrets) Write(ctx context.Context, logins []*Login) error {
-	for name, own := range byName(logins) {
-		err := s.change(ctx, name, func(live *kube.Object) (*kube.Object, error) { return s.wanted(name, live, own) })
+	for name, group := range groupBySecretName(logins) {
+		err := s.modify(ctx, name, func(live *kube.Object) (*kube.Object, error) { return s.withLogins(name, live, group) })
 		if err != nil {
 			return err
 		}
@@ -134,51 +127,67 @@ func (s Secrets) Write(ctx context.Context, logins []*Login) error {
 	return nil
 }
 
-// Drop gives up the release's Secrets, but for those of the logins.
+// Drop ends the release's use of its Secrets, apart from the Secrets that the logins in except name. It tries every Secret, and
+// returns the first error.
 func (s Secrets) Drop(ctx context.Context, except []*Login) error {
-	used, err := s.Client.ListMetadata(ctx, kube.Query{Resource: kube.Secrets, Namespace: s.Namespace, Labels: userLabel + s.Release})
+	used, err := s.Client.ListMetadata(ctx, kube.Query{Resource: kube.Secrets, Namespace: s.Namespace, Labels: s.userLabel()})
+	if err != nil {
+		return err
+	}
+	kept := groupBySecretName(except)
+	var firstErr error
 	for _, secret := range used.Objects {
-		if byName(except)[secret.GetName()] != nil {
+		if kept[secret.GetName()] != nil {
 			continue
 		}
-		err = cmp.Or(err, s.change(ctx, secret.GetName(), func(live *kube.Object) (*kube.Object, error) {
-			if live == nil || slices.Equal(usersOf(live), []string{s.Release}) {
-				return nil, nil
-			}
-			left, others := live.DeepCopy(), live.GetLabels()
-			delete(others, userLabel+s.Release)
-			left.SetLabels(others)
-			return left, nil
-		}))
+		err := s.modify(ctx, secret.GetName(), s.withoutRelease)
+		if firstErr == nil {
+			firstErr = err
+		}
 	}
-	return err
+	return firstErr
 }
 
-// change makes a Secret what want makes of it; nil is absent. Another release may be doing the same.
-func (s Secrets) change(ctx context.Context, name string, want func(live *kube.Object) (*kube.Object, error)) error {
-	for race := 1; ; race++ {
+// modify reads a Secret and writes what edit returns for it. For both, nil stands for an absent Secret. Another release may be
+// writing the same Secret, so modify starts again after a conflict.
+func (s Secrets) modify(ctx context.Context, name string, edit func(live *kube.Object) (*kube.Object, error)) error {
+	var conflict bool
+	attempt := func(ctx context.Context) error {
+		conflict = false
 		live, err := s.Client.Get(ctx, s.ref(name))
 		if err != nil {
 			return err
 		}
-		wanted, err := want(live)
-		switch {
-		case err != nil || reflect.DeepEqual(live, wanted):
+		desired, err := edit(live)
+		if err != nil {
 			return err
-		case live == nil:
-			_, err = s.Client.Create(ctx, s.ref(name), wanted, kube.WriteOptions{})
-		case wanted == nil:
-			err = s.Client.DeleteUnchanged(ctx, s.ref(name), live)
-		default:
-			_, err = s.Client.Update(ctx, s.ref(name), wanted, kube.WriteOptions{})
 		}
-		if err == nil {
-			return nil
-		}
-		raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || live != nil && apierrors.IsNotFound(err)
-		if !raced || race == kube.MaxConflictRetries {
+		if err := s.writeChange(ctx, name, live, desired); err != nil {
+			conflict = apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || live != nil && apierrors.IsNotFound(err)
 			return fmt.Errorf("write the pull secret %s: %w", name, err)
 		}
-		retry.Sleep(ctx, retry.Backoff(race))
+		return nil
+	}
+	err := retry.While(ctx, func(error) bool { return conflict }, attempt, backoff.WithMaxTries(kube.MaxConflictRetries))
+	if conflict && ctx.Err() != nil {
+		// The operation has timed out or was cancelled. The conflict is not its cause.
+		return fmt.Errorf("write the pull secret %s: %w", name, ctx.Err())
+	}
+	return err
+}
+
+// writeChange creates, deletes or updates the Secret, unless it is already as desired.
+func (s Secrets) writeChange(ctx context.Context, name string, live, desired *kube.Object) error {
+	switch {
+	case reflect.DeepEqual(live, desired):
+		return nil
+	case live == nil:
+		_, err := s.Client.Create(ctx, s.ref(name), desired, kube.WriteOptions{})
+		return err
+	case desired == nil:
+		return s.Client.DeleteUnchanged(ctx, s.ref(name), live)
+	default:
+		_, err := s.Client.Update(ctx, s.ref(name), desired, kube.WriteOptions{})
+		return err
 	}
 }

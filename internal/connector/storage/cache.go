@@ -9,52 +9,64 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// CachedHistory is a history without its charts, and with content only for the revisions that a status
-// reads. It does not change.
+// CachedHistory is a small, immutable copy of a history. It has no charts, and has content only for the revisions that Status
+// reads.
 type CachedHistory struct {
 	revisions []Revision
-	// Size is about how much memory it takes.
+	// Size estimates the memory that the copy takes.
 	Size kdu.Bytes
 }
 
-// CachedHistory returns the history's, or an error for a record that cannot be read. All changes to the
-// revisions must have been written.
+// ForCache returns the history's copy for a cache, or an error if a release Secret cannot be decoded. All changes to the
+// revisions must have been written first.
 func (h *History) ForCache() (CachedHistory, error) {
 	const metadataSize = 4 << 10
-	var outline CachedHistory
-	needed := append(slices.Clone(h.SinceLastDeployed()), h.Newest())
+	var cached CachedHistory
+	needContent := append(slices.Clone(h.SinceLastDeployed()), h.Newest())
 	for _, r := range h.Revisions {
-		kept := Revision{Number: r.Number, secret: (&kube.Object{Object: map[string]any{"metadata": r.secret.Object["metadata"]}}).DeepCopy()}
-		kept.secret.SetManagedFields(nil)
-		size := metadataSize + len(r.secret.GetAnnotations()[sensitiveAnnotation])
-		if slices.Contains(needed, r) {
-			c, err := r.Content()
+		metadata := &kube.Object{Object: map[string]any{"metadata": r.secret.Object["metadata"]}}
+		revision := Revision{Number: r.Number, secret: metadata.DeepCopy()}
+		revision.secret.SetManagedFields(nil)
+		cached.Size += kdu.Bytes(metadataSize + len(r.secret.GetAnnotations()[sensitiveAnnotation]))
+		if slices.Contains(needContent, r) {
+			content, err := r.Content()
 			if err != nil {
 				return CachedHistory{}, err
 			}
-			kept.content = &Content{Info: c.Info, Manifest: c.Manifest, Hooks: CopyHooks(c.Hooks), Values: c.Values, chartInfo: new(c.ChartInfo())}
-			// The record's JSON has replaced the bytes that are no UTF-8.
-			kept.content.Info.Notes = string([]rune(c.Info.Notes))
-			size += len(c.Manifest) + len(c.Values) + len(c.Info.Notes)
-			for _, hook := range c.Hooks {
-				size += len(hook.Manifest)
-			}
+			revision.content = content.withoutChart()
+			cached.Size += content.sizeWithoutChart()
 		}
-		outline.revisions, outline.Size = append(outline.revisions, kept), outline.Size+kdu.Bytes(size)
+		cached.revisions = append(cached.revisions, revision)
 	}
-	return outline, nil
+	return cached, nil
 }
 
-// History returns a history that may only be read, and counts only if it turns out Unchanged.
-func (o CachedHistory) History(client *kube.Client, namespace, name string) *History {
+// withoutChart returns a copy that has only the name and the versions of the chart.
+func (c *Content) withoutChart() *Content {
+	small := &Content{Info: c.Info, Manifest: c.Manifest, Hooks: CopyHooks(c.Hooks), Values: c.Values, chartInfo: new(c.ChartInfo())}
+	// Encoding to JSON has replaced invalid UTF-8 in the stored notes. Do the same, so that the copy equals what a read returns.
+	small.Info.Notes = string([]rune(c.Info.Notes))
+	return small
+}
+
+func (c *Content) sizeWithoutChart() kdu.Bytes {
+	size := len(c.Manifest) + len(c.Values) + len(c.Info.Notes)
+	for _, hook := range c.Hooks {
+		size += len(hook.Manifest)
+	}
+	return kdu.Bytes(size)
+}
+
+// History returns the cached history, for reading only. It may be stale: check it with Unchanged before relying on it.
+func (c CachedHistory) History(client *kube.Client, namespace, name string) *History {
 	h := &History{client: client, namespace: namespace, name: name}
-	for _, revision := range o.revisions {
+	for _, revision := range c.revisions {
 		h.Revisions = append(h.Revisions, &revision)
 	}
 	return h
 }
 
-// CopyHooks returns hooks whose runs can be noted apart.
+// CopyHooks returns shallow copies of the hooks, so that setting a copy's LastRun does not change the original.
 func CopyHooks(hooks []*release.Hook) []*release.Hook {
 	copies := make([]*release.Hook, len(hooks))
 	for i, hook := range hooks {

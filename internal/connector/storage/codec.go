@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"slices"
 
 	fastgzip "github.com/klauspost/compress/gzip"
@@ -16,20 +15,21 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// A record is JSON, in gzip, in base64, as the data of a Secret.
+// Helm stores a revision as the JSON of release.Release, gzipped and base64-encoded, under the key "release" of a Secret.
+// Kubernetes then encodes the Secret's data in base64 a second time.
 const (
-	// maxSize is Kubernetes' limit on a Secret's data.
-	maxSize = 1 << 20
-	// MaxDescription is the longest description that is written to a record.
+	// maxSecretBytes is Kubernetes' limit on a Secret's data.
+	maxSecretBytes = 1 << 20
+	// MaxDescription is the length in bytes to which a revision's description is shortened.
 	MaxDescription = 1024
-	// room is what a new record leaves for the description and hook times of its later updates.
-	room = 4096
-	// maxUnpacked bounds what a hostile record can make the server hold.
-	maxUnpacked = 128 << 20
+	// reservedBytes is what a new revision leaves free, for the description and the hooks' times that its updates add.
+	reservedBytes = 4096
+	// maxUnzippedBytes limits the memory that a malicious release Secret can make the server use.
+	maxUnzippedBytes = 128 << 20
 )
 
-// fields are those of Helm's release.Release that are decoded.
-func (c *Content) fields() map[string]any {
+// decodedFields returns pointers to the fields that are decoded, by their JSON names in Helm's release.Release.
+func (c *Content) decodedFields() map[string]any {
 	return map[string]any{"info": &c.Info, "manifest": &c.Manifest, "hooks": &c.Hooks}
 }
 
@@ -41,11 +41,11 @@ func decode(secret *kube.Object) (*Content, error) {
 		return nil, err
 	}
 	content := &Content{}
-	if err := json.NewDecoder(io.LimitReader(text, maxUnpacked)).Decode(&content.stored); err != nil {
+	if err := json.NewDecoder(io.LimitReader(text, maxUnzippedBytes)).Decode(&content.stored); err != nil {
 		return nil, err
 	}
 	content.Chart, content.Values = content.stored["chart"], content.stored["config"]
-	for name, field := range content.fields() {
+	for name, field := range content.decodedFields() {
 		if raw, ok := content.stored[name]; ok {
 			if err := json.Unmarshal(raw, field); err != nil {
 				return nil, err
@@ -53,92 +53,123 @@ func decode(secret *kube.Object) (*Content, error) {
 		}
 	}
 	if content.Info.Status == "" || slices.Contains(content.Hooks, nil) {
-		return nil, errors.New("it is not a Helm release")
+		return nil, errors.New("the data is not a Helm release")
 	}
 	return content, nil
 }
 
-// encode returns the revision's Secret with its content as it is now, in at most limit bytes.
-func (r *Revision) encode(limit int) (*kube.Object, error) {
+// toSecret returns a copy of the revision's Secret with the current content, or ReleaseTooLarge if the data exceeds limit bytes.
+func (r *Revision) toSecret(limit int) (*kube.Object, error) {
 	parts, err := r.marshal()
 	if err != nil {
 		return nil, err
 	}
 	zipped := zip(parts)
 	if base64.StdEncoding.EncodedLen(len(zipped)) > limit {
-		zipped = zipTightly(parts)
+		zipped = zipBest(parts)
 	}
-	packed := base64.StdEncoding.AppendEncode(nil, zipped)
-	if len(packed) > limit {
+	data := base64.StdEncoding.AppendEncode(nil, zipped)
+	if len(data) > limit {
+		reserved := maxSecretBytes - limit
 		return nil, kdu.Errorf(kdu.ReleaseTooLarge,
-			"the release's record would take %d bytes, and the limit of the Secret that holds it is %d bytes (1 MiB): "+
-				"split the chart, or leave out files with .helmignore", len(packed)+maxSize-limit, maxSize)
+			"the release Secret would take %d bytes, and Kubernetes limits a Secret to %d bytes (1 MiB): "+
+				"split the chart, or leave out files with .helmignore", len(data)+reserved, maxSecretBytes)
 	}
 	secret := r.secret.DeepCopy()
-	secret.Object["data"] = map[string]any{"release": base64.StdEncoding.EncodeToString(packed)}
-	err = unstructured.SetNestedField(secret.Object, r.content.Info.Status.String(), "metadata", "labels", "status")
-	return secret, err
+	secret.Object["data"] = map[string]any{"release": base64.StdEncoding.EncodeToString(data)}
+	if err := unstructured.SetNestedField(secret.Object, r.content.Info.Status.String(), "metadata", "labels", "status"); err != nil {
+		return nil, err
+	}
+	return secret, nil
 }
 
-// marshal returns the record's JSON in three parts: the chart, the manifest, and the rest.
+// marshal returns the revision's JSON in three consecutive parts: the chart, the manifest, and the other fields.
 func (r *Revision) marshal() ([][]byte, error) {
 	content := r.content
 	content.Info.Description = kdu.Shorten(content.Info.Description, MaxDescription)
-	record := map[string]any{"name": r.secret.GetLabels()["name"], "namespace": r.secret.GetNamespace(), "version": r.Number}
+	others := map[string]any{"name": r.secret.GetLabels()["name"], "namespace": r.secret.GetNamespace(), "version": r.Number}
 	for name, raw := range content.stored {
-		record[name] = raw
+		others[name] = raw
 	}
-	maps.Copy(record, content.fields())
-	delete(record, "chart")
-	delete(record, "manifest")
-	record["config"] = content.Values
-	if len(content.Values) == 0 {
-		delete(record, "config")
+	for _, name := range []string{"chart", "manifest", "config", "hooks"} {
+		delete(others, name)
 	}
-	if len(content.Hooks) == 0 {
-		delete(record, "hooks")
+	if len(content.Values) > 0 {
+		others["config"] = content.Values
 	}
-
-	// Decoding both into one map lays our info over what a newer Helm may have added to it.
-	ours, err := json.Marshal(content.Info)
+	if len(content.Hooks) > 0 {
+		others["hooks"] = content.Hooks
+	}
+	info, err := content.mergedInfo()
 	if err != nil {
 		return nil, err
 	}
-	var info map[string]json.RawMessage
-	_ = json.Unmarshal(content.stored["info"], &info)
-	if err := json.Unmarshal(ours, &info); err != nil {
+	others["info"] = info
+
+	chart, err := content.Chart.MarshalJSON()
+	if err != nil {
 		return nil, err
 	}
-	record["info"] = info
-	manifest, err1 := json.Marshal(content.Manifest)
-	rest, err2 := json.Marshal(record)
-	chart, err3 := content.Chart.MarshalJSON()
-	if err := errors.Join(err1, err2, err3); err != nil {
+	manifest, err := json.Marshal(content.Manifest)
+	if err != nil {
 		return nil, err
 	}
+	rest, err := json.Marshal(others)
+	if err != nil {
+		return nil, err
+	}
+	// The first part opens the JSON object, so the last part continues it with a comma in place of its own brace.
 	rest[0] = ','
 	return [][]byte{append([]byte(`{"chart":`), chart...), append([]byte(`,"manifest":`), manifest...), rest}, nil
 }
 
-// ChartInfo is what a record says of its chart.
+// mergedInfo returns the fields of Info, together with the fields that a newer Helm has added to the stored info.
+func (c *Content) mergedInfo() (map[string]json.RawMessage, error) {
+	current, err := json.Marshal(c.Info)
+	if err != nil {
+		return nil, err
+	}
+	var info map[string]json.RawMessage
+	// A new revision has no stored info, and then this leaves the map empty.
+	_ = json.Unmarshal(c.stored["info"], &info)
+	if err := json.Unmarshal(current, &info); err != nil {
+		return nil, err
+	}
+	return info, nil
+}
+
+// ChartInfo is the name and the versions of a revision's chart.
 type ChartInfo struct {
 	Name       string `json:"name"`
 	Version    string `json:"version"`
 	AppVersion string `json:"appVersion"`
 }
 
-// ChartInfo returns what can be read of the chart's metadata.
+// ChartInfo returns the chart's metadata. Fields that cannot be decoded are empty.
 func (c *Content) ChartInfo() ChartInfo {
 	if c.chartInfo == nil {
-		c.chartInfo = &ChartInfo{}
-		// Helm writes the metadata first, and the files after it need not be read.
-		fields := json.NewDecoder(bytes.NewReader(c.Chart))
-		for _, err := fields.Token(); err == nil && fields.More(); err = fields.Decode(&json.RawMessage{}) {
-			if name, _ := fields.Token(); name == "metadata" {
-				_ = fields.Decode(c.chartInfo)
-				break
-			}
-		}
+		c.chartInfo = new(decodeChartInfo(c.Chart))
 	}
 	return *c.chartInfo
+}
+
+// decodeChartInfo stops at the metadata. Helm writes that field first, so the chart's files are not parsed.
+func decodeChartInfo(chart json.RawMessage) ChartInfo {
+	var info ChartInfo
+	decoder := json.NewDecoder(bytes.NewReader(chart))
+	// Skip the opening brace.
+	if _, err := decoder.Token(); err != nil {
+		return info
+	}
+	for decoder.More() {
+		if name, _ := decoder.Token(); name == "metadata" {
+			_ = decoder.Decode(&info)
+			break
+		}
+		var skipped json.RawMessage
+		if err := decoder.Decode(&skipped); err != nil {
+			break
+		}
+	}
+	return info
 }

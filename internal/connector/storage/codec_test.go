@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestChartInfoIsFoundWhereverItStands(t *testing.T) {
+func TestChartInfoIsFoundAtAnyPosition(t *testing.T) {
 	const metadata = `"metadata": {"name": "nf", "version": "1.0.0", "appVersion": "2"}`
 	whole := ChartInfo{Name: "nf", Version: "1.0.0", AppVersion: "2"}
 	for chart, want := range map[string]ChartInfo{

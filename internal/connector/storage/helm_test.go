@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/kubetest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -71,27 +72,30 @@ func exampleRelease() *release.Release {
 	deployed := helmtime.Unix(1_700_000_000, 0).UTC()
 	return &release.Release{
 		Name: "core", Namespace: "edge", Version: 1,
-		Info: &release.Info{FirstDeployed: deployed, LastDeployed: deployed, Status: release.StatusDeployed, Description: "done", Notes: "<ü>"},
+		Info: &release.Info{
+			FirstDeployed: deployed, LastDeployed: deployed, Status: release.StatusDeployed, Description: "done", Notes: "<ü>",
+		},
 		Chart: &chart.Chart{
 			Metadata:  &chart.Metadata{Name: "nf", Version: "1.2.3", AppVersion: "4"},
 			Templates: []*chart.File{{Name: "templates/a.yaml", Data: []byte("kind: {{ .Values.kind }}")}},
 		},
 		Config:   map[string]any{"kind": "Pod"},
 		Manifest: "---\n# Source: nf/templates/a.yaml\nkind: \"Pod\"\n",
-		Hooks:    []*release.Hook{{Name: "migrate", Kind: "Job", Manifest: "kind: Job", Events: []release.HookEvent{release.HookPreUpgrade}}},
+		Hooks: []*release.Hook{{Name: "migrate", Kind: "Job", Manifest: "kind: Job",
+			Events: []release.HookEvent{release.HookPreUpgrade}}},
 	}
 }
 
-func readHistory(t *testing.T, server *apiServer) *History {
+func readHistory(t *testing.T, server *kubetest.Server) *History {
 	t.Helper()
-	history, err := Read(t.Context(), server.client(t), "edge", "core")
+	history, err := Read(t.Context(), server.Client(t), "edge", "core")
 	require.NoError(t, err)
 	return history
 }
 
 func TestReadsWhatHelmWrote(t *testing.T) {
-	want, server := exampleRelease(), newAPIServer(t)
-	server.set(helmSecret(t, 1, release.StatusDeployed, want))
+	want, server := exampleRelease(), kubetest.NewServer(t)
+	server.Set(helmSecret(t, 1, release.StatusDeployed, want))
 
 	revision := readHistory(t, server).Deployed()
 	content, err := revision.Content()
@@ -108,17 +112,17 @@ func TestWritesWhatHelmWould(t *testing.T) {
 	full, bare := exampleRelease(), exampleRelease()
 	bare.Config, bare.Hooks = nil, nil
 	for _, want := range []*release.Release{full, bare} {
-		server := newAPIServer(t)
+		server := kubetest.NewServer(t)
 		history := readHistory(t, server)
 		content := Content{Info: *want.Info, Manifest: want.Manifest, Hooks: want.Hooks, Chart: marshalJSON(t, want.Chart)}
 		if want.Config != nil {
 			content.Values = marshalJSON(t, want.Config)
 		}
-		draft := history.NewRevision("op-1", content)
-		require.NoError(t, draft.Encode())
-		require.NoError(t, history.Create(t.Context(), draft))
+		revision := history.NewRevision("op-1", content)
+		require.NoError(t, revision.Encode())
+		require.NoError(t, history.Create(t.Context(), revision))
 
-		secret := server.get(secretName(1))
+		secret := server.Get(secretName(1))
 		require.Equal(t, "helm.sh/release.v1", secret.Object["type"])
 		require.Subset(t, secret.GetLabels(), map[string]string{"owner": "helm", "name": "core", "version": "1", "status": "deployed"})
 		var got release.Release
@@ -131,15 +135,17 @@ func TestWritesWhatHelmWould(t *testing.T) {
 }
 
 func TestUpdateKeepsUnknownFieldsAndExactNumbers(t *testing.T) {
-	server := newAPIServer(t)
-	server.set(helmSecret(t, 1, release.StatusDeployed, json.RawMessage(`{"name": "core", "apply_method": "ssa",
+	server := kubetest.NewServer(t)
+	server.Set(helmSecret(t, 1, release.StatusDeployed, json.RawMessage(`{"name": "core", "apply_method": "ssa",
 		"info": {"status": "deployed", "description": "done", "future": 1}, "config": {"imsi": 9007199254740993}}`)))
 	history := readHistory(t, server)
 	require.NoError(t, history.Update(t.Context(), history.Newest(), release.StatusSuperseded, ""))
 
-	secret := server.get(secretName(1))
+	secret := server.Get(secretName(1))
 	require.Equal(t, "superseded", secret.GetLabels()["status"])
-	for _, want := range []string{`"apply_method":"ssa"`, `"future":1`, `"status":"superseded"`, `"description":"done"`, `9007199254740993`} {
+	for _, want := range []string{
+		`"apply_method":"ssa"`, `"future":1`, `"status":"superseded"`, `"description":"done"`, `9007199254740993`,
+	} {
 		require.Contains(t, string(helmJSON(t, secret)), want)
 	}
 }

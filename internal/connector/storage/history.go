@@ -13,7 +13,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
-// History is the revisions of one release, as read and then as written through it.
+// History is the revisions of one release, as they were read. Its methods that write keep it up to date.
 type History struct {
 	client          *kube.Client
 	namespace, name string
@@ -21,12 +21,12 @@ type History struct {
 	Revisions []*Revision
 }
 
-// Query selects the records of a release.
+// Query selects the Secrets of a release.
 func Query(namespace, name string) kube.Query {
 	return kube.Query{Resource: kube.Secrets, Namespace: namespace, Labels: labels.Set{"owner": "helm", "name": name}.String()}
 }
 
-// Read returns a release's history. Unlike Helm, it never takes an error for an absent release.
+// Read returns a release's history. Unlike Helm, it never mistakes a failed request for an absent release.
 func Read(ctx context.Context, client *kube.Client, namespace, name string) (*History, error) {
 	list, err := client.List(ctx, Query(namespace, name))
 	if err != nil {
@@ -35,7 +35,7 @@ func Read(ctx context.Context, client *kube.Client, namespace, name string) (*Hi
 	return FromList(client, namespace, name, list), nil
 }
 
-// FromList returns the history that the answer to Query holds.
+// FromList returns the history in a list of the Secrets that Query selects.
 func FromList(client *kube.Client, namespace, name string, list kube.List) *History {
 	return &History{client: client, namespace: namespace, name: name, Revisions: revisionsIn(list)}
 }
@@ -51,8 +51,8 @@ func revisionsIn(list kube.List) []*Revision {
 	return revisions
 }
 
-// present returns the history as the cluster has it now, without the revisions' content.
-func (h *History) present(ctx context.Context) (*History, error) {
+// readMetadata returns the history as the cluster has it now, without the revisions' content.
+func (h *History) readMetadata(ctx context.Context) (*History, error) {
 	list, err := h.client.ListMetadata(ctx, Query(h.namespace, h.name))
 	if err != nil {
 		return nil, fmt.Errorf("read the release's history: %w", err)
@@ -60,20 +60,23 @@ func (h *History) present(ctx context.Context) (*History, error) {
 	return FromList(h.client, h.namespace, h.name, list), nil
 }
 
-// Unchanged reports whether the cluster has just these revisions, none of them written since.
+// Unchanged reports whether the cluster still has exactly these revisions, with no write to any of them since they were read.
 func (h *History) Unchanged(ctx context.Context) (bool, error) {
-	now, err := h.present(ctx)
-	return err == nil && h.Equal(now), err
+	current, err := h.readMetadata(ctx)
+	if err != nil {
+		return false, err
+	}
+	return h.Equal(current), nil
 }
 
-// Equal reports whether two histories have the same writes of the same revisions.
+// Equal reports whether two histories have the same Secrets at the same resource versions.
 func (h *History) Equal(other *History) bool {
 	return slices.EqualFunc(h.Revisions, other.Revisions, func(a, b *Revision) bool {
 		return a.UID() == b.UID() && a.secret.GetResourceVersion() == b.secret.GetResourceVersion()
 	})
 }
 
-// Namespaces returns the namespaces that have a release of the name: among all, or just within one.
+// Namespaces returns the namespaces that have a release with the name. It searches the namespace `within`, or all if that is empty.
 func Namespaces(ctx context.Context, client *kube.Client, within, name string) ([]string, error) {
 	list, err := client.ListMetadata(ctx, Query(within, name))
 	if err != nil {
@@ -87,12 +90,23 @@ func Namespaces(ctx context.Context, client *kube.Client, within, name string) (
 	return slices.Compact(namespaces), nil
 }
 
+// Release returns the release's namespace and name.
+func (h *History) Release() (namespace, name string) { return h.namespace, h.name }
+
 // Newest returns the newest revision, or nil.
 func (h *History) Newest() *Revision {
 	if len(h.Revisions) == 0 {
 		return nil
 	}
 	return h.Revisions[len(h.Revisions)-1]
+}
+
+// Find returns the revision with the number, or nil.
+func (h *History) Find(number int) *Revision {
+	if i := slices.IndexFunc(h.Revisions, func(r *Revision) bool { return r.Number == number }); i >= 0 {
+		return h.Revisions[i]
+	}
+	return nil
 }
 
 // NextNumber returns the number that a new revision gets.
@@ -113,8 +127,8 @@ func (h *History) Deployed() *Revision {
 	return nil
 }
 
-// SinceLastDeployed returns the revisions whose objects may be in the cluster, oldest first: the last that
-// was deployed, and all that failed or stopped after it.
+// SinceLastDeployed returns the revisions whose objects may be in the cluster, oldest first: the last revision that was
+// deployed, and all that failed or were interrupted after it. An uninstalled revision, and those before it, have no objects.
 func (h *History) SinceLastDeployed() []*Revision {
 	deployed := h.Deployed()
 	for i, revision := range slices.Backward(h.Revisions) {

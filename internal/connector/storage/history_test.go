@@ -3,11 +3,14 @@ package storage
 import (
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/kubetest"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -36,11 +39,11 @@ func historyOf(t *testing.T, text string) *History {
 	return FromList(nil, "edge", "core", kube.List{Objects: releaseSecrets(t, text)})
 }
 
-func serverWith(t *testing.T, text string) *apiServer {
+func serverWith(t *testing.T, text string) *kubetest.Server {
 	t.Helper()
-	server := newAPIServer(t)
+	server := kubetest.NewServer(t)
 	for _, secret := range releaseSecrets(t, text) {
-		server.set(secret)
+		server.Set(secret)
 	}
 	return server
 }
@@ -145,8 +148,8 @@ func TestPurgeDeletesTheNewestRevisionLast(t *testing.T) {
 	server := serverWith(t, "superseded, superseded, superseded, uninstalling")
 	history := readHistory(t, server)
 	require.NoError(t, history.Purge(t.Context(), history.Revisions))
-	require.Len(t, server.writeLog(), 4)
-	require.Equal(t, "DELETE "+secretName(4), server.writeLog()[3])
+	require.Len(t, server.Writes(), 4)
+	require.Equal(t, "DELETE "+secretName(4), server.Writes()[3])
 }
 
 func TestConcurrentChangeToARevision(t *testing.T) {
@@ -166,9 +169,9 @@ func TestConcurrentChangeToARevision(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			server := serverWith(t, "pending-install")
 			history := readHistory(t, server)
-			secret := server.get(secretName(1))
+			secret := server.Get(secretName(1))
 			c.edit(secret)
-			server.set(secret)
+			server.Set(secret)
 
 			checkErr := history.CheckNewest(t.Context(), history.Newest())
 			updateErr := history.Update(t.Context(), history.Newest(), release.StatusDeployed, "")
@@ -181,26 +184,38 @@ func TestConcurrentChangeToARevision(t *testing.T) {
 			require.NoError(t, checkErr)
 			require.NoError(t, updateErr)
 			require.NotNil(t, readHistory(t, server).Deployed())
-			require.Equal(t, secret.GetAnnotations(), server.get(secretName(1)).GetAnnotations())
+			require.Equal(t, secret.GetAnnotations(), server.Get(secretName(1)).GetAnnotations())
 		})
 	}
 }
 
-func TestCreateFindsItsRevisionNumberTaken(t *testing.T) {
-	server := newAPIServer(t)
-	newDraft := func(operation kdu.OperationID, manifest string) *Revision {
-		content := Content{Info: release.Info{Status: release.StatusPendingInstall}, Manifest: manifest}
-		draft := FromList(nil, "edge", "core", kube.List{}).NewRevision(operation, content)
-		require.NoError(t, draft.Encode())
-		return draft
-	}
-	history, draft := readHistory(t, server), newDraft("op-1", "first")
-	server.set(draft.secret)
+func TestUpdateRetriesAConflictTwentyTimesWithoutPausing(t *testing.T) {
+	server := serverWith(t, "pending-install")
+	server.RefuseWrites(100, kubetest.Conflict())
+	synctest.Test(t, func(t *testing.T) {
+		history, start := readHistory(t, server), time.Now()
+		err := history.Update(t.Context(), history.Newest(), release.StatusDeployed, "")
+		require.True(t, kdu.Is(err, kdu.ObjectRefused), "%v", err)
+		require.Len(t, server.Writes(), 21)
+		require.Zero(t, time.Since(start))
+	})
+}
 
-	err := history.Create(t.Context(), newDraft("op-2", "first"))
+func TestCreateFindsItsRevisionNumberTaken(t *testing.T) {
+	server := kubetest.NewServer(t)
+	newRevision := func(operation kdu.OperationID, manifest string) *Revision {
+		content := Content{Info: release.Info{Status: release.StatusPendingInstall}, Manifest: manifest}
+		revision := FromList(nil, "edge", "core", kube.List{}).NewRevision(operation, content)
+		require.NoError(t, revision.Encode())
+		return revision
+	}
+	history, revision := readHistory(t, server), newRevision("op-1", "first")
+	server.Set(revision.secret)
+
+	err := history.Create(t.Context(), newRevision("op-2", "first"))
 	require.True(t, kdu.Is(err, kdu.ReleaseChanged), "another operation wrote the revision: %v", err)
-	require.ErrorIs(t, history.Create(t.Context(), newDraft("op-1", "second")), kdu.ErrSuspended, "an earlier server wrote the revision")
-	require.NoError(t, history.Create(t.Context(), draft), "the reply to the same create was lost")
+	require.ErrorIs(t, history.Create(t.Context(), newRevision("op-1", "second")), kdu.ErrSuspended, "an earlier server wrote the revision")
+	require.NoError(t, history.Create(t.Context(), revision), "the reply to the same create was lost")
 }
 
 func TestLabelsThatHelmCopiedDoNotNameAWriter(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
-// ListReleases returns the history of each release in a namespace, or with none in all, by namespace and
-// name. Their revisions have no content until LoadNewest.
+// ListReleases returns the history of each release in a namespace, or in all namespaces if it is empty, sorted by namespace and
+// name. It reads only metadata: call LoadNewest before asking for the newest revision's content.
 func ListReleases(ctx context.Context, client *kube.Client, namespace string) ([]*History, error) {
 	list, err := client.ListMetadata(ctx, kube.Query{Resource: kube.Secrets, Namespace: namespace, Labels: "owner=helm,name"})
 	if err != nil {
@@ -23,21 +23,24 @@ func ListReleases(ctx context.Context, client *kube.Client, namespace string) ([
 	var all []*History
 	for _, key := range slices.Sorted(maps.Keys(secrets)) {
 		first := secrets[key][0]
-		if h := FromList(client, first.GetNamespace(), first.GetLabels()["name"], kube.List{Objects: secrets[key]}); h.Newest() != nil {
-			all = append(all, h)
+		history := FromList(client, first.GetNamespace(), first.GetLabels()["name"], kube.List{Objects: secrets[key]})
+		if history.Newest() != nil {
+			all = append(all, history)
 		}
 	}
 	return all, nil
 }
 
-// Release returns the release's namespace and name.
-func (h *History) Release() (namespace, name string) { return h.namespace, h.name }
-
-// LoadNewest reads the whole of a surveyed release's newest revision, if that is still there.
+// LoadNewest reads the whole Secret of the newest revision, for a history from ListReleases. It reports whether that Secret
+// still exists.
 func (h *History) LoadNewest(ctx context.Context) (found bool, err error) {
 	secret, err := h.client.Get(ctx, h.Newest().ref())
-	if secret != nil {
-		h.Newest().secret = secret
+	if err != nil {
+		return false, err
 	}
-	return secret != nil, err
+	if secret == nil {
+		return false, nil
+	}
+	h.Newest().secret = secret
+	return true, nil
 }

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -10,26 +9,21 @@ import (
 )
 
 const (
-	// originAnnotation is on a revision that repeats another's content. It has the number of the first that had it.
+	// originAnnotation is on a revision that repeats an earlier revision's content, such as a rollback. Its value is the number
+	// of the first revision with that content.
 	originAnnotation = "kdumgr/origin"
-	// unappliedAnnotation is on a failed revision that has left the objects with the content that they had.
+	// unappliedAnnotation is on a revision that failed without changing the content of any object.
 	unappliedAnnotation = "kdumgr/unapplied"
 )
 
-// Helm notes these things only in a revision's description, and drops the annotations when it rewrites one.
+// Helm records a rollback and a failure only in a revision's description, and it drops kdumgr's annotations when it rewrites
+// a release Secret. So the descriptions are read too.
 var (
-	rolledBack = regexp.MustCompile(`^(?:Rollback to|Heal of) (\d+)$`)
-	failedOnce = regexp.MustCompile(`^\w+ ".*" failed: `)
+	rollbackDescription = regexp.MustCompile(`^(?:Rollback to|Heal of) (\d+)$`)
+	failureDescription  = regexp.MustCompile(`^\w+ ".*" failed: `)
 )
 
-// Find returns the revision of a number, or nil.
-func (h *History) Find(number int) *Revision {
-	if i := slices.IndexFunc(h.Revisions, func(r *Revision) bool { return r.Number == number }); i >= 0 {
-		return h.Revisions[i]
-	}
-	return nil
-}
-
+// description returns "" if the release Secret cannot be decoded.
 func (r *Revision) description() string {
 	content, err := r.Content()
 	if err != nil {
@@ -38,10 +32,10 @@ func (r *Revision) description() string {
 	return content.Info.Description
 }
 
-// Origin returns the number of the first revision that had a revision's content.
+// Origin returns the number of the first revision that had the same content as r. It follows chains of rollbacks and heals.
 func (h *History) Origin(r *Revision) int {
 	text := r.secret.GetAnnotations()[originAnnotation]
-	if match := rolledBack.FindStringSubmatch(r.description()); text == "" && match != nil {
+	if match := rollbackDescription.FindStringSubmatch(r.description()); text == "" && match != nil {
 		text = match[1]
 	}
 	number, err := strconv.Atoi(text)
@@ -54,23 +48,19 @@ func (h *History) Origin(r *Revision) int {
 	return number
 }
 
-// SetOrigin notes in a draft whose content it repeats.
+// SetOrigin records, in a new revision, the number of the revision whose content it repeats.
 func (r *Revision) SetOrigin(number int) error {
 	return r.annotate(originAnnotation, strconv.Itoa(number))
 }
 
-// SetUnapplied notes, with the revision's next update, that it has not changed the objects' content.
+// SetUnapplied records that the revision has not changed the content of any object. The next Update stores that.
 func (r *Revision) SetUnapplied() error { return r.annotate(unappliedAnnotation, "true") }
 
-// LastGood returns the last good revision before the content that is in the cluster, or nil.
+// LastGood returns the default target of a rollback: the newest successful revision that is older than the content in the
+// cluster, or the newest revision if the release is uninstalled. It returns nil if there is none. The history must not be empty.
 func (h *History) LastGood() *Revision {
-	var current *Revision
-	for _, r := range h.Revisions {
-		if r.secret.GetAnnotations()[unappliedAnnotation] == "" {
-			current = r
-		}
-	}
-	if current = cmp.Or(current, h.Newest()); current.Status() == release.StatusUninstalled {
+	current := h.lastApplied()
+	if current.Status() == release.StatusUninstalled {
 		return current
 	}
 	before := current.Number
@@ -78,11 +68,30 @@ func (h *History) LastGood() *Revision {
 		before = h.Origin(current)
 	}
 	for _, r := range slices.Backward(h.Revisions) {
-		good := r.Status() == release.StatusDeployed || r.Status() == release.StatusSuperseded || r.Status() == release.StatusUninstalled
-		// Helm supersedes a failed revision too, if there was no other.
-		if good && r.Number < before && !failedOnce.MatchString(r.description()) {
+		if r.Number < before && r.succeeded() {
 			return r
 		}
 	}
 	return nil
+}
+
+// lastApplied returns the newest revision that has changed objects or, if none has, the newest revision.
+func (h *History) lastApplied() *Revision {
+	for _, r := range slices.Backward(h.Revisions) {
+		if r.secret.GetAnnotations()[unappliedAnnotation] == "" {
+			return r
+		}
+	}
+	return h.Newest()
+}
+
+// succeeded reports whether the revision is or was deployed.
+func (r *Revision) succeeded() bool {
+	switch r.Status() {
+	case release.StatusDeployed, release.StatusSuperseded, release.StatusUninstalled:
+		// Helm also marks a failed revision as superseded, if there was no deployed revision to supersede.
+		return !failureDescription.MatchString(r.description())
+	default:
+		return false
+	}
 }

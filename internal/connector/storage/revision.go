@@ -1,7 +1,7 @@
-// Package storage reads and writes Helm's release records: a Secret for each revision.
+// Package storage reads and writes Helm's release Secrets, one for each revision of a release.
 //
-// Helm's own driver takes no context, overwrites without a resource version, decodes every revision
-// to find the last, and drops what Helm 4 has added to a record. This one does none of that.
+// It replaces Helm's own Secret driver, which takes no context, overwrites without a resource version, decodes every revision
+// to find the last one, and drops the fields that Helm 4 has added.
 package storage
 
 import (
@@ -12,37 +12,38 @@ import (
 
 	"helm.sh/helm/v3/pkg/release"
 	helmtime "helm.sh/helm/v3/pkg/time"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// The labels by which kdumgr knows its own revisions. `helm upgrade` copies labels to the next
-// revision, so they count only where the second is the revision's number.
+// These labels identify the revisions that kdumgr wrote. `helm upgrade` copies labels to the next revision, so operationLabel
+// counts only if revisionLabel has the revision's own number.
 const (
 	operationLabel = "kdumgr/operation"
 	revisionLabel  = "kdumgr/revision"
 )
 
-// Revision is one revision of a release. What its Secret's labels say is known without decoding it.
+// Revision is one revision of a release. Its number and status come from its Secret's labels, without decoding the data.
 type Revision struct {
 	Number int
-	// secret is as last read or written. It has no UID until it is created.
+	// secret is the release Secret as last read or written. It has no UID until it is created.
 	secret  *kube.Object
 	content *Content
-	// attempted is the status of the last update that was sent, which may have landed unseen.
-	attempted release.Status
+	// attemptedStatus is the status in the last update that was sent. That update may have succeeded even if its reply was lost.
+	attemptedStatus release.Status
 }
 
-// Content is what a revision's record holds.
+// Content is the decoded data of a release Secret.
 type Content struct {
 	Info     release.Info
 	Manifest string
 	Hooks    []*release.Hook
-	// Chart and Values stay encoded: most changes only copy them.
+	// Chart and Values stay in JSON, because most operations only copy them.
 	Chart, Values json.RawMessage
 
-	// stored is the whole record as read, with the fields that this code does not know.
+	// stored has every field as it was read, including the fields that this package does not know.
 	stored    map[string]json.RawMessage
 	chartInfo *ChartInfo
 }
@@ -50,13 +51,13 @@ type Content struct {
 // Status returns the revision's status in the cluster.
 func (r *Revision) Status() release.Status { return release.Status(r.secret.GetLabels()["status"]) }
 
-// UID tells the revision from another of the same number.
+// UID returns the UID of the release Secret, which distinguishes the revision from a deleted one with the same number.
 func (r *Revision) UID() string { return string(r.secret.GetUID()) }
 
-// Age is the time since the revision was created.
+// Age returns the time since the revision was created.
 func (r *Revision) Age() time.Duration { return time.Since(r.secret.GetCreationTimestamp().Time) }
 
-// OperationID returns the operation that wrote the revision, or nothing if another tool did.
+// OperationID returns the operation that wrote the revision, or "" if another tool, such as Helm, wrote it.
 func (r *Revision) OperationID() kdu.OperationID {
 	labels := r.secret.GetLabels()
 	if labels[revisionLabel] != strconv.Itoa(r.Number) {
@@ -65,22 +66,32 @@ func (r *Revision) OperationID() kdu.OperationID {
 	return kdu.OperationID(labels[operationLabel])
 }
 
-// Content decodes the record, once. Changes to it are written by History.Update.
+// Content decodes the release Secret on the first call. History.Update writes the changes that are made to the result.
 func (r *Revision) Content() (*Content, error) {
-	if r.content == nil {
-		content, err := decode(r.secret)
-		if err != nil {
-			return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release record in Secret %s/%s cannot be read (%v): restore or delete it",
-				r.secret.GetNamespace(), r.secret.GetName(), err)
-		}
-		r.content = content
+	if r.content != nil {
+		return r.content, nil
 	}
-	return r.content, nil
+	content, err := decode(r.secret)
+	if err != nil {
+		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release Secret %s/%s cannot be decoded (%v): restore or delete it",
+			r.secret.GetNamespace(), r.secret.GetName(), err)
+	}
+	r.content = content
+	return content, nil
 }
 
-// NewRevision returns the next revision of the history, not yet written. Like Helm's, it inherits the
-// newest one's labels and the time of the first deployment.
-func (h *History) NewRevision(writer kdu.OperationID, content Content) *Revision {
+func (r *Revision) ref() kube.Ref {
+	return kube.Ref{Resource: kube.Secrets, Namespace: r.secret.GetNamespace(), Name: r.secret.GetName()}
+}
+
+// annotate sets an annotation in memory. The revision's next write stores it.
+func (r *Revision) annotate(name, value string) error {
+	return unstructured.SetNestedField(r.secret.Object, value, "metadata", "annotations", name)
+}
+
+// NewRevision returns the history's next revision, which is not written until Encode and Create are called. As in Helm, it
+// inherits the newest revision's labels and time of first deployment, unless it is an install.
+func (h *History) NewRevision(operation kdu.OperationID, content Content) *Revision {
 	content.stored = nil
 	content.Info.LastDeployed = helmtime.Now()
 	content.Info.FirstDeployed = content.Info.LastDeployed
@@ -95,7 +106,7 @@ func (h *History) NewRevision(writer kdu.OperationID, content Content) *Revision
 	number := strconv.Itoa(h.NextNumber())
 	maps.Copy(labels, map[string]string{
 		"owner": "helm", "name": h.name, "version": number, "createdAt": strconv.FormatInt(time.Now().Unix(), 10),
-		operationLabel: string(writer), revisionLabel: number,
+		operationLabel: string(operation), revisionLabel: number,
 	})
 	secret := &kube.Object{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1"}}
 	secret.SetNamespace(h.namespace)

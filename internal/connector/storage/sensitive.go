@@ -5,45 +5,45 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// These annotations say what to mask in a revision beside its own Secrets. They are written with it,
-// so it is never there without them.
+// These annotations say what to mask in a revision, besides the Secrets in its manifest. They are created with the release
+// Secret, so a revision never exists without them.
 const (
-	// lookedUpAnnotation names the Secrets that its templates read.
+	// lookedUpAnnotation names the Secrets that the revision's templates read with `lookup`.
 	lookedUpAnnotation = "kdumgr/looked-up-secrets"
-	// sensitiveAnnotation has the keys of its sensitive values, as a JSON list.
+	// sensitiveAnnotation has the keys of the revision's sensitive values, as a JSON list.
 	sensitiveAnnotation = "kdumgr/sensitive-keys"
-	// maxSensitive is half of Kubernetes' limit on an object's annotations.
-	maxSensitive = 128 << 10
+	// maxSensitiveBytes is half of Kubernetes' limit on an object's annotations.
+	maxSensitiveBytes = 128 << 10
 )
 
-func (r *Revision) annotate(name, text string) error {
-	return unstructured.SetNestedField(r.secret.Object, text, "metadata", "annotations", name)
-}
-
-// SetSensitiveSources notes in a draft the Secrets that its templates read, and the keys of its sensitive values.
+// SetSensitiveSources records, in a new revision, the Secrets that its templates read and the keys of its sensitive values.
 func (r *Revision) SetSensitiveSources(lookedUp []kube.Ref, sensitive values.Keys) error {
 	var names []string
 	for _, ref := range lookedUp {
 		names = append(names, ref.Namespace+"/"+ref.Name)
 	}
-	if slices.Sort(names); len(names) > 0 {
+	if len(names) > 0 {
+		slices.Sort(names)
 		if err := r.annotate(lookedUpAnnotation, strings.Join(slices.Compact(names), " ")); err != nil {
 			return err
 		}
 	}
+	if len(sensitive) == 0 {
+		return nil
+	}
 	keys, err := json.Marshal(sensitive)
-	switch {
-	case err != nil || len(sensitive) == 0:
+	if err != nil {
 		return err
-	case len(keys) > maxSensitive:
-		return kdu.FieldErrorf(kdu.LimitExceeded, "values", "the names of the sensitive keys take %d bytes, and the limit is %d", len(keys), maxSensitive)
+	}
+	if len(keys) > maxSensitiveBytes {
+		return kdu.FieldErrorf(kdu.LimitExceeded, "values",
+			"the names of the sensitive keys take %d bytes, and the limit is %d: mark fewer values as sensitive",
+			len(keys), maxSensitiveBytes)
 	}
 	return r.annotate(sensitiveAnnotation, string(keys))
 }
@@ -57,7 +57,8 @@ func (r *Revision) LookedUpSecrets() (secrets []kube.Ref) {
 	return secrets
 }
 
-// SensitiveKeys returns the keys that are sensitive in any of the revisions, for Helm's own have no such note.
+// SensitiveKeys returns the keys that are sensitive in any revision. A revision that Helm wrote has no annotation, but may
+// reuse the values of an earlier revision.
 func (h *History) SensitiveKeys() (all values.Keys) {
 	for _, revision := range h.Revisions {
 		var keys values.Keys

@@ -10,71 +10,74 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/cenkalti/backoff/v5"
 	"helm.sh/helm/v3/pkg/release"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/retry"
 )
 
-func (r *Revision) ref() kube.Ref {
-	return kube.Ref{Resource: kube.Secrets, Namespace: r.secret.GetNamespace(), Name: r.secret.GetName()}
+// errChanged reports that another tool "wrote", "changed" or "removed" a revision.
+func errChanged(verb string, number int) error {
+	return kdu.Errorf(kdu.ReleaseChanged,
+		"another tool %s revision %d of the release during this operation: check the release's history before you try again", verb, number)
 }
 
-func errChanged(what string, number int) error {
-	return kdu.Errorf(kdu.ReleaseChanged, "another tool %s revision %d of the release meanwhile", what, number)
-}
-
-// Encode encodes a draft for Create, or returns ReleaseTooLarge.
+// Encode prepares a new revision for Create. It returns ReleaseTooLarge if the revision does not fit in a Secret.
 func (r *Revision) Encode() error {
-	secret, err := r.encode(maxSize - room)
-	if err == nil {
-		r.secret = secret
-	}
-	return err
-}
-
-// Create writes a sealed draft, which becomes the newest revision.
-func (h *History) Create(ctx context.Context, draft *Revision) error {
-	created, err := h.client.Create(ctx, draft.ref(), draft.secret, kube.WriteOptions{MetadataOnly: true})
-	if apierrors.IsAlreadyExists(err) {
-		created, err = h.findOwn(ctx, draft)
-	}
+	secret, err := r.toSecret(maxSecretBytes - reservedBytes)
 	if err != nil {
-		return fmt.Errorf("record revision %d: %w", draft.Number, err)
+		return err
 	}
-	draft.written(created)
-	h.Revisions = append(h.Revisions, draft)
+	r.secret = secret
 	return nil
 }
 
-// written takes the reply to a write of the revision's content, which from then on stands for the Secret's data.
-func (r *Revision) written(reply *kube.Object) {
+// Create writes a new revision, on which Encode must have been called, and appends it to the history.
+func (h *History) Create(ctx context.Context, r *Revision) error {
+	created, err := h.client.Create(ctx, r.ref(), r.secret, kube.WriteOptions{MetadataOnly: true})
+	if apierrors.IsAlreadyExists(err) {
+		created, err = h.getIfIdentical(ctx, r)
+	}
+	if err != nil {
+		return fmt.Errorf("create revision %d: %w", r.Number, err)
+	}
+	r.recordWrite(created)
+	h.Revisions = append(h.Revisions, r)
+	return nil
+}
+
+// recordWrite takes the metadata from the reply to a write. It drops the Secret's encoded data, which r.content duplicates.
+func (r *Revision) recordWrite(reply *kube.Object) {
 	r.secret = &kube.Object{Object: maps.Clone(r.secret.Object)}
 	r.secret.Object["metadata"] = reply.Object["metadata"]
 	delete(r.secret.Object, "data")
 }
 
-// findOwn returns the Secret that is in a draft's place, if it is the draft itself, whose create lost
-// its reply. If an earlier server of the same operation wrote it, that is now the plan, and the
-// operation has to be resumed from it.
-func (h *History) findOwn(ctx context.Context, draft *Revision) (*kube.Object, error) {
-	live, err := h.client.Get(ctx, draft.ref())
-	switch {
-	case err != nil:
+// getIfIdentical returns the Secret that already has a new revision's name, provided that it is that very revision. That happens
+// when the reply to a create is lost.
+func (h *History) getIfIdentical(ctx context.Context, r *Revision) (*kube.Object, error) {
+	live, err := h.client.Get(ctx, r.ref())
+	if err != nil {
 		return nil, err
-	case live == nil || (&Revision{Number: draft.Number, secret: live}).OperationID() != draft.OperationID():
-		return nil, errChanged("wrote", draft.Number)
-	case !reflect.DeepEqual(live.Object["data"], draft.secret.Object["data"]):
+	}
+	existing := &Revision{Number: r.Number, secret: live}
+	if live == nil || existing.OperationID() != r.OperationID() {
+		return nil, errChanged("wrote", r.Number)
+	}
+	if !reflect.DeepEqual(live.Object["data"], r.secret.Object["data"]) {
+		// A server that ran this operation earlier wrote the revision from its own render. The stored revision is now the plan, so
+		// the operation has to be resumed from it.
 		return nil, kdu.ErrSuspended
 	}
 	return live, nil
 }
 
-// Touch rewrites a revision as it is, so that an update of an earlier server's that is still on its
-// way finds another resource version.
+// Touch rewrites a revision only to change its resource version. A server that resumes an operation calls Touch, so that an
+// update which the previous server still has in flight fails with a conflict.
 func (h *History) Touch(ctx context.Context, r *Revision) error {
 	if err := r.annotate("kdumgr/resumed", time.Now().Format(time.RFC3339Nano)); err != nil {
 		return err
@@ -82,8 +85,8 @@ func (h *History) Touch(ctx context.Context, r *Revision) error {
 	return h.Update(ctx, r, r.Status(), "")
 }
 
-// Update writes a revision's content with a new status, and a new description unless that is empty.
-// It returns ReleaseChanged if another tool has changed the revision's status or removed it.
+// Update writes a revision's content with a new status, and with a new description unless description is empty.
+// It returns ReleaseChanged if another tool has changed the revision's status or removed the revision.
 func (h *History) Update(ctx context.Context, r *Revision, status release.Status, description string) error {
 	content, err := r.Content()
 	if err != nil {
@@ -94,66 +97,92 @@ func (h *History) Update(ctx context.Context, r *Revision, status release.Status
 	if description != "" {
 		content.Info.Description = description
 	}
-	if err := h.put(ctx, r); err != nil {
+	if err := h.updateWithRetry(ctx, r); err != nil {
 		content.Info = before
 		return fmt.Errorf("mark revision %d %s: %w", r.Number, status, err)
 	}
 	return nil
 }
 
-func (h *History) put(ctx context.Context, r *Revision) error {
-	ours := []release.Status{r.Status(), r.attempted, r.content.Info.Status}
-	r.attempted = r.content.Info.Status
-	for race := 0; ; race++ {
-		secret, err := r.encode(maxSize)
-		if err != nil {
-			return err
-		}
-		if err := unstructured.SetNestedField(secret.Object, strconv.FormatInt(time.Now().Unix(), 10), "metadata", "labels", "modifiedAt"); err != nil {
-			return err
-		}
-		updated, err := h.client.Update(ctx, r.ref(), secret, kube.WriteOptions{MetadataOnly: true})
-		if err == nil {
-			r.written(updated)
-			return nil
-		}
-		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) || race == kube.MaxConflictRetries {
-			return err
-		}
-		// A backup tool's annotation is no change to the release, nor is an update that lost its reply.
-		live, err := h.client.Get(ctx, r.ref())
-		switch {
-		case err != nil:
-			return err
-		case live == nil || live.GetUID() != r.secret.GetUID():
-			return errChanged("removed", r.Number)
-		case !slices.Contains(ours, release.Status(live.GetLabels()["status"])):
-			return errChanged("changed", r.Number)
-		}
-		r.secret = live
+// updateWithRetry repeats the update at once after a conflict that is not a change to the release. Such a conflict comes from
+// a backup tool's annotation, for example, or from an update of ours whose reply was lost.
+func (h *History) updateWithRetry(ctx context.Context, r *Revision) error {
+	expectedStatuses := []release.Status{r.Status(), r.attemptedStatus, r.content.Info.Status}
+	r.attemptedStatus = r.content.Info.Status
+	if err := h.updateSecret(ctx, r); !isStale(err) {
+		return err
 	}
+	readAndUpdate := func(ctx context.Context) error {
+		if err := h.readAgain(ctx, r, expectedStatuses); err != nil {
+			return err
+		}
+		return h.updateSecret(ctx, r)
+	}
+	err := retry.While(ctx, isStale, readAndUpdate,
+		backoff.WithBackOff(&backoff.ZeroBackOff{}), backoff.WithMaxTries(kube.MaxConflictRetries))
+	if isStale(err) && ctx.Err() != nil {
+		// The operation has timed out or was cancelled. The conflict is not its cause.
+		return ctx.Err()
+	}
+	return err
 }
 
-// CheckNewest returns ReleaseChanged unless a revision is still the newest in the cluster, in the
-// same status. `helm rollback` and `helm uninstall` do not wait for a pending one.
-func (h *History) CheckNewest(ctx context.Context, ours *Revision) error {
-	now, err := h.present(ctx)
+// isStale reports whether an update failed because the Secret was changed or deleted after it was read.
+func isStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
+
+func (h *History) updateSecret(ctx context.Context, r *Revision) error {
+	secret, err := r.toSecret(maxSecretBytes)
 	if err != nil {
 		return err
 	}
-	live := now.Newest()
+	now := strconv.FormatInt(time.Now().Unix(), 10)
+	if err := unstructured.SetNestedField(secret.Object, now, "metadata", "labels", "modifiedAt"); err != nil {
+		return err
+	}
+	updated, err := h.client.Update(ctx, r.ref(), secret, kube.WriteOptions{MetadataOnly: true})
+	if err != nil {
+		return err
+	}
+	r.recordWrite(updated)
+	return nil
+}
+
+// readAgain reads a revision's Secret. It returns ReleaseChanged if the Secret is gone or its status is not an expected one.
+func (h *History) readAgain(ctx context.Context, r *Revision, expectedStatuses []release.Status) error {
+	live, err := h.client.Get(ctx, r.ref())
+	if err != nil {
+		return err
+	}
+	if live == nil || live.GetUID() != r.secret.GetUID() {
+		return errChanged("removed", r.Number)
+	}
+	if !slices.Contains(expectedStatuses, release.Status(live.GetLabels()["status"])) {
+		return errChanged("changed", r.Number)
+	}
+	r.secret = live
+	return nil
+}
+
+// CheckNewest returns ReleaseChanged unless a revision is still the newest in the cluster, with the same status. The check is
+// needed because `helm rollback` and `helm uninstall` ignore a pending revision.
+func (h *History) CheckNewest(ctx context.Context, r *Revision) error {
+	current, err := h.readMetadata(ctx)
+	if err != nil {
+		return err
+	}
+	newest := current.Newest()
 	switch {
-	case live != nil && live.Number > ours.Number:
-		return errChanged("wrote", live.Number)
-	case live == nil || live.UID() != ours.UID():
-		return errChanged("removed", ours.Number)
-	case live.Status() != ours.Status():
-		return errChanged("changed", ours.Number)
+	case newest != nil && newest.Number > r.Number:
+		return errChanged("wrote", newest.Number)
+	case newest == nil || newest.UID() != r.UID():
+		return errChanged("removed", r.Number)
+	case newest.Status() != r.Status():
+		return errChanged("changed", r.Number)
 	}
 	return nil
 }
 
-// Supersede marks as superseded every revision before the given one that is deployed or uninstalled.
+// Supersede marks as superseded every deployed or uninstalled revision that is older than by.
 func (h *History) Supersede(ctx context.Context, by *Revision) error {
 	var errs []error
 	for _, r := range h.Revisions {
@@ -162,41 +191,4 @@ func (h *History) Supersede(ctx context.Context, by *Revision) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// Trim deletes the oldest revisions until at most limit remain, but never the deployed one, the
-// newest or a needed one. A limit of 0 keeps all.
-func (h *History) Trim(ctx context.Context, limit int, needed []*Revision) error {
-	if limit == 0 || len(h.Revisions) <= limit {
-		return nil
-	}
-	deployed, newest := h.Deployed(), h.Newest()
-	old := slices.DeleteFunc(slices.Clone(h.Revisions), func(r *Revision) bool { return r == deployed || r == newest || slices.Contains(needed, r) })
-	return h.Delete(ctx, old[:min(len(old), len(h.Revisions)-limit)]...)
-}
-
-// Purge deletes revisions, the newest last: while any is left, the uninstall can be repeated.
-func (h *History) Purge(ctx context.Context, revisions []*Revision) error {
-	last := max(0, len(revisions)-1)
-	if err := h.Delete(ctx, revisions[:last]...); err != nil {
-		return err
-	}
-	return h.Delete(ctx, revisions[last:]...)
-}
-
-// Delete deletes revisions.
-func (h *History) Delete(ctx context.Context, revisions ...*Revision) error {
-	var group errgroup.Group
-	group.SetLimit(kube.Concurrency)
-	for _, r := range revisions {
-		group.Go(func() error {
-			_, err := h.client.Delete(ctx, r.ref(), r.secret.GetUID())
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	h.Revisions = slices.DeleteFunc(slices.Clone(h.Revisions), func(r *Revision) bool { return slices.Contains(revisions, r) })
-	return nil
 }

@@ -16,21 +16,21 @@ import (
 // No call here can fail: the levels are valid, and all writes are to memory.
 
 var (
-	// deflated has the blocks of the parts that were zipped last, by their text.
+	// deflated caches the compressed blocks of recent parts, by the part's text.
 	deflated = lru.New[string, []byte](2 * kdu.MiB)
-	// deflaters are kept because each has a megabyte of tables.
+	// deflaters are reused, because each allocates a megabyte of tables.
 	deflaters = sync.Pool{New: func() any {
 		deflater, _ := flate.NewWriter(nil, flate.DefaultCompression)
 		return deflater
 	}}
 )
 
-// gzipHeader says that deflate blocks follow, and nothing of their origin (RFC 1952).
+// gzipHeader is the minimal header of RFC 1952: deflate, with no file name, time or operating system.
 const gzipHeader = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 
-// zip returns the parts, joined, in gzip. Only the last is taken to be new: a revision is written at
-// least three times with one chart and one manifest. A gzip member for each part would need no framing
-// here, but zlib's readers stop after the first.
+// zip returns the concatenated parts as one gzip member. It caches the compressed form of every part but the last, because a
+// revision is written at least three times with the same chart and manifest. One gzip member for each part would need no
+// hand-made header and trailer, but readers that use zlib stop after the first member.
 func zip(parts [][]byte) []byte {
 	zipped := []byte(gzipHeader)
 	var sum, size uint32
@@ -43,7 +43,7 @@ func zip(parts [][]byte) []byte {
 		text := string(part)
 		blocks, known := deflated.Get(text)
 		if !known {
-			// Flushed blocks end on a whole byte, so any others can follow them.
+			// Flushed blocks end on a byte boundary, so any other blocks can follow them.
 			blocks = deflate(part, (*flate.Writer).Flush)
 			deflated.Put(text, blocks, kdu.Bytes(len(text)+cap(blocks)))
 		}
@@ -62,8 +62,8 @@ func deflate(text []byte, end func(*flate.Writer) error) []byte {
 	return blocks.Bytes()
 }
 
-// zipTightly is Helm's own way. It is the slowest, and is needed only to fit all that Helm can.
-func zipTightly(parts [][]byte) []byte {
+// zipBest compresses exactly as Helm does. That is slow, and is needed only so that every release that fits for Helm fits here.
+func zipBest(parts [][]byte) []byte {
 	var zipped bytes.Buffer
 	writer, _ := gzip.NewWriterLevel(&zipped, gzip.BestCompression)
 	_, _ = writer.Write(bytes.Join(parts, nil))

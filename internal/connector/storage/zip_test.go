@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestPartsThatRecurStillMakeOneGzipMember(t *testing.T) {
+func TestCachedPartsFormOneGzipMember(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	// These repeat each other, so a block that referred to its neighbour's text would be wrong beside another.
+	// The texts share substrings. A cached block that referred to the previous part would be wrong after any other part.
 	var texts [][]byte
 	for _, size := range []int{0, 1, 100, 40_000, 70_000, 1_500_000} {
 		words := make([]byte, 0, size)
