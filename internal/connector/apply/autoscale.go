@@ -11,33 +11,40 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// KeepAutoscaledReplicas takes the replica count out of each item that exists and that an autoscaler owns,
-// unless the item is to get a new one. The autoscaler need not be the release's.
+// KeepAutoscaledReplicas removes spec.replicas from each item whose live object a HorizontalPodAutoscaler targets, so that
+// applying the item keeps the autoscaler's count. An item whose count the chart changes is left as it is. The autoscaler need
+// not belong to the release.
 func KeepAutoscaledReplicas(ctx context.Context, reader kube.Reader, items []*Item) error {
-	replicas := func(object *kube.Object) any {
-		count, _, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "replicas")
-		return count
-	}
-	byNamespace := map[string][]*kube.Object{}
+	autoscalersByNamespace := map[string][]*kube.Object{}
 	for _, item := range items {
-		if item.Live == nil || replicas(item.Body) == nil || len(item.Originals) > 0 && !reflect.DeepEqual(replicas(item.Originals[0]), replicas(item.Body)) {
+		if item.Live == nil || replicasOf(item.Body) == nil || item.changesReplicas() {
 			continue
 		}
-		if _, asked := byNamespace[item.Namespace]; !asked {
+		if _, listed := autoscalersByNamespace[item.Namespace]; !listed {
 			list, err := reader.List(ctx, kube.Query{Resource: kube.Autoscalers, Namespace: item.Namespace})
 			if err != nil && !kdu.Is(err, kdu.ClusterForbidden) {
 				return err
 			}
-			byNamespace[item.Namespace] = list.Objects
+			autoscalersByNamespace[item.Namespace] = list.Objects
 		}
-		if slices.ContainsFunc(byNamespace[item.Namespace], func(autoscaler *kube.Object) bool {
-			target, _, _ := unstructured.NestedStringMap(autoscaler.Object, "spec", "scaleTargetRef")
-			return target["kind"] == item.Resource.Kind && target["name"] == item.Name
-		}) {
-			for _, object := range append(item.Originals, item.Body) {
-				unstructured.RemoveNestedField(object.Object, "spec", "replicas")
-			}
+		if !slices.ContainsFunc(autoscalersByNamespace[item.Namespace], item.isTargetOf) {
+			continue
+		}
+		// The count leaves the originals too. Otherwise the three-way patch would delete it from the live object.
+		for _, object := range append(item.Originals, item.Body) {
+			unstructured.RemoveNestedField(object.Object, "spec", "replicas")
 		}
 	}
 	return nil
+}
+
+func replicasOf(object *kube.Object) any { return fieldOf(object.Object["spec"], "replicas") }
+
+func (i *Item) changesReplicas() bool {
+	return len(i.Originals) > 0 && !reflect.DeepEqual(replicasOf(i.Originals[0]), replicasOf(i.Body))
+}
+
+func (i *Item) isTargetOf(autoscaler *kube.Object) bool {
+	target, _, _ := unstructured.NestedStringMap(autoscaler.Object, "spec", "scaleTargetRef")
+	return target["kind"] == i.Resource.Kind && target["name"] == i.Name
 }

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // A write may be skipped only if the live object is certainly up to date, and drift is reported only if somebody certainly
@@ -20,10 +19,12 @@ func TestComparingDesiredAndLiveObjects(t *testing.T) {
 		{name: "changed value", kind: configMap, desired: `data: {a: "1"}`, live: `data: {a: "2"}`, drift: []string{"data.a"}},
 		{name: "paths are sorted and their dots escaped", kind: configMap, desired: `data: {z: x, app.conf: x}`, live: `data: {}`,
 			drift: []string{`data.app\.conf`, "data.z"}},
-		{name: "removed key with an empty value", kind: configMap, desired: `data: {a: "", b: x}`, live: `data: {b: x}`, drift: []string{"data.a"}},
+		{name: "removed key with an empty value", kind: configMap,
+			desired: `data: {a: "", b: x}`, live: `data: {b: x}`, drift: []string{"data.a"}},
 		{name: "null field", kind: deployment, desired: `spec: {replicas: null}`, live: `spec: {replicas: 3}`, upToDate: true},
 		{name: "status", kind: deployment, desired: `status: {replicas: 1}`, live: `status: {replicas: 3}`, upToDate: true},
-		{name: "status below the top level", kind: widget, desired: `spec: {status: a}`, live: `spec: {status: b}`, drift: []string{"spec.status"}},
+		{name: "status below the top level", kind: widget,
+			desired: `spec: {status: a}`, live: `spec: {status: b}`, drift: []string{"spec.status"}},
 		{name: "zero in a pointer field", kind: deployment, desired: `spec: {replicas: 0}`, live: `spec: {replicas: 1}`,
 			drift: []string{"spec.replicas"}},
 		{name: "normalized quantities", kind: pod, upToDate: true,
@@ -36,7 +37,8 @@ func TestComparingDesiredAndLiveObjects(t *testing.T) {
 			desired: `spec: {hostNetwork: false, nodeName: "", nodeSelector: {}, volumes: []}`, live: `spec: {}`},
 		{name: "defaults inside a list item", kind: service, upToDate: true,
 			desired: `spec: {ports: [{port: 80}]}`, live: `spec: {ports: [{port: 80, protocol: TCP, targetPort: 80}]}`},
-		{name: "empty value that the server defaults", kind: pod, desired: `spec: {dnsPolicy: ""}`, live: `spec: {dnsPolicy: ClusterFirst}`},
+		{name: "empty value that the server defaults", kind: pod,
+			desired: `spec: {dnsPolicy: ""}`, live: `spec: {dnsPolicy: ClusterFirst}`},
 		{name: "boolean turned on", kind: pod, desired: `spec: {hostNetwork: false}`, live: `spec: {hostNetwork: true}`,
 			drift: []string{"spec.hostNetwork"}},
 		{name: "empty variable given a value", kind: pod, drift: []string{"spec.containers[name=a].env[name=X].value"},
@@ -46,7 +48,8 @@ func TestComparingDesiredAndLiveObjects(t *testing.T) {
 			desired: `spec: {volumes: [{name: v, emptyDir: {}}]}`, live: `spec: {volumes: [{name: v, hostPath: {path: /}}]}`},
 		{name: "missing map is reported by its fields", kind: pod, desired: `spec: {securityContext: {runAsUser: 1}}`, live: `spec: {}`,
 			drift: []string{"spec.securityContext.runAsUser"}},
-		{name: "injected sidecar", kind: pod, desired: `spec: {containers: [{name: a}]}`, live: `spec: {containers: [{name: proxy}, {name: a}]}`},
+		{name: "injected sidecar", kind: pod,
+			desired: `spec: {containers: [{name: a}]}`, live: `spec: {containers: [{name: proxy}, {name: a}]}`},
 		{name: "reordered containers", kind: pod,
 			desired: `spec: {containers: [{name: a}, {name: b}]}`, live: `spec: {containers: [{name: b}, {name: a}]}`},
 		{name: "removed container", kind: pod, drift: []string{"spec.containers[name=b]"},
@@ -70,21 +73,28 @@ func TestComparingDesiredAndLiveObjects(t *testing.T) {
 			desired: `spec: {sessionAffinityConfig: {clientIP: {timeoutSeconds: 60}}}`, live: `spec: {sessionAffinity: None}`},
 		{name: "empty lists of a Service filled in", kind: service,
 			desired: `spec: {ipFamilies: [], clusterIPs: []}`, live: `spec: {ipFamilies: [IPv4], clusterIPs: [10.0.0.1]}`},
-		{name: "empty policyTypes filled in", kind: networkPolicy, desired: `spec: {policyTypes: []}`, live: `spec: {policyTypes: [Ingress]}`},
+		{name: "empty policyTypes filled in", kind: networkPolicy,
+			desired: `spec: {policyTypes: []}`, live: `spec: {policyTypes: [Ingress]}`},
 		{name: "rule added to a deny-all policy", kind: networkPolicy, desired: `spec: {ingress: []}`, live: `spec: {ingress: [{}]}`,
 			drift: []string{"spec.ingress"}},
 		{name: "aggregated rules", kind: clusterRole,
 			desired: "aggregationRule: {}\nrules: []", live: "aggregationRule: {}\nrules: [{verbs: [get]}]"},
-		{name: "rule added to a plain role", kind: clusterRole, desired: "rules: []", live: "rules: [{verbs: [get]}]", drift: []string{"rules"}},
-		{name: "unknown field that the server drops", kind: deployment, desired: `spec: {replicas: 1, typo: x}`, live: `spec: {replicas: 1}`},
-		{name: "unknown list that the server drops", kind: deployment, desired: `spec: {replicas: 1, typo: [x]}`, live: `spec: {replicas: 1}`},
+		{name: "rule added to a plain role", kind: clusterRole,
+			desired: "rules: []", live: "rules: [{verbs: [get]}]", drift: []string{"rules"}},
+		{name: "unknown field that the server drops", kind: deployment,
+			desired: `spec: {replicas: 1, typo: x}`, live: `spec: {replicas: 1}`},
+		{name: "unknown list that the server drops", kind: deployment,
+			desired: `spec: {replicas: 1, typo: [x]}`, live: `spec: {replicas: 1}`},
 		{name: "value of the wrong type", kind: deployment, desired: `spec: {replicas: two}`, live: `spec: {replicas: 2}`,
 			drift: []string{"spec.replicas"}},
 		{name: "custom resource with defaults", kind: widget, upToDate: true,
 			desired: `spec: {size: 1, parts: [{id: a}]}`, live: `spec: {size: 1, color: red, parts: [{id: a, weight: 1}]}`},
+		{name: "list inside a list", kind: widget, desired: `spec: {grid: [[a, b]]}`, live: `spec: {grid: [[a, c]]}`,
+			drift: []string{"spec.grid[0]"}},
 		{name: "custom resource with a longer list", kind: widget, desired: `spec: {parts: [a]}`, live: `spec: {parts: [a, b]}`,
 			drift: []string{"spec.parts"}},
-		{name: "custom resource without its zero values", kind: widget, desired: `spec: {size: 0, fast: false, note: "", extra: {}}`, live: `spec: {}`},
+		{name: "custom resource without its zero values", kind: widget,
+			desired: `spec: {size: 0, fast: false, note: "", extra: {}}`, live: `spec: {}`},
 		{name: "custom resource with a zero value changed", kind: widget, desired: `spec: {size: 0}`, live: `spec: {size: 1}`,
 			drift: []string{"spec.size"}},
 		{name: "custom resource without its empty label", kind: widget, desired: `metadata: {labels: {a: ""}}`, live: `metadata: {}`,
@@ -92,11 +102,10 @@ func TestComparingDesiredAndLiveObjects(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			desired, live := parseObject(t, c.kind+c.desired), parseObject(t, c.kind+c.live)
-			typed, _ := scheme.Scheme.New(desired.GroupVersionKind())
-			require.Equal(t, c.upToDate, satisfies(live, desired, typed), "up to date")
+			require.Equal(t, c.upToDate, isUpToDate(desired, live), "up to date")
 
 			var paths []string
-			for _, difference := range differences(desired, live) {
+			for _, difference := range drift(desired, live) {
 				paths = append(paths, difference.Path)
 			}
 			require.Equal(t, c.drift, paths, "drift")
@@ -108,13 +117,13 @@ func TestComparingDesiredAndLiveObjects(t *testing.T) {
 func TestDriftHasBothValuesAsTheServerStoresThem(t *testing.T) {
 	desired := parseObject(t, pod+`spec: {overhead: {cpu: 0.5}}`)
 	live := parseObject(t, pod+`spec: {overhead: {cpu: "2"}}`)
-	require.Equal(t, []Difference{{"spec.overhead.cpu", "500m", "2"}}, differences(desired, live))
+	require.Equal(t, []Difference{{"spec.overhead.cpu", "500m", "2"}}, drift(desired, live))
 }
 
 func TestDriftComparesStringDataWithData(t *testing.T) {
 	desired := parseObject(t, secret+`stringData: {user: admin}`)
-	require.Empty(t, differences(desired, parseObject(t, secret+`data: {user: YWRtaW4=}`)))
-	require.Equal(t, []Difference{{"data.user", "YWRtaW4=", "cm9vdA=="}}, differences(desired, parseObject(t, secret+`data: {user: cm9vdA==}`)))
+	require.Empty(t, drift(desired, parseObject(t, secret+`data: {user: YWRtaW4=}`)))
+	require.Equal(t, []Difference{{"data.user", "YWRtaW4=", "cm9vdA=="}}, drift(desired, parseObject(t, secret+`data: {user: cm9vdA==}`)))
 }
 
 func TestRemovedOwnershipMetadataIsDrift(t *testing.T) {

@@ -14,17 +14,39 @@ import (
 	"github.com/kdumgr/kdumgr/internal/retry"
 )
 
-// schemaPatience is how long an API server gets to take up a CRD's new schema.
-const schemaPatience = 5 * time.Second
+// schemaTimeout is how long the API server gets to start using a CRD's new schema.
+const schemaTimeout = 5 * time.Second
 
-// Outdated reports whether a live CRD lacks something of the chart's, or has other versions or schemas.
+// ReadCRDs reads the live CRDs. Unless they are required, it is no error if the credentials may not read them: they are then
+// left as absent.
+func ReadCRDs(ctx context.Context, client *kube.Client, items []*Item, required bool) error {
+	err := Read(ctx, client, items)
+	if err != nil && (required || !kdu.Is(err, kdu.ClusterForbidden)) {
+		return fmt.Errorf("compare the chart's CRDs with the cluster's: %w", err)
+	}
+	return nil
+}
+
+// Outdated reports whether a live CRD lacks a part of the chart's spec, or has other versions or schemas.
 func (i *Item) Outdated() bool {
-	part := func(object *kube.Object, path ...string) *kube.Object {
+	extract := func(object *kube.Object, path ...string) *kube.Object {
 		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
 		return &kube.Object{Object: fields{"spec": value}}
 	}
-	return len(differences(part(i.Body, "spec"), part(i.Live, "spec"))) > 0 ||
-		len(differences(part(i.Live, "spec", "versions"), part(i.Body, "spec", "versions"))) > 0
+	if len(drift(extract(i.Body, "spec"), extract(i.Live, "spec"))) > 0 {
+		return true
+	}
+	// Comparing in the other direction finds what the chart has removed from a schema.
+	return len(drift(extract(i.Live, "spec", "versions"), extract(i.Body, "spec", "versions"))) > 0
+}
+
+// Defines reports whether the item is the CRD of the other item's kind.
+func (i *Item) Defines(other *Item) bool {
+	return i.Is(kube.CRDs) && i.Name == other.Resource.Plural+"."+other.Resource.Group
+}
+
+func (i *Item) isDefinedByAny(crds []*Item) bool {
+	return slices.ContainsFunc(crds, func(crd *Item) bool { return crd.Defines(i) })
 }
 
 // CheckCRDUpdate refuses to change another release's CRD, and to drop a version in which objects are stored.
@@ -35,77 +57,70 @@ func (a *Applier) CheckCRDUpdate(item *Item) error {
 		}
 	}
 	versions, _, _ := unstructured.NestedSlice(item.Body.Object, "spec", "versions")
-	stored, _, _ := unstructured.NestedStringSlice(item.Live.Object, "status", "storedVersions")
-	for _, name := range stored {
-		if !slices.ContainsFunc(versions, func(version any) bool {
-			declared, _ := version.(fields)
-			return declared["name"] == name
-		}) {
-			return kdu.Errorf(kdu.ObjectRefused, "%s (%s) would drop the stored version %s: migrate its objects, and take it out of status.storedVersions first",
-				item, item.Source, name)
+	storedVersions, _, _ := unstructured.NestedStringSlice(item.Live.Object, "status", "storedVersions")
+	for _, stored := range storedVersions {
+		if !slices.ContainsFunc(versions, func(version any) bool { return fieldOf(version, "name") == stored }) {
+			return kdu.Errorf(kdu.ObjectRefused, "%s (%s) would drop the stored version %s: "+
+				"first migrate that version's objects, and remove the version from status.storedVersions", item, item.Source, stored)
 		}
 	}
 	return nil
 }
 
-// crdUpdate returns the live CRD with the chart's spec and metadata. A conversion webhook stays, as
-// its operator may have set it up.
-func crdUpdate(item *Item) *kube.Object {
-	updated, wanted := item.Live.DeepCopy(), item.Body.DeepCopy()
-	spec, _ := wanted.Object["spec"].(fields)
-	if conversion, _, _ := unstructured.NestedMap(updated.Object, "spec", "conversion"); conversion != nil && spec != nil {
-		if own, _ := spec["conversion"].(fields); own["strategy"] != "None" {
-			spec["conversion"] = union([]fields{conversion, own}, nil)
-		}
+// UpdateCRDs updates the live CRDs to the chart's definitions.
+func (a *Applier) UpdateCRDs(ctx context.Context, items []*Item) error {
+	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
+		return a.retryOnConflict(ctx, item, a.updateCRD)
+	})
+}
+
+func (a *Applier) updateCRD(ctx context.Context, item *Item) error {
+	if item.Live == nil {
+		return a.create(ctx, item, item.Body)
+	}
+	updated, err := a.Client.Update(ctx, item.Ref, updatedCRD(item), kube.WriteOptions{})
+	return item.recordWrite("update", updated, err)
+}
+
+// updatedCRD returns the live CRD with the chart's spec, labels and annotations. The live conversion settings stay unless the
+// chart turns conversion off, because an operator may have set up a webhook there.
+func updatedCRD(item *Item) *kube.Object {
+	updated, desired := item.Live.DeepCopy(), item.Body.DeepCopy()
+	spec, _ := desired.Object["spec"].(fields)
+	desiredConversion, _ := spec["conversion"].(fields)
+	liveConversion, _, _ := unstructured.NestedMap(updated.Object, "spec", "conversion")
+	if spec != nil && liveConversion != nil && desiredConversion["strategy"] != "None" {
+		spec["conversion"] = union([]fields{liveConversion, desiredConversion}, nil)
 	}
 	updated.Object["spec"] = spec
 	for _, name := range []string{"labels", "annotations"} {
-		own, _, _ := unstructured.NestedNullCoercingStringMap(wanted.Object, "metadata", name)
-		for key, value := range own {
+		entries, _, _ := unstructured.NestedNullCoercingStringMap(desired.Object, "metadata", name)
+		for key, value := range entries {
 			_ = unstructured.SetNestedField(updated.Object, value, "metadata", name, key)
 		}
 	}
 	return updated
 }
 
-// UpdateCRDs gives the live CRDs the chart's definitions.
-func (a *Applier) UpdateCRDs(ctx context.Context, items []*Item) error {
-	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
-		return a.outrace(ctx, item, func(ctx context.Context, item *Item) error {
-			if item.Live == nil {
-				return a.create(ctx, item, item.Body)
-			}
-			updated, err := a.Client.Update(ctx, item.Ref, crdUpdate(item), kube.WriteOptions{})
-			return item.wrote("update", updated, err)
-		})
-	})
-}
-
-// Defines reports whether the item is the CRD of another.
-func (i *Item) Defines(other *Item) bool {
-	return i.Is(kube.CRDs) && i.Name == other.Resource.Plural+"."+other.Resource.Group
-}
-
-// WaitForSchemas waits a little until the server accepts the objects of CRDs that were just updated.
-// Nothing tells when it has taken up a schema, and until then it drops the new fields.
+// WaitForSchemas waits, for at most schemaTimeout, until the API server accepts dry runs of the items whose CRDs were just
+// updated. The server does not announce when it starts to use a new schema, and until then it drops the new fields.
 func (a *Applier) WaitForSchemas(ctx context.Context, crds, items []*Item) {
-	ctx, cancel := context.WithTimeout(ctx, schemaPatience)
+	ctx, cancel := context.WithTimeout(ctx, schemaTimeout)
 	defer cancel()
 	for _, item := range items {
-		for failures := 1; slices.ContainsFunc(crds, func(crd *Item) bool { return crd.Defines(item) }); failures++ {
-			_, err := a.Client.Create(ctx, item.Ref, item.Body, kube.WriteOptions{Validation: kube.ValidationStrict, DryRun: true})
-			unknown := apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) && !kdu.Is(err, kdu.NamespaceNotFound)
-			if !unknown || !retry.Sleep(ctx, retry.Backoff(failures)) {
-				break
-			}
+		if !item.isDefinedByAny(crds) {
+			continue
 		}
+		// If the object really is invalid, the write that follows reports it.
+		_ = retry.While(ctx, mayBeOldSchema, func(ctx context.Context) error {
+			_, err := a.Client.Create(ctx, item.Ref, item.Body, kube.WriteOptions{Validation: kube.ValidationStrict, DryRun: true})
+			return err
+		})
 	}
 }
 
-// ReadCRDs reads those that the credentials may. The others are left absent.
-func ReadCRDs(ctx context.Context, client *kube.Client, items []*Item, needed bool) error {
-	if err := Read(ctx, client, items); err != nil && (needed || !kdu.Is(err, kdu.ClusterForbidden)) {
-		return fmt.Errorf("compare the chart's CRDs: %w", err)
-	}
-	return nil
+// mayBeOldSchema reports whether the API server may have refused an object because it still uses the CRD's old definition.
+func mayBeOldSchema(err error) bool {
+	versionNotServed := apierrors.IsNotFound(err) && !kdu.Is(err, kdu.NamespaceNotFound)
+	return versionNotServed || apierrors.IsBadRequest(err) || apierrors.IsInvalid(err)
 }

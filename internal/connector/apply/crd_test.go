@@ -58,7 +58,7 @@ func TestUpdatedCRD(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			item := newItem(t, crd+c.desired, crd+c.live)
-			require.Equal(t, parseObject(t, crd+c.want), crdUpdate(item))
+			require.Equal(t, parseObject(t, crd+c.want), updatedCRD(item))
 			require.Equal(t, newItem(t, crd+c.desired, crd+c.live), item, "the item is not modified")
 		})
 	}

@@ -8,18 +8,18 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
-// Delete deletes the items that exist, as they were last read. The caller has checked their owner.
-// An item's live object stays set while it lingers.
+// Delete deletes the items' live objects, each only if it still has the UID that was last read. The caller must have checked
+// their ownership. An item's Live stays set if the object is still terminating.
 func (a *Applier) Delete(ctx context.Context, items []*Item) error {
-	return a.byKind(ctx, items, a.delete)
+	return a.forEachByKind(ctx, items, a.delete)
 }
 
-// Prune is Delete for what a new revision no longer has. As in Helm, a refusal does not fail it.
+// Prune deletes the objects that a new revision no longer has. As in Helm, a refusal by the API server is only a warning.
 func (a *Applier) Prune(ctx context.Context, items []*Item) error {
-	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
+	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
 		err := a.delete(ctx, item)
 		if kube.IsRefusal(err) {
-			a.Warn(item.String() + " is no longer in the chart, and stays: " + err.Error())
+			a.Warn(item.String() + " is no longer in the chart, but could not be deleted: " + err.Error())
 			return nil
 		}
 		return err
@@ -30,39 +30,46 @@ func (a *Applier) delete(ctx context.Context, item *Item) error {
 	if item.Live == nil || item.Live.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	lingering, err := a.Client.Delete(ctx, item.Ref, item.Live.GetUID())
+	terminating, err := a.Client.Delete(ctx, item.Ref, item.Live.GetUID())
 	item.Written = item.Written || !kube.IsRefusal(err)
-	if err == nil {
-		item.Live = lingering
+	if err != nil {
+		return err
 	}
-	return err
+	item.Live = terminating
+	return nil
 }
 
-// DeleteBlockingPods deletes the pods that a broken revision left in the way of the StatefulSets that were just
-// patched, as Kubernetes' manual tells a person to.
+// DeleteBlockingPods deletes the pods of a broken revision that block the rollout of a StatefulSet that was just patched.
+// Kubernetes would wait for those pods for ever, and its manual says to delete them by hand ("Forced rollback").
 func (a *Applier) DeleteBlockingPods(ctx context.Context, items []*Item) error {
-	for _, set := range items {
-		if !set.Is(kube.StatefulSets) || !set.Written || len(set.Originals) == 0 {
+	for _, item := range items {
+		if !item.Is(kube.StatefulSets) || !item.Written || len(item.Originals) == 0 {
 			continue
 		}
-		lister := health.Lister{Reader: a.Client}
-		if !slices.ContainsFunc(health.Pods(set.State(), lister.Finder(ctx)), health.NotReady) {
-			continue
-		}
-		if err := a.Wait(ctx, health.GenerationObserved, set); err != nil {
+		if err := a.deleteBlockingPodsOf(ctx, item); err != nil {
 			return err
-		}
-		if err := Read(ctx, a.Client, []*Item{set}); err != nil {
-			return err
-		}
-		for _, pod := range health.BlockingPods(set.State(), lister.Finder(ctx)) {
-			if _, err := a.Client.Delete(ctx, kube.Ref{Resource: kube.Pods, Namespace: pod.Namespace, Name: pod.Name}, pod.UID); err != nil {
-				return err
-			}
-		}
-		if lister.Err != nil {
-			return lister.Err
 		}
 	}
 	return nil
+}
+
+func (a *Applier) deleteBlockingPodsOf(ctx context.Context, statefulSet *Item) error {
+	lister := health.Lister{Reader: a.Client}
+	if !slices.ContainsFunc(health.Pods(statefulSet.State(), lister.Finder(ctx)), health.NotReady) {
+		return nil
+	}
+	// The status names the new revision only after the controller has seen the patch.
+	if err := a.Wait(ctx, health.GenerationObserved, statefulSet); err != nil {
+		return err
+	}
+	if err := Read(ctx, a.Client, []*Item{statefulSet}); err != nil {
+		return err
+	}
+	for _, pod := range health.BlockingPods(statefulSet.State(), lister.Finder(ctx)) {
+		ref := kube.Ref{Resource: kube.Pods, Namespace: pod.Namespace, Name: pod.Name}
+		if _, err := a.Client.Delete(ctx, ref, pod.UID); err != nil {
+			return err
+		}
+	}
+	return lister.Err
 }

@@ -4,156 +4,175 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// DryRun has the API server judge an applier's writes in dry runs.
+// DryRun sends an Applier's writes as server-side dry runs: the API server checks them and stores nothing.
 type DryRun struct {
 	*Applier
-	// Served is what the cluster serves now, without the CRDs that a chart would bring.
+	// Served is what the cluster serves now, without the CRDs that the chart would create.
 	Served *kube.APIs
-	// OutdatedCRDs are the CRDs that would be updated first.
+	// OutdatedCRDs are the CRDs that a real run would update first.
 	OutdatedCRDs []*Item
-	// IgnoreForbidden is whether being forbidden to write only leaves an object unchecked.
+	// IgnoreForbidden reports an object as unchecked, instead of failing, if the credentials may not create it.
 	IgnoreForbidden bool
-	// IgnoreAllocatedPorts is whether a node port that is in use may be that of a Service which goes or changes.
+	// IgnoreAllocatedPorts does the same for a Service whose node port is in use. The port may belong to a Service that a real
+	// run would delete or change.
 	IgnoreAllocatedPorts bool
 }
 
-// DryRunResult is what a write would come to.
+// DryRunResult is the change that a write would make to one object.
 type DryRunResult struct {
 	*Item
 	// Before is nil for a create. Both are nil if there would be no write.
 	Before, After *kube.Object
-	Recreate      bool
-	// Unchecked says why the server could not judge it in full.
+	// Recreate is set if the object would be deleted and created again.
+	Recreate bool
+	// Unchecked says why the API server could not check the write in full. It is empty if the server could.
 	Unchecked string
 }
 
-// Create checks that each item is a valid new object, whether or not one of its name exists.
-func (r DryRun) Create(ctx context.Context, items []*Item) ([]DryRunResult, error) {
-	return r.each(ctx, items, r.create)
+// Create checks that each item is valid as a new object, whether or not an object with its name exists.
+func (d DryRun) Create(ctx context.Context, items []*Item) ([]DryRunResult, error) {
+	return d.checkAll(ctx, items, d.checkCreate)
 }
 
-// Apply rehearses Applier.Put.
-func (r DryRun) Apply(ctx context.Context, items []*Item) ([]DryRunResult, error) {
-	return r.each(ctx, items, func(ctx context.Context, out *DryRunResult) error {
-		return r.outrace(ctx, out.Item, func(ctx context.Context, item *Item) error {
+// Apply is the dry run of Applier.Apply.
+func (d DryRun) Apply(ctx context.Context, items []*Item) ([]DryRunResult, error) {
+	return d.checkAll(ctx, items, func(ctx context.Context, result *DryRunResult) error {
+		return d.retryOnConflict(ctx, result.Item, func(ctx context.Context, item *Item) error {
 			if item.Live == nil || item.Live.GetDeletionTimestamp() != nil {
-				return r.create(ctx, out)
+				return d.checkCreate(ctx, result)
 			}
-			return r.update(ctx, out)
+			return d.checkUpdate(ctx, result)
 		})
 	})
 }
 
-// UpdateCRDs rehearses Applier.UpdateCRDs.
-func (r DryRun) UpdateCRDs(ctx context.Context) ([]DryRunResult, error) {
-	return r.each(ctx, r.OutdatedCRDs, func(ctx context.Context, out *DryRunResult) (err error) {
-		out.Before = out.Live
-		if out.After, err = r.Client.Update(ctx, out.Ref, crdUpdate(out.Item), kube.WriteOptions{DryRun: true}); err != nil {
-			return fmt.Errorf("update %s (%s): %w", out.Item, out.Source, err)
+// UpdateCRDs is the dry run of Applier.UpdateCRDs, for OutdatedCRDs.
+func (d DryRun) UpdateCRDs(ctx context.Context) ([]DryRunResult, error) {
+	return d.checkAll(ctx, d.OutdatedCRDs, func(ctx context.Context, result *DryRunResult) error {
+		updated, err := d.Client.Update(ctx, result.Ref, updatedCRD(result.Item), kube.WriteOptions{DryRun: true})
+		result.Before, result.After = result.Live, updated
+		if err != nil {
+			return result.wrapError("update", err)
 		}
 		return nil
 	})
 }
 
-func (r DryRun) each(ctx context.Context, items []*Item, try func(context.Context, *DryRunResult) error) ([]DryRunResult, error) {
-	outcomes, errs := make([]DryRunResult, len(items)), make([]error, len(items))
-	var group errgroup.Group
-	group.SetLimit(kube.Concurrency)
-	for i, item := range items {
-		group.Go(func() error {
-			out := &outcomes[i]
-			out.Item = item
-			errs[i] = try(r.warning(ctx, item), out)
-			if out.Unchecked != "" {
-				r.Warn(item.String() + " was not checked in full: " + out.Unchecked)
-			}
-			return nil
-		})
-	}
-	_ = group.Wait()
-	return outcomes, JoinErrors(errs)
+// checkAll lets check fill in a result for each item. A dry run changes nothing, so all kinds are checked concurrently.
+func (d DryRun) checkAll(ctx context.Context, items []*Item, check func(context.Context, *DryRunResult) error) ([]DryRunResult, error) {
+	results := make([]DryRunResult, len(items))
+	err := d.forEach(ctx, items, func(ctx context.Context, i int) error {
+		result := &results[i]
+		result.Item = items[i]
+		err := check(ctx, result)
+		if result.Unchecked != "" {
+			d.Warn(items[i].String() + " was not checked in full: " + result.Unchecked)
+		}
+		return err
+	})
+	return results, err
 }
 
-// unjudgeable says why the server does not know an item's kind as the chart has it, if it does not.
-func (r DryRun) unjudgeable(item *Item) string {
-	if slices.ContainsFunc(r.OutdatedCRDs, func(crd *Item) bool { return crd.Defines(item) }) {
+// skipReason says why the API server cannot check an item yet. It returns "" if the server can.
+func (d DryRun) skipReason(item *Item) string {
+	if item.isDefinedByAny(d.OutdatedCRDs) {
 		return "its CRD is not updated yet"
 	}
-	if _, served := r.Served.Find(item.Resource.GroupVersionKind); !served {
+	if _, served := d.Served.Find(item.Resource.GroupVersionKind); !served {
 		return "its CRD is not installed yet"
 	}
 	return ""
 }
 
-// isAllocated reports whether a Service was refused for a node port or an address that is in use.
-func isAllocated(err error) bool { return strings.Contains(err.Error(), "already allocated") }
+// isAlreadyAllocated reports whether a Service was refused because its node port or its IP address is in use.
+func isAlreadyAllocated(err error) bool {
+	return apierrors.IsInvalid(err) && strings.Contains(err.Error(), "already allocated")
+}
 
-// lacking is how admission refuses an object for want of another, such as a pod's service account.
-var lacking = regexp.MustCompile(`not found|no PriorityClass`)
+// missingDependency matches admission's refusal of an object that needs another, such as a pod without its service account.
+var missingDependency = regexp.MustCompile(`not found|no PriorityClass`)
 
-func (r DryRun) create(ctx context.Context, out *DryRunResult) error {
-	if out.After, out.Unchecked = out.Body, r.unjudgeable(out.Item); out.Unchecked != "" {
+func (d DryRun) checkCreate(ctx context.Context, result *DryRunResult) error {
+	result.After = result.Body
+	result.Unchecked = d.skipReason(result.Item)
+	if result.Unchecked != "" {
 		return nil
 	}
-	ref, body := out.Ref, out.Body.DeepCopy()
-	body.SetResourceVersion("")
-	_, err := r.Client.Create(ctx, ref, body, kube.WriteOptions{Validation: r.Validation, DryRun: true})
-	elsewhere := kdu.Is(err, kdu.NamespaceNotFound)
-	if elsewhere {
-		// The object itself is judged alike in any namespace.
-		ref.Namespace = r.Client.Config().Namespace
+	ref, body := result.Ref, withoutResourceVersion(result.Body)
+	options := kube.WriteOptions{Validation: d.Validation, DryRun: true}
+	_, err := d.Client.Create(ctx, ref, body, options)
+	namespaceMissing := kdu.Is(err, kdu.NamespaceNotFound)
+	if namespaceMissing {
+		// Validation is the same in every namespace, so use the kubeconfig's.
+		ref.Namespace = d.Client.Config().Namespace
 		body.SetNamespace(ref.Namespace)
-		_, err = r.Client.Create(ctx, ref, body, kube.WriteOptions{Validation: r.Validation, DryRun: true})
-		r.Warn(fmt.Sprintf("the namespace %s does not exist yet, so its objects were checked in %s: its own quotas and policies were not", out.Namespace, ref.Namespace))
+		_, err = d.Client.Create(ctx, ref, body, options)
+		d.Warn(fmt.Sprintf("the namespace %[1]s does not exist yet, so its objects were checked in the namespace %[2]s, "+
+			"without the quotas and policies of %[1]s", result.Namespace, ref.Namespace))
 	}
-	switch {
-	case err == nil, apierrors.IsAlreadyExists(err):
-	case apierrors.IsInvalid(err) && isAllocated(err) && r.IgnoreAllocatedPorts,
-		apierrors.IsNotFound(err),
-		apierrors.IsForbidden(err) && (r.IgnoreForbidden || elsewhere || lacking.MatchString(err.Error())):
-		out.Unchecked = err.Error()
-	default:
-		return fmt.Errorf("create %s (%s): %w", out.Item, out.Source, err)
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		return nil
 	}
-	return nil
+	if d.isInconclusive(err, namespaceMissing) {
+		result.Unchecked = err.Error()
+		return nil
+	}
+	return result.wrapError("create", err)
 }
 
-func (r DryRun) update(ctx context.Context, out *DryRunResult) error {
-	change, err := r.patchFor(out.Item)
-	if change == nil || err != nil {
+// isInconclusive reports whether a real create might succeed although its dry run failed with err.
+func (d DryRun) isInconclusive(err error, namespaceMissing bool) bool {
+	switch {
+	case isAlreadyAllocated(err):
+		return d.IgnoreAllocatedPorts
+	case apierrors.IsForbidden(err):
+		return d.IgnoreForbidden || namespaceMissing || missingDependency.MatchString(err.Error())
+	default:
+		return apierrors.IsNotFound(err)
+	}
+}
+
+func (d DryRun) checkUpdate(ctx context.Context, result *DryRunResult) error {
+	item := result.Item
+	change, err := d.patchFor(item)
+	if err != nil {
 		return err
 	}
-	if out.Unchecked = r.unjudgeable(out.Item); out.Unchecked == "" {
-		if out.After, err = r.Client.Patch(ctx, out.Ref, change.kind, change.body, kube.WriteOptions{Validation: r.Validation, DryRun: true}); err == nil {
-			out.Before = out.Live
-			return nil
-		}
-		if err := r.checkRecreatable(ctx, out.Item, fmt.Errorf("update %s (%s): %w", out.Item, out.Source, err)); err != nil {
-			return err
-		}
+	if change == nil {
+		return nil
 	}
-	unchecked := out.Unchecked
-	*out = out.UncheckedUpdate(unchecked == "")
-	out.Unchecked = unchecked
+	if reason := d.skipReason(item); reason != "" {
+		*result = item.UncheckedUpdate(false)
+		result.Unchecked = reason
+		return nil
+	}
+	patched, err := d.Client.Patch(ctx, item.Ref, change.patchType, change.body, kube.WriteOptions{Validation: d.Validation, DryRun: true})
+	if err == nil {
+		*result = DryRunResult{Item: item, Before: item.Live, After: patched}
+		return nil
+	}
+	*result = DryRunResult{Item: item}
+	if err := d.checkRecreatable(ctx, item, item.wrapError("update", err)); err != nil {
+		return err
+	}
+	*result = item.UncheckedUpdate(true)
 	return nil
 }
 
-// UncheckedUpdate returns the outcome of an update that the server has not judged: what the chart wrote is
-// compared with what it wrote before.
+// UncheckedUpdate returns the result of an update for which the API server has returned no object. The result compares the
+// chart's new object with the chart's previous one, or with the live object if there is no previous one.
 func (i *Item) UncheckedUpdate(recreate bool) DryRunResult {
-	out := DryRunResult{Item: i, Before: i.Live, After: i.Body, Recreate: recreate}
-	if len(i.Originals) > 0 {
-		out.Before = i.Originals[len(i.Originals)-1]
+	result := DryRunResult{Item: i, Before: i.Live, After: i.Body, Recreate: recreate}
+	if original := i.lastOriginal(); original != nil {
+		result.Before = original
 	}
-	return out
+	return result
 }

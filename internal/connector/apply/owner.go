@@ -10,62 +10,64 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Helm's marks of ownership.
+// The label and the annotations with which Helm records an object's release.
 const (
 	managedByLabel      = "app.kubernetes.io/managed-by"
 	nameAnnotation      = "meta.helm.sh/release-name"
 	namespaceAnnotation = "meta.helm.sh/release-namespace"
 )
 
-// Owner is a release, as an object's annotations name it. It is zero for an object of no release.
+// Owner identifies a Helm release. The zero value stands for no release.
 type Owner struct{ Name, Namespace string }
 
-// OwnerOf returns the release that an object says it belongs to.
+// OwnerOf returns the release that an object's annotations name.
 func OwnerOf(object *kube.Object) Owner {
 	annotations := object.GetAnnotations()
 	return Owner{Name: annotations[nameAnnotation], Namespace: annotations[namespaceAnnotation]}
 }
 
-// Owns reports whether a live object is the release's.
+// Owns reports whether a live object belongs to the release.
 func (o Owner) Owns(live *kube.Object) bool { return OwnerOf(live) == o }
 
-// WithOwnership returns a copy of the object that says that it is the release's.
+// WithOwnership returns a copy of the object with Helm's ownership label and annotations for the release.
 func (o Owner) WithOwnership(object *kube.Object) *kube.Object {
-	marked := object.DeepCopy()
-	for field, marks := range map[string]map[string]string{
+	owned := object.DeepCopy()
+	for field, ownership := range map[string]map[string]string{
 		"labels":      {managedByLabel: "Helm"},
 		"annotations": {nameAnnotation: o.Name, namespaceAnnotation: o.Namespace},
 	} {
 		entries := map[string]string{}
-		written, _, _ := unstructured.NestedNullCoercingStringMap(marked.Object, "metadata", field)
-		maps.Copy(entries, written)
-		maps.Copy(entries, marks)
-		// This fails only if metadata is not a map, and the object has a name in it.
-		_ = unstructured.SetNestedStringMap(marked.Object, entries, "metadata", field)
+		existing, _, _ := unstructured.NestedNullCoercingStringMap(owned.Object, "metadata", field)
+		maps.Copy(entries, existing)
+		maps.Copy(entries, ownership)
+		// This fails only if metadata is not a map. It is a map, because the object has a name.
+		_ = unstructured.SetNestedStringMap(owned.Object, entries, "metadata", field)
 	}
-	return marked
+	return owned
 }
 
-// CheckOwnership is the owner's, unless the applier takes ownership.
+// CheckOwnership calls Owner.CheckOwnership, unless TakeOwnership is set.
 func (a *Applier) CheckOwnership(items ...*Item) error {
 	if a.TakeOwnership {
 		return nil
 	}
 	if err := a.Owner.CheckOwnership(items...); err != nil {
-		return fmt.Errorf("%w; options.take_ownership would take it over", err)
+		return fmt.Errorf("%w; set options.take_ownership to take over existing objects", err)
 	}
 	return nil
 }
 
-// CheckOwnership refuses items that exist and are not the release's to write.
+// CheckOwnership refuses the items whose live objects belong to another release, or to no release unless they are Reclaimable.
 func (o Owner) CheckOwnership(items ...*Item) error {
 	var errs []error
 	for _, item := range items {
 		if item.Live == nil {
 			continue
 		}
-		switch other := OwnerOf(item.Live); {
+		other := OwnerOf(item.Live)
+		switch {
 		case other == o, other == Owner{} && item.Reclaimable:
+			continue
 		case other == Owner{}:
 			errs = append(errs, kdu.Errorf(kdu.ObjectNotOwned, "%s already exists, and belongs to no Helm release", item))
 		default:

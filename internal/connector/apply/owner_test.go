@@ -17,7 +17,8 @@ func TestMarkAddsHelmsOwnershipMetadataToACopy(t *testing.T) {
 	object := parseObject(t, text)
 	marked := testOwner.WithOwnership(object)
 	require.Equal(t, map[string]string{"app": "web", "app.kubernetes.io/managed-by": "Helm"}, marked.GetLabels())
-	require.Equal(t, map[string]string{"meta.helm.sh/release-name": "core", "meta.helm.sh/release-namespace": "edge"}, marked.GetAnnotations())
+	require.Equal(t, map[string]string{"meta.helm.sh/release-name": "core", "meta.helm.sh/release-namespace": "edge"},
+		marked.GetAnnotations())
 	require.True(t, testOwner.Owns(marked))
 	require.Equal(t, parseObject(t, text), object)
 }

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -14,107 +13,130 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
+// fields is a JSON object: a whole Kubernetes object, or a map inside one.
 type fields = map[string]any
 
 type patch struct {
-	kind types.PatchType
-	body []byte
+	patchType types.PatchType
+	body      []byte
 }
 
-// newPatch returns the three-way patch that makes live what is wanted, or nil if it already is. It
-// removes what an earlier revision set and wanted does not, and leaves what others have added. It
-// applies only to the live object's resource version.
-func newPatch(earlier []*kube.Object, wanted, live *kube.Object) (*patch, error) {
-	// Built-in kinds have a Go type that says how their lists merge. Custom resources have none.
-	typed, _ := scheme.Scheme.New(wanted.GroupVersionKind())
-	wanted = inLiveTerms(wanted, wanted)
-	originals, unchanged := make([]fields, len(earlier)), true
-	for i, object := range earlier {
-		originals[i] = inLiveTerms(object, wanted).Object
-		unchanged = unchanged && reflect.DeepEqual(originals[i], wanted.Object)
+// quotedContent matches the part of a strategic merge error that prints the object's values, which may be secret.
+var quotedContent = regexp.MustCompile(`(?s)(map)?\[.*\]`)
+
+// newPatch returns the three-way patch from the live object to the desired one, or nil if no write is needed. The patch removes
+// the fields that an original has and the desired object does not, and keeps the fields that others have added. It carries the
+// live object's resource version, so it conflicts if the object has changed since it was read.
+func newPatch(originals []*kube.Object, desired, live *kube.Object) (*patch, error) {
+	desired = comparableCopy(desired, desired.GetAPIVersion())
+	originalFields := make([]fields, len(originals))
+	chartChanged := false
+	for i, original := range originals {
+		originalFields[i] = comparableCopy(original, desired.GetAPIVersion()).Object
+		chartChanged = chartChanged || !reflect.DeepEqual(originalFields[i], desired.Object)
 	}
-	if unchanged && satisfies(live, wanted, typed) {
+	if !chartChanged && isUpToDate(desired, live) {
 		return nil, nil
 	}
 
-	change, err := threeWay(union(originals, typed), wanted.Object, live.Object, typed)
+	typed := newTyped(desired)
+	change, err := threeWayPatch(union(originalFields, typed), desired.Object, live.Object, typed)
 	if err != nil {
-		// A revision may have failed for a malformed list. Then its object never reached the cluster.
-		originals = slices.DeleteFunc(originals, func(original fields) bool {
-			_, err := threeWay(original, wanted.Object, live.Object, typed)
+		// A revision may have failed because of a malformed list. Its object never reached the cluster, so leave it out.
+		wellFormed := slices.DeleteFunc(originalFields, func(original fields) bool {
+			_, err := threeWayPatch(original, desired.Object, live.Object, typed)
 			return err != nil
 		})
-		change, err = threeWay(union(originals, typed), wanted.Object, live.Object, typed)
+		change, err = threeWayPatch(union(wellFormed, typed), desired.Object, live.Object, typed)
 	}
 	if err != nil {
-		return nil, kdu.Errorf(kdu.InvalidObject, "it does not fit its kind: %s", quotedContent.ReplaceAllString(err.Error(), "[...]"))
+		return nil, kdu.Errorf(kdu.InvalidObject, "the object does not match the schema of its kind: %s",
+			quotedContent.ReplaceAllString(err.Error(), "[...]"))
 	}
-	var body fields
-	if err := json.Unmarshal(change.body, &body); err != nil || len(body) == 0 {
-		return nil, err
-	}
-	if err := unstructured.SetNestedField(body, live.GetResourceVersion(), "metadata", "resourceVersion"); err != nil {
-		return nil, err
-	}
-	change.body, err = json.Marshal(body)
-	return change, err
+	return change.withResourceVersion(live.GetResourceVersion())
 }
 
-// quotedContent is where the strategic merge prints a part of the object, with whatever values it has.
-var quotedContent = regexp.MustCompile(`(?s)(map)?\[.*\]`)
+// withResourceVersion returns the patch with a resource version as its precondition, or nil if the patch is empty.
+func (p *patch) withResourceVersion(version string) (*patch, error) {
+	var changes fields
+	if err := json.Unmarshal(p.body, &changes); err != nil {
+		return nil, err
+	}
+	if len(changes) == 0 {
+		return nil, nil
+	}
+	if err := unstructured.SetNestedField(changes, version, "metadata", "resourceVersion"); err != nil {
+		return nil, err
+	}
+	body, err := json.Marshal(changes)
+	if err != nil {
+		return nil, err
+	}
+	return &patch{p.patchType, body}, nil
+}
 
-func threeWay(original, wanted, live fields, typed runtime.Object) (change *patch, err error) {
-	// The strategic merge panics on some lists that are not what their type says.
+// threeWayPatch returns a strategic merge patch for a built-in kind, and a JSON merge patch if typed is nil.
+func threeWayPatch(original, desired, live fields, typed runtime.Object) (change *patch, err error) {
+	// The strategicpatch package panics on some lists that do not match their Go type.
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			err = fmt.Errorf("%v", recovered)
 		}
 	}()
-	originalJSON, err1 := json.Marshal(original)
-	wantedJSON, err2 := json.Marshal(wanted)
-	liveJSON, err3 := json.Marshal(live)
-	if err := errors.Join(err1, err2, err3); err != nil {
-		return nil, err
-	}
-	if typed == nil {
-		body, err := jsonmergepatch.CreateThreeWayJSONMergePatch(originalJSON, wantedJSON, liveJSON)
-		return &patch{types.MergePatchType, body}, err
-	}
-	lists, err := strategicpatch.NewPatchMetaFromStruct(typed)
+	originalJSON, err := json.Marshal(original)
 	if err != nil {
 		return nil, err
 	}
+	desiredJSON, err := json.Marshal(desired)
+	if err != nil {
+		return nil, err
+	}
+	liveJSON, err := json.Marshal(live)
+	if err != nil {
+		return nil, err
+	}
+	if typed == nil {
+		body, err := jsonmergepatch.CreateThreeWayJSONMergePatch(originalJSON, desiredJSON, liveJSON)
+		return &patch{types.MergePatchType, body}, err
+	}
 	const overwrite = true
-	body, err := strategicpatch.CreateThreeWayMergePatch(originalJSON, wantedJSON, liveJSON, lists, overwrite)
+	body, err := strategicpatch.CreateThreeWayMergePatch(originalJSON, desiredJSON, liveJSON, schemaOf(typed), overwrite)
 	return &patch{types.StrategicMergePatchType, body}, err
 }
 
-// inLiveTerms returns a copy of a chart's object in the terms of the live one: at the wanted API
-// version, without what only the server sets, and with a Secret's stringData as the data it becomes.
-func inLiveTerms(object, wanted *kube.Object) *kube.Object {
-	out := object.DeepCopy()
-	out.SetAPIVersion(wanted.GetAPIVersion())
-	for _, field := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "selfLink", "managedFields"} {
-		unstructured.RemoveNestedField(out.Object, "metadata", field)
+// comparableCopy returns a copy of a chart's object that can be compared with a live object. The copy has the given API version
+// and none of the metadata that only the API server sets. A Secret's stringData is moved into its data.
+func comparableCopy(object *kube.Object, apiVersion string) *kube.Object {
+	object = object.DeepCopy()
+	object.SetAPIVersion(apiVersion)
+	for _, name := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "selfLink", "managedFields"} {
+		unstructured.RemoveNestedField(object.Object, "metadata", name)
 	}
-	plain, _, err := unstructured.NestedNullCoercingStringMap(out.Object, "stringData")
-	if out.GroupVersionKind() != kube.Secrets.GroupVersionKind || err != nil {
-		return out
+	if object.GroupVersionKind() == kube.Secrets.GroupVersionKind {
+		moveStringData(object.Object)
 	}
-	delete(out.Object, "stringData")
-	data, _ := out.Object["data"].(fields)
-	for key, text := range plain {
+	return object
+}
+
+// moveStringData merges a Secret's stringData into its data, as the API server does. Malformed stringData stays, for the
+// server to refuse.
+func moveStringData(secret fields) {
+	stringData, _, err := unstructured.NestedNullCoercingStringMap(secret, "stringData")
+	if err != nil {
+		return
+	}
+	delete(secret, "stringData")
+	data, _ := secret["data"].(fields)
+	for key, text := range stringData {
 		if data == nil {
 			data = fields{}
-			out.Object["data"] = data
+			secret["data"] = data
 		}
 		data[key] = base64.StdEncoding.EncodeToString([]byte(text))
 	}
-	return out
 }

@@ -25,22 +25,27 @@ func TestThreeWayPatch(t *testing.T) {
 		{name: "unchanged and normalized by the server", kind: pod,
 			originals: []string{`spec: {hostNetwork: false, overhead: {cpu: 0.5}}`},
 			desired:   `spec: {hostNetwork: false, overhead: {cpu: 0.5}}`, live: `spec: {overhead: {cpu: 500m}}`},
-		{name: "change that is already applied", kind: configMap, originals: []string{`data: {a: old}`}, desired: `data: {a: x}`, live: `data: {a: x}`},
+		{name: "change that is already applied", kind: configMap, originals: []string{`data: {a: old}`}, desired: `data: {a: x}`,
+			live: `data: {a: x}`},
 		{name: "adopted object that already matches", kind: configMap, desired: `data: {a: x}`, live: `data: {a: x, other: z}`},
-		{name: "changed value", kind: configMap, originals: []string{`data: {a: old}`}, desired: `data: {a: x}`, live: `data: {a: old, other: z}`,
+		{name: "changed value", kind: configMap, originals: []string{`data: {a: old}`}, desired: `data: {a: x}`,
+			live: `data: {a: old, other: z}`,
 			want: `data: {a: x}`},
-		{name: "manual edit is reverted", kind: configMap, originals: []string{`data: {a: x}`}, desired: `data: {a: x}`, live: `data: {a: edited}`,
+		{name: "manual edit is reverted", kind: configMap, originals: []string{`data: {a: x}`}, desired: `data: {a: x}`,
+			live: `data: {a: edited}`,
 			want: `data: {a: x}`},
 		{name: "key that left the chart", kind: configMap, originals: []string{`data: {a: x, b: x}`},
 			desired: `data: {a: x}`, live: `data: {a: x, b: x, other: z}`, want: `data: {b: null}`},
-		{name: "key that a failed revision added", kind: configMap, originals: []string{`data: {a: x}`, `data: {a: x, failed: x}`, `data: {a: x}`},
-			desired: `data: {a: x}`, live: `data: {a: x, failed: x}`, want: `data: {failed: null}`},
+		{name: "key that a failed revision added", kind: configMap,
+			originals: []string{`data: {a: x}`, `data: {a: x, failed: x}`, `data: {a: x}`},
+			desired:   `data: {a: x}`, live: `data: {a: x, failed: x}`, want: `data: {failed: null}`},
 		{name: "container that left the chart", kind: pod, originals: []string{`spec: {containers: [{name: a}, {name: b}]}`},
 			desired: `spec: {containers: [{name: a}]}`, live: `spec: {containers: [{name: a}, {name: b}, {name: proxy}]}`,
 			want: `spec: {$setElementOrder/containers: [{name: a}], containers: [{$patch: delete, name: b}]}`},
 		{name: "malformed failed revision is ignored", kind: pod,
 			originals: []string{`spec: {hostname: old, containers: [{name: a}]}`, `spec: {containers: [{image: nameless}]}`},
-			desired:   `spec: {containers: [{name: a}]}`, live: `spec: {hostname: old, containers: [{name: a}]}`, want: `spec: {hostname: null}`},
+			desired:   `spec: {containers: [{name: a}]}`, live: `spec: {hostname: old, containers: [{name: a}]}`,
+			want: `spec: {hostname: null}`},
 		{name: "unchanged stringData", kind: secret, originals: []string{`stringData: {user: admin}`},
 			desired: `stringData: {user: admin}`, live: `data: {user: YWRtaW4=}`},
 		{name: "key that left stringData", kind: secret, originals: []string{`stringData: {user: admin, old: admin}`},
@@ -48,7 +53,8 @@ func TestThreeWayPatch(t *testing.T) {
 		{name: "stringData wins over data", kind: secret,
 			desired: "data: {user: cm9vdA==}\nstringData: {user: admin}", live: `data: {user: cm9vdA==}`, want: `data: {user: YWRtaW4=}`},
 		{name: "metadata copied from kubectl get", kind: configMap,
-			desired: `metadata: {uid: old, resourceVersion: "1", generation: 4, creationTimestamp: "2020-01-01T00:00:00Z"}`, live: `metadata: {uid: new}`},
+			desired: `metadata: {uid: old, resourceVersion: "1", generation: 4, creationTimestamp: "2020-01-01T00:00:00Z"}`,
+			live:    `metadata: {uid: new}`},
 		{name: "custom resource", kind: widget, originals: []string{`spec: {size: 1, old: x, parts: [a]}`},
 			desired: `spec: {size: 1, parts: [a]}`, live: `spec: {size: 9, old: x, other: z, parts: [a, b]}`,
 			want: `spec: {size: 1, old: null, parts: [a]}`},
@@ -78,7 +84,7 @@ func TestThreeWayPatch(t *testing.T) {
 			if c.kind == widget {
 				wantType = types.MergePatchType
 			}
-			require.Equal(t, wantType, got.kind)
+			require.Equal(t, wantType, got.patchType)
 		})
 	}
 }

@@ -12,33 +12,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// checkRecreatable says why an item whose update was refused cannot be deleted and created instead.
-func (a *Applier) checkRecreatable(ctx context.Context, item *Item, refusal error) error {
-	claims, _, _ := unstructured.NestedString(item.Live.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
-	switch {
-	case !kdu.Is(refusal, kdu.ImmutableField):
-		return refusal
-	case item.Is(kube.Claims), item.Is(kube.Volumes), item.Is(kube.CRDs), item.Is(kube.Namespaces), claims == "Delete":
-		if a.RecreateImmutable {
-			return fmt.Errorf("%w; it is not recreated, because that would lose data", refusal)
-		}
-		return refusal
-	case !a.RecreateImmutable:
-		return refusal
-	}
-	// What works is not deleted for what cannot be created. The server checks an object before it finds its name taken.
-	body := a.Owner.WithOwnership(item.Body)
-	body.SetResourceVersion("")
-	_, err := a.Client.Create(ctx, item.Ref, body, kube.WriteOptions{Validation: a.Validation, DryRun: true})
-	if apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) && !isAllocated(err) {
-		return fmt.Errorf("recreate %s (%s): %w", item, item.Source, err)
-	}
-	return nil
-}
-
-// recreate deletes and creates an item whose update was refused, if that is allowed.
-func (a *Applier) recreate(ctx context.Context, item *Item, refusal error) error {
-	if err := a.checkRecreatable(ctx, item, refusal); err != nil {
+// recreate deletes and creates an object whose update failed with updateErr, if checkRecreatable allows that.
+func (a *Applier) recreate(ctx context.Context, item *Item, updateErr error) error {
+	if err := a.checkRecreatable(ctx, item, updateErr); err != nil {
 		return err
 	}
 	a.Warn(item.String() + " is deleted and created again, because an immutable field has changed")
@@ -50,4 +26,29 @@ func (a *Applier) recreate(ctx context.Context, item *Item, refusal error) error
 	}
 	item.Live = nil
 	return a.create(ctx, item, a.Owner.WithOwnership(item.Body))
+}
+
+// checkRecreatable returns nil if an object whose update failed with updateErr may be deleted and created instead.
+// Otherwise it returns the error to report.
+func (a *Applier) checkRecreatable(ctx context.Context, item *Item, updateErr error) error {
+	if !a.RecreateImmutable || !kdu.Is(updateErr, kdu.ImmutableField) {
+		return updateErr
+	}
+	if item.deletionLosesData() {
+		return fmt.Errorf("%w; the object is not recreated, because deleting it would lose data", updateErr)
+	}
+	// Do not delete a working object if its replacement is invalid. The API server validates an object before it notices that
+	// the name is taken, so a dry run can tell.
+	body := withoutResourceVersion(a.Owner.WithOwnership(item.Body))
+	_, err := a.Client.Create(ctx, item.Ref, body, kube.WriteOptions{Validation: a.Validation, DryRun: true})
+	if apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) && !isAlreadyAllocated(err) {
+		return item.wrapError("recreate", err)
+	}
+	return nil
+}
+
+// deletionLosesData reports whether deleting the live object would delete a volume or other objects with it.
+func (i *Item) deletionLosesData() bool {
+	claimPolicy, _, _ := unstructured.NestedString(i.Live.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
+	return claimPolicy == "Delete" || i.Is(kube.Claims) || i.Is(kube.Volumes) || i.Is(kube.CRDs) || i.Is(kube.Namespaces)
 }

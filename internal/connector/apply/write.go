@@ -2,7 +2,6 @@ package apply
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
 
@@ -13,33 +12,16 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/retry"
 )
 
-// Apply makes each item's live object what its body says. One that already is gets no write.
+// Apply creates or patches each item's object. An object that is up to date gets no write.
 func (a *Applier) Apply(ctx context.Context, items []*Item) error {
-	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error { return a.outrace(ctx, item, a.put) })
+	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
+		return a.retryOnConflict(ctx, item, a.createOrUpdate)
+	})
 }
 
-// outrace calls write again, with the item read anew, while others get to its object first.
-func (a *Applier) outrace(ctx context.Context, item *Item, write func(context.Context, *Item) error) error {
-	for race := 0; ; race++ {
-		existed := item.Live != nil
-		err := write(ctx, item)
-		raced := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || existed && apierrors.IsNotFound(err)
-		if !raced || race == kube.MaxConflictRetries {
-			return err
-		}
-		if race > 0 {
-			retry.Sleep(ctx, retry.Backoff(race))
-		}
-		if item.Live, err = a.Client.Get(ctx, item.Ref); err != nil {
-			return err
-		}
-	}
-}
-
-func (a *Applier) put(ctx context.Context, item *Item) error {
+func (a *Applier) createOrUpdate(ctx context.Context, item *Item) error {
 	if err := a.CheckOwnership(item); err != nil {
 		return err
 	}
@@ -52,83 +34,97 @@ func (a *Applier) put(ctx context.Context, item *Item) error {
 	if item.Live == nil {
 		return a.create(ctx, item, a.Owner.WithOwnership(item.Body))
 	}
+	return a.update(ctx, item)
+}
+
+func (a *Applier) update(ctx context.Context, item *Item) error {
 	change, err := a.patchFor(item)
 	if err != nil {
 		return err
 	}
 	if change == nil {
-		// What is new and already in place was written before a resume, or lost its reply.
-		item.Written = item.Written || len(item.Originals) == 0 || !reflect.DeepEqual(item.Originals[len(item.Originals)-1], item.Body)
+		// If the chart has changed the object and the cluster already has the change, then this operation wrote it: either before
+		// it was resumed, or with a request whose reply was lost.
+		item.Written = item.Written || !reflect.DeepEqual(item.lastOriginal(), item.Body)
 		return nil
 	}
-	patched, err := a.Client.Patch(ctx, item.Ref, change.kind, change.body, kube.WriteOptions{Validation: a.Validation})
+	updated, err := a.Client.Patch(ctx, item.Ref, change.patchType, change.body, kube.WriteOptions{Validation: a.Validation})
 	if a.ReplaceIfInvalid && kdu.Is(err, kdu.InvalidObject) {
-		// An edit may rule out what the chart has, as a renumbered port keeps its name.
-		a.Warn(item.String() + " is replaced as a whole, as its edit does not go with what the release has")
-		patched, err = a.Client.Update(ctx, item.Ref, a.replacement(item), kube.WriteOptions{})
+		// A manual edit can make the patched object invalid. For example, the patch would add the chart's port beside a port that
+		// was renumbered, and both would have the same name.
+		a.Warn(item.String() + " is replaced instead of patched, because an edit of the live object conflicts with the release's manifest")
+		updated, err = a.Client.Update(ctx, item.Ref, a.replacement(item), kube.WriteOptions{})
 	}
-	if err := item.wrote("update", patched, err); err != nil {
+	if err := item.recordWrite("update", updated, err); err != nil {
 		return a.recreate(ctx, item, err)
 	}
 	return nil
 }
 
-// replacement returns an item's body with what others own in its live object: their metadata, and a count that the body leaves open.
+// replacement returns the desired object with the parts of the live object that others own: the metadata, and the replica count
+// if the chart sets none.
 func (a *Applier) replacement(item *Item) *kube.Object {
-	whole, live := a.Owner.WithOwnership(item.Body), item.Live.DeepCopy()
-	live.SetLabels(labels.Merge(live.GetLabels(), whole.GetLabels()))
-	live.SetAnnotations(labels.Merge(live.GetAnnotations(), whole.GetAnnotations()))
-	whole.Object["metadata"] = live.Object["metadata"]
-	spec, _ := whole.Object["spec"].(fields)
-	if count, found, _ := unstructured.NestedInt64(live.Object, "spec", "replicas"); found && spec != nil && spec["replicas"] == nil {
-		spec["replicas"] = count
+	desired, live := a.Owner.WithOwnership(item.Body), item.Live.DeepCopy()
+	live.SetLabels(labels.Merge(live.GetLabels(), desired.GetLabels()))
+	live.SetAnnotations(labels.Merge(live.GetAnnotations(), desired.GetAnnotations()))
+	desired.Object["metadata"] = live.Object["metadata"]
+	spec, _ := desired.Object["spec"].(fields)
+	liveReplicas, found, _ := unstructured.NestedInt64(live.Object, "spec", "replicas")
+	if found && spec != nil && spec["replicas"] == nil {
+		spec["replicas"] = liveReplicas
 	}
-	return whole
+	return desired
 }
 
-// patchFor returns the patch for an item that exists, or nil if it needs none.
+// patchFor returns the patch for an item whose live object exists, or nil if no write is needed.
 func (a *Applier) patchFor(item *Item) (*patch, error) {
-	earlier := make([]*kube.Object, len(item.Originals))
-	for i, object := range item.Originals {
-		earlier[i] = a.Owner.WithOwnership(object)
+	originals := make([]*kube.Object, len(item.Originals))
+	for i, original := range item.Originals {
+		originals[i] = a.Owner.WithOwnership(original)
 	}
-	change, err := newPatch(earlier, a.Owner.WithOwnership(item.Body), item.Live)
+	change, err := newPatch(originals, a.Owner.WithOwnership(item.Body), item.Live)
 	if err != nil {
-		return nil, fmt.Errorf("update %s (%s): %w", item, item.Source, err)
+		return nil, item.wrapError("update", err)
 	}
 	return change, nil
 }
 
 func (a *Applier) create(ctx context.Context, item *Item, body *kube.Object) error {
-	body = body.DeepCopy()
-	// Charts that were made from `kubectl get` carry one, and Helm drops it too.
-	body.SetResourceVersion("")
-	created, err := a.Client.Create(ctx, item.Ref, body, kube.WriteOptions{Validation: a.Validation})
-	return item.wrote("create", created, err)
+	created, err := a.Client.Create(ctx, item.Ref, withoutResourceVersion(body), kube.WriteOptions{Validation: a.Validation})
+	return item.recordWrite("create", created, err)
 }
 
-func (i *Item) wrote(verb string, live *kube.Object, err error) error {
+// withoutResourceVersion returns a copy that the API server can create. A template that was made from the output of
+// `kubectl get` has a resource version, which Helm drops too.
+func withoutResourceVersion(object *kube.Object) *kube.Object {
+	object = object.DeepCopy()
+	object.SetResourceVersion("")
+	return object
+}
+
+// recordWrite updates Written and Live from the outcome of a write, and returns the write's error with the item's name.
+func (i *Item) recordWrite(verb string, reply *kube.Object, err error) error {
 	i.Written = i.Written || !kube.IsRefusal(err)
 	if err != nil {
-		return fmt.Errorf("%s %s (%s): %w", verb, i, i.Source, err)
+		return i.wrapError(verb, err)
 	}
-	i.Live = live
+	i.Live = reply
 	return nil
 }
 
-// CreateIfAbsent creates the items as no release's. One that exists, perhaps by a create whose reply was
-// lost, is read instead.
+// CreateIfAbsent creates the items without ownership metadata, as Helm creates hooks and CRDs. If an object already exists,
+// perhaps from a create whose reply was lost, it is read instead.
 func (a *Applier) CreateIfAbsent(ctx context.Context, items []*Item) error {
-	return a.byKind(ctx, items, func(ctx context.Context, item *Item) error {
+	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
 		err := a.create(ctx, item, item.Body)
 		if apierrors.IsAlreadyExists(err) {
-			item.Live, err = a.Client.Get(ctx, item.Ref)
+			return a.readAgain(ctx, item)
 		}
 		return err
 	})
 }
 
-// CreateMissing creates the items that the cluster lacks, and waits until the CRDs among them are established.
+// CreateMissing calls CreateIfAbsent, and then waits until the CRDs among the items are established.
 func (a *Applier) CreateMissing(ctx context.Context, items []*Item) error {
 	if err := a.CreateIfAbsent(ctx, items); err != nil {
 		return err

@@ -1,0 +1,100 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kdumgr/kdumgr/internal/connector/health"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/connector/manifest"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+)
+
+// ResourcePolicyAnnotation is the annotation with which a chart asks Helm not to delete an object.
+const ResourcePolicyAnnotation = "helm.sh/resource-policy"
+
+// Item is one object to apply or to delete. Its Body is the desired object, as the chart rendered it.
+type Item struct {
+	manifest.Object
+	// Originals has the object as it is in the last deployed revision and in each later revision, oldest first.
+	Originals []*kube.Object
+	// Reclaimable is set if the deployed revision has the object. The object then belongs to the release even if somebody has
+	// removed its ownership annotations.
+	Reclaimable bool
+	// Live is the object as last read or written, or nil if the cluster does not have it.
+	Live *kube.Object
+	// Written is set if a write to the object has, or may have, taken effect.
+	Written bool
+	// ForbiddenErr is set if ReadIgnoringForbidden was not allowed to read the object.
+	ForbiddenErr error
+}
+
+// Items returns an item for each object.
+func Items(objects []manifest.Object) []*Item {
+	items := make([]*Item, len(objects))
+	for i, object := range objects {
+		items[i] = &Item{Object: object}
+	}
+	return items
+}
+
+// State returns the item in the form that the health package evaluates.
+func (i *Item) State() health.ObjectState {
+	if i.Live == nil {
+		return health.ObjectState{Ref: i.Ref, Object: i.Body, Gone: true}
+	}
+	return health.ObjectState{Ref: i.Ref, Object: i.Live}
+}
+
+// Expired reports whether the object is absent and is expected to be, like a Job after its ttlSecondsAfterFinished.
+func (i *Item) Expired() bool {
+	return i.Live == nil && health.Ready(i.State(), health.FindNothing).Ready()
+}
+
+// lastOriginal returns the object as the newest earlier revision has it, or nil if the object is new.
+func (i *Item) lastOriginal() *kube.Object {
+	if len(i.Originals) == 0 {
+		return nil
+	}
+	return i.Originals[len(i.Originals)-1]
+}
+
+// wrapError adds the verb that failed, the object and the object's template to an error.
+func (i *Item) wrapError(verb string, err error) error {
+	return fmt.Errorf("%s %s (%s): %w", verb, i, i.Source, err)
+}
+
+// Read reads the live objects of all the items concurrently.
+func Read(ctx context.Context, client *kube.Client, items []*Item) error {
+	batch := client.NewBatch()
+	for _, item := range items {
+		batch.Expect(item.Resource, item.Namespace)
+	}
+	const ignoreForbidden = false
+	return read(ctx, batch, items, ignoreForbidden)
+}
+
+// ReadIgnoringForbidden is like Read, but sets ForbiddenErr instead of failing if the credentials may not read an object.
+// The reader must limit the concurrency of its own requests.
+func ReadIgnoringForbidden(ctx context.Context, reader kube.Reader, items []*Item) error {
+	const ignoreForbidden = true
+	return read(ctx, reader, items, ignoreForbidden)
+}
+
+func read(ctx context.Context, reader kube.Reader, items []*Item, ignoreForbidden bool) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, item := range items {
+		group.Go(func() error {
+			live, err := reader.Get(ctx, item.Ref)
+			item.Live = live
+			if ignoreForbidden && kdu.Is(err, kdu.ClusterForbidden) {
+				item.ForbiddenErr = err
+				return nil
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
