@@ -7,28 +7,28 @@ import (
 	yamlv2 "go.yaml.in/yaml/v2"
 )
 
-// Manifest is a part of a manifest as text: one document of a template's, or a whole file of CRDs.
+// Manifest is YAML text from one file of a chart: one document of a rendered template, or a whole file in crds/.
 type Manifest struct {
-	// Source is the file that it came from, with the chart's name in front.
+	// Source is the file's path, starting with the chart's name.
 	Source string
 	Text   string
 }
 
-func (p Manifest) String() string { return fmt.Sprintf("---\n# Source: %s\n%s\n", p.Source, p.Text) }
+func (m Manifest) String() string { return fmt.Sprintf("---\n# Source: %s\n%s\n", m.Source, m.Text) }
 
-// Join returns the pieces as Helm writes a manifest.
-func Join(pieces []Manifest) string {
+// Join concatenates the manifests as Helm does in a release, each after a "# Source:" comment.
+func Join(manifests []Manifest) string {
 	var text strings.Builder
-	for _, piece := range pieces {
-		text.WriteString(piece.String())
+	for _, manifest := range manifests {
+		text.WriteString(manifest.String())
 	}
 	return text.String()
 }
 
-// ParseAll returns the objects in the pieces.
-func ParseAll(pieces []Manifest) (all []Document, err error) {
-	for _, piece := range pieces {
-		documents, err := Parse(piece.Text, piece.Source)
+// ParseAll returns the objects in the manifests.
+func ParseAll(manifests []Manifest) (all []Document, err error) {
+	for _, manifest := range manifests {
+		documents, err := Parse(manifest.Text, manifest.Source)
 		if err != nil {
 			return nil, err
 		}
@@ -37,20 +37,21 @@ func ParseAll(pieces []Manifest) (all []Document, err error) {
 	return all, nil
 }
 
-// Manifest writes the document as YAML.
+// Manifest returns the document as YAML.
 func (d Document) Manifest() (Manifest, error) {
 	text, err := yamlv2.Marshal(d.Body.Object)
 	return Manifest{Source: d.Source, Text: strings.TrimSuffix(string(text), "\n")}, err
 }
 
-// Write returns a piece for each document.
+// Write returns a Manifest for each document.
 func Write(documents []Document) ([]Manifest, error) {
-	pieces := make([]Manifest, len(documents))
+	manifests := make([]Manifest, len(documents))
 	for i, document := range documents {
-		var err error
-		if pieces[i], err = document.Manifest(); err != nil {
+		manifest, err := document.Manifest()
+		if err != nil {
 			return nil, err
 		}
+		manifests[i] = manifest
 	}
-	return pieces, nil
+	return manifests, nil
 }

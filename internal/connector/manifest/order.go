@@ -9,9 +9,8 @@ import (
 
 var workloadKinds = []string{"DaemonSet", "Pod", "ReplicationController", "ReplicaSet", "Deployment", "StatefulSet", "Job", "CronJob"}
 
-// InstallOrder takes objects in their manifest's order, which is Helm's order of kinds, and moves
-// network attachments ahead of the workloads. Helm applies them last, so that the first pods fail
-// to get their networks.
+// InstallOrder takes objects in the order of their manifest, which is Helm's order of kinds, and moves NetworkAttachmentDefinitions
+// ahead of the workloads. Helm applies those definitions last, so the first pods fail to get their networks.
 func InstallOrder(objects []Object) []Object {
 	first := slices.IndexFunc(objects, func(o Object) bool { return slices.Contains(workloadKinds, o.Resource.Kind) })
 	if first < 0 {
@@ -28,7 +27,7 @@ func InstallOrder(objects []Object) []Object {
 	return slices.Concat(objects[:first], attachments, rest)
 }
 
-// SortForUninstall sorts as Helm does to delete: the kinds that it knows, then the others by name.
+// SortForUninstall sorts objects into Helm's uninstall order: first the kinds that Helm knows, then the other kinds alphabetically.
 func SortForUninstall[T any](objects []T, kindOf func(T) string) {
 	rank := func(kind string) int {
 		if i := slices.Index(releaseutil.UninstallOrder, kind); i >= 0 {

@@ -1,4 +1,4 @@
-// Package manifest reads the objects in a rendered chart, and finds their addresses on a cluster.
+// Package manifest parses the objects in a rendered chart, and maps them to a cluster's resources.
 package manifest
 
 import (
@@ -18,10 +18,10 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Document is an object as a chart wrote it.
+// Document is an object as the chart rendered it.
 type Document struct {
 	Body *kube.Object
-	// Source is the chart's file that it came from.
+	// Source is the chart's file that the object came from.
 	Source string
 }
 
@@ -42,11 +42,12 @@ func (d *Document) GobDecode(encoded []byte) error {
 
 var sourceComment = regexp.MustCompile(`(?m)^# Source: (.+)$`)
 
-// Parse returns the objects in YAML text, with Lists flattened. source names the text, unless its
-// documents have Helm's "# Source:" comments.
-func Parse(text, source string) ([]Document, error) { return parse(text, source, parseOne) }
+// Parse returns the objects in YAML text, with the items of a List in place of the List. source is the objects' Source until
+// one of Helm's "# Source:" comments names another.
+func Parse(text, source string) ([]Document, error) { return parse(text, source, parseDocument) }
 
-func parse(text, source string, one func(raw []byte) ([]Document, error)) ([]Document, error) {
+// parse splits the text into YAML documents, and calls parseRaw for each.
+func parse(text, source string, parseRaw func(raw []byte) ([]Document, error)) ([]Document, error) {
 	var documents []Document
 	reader := yaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
 	for {
@@ -54,55 +55,62 @@ func parse(text, source string, one func(raw []byte) ([]Document, error)) ([]Doc
 		if errors.Is(err, io.EOF) {
 			return documents, nil
 		}
-		if match := sourceComment.FindSubmatch(raw); match != nil {
-			source = string(match[1])
-		}
-		var found []Document
-		if err == nil {
-			found, err = one(raw)
-		}
 		if err != nil {
 			return nil, kdu.Errorf(kdu.InvalidObject, "%s: %v", source, err)
 		}
-		for _, document := range found {
+		if match := sourceComment.FindSubmatch(raw); match != nil {
+			source = string(match[1])
+		}
+		parsed, err := parseRaw(raw)
+		if err != nil {
+			return nil, kdu.Errorf(kdu.InvalidObject, "%s: %v", source, err)
+		}
+		for _, document := range parsed {
 			documents = append(documents, Document{Body: document.Body, Source: source})
 		}
 	}
 }
 
-// parseOne returns the objects in one YAML document, without their source.
-func parseOne(raw []byte) ([]Document, error) {
+// parseDocument returns the objects in one YAML document, without their Source.
+func parseDocument(raw []byte) ([]Document, error) {
 	var fields map[string]any
-	if err := yaml.Unmarshal(raw, &fields); err != nil || fields == nil {
+	if err := yaml.Unmarshal(raw, &fields); err != nil {
 		return nil, err
 	}
-	return appendObject(nil, fields)
+	if fields == nil {
+		return nil, nil
+	}
+	return flatten(fields)
 }
 
-func appendObject(documents []Document, fields map[string]any) ([]Document, error) {
+// flatten returns the object or, if it is a List, the objects in it.
+func flatten(fields map[string]any) ([]Document, error) {
 	object := &kube.Object{Object: fields}
-	if items, ok := fields["items"]; ok && strings.HasSuffix(object.GetKind(), "List") {
-		list, _ := items.([]any)
-		for _, item := range list {
-			inner, ok := item.(map[string]any)
-			if !ok {
-				return nil, fmt.Errorf("an item of the %s is not an object", object.GetKind())
-			}
-			var err error
-			if documents, err = appendObject(documents, inner); err != nil {
-				return nil, err
-			}
+	items, hasItems := fields["items"]
+	if !hasItems || !strings.HasSuffix(object.GetKind(), "List") {
+		if err := validate(object); err != nil {
+			return nil, err
 		}
-		return documents, nil
+		return []Document{{Body: object}}, nil
 	}
-	if err := check(object); err != nil {
-		return nil, err
+	var documents []Document
+	list, _ := items.([]any)
+	for _, item := range list {
+		itemFields, ok := item.(map[string]any)
+		if !ok {
+			return nil, fmt.Errorf("an item of the %s is not an object", object.GetKind())
+		}
+		inner, err := flatten(itemFields)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, inner...)
 	}
-	return append(documents, Document{Body: object}), nil
+	return documents, nil
 }
 
-// check covers the fields that kdumgr itself reads. The API server judges the rest.
-func check(object *kube.Object) error {
+// validate checks the fields that kdumgr itself reads. The API server validates the rest.
+func validate(object *kube.Object) error {
 	kind := object.GetKind()
 	switch {
 	case kind == "":
@@ -114,10 +122,10 @@ func check(object *kube.Object) error {
 		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", field)
 		text, ok := value.(string)
 		if !ok && value != nil {
-			return fmt.Errorf("metadata.%s of a %s is not text: quote it", field, kind)
+			return fmt.Errorf("metadata.%s of a %s is not a string: quote it", field, kind)
 		}
-		if faults := content.IsPathSegmentName(text); len(faults) > 0 {
-			return fmt.Errorf("metadata.%s %q of a %s %s", field, text, kind, faults[0])
+		if problems := content.IsPathSegmentName(text); len(problems) > 0 {
+			return fmt.Errorf("metadata.%s %q of a %s %s", field, text, kind, problems[0])
 		}
 	}
 	for _, field := range []string{"labels", "annotations"} {
@@ -128,14 +136,14 @@ func check(object *kube.Object) error {
 		}
 		for key, entry := range entries {
 			if _, ok := entry.(string); !ok && entry != nil {
-				return fmt.Errorf("%q in metadata.%s of %s %s is not text: quote it", key, field, kind, object.GetName())
+				return fmt.Errorf("%q in metadata.%s of %s %s is not a string: quote it", key, field, kind, object.GetName())
 			}
 		}
 	}
 	return nil
 }
 
-// Set sets a field, also below one that a template has left null.
+// Set sets a string field. It creates the maps on the path that are missing or that a template has left null.
 func (d Document) Set(text string, path ...string) {
 	fields := d.Body.Object
 	for _, step := range path[:len(path)-1] {

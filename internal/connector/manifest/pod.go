@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// PodSpecs returns the pod specifications in an object, wherever its kind has them. They are the
-// object's own maps.
+// PodSpecs returns the pod specs at any depth of the object's spec, so it also works for custom resources. The maps are not
+// copies: changing them changes the object.
 func (d Document) PodSpecs() (specs []map[string]any) {
 	var visit func(value any)
 	visit = func(value any) {
@@ -28,7 +28,7 @@ func (d Document) PodSpecs() (specs []map[string]any) {
 	return specs
 }
 
-// Containers returns those of PodSpecs, init containers too.
+// Containers returns the init containers and the containers of all PodSpecs.
 func (d Document) Containers() (all []map[string]any) {
 	for _, spec := range d.PodSpecs() {
 		for _, field := range []string{"initContainers", "containers"} {
@@ -43,7 +43,8 @@ func (d Document) Containers() (all []map[string]any) {
 	return all
 }
 
-// RunAnnotation is on what runs pods in a stack's init, and has the revision that it runs them for.
+// RunAnnotation is on the Jobs, the Pods and the pod templates of a stack's init chart. Its value is the revision that rendered
+// them.
 const RunAnnotation = "kdumgr/run"
 
 // Images returns the images that the objects run, sorted.
@@ -55,7 +56,7 @@ func Images(documents []Document) (images []string) {
 		}
 	}
 	for _, document := range documents {
-		// This is where operators tend to take theirs from.
+		// The custom resources of many operators have their image in spec.image.
 		add(document.Body.Object["spec"])
 		for _, container := range document.Containers() {
 			add(container)

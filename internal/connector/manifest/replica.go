@@ -5,17 +5,17 @@ import (
 	"strings"
 )
 
-// Counts has the numbers that say how much of each object runs.
+// Counts has the numbers in a manifest that may be replica counts.
 type Counts map[Count]int64
 
-// Count names one of them: an object, and a path in it.
+// Count identifies one such number by its object and its path in that object.
 type Count struct{ Object, Path string }
 
-// ReplicasPath is where workloads have their count.
+// ReplicasPath is the path of a workload's replica count.
 const ReplicasPath = "spec.replicas"
 
-// CountsOf returns the workloads' replica counts, and all numbers in autoscalers and custom resources,
-// as an operator may call its count anything.
+// CountsOf returns the workloads' replica counts, and every integer in the spec of an autoscaler or a custom resource.
+// An operator may give its replica count any name.
 func CountsOf(documents []Document) Counts {
 	counts := Counts{}
 	for _, document := range documents {
@@ -35,11 +35,13 @@ func CountsOf(documents []Document) Counts {
 				}
 			}
 		}
-		switch spec, _ := document.Body.Object["spec"].(map[string]any); {
-		case kind.Group == "autoscaling", strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io"):
+		spec, _ := document.Body.Object["spec"].(map[string]any)
+		isCustomResource := strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io")
+		switch {
+		case kind.Group == "autoscaling", isCustomResource:
 			visit("spec", spec)
 		case len(document.PodSpecs()) > 0 && kind.Kind != "Job":
-			// Without a count there is one of it.
+			// A workload without spec.replicas counts as one replica.
 			counts[Count{object, ReplicasPath}] = 1
 			visit(ReplicasPath, spec["replicas"])
 		}

@@ -9,49 +9,52 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Object is a document with its address on a cluster.
+// Object is a document together with the resource, namespace and name that it has on a cluster.
 type Object struct {
 	kube.Ref
 	Document
 }
 
-// UnresolvedRef returns a document's address as far as it says itself.
+// UnresolvedRef returns the kind, namespace and name that the document itself states. The result is enough for messages, but
+// not for requests.
 func (d Document) UnresolvedRef() kube.Ref {
-	return kube.Ref{Resource: kube.Resource{GroupVersionKind: d.Body.GroupVersionKind()}, Namespace: d.Body.GetNamespace(), Name: d.Body.GetName()}
+	resource := kube.Resource{GroupVersionKind: d.Body.GroupVersionKind()}
+	return kube.Ref{Resource: resource, Namespace: d.Body.GetNamespace(), Name: d.Body.GetName()}
 }
 
-func bind(document Document, resource kube.Resource, namespace string) Object {
-	document.Body = document.Body.DeepCopy()
-	if !resource.Namespaced {
-		namespace = ""
-	} else {
-		namespace = cmp.Or(document.Body.GetNamespace(), namespace)
+// newObject returns a copy of the document with the resource's API version and with its final namespace.
+func newObject(document Document, resource kube.Resource, defaultNamespace string) Object {
+	namespace := ""
+	if resource.Namespaced {
+		namespace = cmp.Or(document.Body.GetNamespace(), defaultNamespace)
 	}
+	document.Body = document.Body.DeepCopy()
 	document.Body.SetNamespace(namespace)
 	document.Body.SetGroupVersionKind(resource.GroupVersionKind)
 	return Object{kube.Ref{Resource: resource, Namespace: namespace, Name: document.Body.GetName()}, document}
 }
 
-// Resolve addresses new objects, which go to namespace unless they name another. The cluster must serve
-// each at its own API version; the error names all the kinds that it does not.
+// Resolve maps newly rendered documents to the cluster's resources. A document without a namespace gets the given one.
+// The cluster must serve each document's exact API version. Otherwise the error lists the kinds that it does not serve.
 func Resolve(documents []Document, apis *kube.APIs, namespace string) ([]Object, error) {
 	var objects []Object
 	var missing []string
 	for _, document := range documents {
 		kind := document.Body.GroupVersionKind()
 		if resource, ok := apis.Find(kind); ok {
-			objects = append(objects, bind(document, resource, namespace))
+			objects = append(objects, newObject(document, resource, namespace))
 			continue
 		}
 		if apis.DiscoveryFailed(kind.Group) {
-			return nil, errUnanswered(kind.Group)
+			return nil, errDiscoveryFailed(kind.Group)
 		}
 		advice := "install its CRD first"
 		if others := apis.Versions(kind.GroupKind()); len(others) > 0 {
-			advice = "it is served in " + others[0].GroupVersion().String()
+			advice = "the kind is served in " + others[0].GroupVersion().String()
 		}
-		if fault := fmt.Sprintf("%s in %s (%s: %s)", kind.Kind, document.Body.GetAPIVersion(), document.Source, advice); !slices.Contains(missing, fault) {
-			missing = append(missing, fault)
+		problem := fmt.Sprintf("%s in %s (%s: %s)", kind.Kind, document.Body.GetAPIVersion(), document.Source, advice)
+		if !slices.Contains(missing, problem) {
+			missing = append(missing, problem)
 		}
 	}
 	if len(missing) > 0 {
@@ -60,20 +63,24 @@ func Resolve(documents []Document, apis *kube.APIs, namespace string) ([]Object,
 	return objects, nil
 }
 
-// ResolveStored addresses the objects of an earlier revision, at another API version if theirs is
-// no longer served. Those whose kind is gone altogether are gone too, and are returned apart.
+// ResolveStored is like Resolve, for the documents of a stored revision. If a document's API version is no longer served, it
+// uses another version of the kind. If no version is served, the object cannot exist any more, and its document is returned
+// in gone. Documents without a name are skipped.
 func ResolveStored(documents []Document, apis *kube.APIs, namespace string) (objects []Object, gone []Document, err error) {
 	for _, document := range documents {
+		if document.Body.GetName() == "" {
+			continue
+		}
 		kind := document.Body.GroupVersionKind()
-		resource, ok := apis.Find(kind)
-		switch others := apis.Versions(kind.GroupKind()); {
-		case document.Body.GetName() == "":
-		case ok:
-			objects = append(objects, bind(document, resource, namespace))
-		case len(others) > 0:
-			objects = append(objects, bind(document, others[0], namespace))
+		resource, served := apis.Find(kind)
+		otherVersions := apis.Versions(kind.GroupKind())
+		switch {
+		case served:
+			objects = append(objects, newObject(document, resource, namespace))
+		case len(otherVersions) > 0:
+			objects = append(objects, newObject(document, otherVersions[0], namespace))
 		case apis.DiscoveryFailed(kind.Group):
-			return nil, nil, errUnanswered(kind.Group)
+			return nil, nil, errDiscoveryFailed(kind.Group)
 		default:
 			gone = append(gone, document)
 		}
@@ -81,11 +88,11 @@ func ResolveStored(documents []Document, apis *kube.APIs, namespace string) (obj
 	return objects, gone, nil
 }
 
-func errUnanswered(group string) error {
+func errDiscoveryFailed(group string) error {
 	return kdu.Errorf(kdu.ClusterError, "the cluster's API group %s does not answer: see `kubectl get apiservices`", group)
 }
 
-// CheckDistinct refuses objects that have no name, or the same one.
+// CheckDistinct refuses an object without a name, and two objects with the same kind, namespace and name.
 func CheckDistinct(objects []Object) error {
 	sources := map[kube.ID]string{}
 	for _, object := range objects {

@@ -1,4 +1,4 @@
-// Package mask hides sensitive values and the data of a release's Secrets in what is read back.
+// Package mask hides sensitive values and the data of a release's Secrets in replies, errors and logs.
 package mask
 
 import (
@@ -19,22 +19,25 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// minLength is the shortest secret that is looked for in other text, in characters. Shorter ones,
-// such as "true" or "8080", would mask too much that is no secret.
+// minLength is the length, in characters, of the shortest secret that is searched for in text. Shorter secrets, such as "true"
+// or "8080", would match too much that is not secret.
 const minLength = 6
 
 var secretFields = []string{"data", "stringData"}
 
-// Masker knows the secrets of the documents that it was shown. The zero value knows none. It is
-// safe for concurrent use.
+// Masker replaces the secrets that were added to it with kdu.Mask. The zero value is ready to use. It is safe for concurrent use.
 type Masker struct {
-	mu      sync.Mutex
-	secrets map[string]bool
-	// told are the secrets that a caller has marked as such.
-	told     []string
-	names    map[string]bool
+	mu sync.Mutex
+	// secretData has the values in the data of Secrets.
+	secretData map[string]bool
+	// sensitiveValues are the values that a caller has marked as sensitive.
+	sensitiveValues []string
+	// objectNames has the names of all the objects that AddSecrets has seen, not only of the Secrets.
+	objectNames map[string]bool
+
+	// replacer and phrases are built from the fields above. replacer is nil when they have to be built again.
 	replacer *strings.Replacer
-	// phrases has the words of each form that has several.
+	// phrases has the words of each encoded secret that contains white space.
 	phrases [][]string
 }
 
@@ -42,54 +45,62 @@ func isSecret(object *kube.Object) bool {
 	return object.GroupVersionKind().GroupKind() == kube.Secrets.GroupKind()
 }
 
-// AddSecrets notes the data of the Secrets among the documents.
+// AddSecrets adds the data of the Secrets among the documents. A value that is part of any document's name is not masked in text.
 func (m *Masker) AddSecrets(documents []manifest.Document) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.secrets == nil {
-		m.secrets, m.names = map[string]bool{}, map[string]bool{}
+	if m.secretData == nil {
+		m.secretData, m.objectNames = map[string]bool{}, map[string]bool{}
 	}
-	known := len(m.secrets) + len(m.names)
-	defer func() {
-		if len(m.secrets)+len(m.names) != known {
-			m.replacer = nil
-		}
-	}()
+	countBefore := len(m.secretData) + len(m.objectNames)
 	for _, document := range documents {
-		m.names[document.Body.GetName()] = true
+		m.objectNames[document.Body.GetName()] = true
 		if !isSecret(document.Body) {
 			continue
 		}
-		for _, field := range secretFields {
-			entries, _ := document.Body.Object[field].(map[string]any)
-			for _, entry := range entries {
-				text, _ := entry.(string)
-				if plain, err := base64.StdEncoding.DecodeString(text); field == "data" && err == nil {
-					text = string(plain)
-				}
-				m.secrets[text], m.secrets[strings.TrimSpace(text)] = true, true
-			}
+		for _, value := range decodedValues(document.Body) {
+			m.secretData[value] = true
+			m.secretData[strings.TrimSpace(value)] = true
 		}
+	}
+	if len(m.secretData)+len(m.objectNames) != countBefore {
+		m.replacer = nil
 	}
 }
 
-// AddValues notes secrets that are in no Secret.
-func (m *Masker) AddValues(secrets ...string) {
+// decodedValues returns the values of a Secret's data and stringData. Data that is not valid base64 is returned as it is.
+func decodedValues(secret *kube.Object) []string {
+	var values []string
+	for _, field := range secretFields {
+		entries, _ := secret.Object[field].(map[string]any)
+		for _, entry := range entries {
+			value, _ := entry.(string)
+			if decoded, err := base64.StdEncoding.DecodeString(value); field == "data" && err == nil {
+				value = string(decoded)
+			}
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// AddValues adds sensitive values, which need not be in any Secret.
+func (m *Masker) AddValues(values ...string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.replacer = nil
-	for _, secret := range secrets {
-		m.told = append(m.told, secret, strings.TrimSpace(secret))
+	for _, value := range values {
+		m.sensitiveValues = append(m.sensitiveValues, value, strings.TrimSpace(value))
 	}
 }
 
-// Text masks every occurrence of a secret: plain, in base64, or escaped for quotes, JSON or a URL,
-// however it is indented or folded.
+// Text masks every occurrence of a secret: plain, in base64, or escaped for quotes, JSON or a URL. It also finds a secret whose
+// lines were indented or folded.
 func (m *Masker) Text(text string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.replacer == nil {
-		m.prepare()
+		m.buildReplacer()
 	}
 	for _, words := range m.phrases {
 		text = maskPhrase(text, words)
@@ -97,58 +108,79 @@ func (m *Masker) Text(text string) string {
 	return m.replacer.Replace(text)
 }
 
-// maskPhrase masks each run of the words, whatever space is between them.
+// maskPhrase masks each occurrence of the words in sequence, with any white space between them.
 func maskPhrase(text string, words []string) string {
 	var masked strings.Builder
 	for {
-		before, rest, found := strings.Cut(text, words[0])
+		before, afterFirstWord, found := strings.Cut(text, words[0])
 		if !found {
 			return masked.String() + text
 		}
-		text = rest
-		for i := 1; i < len(words) && found; i++ {
-			rest, found = strings.CutPrefix(strings.TrimLeftFunc(rest, unicode.IsSpace), words[i])
-		}
-		if masked.WriteString(before); found {
+		masked.WriteString(before)
+		if afterPhrase, ok := cutWords(afterFirstWord, words[1:]); ok {
 			masked.WriteString(kdu.Mask)
-			text = rest
+			text = afterPhrase
 		} else {
 			masked.WriteString(words[0])
+			text = afterFirstWord
 		}
 	}
 }
 
-func (m *Masker) prepare() {
-	forms := map[string]bool{}
-	secrets, names := slices.Clone(m.told), slices.Collect(maps.Keys(m.names))
-	for secret := range m.secrets {
-		// A Secret often holds a user or database named like the release. What is part of an object's
-		// name is public anyway, and masking it would hide which object an error is about.
-		if !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, secret) }) {
-			secrets = append(secrets, secret)
+// cutWords returns the text after the words, if the text starts with them. It skips any white space before each word.
+func cutWords(text string, words []string) (rest string, ok bool) {
+	for _, word := range words {
+		text, ok = strings.CutPrefix(strings.TrimLeftFunc(text, unicode.IsSpace), word)
+		if !ok {
+			return "", false
 		}
 	}
-	for _, secret := range secrets {
-		if utf8.RuneCountInString(secret) < minLength {
-			continue
-		}
-		quoted := strconv.Quote(secret)
-		asJSON, _ := json.Marshal(secret)
-		for _, form := range []string{
-			secret, base64.StdEncoding.EncodeToString([]byte(secret)),
-			quoted[1 : len(quoted)-1], string(asJSON[1 : len(asJSON)-1]), url.QueryEscape(secret), strings.ReplaceAll(secret, "'", "''"),
-		} {
+	return text, true
+}
+
+func (m *Masker) buildReplacer() {
+	forms := map[string]bool{}
+	for _, secret := range m.secretsToMask() {
+		for _, form := range encodedForms(secret) {
 			forms[form] = true
 		}
 	}
-	// Longest first, so that a secret that starts with another is masked whole.
-	var pairs []string
+	// The longest form comes first, so that a secret that starts with another secret is masked whole.
+	longestFirst := slices.SortedFunc(maps.Keys(forms), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	var replacements []string
 	m.phrases = nil
-	for _, form := range slices.SortedFunc(maps.Keys(forms), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
-		pairs = append(pairs, form, kdu.Mask)
+	for _, form := range longestFirst {
+		replacements = append(replacements, form, kdu.Mask)
 		if words := strings.Fields(form); len(words) > 1 {
 			m.phrases = append(m.phrases, words)
 		}
 	}
-	m.replacer = strings.NewReplacer(pairs...)
+	m.replacer = strings.NewReplacer(replacements...)
+}
+
+// secretsToMask returns the secrets that are searched for in text.
+func (m *Masker) secretsToMask() []string {
+	secrets, names := slices.Clone(m.sensitiveValues), slices.Collect(maps.Keys(m.objectNames))
+	for secret := range m.secretData {
+		// A Secret often holds a user name or a database name that equals the release's name. Part of an object's name is public
+		// anyway, and masking it would hide which object an error is about.
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, secret) }) {
+			secrets = append(secrets, secret)
+		}
+	}
+	return slices.DeleteFunc(secrets, func(secret string) bool { return utf8.RuneCountInString(secret) < minLength })
+}
+
+// encodedForms returns the ways in which a template or an error message may write a secret.
+func encodedForms(secret string) []string {
+	quoted := strconv.Quote(secret)
+	asJSON, _ := json.Marshal(secret)
+	return []string{
+		secret,
+		base64.StdEncoding.EncodeToString([]byte(secret)),
+		quoted[1 : len(quoted)-1],
+		string(asJSON[1 : len(asJSON)-1]),
+		url.QueryEscape(secret),
+		strings.ReplaceAll(secret, "'", "''"), // In single-quoted YAML.
+	}
 }

@@ -55,7 +55,8 @@ func FuzzNoSecretSurvivesMasking(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, secret, before, after string) {
 		// Short secrets are not searched for, and a secret that overlaps the mask may seem to survive in the mask.
-		if utf8.RuneCountInString(strings.TrimSpace(secret)) < 6 || strings.Contains(secret, "_") || strings.Contains(kdu.Mask, strings.TrimSpace(secret)) {
+		trimmed := strings.TrimSpace(secret)
+		if utf8.RuneCountInString(trimmed) < 6 || strings.Contains(secret, "_") || strings.Contains(kdu.Mask, trimmed) {
 			t.Skip()
 		}
 		secretWith := func(field, value string) []manifest.Document {
@@ -110,7 +111,8 @@ func TestObjectMasksACopy(t *testing.T) {
 	for _, c := range []struct{ kind, fields, want string }{
 		{"Secret", "data: {a: eA==}\nstringData: {b: x}", "data: {a: __MASKED__}\nstringData: {b: __MASKED__}"},
 		{"Secret", "stringData: malformed", "stringData: __MASKED__"},
-		{"Pod", "spec: {args: [--password=hunter2], pin: 12345678, port: 80}", "spec: {args: [--password=__MASKED__], pin: __MASKED__, port: 80}"},
+		{"Pod", "spec: {args: [--password=hunter2], pin: 12345678, port: 80}",
+			"spec: {args: [--password=__MASKED__], pin: __MASKED__, port: 80}"},
 	} {
 		original := object(t, c.kind, c.fields)
 		require.Equal(t, object(t, c.kind, c.want), masker.Object(original))

@@ -10,10 +10,10 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Object returns a copy with all its text masked and, if it is a Secret, all its data however short.
+// Object returns a copy of the object with the secrets masked in all its values. In a Secret, it masks all data, however short.
 func (m *Masker) Object(object *kube.Object) *kube.Object {
 	masked := object.DeepCopy()
-	m.walk(masked.Object)
+	m.maskValue(masked.Object)
 	if isSecret(object) {
 		for _, field := range secretFields {
 			entries, ok := masked.Object[field].(map[string]any)
@@ -28,56 +28,67 @@ func (m *Masker) Object(object *kube.Object) *kube.Object {
 	return masked
 }
 
-// Hides reports whether a value has a secret in it.
+// Hides reports whether masking would change a JSON value.
 func (m *Masker) Hides(value any) bool {
-	return !reflect.DeepEqual(value, m.walk(runtime.DeepCopyJSONValue(value)))
+	return !reflect.DeepEqual(value, m.maskValue(runtime.DeepCopyJSONValue(value)))
 }
 
-// Pair masks two states of one object, either of which may be nil, so that a diff still shows which
-// secrets change. Where only one state has a secret, the other's value may be its successor or its
-// predecessor, and is masked too.
-func (m *Masker) Pair(before, after *kube.Object) (_, _ *kube.Object) {
-	masked := []*kube.Object{before, after}
-	for i, object := range masked {
-		if object != nil {
-			masked[i] = m.Object(object)
-		}
+// Pair masks two versions of one object, either of which may be nil, so that a diff still shows which secrets change. If only
+// one version has a known secret in a field, the other version's value may be the old or the new secret, and is masked too.
+func (m *Masker) Pair(before, after *kube.Object) (maskedBefore, maskedAfter *kube.Object) {
+	if before != nil {
+		maskedBefore = m.Object(before)
+	}
+	if after != nil {
+		maskedAfter = m.Object(after)
 	}
 	if before != nil && after != nil {
-		tellApart(before.Object, after.Object, masked[0].Object, masked[1].Object)
+		markChangedSecrets(before.Object, after.Object, maskedBefore.Object, maskedAfter.Object)
 	}
-	return masked[0], masked[1]
+	return maskedBefore, maskedAfter
 }
 
-// tellApart takes two values and their masked copies, and returns those as they are to be shown.
-func tellApart(before, after, maskedBefore, maskedAfter any) (_, _ any) {
-	switch shown := maskedBefore.(type) {
+// markChangedSecrets takes two values and their masked copies. It returns the copies, in which it has replaced each changed
+// secret with two masks that differ. It modifies maps and lists in place.
+func markChangedSecrets(before, after, maskedBefore, maskedAfter any) (shownBefore, shownAfter any) {
+	switch maskedOld := maskedBefore.(type) {
 	case map[string]any:
-		other, _ := maskedAfter.(map[string]any)
-		first, _ := before.(map[string]any)
-		second, _ := after.(map[string]any)
-		for key := range shown {
-			if _, both := other[key]; both {
-				shown[key], other[key] = tellApart(first[key], second[key], shown[key], other[key])
+		maskedNew, _ := maskedAfter.(map[string]any)
+		plainOld, _ := before.(map[string]any)
+		plainNew, _ := after.(map[string]any)
+		for key := range maskedOld {
+			if _, inBoth := maskedNew[key]; inBoth {
+				maskedOld[key], maskedNew[key] = markChangedSecrets(plainOld[key], plainNew[key], maskedOld[key], maskedNew[key])
 			}
 		}
 	case []any:
-		other, _ := maskedAfter.([]any)
-		first, _ := before.([]any)
-		second, _ := after.([]any)
-		for i := range min(len(shown), len(other)) {
-			shown[i], other[i] = tellApart(first[i], second[i], shown[i], other[i])
+		maskedNew, _ := maskedAfter.([]any)
+		plainOld, _ := before.([]any)
+		plainNew, _ := after.([]any)
+		for i := range min(len(maskedOld), len(maskedNew)) {
+			maskedOld[i], maskedNew[i] = markChangedSecrets(plainOld[i], plainNew[i], maskedOld[i], maskedNew[i])
 		}
 	default:
-		hidden, stillHidden := !reflect.DeepEqual(before, maskedBefore), !reflect.DeepEqual(after, maskedAfter)
-		if !reflect.DeepEqual(before, after) && (hidden != stillHidden || reflect.DeepEqual(maskedBefore, maskedAfter) || maskedBefore == kdu.Mask || maskedAfter == kdu.Mask) {
+		if isChangedSecret(before, after, maskedBefore, maskedAfter) {
 			return kdu.Mask + " (before)", kdu.Mask + " (after)"
 		}
 	}
 	return maskedBefore, maskedAfter
 }
 
-func (m *Masker) walk(value any) any {
+// isChangedSecret reports whether a value has changed in a way that its masked copies would hide, or that could reveal a secret.
+func isChangedSecret(before, after, maskedBefore, maskedAfter any) bool {
+	if reflect.DeepEqual(before, after) {
+		return false
+	}
+	onlyOneIsMasked := reflect.DeepEqual(before, maskedBefore) != reflect.DeepEqual(after, maskedAfter)
+	masksHideTheChange := reflect.DeepEqual(maskedBefore, maskedAfter)
+	oneIsMaskedWhole := maskedBefore == kdu.Mask || maskedAfter == kdu.Mask
+	return onlyOneIsMasked || masksHideTheChange || oneIsMaskedWhole
+}
+
+// maskValue masks a JSON value and returns it. It modifies maps and lists in place.
+func (m *Masker) maskValue(value any) any {
 	switch value := value.(type) {
 	case string:
 		return m.Text(value)
@@ -88,11 +99,11 @@ func (m *Masker) walk(value any) any {
 		}
 	case map[string]any:
 		for key, inner := range value {
-			value[key] = m.walk(inner)
+			value[key] = m.maskValue(inner)
 		}
 	case []any:
 		for i, inner := range value {
-			value[i] = m.walk(inner)
+			value[i] = m.maskValue(inner)
 		}
 	}
 	return value

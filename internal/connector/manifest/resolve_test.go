@@ -59,7 +59,9 @@ const unservedKinds = `
 func TestNewObjectsMustBeServedAtTheirOwnVersion(t *testing.T) {
 	_, err := Resolve(mustParse(t, unservedKinds), servedAPIs(t), "edge")
 	require.True(t, kdu.Is(err, kdu.KindNotServed), "%v", err)
-	for _, want := range []string{"Deployment in apps/v1beta1", "served in apps/v1", "Widget in example.com/v1", "install its CRD", "input.yaml"} {
+	for _, want := range []string{
+		"Deployment in apps/v1beta1", "served in apps/v1", "Widget in example.com/v1", "install its CRD", "input.yaml",
+	} {
 		require.ErrorContains(t, err, want)
 	}
 }
