@@ -16,17 +16,17 @@ var recent = lru.New[kdu.Digest, *chart.Chart](16 * kdu.MiB)
 
 // LoadCopy is Load for a chart that is likely to come again. The caller, and the chart's templates, may
 // change all of it but the content of its files.
-func LoadCopy(archive []byte, limits kdu.Limits) (_ *chart.Chart, digest kdu.Digest, err error) {
-	digest = kdu.DigestOf(archive)
-	loaded, ok := recent.Get(digest)
-	if !ok {
-		if loaded, err = Load(archive, limits); err != nil {
-			return nil, digest, err
-		}
-		recent.Put(digest, loaded, sizeOf(loaded))
+func LoadCopy(archive []byte, limits kdu.Limits) (*chart.Chart, error) {
+	digest := kdu.DigestOf(archive)
+	if cached, ok := recent.Get(digest); ok {
+		return copyOf(cached)
 	}
-	loaded, err = copyOf(loaded)
-	return loaded, digest, err
+	loaded, err := Load(archive, limits)
+	if err != nil {
+		return nil, err
+	}
+	recent.Put(digest, loaded, sizeOf(loaded))
+	return copyOf(loaded)
 }
 
 func sizeOf(c *chart.Chart) (size kdu.Bytes) {

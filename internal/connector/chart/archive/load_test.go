@@ -61,14 +61,14 @@ func TestChangingACopyLeavesTheCachedChartAlone(t *testing.T) {
 		"Chart.yaml": amfChartYAML + "dependencies: [{name: db, version: 1.0.0}]", "values.yaml": "image: {tag: one}",
 		"charts/db/Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "charts/db/values.yaml": "port: one",
 	})
-	first, _, err := LoadCopy(packed, defaultEnv.Limits)
+	first, err := LoadCopy(packed, defaultEnv.Limits)
 	require.NoError(t, err)
 	first.Values["image"].(map[string]any)["tag"] = "two"
 	first.Metadata.Dependencies[0].Name = "renamed"
 	first.Dependencies()[0].Values["port"] = "two"
 	first.SetDependencies()
 
-	second, _, err := LoadCopy(packed, defaultEnv.Limits)
+	second, err := LoadCopy(packed, defaultEnv.Limits)
 	require.NoError(t, err)
 	require.Equal(t, map[string]any{"image": map[string]any{"tag": "one"}}, second.Values)
 	require.Equal(t, "db", second.Metadata.Dependencies[0].Name)

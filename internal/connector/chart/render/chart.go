@@ -15,15 +15,13 @@ import (
 // loaded is a chart on its way to being rendered. That changes it, so it serves once.
 type loaded struct {
 	chart *chart.Chart
-	// source is the digest of its archive, while it is just as that has it.
-	source kdu.Digest
 	// given are the user's values, once they are settled.
 	given values.Values
 }
 
 // load reads an archive, and checks that the chart in it can be installed.
 func load(packed []byte, limits kdu.Limits, warn func(string)) (*loaded, error) {
-	c, source, err := archive.LoadCopy(packed, limits)
+	c, err := archive.LoadCopy(packed, limits)
 	if err == nil {
 		err = archive.Summarize(c).CheckInstallable()
 	}
@@ -32,10 +30,9 @@ func load(packed []byte, limits kdu.Limits, warn func(string)) (*loaded, error) 
 	}
 	if i := slices.IndexFunc(c.Raw, func(file *chart.File) bool { return file.Name == "values.yaml" }); i >= 0 && archive.IsPlain(c) {
 		// These defaults are the caller's, and are read as a layer is.
-		source = ""
 		c.Values, err = values.FromYAML(string(c.Raw[i].Data), func(warning string) { warn("values.yaml: " + warning) })
 	}
-	return &loaded{chart: c, source: source}, err
+	return &loaded{chart: c}, err
 }
 
 // fromRecord returns the chart that a release's record holds. A record has no subcharts, and

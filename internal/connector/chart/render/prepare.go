@@ -6,7 +6,6 @@ import (
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
-	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -30,7 +29,7 @@ func (c *loaded) prepare(given values.Values, earlier Previous) error {
 		return err
 	}
 	given = chartutil.MergeTables(values.Copy(given), values.Copy(kept))
-	if c.chart, err = archive.Enable(c.chart, c.source, given); err != nil {
+	if err := chartutil.ProcessDependenciesWithMerge(c.chart, given); err != nil {
 		return misfit(err)
 	}
 	if len(kept) > 0 {
@@ -60,7 +59,7 @@ func (c *loaded) keep(earlier Previous) (values.Values, error) {
 			return nil, err
 		}
 		// Helm folds the earlier values into these defaults, from where no later policy could drop them.
-		c.chart.Values, c.source = old.Values, ""
+		c.chart.Values = old.Values
 	}
 	return kept, nil
 }
