@@ -1,5 +1,5 @@
-// Package catalog turns the charts and values that requests name into their bytes, wherever those
-// are, and keeps the list of repositories.
+// Package catalog gets the charts and values that requests name, from repositories, registries, URLs and the
+// file store. It also manages the repositories, and serves the calls that only read or render a chart.
 package catalog
 
 import (
@@ -15,9 +15,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
-// Settings are a server's choices.
+// Settings come from the server's flags.
 type Settings struct {
-	// StableURL is that of the repository which exists without being added.
+	// StableURL is the URL of the built-in repository, stable.
 	StableURL string
 	Limits    kdu.Limits
 	Egress    egress.Policy
@@ -31,67 +31,83 @@ func (s Settings) Check() error {
 	return s.Limits.Check()
 }
 
-// Catalog is safe for concurrent use.
+// Catalog is a server's repositories and stored charts. It is safe for concurrent use.
 type Catalog struct {
 	Settings
-	store    *store.Store
-	files    *fsync.Store
-	workers  *connector.RenderPool
-	clusters *connector.Connector
-	client   *remote.Client
-	indexes  *indexes
+	store      *store.Store
+	files      *fsync.Store
+	renderPool *connector.RenderPool
+	clusters   *connector.Connector
+	client     *remote.Client
+	indexes    *indexCache
 }
 
 // New returns a catalog over the stores. It contacts no repository.
-func New(settings Settings, records *store.Store, files *fsync.Store, workers *connector.RenderPool, clusters *connector.Connector) *Catalog {
+func New(settings Settings, records *store.Store, files *fsync.Store, renderPool *connector.RenderPool,
+	clusters *connector.Connector,
+) *Catalog {
 	client := remote.NewClient(settings.Limits, settings.Egress)
-	return &Catalog{Settings: settings, store: records, files: files, workers: workers, clusters: clusters, client: client, indexes: newIndexes(client, settings.Limits)}
+	return &Catalog{
+		Settings: settings, store: records, files: files, renderPool: renderPool, clusters: clusters,
+		client: client, indexes: newIndexCache(client, settings.Limits),
+	}
 }
 
-// View is the catalog as one call sees it: with its cluster's repositories and kept charts, if it has a cluster.
-type View struct {
+// Scope is the part of the catalog that one request may use: the global repositories, the caller's stored
+// charts, and the repositories and stored charts of the request's cluster. It is not safe for concurrent use.
+type Scope struct {
 	*Catalog
-	Cluster  kdu.ClusterID
-	Renderer connector.Renderer
-	// Warnings are those of the call so far.
+	// Cluster is empty for a request that names no cluster.
+	Cluster kdu.ClusterID
+	// Warnings collects the request's warnings.
 	Warnings []string
-	// private is whether the call has used something that only its cluster has.
-	private bool
-	// osmFault is why OSM's list of repositories cannot be read.
-	osmFault error
+
+	renderer connector.Renderer
+	// usedClusterSource is set once the request has used a repository or a stored chart that only its cluster may use.
+	usedClusterSource bool
+	// osmListErr is set if OSM's list of repositories for the cluster cannot be parsed.
+	osmListErr error
 }
 
-// For returns a view for a cluster that is known to be registered.
-func (c *Catalog) For(cluster kdu.ClusterID) *View {
-	return &View{Catalog: c, Cluster: cluster, Renderer: c.workers.For(cluster)}
+// View is another name for Scope.
+type View = Scope
+
+// For returns a new scope. The cluster must be registered, or empty.
+func (c *Catalog) For(cluster kdu.ClusterID) *Scope {
+	return &Scope{Catalog: c, Cluster: cluster, renderer: c.renderPool.For(cluster)}
 }
 
-// Open returns a view for a request's cluster_id, which may be empty.
-func (c *Catalog) Open(ctx context.Context, clusterID string) (*View, error) {
+// Open returns a new scope for a request's cluster_id, which may be empty. It refuses a cluster that is not registered.
+func (c *Catalog) Open(ctx context.Context, clusterID string) (*Scope, error) {
 	if clusterID == "" {
 		return c.For(""), nil
 	}
 	cluster, err := kdu.ParseClusterID(clusterID)
-	if err == nil {
-		_, err = c.store.Cluster(ctx, cluster)
+	if err != nil {
+		return nil, err
 	}
-	return c.For(cluster), err
+	if _, err := c.store.Cluster(ctx, cluster); err != nil {
+		return nil, err
+	}
+	return c.For(cluster), nil
 }
 
-func (v *View) warn(text string) {
-	if !slices.Contains(v.Warnings, text) {
-		v.Warnings = append(v.Warnings, text)
+func (s *Scope) warn(text string) {
+	if !slices.Contains(s.Warnings, text) {
+		s.Warnings = append(s.Warnings, text)
 	}
 }
 
-// RemoveCluster removes a cluster's repositories and its right to kept charts, as its id may be given to another.
+// RemoveCluster removes a cluster's repositories and its access to stored charts, because another cluster
+// may be registered with the same id later.
 func (c *Catalog) RemoveCluster(ctx context.Context, cluster kdu.ClusterID) error {
 	records, err := c.store.RepositoriesOf(ctx, cluster)
 	if err != nil {
 		return err
 	}
 	for _, record := range records {
-		if err := c.store.DeleteRepository(ctx, cluster, record.GetRepository().GetName()); err != nil && !kdu.Is(err, kdu.RepositoryNotFound) {
+		err := c.store.DeleteRepository(ctx, cluster, record.GetRepository().GetName())
+		if err != nil && !kdu.Is(err, kdu.RepositoryNotFound) {
 			return err
 		}
 	}

@@ -11,127 +11,158 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Chart is an archive that holds a chart.
+// Chart is an archive that is known to hold a chart.
 type Chart struct {
 	Archive []byte
-	// Reference is what a generated name starts with.
+	// Reference is the start of a generated instance name.
 	Reference string
 
 	summary connector.ChartSummary
-	field   string
+	// field is the request field that named the chart.
+	field string
 }
 
-// CheckInstallable refuses a chart that can only be read.
+// CheckInstallable refuses a library chart, and a chart with missing dependencies.
 func (c Chart) CheckInstallable() error { return kdu.InField(c.field, c.summary.CheckInstallable()) }
 
-// found is an archive, and what is known of the place that it came from.
-type found struct {
+// fetchedChart is an archive that has not been checked yet, with what is known about its source.
+type fetchedChart struct {
 	archive   []byte
 	reference string
-	// picked is whether it was chosen by its version, which then needs no check.
-	picked bool
-	// home has the credentials that its dependencies may borrow.
-	home remote.Address
-	// storePath is its directory, if it is one in the file store.
-	storePath string
-	// fileName is what its provenance must call it, if that is known.
-	fileName   string
-	provenance func(context.Context) ([]byte, error)
+	// chosenByVersion is true if the archive was chosen by the request's version, which then needs no other check.
+	chosenByVersion bool
+	// source has the credentials that may be passed on to the chart's dependencies.
+	source remote.Address
+	// storeDirectory is set if the chart is a directory in the file store.
+	storeDirectory string
+	// fileName is the name that the provenance file must give the archive. It is empty if any name will do.
+	fileName string
+	// fetchProvenance is nil for a source that cannot have a provenance file.
+	fetchProvenance func(context.Context) ([]byte, error)
 }
 
-// Chart gets the chart that a request names, verifies it and completes it as the request asks.
-func (v *View) Chart(ctx context.Context, spec *kdumgrv1.Chart) (Chart, error) {
-	field, err := checkSpec(spec)
-	if err != nil {
+// Chart gets the chart that a request names. If the request says so, it also verifies the chart's
+// provenance and adds its missing dependencies.
+func (s *Scope) Chart(ctx context.Context, spec *kdumgrv1.Chart) (Chart, error) {
+	if err := checkChartSpec(spec); err != nil {
 		return Chart{}, err
 	}
-	chart, err := v.chart(ctx, spec)
+	field := "chart." + cmp.Or(sourceName(spec), "files")
+	chart, err := s.resolveChart(ctx, spec)
+	if err != nil {
+		return Chart{}, kdu.InField(field, err)
+	}
 	chart.field = field
-	return chart, kdu.InField(field, err)
+	return chart, nil
 }
 
-// checkSpec returns the field that is the chart's source.
-func checkSpec(spec *kdumgrv1.Chart) (field string, err error) {
+// sourceName returns the name of the field that is set in the oneof `source`, or "" if none is.
+func sourceName(spec *kdumgrv1.Chart) string {
 	message := spec.ProtoReflect()
 	source := message.WhichOneof(message.Descriptor().Oneofs().ByName("source"))
-	switch field = "chart.files"; {
-	case spec == nil:
-		return "", kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required")
-	case (source == nil) == (len(spec.GetFiles()) == 0):
-		return "", kdu.FieldErrorf(kdu.InvalidArgument, "chart", "needs exactly one of ref, archive, digest, store_path and files")
-	case spec.GetRepositoryUrl() != "" && spec.GetRef() == "":
-		return "", kdu.FieldErrorf(kdu.InvalidArgument, "chart.repository_url", "needs the chart's name in ref")
-	case spec.GetVerify() && len(spec.GetKeyring()) == 0:
-		return "", kdu.FieldErrorf(kdu.InvalidArgument, "chart.keyring", "is required with verify")
-	case source != nil:
-		field = "chart." + string(source.Name())
+	if source == nil {
+		return ""
 	}
-	return field, remote.CheckCredentials("chart.credentials", spec.GetCredentials())
+	return string(source.Name())
 }
 
-func (v *View) chart(ctx context.Context, spec *kdumgrv1.Chart) (Chart, error) {
-	wish, err := remote.ParseWish(spec.GetVersion(), spec.GetDevel())
+func checkChartSpec(spec *kdumgrv1.Chart) error {
+	hasSource, hasFiles := sourceName(spec) != "", len(spec.GetFiles()) > 0
+	switch {
+	case spec == nil:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required")
+	case hasSource == hasFiles:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "chart", "needs exactly one of ref, archive, digest, store_path and files")
+	case spec.GetRepositoryUrl() != "" && spec.GetRef() == "":
+		return kdu.FieldErrorf(kdu.InvalidArgument, "chart.repository_url", "needs the chart's name in ref")
+	case spec.GetVerify() && len(spec.GetKeyring()) == 0:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "chart.keyring", "is required with verify")
+	}
+	return remote.CheckCredentials("chart.credentials", spec.GetCredentials())
+}
+
+func (s *Scope) resolveChart(ctx context.Context, spec *kdumgrv1.Chart) (Chart, error) {
+	constraint, err := remote.ParseVersionConstraint(spec.GetVersion(), spec.GetDevel())
 	if err != nil {
 		return Chart{}, kdu.InField("chart.version", err)
 	}
-	chart, err := v.find(ctx, spec, wish)
+	chart, err := s.fetch(ctx, spec, constraint)
 	if err != nil {
 		return Chart{}, err
 	}
 	if spec.GetVerify() {
-		if err := verify(ctx, chart, spec); err != nil {
+		if err := s.verify(ctx, chart, spec); err != nil {
 			return Chart{}, err
 		}
 	}
-	summary, err := v.Renderer.LoadSummary(ctx, chart.archive)
-	if err == nil && !chart.picked {
-		err = wish.Check(summary.Name, summary.Version)
+	summary, err := s.renderer.LoadSummary(ctx, chart.archive)
+	if err != nil {
+		return Chart{}, err
 	}
-	if err == nil && spec.GetDependencyUpdate() && len(summary.Missing) > 0 {
-		if chart.archive, err = (&completion{View: v, home: chart.home}).complete(ctx, chart, summary); err == nil {
-			summary, err = v.Renderer.LoadSummary(ctx, chart.archive)
+	if !chart.chosenByVersion {
+		if err := constraint.Check(summary.Name, summary.Version); err != nil {
+			return Chart{}, err
 		}
 	}
-	return Chart{Archive: chart.archive, Reference: cmp.Or(chart.reference, summary.Name), summary: summary}, err
+	if spec.GetDependencyUpdate() && len(summary.Missing) > 0 {
+		updater := dependencyUpdater{scope: s, rootSource: chart.source}
+		chart.archive, err = updater.addMissing(ctx, chart, summary.Missing)
+		if err != nil {
+			return Chart{}, err
+		}
+		summary, err = s.renderer.LoadSummary(ctx, chart.archive)
+		if err != nil {
+			return Chart{}, err
+		}
+	}
+	return Chart{Archive: chart.archive, Reference: cmp.Or(chart.reference, summary.Name), summary: summary}, nil
 }
 
-func (v *View) find(ctx context.Context, spec *kdumgrv1.Chart, wish remote.Wish) (chart found, err error) {
+func (s *Scope) fetch(ctx context.Context, spec *kdumgrv1.Chart, constraint remote.VersionConstraint) (fetchedChart, error) {
+	var chart fetchedChart
+	var err error
 	switch source := spec.GetSource().(type) {
 	case *kdumgrv1.Chart_Ref:
-		return v.fromRef(ctx, spec, wish)
+		return s.fromRef(ctx, spec, constraint)
 	case *kdumgrv1.Chart_Archive:
 		chart.archive = source.Archive
 	case *kdumgrv1.Chart_StorePath:
-		chart, err = v.fromStore(ctx, source.StorePath)
+		chart, err = s.fromStorePath(ctx, source.StorePath)
 	case *kdumgrv1.Chart_Digest:
 		digest, ok := kdu.ParseDigest(source.Digest)
 		if !ok {
-			return found{}, kdu.Errorf(kdu.InvalidArgument, "%.80q is not sha256: and 64 hexadecimal digits", source.Digest)
+			return fetchedChart{}, kdu.Errorf(kdu.InvalidArgument, "invalid digest %.80q: write sha256: and 64 hexadecimal digits", source.Digest)
 		}
-		chart.archive, err = v.kept(ctx, digest)
+		chart.archive, err = s.storedChart(ctx, digest)
 	default:
-		chart.archive, err = v.Renderer.PackText(ctx, spec.GetFiles())
+		chart.archive, err = s.renderer.PackText(ctx, spec.GetFiles())
 	}
-	chart.home = remote.Homeless(spec.GetCredentials())
-	return chart, err
+	if err != nil {
+		return fetchedChart{}, err
+	}
+	chart.source = remote.CredentialsOnly(spec.GetCredentials())
+	return chart, nil
 }
 
-func (v *View) fromStore(ctx context.Context, name string) (found, error) {
-	content, err := v.files.Package(ctx, name, v.Limits)
-	chart := found{archive: content.File, reference: path.Base(name)}
-	switch {
-	case err != nil:
-	case content.Directory != nil:
-		chart.storePath = name
-		chart.archive, err = v.Renderer.Pack(ctx, content.Directory)
-	default:
-		chart.provenance = func(ctx context.Context) ([]byte, error) {
-			beside, err := v.files.Package(ctx, path.Clean(name)+".prov", v.Limits)
-			if kdu.Is(err, kdu.ChartNotFound) {
-				err = kdu.Errorf(kdu.NotVerified, "%v", err)
-			}
-			return beside.File, err
-		}
+// fromStorePath gets a chart from a directory or an archive in the file store.
+func (s *Scope) fromStorePath(ctx context.Context, storePath string) (fetchedChart, error) {
+	content, err := s.files.Package(ctx, storePath, s.Limits)
+	if err != nil {
+		return fetchedChart{}, err
 	}
-	return chart, err
+	chart := fetchedChart{reference: path.Base(storePath)}
+	if content.Directory != nil {
+		chart.storeDirectory = storePath
+		chart.archive, err = s.renderer.Pack(ctx, content.Directory)
+		return chart, err
+	}
+	chart.archive = content.File
+	chart.fetchProvenance = func(ctx context.Context) ([]byte, error) {
+		provenance, err := s.files.Package(ctx, path.Clean(storePath)+".prov", s.Limits)
+		if kdu.Is(err, kdu.ChartNotFound) {
+			return nil, kdu.Errorf(kdu.NotVerified, "%v", err)
+		}
+		return provenance.File, err
+	}
+	return chart, nil
 }

@@ -12,100 +12,115 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// maxDependencyDepth ends a circle of charts that name each other's directories.
+// maxDependencyDepth stops a cycle of charts that name each other's directories.
 const maxDependencyDepth = 8
 
-// completion gets one request's missing dependencies.
-type completion struct {
-	*View
-	// home has the credentials of the request's chart.
-	home  remote.Address
+// dependencyUpdater fetches the dependencies that are missing from a chart, as `helm dependency build` does.
+type dependencyUpdater struct {
+	scope *Scope
+	// rootSource has the credentials of the chart that the request names.
+	rootSource remote.Address
+	// depth is 0 for that chart, 1 for its dependencies, and so on.
 	depth int
 }
 
-// complete returns the chart's archive with its missing dependencies.
-func (c *completion) complete(ctx context.Context, chart found, summary connector.ChartSummary) ([]byte, error) {
-	added, size := map[string][]byte{}, len(chart.archive)
-	for _, missing := range summary.Missing {
-		name, archive, err := c.dependency(ctx, chart, missing)
+// addMissing returns the chart's archive with the dependencies added to charts/.
+func (u dependencyUpdater) addMissing(ctx context.Context, chart fetchedChart, missing []connector.Dependency) ([]byte, error) {
+	limit := u.scope.Limits.Archive
+	files := map[string][]byte{}
+	size := len(chart.archive)
+	for _, dependency := range missing {
+		fileName, archive, err := u.fetch(ctx, chart, dependency)
 		if err != nil {
-			return nil, fmt.Errorf("dependency %q: %w", missing.Name, err)
+			return nil, fmt.Errorf("dependency %q: %w", dependency.Name, err)
 		}
-		if size += len(archive); kdu.Bytes(size) > c.Limits.Archive.Max {
-			return nil, c.Limits.Archive.Exceeded("the chart with its dependencies is larger than")
+		size += len(archive)
+		if kdu.Bytes(size) > limit.Max {
+			return nil, limit.Exceeded("the chart with its dependencies is larger than")
 		}
-		added[name] = archive
+		files["charts/"+fileName] = archive
 	}
-	return c.Renderer.Add(ctx, chart.archive, added)
+	return u.scope.renderer.Add(ctx, chart.archive, files)
 }
 
-// dependency returns a missing chart's archive, and its path in the parent.
-func (c *completion) dependency(ctx context.Context, parent found, missing connector.Dependency) (name string, archive []byte, err error) {
-	if missing.Unlocked {
-		return "", nil, kdu.Errorf(kdu.InvalidChart, "the lock file has no version of it that fits %q: run `helm dependency update`", missing.Version)
+func (u dependencyUpdater) fetch(ctx context.Context, parent fetchedChart, dependency connector.Dependency,
+) (fileName string, archive []byte, err error) {
+	if dependency.LockOutdated {
+		return "", nil, kdu.Errorf(kdu.InvalidChart,
+			"the lock file has no version that matches %q: run `helm dependency update`", dependency.Version)
 	}
-	wish, err := remote.ParseWish(missing.Version, false)
+	constraint, err := remote.ParseVersionConstraint(dependency.Version, false)
 	if err != nil {
 		return "", nil, kdu.Errorf(kdu.InvalidChart, "%v", err)
 	}
-	var chart found
-	directory, local := strings.CutPrefix(missing.Repository, "file://")
-	if local {
-		chart, err = c.fromDirectory(ctx, parent, path.Clean(directory))
+	var chart fetchedChart
+	directory, isLocal := strings.CutPrefix(dependency.Repository, "file://")
+	if isLocal {
+		chart, err = u.fromDirectory(ctx, parent, path.Clean(directory))
 	} else {
-		chart, err = c.fromElsewhere(ctx, missing, wish)
+		chart, err = u.fromRepository(ctx, dependency, constraint)
 	}
 	if err != nil {
 		return "", nil, err
 	}
-	summary, err := c.Renderer.LoadSummary(ctx, chart.archive)
+	summary, err := u.scope.renderer.LoadSummary(ctx, chart.archive)
 	if err != nil {
 		return "", nil, err
 	}
-	if summary.Name != missing.Name {
+	if summary.Name != dependency.Name {
 		return "", nil, kdu.Errorf(kdu.InvalidChart, "its repository leads to a chart named %q", summary.Name)
 	}
-	if err := wish.Check(summary.Name, summary.Version); err != nil {
+	if err := constraint.Check(summary.Name, summary.Version); err != nil {
 		return "", nil, err
 	}
-	// A packaged chart has its own dependencies in it.
-	if local && len(summary.Missing) > 0 {
-		if c.depth == maxDependencyDepth {
-			return "", nil, kdu.Errorf(kdu.InvalidChart, "dependencies are nested deeper than %d, or go round in a circle", maxDependencyDepth)
-		}
-		chart.archive, err = (&completion{c.View, c.home, c.depth + 1}).complete(ctx, chart, summary)
+	fileName = summary.Name + "-" + summary.Version + ".tgz"
+	// A chart from a repository was packaged with its own dependencies, but a directory may lack them.
+	if !isLocal || len(summary.Missing) == 0 {
+		return fileName, chart.archive, nil
 	}
-	return fmt.Sprintf("charts/%s-%s.tgz", summary.Name, summary.Version), chart.archive, err
+	if u.depth == maxDependencyDepth {
+		return "", nil, kdu.Errorf(kdu.InvalidChart, "dependencies are nested deeper than %d, or form a cycle", maxDependencyDepth)
+	}
+	nested := dependencyUpdater{scope: u.scope, rootSource: u.rootSource, depth: u.depth + 1}
+	archive, err = nested.addMissing(ctx, chart, summary.Missing)
+	return fileName, archive, err
 }
 
-// fromDirectory gets a `file://` dependency from beside its parent in the file store, or else from within it.
-func (c *completion) fromDirectory(ctx context.Context, parent found, directory string) (chart found, err error) {
+// fromDirectory gets a `file://` dependency. If the parent is a directory in the file store, the path is
+// relative to that directory. Otherwise the path must be inside the parent's archive.
+func (u dependencyUpdater) fromDirectory(ctx context.Context, parent fetchedChart, directory string) (fetchedChart, error) {
 	switch {
-	case parent.storePath != "" && !path.IsAbs(directory):
-		return c.fromStore(ctx, path.Join(parent.storePath, directory))
+	case parent.storeDirectory != "" && !path.IsAbs(directory):
+		return u.scope.fromStorePath(ctx, path.Join(parent.storeDirectory, directory))
 	case fs.ValidPath(directory):
-		chart.archive, err = c.Renderer.Extract(ctx, parent.archive, directory)
-		return chart, err
+		archive, err := u.scope.renderer.Extract(ctx, parent.archive, directory)
+		return fetchedChart{archive: archive}, err
 	}
-	return found{}, kdu.Errorf(kdu.InvalidChart,
-		"file://%.200s is outside the chart, and the server's disk is never a source: package it, or put both into the file store", directory)
+	return fetchedChart{}, kdu.Errorf(kdu.InvalidChart,
+		"file://%.200s is outside the chart, and the server never reads charts from its own disk: "+
+			"package the chart with its dependencies, or put both directories into the file store", directory)
 }
 
-func (c *completion) fromElsewhere(ctx context.Context, missing connector.Dependency, wish remote.Wish) (found, error) {
-	var from source
-	address, err := parseRepositoryURL(missing.Repository, nil)
-	switch name := strings.TrimPrefix(strings.TrimPrefix(missing.Repository, "@"), "alias:"); {
-	case missing.Repository == "":
-		err = kdu.Errorf(kdu.InvalidChart, "it is not in charts/, and Chart.yaml names no repository for it")
-	case name != missing.Repository:
-		from, err = c.sourceNamed(ctx, name)
-	case err != nil:
-		err = kdu.Errorf(kdu.InvalidChart, "its repository %v", err)
-	default:
-		from, err = c.sourceAt(ctx, c.home.Lend(address))
-	}
+func (u dependencyUpdater) fromRepository(ctx context.Context, dependency connector.Dependency, constraint remote.VersionConstraint,
+) (fetchedChart, error) {
+	repo, err := u.findRepository(ctx, dependency.Repository)
 	if err != nil {
-		return found{}, err
+		return fetchedChart{}, err
 	}
-	return c.fromRepository(ctx, from, missing.Name, wish)
+	return u.scope.fromRepository(ctx, repo, dependency.Name, constraint)
+}
+
+// findRepository resolves a dependency's `repository`, which is a URL, @name or alias:name.
+func (u dependencyUpdater) findRepository(ctx context.Context, reference string) (repositorySource, error) {
+	if reference == "" {
+		return repositorySource{}, kdu.Errorf(kdu.InvalidChart, "it is not in charts/, and Chart.yaml names no repository for it")
+	}
+	if name := strings.TrimPrefix(strings.TrimPrefix(reference, "@"), "alias:"); name != reference {
+		return u.scope.sourceByName(ctx, name)
+	}
+	address, err := parseRepositoryURL(reference, nil)
+	if err != nil {
+		return repositorySource{}, kdu.Errorf(kdu.InvalidChart, "its repository %v", err)
+	}
+	return u.scope.sourceByAddress(ctx, u.rootSource.PassCredentialsTo(address))
 }

@@ -9,117 +9,141 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// source is a repository to take a chart from.
-type source struct {
+// repositorySource is a repository to download a chart from. It need not have been added.
+type repositorySource struct {
 	address remote.Address
-	// title names it in messages.
-	title string
-	// updated is when somebody last had it read again.
-	updated time.Time
+	// description names the repository in messages.
+	description string
+	// updateTime is when the repository was last added or updated. A cached index from before then is stale.
+	updateTime time.Time
 }
 
-func (v *View) sourceNamed(ctx context.Context, name string) (source, error) {
-	r, err := v.named(ctx, name)
+func (s *Scope) sourceByName(ctx context.Context, name string) (repositorySource, error) {
+	repo, err := s.findRepository(ctx, name)
 	if err != nil {
-		return source{}, err
+		return repositorySource{}, err
 	}
-	address, err := v.addressOf(ctx, r)
-	return source{address, fmt.Sprintf("repository %q (%s)", name, r.GetRepository().GetUrl()), r.GetRepository().GetUpdateTime().AsTime()}, err
+	address, err := s.useRepository(ctx, repo)
+	if err != nil {
+		return repositorySource{}, err
+	}
+	return repositorySource{
+		address:     address,
+		description: fmt.Sprintf("repository %q (%s)", name, repo.public().GetUrl()),
+		updateTime:  repo.public().GetUpdateTime().AsTime(),
+	}, nil
 }
 
-func (v *View) sourceAt(ctx context.Context, address remote.Address) (source, error) {
-	address, err := v.authorize(ctx, address)
-	return source{address: address, title: "repository " + address.String()}, err
+func (s *Scope) sourceByAddress(ctx context.Context, address remote.Address) (repositorySource, error) {
+	address, err := s.withRepositoryCredentials(ctx, address)
+	if err != nil {
+		return repositorySource{}, err
+	}
+	return repositorySource{address: address, description: "repository " + address.String()}, nil
 }
 
-// fromRepository gets a chart by its name. If the index in memory does not lead to it, the
-// repository is asked for a new one; if that is down, the old one has to do.
-func (v *View) fromRepository(ctx context.Context, from source, name string, wish remote.Wish) (found, error) {
-	if from.address.IsOCI() {
-		return v.fromAddress(ctx, from.address.Below(name), wish)
+// fromRepository downloads a chart by its name. It tries the cached index first, and fetches the index
+// again if the cached index does not lead to the chart. If the repository is down, it falls back to the
+// cached index however old that is.
+func (s *Scope) fromRepository(ctx context.Context, repo repositorySource, name string, constraint remote.VersionConstraint,
+) (fetchedChart, error) {
+	if repo.address.IsOCI() {
+		return s.fromAddress(ctx, repo.address.Join(name), constraint)
 	}
-	began, last := time.Now(), v.indexes.last(from.address)
-	if last != nil && last.asked.After(from.updated) && began.Sub(last.asked) < maxIndexAge && (wish.Exact() || last.size > smallIndex) {
-		chart, err := v.fromIndex(ctx, from, last, name, wish)
-		if !kdu.Is(err, kdu.ChartNotFound) && !kdu.Is(err, kdu.VersionNotFound) && !kdu.Is(err, kdu.DigestMismatch) {
+	start := time.Now()
+	cached := s.indexes.get(repo.address)
+	if cached != nil && cached.isFreshFor(constraint, repo.updateTime) {
+		chart, err := s.fromIndex(ctx, repo, cached, name, constraint)
+		mayBeStale := kdu.Is(err, kdu.ChartNotFound) || kdu.Is(err, kdu.VersionNotFound) || kdu.Is(err, kdu.DigestMismatch)
+		if !mayBeStale {
 			return chart, err
 		}
 	}
-	current, err := v.indexes.since(ctx, v.Renderer, from.address, began)
-	if err == nil {
-		return v.fromIndex(ctx, from, current, name, wish)
+	current, refreshErr := s.indexes.refresh(ctx, s.renderer, repo.address, start)
+	if refreshErr == nil {
+		return s.fromIndex(ctx, repo, current, name, constraint)
 	}
-	if last != nil && kdu.Is(err, kdu.SourceUnreachable) {
-		if chart, missed := v.fromIndex(ctx, from, last, name, wish); missed == nil {
-			v.warn(fmt.Sprintf("the index that %s had at %s was used: %v", from.title, last.asked.UTC().Format(time.RFC3339), err))
-			return chart, nil
-		}
+	if cached == nil || !kdu.Is(refreshErr, kdu.SourceUnreachable) {
+		return fetchedChart{}, refreshErr
 	}
-	return found{}, err
+	chart, err := s.fromIndex(ctx, repo, cached, name, constraint)
+	if err != nil {
+		return fetchedChart{}, refreshErr
+	}
+	s.warn(fmt.Sprintf("the index that %s had at %s was used: %v", repo.description, cached.checkTime.UTC().Format(time.RFC3339), refreshErr))
+	return chart, nil
 }
 
-func (v *View) fromIndex(ctx context.Context, from source, x *index, name string, wish remote.Wish) (found, error) {
-	entry, err := x.pick(from.title, name, wish)
+func (s *Scope) fromIndex(ctx context.Context, repo repositorySource, index *repositoryIndex, name string,
+	constraint remote.VersionConstraint,
+) (fetchedChart, error) {
+	entry, err := index.choose(repo.description, name, constraint)
 	if err != nil {
-		return found{}, err
+		return fetchedChart{}, err
 	}
-	address, err := from.address.Link(entry.URLs[0])
+	address, err := repo.address.ResolveLink(entry.URLs[0])
 	if err != nil {
-		return found{}, kdu.Errorf(kdu.InvalidRepository, "what the index of %s has for %s %s %v", from.title, name, entry.Version, err)
+		return fetchedChart{}, kdu.Errorf(kdu.InvalidRepository,
+			"the link to %s %s in the index of %s %v", name, entry.Version, repo.description, err)
 	}
-	if address, err = v.authorize(ctx, address); err != nil {
-		return found{}, err
-	}
-	if wish, err = remote.ParseWish(entry.Version, false); err != nil {
-		return found{}, err
-	}
-	offer, err := v.offer(ctx, address, wish)
+	address, err = s.withRepositoryCredentials(ctx, address)
 	if err != nil {
-		return found{}, err
+		return fetchedChart{}, err
 	}
-	// For a chart in a registry, indexes differ on whether this is the archive's digest or the manifest's.
+	entryVersion, err := remote.ParseVersionConstraint(entry.Version, false)
+	if err != nil {
+		return fetchedChart{}, err
+	}
+	resolved, err := s.client.ResolveChart(ctx, address, entryVersion)
+	if err != nil {
+		return fetchedChart{}, err
+	}
+	// For a chart in a registry the entry's digest is ignored: in some indexes it is the archive's, and in others the manifest's.
 	if !address.IsOCI() {
-		offer.FileName = address.Base()
+		resolved.FileName = address.Base()
 		if digest, ok := kdu.ParseDigest(entry.Digest); ok {
-			offer.Digest = digest
+			resolved.Digest = digest
 		} else if entry.Digest != "" {
-			v.warn(fmt.Sprintf("the index of %s has no SHA-256 digest for %s %s, so the archive was not checked", from.title, name, entry.Version))
+			s.warn(fmt.Sprintf("the index of %s has no SHA-256 digest for %s %s, so the archive was not checked",
+				repo.description, name, entry.Version))
 		}
 	}
-	chart, err := v.take(ctx, offer)
-	chart.home, chart.picked = from.address, true
-	return chart, err
-}
-
-// fromAddress gets a chart from a registry, or the archive at a URL.
-func (v *View) fromAddress(ctx context.Context, address remote.Address, wish remote.Wish) (found, error) {
-	offer, err := v.offer(ctx, address, wish)
+	chart, err := s.download(ctx, resolved)
 	if err != nil {
-		return found{}, err
+		return fetchedChart{}, err
 	}
-	return v.take(ctx, offer)
+	chart.source = repo.address
+	chart.chosenByVersion = true
+	return chart, nil
 }
 
-func (v *View) offer(ctx context.Context, address remote.Address, wish remote.Wish) (remote.Offer, error) {
-	if address.IsOCI() {
-		return v.client.OfferIn(ctx, address, wish)
+// fromAddress downloads a chart from a registry, or the archive at a URL.
+func (s *Scope) fromAddress(ctx context.Context, address remote.Address, constraint remote.VersionConstraint) (fetchedChart, error) {
+	resolved, err := s.client.ResolveChart(ctx, address, constraint)
+	if err != nil {
+		return fetchedChart{}, err
 	}
-	return v.client.OfferAt(address), nil
+	return s.download(ctx, resolved)
 }
 
-// take downloads an offer's archive, unless the view has it already.
-func (v *View) take(ctx context.Context, offer remote.Offer) (chart found, err error) {
-	chart = found{home: offer.Address, fileName: offer.FileName, provenance: offer.Provenance}
-	if offer.Digest != "" {
-		if chart.archive, err = v.kept(ctx, offer.Digest); err == nil {
+// download gets a chart's archive and checks its digest. If the scope may read a stored chart with that
+// digest, download uses the stored chart instead.
+func (s *Scope) download(ctx context.Context, resolved remote.ResolvedChart) (fetchedChart, error) {
+	chart := fetchedChart{source: resolved.Address, fileName: resolved.FileName, fetchProvenance: resolved.FetchProvenance}
+	if resolved.Digest != "" {
+		if stored, err := s.storedChart(ctx, resolved.Digest); err == nil {
+			chart.archive = stored
 			return chart, nil
 		}
 	}
-	if chart.archive, err = offer.Archive(ctx); err != nil {
-		return found{}, err
+	archive, err := resolved.FetchArchive(ctx)
+	if err != nil {
+		return fetchedChart{}, err
 	}
-	if digest := kdu.DigestOf(chart.archive); offer.Digest != "" && digest != offer.Digest {
-		return found{}, kdu.Errorf(kdu.DigestMismatch, "%s has the digest %s, but its repository's index says %s", offer.Address, digest, offer.Digest)
+	if digest := kdu.DigestOf(archive); resolved.Digest != "" && digest != resolved.Digest {
+		return fetchedChart{}, kdu.Errorf(kdu.DigestMismatch,
+			"%s has the digest %s, but its repository's index says %s", resolved.Address, digest, resolved.Digest)
 	}
+	chart.archive = archive
 	return chart, nil
 }

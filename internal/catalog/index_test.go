@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// generateIndex returns at least so many bytes of charts with 1,000 versions each, as `helm repo index` lays them out.
+// generateIndex returns an index of at least size bytes, in the format of `helm repo index`. Each chart has 1,000 versions.
 func generateIndex(size int) []byte {
 	text := bytes.NewBufferString("apiVersion: v1\nentries:\n")
 	for chart := 0; text.Len() < size; chart++ {
@@ -54,33 +54,33 @@ func generateIndex(size int) []byte {
 	return text.Bytes()
 }
 
-// serveIndex returns a repository whose index is a handler's to send, and the means to read it.
-func serveIndex(tb testing.TB, limits kdu.Limits, handler http.HandlerFunc) (remote.Address, *indexes, connector.Renderer) {
+// serveIndex starts a repository, and returns its address with an empty cache and a renderer to parse its index.
+func serveIndex(tb testing.TB, limits kdu.Limits, handler http.HandlerFunc) (remote.Address, *indexCache, connector.Renderer) {
 	tb.Helper()
 	server, workers := httptest.NewServer(handler), connector.NewRenderPool(1, limits)
 	tb.Cleanup(server.Close)
 	tb.Cleanup(workers.Close)
 	address, err := parseRepositoryURL(server.URL, nil)
 	require.NoError(tb, err)
-	return address, newIndexes(remote.NewClient(limits, egress.Policy{}), limits), workers.For("")
+	return address, newIndexCache(remote.NewClient(limits, egress.Policy{}), limits), workers.For("")
 }
 
 func TestIndexesInMemoryAreBoundedAndRevalidated(t *testing.T) {
 	text, limits, sent := generateIndex(100), kdu.DefaultLimits(), make(chan string, 10)
 	limits.Index.Max = kdu.Bytes(len(text))
-	address, cache, workshop := serveIndex(t, limits, func(out http.ResponseWriter, req *http.Request) {
+	address, cache, renderer := serveIndex(t, limits, func(out http.ResponseWriter, req *http.Request) {
 		sent <- req.Header.Get("If-None-Match")
 		out.Header().Set("ETag", `"1"`)
 		http.ServeContent(out, req, "", time.Time{}, bytes.NewReader(text))
 	})
 	for _, name := range []string{"a", "b", "a", "c"} {
-		x, err := cache.since(t.Context(), workshop, address.Below(name), time.Now())
+		x, err := cache.refresh(t.Context(), renderer, address.Join(name), time.Now())
 		require.NoError(t, err)
 		require.Len(t, x.charts["nf-0"], 1000)
 	}
 	require.Equal(t, []string{"", "", `"1"`, ""}, []string{<-sent, <-sent, <-sent, <-sent})
-	require.NotNil(t, cache.last(address.Below("a")))
-	require.Nil(t, cache.last(address.Below("b")))
+	require.NotNil(t, cache.get(address.Join("a")))
+	require.Nil(t, cache.get(address.Join("b")))
 }
 
 func heapInUse() float64 {
@@ -91,21 +91,23 @@ func heapInUse() float64 {
 	return float64(stats.HeapInuse) / float64(kdu.MiB)
 }
 
-// The range fits only the oldest of its chart's versions, which is the slowest case.
+// Only the chart's oldest version is in the range, which is the slowest case.
 func BenchmarkResolveIn50MBIndex(b *testing.B) {
 	text := generateIndex(50e6)
-	address, cache, workshop := serveIndex(b, kdu.DefaultLimits(), func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write(text) })
+	address, cache, renderer := serveIndex(b, kdu.DefaultLimits(), func(out http.ResponseWriter, _ *http.Request) {
+		_, _ = out.Write(text)
+	})
 	before, began := heapInUse(), time.Now()
-	_, err := cache.since(b.Context(), workshop, address, began)
+	_, err := cache.refresh(b.Context(), renderer, address, began)
 	require.NoError(b, err)
-	loading, kept := time.Since(began), heapInUse()-before
+	loading, retained := time.Since(began), heapInUse()-before
 	for b.Loop() {
-		wish, _ := remote.ParseWish("<0.1", false)
-		entry, err := cache.last(address).pick("it", "nf-7", wish)
+		constraint, _ := remote.ParseVersionConstraint("<0.1", false)
+		entry, err := cache.get(address).choose("the repository", "nf-7", constraint)
 		if err != nil || entry.Version != "0.0.0" {
 			b.Fatal(entry, err)
 		}
 	}
 	b.ReportMetric(loading.Seconds(), "s-to-load")
-	b.ReportMetric(kept, "MiB-kept")
+	b.ReportMetric(retained, "MiB-kept")
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // verify checks that a key in the request's keyring has signed the archive's digest, as `helm package --sign` does.
-func verify(ctx context.Context, chart found, spec *kdumgrv1.Chart) error {
+func (s *Scope) verify(ctx context.Context, chart fetchedChart, spec *kdumgrv1.Chart) error {
 	read := openpgp.ReadKeyRing
 	if bytes.Contains(spec.GetKeyring(), []byte("-----BEGIN PGP")) {
 		read = openpgp.ReadArmoredKeyRing
@@ -24,10 +24,10 @@ func verify(ctx context.Context, chart found, spec *kdumgrv1.Chart) error {
 	}
 	provenance := spec.GetProvenance()
 	if len(provenance) == 0 {
-		if chart.provenance == nil {
+		if chart.fetchProvenance == nil {
 			return kdu.FieldErrorf(kdu.NotVerified, "chart.provenance", "is required with verify, as this source has no provenance file beside it")
 		}
-		if provenance, err = chart.provenance(ctx); err != nil {
+		if provenance, err = chart.fetchProvenance(ctx); err != nil {
 			return err
 		}
 	}

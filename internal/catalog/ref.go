@@ -9,71 +9,102 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func (v *View) fromRef(ctx context.Context, spec *kdumgrv1.Chart, wish remote.Wish) (found, error) {
+// fromRef downloads the chart in a request's `ref`: a URL, repo/name, or a bare name with repository_url.
+func (s *Scope) fromRef(ctx context.Context, spec *kdumgrv1.Chart, constraint remote.VersionConstraint) (fetchedChart, error) {
 	ref := strings.TrimSpace(spec.GetRef())
 	if strings.Contains(ref, "://") {
-		return v.fromURL(ctx, spec, wish)
+		return s.fromURL(ctx, spec, constraint)
 	}
-	// As in OSM, only such a reference has a version in it.
-	name := ref
-	if strings.Count(ref, "/") <= 1 && strings.Count(ref, ":") == 1 {
-		var version string
-		name, version, _ = strings.Cut(ref, ":")
+	unversioned, version, hasVersion := cutVersion(ref)
+	if hasVersion {
 		if other := spec.GetVersion(); other != "" && other != version {
-			return found{}, kdu.FieldErrorf(kdu.InvalidArgument, "chart.version", "is %.80q, and ref has the version %.80q: give only one", other, version)
+			return fetchedChart{}, kdu.FieldErrorf(kdu.InvalidArgument, "chart.version",
+				"is %.80q, but ref has the version %.80q: give only one", other, version)
 		}
 		var err error
-		if wish, err = remote.ParseWish(version, spec.GetDevel()); err != nil {
-			return found{}, err
+		constraint, err = remote.ParseVersionConstraint(version, spec.GetDevel())
+		if err != nil {
+			return fetchedChart{}, err
 		}
 	}
-	from, name, err := v.sourceOf(ctx, spec, name)
+	repoName, chartName, err := splitRef(unversioned)
 	if err != nil {
-		return found{}, err
+		return fetchedChart{}, err
 	}
-	chart, err := v.fromRepository(ctx, from, name, wish)
-	chart.reference, chart.picked = ref, true
-	return chart, err
+	if hasName, hasURL := repoName != "", spec.GetRepositoryUrl() != ""; hasName == hasURL {
+		return fetchedChart{}, kdu.Errorf(kdu.InvalidArgument, "%.140q must be either repo/name, or a bare name with repository_url", unversioned)
+	}
+	repo, err := s.sourceForRef(ctx, spec, repoName)
+	if err != nil {
+		return fetchedChart{}, err
+	}
+	chart, err := s.fromRepository(ctx, repo, chartName, constraint)
+	if err != nil {
+		return fetchedChart{}, err
+	}
+	chart.reference = ref
+	chart.chosenByVersion = true
+	return chart, nil
 }
 
-// sourceOf returns the repository of a reference without a version, and the chart's name there.
-func (v *View) sourceOf(ctx context.Context, spec *kdumgrv1.Chart, ref string) (from source, name string, err error) {
-	repository, name, qualified := strings.Cut(ref, "/")
-	if !qualified {
-		name = ref
+// cutVersion splits repo/name:version. As in OSM, only a reference with at most one slash and exactly one colon has a version.
+func cutVersion(ref string) (unversioned, version string, found bool) {
+	if strings.Count(ref, "/") > 1 || strings.Count(ref, ":") != 1 {
+		return ref, "", false
 	}
-	switch {
-	case strings.Trim(name, ".") == "", strings.ContainsAny(name, "/:"), qualified && !repositoryName.MatchString(repository):
-		return source{}, "", kdu.Errorf(kdu.InvalidArgument,
-			"is none of repo/name, repo/name:version, a URL and a bare name: for a path in the file store, use store_path")
-	case qualified == (spec.GetRepositoryUrl() != ""):
-		return source{}, "", kdu.Errorf(kdu.InvalidArgument, "%.140q must be either repo/name, or a bare name with repository_url", ref)
-	case qualified:
-		if from, err = v.sourceNamed(ctx, repository); err == nil && spec.GetCredentials() != nil {
-			from.address, err = parseRepositoryURL(from.address.URL(), spec.GetCredentials())
+	return strings.Cut(ref, ":")
+}
+
+// splitRef splits repo/name. For a bare name, repoName is empty.
+func splitRef(ref string) (repoName, chartName string, err error) {
+	repoName, chartName, hasRepo := strings.Cut(ref, "/")
+	if !hasRepo {
+		repoName, chartName = "", ref
+	}
+	if strings.Trim(chartName, ".") == "" || strings.ContainsAny(chartName, "/:") || hasRepo && !repositoryNamePattern.MatchString(repoName) {
+		return "", "", kdu.Errorf(kdu.InvalidArgument,
+			"must be repo/name, repo/name:version, a URL or a bare name: for a path in the file store, use store_path")
+	}
+	return repoName, chartName, nil
+}
+
+// sourceForRef returns the named repository or, if repoName is empty, the repository at repository_url. The
+// request's credentials replace the repository's.
+func (s *Scope) sourceForRef(ctx context.Context, spec *kdumgrv1.Chart, repoName string) (repositorySource, error) {
+	if repoName == "" {
+		address, err := parseRepositoryURL(spec.GetRepositoryUrl(), spec.GetCredentials())
+		if err != nil {
+			return repositorySource{}, kdu.InField("chart.repository_url", err)
 		}
-		return from, name, err
+		return s.sourceByAddress(ctx, address)
 	}
-	address, err := parseRepositoryURL(spec.GetRepositoryUrl(), spec.GetCredentials())
+	repo, err := s.sourceByName(ctx, repoName)
 	if err != nil {
-		return source{}, "", kdu.InField("chart.repository_url", err)
+		return repositorySource{}, err
 	}
-	from, err = v.sourceAt(ctx, address)
-	return from, name, err
+	if spec.GetCredentials() == nil {
+		return repo, nil
+	}
+	repo.address, err = parseRepositoryURL(repo.address.URL(), spec.GetCredentials())
+	return repo, err
 }
 
-func (v *View) fromURL(ctx context.Context, spec *kdumgrv1.Chart, wish remote.Wish) (found, error) {
+func (s *Scope) fromURL(ctx context.Context, spec *kdumgrv1.Chart, constraint remote.VersionConstraint) (fetchedChart, error) {
 	if spec.GetRepositoryUrl() != "" {
-		return found{}, kdu.FieldErrorf(kdu.InvalidArgument, "chart.repository_url", "is for a bare name, and ref is a URL")
+		return fetchedChart{}, kdu.FieldErrorf(kdu.InvalidArgument, "chart.repository_url", "is only for a bare chart name, but ref is a URL")
 	}
 	address, err := parseRepositoryURL(spec.GetRef(), spec.GetCredentials())
-	if err == nil {
-		address, err = v.authorize(ctx, address)
-	}
 	if err != nil {
-		return found{}, err
+		return fetchedChart{}, err
 	}
-	chart, err := v.fromAddress(ctx, address, wish)
+	address, err = s.withRepositoryCredentials(ctx, address)
+	if err != nil {
+		return fetchedChart{}, err
+	}
+	chart, err := s.fromAddress(ctx, address, constraint)
+	if err != nil {
+		return fetchedChart{}, err
+	}
 	chart.reference = address.Base()
-	return chart, err
+	return chart, nil
 }

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -9,25 +8,37 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Render renders a chart, and keeps nothing.
+// Render renders a chart as `helm template` does. It stores nothing.
 func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
 	if req.GetValidate() && req.GetClusterId() == "" {
 		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "cluster_id", "is required with validate")
 	}
-	view, err := c.Open(ctx, req.GetClusterId())
-	if err := cmp.Or(err, kdu.CheckName(req.GetName()), kdu.CheckNamespace(req.GetNamespace()), connector.CheckPostRender(req.GetPostRender())); err != nil {
+	scope, err := c.Open(ctx, req.GetClusterId())
+	if err != nil {
 		return nil, err
 	}
-	if err := view.ResolveValues(ctx, req.GetValues()); err != nil {
+	if err := kdu.CheckName(req.GetName()); err != nil {
 		return nil, err
 	}
-	chart, err := view.Chart(ctx, req.GetChart())
-	if err := cmp.Or(err, chart.CheckInstallable()); err != nil {
+	if err := kdu.CheckNamespace(req.GetNamespace()); err != nil {
 		return nil, err
 	}
-	template := view.Renderer.Template
+	if err := connector.CheckPostRender(req.GetPostRender()); err != nil {
+		return nil, err
+	}
+	if err := scope.ResolveValues(ctx, req.GetValues()); err != nil {
+		return nil, err
+	}
+	chart, err := scope.Chart(ctx, req.GetChart())
+	if err != nil {
+		return nil, err
+	}
+	if err := chart.CheckInstallable(); err != nil {
+		return nil, err
+	}
+	template := scope.renderer.Template
 	if req.GetValidate() {
-		cluster, err := c.clusters.Cluster(ctx, view.Cluster)
+		cluster, err := c.clusters.Cluster(ctx, scope.Cluster)
 		if err != nil {
 			return nil, err
 		}
@@ -37,6 +48,6 @@ func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdu
 	if err != nil {
 		return nil, err
 	}
-	rendered.Warnings = append(view.Warnings, rendered.Warnings...)
+	rendered.Warnings = append(scope.Warnings, rendered.Warnings...)
 	return rendered, nil
 }

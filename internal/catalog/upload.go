@@ -9,22 +9,38 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// UploadChart keeps the archive that next gives piece by piece, until it returns io.EOF.
-func (c *Catalog) UploadChart(ctx context.Context, next func() (*kdumgrv1.UploadChartRequest, error)) (*kdumgrv1.UploadChartResponse, error) {
-	var archive []byte
-	for piece, err := next(); !errors.Is(err, io.EOF); piece, err = next() {
-		if err != nil {
-			return nil, err
-		}
-		if archive = append(archive, piece.GetChunk()...); kdu.Bytes(len(archive)) > c.Limits.Archive.Max {
-			return nil, c.Limits.Archive.Exceeded("the upload is larger than")
-		}
+// UploadChart stores the archive that a client streams. receive returns the stream's next message, or io.EOF at its end.
+func (c *Catalog) UploadChart(ctx context.Context, receive func() (*kdumgrv1.UploadChartRequest, error),
+) (*kdumgrv1.UploadChartResponse, error) {
+	archive, err := c.receiveArchive(receive)
+	if err != nil {
+		return nil, err
 	}
-	view := c.For("")
-	described, err := view.Renderer.Describe(ctx, archive, false)
+	scope := c.For("")
+	described, err := scope.renderer.Describe(ctx, archive, false)
 	if err != nil {
 		return nil, kdu.InField("chunk", err)
 	}
-	digest, err := view.StoreChart(ctx, archive)
-	return &kdumgrv1.UploadChartResponse{Digest: string(digest), Metadata: described.GetMetadata()}, err
+	digest, err := scope.StoreChart(ctx, archive)
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.UploadChartResponse{Digest: string(digest), Metadata: described.GetMetadata()}, nil
+}
+
+func (c *Catalog) receiveArchive(receive func() (*kdumgrv1.UploadChartRequest, error)) ([]byte, error) {
+	var archive []byte
+	for {
+		message, err := receive()
+		if errors.Is(err, io.EOF) {
+			return archive, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		archive = append(archive, message.GetChunk()...)
+		if kdu.Bytes(len(archive)) > c.Limits.Archive.Max {
+			return nil, c.Limits.Archive.Exceeded("the upload is larger than")
+		}
+	}
 }

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -14,43 +15,47 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// ResolveValues makes each `url` layer a `yaml` layer, without credentials, and refuses layers that cannot be read.
-func (v *View) ResolveValues(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error {
+// ResolveValues downloads each `url` layer and replaces it with a `yaml` layer, in place. It removes the
+// layers' credentials, and refuses layers that cannot be parsed.
+func (s *Scope) ResolveValues(ctx context.Context, layers []*kdumgrv1.ValuesLayer) error {
 	var size kdu.Bytes
-	// fetched has the fields that were URLs, by the names that they have now.
-	fetched := map[string]string{}
+	// originalField maps "values[i].yaml" to "values[i].url", so that an error names the field that the caller sent.
+	originalField := map[string]string{}
 	for i, layer := range layers {
 		field := fmt.Sprintf("values[%d]", i)
 		if _, isURL := layer.GetSource().(*kdumgrv1.ValuesLayer_Url); isURL {
 			if err := remote.CheckCredentials(field+".credentials", layer.GetCredentials()); err != nil {
 				return err
 			}
-			text, err := v.valuesAt(ctx, layer)
+			text, err := s.downloadValues(ctx, layer)
 			if err != nil {
 				return kdu.InField(field+".url", err)
 			}
-			layer.Source, fetched[field+".yaml"] = &kdumgrv1.ValuesLayer_Yaml{Yaml: text}, field+".url"
+			layer.Source = &kdumgrv1.ValuesLayer_Yaml{Yaml: text}
+			originalField[field+".yaml"] = field + ".url"
 		}
 		layer.Credentials = nil
-		if size += kdu.Bytes(proto.Size(layer)); size > v.Limits.Values.Max {
-			return kdu.InField("values", v.Limits.Values.Exceeded("the layers together are larger than"))
+		size += kdu.Bytes(proto.Size(layer))
+		if size > s.Limits.Values.Max {
+			return kdu.InField("values", s.Limits.Values.Exceeded("the layers together are larger than"))
 		}
 	}
-	err := v.Renderer.CheckValues(ctx, layers)
-	if err != nil {
-		if told := kdu.AsError(err); fetched[told.Field] != "" {
-			return kdu.FieldErrorf(told.Reason, fetched[told.Field], "%s", told.Message[len(told.Field+": "):])
+	if err := s.renderer.CheckValues(ctx, layers); err != nil {
+		apiErr := kdu.AsError(err)
+		if field, ok := originalField[apiErr.Field]; ok {
+			return kdu.FieldErrorf(apiErr.Reason, field, "%s", strings.TrimPrefix(apiErr.Message, apiErr.Field+": "))
 		}
+		return err
 	}
-	return err
+	return nil
 }
 
-func (v *View) valuesAt(ctx context.Context, layer *kdumgrv1.ValuesLayer) (string, error) {
+func (s *Scope) downloadValues(ctx context.Context, layer *kdumgrv1.ValuesLayer) (string, error) {
 	address, err := remote.Parse(layer.GetUrl(), layer.GetCredentials(), remote.HTTPS, remote.HTTP)
 	if err != nil {
 		return "", err
 	}
-	file, err := v.client.Fetch(ctx, remote.Want{Address: address, Limit: v.Limits.Values, Absent: kdu.ValuesNotFound})
+	file, err := s.client.Fetch(ctx, remote.FetchRequest{Address: address, Limit: s.Limits.Values, NotFound: kdu.ValuesNotFound})
 	if err != nil {
 		return "", err
 	}

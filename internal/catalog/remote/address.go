@@ -1,5 +1,5 @@
-// Package remote fetches from the places that callers name: web servers and OCI registries. It sees
-// to it that credentials reach only the host that they are for.
+// Package remote downloads from the web servers and OCI registries that callers name. It makes sure that
+// credentials reach only the host that they are for.
 package remote
 
 import (
@@ -16,7 +16,7 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// The schemes of addresses.
+// The URL schemes that an address can have.
 const (
 	HTTPS = "https"
 	HTTP  = "http"
@@ -25,21 +25,22 @@ const (
 
 const maxURLBytes = 8 << 10
 
-// Address is a URL, with the credentials of the place that named it.
+// Address is a URL with credentials. An address that was found through another address, such as a link in a
+// repository's index, inherits the credentials. They are still sent only to the host that they are for.
 type Address struct {
 	url         *url.URL
 	credentials *kdumgrv1.Credentials
-	// home is the host that the credentials are for. They are for none if it is nil.
-	home *url.URL
+	// credentialsHost is a URL on the host that the credentials are for. If it is nil, they are for no host.
+	credentialsHost *url.URL
 }
 
-// Parse returns the address of a URL with one of the schemes. The credentials, and any login in the
-// URL, are for its host.
+// Parse returns the address of a URL that has one of the schemes. The credentials are for the URL's host. A
+// login in the URL is used if the credentials have no username and no token.
 func Parse(text string, credentials *kdumgrv1.Credentials, schemes ...string) (Address, error) {
-	// The parser's error quotes the URL, which may hold a password.
+	// The parser's error is dropped, because it quotes the URL, which may hold a password.
 	parsed, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || len(text) > maxURLBytes || parsed.Hostname() == "" || !slices.Contains(schemes, parsed.Scheme) {
-		return Address{}, kdu.Errorf(kdu.InvalidArgument, "is no URL of the form %s://host/path", strings.Join(schemes, "://host/path or "))
+		return Address{}, kdu.Errorf(kdu.InvalidArgument, "is not a URL of the form %s://host/path", strings.Join(schemes, "://host/path or "))
 	}
 	if strings.Contains(parsed.RawQuery, kdu.Mask) {
 		return Address{}, kdu.Errorf(kdu.InvalidArgument, "holds the mask %s from a reply: send the real query", kdu.Mask)
@@ -50,57 +51,62 @@ func Parse(text string, credentials *kdumgrv1.Credentials, schemes ...string) (A
 		credentials.Password, _ = user.Password()
 	}
 	parsed.User, parsed.Fragment, parsed.RawFragment = nil, "", ""
-	return Address{url: parsed, credentials: credentials, home: parsed}, nil
+	return Address{url: parsed, credentials: credentials, credentialsHost: parsed}, nil
 }
 
-// Homeless returns no place, with credentials that only pass_credentials sends anywhere.
-func Homeless(credentials *kdumgrv1.Credentials) Address { return Address{credentials: credentials} }
+// CredentialsOnly returns an address without a URL, for a chart that was not downloaded. Its only use is
+// PassCredentialsTo, and its credentials are sent only if they have pass_credentials.
+func CredentialsOnly(credentials *kdumgrv1.Credentials) Address {
+	return Address{credentials: credentials}
+}
 
-// String has no secret in it: a query may be a signature.
-func (a Address) String() string { return shown(a.url) }
+// String returns the URL for messages. The query is masked, because it may hold a signature.
+func (a Address) String() string { return maskedURL(a.url) }
 
-func shown(u *url.URL) string {
-	out := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}
+func maskedURL(u *url.URL) string {
+	masked := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}
 	if u.RawQuery != "" {
-		out.RawQuery = kdu.Mask
+		masked.RawQuery = kdu.Mask
 	}
-	return out.String()
+	return masked.String()
 }
 
-// URL has the query, but no login.
+// URL returns the URL with its query, but without a login.
 func (a Address) URL() string { return a.url.String() }
 
-// Credentials returns those that the address has, whichever host they are for.
+// Credentials returns the address's credentials, even if they are for another host.
 func (a Address) Credentials() *kdumgrv1.Credentials { return a.credentials }
 
-// IsOCI reports whether the address is in a registry.
+// IsOCI reports whether the address is in an OCI registry.
 func (a Address) IsOCI() bool { return a.url.Scheme == OCI }
 
 // Base returns the last segment of the path.
 func (a Address) Base() string { return a.url.Path[strings.LastIndexByte(a.url.Path, '/')+1:] }
 
-// Below returns the address of a name in this directory.
-func (a Address) Below(name string) Address {
-	a.url = a.url.JoinPath(url.PathEscape(name))
+// Join returns the address with one more path segment.
+func (a Address) Join(segment string) Address {
+	a.url = a.url.JoinPath(url.PathEscape(segment))
 	return a
 }
 
-// WithSuffix returns the address of the file beside this one whose name goes on with the suffix.
+// WithSuffix returns the address with a suffix, such as ".prov", appended to its path.
 func (a Address) WithSuffix(suffix string) Address {
+	escapedPath := a.url.EscapedPath()
 	a.url = new(*a.url)
-	a.url.Path, a.url.RawPath = a.url.Path+suffix, a.url.EscapedPath()+suffix
+	a.url.Path += suffix
+	a.url.RawPath = escapedPath + suffix
 	return a
 }
 
-// Contains reports whether the other address is this one or lies below it.
+// Contains reports whether the other address has the same origin, and a path at or below this address's path.
 func (a Address) Contains(other Address) bool {
 	directory := func(u *url.URL) string { return strings.TrimSuffix(path.Clean("/"+u.Path), "/") + "/" }
 	return origin(a.url) == origin(other.url) && strings.HasPrefix(directory(other.url), directory(a.url))
 }
 
-// Link returns the address of a URL in the index of the repository at this address. As in Helm, one
-// that is relative keeps the repository's query.
-func (a Address) Link(text string) (Address, error) {
+// ResolveLink returns the address of a URL from the index of the repository at this address. As in Helm, a
+// relative URL keeps the repository's query.
+func (a Address) ResolveLink(text string) (Address, error) {
 	if relative, err := url.Parse(text); err == nil && !relative.IsAbs() {
 		resolved := a.url.JoinPath("/").ResolveReference(relative)
 		if relative.Host == "" {
@@ -112,37 +118,44 @@ func (a Address) Link(text string) (Address, error) {
 	if err != nil {
 		return Address{}, err
 	}
-	return a.Lend(linked), nil
+	return a.PassCredentialsTo(linked), nil
 }
 
-// Lend returns an address that was found at this one, with these credentials unless it has its own.
-// They stay those of their host, unless pass_credentials is set and they would be no less protected.
-func (a Address) Lend(to Address) Address {
-	if to.credentials != nil {
-		return to
+// PassCredentialsTo returns the target with this address's credentials, unless the target has its own. The
+// credentials remain for their original host. With pass_credentials they are for the target's host instead,
+// unless that would take them from TLS to plain HTTP.
+func (a Address) PassCredentialsTo(target Address) Address {
+	if target.credentials != nil {
+		return target
 	}
-	to.credentials, to.home = a.credentials, a.home
-	if a.credentials.GetPassCredentials() && (to.url.Scheme != HTTP || a.home == nil || a.home.Scheme == HTTP) {
-		to.home = to.url
+	target.credentials = a.credentials
+	target.credentialsHost = a.credentialsHost
+	isDowngrade := target.url.Scheme == HTTP && a.credentialsHost != nil && a.credentialsHost.Scheme != HTTP
+	if a.credentials.GetPassCredentials() && !isDowngrade {
+		target.credentialsHost = target.url
 	}
-	return to
+	return target
 }
 
-// AtHome reports whether the address has credentials that are for its host.
-func (a Address) AtHome() bool { return a.credentials != nil && a.owns(a.url) }
+// CredentialsMatchHost reports whether the address has credentials for its own host.
+func (a Address) CredentialsMatchHost() bool {
+	return a.credentials != nil && a.credentialsAreFor(a.url)
+}
 
-// owns reports whether the credentials are for a URL's host and port. Those for plain HTTP on its
-// usual port go on to HTTPS.
-func (a Address) owns(u *url.URL) bool {
-	if a.home == nil {
+// credentialsAreFor reports whether the credentials are for a URL's scheme, host and port. Credentials for
+// HTTP on the default port are also for HTTPS on the default port.
+func (a Address) credentialsAreFor(u *url.URL) bool {
+	if a.credentialsHost == nil {
 		return false
 	}
-	home, other := origin(a.wire(a.home)), origin(a.wire(u))
-	return home == other || home == origin(&url.URL{Scheme: HTTP, Host: u.Host}) && u.Port() == "" && a.wire(u).Scheme == HTTPS
+	own := origin(a.httpURL(a.credentialsHost))
+	target := a.httpURL(u)
+	isUpgrade := target.Scheme == HTTPS && u.Port() == "" && own == origin(&url.URL{Scheme: HTTP, Host: u.Host})
+	return own == origin(target) || isUpgrade
 }
 
-// wire returns the URL of the server that is asked for a URL.
-func (a Address) wire(u *url.URL) *url.URL {
+// httpURL converts an oci:// URL to the URL of the registry's server. It returns other URLs unchanged.
+func (a Address) httpURL(u *url.URL) *url.URL {
 	switch {
 	case u.Scheme != OCI:
 		return u
@@ -152,6 +165,7 @@ func (a Address) wire(u *url.URL) *url.URL {
 	return &url.URL{Scheme: HTTPS, Host: registryHost(u.Host)}
 }
 
+// origin returns a URL's scheme, host and port in a form that can be compared.
 func origin(u *url.URL) string {
 	port := "443"
 	if u.Scheme == HTTP {

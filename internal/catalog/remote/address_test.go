@@ -30,12 +30,14 @@ func TestCredentialsAreForOneHostAndPort(t *testing.T) {
 	} {
 		other, err := url.Parse(pair[1])
 		require.NoError(t, err)
-		require.Equal(t, want, parse(t, pair[0]).owns(other), pair)
+		require.Equal(t, want, parse(t, pair[0]).credentialsAreFor(other), pair)
 	}
 }
 
 func TestRepositoryContainsOnlyWhatIsBelowIt(t *testing.T) {
-	for other, want := range map[string]bool{"/team": true, "/team/a.tgz": true, "/team2/a.tgz": false, "/team/../other/a.tgz": false, "/team/%2e%2e/a.tgz": false, "": false} {
+	for other, want := range map[string]bool{
+		"/team": true, "/team/a.tgz": true, "/team2/a.tgz": false, "/team/../other/a.tgz": false, "/team/%2e%2e/a.tgz": false, "": false,
+	} {
 		require.Equal(t, want, parse(t, "https://a.invalid/team/").Contains(parse(t, "https://a.invalid"+other)), other)
 	}
 	require.True(t, parse(t, "oci://a.invalid").Contains(parse(t, "oci://a.invalid/team/amf:1")))
@@ -45,12 +47,13 @@ func TestRepositoryContainsOnlyWhatIsBelowIt(t *testing.T) {
 func TestLinksResolveAsInHelm(t *testing.T) {
 	for link, want := range map[string]string{
 		"a.tgz": "https://a.invalid/group%2Fteam/charts/a.tgz?key=1", "../a%2Bb.tgz": "https://a.invalid/group%2Fteam/a%2Bb.tgz?key=1",
-		"/a.tgz": "https://a.invalid/a.tgz?key=1", "//b.invalid/a.tgz": "https://b.invalid/a.tgz", "https://b.invalid/a.tgz?own=1": "https://b.invalid/a.tgz?own=1",
+		"/a.tgz": "https://a.invalid/a.tgz?key=1", "//b.invalid/a.tgz": "https://b.invalid/a.tgz",
+		"https://b.invalid/a.tgz?own=1": "https://b.invalid/a.tgz?own=1",
 	} {
-		linked, err := parse(t, "https://a.invalid/group%2Fteam/charts?key=1").Link(link)
+		linked, err := parse(t, "https://a.invalid/group%2Fteam/charts?key=1").ResolveLink(link)
 		require.NoError(t, err)
 		require.Equal(t, want, linked.URL())
 	}
-	_, err := parse(t, "https://a.invalid").Link("file:///etc/passwd")
+	_, err := parse(t, "https://a.invalid").ResolveLink("file:///etc/passwd")
 	require.Error(t, err)
 }

@@ -14,53 +14,67 @@ import (
 
 const maxCredentialsBytes = 1 << 20
 
-// CheckCredentials refuses credentials that no host could take. They are the request's field.
+// CheckCredentials refuses credentials that no host could accept. field is their name in the request.
 func CheckCredentials(field string, c *kdumgrv1.Credentials) error {
-	refuse := func(name, why string) error { return kdu.FieldErrorf(kdu.InvalidArgument, field+name, "%s", why) }
+	invalid := func(subfield, why string) error {
+		return kdu.FieldErrorf(kdu.InvalidArgument, field+"."+subfield, "%s", why)
+	}
 	switch {
 	case proto.Size(c) > maxCredentialsBytes:
-		return kdu.FieldErrorf(kdu.LimitExceeded, field, "they are larger than the limit of %d bytes", maxCredentialsBytes)
-	case c.GetToken() != "" && c.GetUsername()+c.GetPassword() != "":
-		return refuse(".token", "takes the place of username and password: send one or the other")
+		return kdu.FieldErrorf(kdu.LimitExceeded, field, "are larger than the limit of %d bytes", maxCredentialsBytes)
+	case c.GetToken() != "" && (c.GetUsername() != "" || c.GetPassword() != ""):
+		return invalid("token", "cannot be combined with a username or a password: send one or the other")
 	case c.GetPassword() != "" && c.GetUsername() == "":
-		return refuse(".username", "is required with a password")
+		return invalid("username", "is required with a password")
 	case strings.Contains(c.GetUsername(), ":"):
-		return refuse(".username", "can have no colon")
-	case !httpguts.ValidHeaderFieldValue(tokenOf(c)):
-		return refuse(".token", "has a line break or another control character within it")
-	case c.GetCa() != "" && !x509.NewCertPool().AppendCertsFromPEM(pemOf(c.GetCa())):
-		return refuse(".ca", "holds no PEM certificate: send the file's text, not its path")
+		return invalid("username", "must not contain a colon")
+	case !httpguts.ValidHeaderFieldValue(bearerToken(c)):
+		return invalid("token", "must not contain a line break or another control character")
+	case c.GetCa() != "" && !x509.NewCertPool().AppendCertsFromPEM(pemBytes(c.GetCa())):
+		return invalid("ca", "holds no PEM certificate: send the file's text, not its path")
 	}
-	if _, err := identityOf(c); err != nil {
-		return refuse(".cert", "is no PEM certificate with its PEM key in `key`: send the files' text, not their paths")
+	if _, err := clientCertificates(c); err != nil {
+		return invalid("cert", "is not a PEM certificate that matches the PEM key in `key`: send the files' text, not their paths")
 	}
 	return nil
 }
 
-// HasLogin reports whether the credentials say who the client is.
-func HasLogin(c *kdumgrv1.Credentials) bool { return c.GetUsername()+c.GetToken()+c.GetCert() != "" }
-
-// tokenOf drops the line break that a token has from its file.
-func tokenOf(c *kdumgrv1.Credentials) string { return strings.TrimSpace(c.GetToken()) }
-
-func pemOf(text string) []byte { return []byte(strings.TrimPrefix(text, "\uFEFF")) }
-
-func identityOf(c *kdumgrv1.Credentials) ([]tls.Certificate, error) {
-	if c.GetCert()+c.GetKey() == "" {
-		return nil, nil
-	}
-	pair, err := tls.X509KeyPair(pemOf(c.GetCert()), pemOf(c.GetKey()))
-	return []tls.Certificate{pair}, err
+// HasLogin reports whether the credentials identify the client: by a username, a token or a certificate.
+func HasLogin(c *kdumgrv1.Credentials) bool {
+	return c.GetUsername() != "" || c.GetToken() != "" || c.GetCert() != ""
 }
 
-// tlsConfig trusts as the credentials say, and presents their certificate if they have one.
-func tlsConfig(c *kdumgrv1.Credentials) (*tls.Config, error) {
-	identity, err := identityOf(c)
-	config := &tls.Config{Certificates: identity, InsecureSkipVerify: c.GetInsecureSkipTlsVerify()}
-	if err == nil && c.GetCa() != "" {
-		if config.RootCAs, err = x509.SystemCertPool(); err == nil {
-			config.RootCAs.AppendCertsFromPEM(pemOf(c.GetCa()))
-		}
+// bearerToken trims the token, because a token that was read from a file ends in a line break.
+func bearerToken(c *kdumgrv1.Credentials) string { return strings.TrimSpace(c.GetToken()) }
+
+// pemBytes removes the byte-order mark that some editors write.
+func pemBytes(text string) []byte { return []byte(strings.TrimPrefix(text, "\uFEFF")) }
+
+func clientCertificates(c *kdumgrv1.Credentials) ([]tls.Certificate, error) {
+	if c.GetCert() == "" && c.GetKey() == "" {
+		return nil, nil
 	}
-	return config, err
+	pair, err := tls.X509KeyPair(pemBytes(c.GetCert()), pemBytes(c.GetKey()))
+	if err != nil {
+		return nil, err
+	}
+	return []tls.Certificate{pair}, nil
+}
+
+// tlsConfig trusts the credentials' CA as well as the system's CAs, and presents their client certificate.
+func tlsConfig(c *kdumgrv1.Credentials) (*tls.Config, error) {
+	certificates, err := clientCertificates(c)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{Certificates: certificates, InsecureSkipVerify: c.GetInsecureSkipTlsVerify()}
+	if c.GetCa() == "" {
+		return config, nil
+	}
+	config.RootCAs, err = x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	config.RootCAs.AppendCertsFromPEM(pemBytes(c.GetCa()))
+	return config, nil
 }

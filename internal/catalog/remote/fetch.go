@@ -10,93 +10,72 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Want describes a file on a web server.
-type Want struct {
+// FetchRequest describes a file to download from a web server.
+type FetchRequest struct {
 	Address Address
 	Limit   kdu.Limit[kdu.Bytes]
-	// Absent is the reason for a file that is not there.
-	Absent kdu.Reason
-	// Packed files come as they are: some servers declare a .tgz as an encoding, to be undone.
-	Packed bool
-	// ETag is that of a copy which the caller has.
+	// NotFound is the error's reason if the file does not exist.
+	NotFound kdu.Reason
+	// Compressed turns off HTTP decompression. Some servers send a .tgz with Content-Encoding: gzip, and
+	// decompressing the file would change its digest.
+	Compressed bool
+	// ETag is the ETag of the caller's cached copy, if there is one.
 	ETag string
 }
 
-// File is what a web server sent.
+// File is a web server's response.
 type File struct {
 	Content []byte
 	ETag    string
-	// Unchanged is whether the caller's copy is current, and Content is empty for that reason.
-	Unchanged bool
+	// NotModified is true if the caller's cached copy is current. Content is then empty.
+	NotModified bool
 }
 
-// Fetch gets a file.
-func (c *Client) Fetch(ctx context.Context, want Want) (file File, err error) {
-	err = c.try(ctx, want.Address, want.Absent, func(ctx context.Context) error {
-		file, err = c.get(ctx, want)
+// Fetch downloads a file.
+func (c *Client) Fetch(ctx context.Context, fetch FetchRequest) (File, error) {
+	var file File
+	err := c.withRetry(ctx, fetch.Address, fetch.NotFound, func(ctx context.Context) (err error) {
+		file, err = c.fetchOnce(ctx, fetch)
 		return err
 	})
 	return file, err
 }
 
-func (c *Client) get(ctx context.Context, want Want) (File, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, want.Address.URL(), nil)
+func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest) (File, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fetch.Address.URL(), nil)
 	if err != nil {
 		return File{}, err
 	}
-	if want.Packed {
+	if fetch.Compressed {
 		req.Header.Set("Accept-Encoding", "identity")
 	}
-	if want.ETag != "" {
-		req.Header.Set("If-None-Match", want.ETag)
+	if fetch.ETag != "" {
+		req.Header.Set("If-None-Match", fetch.ETag)
 	}
-	resp, err := c.http(want.Address).Do(req)
+	resp, err := c.httpClient(fetch.Address).Do(req)
 	if err != nil {
 		return File{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	tooLarge := want.Limit.Exceeded(want.Address.String() + " is larger than")
+	maxSize := int64(fetch.Limit.Max)
+	tooLarge := fetch.Limit.Exceeded(fetch.Address.String() + " is larger than")
 	switch {
-	case resp.StatusCode == http.StatusNotModified && want.ETag != "":
-		return File{ETag: want.ETag, Unchanged: true}, nil
+	case resp.StatusCode == http.StatusNotModified && fetch.ETag != "":
+		return File{ETag: fetch.ETag, NotModified: true}, nil
 	case resp.StatusCode != http.StatusOK:
 		return File{}, statusError{resp.Request.URL, resp.StatusCode}
-	case resp.ContentLength > int64(want.Limit.Max):
+	case resp.ContentLength > maxSize:
 		return File{}, tooLarge
 	}
 	content := bytes.NewBuffer(make([]byte, 0, max(resp.ContentLength, 0)+bytes.MinRead))
-	size, err := content.ReadFrom(io.LimitReader(resp.Body, int64(want.Limit.Max)+1))
-	if size > int64(want.Limit.Max) {
+	size, err := content.ReadFrom(io.LimitReader(resp.Body, maxSize+1))
+	switch {
+	case size > maxSize:
 		return File{}, tooLarge
+	case strings.HasPrefix(http.DetectContentType(content.Bytes()), "text/html"):
+		return File{}, kdu.Errorf(fetch.NotFound, "%s is a web page, perhaps a login page, and not the file itself", maskedURL(resp.Request.URL))
+	case err != nil:
+		return File{}, err
 	}
-	if strings.HasPrefix(http.DetectContentType(content.Bytes()), "text/html") {
-		return File{}, kdu.Errorf(want.Absent, "%s is a web page, perhaps one to log in, and not the file itself", shown(resp.Request.URL))
-	}
-	return File{Content: content.Bytes(), ETag: resp.Header.Get("ETag")}, err
-}
-
-// Offer is a chart that a remote place has.
-type Offer struct {
-	// Address is where it is.
-	Address Address
-	// Digest is what its archive should have, if the place says.
-	Digest kdu.Digest
-	// FileName is what its provenance calls it, if that is known.
-	FileName            string
-	Archive, Provenance func(context.Context) ([]byte, error)
-}
-
-// OfferAt returns the chart whose archive has the URL, without asking for it yet.
-func (c *Client) OfferAt(address Address) Offer {
-	fetch := func(want Want) func(context.Context) ([]byte, error) {
-		return func(ctx context.Context) ([]byte, error) {
-			file, err := c.Fetch(ctx, want)
-			return file.Content, err
-		}
-	}
-	return Offer{
-		Address:    address,
-		Archive:    fetch(Want{Address: address, Limit: c.limits.Archive, Absent: kdu.ChartNotFound, Packed: true}),
-		Provenance: fetch(Want{Address: address.WithSuffix(".prov"), Limit: c.limits.File, Absent: kdu.NotVerified}),
-	}
+	return File{Content: content.Bytes(), ETag: resp.Header.Get("ETag")}, nil
 }

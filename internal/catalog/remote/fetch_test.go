@@ -34,7 +34,7 @@ func mustParse(t *testing.T, text string, credentials *kdumgrv1.Credentials) Add
 // fetchText fetches up to 100 bytes.
 func fetchText(t *testing.T, address Address) (string, error) {
 	limit := kdu.Limit[kdu.Bytes]{Max: 100, Flag: "max-test-size"}
-	file, err := newTestClient().Fetch(t.Context(), Want{Address: address, Limit: limit, Absent: kdu.ChartNotFound})
+	file, err := newTestClient().Fetch(t.Context(), FetchRequest{Address: address, Limit: limit, NotFound: kdu.ChartNotFound})
 	return string(file.Content), err
 }
 
@@ -102,7 +102,7 @@ func TestLinkToAnotherHostGetsCredentialsOnlyWithPassCredentials(t *testing.T) {
 		"from HTTPS to no TLS": {"https://charts.invalid", true, ""},
 	} {
 		// Only the link is fetched, and never the repository.
-		link, err := mustParse(t, test.repository, &kdumgrv1.Credentials{Token: "t", PassCredentials: test.pass}).Link(other)
+		link, err := mustParse(t, test.repository, &kdumgrv1.Credentials{Token: "t", PassCredentials: test.pass}).ResolveLink(other)
 		require.NoError(t, err)
 		sent, err := fetchText(t, link)
 		require.NoError(t, err)
@@ -114,7 +114,7 @@ func TestDenialSaysWhatHappenedToTheCredentials(t *testing.T) {
 	token := &kdumgrv1.Credentials{Token: "hunter2"}
 	denying := serve(t, func(out http.ResponseWriter, _ *http.Request) { http.Error(out, "hunter2", http.StatusUnauthorized) })
 	redirecting := serve(t, http.RedirectHandler(denying, http.StatusFound).ServeHTTP)
-	link, err := mustParse(t, redirecting, token).Link(denying)
+	link, err := mustParse(t, redirecting, token).ResolveLink(denying)
 	require.NoError(t, err)
 	for want, address := range map[string]Address{
 		"needs credentials":               mustParse(t, denying+"?signature=hunter2", nil),
@@ -157,7 +157,9 @@ func TestArchiveDeclaredAsGzipEncodedIsNotDecompressed(t *testing.T) {
 		out.Header().Set("Content-Encoding", "gzip")
 		_, _ = io.WriteString(out, "as stored")
 	})
-	archive, err := newTestClient().OfferAt(mustParse(t, url+"/amf.tgz", nil)).Archive(t.Context())
+	chart, err := newTestClient().ResolveChart(t.Context(), mustParse(t, url+"/amf.tgz", nil), VersionConstraint{})
+	require.NoError(t, err)
+	archive, err := chart.FetchArchive(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, "as stored", string(archive))
 }

@@ -18,98 +18,118 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// The media types of the layers that `helm push` writes, and that Helm wrote before 3.7.
+// The media types of the layers that `helm push` writes.
 const (
-	chartLayer      = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
-	oldChartLayer   = "application/tar+gzip"
-	provenanceLayer = "application/vnd.cncf.helm.chart.provenance.v1.prov"
+	chartMediaType = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+	// legacyChartMediaType is from Helm before 3.7.
+	legacyChartMediaType = "application/tar+gzip"
+	provenanceMediaType  = "application/vnd.cncf.helm.chart.provenance.v1.prov"
 )
 
 const maxTags = 100_000
 
+// registryHost returns the host that serves a registry, which differs from its name for Docker Hub.
 func registryHost(name string) string { return registry.Reference{Registry: name}.Host() }
 
-// login returns a client for one use of a registry. The login also goes to the token service that
-// the registry names, as the protocol has it.
-func (c *Client) login(address Address) *auth.Client {
-	client := &auth.Client{Client: c.http(address), Cache: auth.NewCache()}
-	if credentials := address.credentials; address.AtHome() {
+// authClient returns an OCI client with a token cache of its own. As the protocol requires, the client also
+// sends the login to the token service that the registry names.
+func (c *Client) authClient(address Address) *auth.Client {
+	client := &auth.Client{Client: c.httpClient(address), Cache: auth.NewCache()}
+	if address.CredentialsMatchHost() {
+		credentials := address.credentials
 		client.Credential = auth.StaticCredential(address.url.Host, auth.Credential{
-			Username: credentials.GetUsername(), Password: credentials.GetPassword(), AccessToken: tokenOf(credentials),
+			Username: credentials.GetUsername(), Password: credentials.GetPassword(), AccessToken: bearerToken(credentials),
 		})
 	}
 	return client
 }
 
-// ProbeRegistry checks that a registry answers, and accepts the login if there is one.
+// ProbeRegistry checks that a registry answers, and that it accepts the login if there is one.
 func (c *Client) ProbeRegistry(ctx context.Context, address Address) error {
 	probed, err := orasremote.NewRegistry(address.url.Host)
 	if err != nil {
-		return kdu.Errorf(kdu.InvalidArgument, "%s names no registry: %v", address, err)
+		return kdu.Errorf(kdu.InvalidArgument, "%s is not a valid registry address: %v", address, err)
 	}
-	probed.Client, probed.PlainHTTP = c.login(address), address.credentials.GetPlainHttp()
-	err = c.try(ctx, address, kdu.InvalidRepository, probed.Ping)
+	probed.Client = c.authClient(address)
+	probed.PlainHTTP = address.credentials.GetPlainHttp()
+	err = c.withRetry(ctx, address, kdu.InvalidRepository, probed.Ping)
 	if kdu.Is(err, kdu.SourceDenied) && !HasLogin(address.credentials) {
-		// Many a registry lets anybody read its charts, and nobody else in.
+		// Many registries deny an anonymous ping, but allow anonymous pulls.
 		return nil
 	}
 	return err
 }
 
-// shelf is one chart's place in a registry, with all its versions.
-type shelf struct {
-	client     *Client
-	address    Address
-	repository *orasremote.Repository
+// ociRepository is a repository in a registry. It holds the versions of one chart.
+type ociRepository struct {
+	client  *Client
+	address Address
+	oras    *orasremote.Repository
 }
 
-// OfferIn returns a chart in a registry: the one that the address pins by a tag or a digest, or else the wished one.
-func (c *Client) OfferIn(ctx context.Context, address Address, wish Wish) (Offer, error) {
-	repository, err := orasremote.NewRepository(address.url.Host + tagOf(strings.TrimSuffix(address.url.Path, "/")))
+// resolveInRegistry returns the chart that the address pins by a tag or a digest, or else the newest
+// version that meets the constraint.
+func (c *Client) resolveInRegistry(ctx context.Context, address Address, constraint VersionConstraint) (ResolvedChart, error) {
+	repository, err := c.openRepository(address)
 	if err != nil {
-		return Offer{}, kdu.Errorf(kdu.InvalidArgument, "%s is not of the form oci://host/path/name, with an optional :tag or @sha256:…: %v", address, err)
+		return ResolvedChart{}, err
 	}
-	repository.Client, repository.PlainHTTP = c.login(address), address.credentials.GetPlainHttp()
-	s, pinned := shelf{c, address, repository}, repository.Reference.Reference
-	var missed error
-	if pinned != "" || wish.Exact() {
-		var offer Offer
-		if offer, missed = s.offer(ctx, cmp.Or(pinned, tagOf(wish.text))); !kdu.Is(missed, kdu.VersionNotFound) {
-			return offer, missed
+	pinned := repository.oras.Reference.Reference
+	// A known tag is fetched directly, because a registry may allow pulls but deny listing the tags.
+	tagIsKnown := pinned != "" || constraint.IsExact()
+	if tagIsKnown {
+		chart, err := repository.resolve(ctx, cmp.Or(pinned, versionToTag(constraint.text)))
+		if !kdu.Is(err, kdu.VersionNotFound) {
+			return chart, err
 		}
 	}
-	name := OCI + "://" + address.url.Host + "/" + repository.Reference.Repository
-	tags, err := s.tags(ctx)
-	versions := SortVersions(tags, versionOf)
+	name := OCI + "://" + address.url.Host + "/" + repository.oras.Reference.Repository
+	tags, err := repository.listTags(ctx)
+	versions := SortVersions(tags, tagToVersion)
 	switch {
-	case kdu.Is(err, kdu.SourceDenied) && missed != nil:
-		return Offer{}, kdu.Errorf(kdu.VersionNotFound, "%s has no version %.80q, and the registry does not list the others", name, cmp.Or(pinned, wish.text))
+	case kdu.Is(err, kdu.SourceDenied) && tagIsKnown:
+		return ResolvedChart{}, kdu.Errorf(kdu.VersionNotFound,
+			"%s has no version %.80q, and the registry does not list the other versions", name, cmp.Or(pinned, constraint.text))
 	case err != nil && !kdu.Is(err, kdu.ChartNotFound):
-		return Offer{}, err
+		return ResolvedChart{}, err
 	case len(tags) == 0:
-		return Offer{}, kdu.Errorf(kdu.ChartNotFound, "the registry has no chart %s", name)
+		return ResolvedChart{}, kdu.Errorf(kdu.ChartNotFound, "the registry has no chart %s", name)
 	case len(versions) == 0:
-		return Offer{}, kdu.Errorf(kdu.VersionNotFound, "%s has no tag that is a version: end the reference in a colon and one of %s", name, kdu.Enumerate(tags, ", "))
+		return ResolvedChart{}, kdu.Errorf(kdu.VersionNotFound,
+			"%s has no tag that is a version: end the reference with a colon and one of the tags %s", name, kdu.Enumerate(tags, ", "))
 	case pinned != "":
-		return Offer{}, versions.errAbsent(name, versionOf(pinned))
+		return ResolvedChart{}, versions.notFoundError(name, tagToVersion(pinned))
 	}
-	picked, err := versions.Pick(name, wish)
+	chosen, err := versions.Choose(name, constraint)
 	if err != nil {
-		return Offer{}, err
+		return ResolvedChart{}, err
 	}
-	return s.offer(ctx, picked.Place)
+	return repository.resolve(ctx, chosen.Item)
 }
 
-// A tag cannot hold '+', so Helm writes '_'.
-func tagOf(version string) string { return strings.ReplaceAll(version, "+", "_") }
-func versionOf(tag string) string { return strings.ReplaceAll(tag, "_", "+") }
+func (c *Client) openRepository(address Address) (ociRepository, error) {
+	repository, err := orasremote.NewRepository(address.url.Host + versionToTag(strings.TrimSuffix(address.url.Path, "/")))
+	if err != nil {
+		return ociRepository{}, kdu.Errorf(kdu.InvalidArgument,
+			"%s is not of the form oci://host/path/name, with an optional :tag or @sha256:…: %v", address, err)
+	}
+	repository.Client = c.authClient(address)
+	repository.PlainHTTP = address.credentials.GetPlainHttp()
+	return ociRepository{client: c, address: address, oras: repository}, nil
+}
 
-func (s shelf) tags(ctx context.Context) (tags []string, err error) {
-	err = s.client.try(ctx, s.address, kdu.ChartNotFound, func(ctx context.Context) error {
+// A tag cannot contain '+', so Helm writes '_' instead.
+func versionToTag(version string) string { return strings.ReplaceAll(version, "+", "_") }
+func tagToVersion(tag string) string     { return strings.ReplaceAll(tag, "_", "+") }
+
+func (r ociRepository) listTags(ctx context.Context) ([]string, error) {
+	var tags []string
+	err := r.client.withRetry(ctx, r.address, kdu.ChartNotFound, func(ctx context.Context) error {
 		tags = nil
-		return s.repository.Tags(ctx, "", func(page []string) error {
-			if tags = append(tags, page...); len(tags) > maxTags {
-				return kdu.Errorf(kdu.LimitExceeded, "%s has more than %d tags: name a version", s.address, maxTags)
+		return r.oras.Tags(ctx, "", func(page []string) error {
+			tags = append(tags, page...)
+			if len(tags) > maxTags {
+				return kdu.Errorf(kdu.LimitExceeded, "%s has more than %d tags: give an exact version", r.address, maxTags)
 			}
 			return nil
 		})
@@ -117,57 +137,60 @@ func (s shelf) tags(ctx context.Context) (tags []string, err error) {
 	return tags, err
 }
 
-func (s shelf) offer(ctx context.Context, reference string) (Offer, error) {
+// resolve fetches the manifest for a tag or a digest.
+func (r ociRepository) resolve(ctx context.Context, reference string) (ResolvedChart, error) {
 	var text []byte
-	err := s.client.try(ctx, s.address, kdu.VersionNotFound, func(ctx context.Context) (err error) {
-		_, text, err = oras.FetchBytes(ctx, s.repository, reference, oras.DefaultFetchBytesOptions)
+	err := r.client.withRetry(ctx, r.address, kdu.VersionNotFound, func(ctx context.Context) (err error) {
+		_, text, err = oras.FetchBytes(ctx, r.oras, reference, oras.DefaultFetchBytesOptions)
 		return err
 	})
 	if err != nil {
-		return Offer{}, err
+		return ResolvedChart{}, err
 	}
 	var manifest ocispec.Manifest
-	// What is no manifest has no layers either.
+	// Text that is not a manifest has no chart layer, which is reported next.
 	_ = json.Unmarshal(text, &manifest)
-	chart, found := layerOf(manifest, chartLayer, oldChartLayer)
+	chartLayer, found := findLayer(manifest, chartMediaType, legacyChartMediaType)
 	if !found {
-		return Offer{}, kdu.Errorf(kdu.InvalidChart, "%s is not a Helm chart: it may be a container image", s.address)
+		return ResolvedChart{}, kdu.Errorf(kdu.InvalidChart, "%s is not a Helm chart: it may be a container image", r.address)
 	}
-	offer := Offer{Address: s.address, Archive: s.blob(chart, s.client.limits.Archive)}
-	if digest, ok := kdu.ParseDigest(chart.Digest.String()); ok {
-		offer.Digest = digest
+	chart := ResolvedChart{Address: r.address}
+	if digest, ok := kdu.ParseDigest(chartLayer.Digest.String()); ok {
+		chart.Digest = digest
 	}
-	if version := versionOf(reference); (Wish{text: version}).Exact() {
-		offer.FileName = path.Base(s.repository.Reference.Repository) + "-" + version + ".tgz"
+	if version := tagToVersion(reference); isFullVersion(version) {
+		chart.FileName = path.Base(r.oras.Reference.Repository) + "-" + version + ".tgz"
 	}
-	offer.Provenance = func(context.Context) ([]byte, error) {
-		return nil, kdu.Errorf(kdu.NotVerified, "%s was pushed without a provenance file", s.address)
+	chart.FetchArchive = func(ctx context.Context) ([]byte, error) {
+		return r.fetchLayer(ctx, chartLayer, r.client.limits.Archive)
 	}
-	if provenance, found := layerOf(manifest, provenanceLayer); found {
-		offer.Provenance = s.blob(provenance, s.client.limits.File)
-	}
-	return offer, nil
-}
-
-func layerOf(manifest ocispec.Manifest, mediaTypes ...string) (ocispec.Descriptor, bool) {
-	i := slices.IndexFunc(manifest.Layers, func(layer ocispec.Descriptor) bool {
-		return slices.Contains(mediaTypes, layer.MediaType) && layer.Digest.Validate() == nil
-	})
-	if i < 0 {
-		return ocispec.Descriptor{}, false
-	}
-	return manifest.Layers[i], true
-}
-
-func (s shelf) blob(layer ocispec.Descriptor, limit kdu.Limit[kdu.Bytes]) func(context.Context) ([]byte, error) {
-	return func(ctx context.Context) (blob []byte, err error) {
-		if layer.Size > int64(limit.Max) {
-			return nil, limit.Exceeded(s.address.String() + " is larger than")
+	chart.FetchProvenance = func(ctx context.Context) ([]byte, error) {
+		layer, found := findLayer(manifest, provenanceMediaType)
+		if !found {
+			return nil, kdu.Errorf(kdu.NotVerified, "%s was pushed without a provenance file", r.address)
 		}
-		err = s.client.try(ctx, s.address, kdu.ChartNotFound, func(ctx context.Context) error {
-			blob, err = content.FetchAll(ctx, s.repository, layer)
-			return err
-		})
-		return blob, err
+		return r.fetchLayer(ctx, layer, r.client.limits.File)
 	}
+	return chart, nil
+}
+
+func findLayer(manifest ocispec.Manifest, mediaTypes ...string) (ocispec.Descriptor, bool) {
+	for _, layer := range manifest.Layers {
+		if slices.Contains(mediaTypes, layer.MediaType) && layer.Digest.Validate() == nil {
+			return layer, true
+		}
+	}
+	return ocispec.Descriptor{}, false
+}
+
+func (r ociRepository) fetchLayer(ctx context.Context, layer ocispec.Descriptor, limit kdu.Limit[kdu.Bytes]) ([]byte, error) {
+	if layer.Size > int64(limit.Max) {
+		return nil, limit.Exceeded(r.address.String() + " is larger than")
+	}
+	var blob []byte
+	err := r.client.withRetry(ctx, r.address, kdu.ChartNotFound, func(ctx context.Context) (err error) {
+		blob, err = content.FetchAll(ctx, r.oras, layer)
+		return err
+	})
+	return blob, err
 }

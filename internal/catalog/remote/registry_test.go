@@ -69,14 +69,14 @@ func TestRegistryChartIsChosenByTagOrVersion(t *testing.T) {
 		{":stable", "", "stable", ""},
 	} {
 		address := mustParse(t, registry+"/core/amf"+test.tag, registryLogin("pw"))
-		chart, err := newTestClient().OfferIn(t.Context(), address, constraint(t, test.version, false))
+		chart, err := newTestClient().ResolveChart(t.Context(), address, constraint(t, test.version, false))
 		require.NoError(t, err, test)
-		archive, err := chart.Archive(t.Context())
+		archive, err := chart.FetchArchive(t.Context())
 		require.NoError(t, err, test)
 		require.Equal(t, test.wantTag, string(archive))
 		require.Equal(t, kdu.DigestOf(archive), chart.Digest)
 		require.Equal(t, test.wantFile, chart.FileName)
-		_, err = chart.Provenance(t.Context())
+		_, err = chart.FetchProvenance(t.Context())
 		requireError(t, err, kdu.NotVerified, "without a provenance file")
 	}
 }
@@ -95,7 +95,7 @@ func TestRegistryFailuresHaveDistinctReasons(t *testing.T) {
 		{"/core/amf", "hunter2", kdu.SourceDenied, "does not accept the credentials"},
 	} {
 		address := mustParse(t, registry+test.path, registryLogin(test.password))
-		_, err := newTestClient().OfferIn(t.Context(), address, constraint(t, "", false))
+		_, err := newTestClient().ResolveChart(t.Context(), address, constraint(t, "", false))
 		requireError(t, err, test.reason, test.message)
 	}
 }
@@ -104,9 +104,9 @@ func TestRegistryLayerOverTheLimitIsRefused(t *testing.T) {
 	address := mustParse(t, serveRegistry(t, map[string]string{"1.0.0": helmLayer})+"/core/amf", registryLogin("pw"))
 	client := newTestClient()
 	client.limits.Archive.Max = 4
-	chart, err := client.OfferIn(t.Context(), address, constraint(t, "", false))
+	chart, err := client.ResolveChart(t.Context(), address, constraint(t, "", false))
 	require.NoError(t, err)
-	_, err = chart.Archive(t.Context())
+	_, err = chart.FetchArchive(t.Context())
 	requireError(t, err, kdu.LimitExceeded, "--max-archive-size")
 }
 

@@ -17,7 +17,7 @@ import (
 // These tests fake the request, so nothing connects to the address.
 const fakeURL = "https://charts.invalid/amf.tgz?signature=hunter2"
 
-func TestOnlyTransientFailuresAreRetried(t *testing.T) {
+func TestOnlyTemporaryFailuresAreRetried(t *testing.T) {
 	address := mustParse(t, fakeURL, nil)
 	status := func(code int) error { return statusError{address.url, code} }
 	for name, test := range map[string]struct {
@@ -38,7 +38,7 @@ func TestOnlyTransientFailuresAreRetried(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				attempts := 0
-				err := newTestClient().try(t.Context(), address, kdu.ChartNotFound, func(context.Context) error {
+				err := newTestClient().withRetry(t.Context(), address, kdu.ChartNotFound, func(context.Context) error {
 					attempts++
 					return test.failure
 				})
@@ -52,7 +52,7 @@ func TestOnlyTransientFailuresAreRetried(t *testing.T) {
 func TestRetrySucceedsAfterAPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		require.NoError(t, newTestClient().try(t.Context(), mustParse(t, fakeURL, nil), kdu.ChartNotFound, func(context.Context) error {
+		require.NoError(t, newTestClient().withRetry(t.Context(), mustParse(t, fakeURL, nil), kdu.ChartNotFound, func(context.Context) error {
 			if time.Since(start) == 0 {
 				return io.ErrUnexpectedEOF
 			}
@@ -68,10 +68,10 @@ func TestFetchTimeLimitIsToldApartFromTheCallersDeadline(t *testing.T) {
 			return ctx.Err()
 		}
 		client, address := newTestClient(), mustParse(t, fakeURL, nil)
-		requireError(t, client.try(t.Context(), address, kdu.ChartNotFound, hang), kdu.SourceUnreachable, "--max-fetch-time")
+		requireError(t, client.withRetry(t.Context(), address, kdu.ChartNotFound, hang), kdu.SourceUnreachable, "--max-fetch-time")
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		require.Equal(t, context.DeadlineExceeded, client.try(ctx, address, kdu.ChartNotFound, hang))
+		require.Equal(t, context.DeadlineExceeded, client.withRetry(ctx, address, kdu.ChartNotFound, hang))
 	})
 }

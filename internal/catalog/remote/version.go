@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,95 +11,103 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Wish is the version that a caller asks for.
-type Wish struct {
+// VersionConstraint is the version or the range of versions that a caller asks for.
+type VersionConstraint struct {
+	// text is empty if the caller named no version.
 	text   string
-	ranges *semver.Constraints
+	semver *semver.Constraints
 }
 
-// ParseWish reads a version or a range. Without one it is for the newest, which with devel may be a prerelease.
-func ParseWish(text string, devel bool) (Wish, error) {
-	wish := Wish{text: strings.TrimSpace(text)}
-	var err error
-	switch {
-	case wish.text != "":
-		wish.ranges, err = semver.NewConstraint(wish.text)
-	case devel:
-		wish.ranges, err = semver.NewConstraint(">=0.0.0-0")
-	default:
-		wish.ranges, err = semver.NewConstraint("*")
+// ParseVersionConstraint parses a version or a range. Empty text allows every stable version and, with
+// devel, every prerelease too.
+func ParseVersionConstraint(text string, devel bool) (VersionConstraint, error) {
+	trimmed := strings.TrimSpace(text)
+	anyVersion := "*"
+	if devel {
+		anyVersion = ">=0.0.0-0"
 	}
+	parsed, err := semver.NewConstraint(cmp.Or(trimmed, anyVersion))
 	if err != nil {
-		return Wish{}, kdu.Errorf(kdu.InvalidArgument, "%.80q is neither a version such as 1.2.3 nor a range such as ^1.2", text)
+		return VersionConstraint{}, kdu.Errorf(kdu.InvalidArgument, "%.80q is neither a version such as 1.2.3 nor a range such as ^1.2", text)
 	}
-	return wish, nil
+	return VersionConstraint{text: trimmed, semver: parsed}, nil
 }
 
-// Exact reports whether no later release could fit the wish better.
-func (w Wish) Exact() bool {
-	_, err := semver.StrictNewVersion(strings.TrimPrefix(w.text, "v"))
+// IsExact reports whether the constraint is one full version, so that no newly published version can be a better match.
+func (c VersionConstraint) IsExact() bool { return isFullVersion(c.text) }
+
+func isFullVersion(text string) bool {
+	_, err := semver.StrictNewVersion(strings.TrimPrefix(text, "v"))
 	return err == nil
 }
 
-// Check refuses the one chart that a source has, if a version was asked for and it has another.
-func (w Wish) Check(name, version string) error {
-	if parsed, err := semver.NewVersion(version); w.text == "" || err == nil && w.ranges.Check(parsed) {
+// Check is for a source that has only one version of a chart. It refuses the chart if the caller asked for another version.
+func (c VersionConstraint) Check(name, version string) error {
+	if c.text == "" {
 		return nil
 	}
-	return kdu.Errorf(kdu.VersionNotFound, "the chart is %s %s, which does not fit the version %q", name, version, w.text)
+	parsed, err := semver.NewVersion(version)
+	if err != nil || !c.semver.Check(parsed) {
+		return kdu.Errorf(kdu.VersionNotFound, "the chart is %s %s, which does not match the requested version %q", name, version, c.text)
+	}
+	return nil
 }
 
-// Version is one version of a chart, and what finds it.
+// Version is one version of a chart. Item is the index entry or the tag that has this version.
 type Version[T any] struct {
 	Number *semver.Version
-	Place  T
+	Item   T
 }
 
-// Versions are those of one chart, newest first.
+// Versions are the versions of one chart, newest first.
 type Versions[T any] []Version[T]
 
-// SortVersions returns the places that have a version which Helm would take.
-func SortVersions[T any](places []T, number func(T) string) Versions[T] {
-	versions := make(Versions[T], 0, len(places))
-	for _, place := range places {
-		if parsed, err := semver.NewVersion(number(place)); err == nil {
-			versions = append(versions, Version[T]{parsed, place})
+// SortVersions sorts items by their version. Like Helm, it skips an item whose version is not a semantic version.
+func SortVersions[T any](items []T, versionOf func(T) string) Versions[T] {
+	versions := make(Versions[T], 0, len(items))
+	for _, item := range items {
+		if parsed, err := semver.NewVersion(versionOf(item)); err == nil {
+			versions = append(versions, Version[T]{Number: parsed, Item: item})
 		}
 	}
 	slices.SortStableFunc(versions, func(a, b Version[T]) int { return b.Number.Compare(a.Number) })
 	return versions
 }
 
-// Pick returns the version that is spelt as wished, or else the newest that fits. chart is for the error.
-func (v Versions[T]) Pick(chart string, wish Wish) (Version[T], error) {
-	i := slices.IndexFunc(v, func(version Version[T]) bool { return version.Number.Original() == wish.text })
+// Choose returns the version that is written exactly as the constraint is, or else the newest version that
+// meets the constraint. chart names the chart in errors.
+func (v Versions[T]) Choose(chart string, constraint VersionConstraint) (Version[T], error) {
+	i := slices.IndexFunc(v, func(version Version[T]) bool { return version.Number.Original() == constraint.text })
 	if i < 0 {
-		i = slices.IndexFunc(v, func(version Version[T]) bool { return wish.ranges.Check(version.Number) })
+		i = slices.IndexFunc(v, func(version Version[T]) bool { return constraint.semver.Check(version.Number) })
 	}
 	switch {
 	case i >= 0:
 		return v[i], nil
-	case wish.text == "":
-		return Version[T]{}, kdu.Errorf(kdu.VersionNotFound, "%s has only prereleases: set devel, or name one of %s", chart, v.near(""))
+	case constraint.text == "":
+		return Version[T]{}, kdu.Errorf(kdu.VersionNotFound, "%s has only prereleases: set devel, or name one of %s", chart, v.nearest(""))
 	}
-	return Version[T]{}, v.errAbsent(chart, wish.text)
+	return Version[T]{}, v.notFoundError(chart, constraint.text)
 }
 
-func (v Versions[T]) errAbsent(chart, wished string) error {
-	return kdu.Errorf(kdu.VersionNotFound, "%s has no version %.80q: the nearest are %s", chart, wished, v.near(wished))
+func (v Versions[T]) notFoundError(chart, requested string) error {
+	return kdu.Errorf(kdu.VersionNotFound, "%s has no version %.80q: the nearest are %s", chart, requested, v.nearest(requested))
 }
 
-var firstNumber = regexp.MustCompile(`\d+(\.\d+){0,2}`)
+var versionNumber = regexp.MustCompile(`\d+(\.\d+){0,2}`)
 
-// near lists the versions around the first that a text mentions, or else the newest.
-func (v Versions[T]) near(text string) string {
+// nearest lists five versions around the first version number in requested, or the newest five if it has no number.
+func (v Versions[T]) nearest(requested string) string {
 	const count = 5
-	at := 0
-	if aim, err := semver.NewVersion(firstNumber.FindString(text)); err == nil {
-		at, _ = slices.BinarySearchFunc(v, aim, func(version Version[T], aim *semver.Version) int { return aim.Compare(version.Number) })
+	middle := 0
+	if target, err := semver.NewVersion(versionNumber.FindString(requested)); err == nil {
+		middle, _ = slices.BinarySearchFunc(v, target, func(version Version[T], target *semver.Version) int {
+			return target.Compare(version.Number)
+		})
 	}
+	start := max(0, min(middle-count/2, len(v)-count))
 	var names []string
-	for _, version := range v[max(0, min(at-count/2, len(v)-count)):][:min(count, len(v))] {
+	for _, version := range v[start:min(start+count, len(v))] {
 		names = append(names, version.Number.Original())
 	}
 	return strings.Join(names, ", ")

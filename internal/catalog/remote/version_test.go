@@ -8,9 +8,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-func constraint(t *testing.T, text string, devel bool) Wish {
+func constraint(t *testing.T, text string, devel bool) VersionConstraint {
 	t.Helper()
-	parsed, err := ParseWish(text, devel)
+	parsed, err := ParseVersionConstraint(text, devel)
 	require.NoError(t, err)
 	return parsed
 }
@@ -35,7 +35,7 @@ func TestVersionIsChosenAsInHelm(t *testing.T) {
 		{"1.9.0+b2", false, "1.9.0+b2"},
 		{"0.9.0", false, "v0.9.0"},
 	} {
-		picked, err := available.Pick("amf", constraint(t, test.asked, test.devel))
+		picked, err := available.Choose("amf", constraint(t, test.asked, test.devel))
 		require.NoError(t, err, test)
 		require.Equal(t, test.want, picked.Number.Original(), test)
 	}
@@ -48,16 +48,16 @@ func TestAbsentVersionListsTheFiveNearest(t *testing.T) {
 		"^4.5":  "are 6.0.0, 5.0.0, 4.0.0, 3.0.0, 2.0.0",
 		"0.1.0": "are 5.0.0, 4.0.0, 3.0.0, 2.0.0, 1.0.0",
 	} {
-		_, err := available.Pick("amf", constraint(t, asked, false))
+		_, err := available.Choose("amf", constraint(t, asked, false))
 		requireError(t, err, kdu.VersionNotFound, want)
 	}
-	_, err := versions("1.0.0-rc.1").Pick("amf", constraint(t, "", false))
+	_, err := versions("1.0.0-rc.1").Choose("amf", constraint(t, "", false))
 	requireError(t, err, kdu.VersionNotFound, "set devel")
 }
 
 func TestOnlyAFullVersionIsExact(t *testing.T) {
 	for text, want := range map[string]bool{"1.2.3": true, "v1.2.3-rc.1": true, "": false, "1.2": false, "^1.2.3": false} {
-		require.Equal(t, want, constraint(t, text, false).Exact(), text)
+		require.Equal(t, want, constraint(t, text, false).IsExact(), text)
 	}
 }
 
@@ -65,6 +65,6 @@ func TestSingleChartIsCheckedOnlyAgainstARequestedVersion(t *testing.T) {
 	require.NoError(t, constraint(t, "", false).Check("amf", "1.0.0-rc.1"))
 	require.NoError(t, constraint(t, "^1", false).Check("amf", "1.4.0"))
 	requireError(t, constraint(t, "^1", false).Check("amf", "2.0.0"), kdu.VersionNotFound, "amf 2.0.0")
-	_, err := ParseWish("latest", false)
+	_, err := ParseVersionConstraint("latest", false)
 	requireError(t, err, kdu.InvalidArgument, `"latest"`)
 }

@@ -1,4 +1,4 @@
-// Package archive reads and writes charts' archives. Its tasks run in a worker.
+// Package archive loads and packs chart archives. Its tasks run in a worker process.
 package archive
 
 import (
@@ -18,20 +18,20 @@ import (
 
 // Load returns the chart in an archive.
 func Load(archive []byte, limits kdu.Limits) (*chart.Chart, error) {
-	bound(limits)
+	setLoaderLimits(limits)
 	loaded, err := loader.LoadArchive(bytes.NewReader(archive))
 	if err != nil {
-		return nil, explain(err, limits)
+		return nil, loaderError(err, limits)
 	}
 	sortSubcharts(loaded)
 	return loaded, nil
 }
 
 func unpack(archive []byte, limits kdu.Limits) (Files, error) {
-	bound(limits)
+	setLoaderLimits(limits)
 	loaded, err := loader.LoadArchiveFiles(bytes.NewReader(archive))
 	if err != nil {
-		return nil, explain(err, limits)
+		return nil, loaderError(err, limits)
 	}
 	files := Files{}
 	for _, file := range loaded {
@@ -40,14 +40,15 @@ func unpack(archive []byte, limits kdu.Limits) (Files, error) {
 	return files, nil
 }
 
-// bound sets Helm's limits, which are the whole process's. A worker runs one task at a time.
-func bound(limits kdu.Limits) {
-	loader.MaxDecompressedChartSize, loader.MaxDecompressedFileSize = int64(limits.Unpacked.Max), int64(limits.File.Max)
+// setLoaderLimits sets global variables of Helm's loader. This is safe because a worker process runs one task at a time.
+func setLoaderLimits(limits kdu.Limits) {
+	loader.MaxDecompressedChartSize = int64(limits.Unpacked.Max)
+	loader.MaxDecompressedFileSize = int64(limits.File.Max)
 	loader.MaxChartTarEntryCount = limits.Files.Max
 }
 
-// explain tells Helm's errors apart by their words, as they have no types.
-func explain(err error, limits kdu.Limits) error {
+// loaderError converts an error of Helm's loader. It matches on the text, because those errors have no types.
+func loaderError(err error, limits kdu.Limits) error {
 	message := err.Error()
 	file, _, tooLarge := strings.Cut(message, " is larger than the maximum file size")
 	switch {
@@ -59,12 +60,12 @@ func explain(err error, limits kdu.Limits) error {
 	case strings.Contains(message, " tar entries"):
 		return limits.Files.Exceeded("the chart has more files than")
 	case errors.Is(err, gzip.ErrHeader), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return kdu.Errorf(kdu.InvalidChart, "is not a chart: it must be a whole .tgz, as `helm package` writes it")
+		return kdu.Errorf(kdu.InvalidChart, "is not a chart: send a complete .tgz, as `helm package` writes it")
 	}
 	return kdu.Errorf(kdu.InvalidChart, "is not a chart: %v", err)
 }
 
-// sortSubcharts takes the chance out of their order, and so out of that of their CRDs.
+// sortSubcharts makes the order of subcharts, and so of their CRDs, deterministic. Helm's loader takes the order from a map.
 func sortSubcharts(c *chart.Chart) {
 	slices.SortFunc(c.Dependencies(), func(a, b *chart.Chart) int {
 		return cmp.Or(cmp.Compare(a.Name(), b.Name()), cmp.Compare(a.Metadata.Version, b.Metadata.Version))

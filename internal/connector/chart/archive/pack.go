@@ -22,38 +22,39 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Files is a chart's content by path.
+// Files maps each path in a chart to the file's content.
 type Files map[string][]byte
 
-// Pack returns the archive of a chart's directory, without what its .helmignore names.
+// Pack returns the archive of a chart directory, without the files that its .helmignore matches.
 var Pack = worker.Task[Files, []byte]{Name: "pack", Run: func(env worker.Env, files Files) ([]byte, error) {
 	return files.packDirectory(env.Limits)
 }}
 
-// PackLocal returns the archive of a chart's directory on this machine, as Helm would read it. It is for
-// a client's own files, and runs in no worker.
+// PackLocal returns the archive of a chart directory on this machine, read as Helm reads it. It is for
+// a client's own files, so it runs in the calling process.
 func PackLocal(directory string) ([]byte, error) {
-	// The server has the limits.
+	// The server enforces its own size limits on the archive.
 	limits := kdu.DefaultLimits()
 	limits.Archive.Max, limits.Unpacked.Max, limits.File.Max = math.MaxInt32, math.MaxInt32, math.MaxInt32
-	bound(limits)
+	setLoaderLimits(limits)
 	loaded, err := loader.LoadDir(directory)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", directory, err)
 	}
 	files := Files{}
 	for _, file := range loaded.Raw {
-		if files[file.Name] = file.Data; strings.Contains("/"+file.Name, "/templates/") {
-			files[file.Name] = fromUTF16(file.Data)
+		files[file.Name] = file.Data
+		if strings.Contains("/"+file.Name, "/templates/") {
+			files[file.Name] = toUTF8(file.Data)
 		}
 	}
-	// Helm has found no rules in a .helmignore that is in UTF-16.
+	// packDirectory applies .helmignore again, because Helm finds no rules in a file that was saved as UTF-16.
 	return files.packDirectory(limits)
 }
 
-// fromUTF16 returns a text that has a byte-order mark as UTF-8, and any other as it is.
-func fromUTF16(text []byte) []byte {
-	// This decoder replaces what is malformed, and does not fail.
+// toUTF8 converts text that starts with a byte-order mark. It returns other text unchanged.
+func toUTF8(text []byte) []byte {
+	// This decoder cannot fail: it replaces malformed input.
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	return decoded
 }
@@ -64,14 +65,14 @@ type Part struct {
 	Directory string
 }
 
-// Extract returns the archive of a chart that lies within another's.
+// Extract returns the archive of a chart that is in a directory of another chart's archive.
 var Extract = worker.Task[Part, []byte]{Name: "extract", Run: func(env worker.Env, part Part) ([]byte, error) {
-	whole, err := unpack(part.Archive, env.Limits)
+	parentFiles, err := unpack(part.Archive, env.Limits)
 	if err != nil {
 		return nil, err
 	}
 	files := Files{}
-	for name, content := range whole {
+	for name, content := range parentFiles {
 		if inner, ok := strings.CutPrefix(name, part.Directory+"/"); ok {
 			files[inner] = content
 		}
@@ -82,13 +83,13 @@ var Extract = worker.Task[Part, []byte]{Name: "extract", Run: func(env worker.En
 	return files.packDirectory(env.Limits)
 }}
 
-// Addition is files to add to an archive.
+// Addition is an archive and the files to add to it.
 type Addition struct {
 	Archive []byte
 	Files   Files
 }
 
-// Add returns the archive with the files.
+// Add returns a copy of the archive that also has the files.
 var Add = worker.Task[Addition, []byte]{Name: "add", Run: func(env worker.Env, addition Addition) ([]byte, error) {
 	files, err := unpack(addition.Archive, env.Limits)
 	if err != nil {
@@ -108,9 +109,9 @@ func (f Files) packDirectory(limits kdu.Limits) ([]byte, error) {
 	return f.pack(limits)
 }
 
-// DropIgnored removes the files that their .helmignore names.
+// DropIgnored removes the files that the chart's .helmignore matches.
 func (f Files) DropIgnored() error {
-	rules, err := ignore.Parse(bytes.NewReader(fromUTF16(f[ignore.HelmIgnore])))
+	rules, err := ignore.Parse(bytes.NewReader(toUTF8(f[ignore.HelmIgnore])))
 	if err != nil {
 		return kdu.Errorf(kdu.InvalidChart, "%s: %v", ignore.HelmIgnore, err)
 	}
@@ -126,18 +127,15 @@ func (f Files) DropIgnored() error {
 	return nil
 }
 
-// pack gives the same archive for the same files, so that its digest names them. They are in the
+// pack is deterministic, so that the archive's digest identifies the files. It writes them in the
 // order in which Helm walks a directory.
 func (f Files) pack(limits kdu.Limits) ([]byte, error) {
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	writer := tar.NewWriter(zipped)
-	for _, name := range slices.SortedFunc(maps.Keys(f), func(a, b string) int { return slices.Compare(strings.Split(a, "/"), strings.Split(b, "/")) }) {
-		err := writer.WriteHeader(&tar.Header{Name: "chart/" + name, Mode: 0o644, Size: int64(len(f[name]))})
-		if err == nil {
-			_, err = writer.Write(f[name])
-		}
-		if err != nil {
+	bySegments := func(a, b string) int { return slices.Compare(strings.Split(a, "/"), strings.Split(b, "/")) }
+	for _, name := range slices.SortedFunc(maps.Keys(f), bySegments) {
+		if err := writeTarFile(writer, "chart/"+name, f[name]); err != nil {
 			return nil, kdu.Errorf(kdu.InvalidChart, "the file %.200q cannot be packed: %v", name, err)
 		}
 	}
@@ -148,4 +146,12 @@ func (f Files) pack(limits kdu.Limits) ([]byte, error) {
 		return nil, limits.Archive.Exceeded("the chart, packed, is larger than")
 	}
 	return archive.Bytes(), nil
+}
+
+func writeTarFile(writer *tar.Writer, name string, content []byte) error {
+	if err := writer.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))}); err != nil {
+		return err
+	}
+	_, err := writer.Write(content)
+	return err
 }

@@ -27,7 +27,7 @@ func TestSummaryListsMissingDependencies(t *testing.T) {
 		},
 		"outdated lock file": {
 			files: map[string]string{"Chart.lock": "dependencies: [{name: db, version: 0.9.0}]"},
-			want:  []Dependency{{Name: "db", Repository: "@site", Version: "^1.0.0", Unlocked: true}},
+			want:  []Dependency{{Name: "db", Repository: "@site", Version: "^1.0.0", LockOutdated: true}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

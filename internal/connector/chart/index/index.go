@@ -1,5 +1,5 @@
-// Package index reads a Helm repository's index. Helm's own reader keeps all that each version says of
-// itself, at many times the file's size; this one keeps where the version is.
+// Package index reads a Helm repository's index. Helm's own reader keeps all the metadata of every
+// version, which takes many times the file's size. This package keeps only what a download needs.
 package index
 
 import (
@@ -19,19 +19,21 @@ type Entry struct {
 }
 
 // Parse returns an index's entries by chart name.
-var Parse = worker.Task[[]byte, map[string][]Entry]{Name: "index", Run: func(_ worker.Env, text []byte) (map[string][]Entry, error) {
+var Parse = worker.Task[[]byte, map[string][]Entry]{Name: "parse index", Run: parse}
+
+func parse(_ worker.Env, text []byte) (map[string][]Entry, error) {
 	var index struct {
 		APIVersion string             `yaml:"apiVersion"`
 		Entries    map[string][]Entry `yaml:"entries"`
 	}
-	// As in Helm: JSON has escapes that YAML lacks.
+	// As in Helm, a JSON index goes to the JSON parser, because JSON has escapes that YAML lacks.
 	unmarshal := yamlv3.Unmarshal
 	if json.Valid(text) {
 		unmarshal = json.Unmarshal
 	}
-	// The parser's message may quote whatever the URL serves.
+	// The parser's error is dropped: it could quote any page that the server can reach.
 	if unmarshal(text, &index) != nil || index.APIVersion == "" {
 		return nil, kdu.Errorf(kdu.InvalidRepository, "is not a Helm repository's index")
 	}
 	return index.Entries, nil
-}}
+}

@@ -1,8 +1,7 @@
-// Package postrender changes rendered objects with Kustomize, on a file system in memory.
+// Package postrender applies a request's post_render to rendered objects. It runs Kustomize on an in-memory file system.
 package postrender
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -24,40 +23,45 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Apply returns the pieces as changed, an object each, in their order and with their sources.
-func Apply(pieces []manifest.Manifest, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Manifest, error) {
+// Apply returns the changed objects, one per manifest. They keep their order and their sources.
+func Apply(manifests []manifest.Manifest, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Manifest, error) {
 	if proto.Size(changes) == 0 {
-		return pieces, nil
+		return manifests, nil
 	}
-	// Kustomize would read `on` and `0755` otherwise than Helm does, so it gets them as Helm has.
-	documents, err := manifest.ParseAll(pieces)
-	if err != nil || len(documents) == 0 {
-		return pieces, err
+	// Kustomize's YAML parser reads `on` and `0755` differently from Helm's. Parsing the objects and
+	// encoding them again gives Kustomize the values that Helm would apply.
+	documents, err := manifest.ParseAll(manifests)
+	if err != nil {
+		return nil, err
+	}
+	if len(documents) == 0 {
+		return manifests, nil
 	}
 	if err := checkDistinct(documents); err != nil {
 		return nil, err
 	}
-	warnOfIdleImages(manifest.Images(documents), changes.GetImages(), warn)
+	warnOfUnusedImages(manifest.Images(documents), changes.GetImages(), warn)
 	for _, document := range documents {
-		rewrite(document.Body.Object, "", shieldObject)
+		rewriteTree(document.Body.Object, "", escapeInObject)
 	}
-	if pieces, err = manifest.Write(documents); err != nil {
+	escaped, err := manifest.Write(documents)
+	if err != nil {
 		return nil, err
 	}
-	objects := []byte(manifest.Join(pieces))
+	objects := []byte(manifest.Join(escaped))
 	changed, err := kustomize(objects, changes, warn)
 	if err != nil {
-		return nil, explain(err, objects, changes.GetPatches())
+		return nil, kustomizeError(err, objects, changes.GetPatches())
 	}
 	restoreSources(changed, documents)
 	for _, document := range changed {
-		rewrite(document.Body.Object, "", unshield)
-		selectNodes(document, changes.GetNodeSelector())
+		rewriteTree(document.Body.Object, "", unescape)
+		addNodeSelector(document, changes.GetNodeSelector())
 	}
 	return manifest.Write(changed)
 }
 
-// checkDistinct refuses in plain words what Kustomize would.
+// checkDistinct refuses duplicate objects. Kustomize would too, but with a less helpful message.
 func checkDistinct(documents []manifest.Document) error {
 	objects := make([]manifest.Object, len(documents))
 	for i, document := range documents {
@@ -66,57 +70,69 @@ func checkDistinct(documents []manifest.Document) error {
 	return manifest.CheckDistinct(objects)
 }
 
-func warnOfIdleImages(used []string, overrides []*kdumgrv1.ImageOverride, warn func(string)) {
+func warnOfUnusedImages(images []string, overrides []*kdumgrv1.ImageOverride, warn func(string)) {
 	for i, override := range overrides {
-		if !slices.ContainsFunc(used, func(image string) bool {
+		matches := func(image string) bool {
 			rest, ok := strings.CutPrefix(image, override.GetName())
 			return ok && (rest == "" || rest[0] == ':' || rest[0] == '@')
-		}) {
-			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's objects, hooks apart, has an image of that name", i))
+		}
+		if !slices.ContainsFunc(images, matches) {
+			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's objects has an image of that name. Hooks are not post-rendered", i))
 		}
 	}
 }
 
-// quotedPatch is how Kustomize repeats a patch, which may hold a Secret, in an error.
-var quotedPatch = regexp.MustCompile(`(?s)trouble configuring .* with config: \x60.*?\n\x60: |,? *node contents:.*|(patch)(?:: "(?:[^"\\]|\\.)*"| from \[.*\])`)
+// quotedPatch matches the ways in which Kustomize's errors quote a patch, which may hold a Secret.
+var quotedPatch = regexp.MustCompile(`(?s)trouble configuring .* with config: \x60.*?\n\x60: ` +
+	`|,? *node contents:.*` +
+	`|(patch)(?:: "(?:[^"\\]|\\.)*"| from \[.*\])`)
 
-// explain blames the first patch with which Kustomize fails, as its own errors do not say which.
-func explain(err error, objects []byte, patches []*kdumgrv1.Patch) error {
-	field := "post_render"
-	count := sort.Search(len(patches)+1, func(count int) bool {
+// kustomizeError names the first patch that fails. Kustomize's error does not say which, so a binary search finds it.
+func kustomizeError(err error, objects []byte, patches []*kdumgrv1.Patch) error {
+	shortestFailing := sort.Search(len(patches)+1, func(count int) bool {
 		_, err := kustomize(objects, &kdumgrv1.PostRender{Patches: patches[:count]}, func(string) {})
 		return err != nil
 	})
-	if count > 0 && count <= len(patches) {
-		field += fmt.Sprintf(".patches[%d]", count-1)
+	field := "post_render"
+	if shortestFailing > 0 && shortestFailing <= len(patches) {
+		field += fmt.Sprintf(".patches[%d]", shortestFailing-1)
 	}
 	return kdu.FieldErrorf(kdu.PostRenderFailed, field, "%s", quotedPatch.ReplaceAllString(err.Error(), "$1"))
 }
 
 func kustomize(objects []byte, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Document, error) {
-	wanted := kustomizationOf(changes)
-	text, err := json.Marshal(wanted)
-	disk := filesys.MakeFsInMemory()
-	if err := cmp.Or(err, disk.WriteFile(resources, objects), disk.WriteFile("kustomization.yaml", text)); err != nil {
+	kustomization := newKustomization(changes)
+	text, err := json.Marshal(kustomization)
+	if err != nil {
 		return nil, err
 	}
-	result, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(disk, ".")
+	files := filesys.MakeFsInMemory()
+	if err := files.WriteFile(resourcesFile, objects); err != nil {
+		return nil, err
+	}
+	if err := files.WriteFile("kustomization.yaml", text); err != nil {
+		return nil, err
+	}
+	result, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, ".")
 	if err != nil {
 		return nil, err
 	}
 	documents := make([]manifest.Document, result.Size())
 	for i, resource := range result.Resources() {
-		documents[i].Body = &kube.Object{}
 		text, err := resource.MarshalJSON()
-		if err := cmp.Or(err, json.Unmarshal(text, &documents[i].Body.Object)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		documents[i].Body = &kube.Object{}
+		if err := json.Unmarshal(text, &documents[i].Body.Object); err != nil {
 			return nil, err
 		}
 	}
-	return documents, warnOfIdlePatches(objects, wanted.Patches, warn)
+	return documents, warnOfUnusedPatches(objects, kustomization.Patches, warn)
 }
 
-// warnOfIdlePatches does what Kustomize does not: to it, a target that selects nothing is no fault.
-func warnOfIdlePatches(objects []byte, patches []types.Patch, warn func(string)) error {
+// warnOfUnusedPatches warns of each patch whose target selects no object. Kustomize skips such a patch silently.
+func warnOfUnusedPatches(objects []byte, patches []types.Patch, warn func(string)) error {
 	if !slices.ContainsFunc(patches, func(patch types.Patch) bool { return patch.Target != nil }) {
 		return nil
 	}
@@ -135,35 +151,36 @@ func warnOfIdlePatches(objects []byte, patches []types.Patch, warn func(string))
 	return nil
 }
 
-// restoreSources finds each object among the originals. One that a patch has renamed is taken for the
-// next in their order.
+// restoreSources gives each changed object the source of its original. Kustomize keeps the order, so an
+// object that a patch has renamed is matched with the original after the previous match.
 func restoreSources(changed, originals []manifest.Document) {
 	id := func(d manifest.Document) string {
 		return strings.Join([]string{d.Body.GetAPIVersion(), d.Body.GetKind(), d.Body.GetNamespace(), d.Body.GetName()}, " ")
 	}
-	places := map[string]int{}
+	indexByID := map[string]int{}
 	for i, original := range originals {
-		places[id(original)] = i
+		indexByID[id(original)] = i
 	}
-	at := -1
+	previous := -1
 	for i := range changed {
-		place, found := places[id(changed[i])]
+		index, found := indexByID[id(changed[i])]
 		if !found {
-			place = min(at+1, len(originals)-1)
+			index = min(previous+1, len(originals)-1)
 		}
-		at, changed[i].Source = place, originals[place].Source
+		changed[i].Source = originals[index].Source
+		previous = index
 	}
 }
 
-// selectNodes leaves custom resources alone: what looks like a pod in one need not have the field.
-func selectNodes(document manifest.Document, labels map[string]string) {
+// addNodeSelector skips custom resources, because what looks like a pod spec in one may have no nodeSelector field.
+func addNodeSelector(document manifest.Document, labels map[string]string) {
 	if len(labels) == 0 || !slices.Contains([]string{"", "apps", "batch"}, document.Body.GroupVersionKind().Group) {
 		return
 	}
 	for _, spec := range document.PodSpecs() {
-		own, _ := spec["nodeSelector"].(map[string]any)
+		existing, _ := spec["nodeSelector"].(map[string]any)
 		selector := map[string]any{}
-		maps.Copy(selector, own)
+		maps.Copy(selector, existing)
 		for key, value := range labels {
 			selector[key] = value
 		}

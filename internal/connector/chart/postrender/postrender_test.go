@@ -23,18 +23,18 @@ const (
 
 // manifests gives each object a source file of its own: a.yaml, b.yaml and so on.
 func manifests(objects ...string) []manifest.Manifest {
-	var pieces []manifest.Manifest
+	var rendered []manifest.Manifest
 	for i, object := range objects {
-		pieces = append(pieces, manifest.Manifest{Source: string(rune('a'+i)) + ".yaml", Text: "# YAML\n" + strings.ReplaceAll(object, "\t", " ")})
+		rendered = append(rendered, manifest.Manifest{Source: string(rune('a'+i)) + ".yaml", Text: "# YAML\n" + strings.ReplaceAll(object, "\t", " ")})
 	}
-	return pieces
+	return rendered
 }
 
 func mustApply(t *testing.T, changes *kdumgrv1.PostRender, objects ...string) (documents []manifest.Document, warnings []string) {
 	t.Helper()
-	pieces, err := Apply(manifests(objects...), changes, func(warning string) { warnings = append(warnings, warning) })
+	rendered, err := Apply(manifests(objects...), changes, func(warning string) { warnings = append(warnings, warning) })
 	require.NoError(t, err)
-	documents, err = manifest.ParseAll(pieces)
+	documents, err = manifest.ParseAll(rendered)
 	require.NoError(t, err)
 	return documents, warnings
 }
@@ -56,9 +56,9 @@ func valueAt(document manifest.Document, path string) any {
 }
 
 func TestNoChangesLeaveTheTextAsRendered(t *testing.T) {
-	pieces, err := Apply(manifests(deployment), &kdumgrv1.PostRender{}, nil)
+	rendered, err := Apply(manifests(deployment), &kdumgrv1.PostRender{}, nil)
 	require.NoError(t, err)
-	require.Equal(t, manifests(deployment), pieces)
+	require.Equal(t, manifests(deployment), rendered)
 }
 
 func TestLabelsReachPodsButNotImmutableFields(t *testing.T) {

@@ -24,121 +24,141 @@ type Preview struct {
 	Warnings             []string
 }
 
-// New leaves out the hooks that the request skips.
+// New returns the preview of a render, without the hooks that the request skips. req may be nil.
 func New(out render.Output, req *kdumgrv1.RenderRequest) *Preview {
 	p := &Preview{CRDs: out.CRDFiles, Objects: out.Manifest, Notes: out.Notes, Warnings: out.Warnings}
 	for _, hook := range out.Hooks {
-		if !req.GetSkipHooks() && (!req.GetSkipTests() || !slices.Contains(hook.Events, release.HookTest)) {
-			p.Hooks = append(p.Hooks, manifest.Manifest{Source: hook.Path, Text: hook.Manifest})
+		if req.GetSkipHooks() || req.GetSkipTests() && slices.Contains(hook.Events, release.HookTest) {
+			continue
 		}
+		p.Hooks = append(p.Hooks, manifest.Manifest{Source: hook.Path, Text: hook.Manifest})
 	}
 	return p
 }
 
-// Documents returns the objects and the hooks.
+// Documents parses the objects and the hooks.
 func (p *Preview) Documents() ([]manifest.Document, error) {
 	return manifest.ParseAll(slices.Concat(p.Objects, p.Hooks))
 }
 
-// Mask hides the masker's secrets. A document that has one is written anew, because a secret may span
-// lines there; the others keep their form.
-func (p *Preview) Mask(masker *mask.Masker) (err error) {
+// Mask hides the masker's secrets. A document that holds a secret is masked as an object and encoded
+// again, because the secret may span lines in the YAML text. Other documents keep their formatting.
+func (p *Preview) Mask(masker *mask.Masker) error {
 	p.Notes = masker.Text(p.Notes)
 	for i, warning := range p.Warnings {
 		p.Warnings[i] = masker.Text(warning)
 	}
-	if p.Objects, err = maskPieces(p.Objects, masker); err == nil {
-		p.Hooks, err = maskPieces(p.Hooks, masker)
+	var err error
+	p.Objects, err = maskManifests(p.Objects, masker)
+	if err != nil {
+		return err
 	}
+	p.Hooks, err = maskManifests(p.Hooks, masker)
 	return err
 }
 
-func maskPieces(pieces []manifest.Manifest, masker *mask.Masker) (masked []manifest.Manifest, err error) {
-	for _, piece := range pieces {
-		documents, err := manifest.Parse(piece.Text, piece.Source)
+func maskManifests(manifests []manifest.Manifest, masker *mask.Masker) ([]manifest.Manifest, error) {
+	holdsSecret := func(d manifest.Document) bool { return !reflect.DeepEqual(d.Body, masker.Object(d.Body)) }
+	var masked []manifest.Manifest
+	for _, m := range manifests {
+		documents, err := manifest.Parse(m.Text, m.Source)
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(documents, func(d manifest.Document) bool { return !reflect.DeepEqual(d.Body, masker.Object(d.Body)) }) {
-			masked = append(masked, manifest.Manifest{Source: piece.Source, Text: masker.Text(piece.Text)})
+		if !slices.ContainsFunc(documents, holdsSecret) {
+			masked = append(masked, manifest.Manifest{Source: m.Source, Text: masker.Text(m.Text)})
 			continue
 		}
 		for _, document := range documents {
-			written, err := manifest.Document{Body: masker.Object(document.Body), Source: piece.Source}.Manifest()
+			encoded, err := manifest.Document{Body: masker.Object(document.Body), Source: m.Source}.Manifest()
 			if err != nil {
 				return nil, err
 			}
-			masked = append(masked, written)
+			masked = append(masked, encoded)
 		}
 	}
 	return masked, nil
 }
 
-// Response returns it all, or only the files that the patterns match.
+// Response returns the preview as Render's response. If showOnly has patterns, the response has only the
+// manifests from matching files.
 func (p *Preview) Response(showOnly []string) (*kdumgrv1.RenderResponse, error) {
-	out := &kdumgrv1.RenderResponse{Manifests: map[string]string{}, Notes: valid(p.Notes)}
-	pieces := slices.Concat(p.CRDs, p.Objects, p.Hooks)
+	manifests := slices.Concat(p.CRDs, p.Objects, p.Hooks)
+	var text string
 	if len(showOnly) == 0 {
-		out.Manifest = valid(strings.TrimSpace(manifest.Join(slices.Concat(p.CRDs, p.Objects))) + "\n" + manifest.Join(p.Hooks))
+		text = strings.TrimSpace(manifest.Join(slices.Concat(p.CRDs, p.Objects))) + "\n" + manifest.Join(p.Hooks)
 	} else {
-		var err error
-		if pieces, err = selected(pieces, showOnly); err != nil {
+		selected, err := selectByFile(manifests, showOnly)
+		if err != nil {
 			return nil, err
 		}
-		out.Manifest = valid(manifest.Join(pieces))
+		manifests = selected
+		text = manifest.Join(selected)
 	}
+	out := &kdumgrv1.RenderResponse{Manifest: validUTF8(text), Manifests: map[string]string{}, Notes: validUTF8(p.Notes)}
 	byFile := map[string][]manifest.Manifest{}
-	for _, piece := range pieces {
-		byFile[fileOf(piece)] = append(byFile[fileOf(piece)], piece)
+	for _, m := range manifests {
+		byFile[pathInChart(m)] = append(byFile[pathInChart(m)], m)
 	}
-	for file, own := range byFile {
-		out.Manifests[valid(file)] = valid(manifest.Join(own))
+	for file, inFile := range byFile {
+		out.Manifests[validUTF8(file)] = validUTF8(manifest.Join(inFile))
 	}
 	for _, crd := range p.CRDs {
-		out.Crds = append(out.Crds, valid(crd.Text))
+		out.Crds = append(out.Crds, validUTF8(crd.Text))
 	}
 	for _, warning := range p.Warnings {
-		out.Warnings = append(out.Warnings, valid(warning))
+		out.Warnings = append(out.Warnings, validUTF8(warning))
 	}
 	return out, nil
 }
 
-// valid makes text fit for protobuf.
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+// validUTF8 replaces the bytes that protobuf would refuse in a string.
+func validUTF8(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
-// fileOf returns a piece's source without the chart's name.
-func fileOf(piece manifest.Manifest) string {
-	_, file, _ := strings.Cut(piece.Source, "/")
+// pathInChart returns a manifest's source without the leading chart name.
+func pathInChart(m manifest.Manifest) string {
+	_, file, _ := strings.Cut(m.Source, "/")
 	return file
 }
 
-// selected returns the pieces that each pattern matches in turn, none of them twice.
-func selected(pieces []manifest.Manifest, patterns []string) (chosen []manifest.Manifest, err error) {
-	taken := make([]bool, len(pieces))
+// escapeBraces turns off {a,b} alternatives, which Helm does not have and which can take exponential time to match.
+var escapeBraces = strings.NewReplacer("{", `\{`, "}", `\}`)
+
+// selectByFile returns the manifests that match the patterns, in the patterns' order, each at most once.
+func selectByFile(manifests []manifest.Manifest, patterns []string) ([]manifest.Manifest, error) {
+	var selected []manifest.Manifest
+	isSelected := make([]bool, len(manifests))
 	for i, pattern := range patterns {
-		field, matched := fmt.Sprintf("show_only[%d]", i), false
-		// Alternatives in braces can take any time to match, and Helm has none.
-		glob := strings.NewReplacer("{", `\{`, "}", `\}`).Replace(strings.TrimPrefix(pattern, "./"))
+		field := fmt.Sprintf("show_only[%d]", i)
+		glob := escapeBraces.Replace(strings.TrimPrefix(pattern, "./"))
 		if !doublestar.ValidatePattern(glob) {
-			return nil, kdu.FieldErrorf(kdu.InvalidArgument, field, "%.200q is no valid glob", pattern)
+			return nil, kdu.FieldErrorf(kdu.InvalidArgument, field, "%.200q is not a valid glob", pattern)
 		}
-		for j, piece := range pieces {
-			if !doublestar.MatchUnvalidated(glob, fileOf(piece)) {
+		matched := false
+		for j, m := range manifests {
+			if !doublestar.MatchUnvalidated(glob, pathInChart(m)) {
 				continue
 			}
-			if matched = true; !taken[j] {
-				chosen, taken[j] = append(chosen, manifest.Manifest{Source: piece.Source, Text: strings.TrimSpace(piece.Text)}), true
+			matched = true
+			if !isSelected[j] {
+				isSelected[j] = true
+				selected = append(selected, manifest.Manifest{Source: m.Source, Text: strings.TrimSpace(m.Text)})
 			}
 		}
 		if !matched {
-			var files []string
-			for _, piece := range pieces {
-				files = append(files, fileOf(piece))
-			}
-			slices.Sort(files)
-			return nil, kdu.FieldErrorf(kdu.InvalidArgument, field, "%.200q matches no file that renders anything with these values; those that do are: %s",
-				pattern, kdu.Enumerate(slices.Compact(files), ", "))
+			return nil, kdu.FieldErrorf(kdu.InvalidArgument, field,
+				"%.200q matches no file that renders anything with these values. The files with output are: %s",
+				pattern, kdu.Enumerate(sortedPaths(manifests), ", "))
 		}
 	}
-	return chosen, nil
+	return selected, nil
+}
+
+func sortedPaths(manifests []manifest.Manifest) []string {
+	var paths []string
+	for _, m := range manifests {
+		paths = append(paths, pathInChart(m))
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

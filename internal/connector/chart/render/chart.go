@@ -12,53 +12,69 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// loaded is a chart on its way to being rendered. That changes it, so it serves once.
-type loaded struct {
+// loadedChart is a chart that is being rendered. Rendering modifies the chart, so each render needs its own.
+type loadedChart struct {
 	chart *chart.Chart
-	// given are the user's values, once they are settled.
-	given values.Values
+	// userValues are the values without the chart's defaults, as `helm get values` shows them. mergeValues sets them.
+	userValues values.Values
 }
 
-// load reads an archive, and checks that the chart in it can be installed.
-func load(packed []byte, limits kdu.Limits, warn func(string)) (*loaded, error) {
-	c, err := archive.LoadCopy(packed, limits)
-	if err == nil {
-		err = archive.Summarize(c).CheckInstallable()
+// loadChart returns the chart in the job's archive, or else the chart of the previous revision.
+func loadChart(job Job, limits kdu.Limits, warn func(string)) (*loadedChart, error) {
+	if job.Archive == nil {
+		return loadStoredChart(job.Previous)
 	}
+	return loadArchive(job.Archive, limits, warn)
+}
+
+// loadArchive loads a chart, and checks that it can be installed.
+func loadArchive(packed []byte, limits kdu.Limits, warn func(string)) (*loadedChart, error) {
+	c, err := archive.LoadCopy(packed, limits)
 	if err != nil {
 		return nil, kdu.InField("chart", err)
 	}
-	if i := slices.IndexFunc(c.Raw, func(file *chart.File) bool { return file.Name == "values.yaml" }); i >= 0 && archive.IsPlain(c) {
-		// These defaults are the caller's, and are read as a layer is.
-		c.Values, err = values.FromYAML(string(c.Raw[i].Data), func(warning string) { warn("values.yaml: " + warning) })
+	if err := archive.Summarize(c).CheckInstallable(); err != nil {
+		return nil, kdu.InField("chart", err)
 	}
-	return &loaded{chart: c}, err
+	i := slices.IndexFunc(c.Raw, func(file *chart.File) bool { return file.Name == "values.yaml" })
+	if i >= 0 && archive.IsPlain(c) {
+		// The caller wrote these defaults, so they are parsed like a values layer: with exact numbers and with warnings.
+		c.Values, err = values.FromYAML(string(c.Raw[i].Data), func(warning string) { warn("values.yaml: " + warning) })
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &loadedChart{chart: c}, nil
 }
 
-// fromRecord returns the chart that a release's record holds. A record has no subcharts, and
-// rendering without them would prune their objects, so any sign of one is ChartNotKept.
-func fromRecord(recorded json.RawMessage, manifest string) (*loaded, error) {
-	c, err := decodeRecorded(recorded)
+// loadStoredChart returns the chart that a revision stores. Helm does not store subcharts, and rendering
+// without them would prune their objects. So the error is ChartNotKept if there is any sign of a subchart.
+func loadStoredChart(previous Previous) (*loadedChart, error) {
+	c, err := decodeStoredChart(previous.Chart)
 	if err != nil {
 		return nil, err
 	}
-	if len(c.Metadata.Dependencies) > 0 || c.Lock != nil || strings.Contains(manifest, "# Source: "+c.Name()+"/charts/") {
+	if len(c.Metadata.Dependencies) > 0 || c.Lock != nil || strings.Contains(previous.Manifest, "# Source: "+c.Name()+"/charts/") {
 		return nil, kdu.FieldErrorf(kdu.ChartNotKept, "chart",
-			"send %s %s, with Adopt or Upgrade: Helm wrote the deployed revision, and its record lacks the subcharts", c.Name(), c.Metadata.Version)
+			"send %s %s, with Adopt or Upgrade: Helm wrote the deployed revision, and does not store its subcharts",
+			c.Name(), c.Metadata.Version)
 	}
-	return &loaded{chart: c}, nil
+	return &loadedChart{chart: c}, nil
 }
 
-func decodeRecorded(recorded json.RawMessage) (*chart.Chart, error) {
+func decodeStoredChart(stored json.RawMessage) (*chart.Chart, error) {
 	var c chart.Chart
-	if err := json.Unmarshal(recorded, &c); err != nil || c.Metadata == nil {
-		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release's record holds no readable chart")
+	if err := json.Unmarshal(stored, &c); err != nil || c.Metadata == nil {
+		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the chart in the release Secret cannot be read")
 	}
 	if !archive.IsPlain(&c) {
 		return &c, nil
 	}
-	// These defaults are the caller's, whose whole numbers stay whole.
-	exact, err := values.FromJSON(recorded)
+	// The caller wrote these defaults, so they are decoded again with exact numbers.
+	exact, err := values.FromJSON(stored)
+	if err != nil {
+		return nil, err
+	}
 	c.Values, _ = exact["values"].(values.Values)
-	return &c, err
+	return &c, nil
 }

@@ -16,12 +16,13 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// LookupHandler returns the server's side of the template function `lookup`. read returns an object, or without
-// a name the list of them; nil if there is none.
+// LookupHandler returns the server's side of the template function `lookup`, for one render. read must
+// return the object, or a list if the ref has no name, or nil if nothing is found.
 func LookupHandler(read func(kube.Ref) (*kube.Object, error)) func(question string) ([]byte, error) {
-	asked := 0
+	lookups := 0
 	return func(question string) ([]byte, error) {
-		if asked++; asked > maxLookups {
+		lookups++
+		if lookups > maxLookups {
 			return nil, kdu.Errorf(kdu.LimitExceeded, "the chart looks up more objects than the limit of %d", maxLookups)
 		}
 		var ref kube.Ref
@@ -39,14 +40,14 @@ func LookupHandler(read func(kube.Ref) (*kube.Object, error)) func(question stri
 	}
 }
 
-// maxLookups bounds the requests that a chart can cause, whose time does not count as rendering.
+// maxLookups limits the requests that a chart can cause. The render time limit does not, because it excludes lookups.
 const maxLookups = 1000
 
-// lookupProvider is the worker's side: the client that Helm's engine wants.
+// lookupProvider is the worker process's side of `lookup`. It implements Helm's engine.ClientProvider by asking the server.
 type lookupProvider struct {
 	apis *kube.APIs
 	ask  func(question string) []byte
-	// answers stay encoded, because a template may change what it gets.
+	// answers caches the server's answers as JSON, because a template may modify a decoded object.
 	answers map[kube.Ref][]byte
 }
 
@@ -69,7 +70,7 @@ func (p *lookupProvider) GetClientFor(apiVersion, kind string) (dynamic.Namespac
 	return lookupClient{provider: p, ref: kube.Ref{Resource: resource}}, resource.Namespaced, nil
 }
 
-// lookupClient has the three methods that the engine calls.
+// lookupClient implements only the three methods that Helm's engine calls.
 type lookupClient struct {
 	dynamic.ResourceInterface
 	provider *lookupProvider
@@ -84,16 +85,18 @@ func (c lookupClient) Namespace(namespace string) dynamic.ResourceInterface {
 func (c lookupClient) Get(_ context.Context, name string, _ metav1.GetOptions, _ ...string) (*kube.Object, error) {
 	c.ref.Name = name
 	for _, segment := range []string{c.ref.Namespace, name} {
-		if faults := content.IsPathSegmentName(segment); len(faults) > 0 {
-			return nil, fmt.Errorf("the name %q %s", segment, faults[0])
+		if problems := content.IsPathSegmentName(segment); len(problems) > 0 {
+			return nil, fmt.Errorf("the name %q %s", segment, problems[0])
 		}
 	}
 	found := &kube.Object{Object: map[string]any{}}
-	// As in Helm, an unknown kind in a known API version has no objects.
-	if c.ref.Resource.Plural != "" && (c.ref.Namespace != "" || name == "" || !c.ref.Resource.Namespaced) {
-		return found, c.provider.read(c.ref, found)
+	// As in Helm, a lookup finds nothing for an unknown kind in a known API version, or for a name without its namespace.
+	unknownKind := c.ref.Resource.Plural == ""
+	lacksNamespace := c.ref.Resource.Namespaced && c.ref.Namespace == "" && name != ""
+	if unknownKind || lacksNamespace {
+		return found, nil
 	}
-	return found, nil
+	return found, c.provider.read(c.ref, found)
 }
 
 func (c lookupClient) List(ctx context.Context, _ metav1.ListOptions) (*unstructured.UnstructuredList, error) {

@@ -21,68 +21,82 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// clientKubeVersion is the Kubernetes of our client-go. Helm's library would claim 1.20.
+// clientKubeVersion is the Kubernetes version of our client-go, and the default when there is no cluster.
+// Helm as a library would default to 1.20.
 const clientKubeVersion = "v1.37.0"
 
-// render runs the templates, sorts what they give, and post-renders it.
-func (c *loaded) render(env worker.Env, job Job, out *Output) error {
-	files, err := c.execute(env, job)
+// render runs the templates, splits the output into objects, hooks and notes, and post-renders the objects.
+func (c *loadedChart) render(env worker.Env, job Job, out *Output) error {
+	req := job.Request.M
+	files, err := c.runTemplates(env, job)
 	if err != nil {
 		return err
 	}
-	if err := checkSize(env.Limits.Output, files, out.CRDFiles); err != nil {
+	if err := checkOutputSize(env.Limits.Output, files, out.CRDFiles); err != nil {
 		return err
 	}
-	out.Notes = c.takeNotes(files, job.Request.M.GetSubchartNotes())
-	var sorted []releaseutil.Manifest
-	if out.Hooks, sorted, err = releaseutil.SortManifests(files, nil, releaseutil.InstallOrder); err != nil {
-		advice := ""
-		if strings.Contains(err.Error(), "cannot start any token") {
-			advice = ": indent with spaces, not tabs, and quote a value that starts with @ or %"
-		}
-		return kdu.Errorf(kdu.TemplateError, "the chart renders text that is no object: %v%s", err, advice)
+	out.Notes = c.extractNotes(files, req.GetSubchartNotes())
+	hooks, objects, err := releaseutil.SortManifests(files, nil, releaseutil.InstallOrder)
+	if err != nil {
+		return invalidYAMLError(err)
 	}
-	for _, document := range sorted {
-		out.Manifest = append(out.Manifest, manifest.Manifest{Source: document.Name, Text: document.Content})
+	out.Hooks = hooks
+	for _, object := range objects {
+		out.Manifest = append(out.Manifest, manifest.Manifest{Source: object.Name, Text: object.Content})
 		if archive.IsPlain(c.chart) {
-			values.Duplicates(document.Content, func(warning string) { out.warn("a document of " + document.Name + ", " + warning) })
+			values.WarnOfDuplicateKeys(object.Content, func(warning string) { out.warn("a document of " + object.Name + ", " + warning) })
 		}
 	}
 	if c.chart.Metadata.Deprecated {
 		out.warn(fmt.Sprintf("the chart %s is deprecated", c.chart.Name()))
 	}
-	if out.Manifest, err = postrender.Apply(out.Manifest, job.Request.M.GetPostRender(), out.warn); err != nil {
+	out.Manifest, err = postrender.Apply(out.Manifest, req.GetPostRender(), out.warn)
+	if err != nil {
 		return err
 	}
 	if job.StackInit {
-		if err := c.environment(job).apply(job.Request.M.GetName(), out); err != nil {
+		if err := newStackInit(c, job).apply(out); err != nil {
 			return err
 		}
 	}
-	return checkSize(env.Limits.Output, nil, out.Manifest)
+	return checkOutputSize(env.Limits.Output, nil, out.Manifest)
 }
 
-func (c *loaded) execute(env worker.Env, job Job) (files map[string]string, err error) {
+func invalidYAMLError(err error) error {
+	advice := ""
+	if strings.Contains(err.Error(), "cannot start any token") {
+		advice = ": indent with spaces, not tabs, and quote a value that starts with @ or %"
+	}
+	return kdu.Errorf(kdu.TemplateError, "the chart renders text that is not a valid object: %v%s", err, advice)
+}
+
+// runTemplates checks the values against the schemas, and returns the output of each template by its path.
+func (c *loadedChart) runTemplates(env worker.Env, job Job) (map[string]string, error) {
 	req := job.Request.M
 	capabilities, err := c.capabilities(job)
 	if err != nil {
 		return nil, err
 	}
-	const skipSchemas = true
-	top, err := chartutil.ToRenderValuesWithSchemaValidation(c.chart, c.given, chartutil.ReleaseOptions{
-		Name: req.GetName(), Namespace: req.GetNamespace(), Revision: job.Revision, IsInstall: !req.GetIsUpgrade(), IsUpgrade: req.GetIsUpgrade(),
-	}, capabilities, skipSchemas)
-	if err != nil {
-		return nil, misfit(err)
+	options := chartutil.ReleaseOptions{
+		Name: req.GetName(), Namespace: req.GetNamespace(), Revision: job.Revision,
+		IsInstall: !req.GetIsUpgrade(), IsUpgrade: req.GetIsUpgrade(),
 	}
-	all, _ := top["Values"].(chartutil.Values)
-	if err := c.checkSchemas(all); err != nil {
+	// checkSchemas replaces Helm's check, which does not know our number types and quotes values in its errors.
+	const skipSchemas = true
+	renderValues, err := chartutil.ToRenderValuesWithSchemaValidation(c.chart, c.userValues, options, capabilities, skipSchemas)
+	if err != nil {
+		return nil, valuesError(err)
+	}
+	finalValues, _ := renderValues["Values"].(chartutil.Values)
+	if err := c.checkSchemas(finalValues); err != nil {
 		return nil, err
 	}
+	var files map[string]string
 	if job.APIs == nil {
-		files, err = engine.Render(c.chart, top)
+		files, err = engine.Render(c.chart, renderValues)
 	} else {
-		files, err = engine.RenderWithClientProvider(c.chart, top, &lookupProvider{apis: job.APIs, ask: env.Ask, answers: map[kube.Ref][]byte{}})
+		lookups := &lookupProvider{apis: job.APIs, ask: env.Ask, answers: map[kube.Ref][]byte{}}
+		files, err = engine.RenderWithClientProvider(c.chart, renderValues, lookups)
 	}
 	if err != nil {
 		return nil, kdu.Errorf(kdu.TemplateError, "the chart does not render: %v", err)
@@ -90,13 +104,13 @@ func (c *loaded) execute(env worker.Env, job Job) (files map[string]string, err 
 	return files, nil
 }
 
-func checkSize(limit kdu.Limit[kdu.Bytes], files map[string]string, pieces []manifest.Manifest) error {
+func checkOutputSize(limit kdu.Limit[kdu.Bytes], files map[string]string, manifests []manifest.Manifest) error {
 	size := 0
 	for _, text := range files {
 		size += len(text)
 	}
-	for _, piece := range pieces {
-		size += len(piece.Text)
+	for _, m := range manifests {
+		size += len(m.Text)
 	}
 	if kdu.Bytes(size) > limit.Max {
 		return limit.Exceeded("the chart's output is larger than")
@@ -104,39 +118,46 @@ func checkSize(limit kdu.Limit[kdu.Bytes], files map[string]string, pieces []man
 	return nil
 }
 
-func (c *loaded) capabilities(job Job) (*chartutil.Capabilities, error) {
+// capabilities returns the templates' .Capabilities. It refuses a Kubernetes version outside the chart's kubeVersion.
+func (c *loadedChart) capabilities(job Job) (*chartutil.Capabilities, error) {
 	req := job.Request.M
 	version, err := chartutil.ParseKubeVersion(cmp.Or(req.GetKubeVersion(), clientKubeVersion))
 	if err != nil {
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "kube_version", "%.80q is no version such as 1.34.3", req.GetKubeVersion())
+		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "kube_version", "%.80q is not a version such as 1.34.3", req.GetKubeVersion())
 	}
-	names, whose := chartutil.DefaultVersionSet, "it is rendered for"
-	if job.APIs != nil {
-		names = job.APIs.Names()
-	}
+	versionOrigin := "it is rendered for"
 	if job.APIs != nil && req.GetKubeVersion() == "" {
-		own := job.APIs.Version
-		version, whose = &chartutil.KubeVersion{Version: own.GitVersion, Major: own.Major, Minor: own.Minor}, "the cluster runs"
+		version = &chartutil.KubeVersion{Version: job.APIs.Version.GitVersion, Major: job.APIs.Version.Major, Minor: job.APIs.Version.Minor}
+		versionOrigin = "the cluster runs"
 	}
-	if wanted := c.chart.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, version.Version) {
-		return nil, kdu.Errorf(kdu.IncompatibleCluster, "the chart %s needs kubeVersion %s, and %s %s", c.chart.Name(), wanted, whose, version.Version)
+	if required := c.chart.Metadata.KubeVersion; required != "" && !chartutil.IsCompatibleRange(required, version.Version) {
+		return nil, kdu.Errorf(kdu.IncompatibleCluster,
+			"the chart %s needs kubeVersion %s, but %s %s", c.chart.Name(), required, versionOrigin, version.Version)
+	}
+	apiVersions := chartutil.DefaultVersionSet
+	if job.APIs != nil {
+		apiVersions = job.APIs.Names()
 	}
 	return &chartutil.Capabilities{
-		KubeVersion: *version, APIVersions: slices.Concat(names, req.GetApiVersions()), HelmVersion: chartutil.DefaultCapabilities.HelmVersion,
+		KubeVersion: *version,
+		APIVersions: slices.Concat(apiVersions, req.GetApiVersions()),
+		HelmVersion: chartutil.DefaultCapabilities.HelmVersion,
 	}, nil
 }
 
-// takeNotes removes every NOTES.txt from files, and returns the chart's own, then the others if asked.
-func (c *loaded) takeNotes(files map[string]string, withSubcharts bool) string {
-	own := path.Join(c.chart.Name(), "templates", "NOTES.txt")
-	notes := []string{files[own]}
+// extractNotes removes every NOTES.txt from files. It returns the chart's own notes, followed by those of
+// the subcharts if withSubcharts is set.
+func (c *loadedChart) extractNotes(files map[string]string, withSubcharts bool) string {
+	ownNotes := path.Join(c.chart.Name(), "templates", "NOTES.txt")
+	notes := []string{files[ownNotes]}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if strings.HasSuffix(name, "NOTES.txt") {
-			if withSubcharts && name != own {
-				notes = append(notes, files[name])
-			}
-			delete(files, name)
+		if !strings.HasSuffix(name, "NOTES.txt") {
+			continue
 		}
+		if withSubcharts && name != ownNotes {
+			notes = append(notes, files[name])
+		}
+		delete(files, name)
 	}
 	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "\n")
 }

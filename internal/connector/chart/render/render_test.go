@@ -66,9 +66,9 @@ func object(apiVersion, kind, name string) string {
 	return "apiVersion: " + apiVersion + "\nkind: " + kind + "\nmetadata:\n  name: " + name + "\n"
 }
 
-func sources(pieces []manifest.Manifest) (names []string) {
-	for _, piece := range pieces {
-		names = append(names, piece.Source)
+func sources(manifests []manifest.Manifest) (names []string) {
+	for _, m := range manifests {
+		names = append(names, m.Source)
 	}
 	return names
 }

@@ -14,46 +14,67 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// violationLine is how Helm reports one violation, at a JSON pointer.
+// violationLine matches one violation in Helm's error. It captures the JSON pointer and the description.
 var violationLine = regexp.MustCompile(`(?m)^\s*- at '(.*?)': (.*)$`)
 
-// quotedValue is a violation that prints the value, which may be a password.
+// quotedValue matches a description that starts with the value, which may be a password.
 var quotedValue = regexp.MustCompile(`^'.*' (?:(does not match pattern .*)|(is not valid [\w-]+).*)$`)
 
+var unescapeJSONPointer = strings.NewReplacer("~1", "/", "~0", "~")
+
 // checkSchemas checks the final values against the schema of the chart and of each enabled subchart.
-func (c *loaded) checkSchemas(all values.Values) error {
-	violations, err := violationsOf(c.chart, values.ForSchema(all), nil)
-	if err != nil || len(violations) == 0 {
+func (c *loadedChart) checkSchemas(finalValues values.Values) error {
+	violations, err := violationsInTree(c.chart, values.ForSchema(finalValues), nil)
+	if err != nil {
 		return err
 	}
-	return kdu.FieldErrorf(kdu.SchemaViolation, "values", "they do not meet the chart's schema: %s", kdu.Enumerate(violations, "; "))
+	if len(violations) > 0 {
+		return kdu.FieldErrorf(kdu.SchemaViolation, "values", "do not meet the chart's schema: %s", kdu.Enumerate(violations, "; "))
+	}
+	return nil
 }
 
-// violationsOf names each key as the caller would set it, which Helm does not for a subchart.
-func violationsOf(c *chart.Chart, own values.Values, at values.Path) (violations []string, err error) {
-	if c.Schema != nil {
-		err = chartutil.ValidateAgainstSingleSchema(own, c.Schema)
-	}
+// violationsInTree checks a chart and its subcharts. prefix is the path of chartValues within the top chart's values.
+func violationsInTree(c *chart.Chart, chartValues values.Values, prefix values.Path) ([]string, error) {
+	violations, err := violationsInChart(c, chartValues, prefix)
 	if err != nil {
-		for _, match := range violationLine.FindAllStringSubmatch(err.Error(), -1) {
-			key := slices.Clone(at)
-			for _, step := range strings.Split(match[1], "/")[1:] {
-				key = append(key, strings.NewReplacer("~1", "/", "~0", "~").Replace(step))
-			}
-			violations = append(violations, cmp.Or(key.String(), "the top level")+": "+quotedValue.ReplaceAllString(match[2], "the value $1$2"))
-		}
-		if !errors.As(err, &chartutil.JSONSchemaValidationError{}) || len(violations) == 0 {
-			return nil, kdu.FieldErrorf(kdu.InvalidChart, "chart", "values.schema.json of %s cannot be used: %v", c.Name(), err)
-		}
+		return nil, err
 	}
 	for _, subchart := range c.Dependencies() {
-		if inner, ok := own[subchart.Name()].(values.Values); ok {
-			more, err := violationsOf(subchart, inner, append(slices.Clip(at), subchart.Name()))
-			if err != nil {
-				return nil, err
-			}
-			violations = append(violations, more...)
+		subchartValues, ok := chartValues[subchart.Name()].(values.Values)
+		if !ok {
+			continue
 		}
+		more, err := violationsInTree(subchart, subchartValues, append(slices.Clip(prefix), subchart.Name()))
+		if err != nil {
+			return nil, err
+		}
+		violations = append(violations, more...)
+	}
+	return violations, nil
+}
+
+// violationsInChart checks one chart's own schema. It names each key by its full path, as the caller would
+// set it. Helm names a subchart's keys without the prefix.
+func violationsInChart(c *chart.Chart, chartValues values.Values, prefix values.Path) ([]string, error) {
+	if c.Schema == nil {
+		return nil, nil
+	}
+	err := chartutil.ValidateAgainstSingleSchema(chartValues, c.Schema)
+	if err == nil {
+		return nil, nil
+	}
+	var violations []string
+	for _, match := range violationLine.FindAllStringSubmatch(err.Error(), -1) {
+		pointer, description := match[1], match[2]
+		key := slices.Clone(prefix)
+		for _, step := range strings.Split(pointer, "/")[1:] {
+			key = append(key, unescapeJSONPointer.Replace(step))
+		}
+		violations = append(violations, cmp.Or(key.String(), "the top level")+": "+quotedValue.ReplaceAllString(description, "the value $1$2"))
+	}
+	if !errors.As(err, &chartutil.JSONSchemaValidationError{}) || len(violations) == 0 {
+		return nil, kdu.FieldErrorf(kdu.InvalidChart, "chart", "values.schema.json of %s cannot be used: %v", c.Name(), err)
 	}
 	return violations, nil
 }

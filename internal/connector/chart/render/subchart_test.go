@@ -124,9 +124,9 @@ func TestSubchartsAreThoseThatHelmEnablesInAFreshChart(t *testing.T) {
 				require.NoError(t, err)
 				helmErr := chartutil.ProcessDependenciesWithMerge(fresh, switches)
 
-				ours, err := load(packed, defaultEnv.Limits, nil)
+				ours, err := loadArchive(packed, defaultEnv.Limits, nil)
 				require.NoError(t, err)
-				err = ours.prepare(switches, Previous{})
+				err = ours.mergeValues(switches, Previous{})
 				if helmErr != nil {
 					require.Error(t, err, switches)
 					continue

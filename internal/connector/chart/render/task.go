@@ -1,5 +1,5 @@
-// Package render turns a chart and values into a manifest, hooks and notes, with Helm's own engine
-// and the checks that Helm's CLI and actions make around it. Its tasks run in a worker.
+// Package render turns a chart and values into a manifest, hooks and notes. It uses Helm's own engine, and
+// makes the checks that Helm's CLI and actions make around the engine. Its tasks run in a worker process.
 package render
 
 import (
@@ -16,103 +16,105 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Request has a job's values, name, namespace, versions and post-rendering, and says whether it is an
-// upgrade and whether it wants the subcharts' notes and the text of the CRDs.
+// Request carries a job's values, release name, namespace, Kubernetes and API versions, and post_render.
+// Of its other fields, rendering reads only is_upgrade, subchart_notes and include_crds.
 type Request = worker.Message[*kdumgrv1.RenderRequest]
 
-// Job is a chart to render.
+// Job is the input of a render.
 type Job struct {
-	// Archive is the chart. Without one, it is Earlier's.
+	// Archive is the chart. If it is nil, the chart in Previous is rendered.
 	Archive  []byte
 	Request  Request
 	Revision int
 	Previous Previous
-	// APIs is what the cluster serves. Without one there is no `lookup`.
+	// APIs is what the cluster serves. If it is nil, `lookup` finds nothing.
 	APIs *kube.APIs
-	// ExpectCRDs has templates see the kinds of the chart's CRDs as served, and UpdateCRDs at the
-	// chart's versions even if the cluster has others.
-	ExpectCRDs, UpdateCRDs bool
+	// ExpectCRDs makes templates see the kinds of the chart's CRDs as if the cluster already served them.
+	ExpectCRDs bool
+	// UpdateCRDs makes templates see those kinds at the chart's versions, even if the cluster has other versions.
+	UpdateCRDs bool
 	// StackInit is whether the chart is a stack's init.
 	StackInit bool
-	// ForStorage asks for the chart and the values as a release's record keeps them.
+	// ForStorage asks for Output.Chart and Output.Values.
 	ForStorage bool
 }
 
-// Output is what a chart renders.
+// Output is the result of a render.
 type Output struct {
 	Manifest []manifest.Manifest
 	Hooks    []*release.Hook
 	Notes    string
-	// CRDFiles are the files in the enabled charts' crds/, with include_crds. CRDs are the objects in
-	// them, with ExpectCRDs.
+	// CRDFiles has the files in crds/ of the chart and its enabled subcharts, if the request has include_crds.
 	CRDFiles []manifest.Manifest
-	CRDs     []manifest.Document
-	// Chart and Values are set with ForRecord.
+	// CRDs has the objects in those files, if the job has ExpectCRDs.
+	CRDs []manifest.Document
+	// Chart and Values are the JSON for the release Secret, if the job has ForStorage.
 	Chart, Values json.RawMessage
-	// Sensitive has the keys that are sensitive from now on, and Secrets their values.
+	// Sensitive has the keys that this request or a previous revision marked as sensitive.
 	Sensitive values.Keys
-	Secrets   []string
-	Warnings  []string
+	// Secrets has the new and the previous values of those keys.
+	Secrets  []string
+	Warnings []string
 }
-
-// Task renders a chart. Its errors have the sensitive values masked.
-var Task = worker.Task[Job, Output]{Name: "render", Run: func(env worker.Env, job Job) (Output, error) {
-	var out Output
-	err := out.fill(env, job)
-	if err == nil {
-		return out, nil
-	}
-	var masker mask.Masker
-	masker.AddValues(out.Secrets...)
-	masked := kdu.AsError(err)
-	masked.Message = kdu.Shorten(masker.Text(masked.Message), 1<<20)
-	return Output{}, masked
-}}
-
-// CheckValues refuses layers that cannot be read.
-var CheckValues = worker.Task[Request, bool]{Name: "check values", Run: func(env worker.Env, req Request) (bool, error) {
-	_, err := values.Merge(req.M.GetValues(), env.Limits.ValuesDepth)
-	return err == nil, err
-}}
 
 func (out *Output) warn(text string) { out.Warnings = append(out.Warnings, text) }
 
-func (out *Output) fill(env worker.Env, job Job) error {
+// maxErrorBytes limits an error's message, which a chart can make as long as it likes with `fail`.
+const maxErrorBytes = 1 << 20
+
+// Task renders a chart. Sensitive values are masked in its errors.
+var Task = worker.Task[Job, Output]{Name: "render", Run: func(env worker.Env, job Job) (Output, error) {
+	var out Output
+	if err := run(env, job, &out); err != nil {
+		var masker mask.Masker
+		masker.AddValues(out.Secrets...)
+		masked := kdu.AsError(err)
+		masked.Message = kdu.Shorten(masker.Text(masked.Message), maxErrorBytes)
+		return Output{}, masked
+	}
+	return out, nil
+}}
+
+// CheckValues refuses values layers that cannot be parsed. Its boolean result means nothing.
+var CheckValues = worker.Task[Request, bool]{Name: "check values", Run: func(env worker.Env, req Request) (bool, error) {
+	_, err := values.Merge(req.M.GetValues(), env.Limits.ValuesDepth)
+	return false, err
+}}
+
+// run fills in the output. It sets out.Secrets before any step whose error could quote a value.
+func run(env worker.Env, job Job, out *Output) error {
 	merged, err := values.Merge(job.Request.M.GetValues(), env.Limits.ValuesDepth)
 	if err != nil {
 		return err
 	}
-	out.Warnings, out.Sensitive = merged.Warnings, merged.Sensitive.With(job.Previous.Sensitive)
-	// If these cannot be read and are needed, prepare says so.
-	earlier, _ := values.FromJSON(job.Previous.Values)
-	out.Secrets = append(out.Sensitive.In(merged.Values), out.Sensitive.In(earlier)...)
+	out.Warnings = merged.Warnings
+	out.Sensitive = merged.Sensitive.With(job.Previous.Sensitive)
+	// mergeValues reports unreadable previous values, if the policy needs them.
+	previousValues, _ := values.FromJSON(job.Previous.Values)
+	out.Secrets = append(out.Sensitive.In(merged.Values), out.Sensitive.In(previousValues)...)
 
-	var c *loaded
-	if job.Archive != nil {
-		c, err = load(job.Archive, env.Limits, out.warn)
-	} else {
-		c, err = fromRecord(job.Previous.Chart, job.Previous.Manifest)
-	}
+	c, err := loadChart(job, env.Limits, out.warn)
 	if err != nil {
 		return err
 	}
-	if err := c.prepare(merged.Values, job.Previous); err != nil {
+	if err := c.mergeValues(merged.Values, job.Previous); err != nil {
 		return err
 	}
-	if job.APIs, err = c.takeCRDs(job, out); err != nil {
+	if err := c.collectCRDs(job, out); err != nil {
 		return err
 	}
-	if err := c.render(env, job, out); err != nil || !job.ForStorage {
+	job.APIs = withCRDs(job.APIs, out.CRDs, job.UpdateCRDs)
+	if err := c.render(env, job, out); err != nil {
 		return err
 	}
-	if out.Chart, err = json.Marshal(c.chart); err == nil && len(c.given) > 0 {
-		out.Values, err = json.Marshal(c.given)
+	if job.ForStorage {
+		return c.encodeForStorage(out)
 	}
-	return err
+	return nil
 }
 
-// takeCRDs gives the output the CRDs that the job asks for, and returns the APIs that templates see.
-func (c *loaded) takeCRDs(job Job, out *Output) (apis *kube.APIs, err error) {
+// collectCRDs sets out.CRDFiles and out.CRDs, if the job asks for them.
+func (c *loadedChart) collectCRDs(job Job, out *Output) error {
 	var files []manifest.Manifest
 	for _, crd := range c.chart.CRDObjects() {
 		files = append(files, manifest.Manifest{Source: crd.Filename, Text: string(crd.File.Data)})
@@ -120,13 +122,33 @@ func (c *loaded) takeCRDs(job Job, out *Output) (apis *kube.APIs, err error) {
 	if job.Request.M.GetIncludeCrds() {
 		out.CRDFiles = files
 	}
-	if apis = job.APIs; job.ExpectCRDs {
-		out.CRDs, err = manifest.ParseAll(files)
+	if !job.ExpectCRDs {
+		return nil
 	}
-	for _, document := range out.CRDs {
+	var err error
+	out.CRDs, err = manifest.ParseAll(files)
+	return err
+}
+
+// withCRDs returns the APIs that the cluster will serve once it has the CRDs among the documents.
+func withCRDs(apis *kube.APIs, documents []manifest.Document, update bool) *kube.APIs {
+	for _, document := range documents {
 		if document.Body.GroupVersionKind().GroupKind() == kube.CRDs.GroupKind() {
-			apis, _ = apis.WithCRD(document.Body, job.UpdateCRDs)
+			apis, _ = apis.WithCRD(document.Body, update)
 		}
 	}
-	return apis, err
+	return apis
+}
+
+func (c *loadedChart) encodeForStorage(out *Output) error {
+	var err error
+	out.Chart, err = json.Marshal(c.chart)
+	if err != nil {
+		return err
+	}
+	if len(c.userValues) == 0 {
+		return nil
+	}
+	out.Values, err = json.Marshal(c.userValues)
+	return err
 }

@@ -23,27 +23,27 @@ func installed(t *testing.T, files chartFiles, valuesYAML string) Previous {
 
 // The policies are Helm's --reset-then-reuse-values, --reuse-values and --reset-values.
 func TestValuesPolicyDecidesWhatAnUpgradeKeeps(t *testing.T) {
-	earlier := installed(t, chartFiles{"values.yaml": "{image: old, mcc: default}"}, "{mcc: first, mnc: first}")
+	previous := installed(t, chartFiles{"values.yaml": "{image: old, mcc: default}"}, "{mcc: first, mnc: first}")
 	for policy, want := range map[kdumgrv1.ValuesPolicy]string{
 		kdumgrv1.ValuesPolicy_VALUES_POLICY_UNSPECIFIED: `{"image": "new", "added": "new", "mcc": "first", "mnc": "second"}`,
 		kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE:       `{"image": "old", "mcc": "first", "mnc": "second"}`,
 		kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE:     `{"image": "new", "added": "new", "mcc": "default", "mnc": "second"}`,
 	} {
 		job := newJob(t, chartFiles{"values.yaml": "{image: new, added: new, mcc: default}", notesFile: printValues}, "mnc: second")
-		job.Previous = earlier
+		job.Previous = previous
 		job.Previous.Policy = policy
 		require.JSONEq(t, want, mustRender(t, job).Notes, policy)
 	}
 }
 
-func TestNullRemovesEarlierValuesAndDefaults(t *testing.T) {
+func TestNullRemovesPreviousValuesAndDefaults(t *testing.T) {
 	files := chartFiles{"values.yaml": "{mcc: default, image: default}", notesFile: printValues}
 	job := newJob(t, files, "{mcc: null, mnc: null}")
 	job.Previous = installed(t, files, "{mcc: first, mnc: first}")
 	require.JSONEq(t, `{"image": "default"}`, mustRender(t, job).Notes)
 }
 
-func TestRecordHasOnlyTheCallersValues(t *testing.T) {
+func TestRevisionStoresOnlyTheCallersValues(t *testing.T) {
 	files := chartFiles{"values.yaml": "image: default"}
 	require.Equal(t, `{"imsi":9007199254740993}`, string(installed(t, files, "imsi: 9007199254740993").Values))
 	require.Empty(t, installed(t, files, "").Values)
@@ -58,14 +58,14 @@ func TestSensitiveKeysStaySensitiveInLaterRevisions(t *testing.T) {
 	require.ElementsMatch(t, []string{"first-password", "second-password"}, out.Secrets)
 }
 
-func TestUpgradeWithoutAnArchiveRendersTheRecordedChart(t *testing.T) {
+func TestUpgradeWithoutAnArchiveRendersTheStoredChart(t *testing.T) {
 	job := newJob(t, nil, "mnc: second")
 	job.Archive, job.Previous = nil, installed(t, chartFiles{"values.yaml": "image: default", notesFile: printValues}, "mcc: first")
 	require.JSONEq(t, `{"image": "default", "mcc": "first", "mnc": "second"}`, mustRender(t, job).Notes)
 }
 
 // A release does not store subcharts, so rendering its chart alone would prune their objects.
-func TestRecordedChartWithSubchartsIsRefused(t *testing.T) {
+func TestStoredChartWithSubchartsIsRefused(t *testing.T) {
 	for name, chartYAML := range map[string]string{
 		"declared":   amfChartYAML + "dependencies: [{name: db, version: 1.0.0}]",
 		"undeclared": amfChartYAML,
@@ -80,7 +80,7 @@ func TestRecordedChartWithSubchartsIsRefused(t *testing.T) {
 	}
 }
 
-func TestUnreadableRecordIsCorruptUnlessItIsNotNeeded(t *testing.T) {
+func TestUnreadableRevisionIsAnErrorOnlyIfItIsNeeded(t *testing.T) {
 	job := newJob(t, nil, "")
 	job.Previous = Previous{Values: []byte("[1]"), Chart: []byte("{}")}
 	renderError(t, job, kdu.ReleaseCorrupt)

@@ -6,28 +6,28 @@ import (
 	"strings"
 )
 
-// Keys are places in values, sorted. They are written as for `set`, with "[]" for every item of a list.
+// Keys is a sorted list of keys in values. A key is written as for `set`, except that "[]" stands for every item of a list.
 type Keys []string
 
-// key returns the path as one of Keys.
+// key returns the path in the notation of Keys.
 func (p Path) key() string {
 	var text strings.Builder
 	for i, step := range p {
-		switch name, isKey := step.(string); {
-		case !isKey:
+		name, isKey := step.(string)
+		if !isKey {
 			text.WriteString("[]")
-		case i > 0:
-			text.WriteByte('.')
-			fallthrough
-		default:
-			text.WriteString(strings.ReplaceAll(name, ".", `\.`))
+			continue
 		}
+		if i > 0 {
+			text.WriteByte('.')
+		}
+		text.WriteString(strings.ReplaceAll(name, ".", `\.`))
 	}
 	return text.String()
 }
 
-// keysOf returns the keys that have a value, in no order.
-func keysOf(tree Values) (keys Keys) {
+// leafKeys returns the keys of the leaves that are not null, unsorted.
+func leafKeys(tree Values) (keys Keys) {
 	Transform(tree, func(at Path, leaf any) any {
 		if leaf != nil {
 			keys = append(keys, at.key())
@@ -37,12 +37,12 @@ func keysOf(tree Values) (keys Keys) {
 	return keys
 }
 
-// With returns the keys that are in either.
+// With returns the union of both lists.
 func (k Keys) With(more Keys) Keys {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(k, more))))
 }
 
-// Cover reports whether the path is at one of the keys, or below one.
+// Cover reports whether the path is one of the keys, or is below one of them.
 func (k Keys) Cover(at Path) bool {
 	for depth := range at {
 		if _, found := slices.BinarySearch(k, at[:depth+1].key()); found {
@@ -52,7 +52,7 @@ func (k Keys) Cover(at Path) bool {
 	return false
 }
 
-// In returns what the tree has at the keys, each value as a template would print it.
+// In returns the tree's leaves at or below the keys, each as a template would print it.
 func (k Keys) In(tree Values) (texts []string) {
 	if len(k) == 0 {
 		return nil

@@ -9,27 +9,28 @@ import (
 	"strconv"
 )
 
-// Helm reads every number in YAML or in a release as a float64. From a million up it prints with an
-// exponent, and past 2^53 it loses digits. Charts are written for those floats, so a whole number
-// stays as near to one as it can while being exact:
+// Helm reads every number in YAML or in a release as a float64. A float64 prints with an exponent from a
+// million up, and loses digits above 2^53. Charts are written to expect floats, so each whole number gets
+// the type that behaves most like a float64 and is still exact:
 //
-//	below a million         float64, as in Helm
-//	what a float64 holds    wholeFloat: compares as a float, prints whole
-//	the rest of int64       wholeInt: prints exactly under any verb, compares only with integers
-//	beyond                  its digits as text, as `--set` has it
+//	below a million             float64, as in Helm
+//	exact in a float64          wholeFloat: compares as a float, and prints without an exponent
+//	otherwise within int64      wholeInt: prints exactly with any verb, and compares only with integers
+//	larger                      a string of its digits, as with `--set`
 type (
 	wholeFloat float64
 	wholeInt   int64
 )
 
-// number returns the value for a number's JSON text.
-func number(text json.Number) any {
+// exactNumber converts a JSON number to the type in the table above.
+func exactNumber(text json.Number) any {
 	whole, isInteger := new(big.Int).SetString(text.String(), 10)
 	if isInteger && !whole.IsInt64() {
 		return text.String()
 	}
 	float, _ := text.Float64()
-	switch size := math.Abs(float); {
+	size := math.Abs(float)
+	switch {
 	case isInteger && new(big.Float).SetInt(whole).Cmp(big.NewFloat(float)) != 0:
 		return wholeInt(whole.Int64())
 	case math.IsInf(float, 0):
@@ -61,12 +62,12 @@ func (w wholeInt) Format(f fmt.State, verb rune) {
 
 func exactLeaf(_ Path, leaf any) any {
 	if text, ok := leaf.(json.Number); ok {
-		return number(text)
+		return exactNumber(text)
 	}
 	return leaf
 }
 
-// FromJSON reads the values that a release keeps, which may be none.
+// FromJSON parses the values that a revision stores. Empty text gives empty values.
 func FromJSON(text []byte) (Values, error) {
 	var tree Values
 	if len(text) > 0 {

@@ -10,30 +10,31 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// replicaKeys are OSM's, in the order that it tries them.
+// replicaKeys are the keys that OSM scales by, in the order in which OSM tries them.
 var replicaKeys = []string{"replicaCount", "replicas"}
 
+// pathStep matches one key of a dotted path. A backslash escapes a dot.
 var pathStep = regexp.MustCompile(`(?:[^.\\]|\\.)+`)
 
-// ReplicaCount returns the count under a dotted path, and its key.
+// ReplicaCount returns the path and the value of a resource's replica count. resource is a dotted path into the values.
 func ReplicaCount(all Values, resource string) (Path, int32, error) {
 	var at Path
-	holder := all
+	parent := all
 	for _, step := range pathStep.FindAllString(resource, -1) {
 		step = strings.ReplaceAll(step, `\.`, ".")
-		holder, _ = holder[step].(Values)
+		parent, _ = parent[step].(Values)
 		at = at.child(step)
 	}
 	for _, key := range replicaKeys {
-		if count, ok := asCount(holder[key]); ok {
+		if count, ok := asCount(parent[key]); ok {
 			return at.child(key), count, nil
 		}
 	}
-	place := "at their top level"
+	where := "at their top level"
 	if len(at) > 0 {
-		place = fmt.Sprintf("under %.200q", at)
+		where = fmt.Sprintf("under %.200q", at)
 	}
-	return nil, 0, NotScalable(all, "the values have no number for replicaCount or replicas "+place)
+	return nil, 0, NotScalable(all, "the values have no number for replicaCount or replicas "+where)
 }
 
 func asCount(value any) (int32, bool) {
@@ -41,23 +42,26 @@ func asCount(value any) (int32, bool) {
 	return int32(count), err == nil && count >= 0
 }
 
-// NotScalable returns the error for a resource that cannot be scaled, with all that might.
+// NotScalable returns the error for a resource that cannot be scaled. The error lists the paths that have a replica count.
 func NotScalable(all Values, why string) error {
 	var paths []string
 	Transform(all, func(at Path, leaf any) any {
 		key, _ := at[len(at)-1].(string)
-		if _, ok := asCount(leaf); ok && slices.Contains(replicaKeys, key) && !strings.HasSuffix(at[:len(at)-1].key(), "[]") {
-			paths = append(paths, strconv.Quote(at[:len(at)-1].String()))
+		parent := at[:len(at)-1]
+		if _, ok := asCount(leaf); ok && slices.Contains(replicaKeys, key) && !strings.HasSuffix(parent.key(), "[]") {
+			paths = append(paths, strconv.Quote(parent.String()))
 		}
 		return leaf
 	})
-	if slices.Sort(paths); len(paths) == 0 {
+	if len(paths) == 0 {
 		return kdu.FieldErrorf(kdu.NotScalable, "resource", "%s, and no path has a replica count", why)
 	}
-	return kdu.FieldErrorf(kdu.NotScalable, "resource", "%s. The paths with a replica count are %s", why, strings.Join(slices.Compact(paths), ", "))
+	slices.Sort(paths)
+	list := strings.Join(slices.Compact(paths), ", ")
+	return kdu.FieldErrorf(kdu.NotScalable, "resource", "%s. The paths with a replica count are %s", why, list)
 }
 
-// Tree returns values that have only one, at a path of keys.
+// Tree returns values that set only this path. The path must have no list index.
 func (p Path) Tree(value any) Values {
 	key, _ := p[0].(string)
 	if len(p) > 1 {

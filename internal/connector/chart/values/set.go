@@ -13,20 +13,20 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func applySet(into Values, text string) error { return explain(strvals.ParseInto(text, into)) }
+func applySet(into Values, text string) error { return setError(strvals.ParseInto(text, into)) }
 
 func applySetString(into Values, text string) error {
-	return explain(strvals.ParseIntoString(text, into))
+	return setError(strvals.ParseIntoString(text, into))
 }
 
 func applySetLiteral(into Values, text string) error {
-	return explain(strvals.ParseLiteralInto(text, into))
+	return setError(strvals.ParseLiteralInto(text, into))
 }
 
 // leadingKey matches a key up to its '='. A backslash escapes the next character.
 var leadingKey = regexp.MustCompile(`(?s)^(?:[^=,\\]|\\.)+=`)
 
-// applySetJSON reads the JSON itself, because Helm's parser rounds its numbers.
+// applySetJSON parses the JSON itself, because Helm's parser would round long numbers.
 func applySetJSON(into Values, text string) error {
 	for text != "" {
 		assignment := leadingKey.FindString(text)
@@ -55,7 +55,7 @@ func applySetJSON(into Values, text string) error {
 func applySetList(into Values, list *kdumgrv1.SetList) error {
 	key := list.GetKey()
 	if leadingKey.FindString(key+"=") != key+"=" {
-		return fmt.Errorf(`%q is not one key: write it as for set, with a backslash before any '=' or ','`, key)
+		return fmt.Errorf(`%q is not a single key: write the key as in a set layer, with a backslash before any '=' or ','`, key)
 	}
 	items := make([]any, len(list.GetItems()))
 	for i, item := range list.GetItems() {
@@ -64,24 +64,24 @@ func applySetList(into Values, list *kdumgrv1.SetList) error {
 	return setKey(into, key, items)
 }
 
-// setKey puts a finished value at a key in Helm's notation. The parser for `--set-file` is the one
-// that asks its caller for the value.
+// setKey sets a key in Helm's notation to a value that is already parsed. It uses the parser for
+// `--set-file`, the only one that lets its caller supply the value.
 func setKey(into Values, key string, value any) error {
-	return explain(strvals.ParseIntoFile(key+"=-", into, func([]rune) (any, error) { return value, nil }))
+	return setError(strvals.ParseIntoFile(key+"=-", into, func([]rune) (any, error) { return value, nil }))
 }
 
 var errNoValue = errors.New(`an item has no value: write key=value, with a backslash before a comma that belongs to a value`)
 
-// explain rewords two of Helm's errors. One quotes what follows a comma, which may be half a
-// password; the other is a Go panic.
-func explain(err error) error {
+// setError rewords two of Helm's errors. The first quotes the text after a comma, which may be half
+// of a password. The second is the message of a Go panic.
+func setError(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case strings.Contains(err.Error(), "has no value"):
 		return errNoValue
 	case strings.Contains(err.Error(), "interface conversion"):
-		return errors.New("a key goes into a value that an earlier layer or item made something other than that map or list")
+		return errors.New("a key treats a value as a map or a list, but an earlier layer or item gave that value another type")
 	}
 	return err
 }

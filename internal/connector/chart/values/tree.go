@@ -7,19 +7,19 @@ import (
 	"strings"
 )
 
-// Path leads to a value: each step is a map's key or a list's index.
+// Path locates a value. Each step is a map's key (a string) or a list's index (an int).
 type Path []any
 
-// String writes the path as `set` takes it.
+// String returns the path in the notation of `set`.
 func (p Path) String() string {
 	var text strings.Builder
 	for i, step := range p {
 		key, isKey := step.(string)
-		switch {
-		case !isKey:
+		if !isKey {
 			fmt.Fprintf(&text, "[%d]", step)
 			continue
-		case i > 0:
+		}
+		if i > 0 {
 			text.WriteByte('.')
 		}
 		text.WriteString(strings.ReplaceAll(key, ".", `\.`))
@@ -29,8 +29,8 @@ func (p Path) String() string {
 
 func (p Path) child(step any) Path { return append(slices.Clip(p), step) }
 
-// Transform returns a copy of the tree with each leaf replaced by what change makes of it. The path
-// is valid only during the call.
+// Transform returns a copy of the tree in which each leaf is replaced by the result of change. change
+// must not keep the path, whose memory is reused.
 func Transform(tree Values, change func(at Path, leaf any) any) Values {
 	copied, _ := transform(tree, nil, change).(Values)
 	return copied
@@ -40,40 +40,40 @@ func transform(value any, at Path, change func(Path, any) any) any {
 	switch value := value.(type) {
 	case Values:
 		copied := make(Values, len(value))
-		for key, inner := range value {
-			copied[key] = transform(inner, append(at, key), change)
+		for key, child := range value {
+			copied[key] = transform(child, append(at, key), change)
 		}
 		return copied
 	case []any:
 		copied := make([]any, len(value))
-		for i, inner := range value {
-			copied[i] = transform(inner, append(at, i), change)
+		for i, child := range value {
+			copied[i] = transform(child, append(at, i), change)
 		}
 		return copied
 	}
 	return change(at, value)
 }
 
-// Copy returns a tree that shares nothing with the original. Helm's merging changes both its inputs.
+// Copy returns a deep copy. Helm's merge functions need copies, because they modify both of their inputs.
 func Copy(tree Values) Values {
 	return Transform(tree, func(_ Path, leaf any) any { return leaf })
 }
 
-// DropUnset removes from merged each null that only takes back an earlier value. Helm removes a
-// null only together with a default, so the key would otherwise stay, and render as "null".
-func DropUnset(merged, earlier, defaults Values) {
+// DropUnset removes from merged each null that unsets a previous value and has no chart default. Helm
+// removes a null only if the key has a default, so the key would otherwise stay and render as "null".
+func DropUnset(merged, previous, defaults Values) {
 	for key, value := range merged {
-		before, _ := earlier[key].(Values)
-		fallback, _ := defaults[key].(Values)
-		if inner, ok := value.(Values); ok {
-			DropUnset(inner, before, fallback)
-		} else if value == nil && earlier[key] != nil && defaults[key] == nil {
+		previousChild, _ := previous[key].(Values)
+		defaultChild, _ := defaults[key].(Values)
+		if child, ok := value.(Values); ok {
+			DropUnset(child, previousChild, defaultChild)
+		} else if value == nil && previous[key] != nil && defaults[key] == nil {
 			delete(merged, key)
 		}
 	}
 }
 
-// deeperThan reports whether a value has more levels of maps and lists than that.
+// deeperThan reports whether a value nests maps and lists more than the given number of levels deep.
 func deeperThan(value any, levels int) bool {
 	var children []any
 	switch value := value.(type) {

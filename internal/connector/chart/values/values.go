@@ -17,7 +17,7 @@ import (
 // Values is a tree of chart values.
 type Values = map[string]any
 
-// Merged is what layers come to.
+// Merged is the result of merging layers.
 type Merged struct {
 	Values Values
 	// Sensitive has the keys that sensitive layers set.
@@ -25,26 +25,13 @@ type Merged struct {
 	Warnings  []string
 }
 
-// Merge applies the layers in order. Its warnings and errors name the layer, and quote no value.
+// Merge applies the layers in order. Its warnings and errors name the layer, and never quote a value.
 func Merge(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int]) (Merged, error) {
 	merged := Merged{Values: Values{}}
 	for i, layer := range layers {
 		field := fmt.Sprintf("values[%d]", i)
-		err := apply(merged.Values, layer, func(warning string) { merged.Warnings = append(merged.Warnings, field+": "+warning) })
-		if err == nil && layer.GetSensitive() {
-			own := Values{}
-			err = apply(own, layer, func(string) {})
-			merged.Sensitive = append(merged.Sensitive, keysOf(own)...)
-		}
-		if encoded, _ := proto.Marshal(layer); err == nil && bytes.Contains(encoded, []byte(kdu.Mask)) {
-			err = checkUnmasked(merged.Values)
-		}
-		if err != nil {
-			message := layer.ProtoReflect()
-			if form := message.WhichOneof(message.Descriptor().Oneofs().ByName("source")); form != nil {
-				field += "." + string(form.Name())
-			}
-			return Merged{}, kdu.FieldErrorf(kdu.InvalidValues, field, "%v", err)
+		if err := merged.add(layer, field); err != nil {
+			return Merged{}, kdu.FieldErrorf(kdu.InvalidValues, sourceField(field, layer), "%v", err)
 		}
 	}
 	for key, value := range merged.Values {
@@ -52,8 +39,40 @@ func Merge(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int]) (Merged, error)
 			return Merged{}, kdu.InField("values", depth.Exceeded(fmt.Sprintf("%.80s is nested deeper than", key)))
 		}
 	}
+	// With sorts the keys and removes duplicates.
 	merged.Sensitive = merged.Sensitive.With(nil)
 	return merged, nil
+}
+
+// add applies one layer. field is the layer's name in warnings.
+func (m *Merged) add(layer *kdumgrv1.ValuesLayer, field string) error {
+	warn := func(warning string) { m.Warnings = append(m.Warnings, field+": "+warning) }
+	if err := apply(m.Values, layer, warn); err != nil {
+		return err
+	}
+	if layer.GetSensitive() {
+		layerAlone := Values{}
+		if err := apply(layerAlone, layer, func(string) {}); err != nil {
+			return err
+		}
+		m.Sensitive = append(m.Sensitive, leafKeys(layerAlone)...)
+	}
+	// Searching the encoded layer first spares most layers a walk of the whole tree.
+	encoded, _ := proto.Marshal(layer)
+	if bytes.Contains(encoded, []byte(kdu.Mask)) {
+		return checkUnmasked(m.Values)
+	}
+	return nil
+}
+
+// sourceField returns the field that holds a layer's content, such as "values[0].yaml".
+func sourceField(layerField string, layer *kdumgrv1.ValuesLayer) string {
+	message := layer.ProtoReflect()
+	source := message.WhichOneof(message.Descriptor().Oneofs().ByName("source"))
+	if source == nil {
+		return layerField
+	}
+	return layerField + "." + string(source.Name())
 }
 
 func apply(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error {
@@ -73,10 +92,10 @@ func apply(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error {
 	case *kdumgrv1.ValuesLayer_FromApp:
 		return errors.New("works only for an app in a stack")
 	}
-	return errors.New("has none of yaml, url, set, set_string, set_json, set_literal and set_list")
+	return errors.New("is empty: it needs one of yaml, url, set, set_string, set_json, set_literal and set_list")
 }
 
-// overlay merges maps key by key. Anything else in top, null too, replaces what is in base.
+// overlay merges top into base, map by map. Any other value in top, including null, replaces the value in base.
 func overlay(base, top Values) {
 	for key, value := range top {
 		above, isMap := value.(Values)
@@ -88,11 +107,12 @@ func overlay(base, top Values) {
 	}
 }
 
-// checkUnmasked keeps a reply that was sent back from overwriting a password with its mask.
+// checkUnmasked refuses values that contain the mask. Otherwise a caller who sends back the values from
+// a reply would overwrite a password with its mask.
 func checkUnmasked(tree Values) (err error) {
 	Transform(tree, func(at Path, leaf any) any {
 		if text, ok := leaf.(string); ok && strings.Contains(text, kdu.Mask) {
-			err = fmt.Errorf("%s holds the mask %s from a reply: send the real value, or leave the key out to keep it", at, kdu.Mask)
+			err = fmt.Errorf("%s holds the mask %s from a reply: send the real value, or omit the key to keep its value", at, kdu.Mask)
 		}
 		return leaf
 	})

@@ -214,6 +214,22 @@ func TestEachQuestionIsAnsweredOnce(t *testing.T) {
 	require.Equal(t, []string{"a", "b"}, asked)
 }
 
+func TestSlowAnswerFreesTheWorkerAndRestartsTheTask(t *testing.T) {
+	pool := newTestPool(t, 1, kdu.DefaultLimits())
+	pool.answerTimeout = time.Millisecond
+	first := workerPID(t, pool)
+	asked := 0
+	answers, err := ask.Do(t.Context(), pool, Call{Answer: func(string) ([]byte, error) {
+		asked++
+		// This task can run only once the waiting task has given up the pool's one slot.
+		require.NotEqual(t, first, workerPID(t, pool))
+		return []byte("late"), nil
+	}}, []string{"a"})
+	require.NoError(t, err)
+	require.Equal(t, "late", answers)
+	require.Equal(t, 1, asked)
+}
+
 func TestFailedAnswerFailsTheTask(t *testing.T) {
 	pool, unreachable := newTestPool(t, 1, kdu.DefaultLimits()), errors.New("the cluster is unreachable")
 	_, err := ask.Do(t.Context(), pool, Call{Answer: func(string) ([]byte, error) { return nil, unreachable }}, []string{"a"})

@@ -3,7 +3,6 @@ package worker
 import (
 	"bufio"
 	"encoding/gob"
-	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -13,60 +12,72 @@ import (
 	"time"
 )
 
-// process is a worker, as its server sees it.
+// process is the server's handle on a worker process.
 type process struct {
-	cmd     *exec.Cmd
-	orders  io.Writer
-	reports *bufio.Reader
-	stderr  head
-	// end kills the worker and waits for it. It can be repeated.
-	end func()
-	// retirement is set while the worker is idle.
-	retirement *time.Timer
+	cmd    *exec.Cmd
+	stdin  io.Writer
+	stdout *bufio.Reader
+	stderr prefixBuffer
+	// kill kills the process and waits for its exit. It may be called more than once, and concurrently.
+	kill func()
+	// idleTimer runs while the process is idle in the pool.
+	idleTimer *time.Timer
 }
 
-func start() (*process, error) {
-	// The file may have been replaced by another version since the server started.
-	binary, err := "/proc/self/exe", error(nil)
-	if runtime.GOOS != "linux" {
-		binary, err = os.Executable()
+func startProcess() (*process, error) {
+	binary, err := ownBinary()
+	if err != nil {
+		return nil, err
 	}
 	p := &process{cmd: &exec.Cmd{Path: binary, Args: []string{os.Args[0], Command}, Env: []string{}, Dir: "/"}}
 	p.cmd.Stderr = &p.stderr
-	stdin, inErr := p.cmd.StdinPipe()
-	stdout, outErr := p.cmd.StdoutPipe()
-	if err := errors.Join(err, inErr, outErr); err != nil {
+	p.stdin, err = p.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
-	p.orders, p.reports = stdin, bufio.NewReader(stdout)
-	p.end = sync.OnceFunc(func() {
+	stdout, err := p.cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	p.stdout = bufio.NewReader(stdout)
+	p.kill = sync.OnceFunc(func() {
 		_ = p.cmd.Process.Kill()
 		_ = p.cmd.Wait()
 	})
 	return p, p.cmd.Start()
 }
 
-// exchange sends an order and waits for the report that follows it. Each has its own codec, as one
-// that is kept holds on to a buffer as large as its largest message.
-func (p *process) exchange(o order) (r report, err error) {
-	if err = gob.NewEncoder(p.orders).Encode(o); err == nil {
-		err = gob.NewDecoder(p.reports).Decode(&r)
+func ownBinary() (string, error) {
+	if runtime.GOOS == "linux" {
+		// This path leads to the running binary even if another version has replaced its file.
+		return "/proc/self/exe", nil
 	}
-	return r, err
+	return os.Executable()
 }
 
-// outOfMemory is how Go's runtime dies of an allocation that the system refuses, or of endless recursion.
+// roundTrip sends a request and waits for its response. Each message gets a new encoder or decoder,
+// because a reused one would keep a buffer as large as its largest message.
+func (p *process) roundTrip(req request) (response, error) {
+	if err := gob.NewEncoder(p.stdin).Encode(req); err != nil {
+		return response{}, err
+	}
+	var resp response
+	err := gob.NewDecoder(p.stdout).Decode(&resp)
+	return resp, err
+}
+
+// outOfMemory matches the Go runtime's fatal errors for a failed allocation and for a stack overflow.
 var outOfMemory = regexp.MustCompile(`out of memory|cannot allocate|failed to allocate|stack exceeds`)
 
-// diedOfMemory is valid after end.
-func (p *process) diedOfMemory() bool {
-	return p.cmd.ProcessState.ExitCode() == exitMemory || outOfMemory.Match(p.stderr)
+// ranOutOfMemory may be called only after kill.
+func (p *process) ranOutOfMemory() bool {
+	return p.cmd.ProcessState.ExitCode() == exitOutOfMemory || outOfMemory.Match(p.stderr)
 }
 
-// head keeps the start of what is written to it.
-type head []byte
+// prefixBuffer keeps the first KiB that is written to it, and discards the rest.
+type prefixBuffer []byte
 
-func (h *head) Write(text []byte) (int, error) {
-	*h = append(*h, text[:min(len(text), 1024-len(*h))]...)
+func (b *prefixBuffer) Write(text []byte) (int, error) {
+	*b = append(*b, text[:min(len(text), 1024-len(*b))]...)
 	return len(text), nil
 }

@@ -15,62 +15,76 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Command is the argument with which the server's binary is to call Serve.
+// Command is the argument with which the server's binary must call Serve.
 const Command = "worker"
 
 const (
-	// exitMemory is the exit code of a worker that passed its limit.
-	exitMemory = 3
-	// grown is the memory past which a worker is not kept for another task.
-	grown = 128 * kdu.MiB
+	// exitOutOfMemory is the exit code of a worker process that has exceeded its memory limit.
+	exitOutOfMemory = 3
+	// maxIdleMemory is the most memory that a worker process may hold after a task and still be reused.
+	maxIdleMemory = 128 * kdu.MiB
 )
 
-// Serve makes this process a worker, which runs tasks one at a time. It exits when its server does.
+// Serve turns this process into a worker process, which runs one task at a time. The process exits when the server does.
 func Serve(handlers ...Handler) {
-	// These reach a whole process group, and the server still needs its workers while it stops.
+	// These signals reach the whole process group, and a server that is shutting down still needs its worker processes.
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
-	// The memory is watched from beside the task.
+	// One processor runs the task, and the other watches its memory.
 	runtime.GOMAXPROCS(2)
-	// Little outlives a task, so by default one would spend a fifth of its time on collecting garbage.
+	// The live heap is small, so at the default setting a task would spend a fifth of its time collecting garbage.
 	debug.SetGCPercent(200)
-	orders := make(chan order)
-	go func() {
-		for input := bufio.NewReader(os.Stdin); ; {
-			var next order
-			if gob.NewDecoder(input).Decode(&next) != nil {
-				os.Exit(0)
-			}
-			orders <- next
-		}
-	}()
-	output := os.Stdout
-	// A library that prints must not get in between.
+
+	server := serverConn{requests: make(chan request), output: os.Stdout}
+	// A library that prints must not corrupt the responses.
 	os.Stdout = os.Stderr
-	send := func(r report) {
-		if gob.NewEncoder(output).Encode(r) != nil {
-			os.Exit(0)
-		}
-	}
-	for next := range orders {
-		handler := handlers[slices.IndexFunc(handlers, func(h Handler) bool { return h.name() == next.Task })]
-		stop := watchMemory(next.Memory)
-		result, err := handler.handle(Env{Limits: next.Limits, Ask: func(question string) []byte {
-			send(report{Question: question})
-			return (<-orders).Body
-		}}, next.Body)
-		stop()
-		done := report{Output: result, Grown: memoryInUse() > grown}
+	go server.readRequests()
+	for req := range server.requests {
+		handler := handlers[slices.IndexFunc(handlers, func(h Handler) bool { return h.name() == req.Task })]
+		stopWatching := watchMemory(req.Memory)
+		output, err := handler.handle(Env{Limits: req.Limits, Ask: server.ask}, req.Body)
+		stopWatching()
+		resp := response{Output: output, Retire: memoryInUse() > maxIdleMemory}
 		if err != nil {
-			told := kdu.AsError(err)
-			done.Failure = failure{told.Reason, told.Message, told.Field}
+			apiErr := kdu.AsError(err)
+			resp.Error = taskError{Reason: apiErr.Reason, Message: apiErr.Message, Field: apiErr.Field}
 		}
-		send(done)
+		server.send(resp)
 	}
 }
 
-// watchMemory ends the process if it passes the limit before stop is called.
+// serverConn is a worker process's connection to the server. Any error on it means that the server has
+// gone, and ends the process.
+type serverConn struct {
+	requests chan request
+	output   *os.File
+}
+
+// readRequests has its own goroutine, so that it notices the server's exit even while a task is running.
+func (c serverConn) readRequests() {
+	input := bufio.NewReader(os.Stdin)
+	for {
+		var req request
+		if err := gob.NewDecoder(input).Decode(&req); err != nil {
+			os.Exit(0)
+		}
+		c.requests <- req
+	}
+}
+
+func (c serverConn) send(resp response) {
+	if err := gob.NewEncoder(c.output).Encode(resp); err != nil {
+		os.Exit(0)
+	}
+}
+
+func (c serverConn) ask(question string) []byte {
+	c.send(response{Question: question})
+	return (<-c.requests).Body
+}
+
+// watchMemory exits the process if its memory exceeds the limit before stop is called.
 func watchMemory(limit kdu.Bytes) (stop func()) {
-	// Garbage is collected before it counts.
+	// The soft limit makes the runtime collect garbage before garbage can exceed the hard limit.
 	debug.SetMemoryLimit(int64(limit / 10 * 9))
 	debug.SetMaxStack(int(limit / 2))
 	ticker, stopped := time.NewTicker(10*time.Millisecond), make(chan struct{})
@@ -82,7 +96,7 @@ func watchMemory(limit kdu.Bytes) (stop func()) {
 				return
 			case <-ticker.C:
 				if memoryInUse() > limit {
-					os.Exit(exitMemory)
+					os.Exit(exitOutOfMemory)
 				}
 			}
 		}

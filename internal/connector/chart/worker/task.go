@@ -1,6 +1,7 @@
-// Package worker runs tasks in child processes of the server's own binary, under limits of time and
-// memory. Go cannot stop a goroutine or survive its running out of stack, and a chart can make it do
-// both. A worker has an empty environment and no credentials: what it needs of a cluster, it asks for.
+// Package worker runs tasks in child processes of the server's own binary, with limits on time and memory.
+// A chart can loop for ever or overflow the stack, and a Go process can neither stop a goroutine nor survive
+// a stack overflow. A worker process has an empty environment and no credentials: if a task needs an object
+// from a cluster, it asks the server.
 package worker
 
 import (
@@ -14,46 +15,48 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Task is a function that runs in a worker. In and Out travel by encoding/gob.
+// Task is a function that runs in a worker process. In and Out are sent with encoding/gob.
 type Task[In, Out any] struct {
 	Name string
 	Run  func(Env, In) (Out, error)
 }
 
-// Env is what a task has beside its input.
+// Env is what a running task can use besides its input.
 type Env struct {
 	Limits kdu.Limits
-	// Ask puts a question to the server. If that fails, the task does not go on.
+	// Ask sends a question to the server's Call.Answer, and returns the answer. If there is no answer, the
+	// worker process is killed, so Ask returns no error.
 	Ask func(question string) []byte
 }
 
-// Call says for whom a task runs, and within what.
+// Call has the options for one run of a task.
 type Call struct {
-	// Cluster is whose share of the workers it takes. It is empty for a call that has no cluster.
+	// Cluster is the cluster whose quota of worker processes the task uses. It is empty for a call without a cluster.
 	Cluster kdu.ClusterID
-	// Doing starts the error for a limit: "rendering the chart".
+	// Doing describes the task in errors, such as "rendering the chart".
 	Doing string
-	// Answer serves the task's questions, each once. The time that it takes does not count.
+	// Answer is called once for each distinct question that the task asks. Its time does not count against Time.
 	Answer func(question string) ([]byte, error)
-	// Time and Memory are the limits on rendering, unless they are set.
-	Time   kdu.Limit[time.Duration]
+	// Time, if set, replaces the server's limit on render time.
+	Time kdu.Limit[time.Duration]
+	// Memory, if larger, replaces the server's limit on render memory.
 	Memory kdu.Bytes
 }
 
-// Do runs the task in one of the pool's workers.
+// Do runs the task in one of the pool's processes. The task may be started more than once, so it must have no side effects.
 func (t Task[In, Out]) Do(ctx context.Context, pool *Pool, call Call, in In) (out Out, err error) {
 	input, err := encode(in)
 	if err != nil {
 		return out, err
 	}
-	output, err := pool.run(ctx, call, order{Task: t.Name, Body: input})
+	output, err := pool.run(ctx, call, request{Task: t.Name, Body: input})
 	if err != nil {
 		return out, err
 	}
 	return decode[Out](output)
 }
 
-// Handler is any Task, as a worker sees it.
+// Handler is a Task of any input and output type.
 type Handler interface {
 	name() string
 	handle(env Env, input []byte) ([]byte, error)
@@ -87,7 +90,7 @@ func decode[T any](encoded []byte) (value T, err error) {
 // Message lets a protobuf message be part of a task's input or output.
 type Message[M proto.Message] struct{ M M }
 
-// Wrap returns a message for a task.
+// Wrap returns the Message for a protobuf message.
 func Wrap[M proto.Message](m M) Message[M] { return Message[M]{m} }
 
 // GobEncode implements gob.GobEncoder.
@@ -97,27 +100,4 @@ func (m Message[M]) GobEncode() ([]byte, error) { return proto.Marshal(m.M) }
 func (m *Message[M]) GobDecode(encoded []byte) error {
 	m.M, _ = m.M.ProtoReflect().Type().New().Interface().(M)
 	return proto.Unmarshal(encoded, m.M)
-}
-
-// order goes to a worker: a task with its input, or the answer to its question.
-type order struct {
-	Task   string
-	Limits kdu.Limits
-	Memory kdu.Bytes
-	Body   []byte
-}
-
-// report comes from a worker: a question, or how its task ended.
-type report struct {
-	Question string
-	Output   []byte
-	Failure  failure
-	// Grown is whether the worker holds so much memory that it had better be replaced.
-	Grown bool
-}
-
-// failure is a kdu.Error, or zero.
-type failure struct {
-	Reason         kdu.Reason
-	Message, Field string
 }

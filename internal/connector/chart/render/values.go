@@ -1,0 +1,75 @@
+package render
+
+import (
+	"encoding/json"
+	"strings"
+
+	"helm.sh/helm/v3/pkg/chartutil"
+
+	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Previous is what an upgrade may take from the revision that it starts from. It is zero for an install.
+type Previous struct {
+	Policy kdumgrv1.ValuesPolicy
+	// Values and Chart are the JSON from the revision's release Secret.
+	Values, Chart json.RawMessage
+	// Manifest is needed only if the job has no archive.
+	Manifest  string
+	Sensitive values.Keys
+}
+
+// mergeValues merges the request's values over the previous values that the policy keeps. It then removes
+// the subcharts that the values disable.
+func (c *loadedChart) mergeValues(requested values.Values, previous Previous) error {
+	reused, err := c.applyValuesPolicy(previous)
+	if err != nil {
+		return err
+	}
+	userValues := chartutil.MergeTables(values.Copy(requested), values.Copy(reused))
+	if err := chartutil.ProcessDependenciesWithMerge(c.chart, userValues); err != nil {
+		return valuesError(err)
+	}
+	if len(reused) > 0 {
+		defaults, err := chartutil.CoalesceValues(c.chart, nil)
+		if err != nil {
+			return valuesError(err)
+		}
+		values.DropUnset(userValues, reused, defaults)
+	}
+	c.userValues = userValues
+	return nil
+}
+
+// applyValuesPolicy returns the previous values that the policy keeps. For REUSE it also replaces the
+// chart's defaults with those of the previous chart.
+func (c *loadedChart) applyValuesPolicy(previous Previous) (values.Values, error) {
+	if previous.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE {
+		return values.Values{}, nil
+	}
+	reused, err := values.FromJSON(previous.Values)
+	if err != nil {
+		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the values in the release Secret cannot be read")
+	}
+	if previous.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
+		previousChart, err := decodeStoredChart(previous.Chart)
+		if err != nil {
+			return nil, err
+		}
+		// Helm also merges the previous values into these defaults. kdumgr does not, because no later upgrade could drop them from there.
+		c.chart.Values = previousChart.Values
+	}
+	return reused, nil
+}
+
+// valuesError converts an error from Helm's merging. It rewords the error for a subchart whose values are
+// not a map, because Helm's message quotes the values.
+func valuesError(err error) error {
+	if rest, ok := strings.CutPrefix(err.Error(), "type mismatch on "); ok {
+		subchart, _, _ := strings.Cut(rest, ":")
+		return kdu.FieldErrorf(kdu.InvalidValues, "values", "%s is a subchart, so its values must be a map", subchart)
+	}
+	return kdu.FieldErrorf(kdu.InvalidValues, "values", "%v", err)
+}
