@@ -7,6 +7,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/index"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/provenance"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -18,7 +19,7 @@ const maxCachedSummaries = 1024
 // ServeWorker turns this process into a worker, which serves its parent's tasks until the parent exits.
 func ServeWorker() {
 	worker.Serve(archive.LoadSummary, archive.Describe, archive.Pack, archive.Extract, archive.Add, archive.FromText,
-		index.Parse, render.CheckValues, render.AllValues, render.Task)
+		index.Parse, provenance.CheckKeyring, provenance.Verify, render.CheckValues, render.AllValues, render.Task)
 }
 
 // Pool is a server's worker processes. It is safe for concurrent use.
