@@ -69,7 +69,7 @@ type Scope struct {
 	osmListErr error
 }
 
-// View is another name for Scope.
+// View is an alias of Scope for lifecycle, which still uses this name.
 type View = Scope
 
 // For returns a new scope. The cluster must be registered, or empty.

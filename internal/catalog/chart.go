@@ -131,7 +131,8 @@ func (s *Scope) fetch(ctx context.Context, spec *kdumgrv1.Chart, constraint remo
 	case *kdumgrv1.Chart_Digest:
 		digest, ok := kdu.ParseDigest(source.Digest)
 		if !ok {
-			return fetchedChart{}, kdu.Errorf(kdu.InvalidArgument, "invalid digest %.80q: write sha256: and 64 hexadecimal digits", source.Digest)
+			return fetchedChart{}, kdu.Errorf(kdu.InvalidArgument,
+				"invalid digest %.80q: write sha256: and 64 hexadecimal digits", source.Digest)
 		}
 		chart.archive, err = s.storedChart(ctx, digest)
 	default:

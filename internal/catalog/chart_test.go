@@ -35,21 +35,21 @@ func TestInvalidChartRequestNamesItsField(t *testing.T) {
 		spec  *kdumgrv1.Chart
 		field string
 	}{
-		"no chart":                   {nil, "chart"},
-		"no source":                  {&kdumgrv1.Chart{}, "chart"},
-		"two sources":                {&kdumgrv1.Chart{Source: amf, Files: files}, "chart"},
-		"repository_url without ref": {&kdumgrv1.Chart{Files: files, RepositoryUrl: f.stable.url}, "chart.repository_url"},
-		"repository_url with a URL":  {&kdumgrv1.Chart{Source: byRef(f.stable.url).GetSource(), RepositoryUrl: "x"}, "chart.repository_url"},
-		"invalid repository_url":     {&kdumgrv1.Chart{Source: byRef("amf").GetSource(), RepositoryUrl: "x"}, "chart.repository_url"},
-		"two repositories":           {&kdumgrv1.Chart{Source: amf, RepositoryUrl: f.stable.url}, "chart.ref"},
-		"no repository":              {byRef("amf"), "chart.ref"},
-		"relative path":              {byRef("./amf"), "chart.ref"},
-		"deep path":                  {byRef("pkg/charts/amf"), "chart.ref"},
-		"unknown scheme":             {byRef("s3://ada:hunter2@bucket/amf.tgz"), "chart.ref"},
-		"invalid version":            {&kdumgrv1.Chart{Source: amf, Version: "latest"}, "chart.version"},
-		"two versions":               {&kdumgrv1.Chart{Source: byRef("stable/amf:1.0.0").GetSource(), Version: "2.0.0"}, "chart.version"},
-		"verify without a keyring":   {&kdumgrv1.Chart{Source: amf, Verify: true}, "chart.keyring"},
-		"invalid digest":             {&kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: "abc"}}, "chart.digest"},
+		"no chart":               {nil, "chart"},
+		"no source":              {&kdumgrv1.Chart{}, "chart"},
+		"two sources":            {&kdumgrv1.Chart{Source: amf, Files: files}, "chart"},
+		"no chart name":          {&kdumgrv1.Chart{Files: files, RepositoryUrl: f.stable.url}, "chart.repository_url"},
+		"two URLs":               {&kdumgrv1.Chart{Source: byRef(f.stable.url).GetSource(), RepositoryUrl: "x"}, "chart.repository_url"},
+		"invalid repository_url": {&kdumgrv1.Chart{Source: byRef("amf").GetSource(), RepositoryUrl: "x"}, "chart.repository_url"},
+		"two repositories":       {&kdumgrv1.Chart{Source: amf, RepositoryUrl: f.stable.url}, "chart.ref"},
+		"no repository":          {byRef("amf"), "chart.ref"},
+		"relative path":          {byRef("./amf"), "chart.ref"},
+		"deep path":              {byRef("pkg/charts/amf"), "chart.ref"},
+		"unknown scheme":         {byRef("s3://ada:hunter2@bucket/amf.tgz"), "chart.ref"},
+		"invalid version":        {&kdumgrv1.Chart{Source: amf, Version: "latest"}, "chart.version"},
+		"two versions":           {&kdumgrv1.Chart{Source: byRef("stable/amf:1.0.0").GetSource(), Version: "2.0.0"}, "chart.version"},
+		"no keyring":             {&kdumgrv1.Chart{Source: amf, Verify: true}, "chart.keyring"},
+		"invalid digest":         {&kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: "abc"}}, "chart.digest"},
 	} {
 		t.Run(name, func(t *testing.T) { requireError(t, f.chartError("", test.spec), kdu.InvalidArgument, test.field, "") })
 	}

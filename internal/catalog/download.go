@@ -70,7 +70,8 @@ func (s *Scope) fromRepository(ctx context.Context, repo repositorySource, name 
 	if err != nil {
 		return fetchedChart{}, refreshErr
 	}
-	s.warn(fmt.Sprintf("the index that %s had at %s was used: %v", repo.description, cached.checkTime.UTC().Format(time.RFC3339), refreshErr))
+	checkTime := cached.checkTime.UTC().Format(time.RFC3339)
+	s.warn(fmt.Sprintf("the index that %s had at %s was used: %v", repo.description, checkTime, refreshErr))
 	return chart, nil
 }
 

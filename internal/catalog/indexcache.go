@@ -105,7 +105,8 @@ func (c *indexCache) fetch(ctx context.Context, renderer connector.Renderer, add
 		index = *cached
 	}
 	index.checkTime = time.Now()
-	file, err := c.client.Fetch(ctx, remote.FetchRequest{Address: address, Limit: c.limit, NotFound: kdu.InvalidRepository, ETag: index.etag})
+	request := remote.FetchRequest{Address: address, Limit: c.limit, NotFound: kdu.InvalidRepository, ETag: index.etag}
+	file, err := c.client.Fetch(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -31,8 +31,10 @@ func (s *Scope) fromRef(ctx context.Context, spec *kdumgrv1.Chart, constraint re
 	if err != nil {
 		return fetchedChart{}, err
 	}
-	if hasName, hasURL := repoName != "", spec.GetRepositoryUrl() != ""; hasName == hasURL {
-		return fetchedChart{}, kdu.Errorf(kdu.InvalidArgument, "%.140q must be either repo/name, or a bare name with repository_url", unversioned)
+	hasName, hasURL := repoName != "", spec.GetRepositoryUrl() != ""
+	if hasName == hasURL {
+		return fetchedChart{}, kdu.Errorf(kdu.InvalidArgument,
+			"%.140q must be either repo/name, or a bare name with repository_url", unversioned)
 	}
 	repo, err := s.sourceForRef(ctx, spec, repoName)
 	if err != nil {
@@ -61,7 +63,8 @@ func splitRef(ref string) (repoName, chartName string, err error) {
 	if !hasRepo {
 		repoName, chartName = "", ref
 	}
-	if strings.Trim(chartName, ".") == "" || strings.ContainsAny(chartName, "/:") || hasRepo && !repositoryNamePattern.MatchString(repoName) {
+	isValidChartName := strings.Trim(chartName, ".") != "" && !strings.ContainsAny(chartName, "/:")
+	if !isValidChartName || hasRepo && !repositoryNamePattern.MatchString(repoName) {
 		return "", "", kdu.Errorf(kdu.InvalidArgument,
 			"must be repo/name, repo/name:version, a URL or a bare name: for a path in the file store, use store_path")
 	}
@@ -91,7 +94,8 @@ func (s *Scope) sourceForRef(ctx context.Context, spec *kdumgrv1.Chart, repoName
 
 func (s *Scope) fromURL(ctx context.Context, spec *kdumgrv1.Chart, constraint remote.VersionConstraint) (fetchedChart, error) {
 	if spec.GetRepositoryUrl() != "" {
-		return fetchedChart{}, kdu.FieldErrorf(kdu.InvalidArgument, "chart.repository_url", "is only for a bare chart name, but ref is a URL")
+		return fetchedChart{}, kdu.FieldErrorf(kdu.InvalidArgument, "chart.repository_url",
+			"is only for a bare chart name, but ref is a URL")
 	}
 	address, err := parseRepositoryURL(spec.GetRef(), spec.GetCredentials())
 	if err != nil {

@@ -35,7 +35,8 @@ func newRepositoryRecord(name string, cluster kdu.ClusterID, origin kdumgrv1.Rep
 ) *recordv1.Repository {
 	return &recordv1.Repository{
 		Repository: &kdumgrv1.Repository{
-			Name: name, Url: address.String(), ClusterId: string(cluster), Origin: origin, HasCredentials: remote.HasLogin(address.Credentials()),
+			Name: name, Url: address.String(), ClusterId: string(cluster), Origin: origin,
+			HasCredentials: remote.HasLogin(address.Credentials()),
 		},
 		Url: address.URL(), Credentials: address.Credentials(),
 	}

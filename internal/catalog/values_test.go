@@ -40,7 +40,8 @@ func TestBadURLLayerIsNamedAsTheCallerSentIt(t *testing.T) {
 		{"/latin1", kdu.InvalidValues, "values[1].url", "UTF-8"},
 		{"/good", kdu.LimitExceeded, "values", "--max-values-size"},
 	} {
-		err := f.For("").ResolveValues(t.Context(), []*kdumgrv1.ValuesLayer{urlLayer(f.stable.url + "/good"), urlLayer(f.stable.url + test.path)})
+		layers := []*kdumgrv1.ValuesLayer{urlLayer(f.stable.url + "/good"), urlLayer(f.stable.url + test.path)}
+		err := f.For("").ResolveValues(t.Context(), layers)
 		requireError(t, err, test.reason, test.field, test.message)
 	}
 }

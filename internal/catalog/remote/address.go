@@ -40,7 +40,8 @@ func Parse(text string, credentials *kdumgrv1.Credentials, schemes ...string) (A
 	// The parser's error is dropped, because it quotes the URL, which may hold a password.
 	parsed, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || len(text) > maxURLBytes || parsed.Hostname() == "" || !slices.Contains(schemes, parsed.Scheme) {
-		return Address{}, kdu.Errorf(kdu.InvalidArgument, "is not a URL of the form %s://host/path", strings.Join(schemes, "://host/path or "))
+		return Address{}, kdu.Errorf(kdu.InvalidArgument,
+			"is not a URL of the form %s://host/path", strings.Join(schemes, "://host/path or "))
 	}
 	if strings.Contains(parsed.RawQuery, kdu.Mask) {
 		return Address{}, kdu.Errorf(kdu.InvalidArgument, "holds the mask %s from a reply: send the real query", kdu.Mask)

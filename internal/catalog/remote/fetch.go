@@ -73,7 +73,8 @@ func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest) (File, error
 	case size > maxSize:
 		return File{}, tooLarge
 	case strings.HasPrefix(http.DetectContentType(content.Bytes()), "text/html"):
-		return File{}, kdu.Errorf(fetch.NotFound, "%s is a web page, perhaps a login page, and not the file itself", maskedURL(resp.Request.URL))
+		return File{}, kdu.Errorf(fetch.NotFound,
+			"%s is a web page, perhaps a login page, and not the file itself", maskedURL(resp.Request.URL))
 	case err != nil:
 		return File{}, err
 	}

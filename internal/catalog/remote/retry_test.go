@@ -52,12 +52,13 @@ func TestOnlyTemporaryFailuresAreRetried(t *testing.T) {
 func TestRetrySucceedsAfterAPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		require.NoError(t, newTestClient().withRetry(t.Context(), mustParse(t, fakeURL, nil), kdu.ChartNotFound, func(context.Context) error {
+		err := newTestClient().withRetry(t.Context(), mustParse(t, fakeURL, nil), kdu.ChartNotFound, func(context.Context) error {
 			if time.Since(start) == 0 {
 				return io.ErrUnexpectedEOF
 			}
 			return nil
-		}))
+		})
+		require.NoError(t, err)
 	})
 }
 

@@ -28,7 +28,8 @@ func ParseVersionConstraint(text string, devel bool) (VersionConstraint, error) 
 	}
 	parsed, err := semver.NewConstraint(cmp.Or(trimmed, anyVersion))
 	if err != nil {
-		return VersionConstraint{}, kdu.Errorf(kdu.InvalidArgument, "%.80q is neither a version such as 1.2.3 nor a range such as ^1.2", text)
+		return VersionConstraint{}, kdu.Errorf(kdu.InvalidArgument,
+			"%.80q is neither a version such as 1.2.3 nor a range such as ^1.2", text)
 	}
 	return VersionConstraint{text: trimmed, semver: parsed}, nil
 }

@@ -46,7 +46,8 @@ func fromText(env worker.Env, texts map[string]string) ([]byte, error) {
 			name = plainFilePath(name)
 		}
 		if other, taken := requestNameOf[name]; taken {
-			return nil, kdu.Errorf(kdu.InvalidChart, "%.200q and %.200q are both the chart's %s: rename one of them", other, requestName, name)
+			return nil, kdu.Errorf(kdu.InvalidChart,
+				"%.200q and %.200q are both the chart's %s: rename one of them", other, requestName, name)
 		}
 		requestNameOf[name] = requestName
 		files[name] = []byte(values.Normalize(texts[requestName]))

@@ -77,7 +77,7 @@ func warnOfUnusedImages(images []string, overrides []*kdumgrv1.ImageOverride, wa
 			return ok && (rest == "" || rest[0] == ':' || rest[0] == '@')
 		}
 		if !slices.ContainsFunc(images, matches) {
-			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's objects has an image of that name. Hooks are not post-rendered", i))
+			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's objects, apart from hooks, has an image of that name", i))
 		}
 	}
 }

@@ -25,7 +25,9 @@ const (
 func manifests(objects ...string) []manifest.Manifest {
 	var rendered []manifest.Manifest
 	for i, object := range objects {
-		rendered = append(rendered, manifest.Manifest{Source: string(rune('a'+i)) + ".yaml", Text: "# YAML\n" + strings.ReplaceAll(object, "\t", " ")})
+		// Without the comment, a leading brace would make the text count as JSON.
+		text := "# YAML\n" + strings.ReplaceAll(object, "\t", " ")
+		rendered = append(rendered, manifest.Manifest{Source: string(rune('a'+i)) + ".yaml", Text: text})
 	}
 	return rendered
 }

@@ -80,7 +80,8 @@ func TestShowOnlySelectsFilesByGlob(t *testing.T) {
 func TestShowOnlyFollowsPatternOrderAndPrintsNothingTwice(t *testing.T) {
 	response, err := New(rendered(), nil).Response([]string{"templates/migrate.yaml", "crds/*", "templates/m*"})
 	require.NoError(t, err)
-	require.Equal(t, "---\n# Source: amf/templates/migrate.yaml\nmigrate\n---\n# Source: amf/crds/slice.yaml\ncrd\n", response.GetManifest())
+	require.Equal(t, "---\n# Source: amf/templates/migrate.yaml\nmigrate\n---\n# Source: amf/crds/slice.yaml\ncrd\n",
+		response.GetManifest())
 }
 
 func TestBadShowOnlyPatternIsNamedByIndex(t *testing.T) {
@@ -104,7 +105,7 @@ func TestMaskRewritesOnlyDocumentsWithASecret(t *testing.T) {
 		secret = "correct-horse battery-staple"
 	)
 	p := New(render.Output{
-		Manifest: []manifest.Manifest{{Source: "amf/templates/clean.yaml", Text: clean}, {Source: "amf/templates/folded.yaml", Text: folded}},
+		Manifest: []manifest.Manifest{{Source: "amf/clean.yaml", Text: clean}, {Source: "amf/folded.yaml", Text: folded}},
 		Hooks:    []*release.Hook{{Path: "amf/templates/hook.yaml", Manifest: folded}},
 		Notes:    "log in with " + secret, Warnings: []string{"weak: " + secret},
 	}, nil)

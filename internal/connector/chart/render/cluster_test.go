@@ -35,7 +35,8 @@ func smallCluster(t *testing.T) *kube.APIs {
 }
 
 func TestCapabilitiesAreTheClusters(t *testing.T) {
-	const template = `{{ with .Capabilities }}{{ .KubeVersion }} {{ .APIVersions.Has "v1/Secret" }} {{ .APIVersions.Has "apps/v1" }}{{ end }}`
+	const template = `{{ with .Capabilities }}{{ .KubeVersion }} ` +
+		`{{ .APIVersions.Has "v1/Secret" }} {{ .APIVersions.Has "apps/v1" }}{{ end }}`
 	job := newJob(t, chartFiles{notesFile: template}, "")
 	job.APIs = smallCluster(t)
 	require.Equal(t, "v1.33.1 true false", mustRender(t, job).Notes)
@@ -126,7 +127,9 @@ func TestLookupBehavesAsInHelm(t *testing.T) {
 
 func TestInvalidLookupFailsWithoutReading(t *testing.T) {
 	for _, template := range []string{
-		`{{ lookup "example.org/v1" "Slice" "core" "a" }}`, `{{ lookup "v1" "Secret" "core" "a/b" }}`, `{{ lookup "v1" "Secret" ".." "a" }}`,
+		`{{ lookup "example.org/v1" "Slice" "core" "a" }}`,
+		`{{ lookup "v1" "Secret" "core" "a/b" }}`,
+		`{{ lookup "v1" "Secret" ".." "a" }}`,
 	} {
 		_, reads, err := renderWithLookup(t, template)
 		require.True(t, kdu.Is(err, kdu.TemplateError), template)

@@ -159,7 +159,9 @@ func TestSchemaViolationsNameKeysAndQuoteNoValue(t *testing.T) {
 
 	err := renderError(t, newJob(t, files, "{imsi: text, db: {auth/v1: {password: hunter2}}}"), kdu.SchemaViolation)
 	require.Equal(t, "values", err.Field)
-	for _, want := range []string{"the top level: missing property 'mcc'", "imsi: got string", "db.auth/v1.password: the value does not match"} {
+	for _, want := range []string{
+		"the top level: missing property 'mcc'", "imsi: got string", "db.auth/v1.password: the value does not match",
+	} {
 		require.Contains(t, err.Message, want)
 	}
 	require.NotContains(t, err.Message, "hunter2")

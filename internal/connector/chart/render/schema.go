@@ -71,7 +71,8 @@ func violationsInChart(c *chart.Chart, chartValues values.Values, prefix values.
 		for _, step := range strings.Split(pointer, "/")[1:] {
 			key = append(key, unescapeJSONPointer.Replace(step))
 		}
-		violations = append(violations, cmp.Or(key.String(), "the top level")+": "+quotedValue.ReplaceAllString(description, "the value $1$2"))
+		description = quotedValue.ReplaceAllString(description, "the value $1$2")
+		violations = append(violations, cmp.Or(key.String(), "the top level")+": "+description)
 	}
 	if !errors.As(err, &chartutil.JSONSchemaValidationError{}) || len(violations) == 0 {
 		return nil, kdu.FieldErrorf(kdu.InvalidChart, "chart", "values.schema.json of %s cannot be used: %v", c.Name(), err)

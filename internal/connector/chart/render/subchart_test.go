@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"maps"
 	"math/rand/v2"
 	"path"
 	"strings"
@@ -25,11 +24,9 @@ const aliasOfAMF = ", {name: amf, version: 1.0.0, alias: second, condition: amf.
 func umbrellaChart(moreDependencies string) chartFiles {
 	files := chartFiles{}
 	add := func(directory, name, dependencies, defaults string) {
-		maps.Copy(files, chartFiles{
-			directory + "Chart.yaml":       fmt.Sprintf("{apiVersion: v2, name: %s, version: 1.0.0, dependencies: [%s]}", name, dependencies),
-			directory + "values.yaml":      defaults,
-			directory + "templates/a.yaml": object("v1", "ConfigMap", "{{ .Chart.Name }}"),
-		})
+		files[directory+"Chart.yaml"] = fmt.Sprintf("{apiVersion: v2, name: %s, version: 1.0.0, dependencies: [%s]}", name, dependencies)
+		files[directory+"values.yaml"] = defaults
+		files[directory+"templates/a.yaml"] = object("v1", "ConfigMap", "{{ .Chart.Name }}")
 	}
 	const dependencies = `{name: amf, version: 1.0.0, condition: "amf.run,useAMF"},` +
 		` {name: smf, version: 1.0.0, tags: [core], import-values: [data]}`
@@ -53,15 +50,15 @@ func TestConditionsAndTagsDecideWhichSubchartsRender(t *testing.T) {
 		moreDependencies, values string
 		want                     []string
 	}{
-		"the first condition that is set wins": {"", "", []string{"core", "amf", "amf/db", "smf"}},
-		"a subchart takes its own along":       {"", "amf: {run: false}", []string{"core", "smf"}},
-		"a condition must be a boolean":        {"", "amf: {run: 'true'}", []string{"core", "smf"}},
-		"the second condition":                 {"", "{amf: {run: 1}, useAMF: true}", []string{"core", "amf", "amf/db", "smf"}},
-		"a nested condition":                   {"", "amf: {db: {run: false}}", []string{"core", "amf", "smf"}},
-		"a global condition":                   {"", "global: {db: false}", []string{"core", "amf", "smf"}},
-		"a tag":                                {"", "tags: {core: false}", []string{"core", "amf", "amf/db"}},
-		"a disabled alias":                     {aliasOfAMF, "amf: {size: false}", []string{"core", "amf", "amf/db", "smf"}},
-		"only the alias":                       {aliasOfAMF, "amf: {run: false, size: true}", []string{"core", "second", "second/db", "smf"}},
+		"the first condition":  {"", "", []string{"core", "amf", "amf/db", "smf"}},
+		"a disabled parent":    {"", "amf: {run: false}", []string{"core", "smf"}},
+		"not a boolean":        {"", "amf: {run: 'true'}", []string{"core", "smf"}},
+		"the second condition": {"", "{amf: {run: 1}, useAMF: true}", []string{"core", "amf", "amf/db", "smf"}},
+		"a nested condition":   {"", "amf: {db: {run: false}}", []string{"core", "amf", "smf"}},
+		"a global condition":   {"", "global: {db: false}", []string{"core", "amf", "smf"}},
+		"a tag":                {"", "tags: {core: false}", []string{"core", "amf", "amf/db"}},
+		"a disabled alias":     {aliasOfAMF, "amf: {size: false}", []string{"core", "amf", "amf/db", "smf"}},
+		"only the alias":       {aliasOfAMF, "amf: {run: false, size: true}", []string{"core", "second", "second/db", "smf"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var charts []string
@@ -108,17 +105,16 @@ func randomSwitches(random *rand.Rand) values.Values {
 
 // Renders start from a cached chart, so this also shows that no render affects a later render.
 func TestSubchartsAreThoseThatHelmEnablesInAFreshChart(t *testing.T) {
-	silenceHelm(t)
-	rounds := 600
 	if testing.Short() {
-		rounds = 40
+		t.Skip("loads 1,200 charts")
 	}
+	silenceHelm(t)
 	for name, moreDependencies := range map[string]string{"by name": "", "with an alias": aliasOfAMF} {
 		t.Run(name, func(t *testing.T) {
 			packed := packChart(t, umbrellaChart(moreDependencies))
 			random := rand.New(rand.NewPCG(1, 2))
 			outcomes := map[string]bool{}
-			for range rounds {
+			for range 600 {
 				switches := randomSwitches(random)
 				fresh, err := archive.Load(packed, defaultEnv.Limits)
 				require.NoError(t, err)

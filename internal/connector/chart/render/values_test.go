@@ -91,7 +91,9 @@ func TestUnreadableRevisionIsAnErrorOnlyIfItIsNeeded(t *testing.T) {
 }
 
 func TestAllValuesHasSubchartDefaultsOnlyWithTheArchive(t *testing.T) {
-	files := chartFiles{"values.yaml": "{image: default, mcc: default}", "charts/db/Chart.yaml": dbChartYAML, "charts/db/values.yaml": "port: 1"}
+	files := chartFiles{
+		"values.yaml": "{image: default, mcc: default}", "charts/db/Chart.yaml": dbChartYAML, "charts/db/values.yaml": "port: 1",
+	}
 	job := Job{Previous: installed(t, files, "mcc: first")}
 	all, err := AllValues.Run(defaultEnv, job)
 	require.NoError(t, err)

@@ -38,18 +38,19 @@ func asJSON(t require.TestingT, tree Values) string {
 	return string(text)
 }
 
-func TestYAMLAsPeopleSaveIt(t *testing.T) {
+func TestYAMLIsReadTheSameHoweverItWasSaved(t *testing.T) {
 	const clean = "amf:\n  name: north\n  enabled: true\n  imsi: 999010000000123\n"
 	for name, text := range map[string]string{
-		"clean":             clean,
-		"Windows":           "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
-		"JSON with tabs":    "\uFEFF{\r\n\t\"amf\": {\r\n\t\t\"name\": \"north\", \"enabled\": true, \"imsi\": 999010000000123}}",
-		"joined files":      "\uFEFFamf: {name: north}\r\n---\r\n\uFEFFamf: {enabled: true, imsi: 999010000000123}\r\n",
-		"end marker":        "amf: {name: north}\n...\namf: {enabled: true, imsi: 999010000000123}\n...",
-		"old Mac":           "amf: {name: north}\r---\ramf: {enabled: true, imsi: 999010000000123}",
-		"markers":           "%YAML 1.1\n---\n" + clean + "...\n",
-		"several documents": "# site\n---\namf: {name: south, imsi: 999010000000123}\n---\n# nothing\n--- # last\r\namf: {name: north, enabled: yes}\n---",
-		"merge key":         "amf:\n  <<: &base {name: south, enabled: on}\n  name: north\n  imsi: 999010000000123",
+		"clean":          clean,
+		"Windows":        "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"JSON with tabs": "\uFEFF{\r\n\t\"amf\": {\r\n\t\t\"name\": \"north\", \"enabled\": true, \"imsi\": 999010000000123}}",
+		"joined files":   "\uFEFFamf: {name: north}\r\n---\r\n\uFEFFamf: {enabled: true, imsi: 999010000000123}\r\n",
+		"end marker":     "amf: {name: north}\n...\namf: {enabled: true, imsi: 999010000000123}\n...",
+		"old Mac":        "amf: {name: north}\r---\ramf: {enabled: true, imsi: 999010000000123}",
+		"markers":        "%YAML 1.1\n---\n" + clean + "...\n",
+		"several documents": "# site\n---\namf: {name: south, imsi: 999010000000123}\n" +
+			"---\n# nothing\n--- # last\r\namf: {name: north, enabled: yes}\n---",
+		"merge key": "amf:\n  <<: &base {name: south, enabled: on}\n  name: north\n  imsi: 999010000000123",
 	} {
 		tree, warnings, err := fromYAML(text)
 		require.NoError(t, err, name)
@@ -92,7 +93,7 @@ func TestBrokenYAMLNamesItsLineAndQuotesNoValue(t *testing.T) {
 	}
 }
 
-func TestDoubtfulYAMLIsReadAsInHelmWithAWarning(t *testing.T) {
+func TestAmbiguousYAMLIsReadAsInHelmWithAWarning(t *testing.T) {
 	for text, want := range map[string][2]string{
 		"plmn: [{mnc: 01}]":         {`{"plmn":[{"mnc":1}]}`, "line 1: plmn[0].mnc has a leading zero"},
 		"a: 1\n---\nmnc: 08":        {`{"a":1,"mnc":8}`, "line 3: mnc has a leading zero"},
@@ -154,12 +155,12 @@ func TestSetJSONAgreesWithHelm(t *testing.T) {
 			items = append(items, key.Draw(t, "key")+"="+value.Draw(t, "value"))
 		}
 		text := strings.Join(items, ",")
-		ours, helms := Values{}, Values{}
-		if strvals.ParseJSON(text, helms) != nil {
+		ours, helmValues := Values{}, Values{}
+		if strvals.ParseJSON(text, helmValues) != nil {
 			require.Error(t, applySetJSON(ours, text))
 			return
 		}
 		require.NoError(t, applySetJSON(ours, text))
-		require.Equal(t, helms, ours)
+		require.Equal(t, helmValues, ours)
 	})
 }
