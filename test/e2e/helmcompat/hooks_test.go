@@ -175,5 +175,5 @@ func TestUndoneInstallLeavesNoHookThatMayYetRun(t *testing.T) {
 	// A hook that has failed stays, as with Helm, so that its log can be read.
 	f.RequireError(ErrOf(f.TryInstall(archive, Set("tag=fails"))),
 		codes.FailedPrecondition, kdu.HookFailed, "left in place: Job "+f.Namespace+"/task")
-	f.RequireError(ErrOf(f.TryInstall(archive)), codes.FailedPrecondition, kdu.HookFailed, "already exists", "delete it")
+	f.RequireError(ErrOf(f.TryInstall(archive)), codes.FailedPrecondition, kdu.HookFailed, "already exists", "delete the object")
 }
