@@ -1,4 +1,4 @@
-// Package retry repeats calls that fail for a while, with one backoff for the whole server.
+// Package retry repeats calls that fail temporarily. The whole server uses its one backoff.
 package retry
 
 import (
@@ -11,8 +11,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// NewBackoff returns pauses that double from at most 50 ms to at most 2 s. Each is random within its
-// upper half, so that callers which failed together do not come back together.
+// NewBackoff returns the server's backoff. The upper bound of its pauses doubles from 50 ms to 2 s. Each pause is random
+// between half of the bound and the bound, so that callers which failed together do not retry together.
 func NewBackoff() *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{
 		InitialInterval: 37500 * time.Microsecond, MaxInterval: 1500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 1.0 / 3,
@@ -28,7 +28,7 @@ func Backoff(failures int) (pause time.Duration) {
 	return pause
 }
 
-// Sleep reports whether the time passed before the context ended.
+// Sleep waits for d and returns true, or returns false as soon as ctx ends.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
@@ -61,4 +61,11 @@ func While(ctx context.Context, temporary func(error) bool, do func(context.Cont
 // WhileStoreUnavailable calls do until it returns anything but StoreUnavailable, or ctx ends.
 func WhileStoreUnavailable(ctx context.Context, do func(context.Context) error) error {
 	return While(ctx, func(err error) bool { return kdu.Is(err, kdu.StoreUnavailable) }, do)
+}
+
+// Immediately calls do again without a pause for as long as it loses a race with another writer, up to maxTries
+// times in all. A maxTries of 0 is no limit. It returns do's last error.
+func Immediately(maxTries uint, lostRace func(error) bool, do func() error) error {
+	attempt := func(context.Context) error { return do() }
+	return While(context.Background(), lostRace, attempt, backoff.WithBackOff(&backoff.ZeroBackOff{}), backoff.WithMaxTries(maxTries))
 }
