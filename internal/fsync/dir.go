@@ -11,9 +11,10 @@ import (
 	"syscall"
 )
 
+// dir is the backend for a directory. os.Root keeps paths and links from leaving the directory.
 type dir struct{ root *os.Root }
 
-// OpenDir keeps files under a directory, which it creates if need be.
+// OpenDir returns a file store in a directory, and creates the directory if it is missing.
 func OpenDir(name string) (*Store, error) {
 	if err := os.MkdirAll(name, 0o700); err != nil {
 		return nil, fmt.Errorf("create the file store: %w", err)
@@ -31,19 +32,19 @@ func (d dir) write(_ context.Context, name string, content []byte) error {
 	if err := d.root.MkdirAll(path.Dir(name), 0o755); err != nil {
 		return err
 	}
-	draft := name + "." + rand.Text()
-	file, err := d.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	temporary := name + "." + rand.Text()
+	file, err := d.root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = d.root.Rename(draft, name)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, d.root.Remove(temporary))
 	}
-	if err != nil {
-		return errors.Join(err, d.root.Remove(draft))
+	if err := d.root.Rename(temporary, name); err != nil {
+		return errors.Join(err, d.root.Remove(temporary))
 	}
-	// The rename survives a power cut only once its directory is on disk.
+	// The rename survives a power cut only once the directory has been synced.
 	parent, err := d.root.Open(path.Dir(name))
 	if err != nil {
 		return err
@@ -64,7 +65,7 @@ func (d dir) exists(_ context.Context, name string) (bool, error) {
 func (d dir) stat(_ context.Context, name string) (node, error) {
 	info, err := d.root.Lstat(name)
 	if errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) {
-		err = fs.ErrNotExist
+		return node{}, fs.ErrNotExist
 	}
 	if err != nil {
 		return node{}, err
@@ -85,16 +86,20 @@ func (d dir) stat(_ context.Context, name string) (node, error) {
 	return n, nil
 }
 
-func (d dir) walk(ctx context.Context, directory string, most int) (nodes []node, err error) {
+func (d dir) walk(ctx context.Context, directory string, limit int) (nodes []node, err error) {
 	err = fs.WalkDir(d.root.FS(), directory, func(name string, _ fs.DirEntry, err error) error {
 		if err != nil || name == directory {
 			return err
 		}
 		n, err := d.stat(ctx, name)
-		if nodes = append(nodes, n); err == nil && len(nodes) == most {
+		if err != nil {
+			return err
+		}
+		nodes = append(nodes, n)
+		if len(nodes) == limit {
 			return fs.SkipAll
 		}
-		return err
+		return nil
 	})
 	return nodes, err
 }

@@ -1,5 +1,5 @@
-// Package fsync is the file store that replicas share with each other and with OSM: a directory,
-// or MongoDB GridFS. docs/server.md describes its layout.
+// Package fsync is the file store, which holds kubeconfigs, chart archives and OSM's VNF packages. kdumgr's servers
+// share it with each other and with OSM. It is a directory or MongoDB GridFS. docs/server.md describes its layout.
 package fsync
 
 import (
@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"math"
 	"path"
-	"strings"
 
 	"golang.org/x/sync/semaphore"
 
@@ -17,68 +16,36 @@ import (
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
-const (
-	// fileMode suits every file here: kubeconfigs are secret, and charts may be.
-	fileMode = 0o600
-	// ownDirectory has kdumgr's files, because OSM deletes what it does not know in a cluster's directory.
-	ownDirectory = "kdumgr"
-	maxLinks     = 8
-	maxPathBytes = 4096
-)
-
-// entryType is the kind of a name, in the words of OSM's metadata.type.
-type entryType string
-
-const (
-	typeFile entryType = "file"
-	typeDir  entryType = "dir"
-	typeLink entryType = "sym"
-)
+// ownDirectory holds kdumgr's own files. They cannot go into a cluster's directory, because OSM deletes files there
+// that it does not know.
+const ownDirectory = "kdumgr"
 
 // Store reads and writes the shared files. It is safe for concurrent use.
 type Store struct {
-	tree tree
-	keys seal.Keys
-	// share is whether kubeconfigs go to OSM's path even though there is a key.
-	share bool
-	// adding admits one new chart at a time, as many calls bring the same one at once.
-	adding *semaphore.Weighted
-	// brought has the archives that were put last.
-	brought *lru.Cache[kdu.Digest, []byte]
+	backend backend
+	keys    seal.Keys
+	// shareKubeconfigs is whether kubeconfigs are also written unencrypted to OSM's path when there is a key.
+	shareKubeconfigs bool
+	// chartWriteLock lets one call at a time write a new chart, because many calls often send the same chart at once.
+	chartWriteLock *semaphore.Weighted
+	// recentCharts caches the archives that were last passed to PutChart.
+	recentCharts *lru.Cache[kdu.Digest, []byte]
 }
 
-func newStore(t tree) *Store {
-	return &Store{tree: t, adding: semaphore.NewWeighted(1), brought: lru.New[kdu.Digest, []byte](4 * kdu.MiB)}
+func newStore(b backend) *Store {
+	return &Store{backend: b, chartWriteLock: semaphore.NewWeighted(1), recentCharts: lru.New[kdu.Digest, []byte](4 * kdu.MiB)}
 }
 
-// UseKeys seals what is written from now on, if there is a key. With share, OSM still gets its plain kubeconfigs.
-func (s *Store) UseKeys(keys seal.Keys, share bool) { s.keys, s.share = keys, share }
-
-// tree is what a directory and GridFS each provide. Names are valid for io/fs. Links are followed
-// as long as they stay inside the tree.
-type tree interface {
-	// read returns fs.ErrNotExist if there is no such file.
-	read(ctx context.Context, name string) ([]byte, error)
-	// write replaces a file in one step: a reader gets the old content or the new.
-	write(ctx context.Context, name string, content []byte) error
-	// remove deletes a file, or a directory that is empty.
-	remove(ctx context.Context, name string) error
-	exists(ctx context.Context, name string) (bool, error)
-	// stat follows no link that is the name's last part. It returns fs.ErrNotExist if there is nothing.
-	stat(ctx context.Context, name string) (node, error)
-	// walk returns what lies below a directory, at any depth, and stops once it has so many. It follows no link.
-	walk(ctx context.Context, directory string, most int) ([]node, error)
-	close() error
+// UseKeys makes the store encrypt what it writes from now on, if keys has a key. With shareKubeconfigs, an unencrypted
+// copy of each kubeconfig is still written for OSM.
+func (s *Store) UseKeys(keys seal.Keys, shareKubeconfigs bool) {
+	s.keys, s.shareKubeconfigs = keys, shareKubeconfigs
 }
 
-// Close releases what the store opened.
-func (s *Store) Close() error { return s.tree.close() }
+// Close closes the directory. It leaves a MongoDB client connected.
+func (s *Store) Close() error { return s.backend.close() }
 
-func chartName(digest kdu.Digest) string {
-	return ownDirectory + "/charts/" + strings.Replace(string(digest), ":", "/", 1) + ".tgz"
-}
-
-// ClusterFile returns a file from a cluster's directory, if it is there.
+// ClusterFile returns a file from a cluster's directory, and whether the file exists.
 func (s *Store) ClusterFile(ctx context.Context, id kdu.ClusterID, name string) (content []byte, found bool, err error) {
 	if !fs.ValidPath(name) {
 		return nil, false, nil
@@ -86,91 +53,72 @@ func (s *Store) ClusterFile(ctx context.Context, id kdu.ClusterID, name string) 
 	return s.read(ctx, string(id)+"/"+name)
 }
 
-// PutChart keeps a chart archive, and returns the digest that finds it.
-func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error) {
-	digest := kdu.DigestOf(archive)
-	name := chartName(digest)
-	kept, err := s.tree.exists(ctx, name)
-	if err == nil && !kept {
-		err = s.addChart(ctx, name, archive)
-	}
-	if err == nil {
-		s.brought.Put(digest, archive, kdu.Bytes(cap(archive)))
-	}
-	return digest, unavailable("write", name, err)
-}
-
-// JustPut returns an archive that this server has put lately, or nil. It must not be changed.
-func (s *Store) JustPut(digest kdu.Digest) []byte {
-	archive, _ := s.brought.Get(digest)
-	return archive
-}
-
-// addChart writes an archive, unless a call whose turn came first has.
-func (s *Store) addChart(ctx context.Context, name string, archive []byte) error {
-	if err := s.adding.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer s.adding.Release(1)
-	if kept, err := s.tree.exists(ctx, name); kept || err != nil {
-		return err
-	}
-	return s.tree.write(ctx, name, s.keys.Seal(archive, name))
-}
-
-// Chart returns a kept archive, or ChartNotKept.
-func (s *Store) Chart(ctx context.Context, digest kdu.Digest) ([]byte, error) {
-	name := chartName(digest)
-	archive, found, err := s.open(ctx, name)
-	switch {
-	case err == nil && !found:
-		return nil, kdu.Errorf(kdu.ChartNotKept, "the file store has no %s: send the chart", name)
-	case err == nil && kdu.DigestOf(archive) != digest:
-		return nil, kdu.Errorf(kdu.ChartNotKept, "%s in the file store is damaged: delete it there, and send the chart", name)
-	}
-	return archive, err
-}
-
-// open returns one of kdumgr's own files, sealed or not.
-func (s *Store) open(ctx context.Context, name string) (content []byte, found bool, err error) {
-	if content, found, err = s.read(ctx, name); found {
-		content, err = s.keys.Open(content, name)
-	}
-	return content, found, err
-}
-
+// read returns a file's content as it is stored.
 func (s *Store) read(ctx context.Context, name string) (content []byte, found bool, err error) {
-	content, err = s.tree.read(ctx, name)
+	content, err = s.backend.read(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, false, nil
 	}
-	return content, err == nil, unavailable("read", name, err)
+	if err != nil {
+		return nil, false, unavailable("read", name, err)
+	}
+	return content, true, nil
 }
 
-// Reseal seals all of kdumgr's own files with the current key.
+func (s *Store) write(ctx context.Context, name string, content []byte) error {
+	return unavailable("write", name, s.backend.write(ctx, name, content))
+}
+
+// readSealed returns one of kdumgr's own files, decrypted if it is encrypted.
+func (s *Store) readSealed(ctx context.Context, name string) (content []byte, found bool, err error) {
+	stored, found, err := s.read(ctx, name)
+	if err != nil || !found {
+		return nil, false, err
+	}
+	content, err = s.keys.Open(stored, name)
+	return content, true, err
+}
+
+// writeSealed writes one of kdumgr's own files, encrypted if there is a key.
+func (s *Store) writeSealed(ctx context.Context, name string, content []byte) error {
+	return s.write(ctx, name, s.keys.Seal(content, name))
+}
+
+// Reseal encrypts all of kdumgr's own files with the current key.
 func (s *Store) Reseal(ctx context.Context) error {
-	nodes, err := s.tree.walk(ctx, ownDirectory, math.MaxInt)
+	nodes, err := s.backend.walk(ctx, ownDirectory, math.MaxInt)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return unavailable("read", ownDirectory, err)
 	}
 	for _, n := range nodes {
-		// The others are drafts that a server left when it died.
-		if n.kind != typeFile || path.Ext(n.name) != ".tgz" && path.Base(n.name) != sealedKubeconfig {
+		// Any other file is a temporary file that a crashed server left behind.
+		isChartOrKubeconfig := path.Ext(n.name) == ".tgz" || path.Base(n.name) == sealedKubeconfigFile
+		if n.kind != typeFile || !isChartOrKubeconfig {
 			continue
 		}
-		content, found, err := s.read(ctx, n.name)
-		if found && seal.KeyOf(content) != s.keys.Current() {
-			if content, err = s.keys.Open(content, n.name); err == nil {
-				err = unavailable("write", n.name, s.tree.write(ctx, n.name, s.keys.Seal(content, n.name)))
-			}
-		}
-		if err != nil {
+		if err := s.resealFile(ctx, n.name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (s *Store) resealFile(ctx context.Context, name string) error {
+	stored, found, err := s.read(ctx, name)
+	if err != nil {
+		return err
+	}
+	if !found || seal.KeyOf(stored) == s.keys.Current() {
+		return nil
+	}
+	content, err := s.keys.Open(stored, name)
+	if err != nil {
+		return err
+	}
+	return s.writeSealed(ctx, name, content)
+}
+
+// unavailable wraps a backend's error as StoreUnavailable. It returns nil for nil.
 func unavailable(verb, name string, err error) error {
 	if err == nil {
 		return nil

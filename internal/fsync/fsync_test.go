@@ -25,11 +25,11 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// osm is the other user of a file store. It goes to the directory or the database itself.
+// osm stands for OSM, the other user of a file store. It uses the directory or the database directly.
 type osm interface {
 	write(name, content string)
 	link(name, target string)
-	// files returns a line for each entry that is no directory: its name and permissions.
+	// files returns a line for each entry that is not a directory: its name and permissions.
 	files() []string
 }
 
@@ -38,15 +38,17 @@ type osmDir struct {
 	root string
 }
 
-func (o osmDir) place(name string) string {
+func (o osmDir) makeParents(name string) string {
 	require.NoError(o, os.MkdirAll(filepath.Dir(filepath.Join(o.root, name)), 0o755))
 	return filepath.Join(o.root, name)
 }
 
 func (o osmDir) write(name, content string) {
-	require.NoError(o, os.WriteFile(o.place(name), []byte(content), 0o644))
+	require.NoError(o, os.WriteFile(o.makeParents(name), []byte(content), 0o644))
 }
-func (o osmDir) link(name, target string) { require.NoError(o, os.Symlink(target, o.place(name))) }
+func (o osmDir) link(name, target string) {
+	require.NoError(o, os.Symlink(target, o.makeParents(name)))
+}
 
 func (o osmDir) files() (lines []string) {
 	require.NoError(o, fs.WalkDir(os.DirFS(o.root), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -67,7 +69,8 @@ type osmGridFS struct {
 
 // upload adds an entry, and leaves out directories and permissions, as OSM may.
 func (o osmGridFS) upload(name, content, kind string) bson.ObjectID {
-	id, err := o.db.GridFSBucket().UploadFromStream(o.Context(), name, strings.NewReader(content), options.GridFSUpload().SetMetadata(bson.M{"type": kind}))
+	withType := options.GridFSUpload().SetMetadata(bson.M{"type": kind})
+	id, err := o.db.GridFSBucket().UploadFromStream(o.Context(), name, strings.NewReader(content), withType)
 	require.NoError(o, err)
 	return id
 }
@@ -77,7 +80,8 @@ func (o osmGridFS) link(name, target string)   { o.upload(name, target, "sym") }
 func (o osmGridFS) files() []string            { return o.list(bson.M{"$ne": "dir"}) }
 
 func (o osmGridFS) list(kind bson.M) (lines []string) {
-	cursor, err := o.db.Collection("fs.files").Find(o.Context(), bson.M{"metadata.type": kind}, options.Find().SetSort(bson.M{"filename": 1}))
+	byName := options.Find().SetSort(bson.M{"filename": 1})
+	cursor, err := o.db.Collection("fs.files").Find(o.Context(), bson.M{"metadata.type": kind}, byName)
 	require.NoError(o, err)
 	var entries []struct {
 		Filename string
@@ -91,7 +95,7 @@ func (o osmGridFS) list(kind bson.M) (lines []string) {
 }
 
 func TestDir(t *testing.T) {
-	conforms(t, func(t *testing.T) (*Store, osm) {
+	runConformanceSuite(t, func(t *testing.T) (*Store, osm) {
 		parent := t.TempDir()
 		osmDir{t, parent}.write("outside/.kube/config", "not in the store")
 		root := filepath.Join(parent, "files")
@@ -111,12 +115,13 @@ func TestGridFS(t *testing.T) {
 		t.Cleanup(func() { require.NoError(t, db.Client().Disconnect(context.WithoutCancel(t.Context()))) })
 		return OpenGridFS(db), osmGridFS{t, db}
 	}
-	conforms(t, func(t *testing.T) (*Store, osm) { return open(t) })
+	runConformanceSuite(t, func(t *testing.T) (*Store, osm) { return open(t) })
 
 	t.Run("the newest entry counts, and a write leaves one whatever the clocks say", func(t *testing.T) {
 		s, other := open(t)
 		ahead := other.upload("edge1/.kube/config", "newest", "file")
-		_, err := other.db.Collection("fs.files").UpdateByID(t.Context(), ahead, bson.M{"$set": bson.M{"uploadDate": time.Now().Add(time.Hour)}})
+		inAnHour := bson.M{"$set": bson.M{"uploadDate": time.Now().Add(time.Hour)}}
+		_, err := other.db.Collection("fs.files").UpdateByID(t.Context(), ahead, inAnHour)
 		require.NoError(t, err)
 		other.write("edge1/.kube/config", "older")
 		requireKubeconfig(t, s, "edge1", "newest")
@@ -138,19 +143,21 @@ func requireKubeconfig(t *testing.T, s *Store, id kdu.ClusterID, want string) {
 	require.Equal(t, want, string(text))
 }
 
-// conforms is the one suite that every file store passes.
-func conforms(t *testing.T, open func(*testing.T) (*Store, osm)) {
+// runConformanceSuite runs the tests that every backend must pass.
+func runConformanceSuite(t *testing.T, open func(*testing.T) (*Store, osm)) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, *Store, osm){
-		"kubeconfigs are where OSM has them":      kubeconfigsAreShared,
-		"charts are kept once, outside clusters":  chartsAreKeptOnce,
-		"a chart that many bring is written once": chartIsWrittenOnce,
-		"links are followed, but not out":         linksStayInside,
-		"only our own kubeconfig is removed":      onlyOurKubeconfigIsRemoved,
-		"packages are read whole":                 packagesAreReadWhole,
-		"packages reach no secret":                packagesReachNoSecret,
-		"packages have limits":                    packagesHaveLimits,
-		"readers see whole files":                 readersSeeWholeFiles,
+		"kubeconfigs are where OSM has them":           kubeconfigsAreShared,
+		"kubeconfigs are sealed with a key":            kubeconfigsAreSealedWithAKey,
+		"resealing moves files to the current key":     resealingMovesFilesToTheCurrentKey,
+		"charts are kept once, outside clusters":       chartsAreKeptOnce,
+		"a chart that many calls send is written once": chartIsWrittenOnce,
+		"links are followed, but not out":              linksStayInside,
+		"only our own kubeconfig is removed":           onlyOurKubeconfigIsRemoved,
+		"packages are read whole":                      packagesAreReadWhole,
+		"packages reach no secret":                     packagesReachNoSecret,
+		"packages have limits":                         packagesHaveLimits,
+		"readers see whole files":                      readersSeeWholeFiles,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, other := open(t)
@@ -184,8 +191,10 @@ func onlyOurKubeconfigIsRemoved(t *testing.T, s *Store, other osm) {
 	for _, id := range []kdu.ClusterID{"alone", "alone", "shared", "replaced"} {
 		require.NoError(t, s.RemoveKubeconfig(t.Context(), id, ours))
 	}
-	for name, want := range map[string]bool{"alone": false, "shared/.kube": false, "shared/.config/helm/repositories.yaml": true, "replaced/.kube/config": true} {
-		_, err := s.tree.stat(t.Context(), name)
+	for name, want := range map[string]bool{
+		"alone": false, "shared/.kube": false, "shared/.config/helm/repositories.yaml": true, "replaced/.kube/config": true,
+	} {
+		_, err := s.backend.stat(t.Context(), name)
 		require.Equal(t, want, err == nil, name)
 	}
 }
@@ -203,34 +212,36 @@ func chartsAreKeptOnce(t *testing.T, s *Store, other osm) {
 	got, err := s.Chart(t.Context(), digest)
 	require.NoError(t, err)
 	require.True(t, bytes.Equal(archive, got))
-	require.Equal(t, []string{"kdumgr/charts/sha256/" + strings.TrimPrefix(string(digest), "sha256:") + ".tgz -rw-------"}, other.files())
+	hash := strings.TrimPrefix(string(digest), "sha256:")
+	require.Equal(t, []string{"kdumgr/charts/sha256/" + hash + ".tgz -rw-------"}, other.files())
 
-	other.write(chartName(kdu.DigestOf([]byte("chart"))), "something else")
+	other.write(chartPath(kdu.DigestOf([]byte("chart"))), "something else")
 	_, err = s.Chart(t.Context(), kdu.DigestOf([]byte("chart")))
 	require.ErrorContains(t, err, "damaged")
 }
 
-// countedTree counts the writes that reach a tree.
-type countedTree struct {
-	tree
+// countingBackend counts the writes that reach a backend.
+type countingBackend struct {
+	backend
 	writes *atomic.Int32
 }
 
-func (c countedTree) write(ctx context.Context, name string, content []byte) error {
+func (c countingBackend) write(ctx context.Context, name string, content []byte) error {
 	c.writes.Add(1)
-	return c.tree.write(ctx, name, content)
+	return c.backend.write(ctx, name, content)
 }
 
 func chartIsWrittenOnce(t *testing.T, s *Store, _ osm) {
 	var writes atomic.Int32
-	s.tree = countedTree{s.tree, &writes}
+	s.backend = countingBackend{s.backend, &writes}
 	var calls errgroup.Group
 	for range 20 {
 		calls.Go(func() error {
 			digest, err := s.PutChart(t.Context(), []byte("chart"))
-			if err == nil {
-				_, err = s.Chart(t.Context(), digest)
+			if err != nil {
+				return err
 			}
+			_, err = s.Chart(t.Context(), digest)
 			return err
 		})
 	}

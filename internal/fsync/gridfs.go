@@ -16,33 +16,36 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/kdumgr/kdumgr/internal/retry"
 )
 
-// readAttempts covers entries that are replaced between finding them and reading their chunks.
+// readAttempts is how often a file is read if it keeps being replaced between the lookup of its entry and the download.
 const readAttempts = 10
 
-// entry is one version of a name. A name has several only while it is being replaced, or after a
-// writer died doing so; the newest counts.
+// entry is a document in fs.files: one version of a name. A name has several entries only while it is being replaced, or
+// after a writer crashed while replacing it. The newest entry is the valid one.
 type entry struct {
 	ID       bson.RawValue `bson:"_id"`
 	Name     string        `bson:"filename"`
 	Length   int           `bson:"length"`
 	Uploaded time.Time     `bson:"uploadDate"`
 	Metadata struct {
-		Type entryType `bson:"type"`
+		Type nodeType `bson:"type"`
 	} `bson:"metadata"`
 }
 
+// gridFS is the backend for MongoDB GridFS, in the layout that OSM uses.
 type gridFS struct {
 	db *mongo.Database
-	// uploads are few at a time, because the driver takes 16 MiB for each, however small.
+	// uploads limits concurrent uploads, because the driver allocates 16 MiB for each, however small the file is.
 	uploads *semaphore.Weighted
 }
 
-// OpenGridFS keeps files in db's default GridFS bucket. The client stays the caller's to disconnect.
+// OpenGridFS returns a file store in db's default GridFS bucket. The caller must disconnect db's client.
 func OpenGridFS(db *mongo.Database) *Store { return newStore(gridFS{db, semaphore.NewWeighted(2)}) }
 
-// bucket returns a new handle: the driver's keeps buffers that goroutines cannot share.
+// bucket returns a new handle each time, because a handle has buffers that goroutines cannot share.
 func (g gridFS) bucket() *mongo.GridFSBucket { return g.db.GridFSBucket() }
 
 // entries returns all versions of the names, newest first.
@@ -65,85 +68,94 @@ func newest(entries []entry, name string) (entry, bool) {
 	return entries[i], true
 }
 
-// lineage returns a name's directories from the top down, then the name.
-func lineage(name string) []string {
-	if parent := path.Dir(name); parent != "." {
-		return append(lineage(parent), name)
-	}
-	return []string{name}
-}
-
-// resolve follows the links in name. It returns where they lead, and the entries of that name and
-// of its directories.
+// resolve follows the symbolic links in name. It returns the resulting name, with the entries of that name and of its
+// parent directories.
 func (g gridFS) resolve(ctx context.Context, name string) (string, []entry, error) {
 	for range maxLinks {
-		steps := lineage(name)
-		entries, err := g.entries(ctx, steps...)
+		prefixes := pathPrefixes(name)
+		entries, err := g.entries(ctx, prefixes...)
 		if err != nil {
 			return "", nil, err
 		}
-		i := slices.IndexFunc(steps, func(step string) bool {
-			e, _ := newest(entries, step)
+		i := slices.IndexFunc(prefixes, func(prefix string) bool {
+			e, _ := newest(entries, prefix)
 			return e.Metadata.Type == typeLink
 		})
 		if i < 0 {
 			return name, entries, nil
 		}
-		link, _ := newest(entries, steps[i])
+		link, _ := newest(entries, prefixes[i])
 		target, err := g.download(ctx, link)
 		if err != nil {
 			return "", nil, err
 		}
 		name = path.Join(path.Dir(link.Name), string(target), strings.TrimPrefix(name, link.Name))
 		if path.IsAbs(string(target)) || !fs.ValidPath(name) {
-			return "", nil, fmt.Errorf("the link %s escapes from the file store", link.Name)
+			return "", nil, fmt.Errorf("the link %s points outside the file store", link.Name)
 		}
 	}
 	return "", nil, errors.New("too many levels of symbolic links")
 }
 
-var errReplaced = errors.New("the file keeps being replaced, or has lost its chunks")
+var errReplaced = errors.New("the file keeps being replaced while it is read, or its GridFS chunks are missing")
 
+// download returns errReplaced if the entry or any of its chunks has been deleted.
 func (g gridFS) download(ctx context.Context, e entry) ([]byte, error) {
 	var content bytes.Buffer
 	_, err := g.bucket().DownloadToStream(ctx, e.ID, &content)
-	// The driver reports no error when the last chunks are gone.
-	if errors.Is(err, mongo.ErrFileNotFound) || errors.Is(err, mongo.ErrMissingChunk) || err == nil && content.Len() != e.Length {
+	if errors.Is(err, mongo.ErrFileNotFound) || errors.Is(err, mongo.ErrMissingChunk) {
 		return nil, errReplaced
 	}
-	return content.Bytes(), err
+	if err != nil {
+		return nil, err
+	}
+	// The driver reports no error if the missing chunks are the last ones.
+	if content.Len() != e.Length {
+		return nil, errReplaced
+	}
+	return content.Bytes(), nil
 }
 
-func (g gridFS) read(ctx context.Context, name string) ([]byte, error) {
-	for range readAttempts {
-		resolved, entries, err := g.resolve(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		e, found := newest(entries, resolved)
-		if !found {
-			return nil, fs.ErrNotExist
-		}
-		if e.Metadata.Type == typeDir {
-			return nil, errors.New("is a directory")
-		}
-		if content, err := g.download(ctx, e); !errors.Is(err, errReplaced) {
-			return content, err
-		}
+func (g gridFS) read(ctx context.Context, name string) (content []byte, err error) {
+	wasReplaced := func(err error) bool { return errors.Is(err, errReplaced) }
+	err = retry.Immediately(readAttempts, wasReplaced, func() (err error) {
+		content, err = g.tryRead(ctx, name)
+		return err
+	})
+	return content, err
+}
+
+func (g gridFS) tryRead(ctx context.Context, name string) ([]byte, error) {
+	resolved, entries, err := g.resolve(ctx, name)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errReplaced
+	e, found := newest(entries, resolved)
+	if !found {
+		return nil, fs.ErrNotExist
+	}
+	if e.Metadata.Type == typeDir {
+		return nil, errors.New("is a directory")
+	}
+	return g.download(ctx, e)
 }
 
 func (g gridFS) exists(ctx context.Context, name string) (bool, error) {
 	resolved, entries, err := g.resolve(ctx, name)
+	if err != nil {
+		return false, err
+	}
 	_, found := newest(entries, resolved)
-	return found, err
+	return found, nil
 }
 
 func (g gridFS) nodeOf(e entry) node {
-	return node{name: e.Name, kind: cmp.Or(e.Metadata.Type, typeFile), size: int64(e.Length), content: func(ctx context.Context) ([]byte, error) {
-		return g.download(ctx, e)
-	}}
+	return node{
+		name:    e.Name,
+		kind:    cmp.Or(e.Metadata.Type, typeFile),
+		size:    int64(e.Length),
+		content: func(ctx context.Context) ([]byte, error) { return g.download(ctx, e) },
+	}
 }
 
 func (g gridFS) stat(ctx context.Context, name string) (node, error) {
@@ -154,17 +166,21 @@ func (g gridFS) stat(ctx context.Context, name string) (node, error) {
 	if len(entries) > 0 {
 		return g.nodeOf(entries[0]), nil
 	}
-	// A directory need not have an entry.
+	// A directory may have no entry of its own, and then exists if anything is below it.
 	below, err := g.walk(ctx, name, 1)
-	if err == nil && len(below) == 0 {
-		err = fs.ErrNotExist
+	if err != nil {
+		return node{}, err
 	}
-	return node{name: name, kind: typeDir}, err
+	if len(below) == 0 {
+		return node{}, fs.ErrNotExist
+	}
+	return node{name: name, kind: typeDir}, nil
 }
 
-func (g gridFS) walk(ctx context.Context, directory string, most int) ([]node, error) {
-	// '0' follows '/'. The order is that of the bucket's index backwards, so a name's newest entry comes first.
+func (g gridFS) walk(ctx context.Context, directory string, limit int) ([]node, error) {
+	// '0' is the character after '/', so this range has all the names that start with the directory and a slash.
 	below := bson.M{"filename": bson.M{"$gt": directory + "/", "$lt": directory + "0"}}
+	// This is the bucket's index in reverse, so each name's newest entry comes first.
 	order := bson.D{{Key: "filename", Value: -1}, {Key: "uploadDate", Value: -1}}
 	cursor, err := g.bucket().Find(ctx, below, options.GridFSFind().SetSort(order))
 	if err != nil {
@@ -172,7 +188,7 @@ func (g gridFS) walk(ctx context.Context, directory string, most int) ([]node, e
 	}
 	defer func() { _ = cursor.Close(ctx) }()
 	var nodes []node
-	for len(nodes) < most && cursor.Next(ctx) {
+	for len(nodes) < limit && cursor.Next(ctx) {
 		var e entry
 		if err := cursor.Decode(&e); err != nil {
 			return nil, err
@@ -189,8 +205,8 @@ func (g gridFS) write(ctx context.Context, name string, content []byte) error {
 	if err != nil {
 		return err
 	}
-	steps := lineage(name)
-	for _, parent := range steps[:len(steps)-1] {
+	prefixes := pathPrefixes(name)
+	for _, parent := range prefixes[:len(prefixes)-1] {
 		if _, found := newest(entries, parent); !found {
 			if err := g.replace(ctx, parent, nil, bson.M{"type": typeDir}, time.Time{}); err != nil {
 				return err
@@ -201,8 +217,8 @@ func (g gridFS) write(ctx context.Context, name string, content []byte) error {
 	return g.replace(ctx, name, content, bson.M{"type": typeFile, "permissions": fileMode}, old.Uploaded)
 }
 
-// replace uploads an entry that is newer than after, then leaves only the name's newest: OSM's
-// readers fail on a name that has two.
+// replace uploads an entry, dates it later than after, and then deletes all but the name's newest entry. OSM fails to read
+// a name that has two entries.
 func (g gridFS) replace(ctx context.Context, name string, content []byte, metadata bson.M, after time.Time) error {
 	if err := g.uploads.Acquire(ctx, 1); err != nil {
 		return err
@@ -213,7 +229,7 @@ func (g gridFS) replace(ctx context.Context, name string, content []byte, metada
 	if err != nil {
 		return err
 	}
-	// Upload dates come from the writers' clocks, and the last writer's may be ahead of ours.
+	// Upload dates come from the writers' clocks, and the previous writer's clock may be ahead of this server's.
 	later := bson.M{"$max": bson.M{"uploadDate": after.Add(time.Millisecond)}}
 	if _, err := bucket.GetFilesCollection().UpdateByID(ctx, id, later); err != nil {
 		return err
@@ -223,12 +239,15 @@ func (g gridFS) replace(ctx context.Context, name string, content []byte, metada
 		return err
 	}
 	for _, old := range entries[min(1, len(entries)):] {
-		// An entry whose date has moved since may be the newest by now.
+		// Match the date too: if a concurrent writer has just raised the entry's date, that entry may now be the newest.
 		deleted, err := bucket.GetFilesCollection().DeleteOne(ctx, bson.M{"_id": old.ID, "uploadDate": old.Uploaded})
-		if err == nil && deleted.DeletedCount > 0 {
-			_, err = bucket.GetChunksCollection().DeleteMany(ctx, bson.M{"files_id": old.ID})
-		}
 		if err != nil {
+			return err
+		}
+		if deleted.DeletedCount == 0 {
+			continue
+		}
+		if _, err := bucket.GetChunksCollection().DeleteMany(ctx, bson.M{"files_id": old.ID}); err != nil {
 			return err
 		}
 	}
@@ -237,12 +256,15 @@ func (g gridFS) replace(ctx context.Context, name string, content []byte, metada
 
 func (g gridFS) remove(ctx context.Context, name string) error {
 	entries, err := g.entries(ctx, name)
+	if err != nil {
+		return err
+	}
 	for _, e := range entries {
 		if err := g.bucket().Delete(ctx, e.ID); err != nil && !errors.Is(err, mongo.ErrFileNotFound) {
 			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (gridFS) close() error { return nil }

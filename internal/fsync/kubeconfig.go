@@ -2,7 +2,6 @@ package fsync
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -12,107 +11,163 @@ import (
 	"github.com/kdumgr/kdumgr/internal/lease"
 )
 
-const sealedKubeconfig = "kubeconfig"
+// A cluster's kubeconfig can be in two files, and the file that was written last is used:
+//
+//   - The plain file is at OSM's path. Both OSM and kdumgr may write it.
+//   - The sealed file is encrypted, and only kdumgr writes it. Its first line is the digest that the plain file had at
+//     the time, which shows whether OSM has replaced the plain file since.
+//
+// kdumgr deletes the plain file only if kdumgr created it. The cluster's record therefore keeps the digest of a plain
+// file that kdumgr created, which the methods here take as ownDigest.
 
-// kubeconfigName is where OSM keeps a cluster's kubeconfig.
-func kubeconfigName(id kdu.ClusterID) string { return string(id) + "/.kube/config" }
+const sealedKubeconfigFile = "kubeconfig"
 
-func sealedName(id kdu.ClusterID) string {
-	return ownDirectory + "/clusters/" + string(id) + "/" + sealedKubeconfig
+func plainKubeconfigPath(id kdu.ClusterID) string { return string(id) + "/.kube/config" }
+
+func sealedKubeconfigPath(id kdu.ClusterID) string {
+	return ownDirectory + "/clusters/" + string(id) + "/" + sealedKubeconfigFile
 }
 
-// Kubeconfig returns a cluster's kubeconfig, or KubeconfigNotFound. The sealed one counts, unless
-// OSM's has changed since that was written: its first line has the digest that OSM's had then.
+// Kubeconfig returns a cluster's kubeconfig, or KubeconfigNotFound. It prefers the sealed file, unless the plain file has
+// changed since the sealed file was written.
 func (s *Store) Kubeconfig(ctx context.Context, id kdu.ClusterID) ([]byte, error) {
-	plain, isPlain, err := s.read(ctx, kubeconfigName(id))
-	if err != nil || isPlain && s.keys.Current() == "" {
-		return plain, err
-	}
-	sealed, isSealed, err := s.open(ctx, sealedName(id))
-	beside, text, _ := bytes.Cut(sealed, []byte("\n"))
-	switch {
-	case err != nil:
+	plain, hasPlain, err := s.read(ctx, plainKubeconfigPath(id))
+	if err != nil {
 		return nil, err
-	case isPlain && kdu.DigestOf(plain) != kdu.Digest(beside):
+	}
+	if hasPlain && s.keys.Current() == "" {
 		return plain, nil
-	case isSealed:
-		return text, nil
 	}
-	return nil, kdu.Errorf(kdu.KubeconfigNotFound, "the file store has no %s: send the kubeconfig with InitCluster", kubeconfigName(id))
+	sealed, hasSealed, err := s.readSealed(ctx, sealedKubeconfigPath(id))
+	if err != nil {
+		return nil, err
+	}
+	plainDigestAtSealing, kubeconfig, _ := bytes.Cut(sealed, []byte("\n"))
+	if hasPlain && kdu.DigestOf(plain) != kdu.Digest(plainDigestAtSealing) {
+		return plain, nil
+	}
+	if hasSealed {
+		return kubeconfig, nil
+	}
+	return nil, kdu.Errorf(kdu.KubeconfigNotFound,
+		"no kubeconfig was given for cluster %q, and none is stored at %s in the file store: send a kubeconfig with InitCluster",
+		id, plainKubeconfigPath(id))
 }
 
-// PutKubeconfig creates or replaces a cluster's kubeconfig. own is the digest of the file that kdumgr
-// last put at OSM's path, and the result takes its place. A file that OSM put there stays OSM's.
-func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, text []byte, own kdu.Digest) (kdu.Digest, error) {
-	name, sealing := kubeconfigName(id), s.keys.Current() != ""
-	plain, isPlain, err := s.read(ctx, name)
-	// What cannot be opened is not written over.
-	_, _, unopened := s.open(ctx, sealedName(id))
-	if err := cmp.Or(err, unopened, lease.FromContext(ctx).Check()); err != nil {
-		return own, err
+// PutKubeconfig creates or replaces a cluster's kubeconfig. ownDigest is the digest of the plain file that kdumgr last
+// wrote, if any, and the result is its new value. A plain file that OSM created stays OSM's even if kdumgr overwrites it.
+func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, kubeconfig []byte, ownDigest kdu.Digest) (kdu.Digest, error) {
+	plain, hasPlain, err := s.read(ctx, plainKubeconfigPath(id))
+	if err != nil {
+		return ownDigest, err
 	}
-	if !sealing || s.share {
-		if !isPlain || kdu.DigestOf(plain) == own {
-			own = kdu.DigestOf(text)
+	if err := s.checkCanDecrypt(ctx, id); err != nil {
+		return ownDigest, err
+	}
+	if err := lease.FromContext(ctx).Check(); err != nil {
+		return ownDigest, err
+	}
+
+	hasKey := s.keys.Current() != ""
+	if !hasKey || s.shareKubeconfigs {
+		if !hasPlain || kdu.DigestOf(plain) == ownDigest {
+			ownDigest = kdu.DigestOf(kubeconfig)
 		}
-		if err := s.tree.write(ctx, name, text); err != nil || !sealing {
-			return own, unavailable("write", name, err)
+		if err := s.write(ctx, plainKubeconfigPath(id), kubeconfig); err != nil {
+			return ownDigest, err
 		}
-		plain = text
+		plain = kubeconfig
 	}
-	sealed := s.keys.Seal(slices.Concat([]byte(kdu.DigestOf(plain)+"\n"), text), sealedName(id))
-	if err := s.tree.write(ctx, sealedName(id), sealed); err != nil || s.share {
-		return own, unavailable("write", sealedName(id), err)
+	if !hasKey {
+		return ownDigest, nil
 	}
-	return own, s.removePlain(ctx, id, own)
+	firstLine := []byte(kdu.DigestOf(plain) + "\n")
+	if err := s.writeSealed(ctx, sealedKubeconfigPath(id), slices.Concat(firstLine, kubeconfig)); err != nil {
+		return ownDigest, err
+	}
+	if s.shareKubeconfigs {
+		return ownDigest, nil
+	}
+	return ownDigest, s.removePlainIfOwn(ctx, id, ownDigest)
 }
 
-// RemoveKubeconfig deletes a cluster's sealed kubeconfig, and its plain one if that has the digest.
-func (s *Store) RemoveKubeconfig(ctx context.Context, id kdu.ClusterID, own kdu.Digest) error {
-	if _, _, err := s.open(ctx, sealedName(id)); err != nil {
+// checkCanDecrypt fails if the cluster has a sealed file that this server cannot decrypt. Such a file must be neither
+// overwritten nor deleted.
+func (s *Store) checkCanDecrypt(ctx context.Context, id kdu.ClusterID) error {
+	_, _, err := s.readSealed(ctx, sealedKubeconfigPath(id))
+	return err
+}
+
+// RemoveKubeconfig deletes a cluster's sealed file, and its plain file if that file's digest is ownDigest.
+func (s *Store) RemoveKubeconfig(ctx context.Context, id kdu.ClusterID, ownDigest kdu.Digest) error {
+	if err := s.checkCanDecrypt(ctx, id); err != nil {
 		return err
 	}
-	// The two directories at its top are other clusters' too.
-	return cmp.Or(s.removePlain(ctx, id, own), s.removeEmpty(ctx, lineage(sealedName(id))[2:]))
-}
-
-func (s *Store) removePlain(ctx context.Context, id kdu.ClusterID, own kdu.Digest) error {
-	text, found, err := s.read(ctx, kubeconfigName(id))
-	if !found || kdu.DigestOf(text) != own {
+	if err := s.removePlainIfOwn(ctx, id, ownDigest); err != nil {
 		return err
 	}
-	return s.removeEmpty(ctx, lineage(kubeconfigName(id)))
+	// The top two directories are shared with other clusters, so they stay.
+	return s.removeWithEmptyParents(ctx, pathPrefixes(sealedKubeconfigPath(id))[2:])
 }
 
-// removeEmpty deletes a file, and those of its directories that this leaves empty.
-func (s *Store) removeEmpty(ctx context.Context, names []string) error {
+func (s *Store) removePlainIfOwn(ctx context.Context, id kdu.ClusterID, ownDigest kdu.Digest) error {
+	plain, found, err := s.read(ctx, plainKubeconfigPath(id))
+	if err != nil {
+		return err
+	}
+	if !found || kdu.DigestOf(plain) != ownDigest {
+		return nil
+	}
+	return s.removeWithEmptyParents(ctx, pathPrefixes(plainKubeconfigPath(id)))
+}
+
+// removeWithEmptyParents takes a file's pathPrefixes. It deletes the file, and each of the directories that is then empty.
+func (s *Store) removeWithEmptyParents(ctx context.Context, prefixes []string) error {
 	if err := lease.FromContext(ctx).Check(); err != nil {
 		return err
 	}
-	for _, name := range slices.Backward(names) {
-		n, err := s.tree.stat(ctx, name)
-		var below []node
-		if n.kind == typeDir && err == nil {
-			below, err = s.tree.walk(ctx, name, 1)
-		}
-		if err == nil && len(below) == 0 && n.kind != typeLink {
-			err = s.tree.remove(ctx, name)
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, name := range slices.Backward(prefixes) {
+		if err := s.removeFileOrEmptyDir(ctx, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return unavailable("remove", name, err)
 		}
 	}
 	return nil
 }
 
-// SealKubeconfig seals a cluster's plain kubeconfig, if that has the digest and there is no sealed one:
-// beside one, it was shared on purpose. It reports whether the plain one is gone.
-func (s *Store) SealKubeconfig(ctx context.Context, id kdu.ClusterID, own kdu.Digest) (moved bool, err error) {
-	text, err := s.Kubeconfig(ctx, id)
-	_, isSealed, unread := s.read(ctx, sealedName(id))
-	if err := cmp.Or(err, unread); err != nil || isSealed || kdu.DigestOf(text) != own {
+func (s *Store) removeFileOrEmptyDir(ctx context.Context, name string) error {
+	n, err := s.backend.stat(ctx, name)
+	if err != nil {
+		return err
+	}
+	if n.kind == typeLink {
+		return nil
+	}
+	if n.kind == typeDir {
+		children, err := s.backend.walk(ctx, name, 1)
+		if err != nil || len(children) > 0 {
+			return err
+		}
+	}
+	return s.backend.remove(ctx, name)
+}
+
+// SealKubeconfig encrypts a kubeconfig that kdumgr stored before it had a key, and reports whether the plain file is now
+// gone. It does nothing if the plain file is OSM's. It also does nothing if a sealed file exists, because the plain file
+// was then shared on purpose.
+func (s *Store) SealKubeconfig(ctx context.Context, id kdu.ClusterID, ownDigest kdu.Digest) (moved bool, err error) {
+	kubeconfig, err := s.Kubeconfig(ctx, id)
+	if err != nil {
 		return false, err
 	}
-	_, err = s.PutKubeconfig(ctx, id, text, own)
-	return err == nil && !s.share, err
+	_, hasSealed, err := s.read(ctx, sealedKubeconfigPath(id))
+	if err != nil {
+		return false, err
+	}
+	if hasSealed || kdu.DigestOf(kubeconfig) != ownDigest {
+		return false, nil
+	}
+	if _, err := s.PutKubeconfig(ctx, id, kubeconfig, ownDigest); err != nil {
+		return false, err
+	}
+	return !s.shareKubeconfigs, nil
 }

@@ -5,94 +5,96 @@ import (
 	"errors"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// node is one name in a tree, which is not followed if it is a link.
-type node struct {
-	name string
-	kind entryType
-	size int64
-	// content is a file's bytes, or a link's target.
-	content func(context.Context) ([]byte, error)
-}
+const maxPathBytes = 4096
 
-// Content is a file's, or else a directory's by path.
+// Content is a chart as Package found it. Exactly one field is set.
 type Content struct {
-	File      []byte
+	// File is the content of a chart archive.
+	File []byte
+	// Directory has the files of an unpacked chart, by their paths within the chart.
 	Directory map[string][]byte
 }
 
-// Package returns a chart that somebody else has put into the store, as in a VNF package. Neither its
-// path nor a link leads into a cluster's directory, into kdumgr's own, or out of the store.
+// Package reads a chart that another program has put into the file store, such as a chart in one of OSM's VNF packages.
+// Neither the path nor any symbolic link may lead into a cluster's directory, into kdumgr's own directory, or out of the
+// file store.
 func (s *Store) Package(ctx context.Context, name string, limits kdu.Limits) (Content, error) {
-	r := &reading{tree: s.tree, limits: limits, files: map[string]node{}, open: map[string]bool{}}
+	r := &packageReader{backend: s.backend, limits: limits, files: map[string]node{}, allowedTopDirs: map[string]bool{}}
 	content, err := r.read(ctx, name)
-	if _, told := errors.AsType[*kdu.Error](err); told {
+	if _, ok := errors.AsType[*kdu.Error](err); ok {
 		return Content{}, err
 	}
 	return content, unavailable("read", name, err)
 }
 
-// reading is one call of Package.
-type reading struct {
-	tree   tree
-	limits kdu.Limits
-	// files are those of the directory so far, by their paths in it. Of count, directories and links are part too.
+// packageReader is the state of one call of Package.
+type packageReader struct {
+	backend backend
+	limits  kdu.Limits
+	// files are the chart's files that have been found so far, by their paths within the chart.
 	files map[string]node
-	count int
-	size  kdu.Bytes
-	// open has the top directories that are known to be no cluster's.
-	open map[string]bool
+	// nodeCount counts directories and links as well as files.
+	nodeCount int
+	totalSize kdu.Bytes
+	// allowedTopDirs caches the top-level directories that are known not to belong to a cluster.
+	allowedTopDirs map[string]bool
 }
 
-func (r *reading) read(ctx context.Context, name string) (content Content, err error) {
-	if clean := path.Clean(name); !fs.ValidPath(clean) || strings.ContainsRune(name, 0) || len(name) > maxPathBytes {
-		return Content{}, kdu.Errorf(kdu.InvalidArgument, "%.300q is no path within the file store: write it from the store's root, with no leading slash", name)
+func (r *packageReader) read(ctx context.Context, name string) (Content, error) {
+	clean := path.Clean(name)
+	if !fs.ValidPath(clean) || strings.ContainsRune(name, 0) || len(name) > maxPathBytes {
+		return Content{}, kdu.Errorf(kdu.InvalidArgument,
+			"invalid file store path %.300q: give a path from the file store's root, without a leading slash", name)
 	}
-	top, err := r.follow(ctx, path.Clean(name), 0)
-	switch {
-	case err != nil:
+	chart, err := r.resolve(ctx, clean, 0)
+	if err != nil {
 		return Content{}, err
-	case top.kind == typeFile && kdu.Bytes(top.size) > r.limits.Archive.Max:
-		return Content{}, r.limits.Archive.Exceeded("the archive is larger than")
-	case top.kind == typeFile:
-		content.File, err = top.content(ctx)
-		return content, err
 	}
-	if err := r.collect(ctx, top, "", 0); err != nil {
+	if chart.kind == typeFile {
+		if kdu.Bytes(chart.size) > r.limits.Archive.Max {
+			return Content{}, r.limits.Archive.Exceeded("the archive is larger than")
+		}
+		archive, err := chart.content(ctx)
+		return Content{File: archive}, err
+	}
+	if err := r.collect(ctx, chart, "", 0); err != nil {
 		return Content{}, err
 	}
 	return r.readFiles(ctx)
 }
 
-// follow returns the file or directory that a clean path leads to, after so many links.
-func (r *reading) follow(ctx context.Context, name string, links int) (n node, err error) {
-	if err := r.permit(ctx, name); err != nil {
+// resolve returns the file or directory that a clean path leads to. links is how many links have been followed so far.
+func (r *packageReader) resolve(ctx context.Context, name string, links int) (n node, err error) {
+	if err := r.checkAllowed(ctx, name); err != nil {
 		return node{}, err
 	}
-	for _, step := range lineage(name) {
-		n, err = r.tree.stat(ctx, step)
+	for _, prefix := range pathPrefixes(name) {
+		n, err = r.backend.stat(ctx, prefix)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
-			return node{}, kdu.Errorf(kdu.ChartNotFound, "the file store has no %.300q", step)
+			return node{}, kdu.Errorf(kdu.ChartNotFound, "the file store has no file or directory %.300q", prefix)
 		case err != nil:
 			return node{}, err
 		case n.kind == typeLink:
-			return r.followLink(ctx, n, strings.TrimPrefix(name, step), links)
+			return r.followLink(ctx, n, strings.TrimPrefix(name, prefix), links)
 		}
 	}
 	return n, nil
 }
 
-func (r *reading) followLink(ctx context.Context, link node, rest string, links int) (node, error) {
+// followLink resolves a link's target, with rest appended to the target.
+func (r *packageReader) followLink(ctx context.Context, link node, rest string, links int) (node, error) {
 	if links == maxLinks || link.size > maxPathBytes {
-		return node{}, kdu.Errorf(kdu.InvalidChart, "the link %.300q leads in a circle, or too far", link.name)
+		return node{}, kdu.Errorf(kdu.InvalidChart,
+			"cannot follow the link %.300q: it is part of a loop or of too many links in a row, or its target is too long", link.name)
 	}
 	target, err := link.content(ctx)
 	if err != nil {
@@ -100,92 +102,112 @@ func (r *reading) followLink(ctx context.Context, link node, rest string, links 
 	}
 	name := path.Join(path.Dir(link.name), string(target), rest)
 	if path.IsAbs(string(target)) || !fs.ValidPath(name) {
-		return node{}, kdu.Errorf(kdu.SourceDenied, "the link %.300q leads out of the file store", link.name)
+		return node{}, kdu.Errorf(kdu.SourceDenied, "the link %.300q points outside the file store", link.name)
 	}
-	return r.follow(ctx, name, links+1)
+	return r.resolve(ctx, name, links+1)
 }
 
-// permit refuses the places that hold secrets. A cluster's directory is known by its kubeconfig,
-// whether kdumgr has that cluster or only OSM.
-func (r *reading) permit(ctx context.Context, name string) error {
+// checkAllowed returns SourceDenied for a path that may hold secrets. A top-level directory counts as a cluster's if it
+// has a .kube directory, so clusters that only OSM knows are protected too.
+func (r *packageReader) checkAllowed(ctx context.Context, name string) error {
 	top, _, _ := strings.Cut(name, "/")
-	closed := name == "." || strings.EqualFold(top, ownDirectory) ||
-		slices.ContainsFunc([]string{"/.kube/", "/.config/helm/"}, func(part string) bool { return strings.Contains("/"+strings.ToLower(name)+"/", part) })
-	if !closed && !r.open[top] {
-		n, err := r.tree.stat(ctx, top)
-		if err == nil && n.kind == typeLink {
-			// Where it leads is judged when it is followed.
-			return nil
-		}
-		_, err = r.tree.stat(ctx, top+"/.kube")
-		if closed = err == nil; !closed && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	lowered := "/" + strings.ToLower(name) + "/"
+	hasCredentials := strings.Contains(lowered, "/.kube/") || strings.Contains(lowered, "/.config/helm/")
+	if name == "." || strings.EqualFold(top, ownDirectory) || hasCredentials {
+		return errPrivatePath(name)
 	}
-	if closed {
-		return kdu.Errorf(kdu.SourceDenied, "%.300q is among the files of a cluster or of kdumgr itself, which no chart may reach", name)
+	if r.allowedTopDirs[top] {
+		return nil
 	}
-	r.open[top] = true
-	return nil
+	if n, err := r.backend.stat(ctx, top); err == nil && n.kind == typeLink {
+		// The link's target is checked when the link is followed.
+		return nil
+	}
+	_, err := r.backend.stat(ctx, top+"/.kube")
+	if errors.Is(err, fs.ErrNotExist) {
+		r.allowedTopDirs[top] = true
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return errPrivatePath(name)
 }
 
-// collect notes what a node holds, as the path under which the chart has it.
-func (r *reading) collect(ctx context.Context, n node, as string, links int) (err error) {
+func errPrivatePath(name string) error {
+	return kdu.Errorf(kdu.SourceDenied, "a chart cannot be read from %.300q: that path has a cluster's or kdumgr's own files", name)
+}
+
+// collect adds a file, or all the files below a directory, to r.files. pathInChart is where the node is in the chart.
+func (r *packageReader) collect(ctx context.Context, n node, pathInChart string, links int) error {
 	if n.kind == typeLink {
-		if n, err = r.followLink(ctx, n, "", links); err != nil {
+		target, err := r.followLink(ctx, n, "", links)
+		if err != nil {
 			return err
 		}
+		n = target
 		links++
 	}
 	if n.kind != typeDir {
-		return r.addFile(n, as)
+		return r.addFile(n, pathInChart)
 	}
-	below, err := r.tree.walk(ctx, n.name, r.limits.Files.Max-r.count+1)
-	if r.count += len(below); err == nil && r.count > r.limits.Files.Max {
+	descendants, err := r.backend.walk(ctx, n.name, r.limits.Files.Max-r.nodeCount+1)
+	if err != nil {
+		return err
+	}
+	r.nodeCount += len(descendants)
+	if r.nodeCount > r.limits.Files.Max {
 		return r.limits.Files.Exceeded("the chart has more files than")
 	}
-	for _, inner := range below {
-		if err == nil {
-			err = r.permit(ctx, inner.name)
+	for _, descendant := range descendants {
+		if err := r.checkAllowed(ctx, descendant.name); err != nil {
+			return err
 		}
-		if err == nil && inner.kind != typeDir {
-			err = r.collect(ctx, inner, path.Join(as, strings.TrimPrefix(inner.name, n.name+"/")), links)
+		if descendant.kind == typeDir {
+			continue
+		}
+		relative := strings.TrimPrefix(descendant.name, n.name+"/")
+		if err := r.collect(ctx, descendant, path.Join(pathInChart, relative), links); err != nil {
+			return err
 		}
 	}
-	return err
-}
-
-func (r *reading) addFile(n node, as string) error {
-	switch r.size += kdu.Bytes(n.size); {
-	case n.kind != typeFile || !fs.ValidPath(n.name):
-		return kdu.Errorf(kdu.InvalidChart, "%.300q is neither a plain file, a directory nor a link", n.name)
-	case kdu.Bytes(n.size) > r.limits.File.Max:
-		return r.limits.File.Exceeded("the chart's file " + as + " is larger than")
-	case r.size > r.limits.Unpacked.Max:
-		return r.limits.Unpacked.Exceeded("the chart, unpacked, is larger than")
-	}
-	r.files[as] = n
 	return nil
 }
 
-func (r *reading) readFiles(ctx context.Context) (Content, error) {
+func (r *packageReader) addFile(n node, pathInChart string) error {
+	r.totalSize += kdu.Bytes(n.size)
+	switch {
+	case n.kind != typeFile || !fs.ValidPath(n.name):
+		return kdu.Errorf(kdu.InvalidChart, "%.300q is not a regular file, a directory or a symbolic link", n.name)
+	case kdu.Bytes(n.size) > r.limits.File.Max:
+		return r.limits.File.Exceeded("the chart's file " + pathInChart + " is larger than")
+	case r.totalSize > r.limits.Unpacked.Max:
+		return r.limits.Unpacked.Exceeded("the unpacked chart is larger than")
+	}
+	r.files[pathInChart] = n
+	return nil
+}
+
+// readFiles reads the collected files, several at a time.
+func (r *packageReader) readFiles(ctx context.Context) (Content, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
-	read := make(map[string]*[]byte, len(r.files))
+	var mu sync.Mutex
+	directory := make(map[string][]byte, len(r.files))
 	for name, file := range r.files {
-		into := new([]byte)
-		read[name] = into
-		group.Go(func() (err error) {
-			*into, err = file.content(ctx)
-			return err
+		group.Go(func() error {
+			content, err := file.content(ctx)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			directory[name] = content
+			return nil
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return Content{}, err
-	}
-	directory := make(map[string][]byte, len(read))
-	for name, content := range read {
-		directory[name] = *content
 	}
 	return Content{Directory: directory}, nil
 }

@@ -27,7 +27,9 @@ func packagesAreReadWhole(t *testing.T, s *Store, other osm) {
 		for name, text := range content.Directory {
 			texts[name] = string(text)
 		}
-		require.Equal(t, map[string]string{"Chart.yaml": "new", "README.md": "new", "templates/a.*.yaml": "", "charts/common/Chart.yaml": "common"}, texts)
+		require.Equal(t, map[string]string{
+			"Chart.yaml": "new", "README.md": "new", "templates/a.*.yaml": "", "charts/common/Chart.yaml": "common",
+		}, texts)
 	}
 	content, err := s.Package(t.Context(), "latest/charts/amf.tgz", kdu.DefaultLimits())
 	require.NoError(t, err)
@@ -54,7 +56,8 @@ func packagesReachNoSecret(t *testing.T, s *Store, other osm) {
 	}
 
 	for i, name := range []string{
-		".", "edge1", "edge1/.kube/config", "edge1/helmcerts/key", "osms/cache/chart.tgz", "alias/helmcerts/key", "kdumgr", chartName(digest), "volume", "a/../edge1",
+		".", "edge1", "edge1/.kube/config", "edge1/helmcerts/key", "osms/cache/chart.tgz", "alias/helmcerts/key",
+		"kdumgr", chartPath(digest), "volume", "a/../edge1",
 	} {
 		refused(name, kdu.SourceDenied)
 		chart := "vnf" + strings.Repeat("x", i)

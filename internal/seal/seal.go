@@ -1,4 +1,4 @@
-// Package seal encrypts what is stored. docs/secrets.md has the format.
+// Package seal encrypts and authenticates secrets before they are stored. docs/secrets.md has the format.
 package seal
 
 import (
@@ -26,7 +26,7 @@ const (
 	nonceEnd  = headerEnd + chacha20poly1305.NonceSizeX
 )
 
-// KeyID names a key, and does not give it away.
+// KeyID identifies a key. It is derived from a hash of the key, and is not secret.
 type KeyID string
 
 type key struct {
@@ -34,19 +34,20 @@ type key struct {
 	aead cipher.AEAD
 }
 
-// Keys seals with its first key, and opens with any. The zero value has none, and seals nothing.
+// Keys seals with its first key, and opens with any of its keys. The zero value has no keys, and leaves data unsealed.
 type Keys struct{ all []key }
 
-// NewKey returns a line for a key file.
+// NewKey returns a random key, encoded as a line of a key file.
 func NewKey() string { return base64.StdEncoding.EncodeToString(random(chacha20poly1305.KeySize)) }
 
 func random(size int) []byte {
 	data := make([]byte, size)
-	_, _ = rand.Read(data) // It never fails.
+	_, _ = rand.Read(data) // rand.Read never fails.
 	return data
 }
 
-// Parse reads a key file: a key on each line, and comments from a '#'.
+// Parse reads a key file, which has one key on each line. A '#' starts a comment. The file may start with a byte order
+// mark, and may then be in UTF-16. An error never quotes the file.
 func Parse(file []byte) (keys Keys, err error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
 	if err != nil {
@@ -54,24 +55,36 @@ func Parse(file []byte) (keys Keys, err error) {
 	}
 	for i, line := range strings.Split(string(text), "\n") {
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
-		secret, undecoded := base64.StdEncoding.DecodeString(line)
-		aead, err := chacha20poly1305.NewX(secret)
-		if undecoded != nil || err != nil {
-			return Keys{}, fmt.Errorf("line %d is not 32 bytes in base64, as `kdumgr key` prints them", i+1)
+		parsed, err := parseKey(line)
+		if err != nil {
+			return Keys{}, fmt.Errorf("line %d is not a key of 32 bytes in base64: create a key with `kdumgr key`", i+1)
 		}
-		hash := sha256.Sum256(slices.Concat([]byte(magic), secret))
-		keys.all = append(keys.all, key{KeyID(fmt.Sprintf("%x", hash[:idLength/2])), aead})
+		keys.all = append(keys.all, parsed)
 	}
 	if len(keys.all) == 0 {
-		return Keys{}, errors.New("it has no key: `kdumgr key` prints one")
+		return Keys{}, errors.New("the file has no key: create one with `kdumgr key`")
 	}
 	return keys, nil
 }
 
-// Current returns the key that seals, or nothing.
+func parseKey(line string) (key, error) {
+	secret, err := base64.StdEncoding.DecodeString(line)
+	if err != nil {
+		return key{}, err
+	}
+	aead, err := chacha20poly1305.NewX(secret)
+	if err != nil {
+		return key{}, err
+	}
+	hash := sha256.Sum256(slices.Concat([]byte(magic), secret))
+	return key{id: KeyID(fmt.Sprintf("%x", hash[:idLength/2])), aead: aead}, nil
+}
+
+// Current returns the id of the key that seals, or "" if there are no keys.
 func (k Keys) Current() KeyID {
 	if len(k.all) == 0 {
 		return ""
@@ -79,7 +92,7 @@ func (k Keys) Current() KeyID {
 	return k.all[0].id
 }
 
-// KeyOf returns the key that data is sealed with, or nothing if it is plain.
+// KeyOf returns the id of the key that data is sealed with, or "" if data is not sealed.
 func KeyOf(data []byte) KeyID {
 	if !bytes.HasPrefix(data, []byte(magic)) || len(data) < nonceEnd {
 		return ""
@@ -87,42 +100,46 @@ func KeyOf(data []byte) KeyID {
 	return KeyID(data[len(magic):headerEnd])
 }
 
-func (k Keys) find(id KeyID, place string) (cipher.AEAD, error) {
+func (k Keys) find(id KeyID, location string) (cipher.AEAD, error) {
 	if i := slices.IndexFunc(k.all, func(other key) bool { return other.id == id }); i >= 0 {
 		return k.all[i].aead, nil
 	}
-	return nil, kdu.Errorf(kdu.WrongKey, "%s is sealed with the key %q, which this server does not have: add it to --key-file", place, id)
+	return nil, kdu.Errorf(kdu.WrongKey,
+		"%s is sealed with the key %q, which this server does not have: add that key to --key-file", location, id)
 }
 
-// Check returns WrongKey unless what a place has is plain, or sealed with one of the keys.
-func (k Keys) Check(id KeyID, place string) (err error) {
-	if id != "" {
-		_, err = k.find(id, place)
+// Check returns WrongKey unless id is empty or names one of the keys. location names the sealed data in the error.
+func (k Keys) Check(id KeyID, location string) error {
+	if id == "" {
+		return nil
 	}
+	_, err := k.find(id, location)
 	return err
 }
 
-// Seal returns data that opens only for the same place. Without a key, that is the data itself.
-func (k Keys) Seal(data []byte, place string) []byte {
+// Seal encrypts data with the current key. location says where the result will be stored, and Open needs the same
+// location, so sealed data cannot be copied to another record or file. Without keys, Seal returns data unchanged.
+func (k Keys) Seal(data []byte, location string) []byte {
 	if len(k.all) == 0 {
 		return data
 	}
 	nonce := random(chacha20poly1305.NonceSizeX)
-	return k.all[0].aead.Seal(slices.Concat([]byte(magic), []byte(k.Current()), nonce), nonce, data, []byte(place))
+	return k.all[0].aead.Seal(slices.Concat([]byte(magic), []byte(k.Current()), nonce), nonce, data, []byte(location))
 }
 
-// Open is the inverse of Seal. What is plain stays as it is.
-func (k Keys) Open(data []byte, place string) ([]byte, error) {
+// Open decrypts what Seal returned for the same location. Data that is not sealed is returned unchanged.
+func (k Keys) Open(data []byte, location string) ([]byte, error) {
 	if KeyOf(data) == "" {
 		return data, nil
 	}
-	aead, err := k.find(KeyOf(data), place)
+	aead, err := k.find(KeyOf(data), location)
 	if err != nil {
 		return nil, err
 	}
-	plain, err := aead.Open(nil, data[headerEnd:nonceEnd], data[nonceEnd:], []byte(place))
+	plain, err := aead.Open(nil, data[headerEnd:nonceEnd], data[nonceEnd:], []byte(location))
 	if err != nil {
-		return nil, kdu.Errorf(kdu.WrongKey, "%s does not open with its key: it was changed, or sealed for another place. Restore it from a backup", place)
+		return nil, kdu.Errorf(kdu.WrongKey,
+			"cannot decrypt %s, because it was modified or copied from elsewhere: restore it from a backup", location)
 	}
 	return plain, nil
 }

@@ -17,16 +17,16 @@ func parse(t *testing.T, text string) Keys {
 	return keys
 }
 
-func TestSealedDataOpensOnlyWholeWithItsKeyAndInItsPlace(t *testing.T) {
+func TestSealedDataOpensOnlyUnmodifiedWithItsKeyAndLocation(t *testing.T) {
 	first, second := NewKey(), NewKey()
 	keys := parse(t, first)
 	sealed := keys.Seal([]byte("secret"), "here")
 	require.NotContains(t, string(sealed), "secret")
 	require.NotEqual(t, sealed, keys.Seal([]byte("secret"), "here"))
 
-	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(first + "\r\n")
+	utf16File, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(first + "\r\n")
 	require.NoError(t, err)
-	for _, file := range []string{wide, "\uFEFF# new\r\n" + second + "\r\n\r\n " + first + " # old"} {
+	for _, file := range []string{utf16File, "\uFEFF# new\r\n" + second + "\r\n\r\n " + first + " # old"} {
 		plain, err := parse(t, file).Open(sealed, "here")
 		require.NoError(t, err)
 		require.Equal(t, "secret", string(plain))
@@ -43,7 +43,7 @@ func TestSealedDataOpensOnlyWholeWithItsKeyAndInItsPlace(t *testing.T) {
 	}
 }
 
-func TestKeyFileWithAFaultIsRefusedUnquoted(t *testing.T) {
+func TestInvalidKeyFileIsRefusedWithoutQuotingIt(t *testing.T) {
 	for text, why := range map[string]string{"# none\n": "no key", NewKey() + "\nhunter2": "line 2", "aHVudGVyMg==": "line 1"} {
 		_, err := Parse([]byte(text))
 		require.ErrorContains(t, err, why)

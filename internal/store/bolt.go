@@ -14,7 +14,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// boltDB keeps a bucket for each collection, and one for each index from its values to operations' keys.
+// boltDB has a bucket for each collection, and a bucket for each index that maps the index's values to operations' keys.
 type boltDB struct{ db *bbolt.DB }
 
 // OpenBolt opens or creates the embedded store at path. One process at a time can have it open.
@@ -24,27 +24,34 @@ func OpenBolt(path string) (*Store, error) {
 	}
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("%s is in use by another kdumgr: give this one its own --data-dir, or share a MongoDB with --mongo-uri", path)
+		return nil, fmt.Errorf(
+			"%s is in use by another kdumgr: give this server its own --data-dir, or share a MongoDB with --mongo-uri", path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	err = db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range [][]byte{[]byte(clusters), []byte(instances), []byte(operations), []byte(repositories), []byte(charts), []byte(stacks), []byte(sealingKeys), byLock.bucket(), byRequest.bucket()} {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
-		}
-		// The file's lock shows that whoever held the leases is gone.
-		return eachActive(tx, func(doc document) error {
-			doc.Lease.Until = time.Time{}
-			return boltPut(tx, operations, doc)
-		})
-	})
-	if err != nil {
+	if err := db.Update(prepareBolt); err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare %s: %w", path, err), db.Close())
 	}
 	return &Store{db: boltDB{db}}, nil
+}
+
+// prepareBolt creates the buckets, and makes all leases expire. This process has the lock on the file, so whichever
+// process held the leases is gone.
+func prepareBolt(tx *bbolt.Tx) error {
+	buckets := [][]byte{byLock.bucket(), byRequest.bucket()}
+	for _, in := range []collection{clusters, instances, operations, repositories, charts, stacks, sealingKeys} {
+		buckets = append(buckets, []byte(in))
+	}
+	for _, name := range buckets {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return eachActive(tx, func(doc document) error {
+		doc.Lease.Until = time.Time{}
+		return boltPut(tx, operations, doc)
+	})
 }
 
 func (i index) bucket() []byte { return []byte("operations." + i) }
@@ -59,7 +66,7 @@ func boltPut(tx *bbolt.Tx, in collection, doc document) error {
 
 func boltDecode(key, value []byte) (document, error) {
 	if value == nil {
-		return document{}, errAbsent
+		return document{}, errNotFound
 	}
 	doc := document{Key: string(key)}
 	err := json.Unmarshal(value, &doc)
@@ -70,13 +77,13 @@ func boltGet(tx *bbolt.Tx, in collection, key []byte) (document, error) {
 	return boltDecode(key, tx.Bucket([]byte(in)).Get(key))
 }
 
-func (b boltDB) swap(_ context.Context, in collection, doc document, writer string) error {
+func (b boltDB) compareAndSwap(_ context.Context, in collection, doc document, oldWriter string) error {
 	return b.db.Update(func(tx *bbolt.Tx) error {
 		stored, err := boltGet(tx, in, []byte(doc.Key))
-		if err != nil && !errors.Is(err, errAbsent) {
+		if err != nil && !errors.Is(err, errNotFound) {
 			return err
 		}
-		if stored.Writer != writer {
+		if stored.Writer != oldWriter {
 			return errConflict
 		}
 		return boltPut(tx, in, doc)
@@ -103,13 +110,22 @@ func (b boltDB) find(ctx context.Context, in collection, q query) (docs []docume
 			if err != nil {
 				return err
 			}
-			if !doc.Deleted && !slices.ContainsFunc(q.Tags, func(t tag) bool { return !slices.Contains(doc.Tags, t) }) {
+			if !doc.Deleted && hasAllTags(doc, q.Tags) {
 				docs = append(docs, doc)
 			}
 		}
 		return ctx.Err()
 	})
 	return docs, err
+}
+
+func hasAllTags(doc document, wanted []tag) bool {
+	for _, t := range wanted {
+		if !slices.Contains(doc.Tags, t) {
+			return false
+		}
+	}
+	return true
 }
 
 // seek moves to the first key of the query's page.
@@ -127,28 +143,39 @@ func seek(cursor *bbolt.Cursor, q query) (key, value []byte) {
 }
 
 func (b boltDB) expire(_ context.Context, in collection, before time.Time) error {
-	// The scan is long, and a reader holds up nobody.
-	var keys []string
 	expired := func(doc document) bool { return !doc.Expires.IsZero() && doc.Expires.Before(before) }
+	// The scan is long, so it runs in a read transaction, which blocks no writer.
+	var keys [][]byte
 	err := b.db.View(func(tx *bbolt.Tx) error {
 		return tx.Bucket([]byte(in)).ForEach(func(key, value []byte) error {
 			doc, err := boltDecode(key, value)
-			if expired(doc) {
-				keys = append(keys, doc.Key)
+			if err != nil {
+				return err
 			}
-			return err
+			if expired(doc) {
+				keys = append(keys, []byte(doc.Key))
+			}
+			return nil
 		})
 	})
 	if err != nil || len(keys) == 0 {
 		return err
 	}
-	return b.db.Update(func(tx *bbolt.Tx) (err error) {
+	return b.db.Update(func(tx *bbolt.Tx) error {
 		for _, key := range keys {
-			if doc, _ := boltGet(tx, in, []byte(key)); expired(doc) {
-				err = errors.Join(err, tx.Bucket([]byte(in)).Delete([]byte(key)), tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)))
+			// Since the scan, the document may have been deleted, or a tombstone replaced with a new record.
+			doc, err := boltGet(tx, in, key)
+			if err != nil || !expired(doc) {
+				continue
+			}
+			if err := tx.Bucket([]byte(in)).Delete(key); err != nil {
+				return err
+			}
+			if err := tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }
 

@@ -21,11 +21,11 @@ func eachActive(tx *bbolt.Tx, visit func(document) error) error {
 	})
 }
 
-// active returns the operations that have not ended and that pass a test.
-func (b boltDB) active(passes func(document) bool) (docs []document, err error) {
+// findActive returns the operations that have not ended and that match.
+func (b boltDB) findActive(matches func(document) bool) (docs []document, err error) {
 	err = b.db.View(func(tx *bbolt.Tx) error {
 		return eachActive(tx, func(doc document) error {
-			if passes(doc) {
+			if matches(doc) {
 				docs = append(docs, doc)
 			}
 			return nil
@@ -34,23 +34,39 @@ func (b boltDB) active(passes func(document) bool) (docs []document, err error) 
 	return docs, err
 }
 
-// amend writes each of the operations that has not ended and of which change reports a change.
-func (b boltDB) amend(change func(*document) bool, keys ...string) error {
+// updateActive calls mutate for each of the given operations that has not ended, and stores the document if mutate returns
+// true. It does all this in one transaction.
+func (b boltDB) updateActive(mutate func(*document) bool, keys ...string) error {
 	return b.db.Update(func(tx *bbolt.Tx) error {
 		for _, key := range keys {
-			doc, err := boltGet(tx, operations, []byte(key))
-			lock := doc.Lock
-			if err == nil && lock != "" && change(&doc) {
-				if err = boltPut(tx, operations, doc); err == nil && doc.Lock == "" {
-					err = tx.Bucket(byLock.bucket()).Delete([]byte(lock))
-				}
-			}
-			if err != nil && !errors.Is(err, errAbsent) {
+			if err := updateIfActive(tx, key, mutate); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+func updateIfActive(tx *bbolt.Tx, key string, mutate func(*document) bool) error {
+	doc, err := boltGet(tx, operations, []byte(key))
+	if errors.Is(err, errNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	lock := doc.Lock
+	if lock == "" || !mutate(&doc) {
+		return nil
+	}
+	if err := boltPut(tx, operations, doc); err != nil {
+		return err
+	}
+	if doc.Lock == "" {
+		// The operation has just ended.
+		return tx.Bucket(byLock.bucket()).Delete([]byte(lock))
+	}
+	return nil
 }
 
 func (b boltDB) lookUp(_ context.Context, by index, value string) (doc document, err error) {
@@ -64,14 +80,15 @@ func (b boltDB) lookUp(_ context.Context, by index, value string) (doc document,
 func (b boltDB) accept(_ context.Context, doc document, ttl time.Duration) error {
 	return b.db.Update(func(tx *bbolt.Tx) error {
 		for by, value := range map[index]string{byLock: doc.Lock, byRequest: doc.Request} {
-			switch bucket := tx.Bucket(by.bucket()); {
-			case value == "":
-			case bucket.Get([]byte(value)) != nil:
+			if value == "" {
+				continue
+			}
+			bucket := tx.Bucket(by.bucket())
+			if bucket.Get([]byte(value)) != nil {
 				return errConflict
-			default:
-				if err := bucket.Put([]byte(value), []byte(doc.Key)); err != nil {
-					return err
-				}
+			}
+			if err := bucket.Put([]byte(value), []byte(doc.Key)); err != nil {
+				return err
 			}
 		}
 		doc.Lease.Until = time.Now().Add(ttl)
@@ -80,53 +97,71 @@ func (b boltDB) accept(_ context.Context, doc document, ttl time.Duration) error
 }
 
 func (b boltDB) save(_ context.Context, doc document, epoch int64) error {
-	outcome := errConflict
-	err := b.amend(func(stored *document) bool {
+	saved := false
+	err := b.updateActive(func(stored *document) bool {
 		if stored.Lease.Epoch != epoch || stored.Sequence > doc.Sequence {
 			return false
 		}
-		stored.Format, stored.Tags, stored.Record, stored.Sealed, stored.Sequence, outcome = doc.Format, doc.Tags, doc.Record, doc.Sealed, doc.Sequence, nil
+		stored.Format, stored.Tags, stored.Sequence = doc.Format, doc.Tags, doc.Sequence
+		stored.Record, stored.Sealed = doc.Record, doc.Sealed
 		if !doc.Expires.IsZero() {
 			stored.Expires, stored.Lock, stored.Lease = doc.Expires, "", leaseState{}
 		}
+		saved = true
 		return true
 	}, doc.Key)
-	return cmp.Or(err, outcome)
+	if err != nil {
+		return err
+	}
+	if !saved {
+		return errConflict
+	}
+	return nil
 }
 
 func (b boltDB) renew(_ context.Context, owner string, keys []string, ttl time.Duration) error {
-	return b.amend(func(doc *document) bool {
+	return b.updateActive(func(doc *document) bool {
 		doc.Lease.Until = time.Now().Add(ttl)
 		return doc.Lease.Owner == owner
 	}, keys...)
 }
 
 func (b boltDB) held(_ context.Context, owner string) ([]document, error) {
-	return b.active(func(doc document) bool { return doc.Lease.Owner == owner })
+	return b.findActive(func(doc document) bool { return doc.Lease.Owner == owner })
 }
 
 func (b boltDB) claim(_ context.Context, owner string, except []string, ttl time.Duration) (document, error) {
-	lapsed := func(doc document) bool {
+	claimable := func(doc document) bool {
 		return doc.Lease.Until.Before(time.Now()) && !slices.Contains(except, doc.Key)
 	}
-	// Reading first spares the disk a write whenever there is nothing to claim.
-	candidates, err := b.active(lapsed)
-	if err != nil || len(candidates) == 0 {
-		return document{}, cmp.Or(err, errAbsent)
+	// Usually there is nothing to claim. Reading first avoids a write transaction, which would sync the disk.
+	candidates, err := b.findActive(claimable)
+	if err != nil {
+		return document{}, err
 	}
-	before, outcome := document{}, errAbsent
-	err = b.amend(func(doc *document) bool {
-		if lapsed(*doc) {
-			before, outcome = *doc, nil
-			doc.Lease = leaseState{Owner: owner, Epoch: doc.Lease.Epoch + 1, Until: time.Now().Add(ttl)}
+	if len(candidates) == 0 {
+		return document{}, errNotFound
+	}
+	var before *document
+	err = b.updateActive(func(doc *document) bool {
+		if !claimable(*doc) {
+			return false
 		}
-		return outcome == nil
+		before = new(*doc)
+		doc.Lease = leaseState{Owner: owner, Epoch: doc.Lease.Epoch + 1, Until: time.Now().Add(ttl)}
+		return true
 	}, candidates[0].Key)
-	return before, cmp.Or(err, outcome)
+	if err != nil {
+		return document{}, err
+	}
+	if before == nil {
+		return document{}, errNotFound
+	}
+	return *before, nil
 }
 
 func (b boltDB) release(_ context.Context, key string, epoch int64) error {
-	return b.amend(func(doc *document) bool {
+	return b.updateActive(func(doc *document) bool {
 		if !slices.Contains(doc.Released, Epoch(epoch)) {
 			doc.Released = append(doc.Released, Epoch(epoch))
 		}
@@ -138,7 +173,7 @@ func (b boltDB) release(_ context.Context, key string, epoch int64) error {
 }
 
 func (b boltDB) cancel(_ context.Context, key string, how Cancel) error {
-	return b.amend(func(doc *document) bool {
+	return b.updateActive(func(doc *document) bool {
 		doc.Cancel = cmp.Or(doc.Cancel, how)
 		return true
 	}, key)

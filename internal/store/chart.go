@@ -9,16 +9,16 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// Reader is somebody who may read a kept chart.
+// Reader names who may use a chart in the file store by its digest alone.
 type Reader string
 
-// ClusterReader stands for the calls that name a cluster.
+// ClusterReader stands for all calls that name the cluster.
 func ClusterReader(id kdu.ClusterID) Reader { return Reader("cluster:" + id) }
 
-// CallerReader stands for one caller's calls.
+// CallerReader stands for all calls by the named caller.
 func CallerReader(name string) Reader { return Reader("caller:" + name) }
 
-// AddChartReaders adds to a kept chart's readers.
+// AddChartReaders adds readers to a chart, skipping those that the chart already has.
 func (s *Store) AddChartReaders(ctx context.Context, digest kdu.Digest, readers []Reader) error {
 	return s.changeReaders(ctx, string(digest), func(all []string) []string {
 		for _, reader := range readers {
@@ -30,54 +30,59 @@ func (s *Store) AddChartReaders(ctx context.Context, digest kdu.Digest, readers 
 	})
 }
 
-// RemoveChartReader takes a reader from all charts.
+// RemoveChartReader removes a reader from all charts.
 func (s *Store) RemoveChartReader(ctx context.Context, reader Reader) error {
-	for {
-		records, err := find[recordv1.Chart](ctx, s, charts, query{Page: Page{Limit: 500}, Tags: tags{}.text("reader", string(reader))})
-		if len(records) == 0 {
+	withoutReader := func(all []string) []string {
+		return slices.DeleteFunc(all, func(other string) bool { return other == string(reader) })
+	}
+	for doc, err := range s.allDocuments(ctx, charts, query{Tags: tags{}.text("reader", string(reader))}) {
+		if err != nil {
 			return err
 		}
-		for _, rec := range records {
-			err := s.changeReaders(ctx, rec.GetDigest(), func(all []string) []string {
-				return slices.DeleteFunc(all, func(other string) bool { return other == string(reader) })
-			})
-			if err != nil {
-				return err
-			}
+		if err := s.changeReaders(ctx, doc.Key, withoutReader); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
-// changeReaders writes only if their number changes.
+// changeReaders stores a chart's readers as change returns them. change must either only add or only remove readers,
+// because nothing is written if their number stays the same.
 func (s *Store) changeReaders(ctx context.Context, digest string, change func([]string) []string) error {
-	return s.update(ctx, charts, digest, func(stored document) (_ *document, err error) {
+	return s.update(ctx, charts, digest, func(stored document) (*document, error) {
 		rec := &recordv1.Chart{Digest: digest}
 		if stored.exists() {
-			if rec, err = decode[recordv1.Chart](s, stored); err != nil {
+			existing, err := decode[recordv1.Chart](s, stored)
+			if err != nil {
 				return nil, err
 			}
+			rec = existing
 		}
 		before := len(rec.GetReaders())
-		if rec.Readers = change(rec.GetReaders()); len(rec.GetReaders()) == before {
+		rec.Readers = change(rec.GetReaders())
+		if len(rec.GetReaders()) == before {
 			return nil, nil
 		}
-		facts := tags{}
+		readerTags := tags{}
 		for _, reader := range rec.GetReaders() {
-			facts = facts.text("reader", reader)
+			readerTags = readerTags.text("reader", reader)
 		}
-		doc, err := s.encode(digest, facts, rec)
-		return &doc, err
+		return s.encode(digest, readerTags, rec)
 	})
 }
 
-// ChartReaders returns a chart's readers. One that was never kept has none.
-func (s *Store) ChartReaders(ctx context.Context, digest kdu.Digest) (readers []Reader, err error) {
-	rec, err := get[recordv1.Chart](ctx, s, charts, string(digest), errAbsent)
-	if errors.Is(err, errAbsent) {
+// ChartReaders returns a chart's readers. An unknown chart has none.
+func (s *Store) ChartReaders(ctx context.Context, digest kdu.Digest) ([]Reader, error) {
+	rec, err := get[recordv1.Chart](ctx, s, charts, string(digest), errNotFound)
+	if errors.Is(err, errNotFound) {
 		return nil, nil
 	}
+	if err != nil {
+		return nil, err
+	}
+	var readers []Reader
 	for _, reader := range rec.GetReaders() {
 		readers = append(readers, Reader(reader))
 	}
-	return readers, err
+	return readers, nil
 }

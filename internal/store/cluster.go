@@ -18,12 +18,12 @@ func (s *Store) Cluster(ctx context.Context, id kdu.ClusterID) (*recordv1.Cluste
 		kdu.Errorf(kdu.ClusterNotFound, "cluster %q is not registered: call InitCluster first", id))
 }
 
-// DeleteCluster forgets a cluster's record.
+// DeleteCluster deletes a cluster's record, if there is one.
 func (s *Store) DeleteCluster(ctx context.Context, id kdu.ClusterID) error {
-	return s.update(ctx, clusters, string(id), func(document) (*document, error) { return tombstone(string(id)), nil })
+	return s.delete(ctx, clusters, string(id))
 }
 
-// Clusters lists the clusters that have all the labels. A cluster's key is its id.
+// Clusters lists the clusters that have all the labels. Page.After is a cluster's id.
 func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Page) ([]*recordv1.Cluster, error) {
 	return find[recordv1.Cluster](ctx, s, clusters, query{Page: page, Tags: tags{}.labels(labels)})
 }

@@ -19,7 +19,7 @@ const (
 	sealingKeys  collection = "keys"
 )
 
-// index is a field of operations whose values are unique.
+// index is a field of an operation's document that has a unique index.
 type index string
 
 const (
@@ -27,53 +27,57 @@ const (
 	byRequest index = "request"
 )
 
-// document is a record with what a database needs to find and to guard it.
+// document is a record as it is stored. The names in the struct tags are part of the stored format.
 type document struct {
 	Key    string          `json:"-" bson:"_id"`
 	Format int             `json:"format" bson:"format"`
 	Tags   []tag           `json:"tags" bson:"tags"`
 	Record json.RawMessage `json:"record" bson:"-"`
-	// Sealed has the record's secret fields, if the server has a key.
+	// Sealed has the record's secret fields, encrypted, if the server has a key.
 	Sealed []byte `json:"sealed,omitempty" bson:"sealed,omitempty"`
-	// Writer differs between any two writes that must not overtake each other.
+	// Writer is the version that compareAndSwap compares, like a resourceVersion. Store.update sets a new one each time.
 	Writer string `json:"writer" bson:"writer"`
-	// Deleted marks what is left of a deleted record, so that a late write cannot bring it back.
+	// Deleted marks a tombstone. A tombstone has a Writer, so a delayed write cannot recreate the deleted record.
 	Deleted bool `json:"deleted,omitempty" bson:"deleted,omitempty"`
-	// Expires is when the document may be removed, if ever.
+	// Expires is when Store.Expire may delete the document. Zero means never.
 	Expires time.Time `json:"expires,omitzero" bson:"expires,omitempty"`
 
-	// The rest is for operations. Lock and Lease go when one ends.
-	Request string     `json:"request,omitempty" bson:"request,omitempty"`
-	Lock    string     `json:"lock,omitempty" bson:"lock,omitempty"`
-	Lease   leaseState `json:"lease,omitzero" bson:"lease,omitempty"`
-	Cancel  Cancel     `json:"cancel,omitempty" bson:"cancel,omitempty"`
-	// Sequence is the record's.
+	// Only operations have the remaining fields.
+
+	// Request is the operation's RequestKey.
+	Request string `json:"request,omitempty" bson:"request,omitempty"`
+	// Lock is the key of the operation's target. Lock and Lease are removed when the operation ends.
+	Lock   string     `json:"lock,omitempty" bson:"lock,omitempty"`
+	Lease  leaseState `json:"lease,omitzero" bson:"lease,omitempty"`
+	Cancel Cancel     `json:"cancel,omitempty" bson:"cancel,omitempty"`
+	// Sequence is a copy of the record's sequence number, for the database to compare.
 	Sequence int64 `json:"sequence,omitempty" bson:"sequence,omitempty"`
-	// Released has the epochs whose owners have said that they stopped.
+	// Released lists the epochs whose owners have released the lease, and so did not crash.
 	Released []Epoch `json:"released,omitempty" bson:"released,omitempty"`
 }
 
-// exists reports whether the document was stored, and holds a record.
+// exists reports whether the document is stored and is not a tombstone.
 func (d document) exists() bool { return d.Writer != "" && !d.Deleted }
 
-// tombstoneTime is how long a deleted record is guarded against late writes.
-const tombstoneTime = 7 * 24 * time.Hour
+// tombstoneRetention is how long a deleted record is protected against delayed writes.
+const tombstoneRetention = 7 * 24 * time.Hour
 
 func tombstone(key string) *document {
-	return &document{Key: key, Format: format, Record: []byte("{}"), Deleted: true, Expires: time.Now().Add(tombstoneTime)}
+	return &document{Key: key, Format: format, Record: []byte("{}"), Deleted: true, Expires: time.Now().Add(tombstoneRetention)}
 }
 
 type leaseState struct {
-	// Owner is empty once the lease was handed over.
+	// Owner is empty once the lease has been released.
 	Owner string `json:"owner" bson:"owner"`
 	Epoch int64  `json:"epoch" bson:"epoch"`
-	// Until is on the database's clock.
+	// Until is when the lease expires, on the database's clock.
 	Until time.Time `json:"until" bson:"until"`
 }
 
+// IsZero makes the JSON and BSON encoders leave out a lease that is not set.
 func (l leaseState) IsZero() bool { return l.Epoch == 0 }
 
-// query selects the documents that have all its tags and are not deleted, in the order of their keys.
+// query selects the documents that have all of Tags, in the order of their keys. It never selects a tombstone.
 type query struct {
 	Page
 	Tags       []tag
@@ -81,39 +85,43 @@ type query struct {
 }
 
 var (
-	errAbsent   = errors.New("no such document")
+	errNotFound = errors.New("no such document")
 	errConflict = errors.New("another write came first")
 )
 
-// database is what MongoDB and bbolt each provide. Every write is atomic and durable.
+// database is the interface that MongoDB and bbolt each implement. Every write is atomic and durable.
 type database interface {
-	// get returns errAbsent if there is no such document.
+	// get returns errNotFound if there is no such document.
 	get(ctx context.Context, in collection, key string) (document, error)
 	find(ctx context.Context, in collection, q query) ([]document, error)
-	// swap replaces the document that writer wrote, or with no writer creates it, or returns errConflict.
-	swap(ctx context.Context, in collection, doc document, writer string) error
-	// expire removes the documents that expire before the time.
+	// compareAndSwap replaces a document if its stored Writer is oldWriter, or creates the document if oldWriter is empty.
+	// Otherwise it returns errConflict.
+	compareAndSwap(ctx context.Context, in collection, doc document, oldWriter string) error
+	// expire deletes the documents whose Expires is before the given time.
 	expire(ctx context.Context, in collection, before time.Time) error
 	ping(ctx context.Context) error
 	close() error
 
-	// lookUp returns the operation that has a value, or errAbsent.
+	// The remaining methods are for operations. An operation is active as long as it has a Lock.
+
+	// lookUp returns the operation that has the value in an index, or errNotFound.
 	lookUp(ctx context.Context, by index, value string) (document, error)
-	// accept creates an operation with a lease of ttl, or returns errConflict for a value that is not unique.
+	// accept creates an operation with a lease of ttl. It returns errConflict if another operation has the same Lock
+	// or Request.
 	accept(ctx context.Context, doc document, ttl time.Duration) error
-	// save writes an operation's record and tags, or returns errConflict unless its lease has the epoch
-	// and it has no later sequence. With an expiry it also removes the lock and the lease.
+	// save writes an operation's record and tags. It returns errConflict if the stored lease has another epoch, or the
+	// stored Sequence is higher. If doc.Expires is set, save also removes the lock and the lease.
 	save(ctx context.Context, doc document, epoch int64) error
-	// renew extends by ttl those of the operations' leases that the owner has.
+	// renew makes the given operations' leases last for ttl from now. It skips leases that have another owner.
 	renew(ctx context.Context, owner string, keys []string, ttl time.Duration) error
-	// held returns the key, lease and cancel of each operation whose lease the owner has.
+	// held returns the operations whose lease the owner has. Only Key, Lease and Cancel need to be set.
 	held(ctx context.Context, owner string) ([]document, error)
-	// claim gives the owner the next epoch of one lapsed lease, and returns its operation as it was
-	// before, or errAbsent.
+	// claim gives one expired lease to the owner, and raises its epoch. It returns the operation as it was before the
+	// claim, or errNotFound.
 	claim(ctx context.Context, owner string, except []string, ttl time.Duration) (document, error)
-	// release notes the epoch in an operation with a lock and, if that is its lease's, makes the lease
-	// lapse with no owner.
+	// release adds the epoch to an active operation's Released. If the lease still has that epoch, release also makes
+	// the lease expire and clears its owner.
 	release(ctx context.Context, key string, epoch int64) error
-	// cancel marks an operation, if it has a lock and no mark yet.
+	// cancel sets an active operation's Cancel, unless Cancel is already set.
 	cancel(ctx context.Context, key string, how Cancel) error
 }

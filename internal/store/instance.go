@@ -26,31 +26,34 @@ func targetTags(t kdu.Target) tags {
 
 func (s *Store) instanceDocument(rec *recordv1.Instance) (*document, error) {
 	instance := rec.GetInstance()
-	facts := InstanceFilter{
+	filter := InstanceFilter{
 		Target:    kdu.TargetOf(instance),
 		State:     instance.GetState(),
 		ChartName: instance.GetChartName(),
 		Labels:    instance.GetLabels(),
 	}
-	doc, err := s.encode(facts.Key(), facts.tags(), rec)
-	return &doc, err
+	return s.encode(filter.Key(), filter.tags(), rec)
 }
 
 // PutInstance creates or replaces an instance's record.
 func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
-	return s.update(ctx, instances, kdu.TargetOf(rec.GetInstance()).Key(), func(document) (*document, error) { return s.instanceDocument(rec) })
+	key := kdu.TargetOf(rec.GetInstance()).Key()
+	return s.update(ctx, instances, key, func(document) (*document, error) { return s.instanceDocument(rec) })
 }
 
-// UpdateInstance changes an instance's record, if there is one and amend reports a change. It needs
-// no lock: if another write comes first, amend is called again.
-func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, amend func(*recordv1.Instance) bool) error {
+// UpdateInstance calls mutate with an instance's record, if there is one, and stores the record if mutate returns true.
+// It needs no lock on the instance: if another write comes first, mutate is called again with the new record.
+func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, mutate func(*recordv1.Instance) bool) error {
 	return s.update(ctx, instances, target.Key(), func(stored document) (*document, error) {
 		if !stored.exists() {
 			return nil, nil
 		}
 		rec, err := decode[recordv1.Instance](s, stored)
-		if err != nil || !amend(rec) {
+		if err != nil {
 			return nil, err
+		}
+		if !mutate(rec) {
+			return nil, nil
 		}
 		return s.instanceDocument(rec)
 	})
@@ -58,17 +61,16 @@ func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, amend fun
 
 // Instance returns an instance's record, or InstanceNotFound.
 func (s *Store) Instance(ctx context.Context, target kdu.Target) (*recordv1.Instance, error) {
-	return get[recordv1.Instance](ctx, s, instances, target.Key(), kdu.Errorf(kdu.InstanceNotFound, "%s is not recorded", target))
+	notFound := kdu.Errorf(kdu.InstanceNotFound, "kdumgr has no record of %s", target)
+	return get[recordv1.Instance](ctx, s, instances, target.Key(), notFound)
 }
 
-// DeleteInstance forgets an instance, if it is recorded.
+// DeleteInstance deletes an instance's record, if there is one.
 func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
-	return s.update(ctx, instances, target.Key(), func(document) (*document, error) {
-		return tombstone(target.Key()), nil
-	})
+	return s.delete(ctx, instances, target.Key())
 }
 
-// Instances lists instances. An instance's key is its target's.
+// Instances lists instances. Page.After is the Key of an instance's Target.
 func (s *Store) Instances(ctx context.Context, filter InstanceFilter, page Page) ([]*recordv1.Instance, error) {
 	return find[recordv1.Instance](ctx, s, instances, query{Page: page, Tags: filter.tags()})
 }

@@ -51,15 +51,15 @@ func requestKeyIsUsedOnce(t *testing.T, open opener) {
 	require.NoError(t, h.Accept(ctx, operation("again", "smf"), "expired"))
 }
 
-func lapsedLeaseGoesToOneClaimant(t *testing.T, open opener) {
+func expiredLeaseGoesToOneClaimant(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	op, ids := operation("1", "amf"), []kdu.OperationID{"1"}
-	lapsing := s.LeaseHolder("first", -time.Second)
-	require.NoError(t, lapsing.Accept(ctx, op, ""))
+	expiring := s.LeaseHolder("first", -time.Second)
+	require.NoError(t, expiring.Accept(ctx, op, ""))
 	requireReason(t, kdu.OperationNotFound, errOf(s.LeaseHolder("other", time.Hour).Claim(ctx, ids)))
 	require.NoError(t, holder(s).Renew(ctx, ids))
 	requireReason(t, kdu.OperationNotFound, errOf(s.LeaseHolder("other", time.Hour).Claim(ctx, nil)))
-	require.NoError(t, lapsing.Renew(ctx, ids))
+	require.NoError(t, expiring.Renew(ctx, ids))
 	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndKeep))
 	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndUndo))
 
@@ -77,43 +77,44 @@ func lapsedLeaseGoesToOneClaimant(t *testing.T, open opener) {
 	require.Len(t, winners, 1)
 	winner := <-winners
 
-	require.ErrorIs(t, lapsing.Save(ctx, op, FirstEpoch), kdu.ErrSuspended)
-	require.NoError(t, lapsing.Renew(ctx, ids))
-	require.NoError(t, lapsing.Release(ctx, "1", FirstEpoch))
-	requireReason(t, kdu.OperationNotFound, errOf(lapsing.Claim(ctx, nil)))
-	requireRecord(t, map[kdu.OperationID]Held{})(lapsing.Held(ctx))
+	require.ErrorIs(t, expiring.Save(ctx, op, FirstEpoch), kdu.ErrSuspended)
+	require.NoError(t, expiring.Renew(ctx, ids))
+	require.NoError(t, expiring.Release(ctx, "1", FirstEpoch))
+	requireReason(t, kdu.OperationNotFound, errOf(expiring.Claim(ctx, nil)))
+	requireRecord(t, map[kdu.OperationID]Held{})(expiring.Held(ctx))
 	op.Sequence = 1
 	require.NoError(t, winner.Save(ctx, op, 2))
-	require.ErrorIs(t, winner.Save(ctx, operation("1", "amf"), 2), kdu.ErrSuspended, "an earlier save that comes late")
+	require.ErrorIs(t, winner.Save(ctx, operation("1", "amf"), 2), kdu.ErrSuspended, "an earlier save arrives late")
 	requireRecord(t, map[kdu.OperationID]Held{"1": {Epoch: 2, Cancel: CancelAndKeep}})(winner.Held(ctx))
 
 	require.NoError(t, winner.Release(ctx, "1", 2))
 	op.Operation.CancelRequested = true
-	requireRecord(t, Claimed{Held: Held{Epoch: 3, Cancel: CancelAndKeep}, Record: op, Released: []Epoch{1, 2}})(holder(s).Claim(ctx, nil))
+	want := Claimed{Held: Held{Epoch: 3, Cancel: CancelAndKeep}, Record: op, Released: []Epoch{1, 2}}
+	requireRecord(t, want)(holder(s).Claim(ctx, nil))
 }
 
-// overtaken lets something happen between a write's being sent and its landing.
-type overtaken struct {
+// delayedWrites calls meanwhile after a write has been sent and before it reaches the database.
+type delayedWrites struct {
 	database
 	meanwhile func()
 }
 
-func (o overtaken) swap(ctx context.Context, in collection, doc document, writer string) error {
-	o.meanwhile()
-	return o.database.swap(context.WithoutCancel(ctx), in, doc, writer)
+func (d delayedWrites) compareAndSwap(ctx context.Context, in collection, doc document, writer string) error {
+	d.meanwhile()
+	return d.database.compareAndSwap(context.WithoutCancel(ctx), in, doc, writer)
 }
 
-func (o overtaken) get(ctx context.Context, in collection, key string) (document, error) {
-	return o.database.get(context.WithoutCancel(ctx), in, key)
+func (d delayedWrites) get(ctx context.Context, in collection, key string) (document, error) {
+	return d.database.get(context.WithoutCancel(ctx), in, key)
 }
 
-func lateInstanceWriteCannotLand(t *testing.T, open opener) {
+func delayedInstanceWriteIsRefused(t *testing.T, open opener) {
 	s := open()
 	amf := instance("edge1", "core", "amf", nil)
 	target := kdu.TargetOf(amf.GetInstance())
-	ctx, lease := lease.New(t.Context(), "1/1", time.Now().Add(time.Hour))
-	frozen := &Store{db: overtaken{s.db, func() {
-		lease.GiveUp()
+	ctx, held := lease.New(t.Context(), "1/1", time.Now().Add(time.Hour))
+	frozen := &Store{db: delayedWrites{s.db, func() {
+		held.GiveUp()
 		require.NoError(t, s.PutInstance(t.Context(), amf))
 		require.NoError(t, s.DeleteInstance(t.Context(), target))
 	}}}

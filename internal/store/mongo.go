@@ -15,13 +15,13 @@ import (
 
 type mongoDB struct{ db *mongo.Database }
 
-// mongoDocument holds the record as a BSON document, so that people can read and query it.
+// mongoDocument holds the record as BSON and not as JSON text, so that an administrator can read and query it.
 type mongoDocument struct {
 	Fields document `bson:",inline"`
 	Record bson.M   `bson:"record"`
 }
 
-// OpenMongo keeps records in db, whose client stays the caller's to disconnect.
+// OpenMongo returns a store in db, and creates its indexes. The caller must disconnect db's client.
 func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 	byTag := mongo.IndexModel{Keys: bson.D{{Key: "tags", Value: 1}, {Key: "_id", Value: 1}}}
 	sparse := func(field index, unique bool) mongo.IndexModel {
@@ -37,13 +37,13 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 		operations:   {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},
 	} {
 		if _, err := db.Collection(string(in)).Indexes().CreateMany(ctx, indexes); err != nil {
-			return nil, fmt.Errorf("index MongoDB collection %s.%s: %w", db.Name(), in, err)
+			return nil, fmt.Errorf("create the indexes of MongoDB collection %s.%s: %w", db.Name(), in, err)
 		}
 	}
 	return &Store{db: mongoDB{db}}, nil
 }
 
-// toMongo reads the record as plain JSON: as extended JSON, a key such as "$date" would be code.
+// toMongo parses the record as plain JSON. MongoDB's extended JSON would give a special meaning to a key such as "$date".
 func toMongo(doc document) (mongoDocument, error) {
 	out := mongoDocument{Fields: doc}
 	decoder := json.NewDecoder(bytes.NewReader(doc.Record))
@@ -58,32 +58,38 @@ func fromMongo(doc mongoDocument) (document, error) {
 	return doc.Fields, err
 }
 
-func (m mongoDB) swap(ctx context.Context, in collection, doc document, writer string) error {
+func (m mongoDB) compareAndSwap(ctx context.Context, in collection, doc document, oldWriter string) error {
 	stored, err := toMongo(doc)
 	if err != nil {
 		return err
 	}
-	result, err := m.db.Collection(string(in)).ReplaceOne(ctx, bson.M{"_id": doc.Key, "writer": writer}, stored, options.Replace().SetUpsert(writer == ""))
-	return matched(result, err)
+	unchanged := bson.M{"_id": doc.Key, "writer": oldWriter}
+	return requireMatch(m.db.Collection(string(in)).ReplaceOne(ctx, unchanged, stored, options.Replace().SetUpsert(oldWriter == "")))
 }
 
-// matched turns a write that found no document, or broke a unique index, into errConflict.
-func matched(result *mongo.UpdateResult, err error) error {
-	if mongo.IsDuplicateKeyError(err) || err == nil && result.MatchedCount+result.UpsertedCount == 0 {
+// requireMatch returns errConflict for a write that matched no document or violated a unique index.
+func requireMatch(result *mongo.UpdateResult, err error) error {
+	if mongo.IsDuplicateKeyError(err) {
 		return errConflict
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if result.MatchedCount+result.UpsertedCount == 0 {
+		return errConflict
+	}
+	return nil
 }
 
 func (m mongoDB) get(ctx context.Context, in collection, key string) (document, error) {
-	return one(m.db.Collection(string(in)).FindOne(ctx, bson.M{"_id": key}))
+	return decodeOne(m.db.Collection(string(in)).FindOne(ctx, bson.M{"_id": key}))
 }
 
-func one(result *mongo.SingleResult) (document, error) {
+func decodeOne(result *mongo.SingleResult) (document, error) {
 	var stored mongoDocument
 	err := result.Decode(&stored)
 	if errors.Is(err, mongo.ErrNoDocuments) {
-		return document{}, errAbsent
+		return document{}, errNotFound
 	}
 	if err != nil {
 		return document{}, err
@@ -92,20 +98,21 @@ func one(result *mongo.SingleResult) (document, error) {
 }
 
 func (m mongoDB) find(ctx context.Context, in collection, q query) ([]document, error) {
-	filter, past, order := bson.M{"deleted": bson.M{"$ne": true}}, "$gt", 1
+	filter := bson.M{"deleted": bson.M{"$ne": true}}
+	afterOperator, order := "$gt", 1
 	if q.Descending {
-		past, order = "$lt", -1
+		afterOperator, order = "$lt", -1
 	}
 	if q.After != "" {
-		filter["_id"] = bson.M{past: q.After}
+		filter["_id"] = bson.M{afterOperator: q.After}
 	}
 	if len(q.Tags) > 0 {
 		filter["tags"] = bson.M{"$all": q.Tags}
 	}
-	return m.findAll(ctx, in, filter, options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit)))
+	return m.findMany(ctx, in, filter, options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit)))
 }
 
-func (m mongoDB) findAll(ctx context.Context, in collection, filter bson.M, opts *options.FindOptionsBuilder) ([]document, error) {
+func (m mongoDB) findMany(ctx context.Context, in collection, filter bson.M, opts *options.FindOptionsBuilder) ([]document, error) {
 	cursor, err := m.db.Collection(string(in)).Find(ctx, filter, opts)
 	if err != nil {
 		return nil, err
@@ -116,7 +123,8 @@ func (m mongoDB) findAll(ctx context.Context, in collection, filter bson.M, opts
 	}
 	docs := make([]document, len(stored))
 	for i := range stored {
-		if docs[i], err = fromMongo(stored[i]); err != nil {
+		docs[i], err = fromMongo(stored[i])
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -14,7 +14,7 @@ type OperationFilter struct {
 	kdu.Target
 	Kind  kdumgrv1.OperationKind
 	State kdumgrv1.OperationState
-	// NeedsRecovery selects those that ended unable to reach their cluster.
+	// NeedsRecovery selects the operations that have ended but may have left a pending revision in their cluster.
 	NeedsRecovery bool
 }
 
@@ -26,12 +26,15 @@ func (f OperationFilter) tags() tags {
 	return all
 }
 
-func (s *Store) operationDocument(rec *recordv1.Operation) (document, error) {
+func (s *Store) operationDocument(rec *recordv1.Operation) (*document, error) {
 	op := rec.GetOperation()
-	facts := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), NeedsRecovery: rec.GetUnsettled()}
-	doc, err := s.encode(op.GetId(), facts.tags(), rec)
+	filter := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), NeedsRecovery: rec.GetUnsettled()}
+	doc, err := s.encode(op.GetId(), filter.tags(), rec)
+	if err != nil {
+		return nil, err
+	}
 	doc.Sequence = rec.GetSequence()
-	return doc, err
+	return doc, nil
 }
 
 // Operation returns an operation's record, or OperationNotFound.
@@ -39,17 +42,17 @@ func (s *Store) Operation(ctx context.Context, id kdu.OperationID) (*recordv1.Op
 	return get[recordv1.Operation](ctx, s, operations, string(id), ErrNoOperation(id))
 }
 
-// ErrNoOperation returns the error for an id that names none.
+// ErrNoOperation returns the OperationNotFound error for an id.
 func ErrNoOperation(id kdu.OperationID) error {
 	return kdu.Errorf(kdu.OperationNotFound, "there is no operation %.80q", id)
 }
 
-// ActiveOperation returns the operation on the target that has not ended, or OperationNotFound.
+// ActiveOperation returns the operation that has locked the target, or OperationNotFound.
 func (s *Store) ActiveOperation(ctx context.Context, target kdu.Target) (*recordv1.Operation, error) {
 	return s.lookUp(ctx, byLock, target.Key())
 }
 
-// RequestKey stands for a request id in its scope. It is empty for a request without one.
+// RequestKey is a request id, scoped to its caller and target. It is empty for a request without an id.
 type RequestKey string
 
 // OperationFor returns the operation that was accepted under the key, or OperationNotFound.
@@ -59,7 +62,7 @@ func (s *Store) OperationFor(ctx context.Context, key RequestKey) (*recordv1.Ope
 
 func (s *Store) lookUp(ctx context.Context, by index, value string) (*recordv1.Operation, error) {
 	doc, err := s.db.lookUp(ctx, by, value)
-	if errors.Is(err, errAbsent) {
+	if errors.Is(err, errNotFound) {
 		return nil, kdu.Errorf(kdu.OperationNotFound, "there is no such operation")
 	}
 	if err != nil {
@@ -68,24 +71,26 @@ func (s *Store) lookUp(ctx context.Context, by index, value string) (*recordv1.O
 	return decode[recordv1.Operation](s, doc)
 }
 
-// Cancel is how an operation was asked to stop, if at all.
+// Cancel says how an operation was asked to stop. It is empty if nobody has asked.
 type Cancel string
 
-// The ways to cancel.
+// A cancelled operation either undoes its changes or keeps them.
 const (
 	CancelAndUndo Cancel = "undo"
 	CancelAndKeep Cancel = "skip_undo"
 )
 
-// CancelOperation marks an operation for its owner to stop, unless it has ended or is marked already.
+// CancelOperation asks the server that runs an operation to stop it. It does nothing if the operation is unknown, has
+// ended, or has already been asked to stop.
 func (s *Store) CancelOperation(ctx context.Context, id kdu.OperationID, how Cancel) error {
 	return unavailable(s.db.cancel(ctx, string(id), how))
 }
 
-// MarkRecovered notes that an ended operation has left nothing pending after all.
+// MarkRecovered records that an ended operation no longer has a pending revision, so that NeedsRecovery stops selecting it.
 func (s *Store) MarkRecovered(ctx context.Context, id kdu.OperationID) error {
 	return s.update(ctx, operations, string(id), func(stored document) (*document, error) {
 		if stored.Expires.IsZero() {
+			// The operation is unknown or has not ended.
 			return nil, nil
 		}
 		rec, err := decode[recordv1.Operation](s, stored)
@@ -93,13 +98,16 @@ func (s *Store) MarkRecovered(ctx context.Context, id kdu.OperationID) error {
 			return nil, err
 		}
 		rec.Unsettled = false
-		settled, err := s.operationDocument(rec)
-		stored.Tags, stored.Record, stored.Sealed = settled.Tags, settled.Record, settled.Sealed
-		return &stored, err
+		recovered, err := s.operationDocument(rec)
+		if err != nil {
+			return nil, err
+		}
+		stored.Tags, stored.Record, stored.Sealed = recovered.Tags, recovered.Record, recovered.Sealed
+		return &stored, nil
 	})
 }
 
-// Operations lists operations, newest first. An operation's key is its id.
+// Operations lists operations, newest first. Page.After is an operation's id.
 func (s *Store) Operations(ctx context.Context, filter OperationFilter, page Page) ([]*recordv1.Operation, error) {
 	return find[recordv1.Operation](ctx, s, operations, query{Page: page, Tags: filter.tags(), Descending: true})
 }

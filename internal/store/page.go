@@ -1,17 +1,28 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"iter"
 )
 
-// pageSize is how many documents are read at a time when all of them are wanted.
-const pageSize = 500
+// Page selects a part of a list.
+type Page struct {
+	// After is the key of the previous page's last record, or empty for the first page.
+	After string
+	Limit int
+}
 
-// allDocuments yields every document that a query selects, a page at a time. It ends after an error.
+// defaultPageSize is how many documents allDocuments reads at a time.
+const defaultPageSize = 500
+
+// allDocuments yields every document that a query selects, reading a page at a time. q.Limit is the size of a page,
+// and may be zero. The sequence ends after an error. The loop's body may write to the store.
 func (s *Store) allDocuments(ctx context.Context, in collection, q query) iter.Seq2[document, error] {
 	return func(yield func(document, error) bool) {
-		q.Page = Page{Limit: pageSize}
+		// Work on a copy, so that the sequence can be iterated again.
+		q := q
+		q.Limit = cmp.Or(q.Limit, defaultPageSize)
 		for {
 			docs, err := s.db.find(ctx, in, q)
 			if err != nil {
@@ -29,6 +40,22 @@ func (s *Store) allDocuments(ctx context.Context, in collection, q query) iter.S
 			q.After = docs[len(docs)-1].Key
 		}
 	}
+}
+
+// find returns the records on a query's page.
+func find[R any, P record[R]](ctx context.Context, s *Store, in collection, q query) ([]P, error) {
+	docs, err := s.db.find(ctx, in, q)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	records := make([]P, len(docs))
+	for i, doc := range docs {
+		records[i], err = decode[R, P](s, doc)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return records, nil
 }
 
 // findAll returns every record that a query selects.

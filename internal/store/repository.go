@@ -9,7 +9,7 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// RepositoryKey identifies a repository. The global ones come first.
+// RepositoryKey returns the key of a repository's record. Global repositories sort first.
 func RepositoryKey(r *kdumgrv1.Repository) string { return r.GetClusterId() + "/" + r.GetName() }
 
 func scopeTags(cluster kdu.ClusterID) tags {
@@ -21,10 +21,11 @@ func scopeTags(cluster kdu.ClusterID) tags {
 
 // PutRepository creates or replaces a repository's record.
 func (s *Store) PutRepository(ctx context.Context, rec *recordv1.Repository) error {
-	return s.put(ctx, repositories, RepositoryKey(rec.GetRepository()), scopeTags(kdu.ClusterID(rec.GetRepository().GetClusterId())), rec)
+	repository := rec.GetRepository()
+	return s.put(ctx, repositories, RepositoryKey(repository), scopeTags(kdu.ClusterID(repository.GetClusterId())), rec)
 }
 
-// TouchRepository records a repository's update time, unless it has been removed.
+// TouchRepository stores only a repository's update time. It does nothing if the repository has been deleted.
 func (s *Store) TouchRepository(ctx context.Context, r *kdumgrv1.Repository) error {
 	return s.update(ctx, repositories, RepositoryKey(r), func(stored document) (*document, error) {
 		if !stored.exists() {
@@ -35,12 +36,12 @@ func (s *Store) TouchRepository(ctx context.Context, r *kdumgrv1.Repository) err
 			return nil, err
 		}
 		rec.Repository.UpdateTime = r.GetUpdateTime()
-		doc, err := s.encode(stored.Key, stored.Tags, rec)
-		return &doc, err
+		return s.encode(stored.Key, stored.Tags, rec)
 	})
 }
 
-// DeleteRepository forgets a cluster's repository, or with no cluster a global one, or returns RepositoryNotFound.
+// DeleteRepository deletes a cluster's repository, or a global repository if cluster is empty. It returns
+// RepositoryNotFound if there is no such repository.
 func (s *Store) DeleteRepository(ctx context.Context, cluster kdu.ClusterID, name string) error {
 	key := RepositoryKey(&kdumgrv1.Repository{ClusterId: string(cluster), Name: name})
 	return s.update(ctx, repositories, key, func(stored document) (*document, error) {
@@ -55,12 +56,12 @@ func (s *Store) DeleteRepository(ctx context.Context, cluster kdu.ClusterID, nam
 	})
 }
 
-// RepositoriesOf returns all that were added for a cluster, or with no cluster the global ones.
+// RepositoriesOf returns the repositories that were added for a cluster, or the global repositories if cluster is empty.
 func (s *Store) RepositoriesOf(ctx context.Context, cluster kdu.ClusterID) ([]*recordv1.Repository, error) {
 	return findAll[recordv1.Repository](ctx, s, repositories, query{Tags: scopeTags(cluster)})
 }
 
-// ClustersRepositories lists the repositories that are not global.
+// ClustersRepositories lists the repositories of all clusters, without the global ones. Page.After is a RepositoryKey.
 func (s *Store) ClustersRepositories(ctx context.Context, page Page) ([]*recordv1.Repository, error) {
 	return find[recordv1.Repository](ctx, s, repositories, query{Page: page, Tags: tags{}.text("scope", "cluster")})
 }

@@ -15,7 +15,10 @@ import (
 func repositoriesAreKeptByScope(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	repository := func(cluster string) *recordv1.Repository {
-		return &recordv1.Repository{Repository: &kdumgrv1.Repository{Name: "vendor", ClusterId: cluster}, Credentials: &kdumgrv1.Credentials{Password: awkward}}
+		return &recordv1.Repository{
+			Repository:  &kdumgrv1.Repository{Name: "vendor", ClusterId: cluster},
+			Credentials: &kdumgrv1.Credentials{Password: specialCharacters},
+		}
 	}
 	keys := func(records []*recordv1.Repository, err error) (keys []string) {
 		require.NoError(t, err)

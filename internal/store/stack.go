@@ -18,7 +18,7 @@ func (f StackFilter) tags() tags {
 	return tags{}.text("cluster", string(f.Cluster)).enum("state", f.State)
 }
 
-// StackKey identifies a stack.
+// StackKey returns the key of a stack's record.
 func StackKey(stack *kdumgrv1.Stack) string { return stackKey(kdu.TargetOf(stack)) }
 
 func stackKey(target kdu.Target) string { return string(target.Cluster) + "/" + target.Name }
@@ -34,17 +34,17 @@ func (s *Store) Stack(ctx context.Context, target kdu.Target) (*recordv1.Stack, 
 	return get[recordv1.Stack](ctx, s, stacks, stackKey(target), kdu.Errorf(kdu.StackNotFound, "there is no %s", target))
 }
 
-// DeleteStack forgets a stack, if it is recorded.
+// DeleteStack deletes a stack's record, if there is one.
 func (s *Store) DeleteStack(ctx context.Context, target kdu.Target) error {
-	return s.update(ctx, stacks, stackKey(target), func(document) (*document, error) { return tombstone(stackKey(target)), nil })
+	return s.delete(ctx, stacks, stackKey(target))
 }
 
-// Stacks lists stacks by their keys.
+// Stacks lists stacks. Page.After is a StackKey.
 func (s *Store) Stacks(ctx context.Context, filter StackFilter, page Page) ([]*recordv1.Stack, error) {
 	return find[recordv1.Stack](ctx, s, stacks, query{Page: page, Tags: filter.tags()})
 }
 
-// StacksOn returns all the stacks whose home is the cluster.
-func (s *Store) StacksOn(ctx context.Context, home kdu.ClusterID) ([]*recordv1.Stack, error) {
-	return findAll[recordv1.Stack](ctx, s, stacks, query{Tags: StackFilter{Cluster: home}.tags()})
+// StacksOn returns all the stacks whose own cluster_id is the cluster. It leaves out stacks that only have an app there.
+func (s *Store) StacksOn(ctx context.Context, cluster kdu.ClusterID) ([]*recordv1.Stack, error) {
+	return findAll[recordv1.Stack](ctx, s, stacks, query{Tags: StackFilter{Cluster: cluster}.tags()})
 }

@@ -1,5 +1,6 @@
-// Package store keeps the records of clusters, instances, stacks, operations, repositories and kept charts,
-// in MongoDB or in an embedded bbolt file. docs/server.md describes the documents.
+// Package store keeps the records of clusters, instances, stacks, operations, repositories and charts, in MongoDB or
+// in an embedded bbolt file. A record is a proto message from internal/proto. A document is a record as it is stored,
+// with the fields that the database needs to find it and to order its writes. docs/server.md describes the documents.
 package store
 
 import (
@@ -15,6 +16,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lease"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
@@ -27,26 +29,19 @@ type Store struct {
 	keys seal.Keys
 }
 
-// Close releases what the store opened.
+// Close closes the bbolt file. It leaves a MongoDB client connected.
 func (s *Store) Close() error { return s.db.close() }
 
 // Ping returns StoreUnavailable unless the store can be reached.
 func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(ctx)) }
 
-// Expire removes the operations whose retention is over, and the traces of deleted records.
+// Expire deletes the operations whose retention is over, and the tombstones that are no longer needed.
 func (s *Store) Expire(ctx context.Context) error {
 	var errs []error
 	for _, in := range []collection{operations, instances, repositories, clusters, stacks, sealingKeys} {
 		errs = append(errs, s.db.expire(ctx, in, time.Now()))
 	}
 	return unavailable(errors.Join(errs...))
-}
-
-// Page selects a run of records in their list's order.
-type Page struct {
-	// After is the key of the last record of the page before, or empty.
-	After string
-	Limit int
 }
 
 // record is a pointer to one of the record messages.
@@ -57,46 +52,52 @@ type record[R any] interface {
 
 var (
 	toJSON = protojson.MarshalOptions{UseProtoNames: true}
-	// A newer replica may have added fields within the same format.
+	// A newer server may have added fields without raising the format.
 	fromJSON = protojson.UnmarshalOptions{DiscardUnknown: true}
 )
 
-func (s *Store) encode(key string, tags []tag, rec proto.Message) (doc document, err error) {
-	doc = document{Key: key, Format: format, Tags: tags}
+// encode returns a record's document. If the server has a key, the record's secret fields go into Sealed.
+func (s *Store) encode(key string, tags []tag, rec proto.Message) (*document, error) {
+	doc := &document{Key: key, Format: format, Tags: tags}
 	if s.keys.Current() != "" && secretFields(rec) != nil {
-		var secret proto.Message
-		rec, secret = split(rec)
-		doc.Sealed, err = toJSON.Marshal(secret)
-		doc.Sealed = s.keys.Seal(doc.Sealed, placeOf(rec, key))
+		public, secret := splitSecrets(rec)
+		secretJSON, err := toJSON.Marshal(secret)
+		if err != nil {
+			return nil, fmt.Errorf("encode record %q: %w", key, err)
+		}
+		doc.Sealed = s.keys.Seal(secretJSON, sealLocation(rec, key))
+		rec = public
 	}
-	if err == nil {
-		doc.Record, err = toJSON.Marshal(rec)
-	}
+	publicJSON, err := toJSON.Marshal(rec)
 	if err != nil {
-		return document{}, fmt.Errorf("encode record %q: %w", key, err)
+		return nil, fmt.Errorf("encode record %q: %w", key, err)
 	}
+	doc.Record = publicJSON
 	return doc, nil
 }
 
+// decode is the inverse of encode.
 func decode[R any, P record[R]](s *Store, doc document) (P, error) {
 	if doc.Format != format {
 		return nil, kdu.Errorf(kdu.StoreUnavailable,
 			"record %q has format %d, and this kdumgr reads format %d: run a newer kdumgr", doc.Key, doc.Format, format)
 	}
 	rec := P(new(R))
-	err := fromJSON.Unmarshal(doc.Record, rec)
-	if err == nil && len(doc.Sealed) > 0 {
-		text, unopened := s.keys.Open(doc.Sealed, placeOf(rec, doc.Key))
-		if unopened != nil {
-			return nil, unopened
-		}
-		secret := P(new(R))
-		err = fromJSON.Unmarshal(text, secret)
-		proto.Merge(rec, secret)
-	}
-	if err != nil {
+	if err := fromJSON.Unmarshal(doc.Record, rec); err != nil {
 		return nil, fmt.Errorf("decode record %q: %w", doc.Key, err)
 	}
+	if len(doc.Sealed) > 0 {
+		secretJSON, err := s.keys.Open(doc.Sealed, sealLocation(rec, doc.Key))
+		if err != nil {
+			return nil, err
+		}
+		secret := P(new(R))
+		if err := fromJSON.Unmarshal(secretJSON, secret); err != nil {
+			return nil, fmt.Errorf("decode record %q: %w", doc.Key, err)
+		}
+		proto.Merge(rec, secret)
+	}
+	// A cancellation is stored outside the record, because only the lease's owner may write the record.
 	if op, ok := proto.Message(rec).(*recordv1.Operation); ok && doc.Cancel != "" {
 		op.Operation.CancelRequested = true
 	}
@@ -109,43 +110,56 @@ func (s *Store) put(ctx context.Context, in collection, key string, tags []tag, 
 	if err != nil {
 		return err
 	}
-	return s.update(ctx, in, key, func(document) (*document, error) { return &doc, nil })
+	return s.update(ctx, in, key, func(document) (*document, error) { return doc, nil })
 }
 
-// update replaces a document with what change makes of it, unless that is nil. Under a lease, the
-// write can land only on a document that was read while the lease held. So it cannot overwrite what
-// the lease's next owner writes, however late it comes.
+// delete replaces a record with a tombstone, whether or not the record exists.
+func (s *Store) delete(ctx context.Context, in collection, key string) error {
+	return s.update(ctx, in, key, func(document) (*document, error) { return tombstone(key), nil })
+}
+
+// update reads a document, and replaces it with the result of change. If another write comes in between, update starts
+// again. change gets the zero document if none is stored, and returns nil to write nothing.
+//
+// If ctx carries a lease, the write succeeds only on a document that was read while the lease was valid. However late
+// the write arrives, it therefore cannot overwrite what the lease's next owner has written.
 func (s *Store) update(ctx context.Context, in collection, key string, change func(stored document) (*document, error)) error {
-	for {
-		stored, err := s.db.get(ctx, in, key)
-		if err != nil && !errors.Is(err, errAbsent) {
-			return unavailable(err)
-		}
-		if err := s.keys.Check(seal.KeyOf(stored.Sealed), fmt.Sprintf("the record %q in %s", key, in)); err != nil {
-			return err
-		}
-		doc, err := change(stored)
-		if doc == nil || err != nil {
-			return err
-		}
-		doc.Writer = rand.Text()
-		if lease := lease.FromContext(ctx); lease != nil {
-			doc.Writer = lease.Token + "/" + doc.Writer
-			if err := lease.Check(); err != nil {
-				return err
-			}
-		}
-		if err := s.db.swap(ctx, in, *doc, stored.Writer); !errors.Is(err, errConflict) {
-			return unavailable(err)
-		}
-	}
+	isConflict := func(err error) bool { return errors.Is(err, errConflict) }
+	return retry.Immediately(0, isConflict, func() error { return s.tryUpdate(ctx, in, key, change) })
 }
 
-// get returns the record under key, or the error absent.
-func get[R any, P record[R]](ctx context.Context, s *Store, in collection, key string, absent error) (P, error) {
+func (s *Store) tryUpdate(ctx context.Context, in collection, key string, change func(stored document) (*document, error)) error {
+	stored, err := s.db.get(ctx, in, key)
+	if err != nil && !errors.Is(err, errNotFound) {
+		return unavailable(err)
+	}
+	// Never overwrite a record that this server cannot decrypt.
+	if err := s.keys.Check(seal.KeyOf(stored.Sealed), fmt.Sprintf("the record %q in %s", key, in)); err != nil {
+		return err
+	}
+	doc, err := change(stored)
+	if err != nil || doc == nil {
+		return err
+	}
+	doc.Writer = rand.Text()
+	if held := lease.FromContext(ctx); held != nil {
+		if err := held.Check(); err != nil {
+			return err
+		}
+		doc.Writer = held.Token + "/" + doc.Writer
+	}
+	err = s.db.compareAndSwap(ctx, in, *doc, stored.Writer)
+	if errors.Is(err, errConflict) {
+		return err
+	}
+	return unavailable(err)
+}
+
+// get returns the record under key, or notFound if there is none.
+func get[R any, P record[R]](ctx context.Context, s *Store, in collection, key string, notFound error) (P, error) {
 	doc, err := s.db.get(ctx, in, key)
-	if errors.Is(err, errAbsent) || doc.Deleted {
-		return nil, absent
+	if errors.Is(err, errNotFound) || doc.Deleted {
+		return nil, notFound
 	}
 	if err != nil {
 		return nil, unavailable(err)
@@ -153,27 +167,10 @@ func get[R any, P record[R]](ctx context.Context, s *Store, in collection, key s
 	return decode[R, P](s, doc)
 }
 
-func find[R any, P record[R]](ctx context.Context, s *Store, in collection, q query) ([]P, error) {
-	docs, err := s.db.find(ctx, in, q)
-	if err != nil {
-		return nil, unavailable(err)
-	}
-	return decodeAll[R, P](s, docs)
-}
-
-func decodeAll[R any, P record[R]](s *Store, docs []document) (records []P, err error) {
-	records = make([]P, len(docs))
-	for i, doc := range docs {
-		if records[i], err = decode[R, P](s, doc); err != nil {
-			return nil, err
-		}
-	}
-	return records, nil
-}
-
+// unavailable wraps a database's error as StoreUnavailable. It returns nil for nil.
 func unavailable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return kdu.Errorf(kdu.StoreUnavailable, "kdumgr's store does not answer: %v", err)
+	return kdu.Errorf(kdu.StoreUnavailable, "kdumgr's store is unavailable: %v", err)
 }

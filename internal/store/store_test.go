@@ -26,11 +26,11 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// opener opens one store, again and again.
+// opener opens a test's store. Each call opens the same data again.
 type opener func() *Store
 
 func TestBolt(t *testing.T) {
-	conforms(t, func(t *testing.T) opener {
+	runConformanceSuite(t, func(t *testing.T) opener {
 		path := filepath.Join(t.TempDir(), "new", "kdumgr.db")
 		return func() *Store {
 			s, err := OpenBolt(path)
@@ -54,9 +54,9 @@ func TestMongo(t *testing.T) {
 			return s
 		}
 	}
-	conforms(t, newDatabase)
+	runConformanceSuite(t, newDatabase)
 
-	// --notablescan lets a sorted query walk along all the keys.
+	// --notablescan does not catch a sorted query that scans a whole index.
 	t.Run("a filter reads little more than it returns", func(t *testing.T) {
 		s := newDatabase(t)()
 		for i := range 300 {
@@ -65,7 +65,8 @@ func TestMongo(t *testing.T) {
 		}
 		db := s.db.(mongoDB).db
 		require.NoError(t, db.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
-		found, err := s.Instances(t.Context(), InstanceFilter{Target: kdu.Target{Cluster: "edge1"}, Labels: map[string]string{"a": "common", "b": "7"}}, Page{Limit: 50})
+		filter := InstanceFilter{Target: kdu.Target{Cluster: "edge1"}, Labels: map[string]string{"a": "common", "b": "7"}}
+		found, err := s.Instances(t.Context(), filter, Page{Limit: 50})
 		require.NoError(t, err)
 		require.Len(t, found, 3)
 		var cost struct {
@@ -78,7 +79,8 @@ func TestMongo(t *testing.T) {
 	t.Run("documents are readable", func(t *testing.T) {
 		s := newDatabase(t)()
 		require.NoError(t, s.PutInstance(t.Context(), instance("edge1", "core", "amf", map[string]string{"a.b/c": "d"})))
-		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), bson.M{"tags": "name=amf", "record.instance.name": "amf"},
+		filter := bson.M{"tags": "name=amf", "record.instance.name": "amf"}
+		raw, err := s.db.(mongoDB).db.Collection("instances").FindOne(t.Context(), filter,
 			options.FindOne().SetProjection(bson.M{"writer": false})).Raw()
 		require.NoError(t, err)
 		text, err := bson.MarshalExtJSON(raw, false, false)
@@ -90,22 +92,23 @@ func TestMongo(t *testing.T) {
 	})
 }
 
-// conforms is the one suite that every database passes.
-func conforms(t *testing.T, newDatabase func(*testing.T) opener) {
+// runConformanceSuite runs the tests that every database must pass.
+func runConformanceSuite(t *testing.T, newDatabase func(*testing.T) opener) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, opener){
-		"records survive reopening":           recordsSurviveReopening,
-		"absent records are not found":        absentRecordsAreNotFound,
-		"filters take text as text":           filtersTakeTextAsText,
-		"pages are stable":                    pagesAreStable,
-		"a target has one active operation":   targetHasOneActiveOperation,
-		"an ended operation stays ended":      endedOperationStaysEnded,
-		"a request key is used once":          requestKeyIsUsedOnce,
-		"a lapsed lease goes to one claimant": lapsedLeaseGoesToOneClaimant,
-		"a late instance write cannot land":   lateInstanceWriteCannotLand,
-		"repositories are kept by scope":      repositoriesAreKeptByScope,
-		"a chart gains readers":               chartGainsReaders,
-		"a newer format is refused":           newerFormatIsRefused,
+		"records survive reopening":             recordsSurviveReopening,
+		"absent records are not found":          absentRecordsAreNotFound,
+		"filters take text as text":             filtersTakeTextAsText,
+		"pages are stable":                      pagesAreStable,
+		"listing all crosses pages":             listingAllCrossesPages,
+		"a target has one active operation":     targetHasOneActiveOperation,
+		"an ended operation stays ended":        endedOperationStaysEnded,
+		"a request key is used once":            requestKeyIsUsedOnce,
+		"an expired lease goes to one claimant": expiredLeaseGoesToOneClaimant,
+		"a delayed instance write is refused":   delayedInstanceWriteIsRefused,
+		"repositories are kept by scope":        repositoriesAreKeptByScope,
+		"a chart gains readers":                 chartGainsReaders,
+		"a newer format is refused":             newerFormatIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
 	}
@@ -148,16 +151,20 @@ func requireReason(t *testing.T, reason kdu.Reason, err error) {
 
 func errOf[T any](_ T, err error) error { return err }
 
-const awkward = "$gt {\"$date\":1} \x00 é\n.*"
+// specialCharacters has what MongoDB could mistake for an operator, extended JSON, a string's end or a regular expression.
+const specialCharacters = "$gt {\"$date\":1} \x00 é\n.*"
 
 func recordsSurviveReopening(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
-	cluster := &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", CreateTime: timestamppb.Now(), Labels: map[string]string{"a.b": awkward}}, KubeSystemUid: "u"}
+	cluster := &recordv1.Cluster{
+		Cluster:       &kdumgrv1.Cluster{Id: "edge1", CreateTime: timestamppb.Now(), Labels: map[string]string{"a.b": specialCharacters}},
+		KubeSystemUid: "u",
+	}
 	amf := instance("edge1", "core", "amf", nil)
 	amf.Revisions = []*recordv1.Revision{{Number: 1, SecretUid: "u", Recipe: &recordv1.Recipe{ChartDigest: "sha256:0"}}}
 	op := operation("1", "amf")
 	var err error
-	op.Request, err = anypb.New(&kdumgrv1.InstallRequest{NamespaceLabels: map[string]string{"$oid": awkward}})
+	op.Request, err = anypb.New(&kdumgrv1.InstallRequest{NamespaceLabels: map[string]string{"$oid": specialCharacters}})
 	require.NoError(t, err)
 	require.NoError(t, s.PutCluster(ctx, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", Context: "replaced"}}))
 	require.NoError(t, s.PutCluster(ctx, cluster))
@@ -190,7 +197,7 @@ func absentRecordsAreNotFound(t *testing.T, open opener) {
 func filtersTakeTextAsText(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	all := []*recordv1.Instance{
-		instance("edge", "core", "amf", map[string]string{"a.b": awkward, "empty": ""}),
+		instance("edge", "core", "amf", map[string]string{"a.b": specialCharacters, "empty": ""}),
 		instance("edge", "ran", "amf", map[string]string{"a.b": "x"}),
 		instance("edge1", "core", "smf", map[string]string{"name": "amf"}),
 	}
@@ -205,7 +212,7 @@ func filtersTakeTextAsText(t *testing.T, open opener) {
 		{InstanceFilter{Target: kdu.Target{Cluster: "edge"}}, all[:2]},
 		{InstanceFilter{Target: kdu.Target{Name: "amf"}}, all[:2]},
 		{InstanceFilter{Target: kdu.Target{Namespace: "core", Name: "amf"}}, all[:1]},
-		{InstanceFilter{Labels: map[string]string{"a.b": awkward}}, all[:1]},
+		{InstanceFilter{Labels: map[string]string{"a.b": specialCharacters}}, all[:1]},
 		{InstanceFilter{Labels: map[string]string{"empty": ""}}, all[:1]},
 		{InstanceFilter{Labels: map[string]string{"a.b": ".*"}}, all[:0]},
 		{InstanceFilter{Labels: map[string]string{"a.b": "x", "empty": ""}}, all[:0]},
@@ -225,11 +232,15 @@ func pagesAreStable(t *testing.T, open opener) {
 		require.NoError(t, s.PutCluster(ctx, clusters[len(clusters)-1]))
 		require.NoError(t, holder(s).Accept(ctx, newestFirst[0], ""))
 	}
-	// An odd key is one whose record has gone since the page before.
-	for after, want := range map[string][]*recordv1.Cluster{"": clusters[:2], "1": clusters[:2], "2": clusters[1:], "5": clusters[2:], "6": {}, "7": {}} {
+	// An odd key stands for a record that was deleted after the previous page was read.
+	for after, want := range map[string][]*recordv1.Cluster{
+		"": clusters[:2], "1": clusters[:2], "2": clusters[1:], "5": clusters[2:], "6": {}, "7": {},
+	} {
 		requireRecord(t, want)(s.Clusters(ctx, nil, Page{After: after, Limit: 2}))
 	}
-	for after, want := range map[string][]*recordv1.Operation{"": newestFirst[:2], "7": newestFirst[:2], "6": newestFirst[1:], "3": newestFirst[2:], "2": {}, "1": {}} {
+	for after, want := range map[string][]*recordv1.Operation{
+		"": newestFirst[:2], "7": newestFirst[:2], "6": newestFirst[1:], "3": newestFirst[2:], "2": {}, "1": {},
+	} {
 		requireRecord(t, want)(s.Operations(ctx, OperationFilter{}, Page{After: after, Limit: 2}))
 	}
 }
@@ -257,13 +268,16 @@ func targetHasOneActiveOperation(t *testing.T, open opener) {
 	requireReason(t, kdu.Busy, holder(s).Accept(ctx, operation("next", "amf"), ""))
 	require.NoError(t, holder(s).End(ctx, ended(active), FirstEpoch, time.Now().Add(time.Hour)))
 	require.NoError(t, holder(s).Accept(ctx, operation("next", "amf"), ""))
-	requireRecord(t, []*recordv1.Operation{active})(s.Operations(ctx, OperationFilter{State: kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED}, Page{Limit: 9}))
+	succeeded := OperationFilter{State: kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED}
+	requireRecord(t, []*recordv1.Operation{active})(s.Operations(ctx, succeeded, Page{Limit: 9}))
 }
 
 func newerFormatIsRefused(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
-	require.NoError(t, s.db.swap(ctx, clusters, document{Key: "same", Format: format, Record: []byte(`{"kube_system_uid": "u", "added": 1}`)}, ""))
-	require.NoError(t, s.db.swap(ctx, clusters, document{Key: "newer", Format: format + 1, Record: []byte(`{"kube_system_uid": "u"}`)}, ""))
+	sameFormat := document{Key: "same", Format: format, Record: []byte(`{"kube_system_uid": "u", "added": 1}`)}
+	newerFormat := document{Key: "newer", Format: format + 1, Record: []byte(`{"kube_system_uid": "u"}`)}
+	require.NoError(t, s.db.compareAndSwap(ctx, clusters, sameFormat, ""))
+	require.NoError(t, s.db.compareAndSwap(ctx, clusters, newerFormat, ""))
 	requireRecord(t, &recordv1.Cluster{KubeSystemUid: "u"})(s.Cluster(ctx, "same"))
 	require.ErrorContains(t, errOf(s.Cluster(ctx, "newer")), "run a newer kdumgr")
 }

@@ -7,11 +7,11 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// tag is one fact about a record that lists can filter on, such as "cluster=edge1". A record and a
-// filter get their tags from the same code, and a value is never more than text in one.
+// tag is a property of a record that lists can filter on, such as "cluster=edge1". A record and a filter build their
+// tags with the same code. Tags are compared as plain text, so a caller's value can never act as a query operator.
 type tag string
 
-// tags collects the tags of the facts that are set.
+// tags builds a list of tags. Its methods leave out properties that are not set.
 type tags []tag
 
 func (t tags) text(name, value string) tags {
@@ -21,18 +21,19 @@ func (t tags) text(name, value string) tags {
 	return append(t, tag(name+"="+value))
 }
 
-func (t tags) enum(name string, value interface {
+type namedEnum interface {
 	protoreflect.Enum
 	String() string
-},
-) tags {
+}
+
+func (t tags) enum(name string, value namedEnum) tags {
 	if value.Number() == 0 {
 		return t
 	}
 	return t.text(name, value.String())
 }
 
-// labels needs keys without '=', as kdu.CheckLabels ensures.
+// labels adds a tag for each label, even if its value is empty. Keys must not contain '=', which kdu.CheckLabels ensures.
 func (t tags) labels(labels map[string]string) tags {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		t = append(t, tag("label:"+key+"="+labels[key]))

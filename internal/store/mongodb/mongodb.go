@@ -16,17 +16,19 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 )
 
-// Connect returns the database that the URI's path names, or else defaultName, once it answers.
-// Whatever the URI says, writes need a majority and reads go to the primary: replicas coordinate
-// through what they read here. The caller disconnects the database's client.
+// Connect connects to MongoDB and pings it. It returns the database that the URI's path names, or else defaultName. The
+// caller must disconnect the database's client.
+//
+// Whatever the URI says, reads and writes need a majority and reads go to the primary, because kdumgr's servers
+// coordinate through this database and must never see stale data.
 func Connect(ctx context.Context, uri, defaultName string) (*mongo.Database, error) {
 	parsed, err := connstring.ParseAndValidate(uri)
 	if err != nil {
-		return nil, fmt.Errorf("read the MongoDB URI: %w", err)
+		return nil, fmt.Errorf("invalid MongoDB URI: %w", err)
 	}
 	client, err := mongo.Connect(options.Client().
 		SetAppName("kdumgr").
-		// An election may take 12 s.
+		// Long enough for a replica set to elect a new primary, which may take 12 s.
 		SetServerSelectionTimeout(13 * time.Second).
 		SetTimeout(15 * time.Second).
 		ApplyURI(uri).
