@@ -5,35 +5,36 @@ import (
 	"context"
 )
 
-// Anonymous is the caller of a server that has no policy.
+// Anonymous is the name of every caller on a server that has no access policy.
 const Anonymous = "anonymous"
 
 type callerKey struct{}
 
-// WithCaller returns the context of work on a caller's behalf.
+// WithCaller returns a context for work that is done on behalf of the named caller.
 func WithCaller(ctx context.Context, name string) context.Context {
 	return context.WithValue(ctx, callerKey{}, name)
 }
 
-// CallerOf returns on whose behalf work under ctx is done.
+// CallerOf returns the name that WithCaller put into ctx, or Anonymous.
 func CallerOf(ctx context.Context) string {
 	name, _ := ctx.Value(callerKey{}).(string)
 	return cmp.Or(name, Anonymous)
 }
 
-// OnAccepted is told of a call's operation once that is recorded, and whether an earlier call began it.
-type OnAccepted func(id OperationID, earlier bool)
+// OnAccepted is called once a call's operation has been stored, so that the audit log does not have to wait for the
+// operation to end. repeated is whether an earlier call with the same request id started the operation.
+type OnAccepted func(id OperationID, repeated bool)
 
-type witnessKey struct{}
+type onAcceptedKey struct{}
 
-// WithOnAccepted returns the context of a call that has a witness.
-func WithOnAccepted(ctx context.Context, w OnAccepted) context.Context {
-	return context.WithValue(ctx, witnessKey{}, w)
+// WithOnAccepted returns a context that carries the callback.
+func WithOnAccepted(ctx context.Context, callback OnAccepted) context.Context {
+	return context.WithValue(ctx, onAcceptedKey{}, callback)
 }
 
-// NotifyAccepted tells the call's witness, if it has one.
-func NotifyAccepted(ctx context.Context, id OperationID, earlier bool) {
-	if w, ok := ctx.Value(witnessKey{}).(OnAccepted); ok {
-		w(id, earlier)
+// NotifyAccepted calls the OnAccepted callback that ctx carries, if there is one.
+func NotifyAccepted(ctx context.Context, id OperationID, repeated bool) {
+	if callback, ok := ctx.Value(onAcceptedKey{}).(OnAccepted); ok {
+		callback(id, repeated)
 	}
 }

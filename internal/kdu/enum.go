@@ -6,7 +6,8 @@ import "google.golang.org/protobuf/reflect/protoreflect"
 // and treating it as the default would do something other than what was asked.
 func CheckEnum(field string, value protoreflect.Enum) error {
 	if value.Descriptor().Values().ByNumber(value.Number()) == nil {
-		return FieldErrorf(InvalidArgument, field, "%d is no %s that this server knows", value.Number(), value.Descriptor().Name())
+		return FieldErrorf(InvalidArgument, field, "unknown %s value %d: the client may be newer than this server",
+			value.Descriptor().Name(), value.Number())
 	}
 	return nil
 }

@@ -1,4 +1,5 @@
-// Package kdu holds the domain's names, limits and errors. Its messages are those of the API.
+// Package kdu holds the domain's names, options, limits and errors. A KDU (Kubernetes deployment unit) is a Helm chart
+// that an orchestrator deploys. The domain's other types are the API's proto messages.
 package kdu
 
 import (
@@ -10,56 +11,61 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Error is a failure that a caller is told about. Any other error is an internal one.
+// Error is a failure whose reason and message are returned to the caller. Any other error is internal, and the caller
+// does not see its text.
 type Error struct {
 	Reason Reason
-	// Message says what is wrong and where, without help from the other fields.
+	// Message says what is wrong, where, and what to do next. It must make sense without the other fields.
 	Message string
 	// Field is the request field at fault, if there is one.
 	Field string
-	// OperationID is the operation that failed or that is in the way, if there is one.
+	// OperationID is the operation that failed or that blocks the request, if there is one.
 	OperationID OperationID
-	// Diagnosis lists what was not ready.
+	// Diagnosis lists the objects that were not ready.
 	Diagnosis []*kdumgrv1.Resource
 }
 
 func (e *Error) Error() string { return e.Message }
 
-// ErrSuspended says that this server no longer works on an operation. The operation has not failed:
-// whoever takes its lease goes on with it.
+// ErrSuspended means that this server must stop working on an operation. The operation has not failed: the next server
+// to claim its lease resumes it.
 var ErrSuspended = Errorf(Interrupted, "this server no longer holds the operation's lease")
 
-// Errorf returns an error for the reason.
+// Errorf returns an Error with a formatted message.
 func Errorf(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// FieldErrorf returns an error that blames a request field, and starts with its name.
+// FieldErrorf returns an Error about a request field. The message starts with the field's name.
 func FieldErrorf(reason Reason, field, format string, args ...any) *Error {
 	return &Error{Reason: reason, Field: field, Message: field + ": " + fmt.Sprintf(format, args...)}
 }
 
-// InField blames a request field for an Error that blames none. Other errors stay as they are.
+// InField attributes an Error to a request field. It returns err unchanged if err is not an Error, already has a field,
+// or is a failure of the server's own stores, for which no request field is at fault.
 func InField(field string, err error) error {
-	if told, ok := errors.AsType[*Error](err); ok && told.Field == "" && told.Reason != StoreUnavailable && told.Reason != WrongKey {
-		return FieldErrorf(told.Reason, field, "%v", err)
+	apiErr, ok := errors.AsType[*Error](err)
+	if !ok || apiErr.Field != "" || apiErr.Reason == StoreUnavailable || apiErr.Reason == WrongKey {
+		return err
 	}
-	return err
+	return FieldErrorf(apiErr.Reason, field, "%v", err)
 }
 
-// InParentField makes an Error blame a field of a part of the request, or that part. Other errors stay as they are.
-func InParentField(part string, err error) error {
-	if told, ok := errors.AsType[*Error](err); !ok || told.Field == "" {
-		return InField(part, err)
+// InParentField puts a parent's path before an Error's field, so that "name" becomes "apps[1].name". An error without a
+// field is handled as by InField.
+func InParentField(parent string, err error) error {
+	if apiErr, ok := errors.AsType[*Error](err); !ok || apiErr.Field == "" {
+		return InField(parent, err)
 	}
-	within := AsError(err)
-	within.Message = part + "." + within.Field + ": " + strings.TrimPrefix(within.Message, within.Field+": ")
-	within.Field = part + "." + within.Field
-	return within
+	nested := AsError(err)
+	detail := strings.TrimPrefix(nested.Message, nested.Field+": ")
+	nested.Field = parent + "." + nested.Field
+	nested.Message = nested.Field + ": " + detail
+	return nested
 }
 
-// AsError returns a copy of the first Error in err's chain, with err's whole message.
-// An error without one is Internal.
+// AsError returns a copy of the first Error in err's chain, with the message of the whole chain. If the chain has no
+// Error, the reason is Internal.
 func AsError(err error) *Error {
 	out := Error{Reason: Internal}
 	if found, ok := errors.AsType[*Error](err); ok {
@@ -69,13 +75,13 @@ func AsError(err error) *Error {
 	return &out
 }
 
-// Is reports whether err is an Error for the reason.
+// Is reports whether the first Error in err's chain has the reason.
 func Is(err error, reason Reason) bool {
 	found, ok := errors.AsType[*Error](err)
 	return ok && found.Reason == reason
 }
 
-// Proto returns the error as an operation records it.
+// Proto returns the error in the form that is stored in an operation. A long message is shortened.
 func (e *Error) Proto() *kdumgrv1.OperationError {
 	return &kdumgrv1.OperationError{
 		Code:    int32(e.Reason.Code()),
@@ -119,7 +125,7 @@ func FromContextError(ctx context.Context, err error, doing string) error {
 	if doing != "" {
 		stopped.Message += " while " + doing
 	}
-	// Whatever wraps the context's error names the request or the object that was concerned.
+	// The text that wraps the context's error names the request or the object, so keep that text.
 	if wrapping, found := strings.CutSuffix(err.Error(), ": "+contextErr.Error()); found {
 		stopped.Message += " (" + wrapping + ")"
 	}

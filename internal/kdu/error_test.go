@@ -65,8 +65,10 @@ func TestContextErrorBecomesATimeoutOrItsCause(t *testing.T) {
 	cancelled, cancel := context.WithCancelCause(t.Context())
 	cancel(Errorf(Cancelled, "cancelled by alice"))
 
-	require.Equal(t, Errorf(Timeout, "timed out while waiting for pods"), FromContextError(t.Context(), context.DeadlineExceeded, "waiting for pods"))
-	require.Equal(t, Errorf(Timeout, "timed out (get Pod amf)"), FromContextError(t.Context(), fmt.Errorf("get Pod amf: %w", context.DeadlineExceeded), ""))
+	require.Equal(t, Errorf(Timeout, "timed out while waiting for pods"),
+		FromContextError(t.Context(), context.DeadlineExceeded, "waiting for pods"))
+	require.Equal(t, Errorf(Timeout, "timed out (get Pod amf)"),
+		FromContextError(t.Context(), fmt.Errorf("get Pod amf: %w", context.DeadlineExceeded), ""))
 	require.Equal(t, Errorf(Cancelled, "cancelled by alice while rendering"), FromContextError(cancelled, context.Canceled, "rendering"))
 	require.True(t, Is(FromContextError(t.Context(), context.Canceled, ""), Interrupted), "only a lost lease cancels work without a cause")
 

@@ -8,10 +8,10 @@ import (
 	"github.com/docker/go-units"
 )
 
-// Bytes is a size. As a flag it takes a unit: 64MiB.
+// Bytes is a size. It is also a flag value that takes a unit, such as 64MiB.
 type Bytes int64
 
-// The units.
+// The units of Bytes.
 const (
 	KiB Bytes = 1 << 10
 	MiB Bytes = 1 << 20
@@ -19,36 +19,36 @@ const (
 
 func (b Bytes) String() string { return units.BytesSize(float64(b)) }
 
-// Set reads a flag.
+// Set implements pflag.Value.
 func (b *Bytes) Set(text string) error {
 	size, err := units.RAMInBytes(text)
 	*b = Bytes(size)
 	return err
 }
 
-// Type names the flag's kind in the help.
+// Type implements pflag.Value.
 func (*Bytes) Type() string { return "size" }
 
-// Limit is a bound that a server's flag sets.
+// Limit is a maximum, with the name of the server's flag that sets it.
 type Limit[T Bytes | int | time.Duration] struct {
 	Max  T
 	Flag string
 }
 
-// Exceeded returns the error for something that is past the limit. what ends in a comparison, such
-// as "the archive is larger than".
-func (l Limit[T]) Exceeded(what string) *Error {
-	return Errorf(LimitExceeded, "%s the limit of %s (the server's --%s)", what, fmt.Sprint(l.Max), l.Flag)
+// Exceeded returns a LimitExceeded error that names the limit and its flag. comparison starts the message, as in
+// "the archive is larger than".
+func (l Limit[T]) Exceeded(comparison string) *Error {
+	return Errorf(LimitExceeded, "%s the limit of %s (the server's --%s)", comparison, fmt.Sprint(l.Max), l.Flag)
 }
 
-// Limits bounds what charts and values can cost a server.
+// Limits caps the memory, storage and time that charts and values can cost a server.
 type Limits struct {
 	Archive, Unpacked, File, Values, Index, RenderMemory, Output Limit[Bytes]
 	Files, ValuesDepth                                           Limit[int]
 	RenderTime, FetchTime                                        Limit[time.Duration]
 }
 
-// DefaultLimits returns the limits of a server without flags.
+// DefaultLimits returns the limits that apply when no flag changes them.
 func DefaultLimits() Limits {
 	return Limits{
 		Archive:      Limit[Bytes]{64 * MiB, "max-archive-size"},
@@ -65,20 +65,21 @@ func DefaultLimits() Limits {
 	}
 }
 
-// mostValues keeps an operation's record, which has its values as JSON, within a MongoDB document.
-const mostValues = 8 * MiB
+// maxValuesLimit is the highest setting of the limit on values. An operation's record holds the values as JSON, and must
+// fit in a MongoDB document.
+const maxValuesLimit = 8 * MiB
 
 func (l Limit[T]) check() error {
 	if l.Max <= 0 {
-		return fmt.Errorf("--%s must be more than 0", l.Flag)
+		return fmt.Errorf("--%s must be greater than 0", l.Flag)
 	}
 	return nil
 }
 
-// Check refuses limits that cannot work.
+// Check returns an error that names the flag of each limit that is out of range.
 func (l Limits) Check() error {
-	if l.Values.Max > mostValues {
-		return fmt.Errorf("--%s can be %s at most", l.Values.Flag, mostValues)
+	if l.Values.Max > maxValuesLimit {
+		return fmt.Errorf("--%s must be at most %s", l.Values.Flag, maxValuesLimit)
 	}
 	return errors.Join(l.Archive.check(), l.Unpacked.check(), l.File.check(), l.Files.check(), l.Values.check(), l.ValuesDepth.check(),
 		l.Index.check(), l.FetchTime.check(), l.RenderTime.check(), l.RenderMemory.check(), l.Output.check())

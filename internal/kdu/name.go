@@ -1,7 +1,6 @@
 package kdu
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
@@ -14,7 +13,7 @@ import (
 // ClusterID names a registered cluster, and its directory in the file store.
 type ClusterID string
 
-// OperationID names an operation. Later operations have greater ids.
+// OperationID names an operation. Ids sort in the order in which their operations were created.
 type OperationID string
 
 // Digest names a chart archive by its content: "sha256:" and the hash in hexadecimal.
@@ -25,20 +24,20 @@ func DigestOf(archive []byte) Digest {
 	return Digest(fmt.Sprintf("sha256:%x", sha256.Sum256(archive)))
 }
 
-var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
-// ParseDigest reads a digest, with or without its "sha256:".
+// ParseDigest parses a digest, with or without the prefix "sha256:", and reports whether it is valid.
 func ParseDigest(text string) (Digest, bool) {
 	digest := "sha256:" + strings.TrimPrefix(strings.ToLower(text), "sha256:")
-	return Digest(digest), digestForm.MatchString(digest)
+	return Digest(digest), digestPattern.MatchString(digest)
 }
 
-// Target is what an operation changes: an instance, a stack or, without a name, the cluster's registration.
+// Target is what an operation changes: an instance, a stack or, if Name is empty, the cluster's registration.
 type Target struct {
 	Cluster   ClusterID
 	Namespace string
 	Name      string
-	// Stack is whether the name is a stack's. Then there is no namespace.
+	// Stack is whether Name names a stack. A stack's target has no namespace.
 	Stack bool
 }
 
@@ -47,33 +46,40 @@ func StackTarget(cluster ClusterID, name string) Target {
 	return Target{Cluster: cluster, Name: name, Stack: true}
 }
 
-// InstanceRef is a message that names an instance.
+// InstanceRef is any proto message that names an instance, such as a request or an operation.
 type InstanceRef interface {
 	GetClusterId() string
 	GetNamespace() string
 	GetName() string
 }
 
-// TargetOf returns the target that a record names.
-func TargetOf(m InstanceRef) Target {
-	op, _ := m.(*kdumgrv1.Operation)
-	if kind := op.GetKind(); kind == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK || kind == kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK {
-		return StackTarget(ClusterID(m.GetClusterId()), m.GetName())
+// TargetOf returns the target that a message names, without validating it. Use ParseTarget for a request.
+func TargetOf(ref InstanceRef) Target {
+	if op, ok := ref.(*kdumgrv1.Operation); ok && isStackKind(op.GetKind()) {
+		return StackTarget(ClusterID(op.GetClusterId()), op.GetName())
 	}
-	return Target{Cluster: ClusterID(m.GetClusterId()), Namespace: m.GetNamespace(), Name: m.GetName()}
+	return Target{Cluster: ClusterID(ref.GetClusterId()), Namespace: ref.GetNamespace(), Name: ref.GetName()}
 }
 
-// ParseTarget returns the instance that a request names. Its namespace and name may be empty.
+func isStackKind(kind kdumgrv1.OperationKind) bool {
+	return kind == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK || kind == kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK
+}
+
+// ParseTarget validates and returns the instance that a request names. The namespace and the name may be empty.
 func ParseTarget(req InstanceRef) (Target, error) {
-	target := TargetOf(req)
-	var err error
-	if target.Cluster, err = ParseClusterID(req.GetClusterId()); err != nil {
+	cluster, err := ParseClusterID(req.GetClusterId())
+	if err != nil {
 		return Target{}, err
 	}
-	return target, cmp.Or(CheckNamespace(target.Namespace), CheckName(target.Name))
+	target := TargetOf(req)
+	target.Cluster = cluster
+	if err := CheckNamespace(target.Namespace); err != nil {
+		return target, err
+	}
+	return target, CheckName(target.Name)
 }
 
-// Key identifies the target in a store. Keys sort by cluster, then namespace, then name.
+// Key identifies the target in the store. Keys sort by cluster, then namespace, then name.
 func (t Target) Key() string {
 	if t.Stack {
 		return string(t.Cluster) + "/:stack/" + t.Name
@@ -99,47 +105,48 @@ const (
 )
 
 var (
-	clusterID     = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9._]{0,127}$`)
-	namespaceName = regexp.MustCompile(`^` + dnsLabel + `$`)
-	releaseName   = regexp.MustCompile(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`)
-	notAlnum      = regexp.MustCompile(`[^A-Za-z0-9]`)
+	clusterIDPattern   = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9._]{0,127}$`)
+	namespacePattern   = regexp.MustCompile(`^` + dnsLabel + `$`)
+	releaseNamePattern = regexp.MustCompile(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`)
+	notAlphanumeric    = regexp.MustCompile(`[^A-Za-z0-9]`)
 )
 
-// ParseClusterID reads a request's cluster_id. As in OSM, only the part after the last colon counts.
+// ParseClusterID validates a request's cluster_id. OSM's older ids have the form "namespace:id", so, as in OSM, only the
+// part after the last colon counts.
 func ParseClusterID(text string) (ClusterID, error) {
 	id := text[strings.LastIndexByte(text, ':')+1:]
 	switch {
 	case text == "":
 		return "", FieldErrorf(InvalidArgument, "cluster_id", "is required")
-	case !clusterID.MatchString(id):
+	case !clusterIDPattern.MatchString(id):
 		return "", FieldErrorf(InvalidArgument, "cluster_id",
-			"%.140q is no cluster id: use up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit", text)
+			"invalid cluster id %.140q: use up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit", text)
 	case strings.EqualFold(id, "kdumgr"):
-		return "", FieldErrorf(InvalidArgument, "cluster_id", "%q is reserved for kdumgr's own files", id)
+		return "", FieldErrorf(InvalidArgument, "cluster_id", "%q is reserved for kdumgr's own files: choose another id", id)
 	}
 	return ClusterID(id), nil
 }
 
-// CheckNamespace checks a request's namespace, which may be empty.
+// CheckNamespace validates a request's namespace, which may be empty.
 func CheckNamespace(name string) error {
-	if name != "" && (len(name) > 63 || !namespaceName.MatchString(name)) {
+	if name != "" && (len(name) > 63 || !namespacePattern.MatchString(name)) {
 		return FieldErrorf(InvalidArgument, "namespace",
-			"%.80q is no namespace name: use up to 63 lower-case letters, digits and '-', with a letter or digit at each end", name)
+			"invalid namespace %.80q: use up to 63 lower-case letters, digits and '-', with a letter or digit at each end", name)
 	}
 	return nil
 }
 
-// CheckName checks a request's instance name, which may be empty.
+// CheckName validates a request's instance name, which may be empty.
 func CheckName(name string) error {
-	if name != "" && (len(name) > maxNameLength || !releaseName.MatchString(name)) {
+	if name != "" && (len(name) > maxNameLength || !releaseNamePattern.MatchString(name)) {
 		return FieldErrorf(InvalidArgument, "name",
-			"%.80q is no Helm release name: use up to %d lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+			"invalid Helm release name %.80q: use up to %d lower-case letters, digits, '-' and '.', with a letter or digit at each end",
 			name, maxNameLength)
 	}
 	return nil
 }
 
-// ParseOperationID reads a request's operation_id.
+// ParseOperationID validates a request's operation_id.
 func ParseOperationID(text string) (OperationID, error) {
 	if text == "" {
 		return "", FieldErrorf(InvalidArgument, "operation_id", "is required")
@@ -147,9 +154,9 @@ func ParseOperationID(text string) (OperationID, error) {
 	return OperationID(text), nil
 }
 
-// GenerateName returns a new release name for a chart reference, as OSM makes them.
+// GenerateName returns a new release name in OSM's form: the start of the chart reference, then ten random digits.
 func GenerateName(reference string) string {
-	stem := strings.ToLower(notAlnum.ReplaceAllString(reference, "-"))
+	stem := strings.ToLower(notAlphanumeric.ReplaceAllString(reference, "-"))
 	stem = stem[:min(len(stem), 35)]
 	if stem == "" || stem[0] < 'a' {
 		stem = "a" + stem

@@ -19,7 +19,9 @@ func requireInvalidField(t *testing.T, err error, field string) {
 
 func TestClusterIDIsThePartAfterTheLastColon(t *testing.T) {
 	longest := strings.Repeat("a", 128)
-	for text, want := range map[string]ClusterID{"edge": "edge", "kube-system:Edge_1.a": "Edge_1.a", "a:b:c": "c", longest: ClusterID(longest)} {
+	for text, want := range map[string]ClusterID{
+		"edge": "edge", "kube-system:Edge_1.a": "Edge_1.a", "a:b:c": "c", longest: ClusterID(longest),
+	} {
 		id, err := ParseClusterID(text)
 		require.NoError(t, err, text)
 		require.Equal(t, want, id)

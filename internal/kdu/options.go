@@ -14,10 +14,10 @@ const (
 	maxDescriptionBytes = 1024
 )
 
-// Options reads a request's options with their defaults. The message may be nil.
+// Options wraps a request's options and applies their defaults. The wrapped message may be nil.
 type Options struct{ *kdumgrv1.Options }
 
-// Timeout is the time that the operation has, and its undo again.
+// Timeout is how long the operation may take. An undo gets the same time again.
 func (o Options) Timeout() time.Duration {
 	if timeout := o.GetTimeout().AsDuration(); timeout != 0 {
 		return timeout
@@ -25,7 +25,8 @@ func (o Options) Timeout() time.Duration {
 	return defaultTimeout
 }
 
-// StuckAfter is how long a pod may be held by a cause that waiting rarely mends. Zero is for ever.
+// StuckAfter is how long a pod may stay in a state that waiting rarely fixes, such as ImagePullBackOff, before the
+// operation fails. Zero means that only the timeout ends the wait.
 func (o Options) StuckAfter() time.Duration {
 	if o.GetStuckAfter() == nil {
 		return defaultStuckAfter
@@ -33,7 +34,7 @@ func (o Options) StuckAfter() time.Duration {
 	return o.GetStuckAfter().AsDuration()
 }
 
-// MaxHistory is how many revisions to keep. Zero is all.
+// MaxHistory is how many revisions of a release to keep. Zero keeps all of them.
 func (o Options) MaxHistory() int {
 	if o.Options == nil || o.Options.MaxHistory == nil {
 		return defaultMaxHistory
@@ -41,7 +42,7 @@ func (o Options) MaxHistory() int {
 	return int(o.GetMaxHistory())
 }
 
-// Check refuses options that make no sense.
+// Check returns InvalidArgument for the first option that is out of range.
 func (o Options) Check() error {
 	switch {
 	case o.Timeout() < 0 || o.Timeout() > maxTimeout:

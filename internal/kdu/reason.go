@@ -2,7 +2,7 @@ package kdu
 
 import "google.golang.org/grpc/codes"
 
-// Reason is the stable name of a kind of failure. Callers read it from ErrorInfo.
+// Reason is the stable name of a kind of failure. Callers find it in the gRPC status, as the reason of an ErrorInfo detail.
 type Reason string
 
 // The reasons. docs/errors.md says what each means.
@@ -89,14 +89,15 @@ const (
 	Internal Reason = "INTERNAL"
 )
 
-// Code returns the reason's class, as a gRPC code.
+// Code returns the gRPC code that goes with the reason.
 func (r Reason) Code() codes.Code {
 	switch r {
 	case InvalidArgument, InvalidKubeconfig, InvalidChart, InvalidValues, SchemaViolation, TemplateError,
 		InvalidObject, ReleaseTooLarge, RequestIDReused, PostRenderFailed, LimitExceeded:
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
-		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound, StackNotFound, AddressNotFound:
+		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound,
+		StackNotFound, AddressNotFound:
 		return codes.NotFound
 	case NameInUse:
 		return codes.AlreadyExists
@@ -116,7 +117,8 @@ func (r Reason) Code() codes.Code {
 		return codes.Aborted
 	case ClusterForbidden, CredentialsRejected, SourceDenied, AddressDenied, Forbidden:
 		return codes.PermissionDenied
-	case ClusterUnreachable, ClusterError, CredentialsUnavailable, SourceUnreachable, IssuerUnreachable, StoreUnavailable, ShuttingDown:
+	case ClusterUnreachable, ClusterError, CredentialsUnavailable, SourceUnreachable, IssuerUnreachable,
+		StoreUnavailable, ShuttingDown:
 		return codes.Unavailable
 	case Internal:
 	}

@@ -5,11 +5,11 @@ import (
 	"strings"
 )
 
-// Mask stands for secret data in what is read back.
+// Mask replaces secret data in responses, errors and events.
 const Mask = "__MASKED__"
 
-// MaxMessageBytes keeps an error, which travels twice in a gRPC trailer, within the 8 KiB that
-// clients take by default.
+// MaxMessageBytes limits an error's message. The message appears twice in a gRPC trailer, and by default clients accept
+// trailers of up to 8 KiB.
 const MaxMessageBytes = 2500
 
 // Shorten returns valid UTF-8 of at most limit bytes. It cuts from the middle, because errors tend
@@ -23,14 +23,14 @@ func Shorten(text string, limit int) string {
 	return strings.ToValidUTF8(text, "")
 }
 
-// Enumerate joins the first few items for a message, and counts the rest.
+// Enumerate joins items for an error message. After the first eight it only counts the rest, and no items give "none".
 func Enumerate(items []string, separator string) string {
-	const most = 8
+	const maxShown = 8
 	if len(items) == 0 {
 		return "none"
 	}
-	if len(items) <= most {
+	if len(items) <= maxShown {
 		return strings.Join(items, separator)
 	}
-	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
+	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:maxShown], separator), separator, len(items)-maxShown)
 }

@@ -1,3 +1,4 @@
+// Package lru is a least-recently-used cache that is limited by the size of its values, not by their number.
 package lru
 
 import (
@@ -9,7 +10,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Cache keeps the values that were used last, within a budget of memory. It is safe for concurrent use.
+// Cache keeps the most recently used values within a memory budget. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
 	mu           sync.Mutex
 	entries      *simplelru.LRU[K, sized[V]]
@@ -24,12 +25,12 @@ type sized[V any] struct {
 // New returns an empty cache.
 func New[K comparable, V any](budget kdu.Bytes) *Cache[K, V] {
 	c := &Cache[K, V]{budget: budget}
-	// The only error is for a size below one.
+	// NewLRU fails only for a capacity below one.
 	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ K, entry sized[V]) { c.used -= entry.size })
 	return c
 }
 
-// Get returns a key's value, if it is kept.
+// Get returns a key's value, and whether the cache has one.
 func (c *Cache[K, V]) Get(key K) (V, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -37,22 +38,25 @@ func (c *Cache[K, V]) Get(key K) (V, bool) {
 	return entry.value, ok
 }
 
-// Put replaces a key's value. One that would take over half the budget is not kept.
+// Put sets a key's value, and evicts the least recently used values to stay within the budget. A value that would take
+// over half of the budget is not cached, but still removes the key's old value.
 func (c *Cache[K, V]) Put(key K, value V, size kdu.Bytes) {
-	const bookkeeping = 256
+	const entryOverhead = 256
+	size += entryOverhead
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.entries.Remove(key)
-	if size += bookkeeping; size > c.budget/2 {
+	if size > c.budget/2 {
 		return
 	}
 	c.entries.Add(key, sized[V]{value, size})
-	for c.used += size; c.used > c.budget; {
+	c.used += size
+	for c.used > c.budget {
 		c.entries.RemoveOldest()
 	}
 }
 
-// Remove forgets a key's value.
+// Remove evicts a key's value.
 func (c *Cache[K, V]) Remove(key K) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-func TestCacheKeepsWhatWasUsedLastWithinItsBudget(t *testing.T) {
+func TestCacheKeepsRecentlyUsedValuesWithinItsBudget(t *testing.T) {
 	cache := New[string, int](10 * kdu.MiB)
 	kept := func() (keys string) {
 		for _, key := range cache.entries.Keys() {
@@ -24,13 +24,13 @@ func TestCacheKeepsWhatWasUsedLastWithinItsBudget(t *testing.T) {
 	require.Equal(t, "cad", kept())
 
 	cache.Put("c", 4, 3*kdu.MiB)
-	require.Equal(t, "adc", kept(), "a replaced value gives its room back")
+	require.Equal(t, "adc", kept(), "a replaced value frees its memory")
 	value, ok := cache.Get("c")
 	require.True(t, ok)
 	require.Equal(t, 4, value)
 
 	cache.Put("c", 5, 6*kdu.MiB)
-	require.Equal(t, "ad", kept(), "a value that is too large leaves no old one, and pushes out no other")
+	require.Equal(t, "ad", kept(), "a value that is too large removes its key's old value, and evicts no other")
 	cache.Remove("a")
 	cache.Remove("d")
 	require.Zero(t, cache.used)

@@ -2,7 +2,7 @@ package operation
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/google/uuid"
@@ -12,107 +12,134 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Spec is an operation that has been checked and not yet accepted.
+// Spec describes an operation whose request has been validated but not yet accepted.
 type Spec struct {
-	Kind    kdumgrv1.OperationKind
-	Target  kdu.Target
+	Kind   kdumgrv1.OperationKind
+	Target kdu.Target
+	// Chart is the request's chart archive in the file store, if the request has a chart.
 	Chart   kdu.Digest
 	Timeout time.Duration
-	// Warnings are those of the check.
+	// Warnings are those that came up while the request was validated.
 	Warnings []string
-	// Parent is the operation that begins it, and Member its place if that is a stack's.
+	// Parent is the operation that starts this one, if any.
 	Parent kdu.OperationID
+	// Member is set if the parent is a stack's operation, and says which stack the instance belongs to.
 	Member *recordv1.Member
 }
 
-// Submit returns the record of the request's operation: once it has ended, or for an async request
-// once it is accepted. The error is the one that it was refused with or, unless async, ended with.
-// If ctx ends first, the operation goes on.
+// Submit accepts a request as an operation, and returns the operation's record. If the request id has been seen
+// before, it returns the earlier operation instead.
 //
-// check is called unless the request id is known. The request is recorded as check leaves it.
-func (r *Runner) Submit(ctx context.Context, req Request, spelt kdu.Target, check func(context.Context) (Spec, error)) (*recordv1.Operation, error) {
-	who, err := identify(kdu.CallerOf(ctx), req, spelt)
-	if err != nil {
-		return nil, err
-	}
-	record, err := r.earlier(ctx, who)
-	if record == nil && err == nil {
-		if record, err = r.admit(ctx, req, who, check); err != nil {
-			// What is in the way may be the same request's, sent at the same time.
-			if twin, twinErr := r.earlier(ctx, who); twin != nil || kdu.Is(twinErr, kdu.RequestIDReused) {
-				record, err = twin, twinErr
-			}
-		}
-	}
+// For an async request, Submit returns once the operation is accepted. Otherwise it waits for the operation to
+// end, and also returns the operation's error. If ctx ends first, the operation continues.
+//
+// requested is the target as the request gives it, before any default or generated name. resolve validates the
+// request and fetches what the request refers to; it is not called for a known request id. resolve may change
+// the request, and the handler gets the changed request.
+func (r *Runner) Submit(
+	ctx context.Context, req Request, requested kdu.Target, resolve func(context.Context) (Spec, error),
+) (*recordv1.Operation, error) {
+	record, err := r.acceptOnce(ctx, req, requested, resolve)
 	if err != nil || req.GetAsync() {
 		return record, err
 	}
-	if record, err = r.await(ctx, record); err != nil {
+	record, err = r.waitForEnd(ctx, record)
+	if err != nil {
 		return nil, err
 	}
 	return record, kdu.OperationError(record.GetOperation())
 }
 
-// earlier returns the operation of an earlier request with the same identity, or nil.
-func (r *Runner) earlier(ctx context.Context, who identity) (*recordv1.Operation, error) {
-	if who.key == "" {
-		return nil, nil
+// acceptOnce returns the operation that already has the request's id, or else accepts a new operation.
+func (r *Runner) acceptOnce(
+	ctx context.Context, req Request, requested kdu.Target, resolve func(context.Context) (Spec, error),
+) (*recordv1.Operation, error) {
+	identity, err := identify(kdu.CallerOf(ctx), req, requested)
+	if err != nil {
+		return nil, err
 	}
-	record, err := r.store.OperationFor(ctx, who.key)
-	switch {
-	case kdu.Is(err, kdu.OperationNotFound):
-		return nil, nil
-	case err == nil && record.GetRequestHash() != who.hash:
-		op := record.GetOperation()
-		reused := kdu.FieldErrorf(kdu.RequestIDReused, "request_id", "%q was used for a different request, which is operation %s (%s): choose a new one",
-			op.GetRequestId(), op.GetId(), op.GetKind())
-		reused.OperationID = kdu.OperationID(op.GetId())
-		return nil, reused
-	case err == nil:
-		kdu.NotifyAccepted(ctx, kdu.OperationID(record.GetOperation().GetId()), true)
+	existing, err := r.findByRequestID(ctx, identity)
+	if existing != nil || err != nil {
+		return existing, err
+	}
+	record, err := r.accept(ctx, req, identity, resolve)
+	if err != nil {
+		// The refusal may be due to a copy of this request that was accepted since the first lookup.
+		duplicate, lookupErr := r.findByRequestID(ctx, identity)
+		if duplicate != nil || kdu.Is(lookupErr, kdu.RequestIDReused) {
+			return duplicate, lookupErr
+		}
 	}
 	return record, err
 }
 
-var errClosed = kdu.Errorf(kdu.ShuttingDown, "this server is stopping, and accepts no more changes")
-
-// admit checks, records and starts an operation, and returns its record as it was accepted.
-func (r *Runner) admit(ctx context.Context, req Request, who identity, check func(context.Context) (Spec, error)) (*recordv1.Operation, error) {
-	spec, err := check(ctx)
+// findByRequestID returns the operation of an earlier copy of the request, or nil if there is none.
+// It returns RequestIDReused if the earlier request had the same id but different content.
+func (r *Runner) findByRequestID(ctx context.Context, identity requestIdentity) (*recordv1.Operation, error) {
+	if identity.key == "" {
+		return nil, nil
+	}
+	record, err := r.store.OperationFor(ctx, identity.key)
+	if kdu.Is(err, kdu.OperationNotFound) {
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
-	record, err := newRecord(req, who, spec)
+	if record.GetRequestHash() != identity.hash {
+		op := record.GetOperation()
+		reused := kdu.FieldErrorf(kdu.RequestIDReused, "request_id",
+			"%q was already used for a different request (operation %s, %s): choose a new id", op.GetRequestId(), op.GetId(), op.GetKind())
+		reused.OperationID = idOf(record)
+		return nil, reused
+	}
+	kdu.NotifyAccepted(ctx, idOf(record), true)
+	return record, nil
+}
+
+// accept resolves the request, stores a new operation and starts it. It returns the record as it was first stored.
+func (r *Runner) accept(
+	ctx context.Context, req Request, identity requestIdentity, resolve func(context.Context) (Spec, error),
+) (*recordv1.Operation, error) {
+	spec, err := resolve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	record, err := newRecord(req, identity, spec)
 	if err != nil {
 		return nil, err
 	}
 	record.TraceParent = telemetry.TraceParent(ctx)
+
+	// The operation's own goroutine stores the record, so that a caller who disconnects cannot leave an
+	// operation that is stored but was never started.
 	accepted := make(chan error, 1)
-	// The caller's hanging up must not come between the write and the start.
-	open := r.spawn(func() {
+	started := r.spawn(func() {
 		if !r.queue.TryAcquire(spec.Target.Cluster) {
-			accepted <- kdu.Errorf(kdu.QueueFull, "this server has as many unfinished operations as it takes (%d on one cluster, %d in all): try again later",
+			accepted <- kdu.Errorf(kdu.QueueFull,
+				"this server has reached its limit of unfinished operations (%d per cluster, %d in total): try again later",
 				r.settings.Queue.PerCluster, r.settings.Queue.Total)
 			return
 		}
 		defer r.queue.Release(spec.Target.Cluster)
-		sent, err := r.accept(record, who.key)
+		leaseRequested, err := r.insert(record, identity.key)
 		if err != nil {
 			accepted <- err
 			return
 		}
-		kdu.NotifyAccepted(ctx, kdu.OperationID(record.GetOperation().GetId()), false)
-		run := r.newRun(store.Claimed{Record: proto.CloneOf(record), Held: store.Held{Epoch: store.FirstEpoch}}, sent)
+		kdu.NotifyAccepted(ctx, idOf(record), false)
+		run := r.newRun(store.Claimed{Record: proto.CloneOf(record), Held: store.Held{Epoch: store.FirstEpoch}}, leaseRequested)
 		accepted <- nil
 		run.execute()
 	})
-	if !open {
-		return nil, errClosed
+	if !started {
+		return nil, kdu.Errorf(kdu.ShuttingDown, "this server is stopping and accepts no more changes: send the request again")
 	}
 	select {
 	case err := <-accepted:
@@ -122,62 +149,84 @@ func (r *Runner) admit(ctx context.Context, req Request, who identity, check fun
 	}
 }
 
-func newRecord(req Request, who identity, spec Spec) (*recordv1.Operation, error) {
+func newRecord(req Request, identity requestIdentity, spec Spec) (*recordv1.Operation, error) {
 	id, err := uuid.NewV7()
 	if err != nil {
 		return nil, err
 	}
 	request, err := anypb.New(req)
+	if err != nil {
+		return nil, err
+	}
 	now := time.Now()
 	record := &recordv1.Operation{
 		Operation: &kdumgrv1.Operation{
-			Id: id.String(), Kind: spec.Kind, State: kdumgrv1.OperationState_OPERATION_STATE_PENDING,
-			ClusterId: string(spec.Target.Cluster), Namespace: spec.Target.Namespace, Name: spec.Target.Name,
-			Caller: who.caller, RequestId: req.GetRequestId(), Undo: kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED, CreateTime: timestamppb.New(now),
-			ParentId: string(spec.Parent), Warnings: spec.Warnings[:min(len(spec.Warnings), maxNotes)],
+			Id:         id.String(),
+			Kind:       spec.Kind,
+			State:      kdumgrv1.OperationState_OPERATION_STATE_PENDING,
+			ClusterId:  string(spec.Target.Cluster),
+			Namespace:  spec.Target.Namespace,
+			Name:       spec.Target.Name,
+			Caller:     identity.caller,
+			RequestId:  req.GetRequestId(),
+			Undo:       kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED,
+			CreateTime: timestamppb.New(now),
+			ParentId:   string(spec.Parent),
+			Warnings:   spec.Warnings[:min(len(spec.Warnings), maxWarnings)],
 		},
-		Request: request, RequestHash: who.hash, ChartDigest: string(spec.Chart), Member: spec.Member,
-		Journal: &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
+		Request:     request,
+		RequestHash: identity.hash,
+		ChartDigest: string(spec.Chart),
+		Member:      spec.Member,
+		Journal:     &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
 	}
 	addEvent(record, "accepted", nil)
-	return record, err
+	return record, nil
 }
 
-// accept records the operation, and returns when it sent the write that gave it its lease. If the
-// target is busy, the error names the operation in the way.
-func (r *Runner) accept(record *recordv1.Operation, key store.RequestKey) (time.Time, error) {
-	ctx, cancel := r.lingering()
+func idOf(record *recordv1.Operation) kdu.OperationID {
+	return kdu.OperationID(record.GetOperation().GetId())
+}
+
+// insert stores a new operation, which locks its target and gives this server its lease. It returns the time at
+// which the write was sent. If the target is busy, the error names the blocking operation.
+func (r *Runner) insert(record *recordv1.Operation, key store.RequestKey) (leaseRequested time.Time, err error) {
+	ctx, cancel := r.shutdownGraceContext()
 	defer cancel()
-	target := kdu.TargetOf(record.GetOperation())
-	// The one in the way may end before it is found; after a few of those, it is the request's key.
-	for attempt := 1; ; attempt++ {
-		sent := time.Now()
-		refused := r.leases.Accept(ctx, record, key)
-		if !kdu.Is(refused, kdu.Busy) {
-			return sent, refused
-		}
-		active, err := r.store.ActiveOperation(ctx, target)
-		switch op := active.GetOperation(); {
-		case err == nil && op.GetId() == record.GetOperation().GetId():
-			return sent, nil
-		case err == nil:
-			return sent, &kdu.Error{Reason: kdu.Busy, OperationID: kdu.OperationID(op.GetId()), Message: fmt.Sprintf(
-				"%s is busy with operation %s (%s): try again when that has ended", target, op.GetId(), op.GetKind())}
-		case !kdu.Is(err, kdu.OperationNotFound):
-			return sent, err
-		case attempt == 5:
-			return sent, refused
-		}
-	}
+	// The blocking operation may end before it can be read, so retry. After five tries, assume that the
+	// conflict is on the request id.
+	err = retry.Immediately(5, isUnexplainedConflict, func() error {
+		leaseRequested = time.Now()
+		return r.tryInsert(ctx, record, key)
+	})
+	return leaseRequested, err
 }
 
-// lingering returns a context that ends a little after the runner is closed, for a write whose
-// outcome is better known.
-func (r *Runner) lingering() (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.Background())
-	stop := context.AfterFunc(r.ctx, func() { time.AfterFunc(handOverTime, cancel) })
-	return ctx, func() {
-		stop()
-		cancel()
+func (r *Runner) tryInsert(ctx context.Context, record *recordv1.Operation, key store.RequestKey) error {
+	insertErr := r.leases.Accept(ctx, record, key)
+	if !kdu.Is(insertErr, kdu.Busy) {
+		return insertErr
 	}
+	target := kdu.TargetOf(record.GetOperation())
+	blocking, err := r.store.ActiveOperation(ctx, target)
+	if kdu.Is(err, kdu.OperationNotFound) {
+		return insertErr
+	}
+	if err != nil {
+		return err
+	}
+	if idOf(blocking) == idOf(record) {
+		// The database's driver sent the write twice, and the first copy succeeded.
+		return nil
+	}
+	busy := kdu.Errorf(kdu.Busy, "%s is busy with operation %s (%s): try again when that operation has ended",
+		target, idOf(blocking), blocking.GetOperation().GetKind())
+	busy.OperationID = idOf(blocking)
+	return busy
+}
+
+// isUnexplainedConflict reports whether an insert was refused as Busy although no blocking operation was found.
+func isUnexplainedConflict(err error) bool {
+	apiErr, ok := errors.AsType[*kdu.Error](err)
+	return ok && apiErr.Reason == kdu.Busy && apiErr.OperationID == ""
 }

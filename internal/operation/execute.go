@@ -15,120 +15,165 @@ import (
 )
 
 const (
-	// maxDeaths is how many servers may die on an operation before it is taken for the cause.
-	maxDeaths = 4
-	// handOverTime bounds each of the two waits of a handover: for the handler, and for the store.
-	handOverTime = 2 * time.Second
-	// resumed is the event of a takeover.
-	resumed = "resumed"
+	// maxCrashes is how many servers may crash while running an operation before the operation is blamed and failed.
+	maxCrashes = 4
+	// handoverTimeout limits each of the two waits of a handover: for the handler to return, and for the store to
+	// release the lease.
+	handoverTimeout = 2 * time.Second
+	// eventResumed is the message of the event that is added when a server takes a running operation over.
+	eventResumed = "resumed"
 )
 
-// execute takes the operation to its end or, if the lease ends first, hands it over.
+// execute runs the operation to its end. If the lease ends first, it hands the operation over to the next server.
 func (r *Run) execute() {
-	finished := make(chan bool, 1)
-	go func() { finished <- r.finish() }()
-	select {
-	case r.ended = <-finished:
-	case <-r.leased.Done():
-		// A template cannot be interrupted. Without its lease it can do no harm either.
-		select {
-		case r.ended = <-finished:
-		case <-time.After(handOverTime):
-		}
-	}
+	r.ended = r.runWhileLeased()
 	r.lease.GiveUp()
-	var unreleased error
+	var releaseErr error
 	if !r.ended {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.leased), handOverTime)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.leaseCtx), handoverTimeout)
 		defer cancel()
-		unreleased = r.release(ctx)
-		r.log.InfoContext(ctx, "operation suspended", "handed_over", unreleased == nil)
+		releaseErr = r.releaseLease(ctx)
+		r.log.InfoContext(ctx, "operation suspended", "handed_over", releaseErr == nil)
 	}
 	r.runner.mu.Lock()
 	delete(r.runner.runs, r.id)
 	r.runner.mu.Unlock()
 	close(r.done)
-	if unreleased != nil {
-		// Until the store hears of it, this server counts as having died.
-		_ = retry.WhileStoreUnavailable(r.runner.ctx, r.release)
+	if releaseErr != nil {
+		// Keep trying: until the release is stored, other servers count this run as a crash.
+		_ = retry.WhileStoreUnavailable(r.runner.ctx, r.releaseLease)
 	}
 }
 
-func (r *Run) release(ctx context.Context) error { return r.runner.leases.Release(ctx, r.id, r.epoch) }
+func (r *Run) releaseLease(ctx context.Context) error {
+	return r.runner.leases.Release(ctx, r.id, r.epoch)
+}
 
-// finish reports whether it has recorded the operation's end.
-func (r *Run) finish() (ended bool) {
-	ctx, cancel := context.WithDeadline(r.beginMeasures(r.work), r.Journal().GetDeadline().AsTime())
-	defer func() { r.endMeasures(ended) }()
+// runWhileLeased calls runToEnd, but stops waiting for it shortly after the lease has ended. A handler that
+// cannot be interrupted is left behind. Without the lease, that handler can write nothing.
+func (r *Run) runWhileLeased() (ended bool) {
+	result := make(chan bool, 1)
+	go func() { result <- r.runToEnd() }()
+	select {
+	case ended := <-result:
+		return ended
+	case <-r.leaseCtx.Done():
+	}
+	select {
+	case ended := <-result:
+		return ended
+	case <-time.After(handoverTimeout):
+		return false
+	}
+}
+
+// runToEnd waits for a worker slot, calls the handler and stores the outcome. It returns false if the lease was
+// lost before the outcome was stored.
+func (r *Run) runToEnd() (ended bool) {
+	ctx, cancel := context.WithDeadline(r.startTelemetry(r.workCtx), r.Journal().GetDeadline().AsTime())
+	defer func() { r.endTelemetry(ended) }()
 	defer cancel()
-	op := r.Record.GetOperation()
+
 	r.runner.metrics.Queued.Inc()
 	r.runner.workers.Acquire(r.EnterPhase(ctx, phaseQueue), r.target.Cluster)
 	r.runner.metrics.Queued.Dec()
 	r.leavePhase()
 	defer r.runner.workers.Release(r.target.Cluster)
 
-	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING
-	message := resumed
-	if op.StartTime == nil {
-		op.StartTime, message = timestamppb.Now(), "started"
-	}
-	if r.Checkpoint(message) != nil {
+	if err := r.markRunning(ctx); err != nil {
 		return false
 	}
-	r.log.InfoContext(ctx, "operation "+message, "epoch", r.epoch)
-	failure := r.handle(ctx)
-	return !errors.Is(failure, kdu.ErrSuspended) && r.end(failure) == nil
+	handlerErr := r.callHandler(ctx)
+	if errors.Is(handlerErr, kdu.ErrSuspended) {
+		return false
+	}
+	return r.end(handlerErr) == nil
 }
 
-// handle calls the handler. After too many deaths that only gets to mark its revision failed, and if
-// even that kills a server, it is not called again.
-func (r *Run) handle(ctx context.Context) (err error) {
-	if deaths := len(r.Journal().GetDeaths()); deaths >= maxDeaths {
-		abandoned := kdu.Errorf(kdu.Interrupted, "%d servers died while running the operation, so it was given up", deaths)
-		if deaths > maxDeaths {
-			r.Record.Unsettled = true
+func (r *Run) markRunning(ctx context.Context) error {
+	op := r.Record.GetOperation()
+	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING
+	event := eventResumed
+	if op.StartTime == nil {
+		op.StartTime, event = timestamppb.Now(), "started"
+	}
+	if err := r.Checkpoint(event); err != nil {
+		return err
+	}
+	r.log.InfoContext(ctx, "operation "+event, "epoch", r.epoch)
+	return nil
+}
+
+// callHandler calls the operation's handler, and turns a panic into an error.
+//
+// After maxCrashes server crashes, the handler gets a context that is already cancelled, so that it only marks
+// its revision failed. If even that crashes a server, the handler is skipped.
+func (r *Run) callHandler(ctx context.Context) (err error) {
+	if crashes := len(r.Journal().GetDeaths()); crashes >= maxCrashes {
+		abandoned := kdu.Errorf(kdu.Interrupted, "%d servers died while running the operation, so it will not be resumed again", crashes)
+		if crashes > maxCrashes {
+			r.markNeedsRecovery()
 			return abandoned
 		}
-		r.interrupt(abandoned, true)
+		r.skipUndo.Store(true)
+		r.stopWork(abandoned)
 	}
 	defer func() {
 		if recovered := recover(); recovered != nil {
-			r.Record.Unsettled = true
+			r.markNeedsRecovery()
 			err = fmt.Errorf("panic: %v\n%s", recovered, debug.Stack())
 		}
 	}()
 	return r.runner.handlers[r.Record.GetOperation().GetKind()](ctx, r)
 }
 
-// end records the outcome and frees the target. The request goes, as it may hold secrets.
-func (r *Run) end(failure error) error {
+// markNeedsRecovery notes that the handler may have left a pending revision, which must be marked failed later.
+func (r *Run) markNeedsRecovery() { r.Record.Unsettled = true }
+
+// end stores the outcome and unlocks the target, in one write. It drops the request and the journal, which may
+// hold secrets.
+func (r *Run) end(handlerErr error) error {
 	if err := r.lease.Check(); err != nil {
 		return err
 	}
-	op, now, message := r.Record.GetOperation(), time.Now(), "succeeded"
+	op, now := r.Record.GetOperation(), time.Now()
 	r.Record.Request, r.Record.Journal = nil, nil
-	op.State, op.EndTime = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED, timestamppb.New(now)
-	op.CancelRequested = kdu.Is(context.Cause(r.work), kdu.Cancelled)
-	if failure != nil {
-		told := kdu.AsError(failure)
-		if told.Reason == kdu.Internal {
-			r.log.ErrorContext(r.leased, "internal error", "error", failure)
-			told.Message = fmt.Sprintf("internal error: see the server's log for operation %s", r.id)
-		}
-		op.State, op.Error, message = kdumgrv1.OperationState_OPERATION_STATE_FAILED, told.Proto(), "failed: "+told.Message
-		if told.Reason == kdu.Cancelled {
-			op.State, message = kdumgrv1.OperationState_OPERATION_STATE_CANCELLED, told.Message
-		}
-		r.SetDiagnosis(told.Diagnosis)
-	}
-	addEvent(r.Record, message, nil)
+	op.EndTime = timestamppb.New(now)
+	op.CancelRequested = kdu.Is(context.Cause(r.workCtx), kdu.Cancelled)
+	r.setOutcome(handlerErr)
+
 	r.ending.Store(true)
-	err := r.write(func(ctx context.Context) error {
+	err := r.save(func(ctx context.Context) error {
 		return r.runner.leases.End(ctx, r.Record, r.epoch, now.Add(r.runner.settings.Retention))
 	})
-	if err == nil {
-		r.log.InfoContext(r.leased, "operation ended", "state", op.GetState().String(), "reason", op.GetError().GetReason())
+	if err != nil {
+		return err
 	}
-	return err
+	r.log.InfoContext(r.leaseCtx, "operation ended", "state", op.GetState().String(), "reason", op.GetError().GetReason())
+	return nil
+}
+
+// setOutcome gives the record its final state, its error and its last event.
+func (r *Run) setOutcome(handlerErr error) {
+	op := r.Record.GetOperation()
+	if handlerErr == nil {
+		op.State = kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED
+		addEvent(r.Record, "succeeded", nil)
+		return
+	}
+	apiErr := kdu.AsError(handlerErr)
+	if apiErr.Reason == kdu.Internal {
+		// An unexpected error may quote anything, so only the log gets its text.
+		r.log.ErrorContext(r.leaseCtx, "internal error", "error", handlerErr)
+		apiErr.Message = fmt.Sprintf("internal error: see the server's log for operation %s", r.id)
+	}
+	op.Error = apiErr.Proto()
+	r.SetDiagnosis(apiErr.Diagnosis)
+	if apiErr.Reason == kdu.Cancelled {
+		op.State = kdumgrv1.OperationState_OPERATION_STATE_CANCELLED
+		addEvent(r.Record, apiErr.Message, nil)
+		return
+	}
+	op.State = kdumgrv1.OperationState_OPERATION_STATE_FAILED
+	addEvent(r.Record, "failed: "+apiErr.Message, nil)
 }

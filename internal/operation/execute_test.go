@@ -212,17 +212,17 @@ func TestWarningsAreUniqueAndBounded(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
 		id := s.accept(asyncInstall("edge", "amf", ""))
 		call := s.onlyCall(id)
-		call.run.Warn("first", "first", strings.Repeat("x", 2*maxNoteBytes))
-		for i := range 2 * maxNotes {
+		call.run.Warn("first", "first", strings.Repeat("x", 2*maxTextBytes))
+		for i := range 2 * maxWarnings {
 			call.run.Warn(fmt.Sprint("warning ", i))
 		}
 		call.finish(nil)
 
 		warnings := s.stored(id).GetOperation().GetWarnings()
-		require.Len(t, warnings, maxNotes+1)
+		require.Len(t, warnings, maxWarnings+1)
 		require.Contains(t, warnings[1], "[...]")
-		require.LessOrEqual(t, len(warnings[1]), maxNoteBytes)
-		require.Contains(t, warnings[maxNotes], "more warnings")
+		require.LessOrEqual(t, len(warnings[1]), maxTextBytes)
+		require.Contains(t, warnings[maxWarnings], "more warnings")
 	})
 }
 

@@ -10,29 +10,32 @@ import (
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
-// trustedUntil is when work stops under a lease that was asked for at the given time. The store's
-// lease began later and lasts longer, which leaves time for the last requests to arrive.
-func (r *Runner) trustedUntil(sent time.Time) time.Time { return sent.Add(r.settings.LeaseTTL * 4 / 5) }
+// localLeaseEnd returns when work must stop under a lease that was requested at the given time. In the store,
+// the lease starts later and lasts the whole TTL. The margin lets requests in flight arrive before a takeover.
+func (r *Runner) localLeaseEnd(requested time.Time) time.Time {
+	return requested.Add(r.settings.LeaseTTL * 4 / 5)
+}
 
-func (r *Runner) snapshot() map[kdu.OperationID]*Run {
+func (r *Runner) localRuns() map[kdu.OperationID]*Run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return maps.Clone(r.runs)
 }
 
-// newHeartbeat returns the work that renews this server's leases several times in their life, and in
-// between looks for cancellations. It polls, because a standalone MongoDB has no change streams.
+// newHeartbeat returns a task for Every. Each call looks for cancellations and for leases that another server has
+// taken, and once a fifth of the TTL has passed it also renews this server's leases. The task polls, because a
+// standalone MongoDB has no change streams.
 func (r *Runner) newHeartbeat() func(context.Context) error {
-	var renewed time.Time
+	var lastRenewal time.Time
 	return func(ctx context.Context) error {
-		runs := r.snapshot()
+		runs := r.localRuns()
 		if len(runs) == 0 {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(ctx, r.settings.LeaseTTL/2)
 		defer cancel()
-		sent := time.Now()
-		renewing := sent.Sub(renewed) >= r.settings.LeaseTTL/5
+		start := time.Now()
+		renewing := start.Sub(lastRenewal) >= r.settings.LeaseTTL/5
 		if renewing {
 			if err := r.leases.Renew(ctx, slices.Collect(maps.Keys(runs))); err != nil {
 				return err
@@ -44,28 +47,28 @@ func (r *Runner) newHeartbeat() func(context.Context) error {
 		}
 		for id, run := range runs {
 			if held[id].Epoch != run.epoch {
-				run.lose()
+				run.leaseLost()
 				continue
 			}
-			run.cancel(held[id].Cancel)
+			run.applyCancel(held[id].Cancel)
 			if renewing {
-				run.lease.Extend(r.trustedUntil(sent))
+				run.lease.Extend(r.localLeaseEnd(start))
 			}
 		}
 		if renewing {
-			renewed = sent
+			lastRenewal = start
 		}
 		return nil
 	}
 }
 
-// claimAll resumes the operations whose leases have lapsed. They were accepted, so no limit keeps them out.
-func (r *Runner) claimAll(context.Context) error {
-	ctx, cancel := r.lingering()
+// claimExpired takes over and resumes every operation whose lease has expired or was released.
+func (r *Runner) claimExpired(context.Context) error {
+	ctx, cancel := r.shutdownGraceContext()
 	defer cancel()
 	for r.ctx.Err() == nil {
-		sent := time.Now()
-		claimed, err := r.leases.Claim(ctx, slices.Collect(maps.Keys(r.snapshot())))
+		leaseRequested := time.Now()
+		claimed, err := r.leases.Claim(ctx, slices.Collect(maps.Keys(r.localRuns())))
 		if kdu.Is(err, kdu.OperationNotFound) {
 			break
 		}
@@ -77,16 +80,20 @@ func (r *Runner) claimAll(context.Context) error {
 			cause = telemetry.LeaseLapsed
 		}
 		r.metrics.Takeovers.WithLabelValues(cause).Inc()
-		run := r.newRun(claimed, sent)
-		resume := func() {
-			r.queue.AcquireOverLimit(run.Target().Cluster)
-			defer r.queue.Release(run.Target().Cluster)
-			run.execute()
-		}
-		if !r.spawn(resume) {
-			// The runner is closed, so this only hands the operation on.
-			resume()
-		}
+		r.resume(r.newRun(claimed, leaseRequested))
 	}
 	return nil
+}
+
+// resume executes a claimed operation. The operation has already been accepted, so the queue's limit cannot refuse it.
+func (r *Runner) resume(run *Run) {
+	execute := func() {
+		r.queue.AcquireOverLimit(run.target.Cluster)
+		defer r.queue.Release(run.target.Cluster)
+		run.execute()
+	}
+	if !r.spawn(execute) {
+		// The runner was closed during the claim, so execute only releases the lease again.
+		execute()
+	}
 }

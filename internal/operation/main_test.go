@@ -44,7 +44,7 @@ type testServer struct {
 	settings Settings
 	store    *store.Store
 	runner   *Runner
-	// resolve, if set, stands for a verb's work between the lookup of the request id and the acceptance.
+	// resolve, if set, stands for an RPC's work between the lookup of the request id and the acceptance.
 	resolve func() error
 
 	mu    sync.Mutex
@@ -165,7 +165,7 @@ func asyncInstall(cluster, name, requestID string) *kdumgrv1.InstallRequest {
 	return &kdumgrv1.InstallRequest{ClusterId: cluster, Namespace: "core", Name: name, RequestId: requestID, Async: true}
 }
 
-// submit does what a verb does with a request. No other test code calls the runner to accept an operation.
+// submit does what the code of an RPC such as Install does with a request.
 func (s *testServer) submit(ctx context.Context, req *kdumgrv1.InstallRequest) (*recordv1.Operation, error) {
 	target, err := kdu.ParseTarget(req)
 	if err != nil {
@@ -233,10 +233,6 @@ func (s *testServer) events(id kdu.OperationID) (messages []string) {
 		messages = append(messages, event.GetMessage())
 	}
 	return messages
-}
-
-func idOf(record *recordv1.Operation) kdu.OperationID {
-	return kdu.OperationID(record.GetOperation().GetId())
 }
 
 // advance moves synctest's clock, and lets all that is due run.

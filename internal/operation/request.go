@@ -13,42 +13,55 @@ import (
 
 const maxRequestIDBytes = 256
 
-// Request is a request for a change.
+// Request is any API request that starts an operation.
 type Request interface {
 	proto.Message
 	GetRequestId() string
 	GetAsync() bool
 }
 
-// identity tells whether a request has come before. It has no key for one without a request id.
-type identity struct {
-	key    store.RequestKey
-	hash   string
+// requestIdentity recognizes a request that has been sent before. Without a request id, only caller is set.
+type requestIdentity struct {
 	caller string
+	// key is the request id, scoped to the caller and the target.
+	key store.RequestKey
+	// hash covers the request's content. It tells a repeated request from a different one with the same id.
+	hash string
 }
 
-// identify takes the target as the request spells it, before any default or generated name.
-func identify(caller string, req Request, spelt kdu.Target) (identity, error) {
+// identify must get the target as the request gives it: a generated name would differ between two copies of a request.
+func identify(caller string, req Request, requested kdu.Target) (requestIdentity, error) {
 	id := req.GetRequestId()
 	if id == "" {
-		return identity{caller: caller}, nil
+		return requestIdentity{caller: caller}, nil
 	}
 	if len(id) > maxRequestIDBytes {
-		return identity{}, kdu.FieldErrorf(kdu.InvalidArgument, "request_id", "has %d bytes, and the limit is %d", len(id), maxRequestIDBytes)
+		return requestIdentity{}, kdu.FieldErrorf(kdu.InvalidArgument, "request_id",
+			"has %d bytes, and the limit is %d", len(id), maxRequestIDBytes)
 	}
-	// The cluster's id may be spelt in OSM's old form, and is in the key.
-	whole := req.ProtoReflect()
-	content := whole.New()
-	whole.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+	hash, err := hashContent(req)
+	if err != nil {
+		return requestIdentity{}, err
+	}
+	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", caller, requested.Key(), id))
+	return requestIdentity{caller: caller, key: store.RequestKey(fmt.Sprintf("%x", key)), hash: hash}, nil
+}
+
+// hashContent hashes a request's type and fields. It leaves out async, which only says whether the caller waits,
+// and cluster_id, which has two spellings (see kdu.ParseClusterID) and is part of the key.
+func hashContent(req Request) (string, error) {
+	message := req.ProtoReflect()
+	content := message.New()
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		if name := field.Name(); name != "async" && name != "cluster_id" {
 			content.Set(field, value)
 		}
 		return true
 	})
-	encoded, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(whole.Descriptor().FullName()), content.Interface())
-	return identity{
-		key:    store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", caller, spelt.Key(), id)))),
-		caller: caller,
-		hash:   fmt.Sprintf("%x", sha256.Sum256(encoded)),
-	}, err
+	typeName := []byte(message.Descriptor().FullName())
+	encoded, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(typeName, content.Interface())
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(encoded)), nil
 }

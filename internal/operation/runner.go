@@ -1,6 +1,16 @@
-// Package operation runs changes as durable operations: one at a time for each target, once for each
-// request id, and to their end whatever happens to their caller or their server. It knows nothing of
-// what they change. docs/durability.md has the protocol.
+// Package operation runs changes as durable operations. A target has one operation at a time, a request id
+// starts at most one operation, and an accepted operation ends even if its caller disconnects or its server
+// crashes. The package knows nothing of what an operation changes.
+//
+// An operation goes through these files in order:
+//
+//   - accept.go stores its record, which also locks its target and gives this server its lease.
+//   - execute.go waits for a worker slot, calls its Handler, and stores the outcome.
+//   - run.go is what the Handler uses meanwhile, above all Checkpoint, which saves its progress.
+//   - lease.go renews the lease. If the server crashes, the lease expires, and another server claims the
+//     operation and calls the Handler again with the record of the last Checkpoint.
+//
+// docs/durability.md has the protocol.
 package operation
 
 import (
@@ -18,23 +28,25 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Handler carries out one kind of operation, from its record alone and from wherever its journal
-// says that it had come. Its context ends at the operation's deadline, when it is cancelled, and when
-// its lease is lost; kdu.Detach outlives the first two.
+// Handler carries out one kind of operation. It may be called again on another server, so it must work from
+// the operation's record alone, and continue from the progress that the journal shows.
+//
+// The context ends at the operation's deadline, when the operation is cancelled, and when the lease is lost.
+// For an undo, lease.Detach gives a context that only the loss of the lease ends.
 type Handler func(context.Context, *Run) error
 
-// Handlers has the handler of each kind.
+// Handlers maps each kind of operation to its handler.
 type Handlers map[kdumgrv1.OperationKind]Handler
 
-// Settings are a runner's times and limits.
+// Settings configure a Runner.
 type Settings struct {
-	// LeaseTTL is how long a silent server keeps its operations.
+	// LeaseTTL is how long a server that has stopped renewing its leases keeps its operations.
 	LeaseTTL time.Duration
-	// Retention is how long an ended operation is kept.
+	// Retention is how long an operation's record is kept after the operation has ended.
 	Retention time.Duration
-	// Queue bounds the operations that this server has accepted and not ended.
+	// Queue limits this server's unfinished operations. Past the limit, new requests are refused.
 	Queue quota.Quota
-	// Workers bounds those of them that are neither queued nor waiting.
+	// Workers limits the worker slots. An operation needs one to run, but not while it waits for a cluster.
 	Workers quota.Quota
 }
 
@@ -49,75 +61,99 @@ type Runner struct {
 	queue    *quota.Limiter
 	workers  *quota.Limiter
 
-	// ctx ends when the runner is closed, and with it every lease.
+	// ctx ends when the runner is closed. Every lease ends with ctx.
 	ctx  context.Context
 	stop context.CancelFunc
 
 	mu sync.Mutex
 	// runs has the operations whose lease this server holds.
 	runs map[kdu.OperationID]*Run
-	// busy counts all the runner's goroutines. It is added to only under mu, while ctx lasts.
-	busy sync.WaitGroup
+	// goroutines is what Close waits for. It is added to only under mu, and only before ctx ends.
+	goroutines sync.WaitGroup
 }
 
-// New returns a runner that has not started.
+// New returns a runner. Call Start once all handlers have been added.
 func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger, metrics *telemetry.Metrics) *Runner {
-	r := &Runner{
-		settings: settings, store: records, leases: records.LeaseHolder(rand.Text(), settings.LeaseTTL), handlers: handlers, log: log, metrics: metrics,
-		queue: quota.NewLimiter(settings.Queue), workers: quota.NewLimiter(settings.Workers), runs: map[kdu.OperationID]*Run{},
+	ctx, stop := context.WithCancel(context.Background())
+	return &Runner{
+		settings: settings,
+		store:    records,
+		leases:   records.LeaseHolder(rand.Text(), settings.LeaseTTL),
+		handlers: handlers,
+		log:      log,
+		metrics:  metrics,
+		queue:    quota.NewLimiter(settings.Queue),
+		workers:  quota.NewLimiter(settings.Workers),
+		ctx:      ctx,
+		stop:     stop,
+		runs:     map[kdu.OperationID]*Run{},
 	}
-	r.ctx, r.stop = context.WithCancel(context.Background())
-	return r
 }
 
-// Handle adds the handler of a kind, before Start.
+// Handle sets the handler of a kind of operation. It must be called before Start.
 func (r *Runner) Handle(kind kdumgrv1.OperationKind, handler Handler) { r.handlers[kind] = handler }
 
-// Start begins to keep leases, to resume what other servers have left, and to expire old operations.
+// Start begins the background work: renewing this server's leases, resuming operations whose lease has
+// expired, and deleting records whose retention is over.
 func (r *Runner) Start() {
-	beat := min(r.settings.LeaseTTL/8, 500*time.Millisecond)
-	r.Every(beat, r.newHeartbeat())
-	r.Every(beat, r.claimAll)
-	r.Every(min(max(r.settings.Retention/4, time.Second), time.Hour), r.store.Expire)
+	leaseInterval := min(r.settings.LeaseTTL/8, 500*time.Millisecond)
+	expiryInterval := min(max(r.settings.Retention/4, time.Second), time.Hour)
+	r.Every(leaseInterval, r.newHeartbeat())
+	r.Every(leaseInterval, r.claimExpired)
+	r.Every(expiryInterval, r.store.Expire)
 }
 
-// Every calls do at once and then after each interval, until the runner is closed. A run of errors
-// is logged once.
-func (r *Runner) Every(interval time.Duration, do func(context.Context) error) {
+// Every calls task in the background, at once and then after each interval, until the runner is closed.
+// Of consecutive errors, only the first is logged.
+func (r *Runner) Every(interval time.Duration, task func(context.Context) error) {
 	r.spawn(func() {
-		for failing := false; ; {
-			err := do(r.ctx)
-			if err != nil && !failing && r.ctx.Err() == nil {
+		wasFailing := false
+		for {
+			err := task(r.ctx)
+			if err != nil && !wasFailing && r.ctx.Err() == nil {
 				r.log.WarnContext(r.ctx, "background work is failing", "error", err)
 			}
-			if failing = err != nil; !retry.Sleep(r.ctx, interval) {
+			wasFailing = err != nil
+			if !retry.Sleep(r.ctx, interval) {
 				return
 			}
 		}
 	})
 }
 
-// spawn runs work for Close to wait for. It reports false if the runner is closed.
-func (r *Runner) spawn(work func()) bool {
+// spawn runs work on a goroutine that Close waits for. If the runner is closed, it runs nothing and returns false.
+func (r *Runner) spawn(work func()) (started bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	open := r.ctx.Err() == nil
-	if open {
-		r.busy.Go(work)
+	if r.ctx.Err() != nil {
+		return false
 	}
-	return open
+	r.goroutines.Go(work)
+	return true
 }
 
-// Close refuses new operations, and hands the running ones over to whichever server comes next.
+// Close refuses new operations, stops the unfinished ones, and releases their leases so that another server
+// can resume them at once.
 func (r *Runner) Close() {
 	r.mu.Lock()
 	r.stop()
 	r.mu.Unlock()
-	r.busy.Wait()
+	r.goroutines.Wait()
 }
 
-// local returns the operation's run, if this server has it.
-func (r *Runner) local(id kdu.OperationID) *Run {
+// shutdownGraceContext returns a context that ends handoverTimeout after the runner is closed. It is for writes
+// that take a lease: if Close interrupted such a write, the server might hold a lease that it cannot know to release.
+func (r *Runner) shutdownGraceContext() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.Background())
+	stop := context.AfterFunc(r.ctx, func() { time.AfterFunc(handoverTimeout, cancel) })
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// localRun returns an operation's run, or nil if this server is not running the operation.
+func (r *Runner) localRun(id kdu.OperationID) *Run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.runs[id]

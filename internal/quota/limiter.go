@@ -1,3 +1,4 @@
+// Package quota limits concurrent work both in total and per cluster, so that one slow cluster cannot use up a server.
 package quota
 
 import (
@@ -8,94 +9,101 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Quota bounds something in all, and for each cluster.
+// Quota is a number of slots for the whole server, and how many of them one cluster may hold.
 type Quota struct{ Total, PerCluster int }
 
-// Limiter counts the users of something against a Quota. Those who wait are served in order, except
-// that a cluster at its own limit holds up no other: what it has past that limit is not in the total.
+// Limiter is a semaphore that enforces a Quota. It is safe for concurrent use.
+//
+// Waiters get their slots in the order of their arrival, but a cluster that is at its own limit never delays another
+// cluster: its waiters are skipped, and the slots that it holds over its limit do not count towards the total.
 type Limiter struct {
-	limit Quota
+	quota Quota
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// total is the sum of held, with each cluster counted up to quota.PerCluster.
 	total   int
-	used    map[kdu.ClusterID]int
-	waiting []*slotWaiter
+	held    map[kdu.ClusterID]int
+	waiters []*waiter
 }
 
-type slotWaiter struct {
+type waiter struct {
 	cluster kdu.ClusterID
-	served  chan struct{}
+	granted chan struct{}
 }
 
-// NewLimiter returns slots that are all free.
-func NewLimiter(limit Quota) *Limiter { return &Limiter{limit: limit, used: map[kdu.ClusterID]int{}} }
+// NewLimiter returns a Limiter whose slots are all free.
+func NewLimiter(quota Quota) *Limiter { return &Limiter{quota: quota, held: map[kdu.ClusterID]int{}} }
 
-func (s *Limiter) takeIfFree(cluster kdu.ClusterID) bool {
-	free := s.total < s.limit.Total && s.used[cluster] < s.limit.PerCluster
+// TryAcquire takes a slot if one is free, and reports whether it did.
+func (l *Limiter) TryAcquire(cluster kdu.ClusterID) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.takeIfFree(cluster)
+}
+
+// AcquireOverLimit takes a slot at once, even if none is free. It is for work that was admitted earlier.
+func (l *Limiter) AcquireOverLimit(cluster kdu.ClusterID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.take(cluster)
+}
+
+// Acquire waits for a free slot and takes it. If ctx ends first, Acquire takes a slot over the limit, so that
+// cancelled work can finish without waiting. Either way, the caller must call Release.
+func (l *Limiter) Acquire(ctx context.Context, cluster kdu.ClusterID) {
+	w := &waiter{cluster: cluster, granted: make(chan struct{})}
+	l.mu.Lock()
+	l.waiters = append(l.waiters, w)
+	l.grantFreeSlots()
+	l.mu.Unlock()
+	select {
+	case <-w.granted:
+	case <-ctx.Done():
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		// A waiter that has left the queue was granted a slot meanwhile.
+		if i := slices.Index(l.waiters, w); i >= 0 {
+			l.waiters = slices.Delete(l.waiters, i, i+1)
+			l.take(cluster)
+		}
+	}
+}
+
+// Release gives a slot back.
+func (l *Limiter) Release(cluster kdu.ClusterID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.held[cluster] <= l.quota.PerCluster {
+		l.total--
+	}
+	l.held[cluster]--
+	if l.held[cluster] == 0 {
+		delete(l.held, cluster)
+	}
+	l.grantFreeSlots()
+}
+
+func (l *Limiter) grantFreeSlots() {
+	l.waiters = slices.DeleteFunc(l.waiters, func(w *waiter) bool {
+		granted := l.takeIfFree(w.cluster)
+		if granted {
+			close(w.granted)
+		}
+		return granted
+	})
+}
+
+func (l *Limiter) takeIfFree(cluster kdu.ClusterID) bool {
+	free := l.total < l.quota.Total && l.held[cluster] < l.quota.PerCluster
 	if free {
-		s.take(cluster)
+		l.take(cluster)
 	}
 	return free
 }
 
-func (s *Limiter) take(cluster kdu.ClusterID) {
-	if s.used[cluster]++; s.used[cluster] <= s.limit.PerCluster {
-		s.total++
+func (l *Limiter) take(cluster kdu.ClusterID) {
+	l.held[cluster]++
+	if l.held[cluster] <= l.quota.PerCluster {
+		l.total++
 	}
-}
-
-// TryAcquire takes a slot if one is free.
-func (s *Limiter) TryAcquire(cluster kdu.ClusterID) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.takeIfFree(cluster)
-}
-
-// AcquireOverLimit takes a slot even past the limit, for work that was admitted before.
-func (s *Limiter) AcquireOverLimit(cluster kdu.ClusterID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.take(cluster)
-}
-
-// Acquire takes a slot when its turn comes, or by force when ctx ends.
-func (s *Limiter) Acquire(ctx context.Context, cluster kdu.ClusterID) {
-	waiter := &slotWaiter{cluster: cluster, served: make(chan struct{})}
-	s.mu.Lock()
-	s.waiting = append(s.waiting, waiter)
-	s.serve()
-	s.mu.Unlock()
-	select {
-	case <-waiter.served:
-	case <-ctx.Done():
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if i := slices.Index(s.waiting, waiter); i >= 0 {
-			s.waiting = slices.Delete(s.waiting, i, i+1)
-			s.take(cluster)
-		}
-	}
-}
-
-// Release returns a slot.
-func (s *Limiter) Release(cluster kdu.ClusterID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.used[cluster] <= s.limit.PerCluster {
-		s.total--
-	}
-	if s.used[cluster]--; s.used[cluster] == 0 {
-		delete(s.used, cluster)
-	}
-	s.serve()
-}
-
-func (s *Limiter) serve() {
-	s.waiting = slices.DeleteFunc(s.waiting, func(waiter *slotWaiter) bool {
-		served := s.takeIfFree(waiter.cluster)
-		if served {
-			close(waiter.served)
-		}
-		return served
-	})
 }

@@ -111,7 +111,7 @@ func TestCancelledWaiterTakesAFreeSlotOnlyOnce(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	slots := NewLimiter(Quota{Total: 1, PerCluster: 1})
-	// Wait sees both a free slot and a cancelled context, and select picks either.
+	// Acquire sees both a free slot and a cancelled context, and select picks either.
 	for range 100 {
 		slots.Acquire(ctx, "a")
 		slots.Release("a")

@@ -12,14 +12,17 @@ import (
 )
 
 var (
-	reachable = prometheus.NewDesc("kdumgr_cluster_reachable", "Whether the cluster answered this server's last request.", []string{"cluster"}, nil)
-	expires   = prometheus.NewDesc("kdumgr_cluster_credentials_expiry_timestamp_seconds", "When the cluster's credentials expire.", []string{"cluster"}, nil)
+	reachableDesc = prometheus.NewDesc("kdumgr_cluster_reachable",
+		"Whether the cluster answered this server's last request.", []string{"cluster"}, nil)
+	expiryDesc = prometheus.NewDesc("kdumgr_cluster_credentials_expiry_timestamp_seconds",
+		"When the cluster's credentials expire.", []string{"cluster"}, nil)
 )
 
-// Registered returns all clusters' records.
+// Registered returns the records of all registered clusters.
 type Registered func(context.Context) ([]*recordv1.Cluster, error)
 
-// Clusters reports on the registered clusters from the requests that are made anyway. It probes none.
+// Clusters collects the metrics of each registered cluster. It learns from the requests that the server makes anyway,
+// and never probes a cluster.
 type Clusters struct {
 	registered Registered
 
@@ -27,12 +30,14 @@ type Clusters struct {
 	contacts map[kdu.ClusterID]contact
 }
 
+// contact is the result of the latest request to a cluster.
 type contact struct {
 	at, expiry time.Time
 	answered   bool
 }
 
-// Contacted notes how a request went, and when its credentials expire if they say.
+// Contacted notes whether a cluster answered a request. expiry is when the request's credentials expire, or zero if
+// that is unknown.
 func (c *Clusters) Contacted(id kdu.ClusterID, answered bool, expiry time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -41,11 +46,12 @@ func (c *Clusters) Contacted(id kdu.ClusterID, answered bool, expiry time.Time) 
 
 // Describe implements prometheus.Collector.
 func (*Clusters) Describe(out chan<- *prometheus.Desc) {
-	out <- reachable
-	out <- expires
+	out <- reachableDesc
+	out <- expiryDesc
 }
 
-// Collect implements prometheus.Collector. While the store is down it has nothing, and the other metrics go on.
+// Collect implements prometheus.Collector. While the store is unavailable it reports no clusters and no error, so that
+// the other metrics are still served.
 func (c *Clusters) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
@@ -55,7 +61,8 @@ func (c *Clusters) Collect(out chan<- prometheus.Metric) {
 		c.mu.Lock()
 		last := c.contacts[kdu.ClusterID(cluster.GetId())]
 		c.mu.Unlock()
-		// InitCluster is a contact too. A later one may have used a kubeconfig that OSM has replaced.
+		// InitCluster also reached the cluster, so the record counts if it is newer than the latest request.
+		// Otherwise the request counts, because OSM may have replaced the kubeconfig since InitCluster.
 		if last.at.Before(cluster.GetUpdateTime().AsTime()) {
 			last = contact{answered: true, expiry: cluster.GetCredentialsExpireTime().AsTime()}
 		}
@@ -63,9 +70,9 @@ func (c *Clusters) Collect(out chan<- prometheus.Metric) {
 		if last.answered {
 			answered = 1
 		}
-		out <- prometheus.MustNewConstMetric(reachable, prometheus.GaugeValue, answered, cluster.GetId())
+		out <- prometheus.MustNewConstMetric(reachableDesc, prometheus.GaugeValue, answered, cluster.GetId())
 		if seconds := last.expiry.Unix(); seconds > 0 {
-			out <- prometheus.MustNewConstMetric(expires, prometheus.GaugeValue, float64(seconds), cluster.GetId())
+			out <- prometheus.MustNewConstMetric(expiryDesc, prometheus.GaugeValue, float64(seconds), cluster.GetId())
 		}
 	}
 }

@@ -44,7 +44,9 @@ func metricsFor(cluster *kdumgrv1.Cluster) *Metrics {
 
 func TestClusterMetricsShowTheLatestRequestOrRegistration(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cluster := &kdumgrv1.Cluster{Id: "edge", UpdateTime: timestamppb.Now(), CredentialsExpireTime: &timestamppb.Timestamp{Seconds: 1000}}
+		cluster := &kdumgrv1.Cluster{
+			Id: "edge", UpdateTime: timestamppb.Now(), CredentialsExpireTime: &timestamppb.Timestamp{Seconds: 1000},
+		}
 		metrics := metricsFor(cluster)
 		requireMetrics := func(reachable, expiry float64) {
 			t.Helper()

@@ -1,4 +1,5 @@
-// Package telemetry is the server's metrics and traces. Neither has an error's message, which may quote values.
+// Package telemetry is the server's metrics and traces. They carry an error's reason but never its message, which may
+// quote chart values.
 package telemetry
 
 import (
@@ -9,34 +10,40 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// The causes of a takeover.
+// The values of the label "cause" of Metrics.Takeovers.
 const (
 	HandedOver  = "handed_over"
 	LeaseLapsed = "lease_lapsed"
 )
 
-// Metrics are one server's. docs/monitoring.md lists them.
+// Metrics are one server's Prometheus metrics. docs/monitoring.md lists them.
 type Metrics struct {
 	Registry *prometheus.Registry
 
 	Calls, Operations, Takeovers                *prometheus.CounterVec
 	CallSeconds, OperationSeconds, PhaseSeconds *prometheus.HistogramVec
-	// Queued and Unfinished count operations.
+	// Queued counts the operations that wait for a worker slot, and Unfinished all that this server holds.
 	Queued, Unfinished prometheus.Gauge
 	Clusters           *Clusters
 }
 
-// NewMetrics returns metrics at zero.
+// NewMetrics creates the metrics in a registry of their own. registered is called at each scrape.
 func NewMetrics(registered Registered) *Metrics {
-	m := &Metrics{Registry: prometheus.NewRegistry(), Clusters: &Clusters{registered: registered, contacts: map[kdu.ClusterID]contact{}}}
+	m := &Metrics{
+		Registry: prometheus.NewRegistry(),
+		Clusters: &Clusters{registered: registered, contacts: map[kdu.ClusterID]contact{}},
+	}
 	m.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), m.Clusters)
-	add := promauto.With(m.Registry)
+	factory := promauto.With(m.Registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
 		buckets := []float64{.005, .025, .1, .25, 1, 2.5, 10, 30, 120, 300, 900}
-		return add.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+		return factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+	}
+	gauge := func(name, help string) prometheus.Gauge {
+		return factory.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
 	}
 	m.Calls = counter("kdumgr_calls_total", "Calls that have ended.", "method", "code", "reason")
 	m.CallSeconds = histogram("kdumgr_call_duration_seconds", "How long calls took.", "method")
@@ -44,10 +51,10 @@ func NewMetrics(registered Registered) *Metrics {
 	m.OperationSeconds = histogram("kdumgr_operation_duration_seconds", "How long operations took from being accepted.", "kind")
 	m.PhaseSeconds = histogram("kdumgr_operation_phase_duration_seconds", "How long operations spent in a phase.", "kind", "phase")
 	m.Takeovers = counter("kdumgr_takeovers_total", "Operations that this server has resumed.", "cause")
-	// A series that first appears at 1 shows no increase.
+	// Create both series at 0, because Prometheus sees no increase in a series that first appears at 1.
 	m.Takeovers.WithLabelValues(HandedOver)
 	m.Takeovers.WithLabelValues(LeaseLapsed)
-	m.Queued = add.NewGauge(prometheus.GaugeOpts{Name: "kdumgr_operations_queued", Help: "Operations that wait for a worker."})
-	m.Unfinished = add.NewGauge(prometheus.GaugeOpts{Name: "kdumgr_operations_unfinished", Help: "Operations that this server holds."})
+	m.Queued = gauge("kdumgr_operations_queued", "Operations that wait for a worker.")
+	m.Unfinished = gauge("kdumgr_operations_unfinished", "Operations that this server holds.")
 	return m
 }
