@@ -156,7 +156,7 @@ func TestWorkIsBoundedAndWaitingHoldsNoWorker(t *testing.T) {
 	start(slow, "a")
 	<-held
 	queued := []string{start(slow, "b"), start(slow, "c")}
-	f.RequireError(ErrOf(slow.Named("d").TryInstall(waits)), codes.ResourceExhausted, kdu.QueueFull, "3 on one cluster")
+	f.RequireError(ErrOf(slow.Named("d").TryInstall(waits)), codes.ResourceExhausted, kdu.QueueFull, "3 per cluster")
 	for _, name := range []string{"e", "f"} {
 		server.AwaitEvent(start(other, name), 0, "no address")
 	}
