@@ -54,7 +54,7 @@ func TestHelmsReleaseIsListedAdoptedAndScaled(t *testing.T) {
 
 			const precondition = codes.FailedPrecondition
 			f.RequireError(ErrOf(f.TryAdopt(with("Chart.yaml", "{apiVersion: v2, name: test, version: 1.0.1}"))),
-				precondition, kdu.ChartMismatch, "that is test 1.0.0")
+				precondition, kdu.ChartMismatch, "the release has test 1.0.0, and this is test 1.0.1")
 			f.RequireError(ErrOf(f.TryAdopt(with("templates/main.yaml", ScaledDeployment("main", "1")))), precondition, kdu.ChartMismatch,
 				"templates/main.yaml")
 			f.RequireError(ErrOf(f.TryAdopt(with("charts/db/templates/config.yaml", ""))), precondition, kdu.ChartMismatch, "ConfigMap")
