@@ -160,7 +160,7 @@ func TestWorkIsBoundedAndWaitingHoldsNoWorker(t *testing.T) {
 	for _, name := range []string{"e", "f"} {
 		server.AwaitEvent(start(other, name), 0, "no address")
 	}
-	f.RequireError(ErrOf(other.Named("g").TryInstall(waits)), codes.ResourceExhausted, kdu.QueueFull, "5 in all")
+	f.RequireError(ErrOf(other.Named("g").TryInstall(waits)), codes.ResourceExhausted, kdu.QueueFull, "5 in total")
 	for _, id := range queued {
 		require.Equal(t, kdumgrv1.OperationState_OPERATION_STATE_PENDING, server.Operation(id).GetState())
 	}
