@@ -85,5 +85,5 @@ type DependencyError struct {
 }
 
 func (e *DependencyError) Error() string {
-	return fmt.Sprintf("it has to follow %q, which did not succeed", e.Dependency.Name)
+	return fmt.Sprintf("the dependency %q did not succeed", e.Dependency.Name)
 }
