@@ -89,12 +89,12 @@ linters:
             - *kdu
             - *api
         stack:
-          files: ["**/internal/stack/**"]
+          files: ["**/internal/stack/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow: [*lifecycle, *operation, *store, *lease, *retry, *records, *kdu, *api]
         clusters:
-          files: ["**/internal/clusters/**"]
+          files: ["**/internal/clusters/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow: [*lifecycle, *catalog, *operation, *connector, *fsync, *store, *lease, *retry, *records, *kdu, *api]
