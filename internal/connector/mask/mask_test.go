@@ -56,7 +56,7 @@ func FuzzNoSecretSurvivesMasking(f *testing.F) {
 	f.Fuzz(func(t *testing.T, secret, before, after string) {
 		// Short secrets are not searched for, and a secret that overlaps the mask may seem to survive in the mask.
 		trimmed := strings.TrimSpace(secret)
-		if utf8.RuneCountInString(trimmed) < 6 || strings.Contains(secret, "_") || strings.Contains(kdu.Mask, trimmed) {
+		if utf8.RuneCountInString(trimmed) < 6 || strings.Contains(secret, "_") || trimmed == strings.Trim(kdu.Mask, "_") {
 			t.Skip()
 		}
 		secretWith := func(field, value string) []manifest.Document {
