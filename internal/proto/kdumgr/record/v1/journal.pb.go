@@ -23,23 +23,23 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// The steps of a pass, in their order.
+// The phases of a Pass, in the order in which they run.
 type Phase int32
 
 const (
-	// Nothing has been written.
+	// Planning. Nothing has been written to the cluster.
 	Phase_PHASE_UNSPECIFIED Phase = 0
-	// The CRDs, the namespace and the revision's record.
+	// Writing the CRDs, the namespace and the revision's release Secret.
 	Phase_PHASE_BEGIN Phase = 1
-	// The hooks before the objects.
+	// Running the pre-hooks, such as pre-install.
 	Phase_PHASE_PRE_HOOKS Phase = 2
-	// Writing or deleting the objects.
+	// Applying or deleting the release's objects.
 	Phase_PHASE_OBJECTS Phase = 3
-	// Waiting until they are ready.
+	// Waiting until the objects are ready.
 	Phase_PHASE_WAIT Phase = 4
-	// The hooks after the objects.
+	// Running the post-hooks, such as post-install.
 	Phase_PHASE_POST_HOOKS Phase = 5
-	// Marking the revision deployed, or purging the records.
+	// Marking the revision deployed or, for an uninstall, deleting the release Secrets.
 	Phase_PHASE_END Phase = 6
 )
 
@@ -92,28 +92,35 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_record_v1_journal_proto_rawDescGZIP(), []int{0}
 }
 
-// How far an operation has come. Each entry is saved before the act that it allows.
+// An operation's progress: all that another server needs to resume the operation after a crash. Each entry is
+// saved before the step that it describes is taken.
 type Journal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// When the operation's time is up, whichever server has it by then.
+	// When the operation times out. A server that resumes the operation keeps this deadline.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// The epochs whose servers fell silent while working on it. One that turns out to have survived is removed.
+	// The lease epochs whose servers crashed while running the operation, which means that they let the lease
+	// expire. An epoch is removed if its server later releases the lease, because that server was only frozen
+	// or cut off. After four crashes the operation fails.
 	Deaths []int64 `protobuf:"varint,2,rep,packed,name=deaths,proto3" json:"deaths,omitempty"`
-	// The change that was asked for.
+	// The progress of the requested change.
 	Change *Pass `protobuf:"bytes,3,opt,name=change,proto3" json:"change,omitempty"`
-	// Its undo, once that has begun.
+	// The progress of undoing the change after it failed. Unset until the undo starts.
 	Undo *Pass `protobuf:"bytes,4,opt,name=undo,proto3" json:"undo,omitempty"`
-	// When the undo's time is up. Set when the change fails.
+	// When the undo times out. Set when the change fails.
 	UndoDeadline *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=undo_deadline,json=undoDeadline,proto3" json:"undo_deadline,omitempty"`
-	// Whether the change failed in a way that rules out an undo.
+	// Whether the change must not be undone, because it was cancelled with skip_undo or failed after too many
+	// server crashes.
 	SkipUndo bool `protobuf:"varint,6,opt,name=skip_undo,json=skipUndo,proto3" json:"skip_undo,omitempty"`
-	// The hooks that have begun. No event comes twice in one operation.
+	// The hooks that have started, for both the change and its undo. No hook event occurs twice in one
+	// operation, so the event and the index identify a hook.
 	Hooks []*HookRun `protobuf:"bytes,7,rep,name=hooks,proto3" json:"hooks,omitempty"`
-	// Whether an upgrade found no release, and installs it.
+	// Whether an upgrade with install_if_absent found no release, and so is running as an install.
 	Installs bool `protobuf:"varint,8,opt,name=installs,proto3" json:"installs,omitempty"`
-	// The change's objects that were in the cluster before it, and in no revision.
+	// Pre-existing objects: those in the new manifest that were already in the cluster, but in none of the
+	// release's revisions. An undo does not delete them.
 	Existed []string `protobuf:"bytes,9,rep,name=existed,proto3" json:"existed,omitempty"`
-	// What the change made or used and its undo leaves in place.
+	// The objects that the change created or used and that an undo leaves in place, such as CRDs, the namespace
+	// and bound volume claims. The operation's error lists them.
 	Leftovers     []string `protobuf:"bytes,10,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -219,36 +226,40 @@ func (x *Journal) GetLeftovers() []string {
 	return nil
 }
 
-// One way through the steps that deploy a revision or remove a release.
+// The progress of deploying one revision, or of uninstalling a release. An operation has one Pass for its
+// change, and a second if it undoes that change.
 type Pass struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The step that has begun.
+	// The latest phase that has started. A resumed operation repeats this phase.
 	Phase Phase `protobuf:"varint,1,opt,name=phase,proto3,enum=kdumgr.record.v1.Phase" json:"phase,omitempty"`
-	// The number of the revision that is deployed or removed.
+	// The number of the revision that is being deployed or uninstalled.
 	Revision int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The UID of that revision's Secret, once it is known to exist.
+	// The UID of that revision's release Secret, once the Secret is known to exist.
 	SecretUid string `protobuf:"bytes,3,opt,name=secret_uid,json=secretUid,proto3" json:"secret_uid,omitempty"`
-	// What the revision is made from.
+	// The inputs of that revision.
 	Recipe *Recipe `protobuf:"bytes,4,opt,name=recipe,proto3" json:"recipe,omitempty"`
-	// For an undo, a rollback or a heal, the revision whose content it brings back.
+	// For an undo, a rollback or a heal: the number of the earlier revision whose content is deployed again.
 	Restores int32 `protobuf:"varint,5,opt,name=restores,proto3" json:"restores,omitempty"`
-	// Whether any of the release's objects was, or may have been, written.
+	// Whether any of the release's objects has been written, or may have been. If none has, an undo has nothing
+	// to restore.
 	Applied bool `protobuf:"varint,6,opt,name=applied,proto3" json:"applied,omitempty"`
-	// Why the pass failed.
+	// Why the pass failed. Unset unless it has.
 	Failure *v1.OperationError `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
-	// For a removal, the revision's status before it.
+	// For an uninstall: the revision's Helm status before the uninstall started.
 	StatusBefore string `protobuf:"bytes,8,opt,name=status_before,json=statusBefore,proto3" json:"status_before,omitempty"`
-	// For a removal, the revision's description before it.
+	// For an uninstall: the revision's description before the uninstall started.
 	DescriptionBefore string `protobuf:"bytes,9,opt,name=description_before,json=descriptionBefore,proto3" json:"description_before,omitempty"`
-	// Whether it runs no hook, whatever the options say.
+	// Whether to skip all hooks, whatever the request's options say.
 	SkipHooks bool `protobuf:"varint,10,opt,name=skip_hooks,json=skipHooks,proto3" json:"skip_hooks,omitempty"`
-	// Whether it waits only for `changed`, and leaves alone the counts that autoscalers own.
+	// Whether the pass waits only for the objects in `changed`, and leaves alone the replica counts that
+	// autoscalers manage. Set for a scale, its undo, and a heal.
 	Narrow bool `protobuf:"varint,11,opt,name=narrow,proto3" json:"narrow,omitempty"`
-	// Whether it writes only `changed`.
+	// Whether the pass is a heal, which also writes only the objects in `changed`.
 	Heals bool `protobuf:"varint,12,opt,name=heals,proto3" json:"heals,omitempty"`
-	// For a narrow pass, the objects that it changes.
+	// If `narrow` is set: the objects that the pass changes. They are saved because a resumed operation could
+	// no longer tell them from the others.
 	Changed []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
-	// The workloads that it restarts.
+	// For a heal: the workloads to restart.
 	Restart       []string `protobuf:"bytes,14,rep,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -382,20 +393,22 @@ func (x *Pass) GetRestart() []string {
 	return nil
 }
 
-// A hook whose earlier copy is gone, and whose objects may have been created.
+// A hook that has started: any objects from its previous run have been deleted, and its new objects may have
+// been created. A resumed operation waits for a running hook and skips a finished one.
 type HookRun struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Helm's name for the event.
+	// The hook's event in Helm's words, such as "pre-install".
 	Event string `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
-	// The hook's place in the order of that event's.
+	// The hook's position among that event's hooks, in the order in which they run.
 	Index int32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
-	// Whether its objects are known to have been created.
+	// Whether the hook's objects are known to have been created. They are then never created again, even if a
+	// Job has since deleted itself.
 	Created bool `protobuf:"varint,3,opt,name=created,proto3" json:"created,omitempty"`
-	// When it began.
+	// When the hook started.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// When it ended, if it has.
+	// When the hook ended. Unset while it runs.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// Why it failed.
+	// Why the hook failed. Unset unless it has.
 	Failure       *v1.OperationError `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

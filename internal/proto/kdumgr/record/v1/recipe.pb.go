@@ -22,16 +22,19 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a revision is made from, and Helm's record of it does not hold.
+// The inputs of a revision that Helm's release Secret does not hold. A later upgrade, scale or rollback
+// reuses them.
 type Recipe struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The chart's archive in the file store. Empty if the chart was taken from Helm's record.
+	// The digest of the chart's archive in the file store. Empty if the chart was taken from the release
+	// Secret.
 	ChartDigest string `protobuf:"bytes,1,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
-	// The changes to its rendered objects.
+	// The changes that are made to the rendered objects.
 	PostRender *v1.PostRender `protobuf:"bytes,2,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// Its pull Secrets.
+	// The credentials for the release's image pull Secrets.
 	RegistryCredentials []*v1.RegistryCredential `protobuf:"bytes,3,rep,name=registry_credentials,json=registryCredentials,proto3" json:"registry_credentials,omitempty"`
-	// Whether it is a stack's init.
+	// Whether the release is a stack's `init`: the instance that is deployed before the stack's apps. Its
+	// containers get `init.env`, and its bare Pods and Jobs must complete.
 	Environment   bool `protobuf:"varint,4,opt,name=environment,proto3" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

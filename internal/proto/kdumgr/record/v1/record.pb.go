@@ -4,8 +4,8 @@
 // 	protoc        (unknown)
 // source: kdumgr/record/v1/record.proto
 
-// The documents that the store keeps. They are stored as JSON or BSON under these field names, so
-// a field or an enum value is never renamed.
+// The records that the store keeps. They are stored as JSON or BSON under these field names, and unknown
+// fields are ignored on reading. Never rename a field or an enum value: its stored data would be lost.
 
 package recordv1
 
@@ -29,11 +29,13 @@ const (
 // A registered cluster.
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What callers see.
+	// The part that the API returns.
 	Cluster *v1.Cluster `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// The UID of its kube-system namespace, which tells it from other clusters. Empty if unreadable.
+	// The UID of the cluster's kube-system namespace, which shows whether a new kubeconfig leads to the same
+	// cluster. Empty if kdumgr could not read the namespace.
 	KubeSystemUid string `protobuf:"bytes,2,opt,name=kube_system_uid,json=kubeSystemUid,proto3" json:"kube_system_uid,omitempty"`
-	// The hash of the kubeconfig that kdumgr put into the file store. Empty if it took the place of OSM's.
+	// The digest of the kubeconfig that kdumgr wrote to OSM's path in the file store. kdumgr deletes that file
+	// only if it still has this digest. Empty if the file is OSM's, even if kdumgr has overwritten it.
 	OwnKubeconfigDigest string `protobuf:"bytes,3,opt,name=own_kubeconfig_digest,json=ownKubeconfigDigest,proto3" json:"own_kubeconfig_digest,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
@@ -90,14 +92,15 @@ func (x *Cluster) GetOwnKubeconfigDigest() string {
 	return ""
 }
 
-// A recorded instance.
+// An instance: a Helm release that kdumgr manages. The message's name is part of its sealed data, so it must
+// not change.
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What callers see.
+	// The part that the API returns.
 	Instance *v1.Instance `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
-	// The revisions that kdumgr wrote and the cluster still keeps.
+	// The revisions that kdumgr wrote and that are still in the release's history.
 	Revisions []*Revision `protobuf:"bytes,2,rep,name=revisions,proto3" json:"revisions,omitempty"`
-	// The keys of the values that any revision was given as sensitive.
+	// The keys of the values that were marked sensitive in any revision.
 	SensitiveKeys []string `protobuf:"bytes,3,rep,name=sensitive_keys,json=sensitiveKeys,proto3" json:"sensitive_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -159,9 +162,10 @@ type Revision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The revision's number.
 	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// The UID of its release Secret: Helm may write another revision under the same number.
+	// The UID of the revision's release Secret. The number alone is not enough, because the Helm CLI may write
+	// a different revision with the same number.
 	SecretUid string `protobuf:"bytes,2,opt,name=secret_uid,json=secretUid,proto3" json:"secret_uid,omitempty"`
-	// What it was made from.
+	// The revision's inputs.
 	Recipe        *Recipe `protobuf:"bytes,3,opt,name=recipe,proto3" json:"recipe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -218,14 +222,15 @@ func (x *Revision) GetRecipe() *Recipe {
 	return nil
 }
 
-// A repository that was added.
+// A chart repository that a caller added. The message's name is part of its sealed data, so it must not
+// change.
 type Repository struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What callers see.
+	// The part that the API returns.
 	Repository *v1.Repository `protobuf:"bytes,1,opt,name=repository,proto3" json:"repository,omitempty"`
-	// Its URL with the query, which callers do not see.
+	// The full URL, including the query string, which the API does not return.
 	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
-	// How to connect to it.
+	// The credentials and TLS settings for the repository.
 	Credentials   *v1.Credentials `protobuf:"bytes,3,opt,name=credentials,proto3" json:"credentials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -282,12 +287,13 @@ func (x *Repository) GetCredentials() *v1.Credentials {
 	return nil
 }
 
-// An archive in the file store.
+// Who may use a chart archive in the file store.
 type Chart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its digest.
+	// The archive's digest.
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
-	// Who has shown that they may read it: `cluster:<id>` and `caller:<name>`.
+	// The clusters and callers that have sent or fetched the archive, and so may refer to it by its digest:
+	// `cluster:<id>` and `caller:<name>`.
 	Readers       []string `protobuf:"bytes,2,rep,name=readers,proto3" json:"readers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -337,18 +343,19 @@ func (x *Chart) GetReaders() []string {
 	return nil
 }
 
-// An accepted operation.
+// An accepted operation. The message's name is part of its sealed data, so it must not change.
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What callers see.
+	// The part that the API returns.
 	Operation *v1.Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
-	// The request, without its chart, and with the text of each values URL in its place. It may hold secrets, and is dropped when the operation ends.
+	// The request, without its chart, and with each values URL replaced by the text that was fetched from it.
+	// The request may hold secrets, so it is dropped when the operation ends.
 	Request *anypb.Any `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
-	// The archive of the request's chart in the file store.
+	// The digest of the request's chart archive in the file store.
 	ChartDigest string `protobuf:"bytes,3,opt,name=chart_digest,json=chartDigest,proto3" json:"chart_digest,omitempty"`
-	// What another server needs to go on with the operation. Dropped when it ends.
+	// The operation's progress, from which another server can resume it. Dropped when the operation ends.
 	Journal *Journal `protobuf:"bytes,4,opt,name=journal,proto3" json:"journal,omitempty"`
-	// What the response returns beside the operation.
+	// What the RPC's response returns besides the operation.
 	//
 	// Types that are valid to be assigned to Result:
 	//
@@ -356,17 +363,21 @@ type Operation struct {
 	//	*Operation_Cluster
 	//	*Operation_Stack
 	Result isOperation_Result `protobuf_oneof:"result"`
-	// Tells a repeat of the request from another one with the same request id.
+	// A hash of the request's content. It tells a repeated request from a different request with the same
+	// request id.
 	RequestHash string `protobuf:"bytes,7,opt,name=request_hash,json=requestHash,proto3" json:"request_hash,omitempty"`
-	// The last events, oldest first.
+	// The most recent events, oldest first.
 	Events []*v1.OperationEvent `protobuf:"bytes,8,rep,name=events,proto3" json:"events,omitempty"`
-	// Whether it ended unable to reach its cluster, where its revision may still be pending.
+	// Whether the operation needs recovery: it ended without being able to update its release Secret, usually
+	// because the cluster was unreachable, so its revision may still be pending. A server later marks that
+	// revision failed, and clears this field.
 	Unsettled bool `protobuf:"varint,9,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
-	// Counts its saves, so that one which was given up on cannot land after the next.
+	// Counts the saves of this record. The store refuses a lower number, so a save that timed out cannot arrive
+	// late and overwrite a newer one.
 	Sequence int64 `protobuf:"varint,10,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// Set if it is the child of a stack's.
+	// Set if a stack's operation started this operation.
 	Member *Member `protobuf:"bytes,12,opt,name=member,proto3" json:"member,omitempty"`
-	// The W3C traceparent of the call that it was accepted in, if that was traced.
+	// The W3C traceparent of the call that started the operation, if the call was traced.
 	TraceParent   string `protobuf:"bytes,13,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -521,7 +532,7 @@ type Operation_Cluster struct {
 }
 
 type Operation_Stack struct {
-	// The stack as far as the operation has come.
+	// The stack, with the progress of its apps so far.
 	Stack *v1.Stack `protobuf:"bytes,11,opt,name=stack,proto3,oneof"`
 }
 
@@ -531,12 +542,12 @@ func (*Operation_Cluster) isOperation_Result() {}
 
 func (*Operation_Stack) isOperation_Result() {}
 
-// An instance's place in a stack.
+// Says that an instance belongs to a stack.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// `<cluster id>/<name>`.
+	// The stack, as `<cluster id>/<name>`.
 	Stack string `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
-	// Whether it is the stack's init.
+	// Whether the instance is the stack's `init`, as opposed to one of its apps.
 	Environment   bool `protobuf:"varint,2,opt,name=environment,proto3" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -589,7 +600,7 @@ func (x *Member) GetEnvironment() bool {
 // A stack.
 type Stack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What callers see.
+	// The part that the API returns.
 	Stack         *v1.Stack `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -632,10 +643,10 @@ func (x *Stack) GetStack() *v1.Stack {
 	return nil
 }
 
-// A key that a server has sealed with.
+// An encryption key that a server has used. A server that lacks one of these keys refuses to start.
 type Key struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Names it, and does not give it away.
+	// The key's id, which does not reveal the key.
 	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
