@@ -138,7 +138,7 @@ linters:
           files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**"]
           list-mode: lax
           deny: *ours
-          allow: [*records, *kdu]
+          allow: [*records, *kdu, *api]
         kdu:
           files: ["**/internal/kdu/**"]
           list-mode: lax

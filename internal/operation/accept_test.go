@@ -16,8 +16,8 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func syncInstall(name, requestID string) *kdumgrv1.InstallRequest {
-	req := asyncInstall("edge", name, requestID)
+func syncInstall(requestID string) *kdumgrv1.InstallRequest {
+	req := asyncInstall("edge", "amf", requestID)
 	req.Async = false
 	return req
 }
@@ -39,7 +39,7 @@ func TestTargetHasOneOperationAtATime(t *testing.T) {
 
 func TestSynchronousCallReturnsTheOperationsOutcome(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
-		req := syncInstall("amf", "")
+		req := syncInstall("")
 		result := s.submitInBackground(t.Context(), req)
 		s.onlyCall(s.activeID(req)).finish(nil)
 		record, err := result()
@@ -58,7 +58,7 @@ func TestSynchronousCallReturnsTheOperationsOutcome(t *testing.T) {
 func TestOperationContinuesAfterItsCallerDisconnects(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
 		ctx, disconnect := context.WithCancel(kdu.WithCaller(t.Context(), "alice"))
-		req := syncInstall("amf", "")
+		req := syncInstall("")
 		result := s.submitInBackground(ctx, req)
 		disconnect()
 		_, err := result()
@@ -97,12 +97,12 @@ func TestRepeatedRequestReturnsTheFirstOperation(t *testing.T) {
 		require.Equal(t, id, s.accept(asyncInstall("edge", "amf", "r1")))
 		require.Equal(t, id, s.accept(asyncInstall("kube-system:edge", "amf", "r1")), "OSM's form of the cluster id is the same request")
 
-		result := s.startReplica().submitInBackground(t.Context(), syncInstall("amf", "r1"))
+		result := s.startReplica().submitInBackground(t.Context(), syncInstall("r1"))
 		s.onlyCall(id).finish(kdu.Errorf(kdu.HookFailed, "exit 1"))
 		_, err := result()
 		require.Equal(t, id, requireReason(t, err, kdu.HookFailed).OperationID, "a repeat on another server waits for the outcome")
 
-		_, err = s.submit(t.Context(), syncInstall("amf", "r1"))
+		_, err = s.submit(t.Context(), syncInstall("r1"))
 		require.Equal(t, id, requireReason(t, err, kdu.HookFailed).OperationID, "a repeat after the end gets the same outcome")
 		require.Len(t, s.callsFor(id), 1)
 	})

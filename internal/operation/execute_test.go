@@ -15,9 +15,10 @@ import (
 	"github.com/kdumgr/kdumgr/internal/quota"
 )
 
-func startWithWorkers(t *testing.T, total, perCluster int) *testServer {
+// startWithWorkers starts a server with a total number of worker slots, of which each cluster may hold one.
+func startWithWorkers(t *testing.T, total int) *testServer {
 	settings := testSettings()
-	settings.Workers = quota.Quota{Total: total, PerCluster: perCluster}
+	settings.Workers = quota.Quota{Total: total, PerCluster: 1}
 	return newServer(t, settings).start()
 }
 
@@ -38,7 +39,7 @@ func TestEndedOperationKeepsItsEventsButNotItsRequest(t *testing.T) {
 
 func TestOperationsWaitForAWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startWithWorkers(t, 2, 1)
+		s := startWithWorkers(t, 2)
 		first := s.accept(asyncInstall("a", "amf", ""))
 		sameCluster := s.accept(asyncInstall("a", "upf", ""))
 		otherCluster := s.accept(asyncInstall("b", "amf", ""))
@@ -56,7 +57,7 @@ func TestOperationsWaitForAWorker(t *testing.T) {
 
 func TestWaitingOperationFreesItsWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startWithWorkers(t, 1, 1)
+		s := startWithWorkers(t, 1)
 		waiting := s.onlyCall(s.accept(asyncInstall("edge", "amf", "")))
 		second := s.accept(asyncInstall("edge", "upf", ""))
 		third := s.accept(asyncInstall("edge", "smf", ""))
@@ -102,7 +103,7 @@ func TestCancelCanRuleOutTheUndo(t *testing.T) {
 
 func TestCancelDoesNotWaitForAWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startWithWorkers(t, 1, 1)
+		s := startWithWorkers(t, 1)
 		s.accept(asyncInstall("edge", "amf", ""))
 		queued := s.accept(asyncInstall("edge", "upf", ""))
 		next := s.accept(asyncInstall("edge", "smf", ""))

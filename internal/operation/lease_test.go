@@ -81,7 +81,7 @@ func TestSaveUnderAnOldEpochSuspendsTheRun(t *testing.T) {
 
 func TestCloseHandsOperationsOverAtOnce(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
-		req := syncInstall("amf", "r1")
+		req := syncInstall("r1")
 		result := s.submitInBackground(t.Context(), req)
 		id, accepted := s.activeID(req), time.Now()
 		run := s.onlyCall(id).run
@@ -204,7 +204,7 @@ func TestHandoversAreNotCountedAsCrashes(t *testing.T) {
 
 func TestCrashIsNotCountedAgainstAQueuedOperation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startWithWorkers(t, 1, 1)
+		s := startWithWorkers(t, 1)
 		running, queued := s.accept(asyncInstall("edge", "amf", "")), s.accept(asyncInstall("edge", "upf", ""))
 		s.settings = testSettings()
 		s = s.crashAndRestart()

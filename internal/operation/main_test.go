@@ -241,9 +241,9 @@ func advance(d time.Duration) {
 	synctest.Wait()
 }
 
-func requireReason(t *testing.T, err error, reason kdu.Reason) *kdu.Error {
+func requireReason(t *testing.T, err error, reason kdu.Reason) kdu.Error {
 	t.Helper()
 	require.Error(t, err)
 	require.Equal(t, reason, kdu.AsError(err).Reason, "%v", err)
-	return kdu.AsError(err)
+	return *kdu.AsError(err)
 }
