@@ -6,9 +6,10 @@
 // it and downloads its chart and values, and has it accepted as an operation. The second half is the
 // operation's handler, which works from the operation's stored record alone.
 //
-// The handler saves its progress in the record's journal before each step that writes to the cluster.
-// If the server dies, the operation's lease lapses, and another server calls the same handler with the
-// saved journal. That handler skips the phases that are done, and repeats the one that was under way
-// (step.go). Only this package decides what goes into the journal (journal.go). The connector gets a
-// Spec that is built from it, and returns a Result that is copied into it.
+// The handler notes its progress in the record's journal, and saves it at checkpoints; the table in
+// deploy.go shows where. If the server dies, the operation's lease lapses, and another server calls the
+// same handler with the saved journal. That handler skips the phases before the last checkpoint, and
+// repeats the rest, so every step must be safe to repeat. Only this package decides what goes into the
+// journal (journal.go). The connector gets a Spec that is built from it, and returns a Result that is
+// copied into it.
 package lifecycle

@@ -28,7 +28,7 @@ func (s *Service) locate(ctx context.Context, target kdu.Target) (kdu.Target, *c
 		return target, cluster, err
 	case len(namespaces) == 0:
 		return target, cluster, kdu.Errorf(kdu.InstanceNotFound,
-			"there is no %s. If its install failed, the install was undone: call ListOperations to see why. "+
+			"there is no %s. If its install failed, call ListOperations to see why. "+
 				"If another tool installed the release, give its namespace", target)
 	case len(namespaces) > 1:
 		return target, cluster, errNamespaceRequired(target, namespaces)

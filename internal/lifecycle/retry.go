@@ -10,7 +10,8 @@ import (
 )
 
 // retryPolicy makes an operation retry its requests to a cluster until its deadline. While it does, it
-// reports that and frees its worker slot. alreadyWrote is whether an earlier server may have written.
+// reports that and frees its worker slot. Only before the operation's first write is a cluster that does
+// not answer given up sooner. alreadyWrote is whether an earlier server may have written.
 func retryPolicy(run *operation.Run, alreadyWrote bool) *connector.RetryPolicy {
 	policy := &connector.RetryPolicy{OnRetry: func(cause error) (done func()) {
 		// The cluster's own message is left out: it may quote secrets that the masker does not know yet.

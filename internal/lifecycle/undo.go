@@ -27,7 +27,7 @@ func (c *change) undo(ctx context.Context, cause error, undoVerb undoFunc) error
 	}
 	keep := c.options.GetKeepOnFailure() || c.journal.GetSkipUndo()
 	if c.needsRecovery() {
-		// The cluster does not answer, so no undo is possible.
+		// The revision could not be marked as failed, so no undo is possible.
 		if !keep {
 			op.Undo = kdumgrv1.UndoState_UNDO_STATE_FAILED
 		}

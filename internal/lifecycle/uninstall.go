@@ -64,7 +64,8 @@ func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.Uninstall
 }
 
 // removeRelease takes a release out of the cluster, from whichever phase it has reached. It also serves
-// to undo an install. If it fails, the newest revision stays, and its description says why.
+// to undo an install. If it fails before any object is deleted, the newest revision gets its earlier
+// status back. If it fails later, that revision stays, and its description says why.
 func (c *change) removeRelease(ctx context.Context, p progress, keepHistory bool) error {
 	purged := p.GetPhase() == phaseEnd && c.release.Newest().UID != p.GetSecretUid()
 	if !c.release.Exists() || purged {
@@ -107,21 +108,24 @@ func (c *change) runUninstallSteps(ctx context.Context, p progress, keepHistory 
 	})
 }
 
-// planUninstall reads the release's objects. The first time, it notes the revision and its status in the journal.
+// planUninstall reads the release's objects. The first time, it notes the newest revision and its status
+// in the journal, so that a server which resumes the operation does not uninstall a later revision.
 func (c *change) planUninstall(ctx context.Context, p progress) (*connector.Uninstallation, error) {
+	resumed := p.revision().UID != ""
+	if !resumed {
+		status, err := c.release.NewestStatus()
+		if err != nil {
+			return nil, err
+		}
+		p.setRevision(c.release.Newest())
+		p.setStatusBefore(status)
+	}
 	if p.GetPhase() == phaseEnd {
 		// Only the revisions are left to delete, which is worth finishing even after a timeout.
 		var cancel context.CancelFunc
 		ctx, cancel = gracePeriodContext(ctx)
 		defer cancel()
 	}
-	u, err := c.release.Planner().Uninstall(ctx, connector.UninstallSpec{IsUndo: p.isUndo, Earlier: c.savedResult(p)})
-	if err != nil {
-		return nil, kdu.FromContextError(ctx, err, "planning the uninstall")
-	}
-	if p.revision().UID == "" {
-		p.setStatusBefore(u.RevisionStatus())
-		p.setRevision(u.Result().Revision)
-	}
-	return u, nil
+	u, err := c.release.Planner().Uninstall(ctx, connector.UninstallSpec{IsUndo: p.isUndo, Resumed: resumed, Earlier: c.savedResult(p)})
+	return u, kdu.FromContextError(ctx, err, "planning the uninstall")
 }

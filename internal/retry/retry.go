@@ -1,4 +1,4 @@
-// Package retry repeats calls that fail temporarily. The whole server uses its one backoff.
+// Package retry repeats calls that fail temporarily.
 package retry
 
 import (
@@ -17,15 +17,6 @@ func NewBackoff() *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{
 		InitialInterval: 37500 * time.Microsecond, MaxInterval: 1500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 1.0 / 3,
 	}
-}
-
-// Backoff returns the pause after a number of failed attempts.
-func Backoff(failures int) (pause time.Duration) {
-	pauses := NewBackoff()
-	for range failures {
-		pause = pauses.NextBackOff()
-	}
-	return pause
 }
 
 // Sleep waits for d and returns true, or returns false as soon as ctx ends.

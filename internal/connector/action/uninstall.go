@@ -23,12 +23,24 @@ type UninstallSpec struct {
 	// IsUndo is whether this undoes a failed install. An undo deletes nothing that may hold data, and
 	// nothing that was in the cluster before the install.
 	IsUndo bool
-	// Earlier is what the operation has done so far. Its revision has a UID if the uninstall is resumed.
+	// Resumed is whether an earlier server started the uninstall. Earlier's revision must then still be the newest.
+	Resumed bool
+	// Earlier is what the operation has done so far.
 	Earlier Result
 }
 
 // RevisionStatus is a revision's status and description, as Helm stores them.
 type RevisionStatus struct{ Status, Description string }
+
+// NewestStatus returns the status of the newest revision. The release must exist.
+func (r *Release) NewestStatus() (RevisionStatus, error) {
+	newest := r.state.Storage.Newest()
+	content, err := newest.Content()
+	if err != nil {
+		return RevisionStatus{}, err
+	}
+	return RevisionStatus{Status: newest.Status().String(), Description: content.Info.Description}, nil
+}
 
 // Uninstallation is the plan to uninstall a release. Its methods from MarkUninstalling to Purge are the
 // steps, in their order. Each step can be repeated, and until Purge the release keeps its revisions.
@@ -53,8 +65,8 @@ func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*Uninstalla
 	if err != nil {
 		return nil, err
 	}
-	if resumed := spec.Earlier.Revision; resumed.UID != "" {
-		if resumed.UID != u.newest.UID() {
+	if spec.Resumed {
+		if spec.Earlier.Revision.UID != u.newest.UID() {
 			return nil, kdu.Errorf(kdu.ReleaseChanged,
 				"another tool wrote revision %d of the release during this operation", u.newest.Number)
 		}
@@ -71,11 +83,6 @@ func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*Uninstalla
 		return nil, err
 	}
 	return u, nil
-}
-
-// RevisionStatus returns the newest revision's current status.
-func (u *Uninstallation) RevisionStatus() RevisionStatus {
-	return RevisionStatus{Status: u.newest.Status().String(), Description: u.content.Info.Description}
 }
 
 // Instance describes the release as it will be once it is uninstalled.

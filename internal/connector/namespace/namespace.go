@@ -48,7 +48,7 @@ type Spec struct {
 	// FromChart is the chart's own object for the namespace, if the chart has one.
 	FromChart *kube.Object
 	Labels    map[string]string
-	// Stack is the stack that the namespace is created for, if any. Only that stack may delete it.
+	// Stack is the stack that the namespace is created for, if any. No other stack may delete it.
 	Stack string
 }
 
