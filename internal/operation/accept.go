@@ -46,8 +46,11 @@ func (r *Runner) Submit(
 	ctx context.Context, req Request, requested kdu.Target, resolve func(context.Context) (Spec, error),
 ) (*recordv1.Operation, error) {
 	record, err := r.acceptOnce(ctx, req, requested, resolve)
-	if err != nil || req.GetAsync() {
-		return record, err
+	if err != nil {
+		return nil, err
+	}
+	if req.GetAsync() {
+		return record, nil
 	}
 	record, err = r.waitForEnd(ctx, record)
 	if err != nil {

@@ -26,8 +26,9 @@ func TestTargetHasOneOperationAtATime(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
 		first := s.accept(asyncInstall("edge", "amf", ""))
 		for _, server := range []*testServer{s, s.startReplica()} {
-			_, err := server.submit(t.Context(), asyncInstall("edge", "amf", ""))
+			refused, err := server.submit(t.Context(), asyncInstall("edge", "amf", ""))
 			require.Equal(t, first, requireReason(t, err, kdu.Busy).OperationID)
+			require.Nil(t, refused, "a refused request has no operation whose id a stack could report")
 		}
 		s.accept(asyncInstall("edge", "upf", ""))
 		s.accept(asyncInstall("central", "amf", ""))
