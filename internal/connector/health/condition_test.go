@@ -82,9 +82,10 @@ func finderOf(t *testing.T, texts ...string) Finder {
 	}
 }
 
-func eventYAML(aboutUID, reason, message string) string {
+// eventYAML returns an event about the object with the UID "amf".
+func eventYAML(reason, message string) string {
 	return "apiVersion: v1\nkind: Event\nmetadata: {name: event}\nlastTimestamp: 2026-01-01T00:00:00Z\n" +
-		"involvedObject: {uid: " + aboutUID + "}\nreason: " + reason + "\nmessage: '" + message + "'"
+		"involvedObject: {uid: amf}\nreason: " + reason + "\nmessage: '" + message + "'"
 }
 
 // replicaSetYAML returns the ReplicaSet of a revision of the Deployment "amf".
@@ -169,17 +170,17 @@ status: {conditions: [{type: PodScheduled, status: "False", reason: Unschedulabl
 		},
 		"volume lacks its ConfigMap": {
 			object:  podYAML + "status: {phase: Pending}",
-			related: []string{eventYAML("amf", "FailedMount", `configmap "amf" not found`)},
+			related: []string{eventYAML("FailedMount", `configmap "amf" not found`)},
 			health:  isProgressing, reason: "FailedMount", contains: `configmap "amf" not found`, stuck: true,
 		},
 		"volume is slow to mount": {
 			object:  podYAML + "status: {phase: Pending}",
-			related: []string{eventYAML("amf", "FailedMount", "timed out")},
+			related: []string{eventYAML("FailedMount", "timed out")},
 			health:  isProgressing, reason: "Pending", contains: "FailedMount: timed out",
 		},
 		"readiness probe fails": {
 			object:  podYAML + "status: {phase: Running, containerStatuses: [{name: main, state: {running: {}}}]}",
-			related: []string{eventYAML("amf", "Unhealthy", "Readiness probe failed")},
+			related: []string{eventYAML("Unhealthy", "Readiness probe failed")},
 			health:  isProgressing, reason: "ContainersNotReady", contains: "Readiness probe failed",
 		},
 	})
@@ -227,7 +228,7 @@ func TestWorkloadReadiness(t *testing.T) {
 		},
 		"admission refuses a StatefulSet's pods": {
 			object:  setYAML + oneReplica + "status: {observedGeneration: 2}",
-			related: []string{eventYAML("amf", "FailedCreate", "violates PodSecurity")},
+			related: []string{eventYAML("FailedCreate", "violates PodSecurity")},
 			health:  isProgressing, reason: "FailedCreate", contains: "violates PodSecurity", stuck: true,
 		},
 		"stuck pod of another owner": {
@@ -272,7 +273,7 @@ func TestReadinessOfOtherKinds(t *testing.T) {
 
 		"bound claim":            {object: claimYAML + "status: {phase: Bound}", health: isReady},
 		"unbound claim":          {object: claimYAML + "status: {phase: Pending}", health: isProgressing, reason: "NotBound"},
-		"claim without consumer": {object: claimYAML, related: []string{eventYAML("amf", "WaitForFirstConsumer", "waiting")}, health: isReady},
+		"claim without consumer": {object: claimYAML, related: []string{eventYAML("WaitForFirstConsumer", "waiting")}, health: isReady},
 
 		"custom resource without status":      {object: sliceYAML, health: isReady},
 		"custom resource with odd conditions": {object: sliceYAML + "status: {conditions: fine}", health: isReady},

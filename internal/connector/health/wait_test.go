@@ -109,7 +109,7 @@ func TestFailedObjectEndsTheWaitEvenIfItsPodsAreNeverListed(t *testing.T) {
 		wake := requireGoesOn(t, w, r)
 		require.Equal(t, 2*time.Second, wake)
 		time.Sleep(wake)
-		requireEnds(t, w, r, kdu.ObjectFailed)
+		require.Len(t, requireEnds(t, w, r, kdu.ObjectFailed).Diagnosis, 1)
 	})
 }
 

@@ -21,9 +21,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // serveJob returns a client of an API server that lists one Job, and then sends one watch event about it, unless
 // eventType is empty. The server does not serve CronJobs, and forbids all other resources.
-func serveJob(t *testing.T, listedYAML, eventType, eventObjectYAML string) *kube.Client {
+func serveJob(t *testing.T, eventType, eventObjectYAML string) *kube.Client {
 	t.Helper()
-	listed, err := parseObject(t, listedYAML).MarshalJSON()
+	listed, err := parseObject(t, jobYAML).MarshalJSON()
 	require.NoError(t, err)
 	changed, err := parseObject(t, eventObjectYAML).MarshalJSON()
 	require.NoError(t, err)
@@ -65,21 +65,21 @@ func waitFor(t *testing.T, client *kube.Client, objectYAML string) error {
 }
 
 func TestWaitEndsWhenAWatchReportsCompletion(t *testing.T) {
-	require.NoError(t, waitFor(t, serveJob(t, jobYAML, "MODIFIED", jobYAML+jobComplete), jobYAML))
+	require.NoError(t, waitFor(t, serveJob(t, "MODIFIED", jobYAML+jobComplete), jobYAML))
 }
 
 func TestWaitSeesThatADeletedJobHadFailed(t *testing.T) {
-	err := waitFor(t, serveJob(t, jobYAML, "DELETED", jobYAML+jobFailed), jobYAML)
+	err := waitFor(t, serveJob(t, "DELETED", jobYAML+jobFailed), jobYAML)
 	require.True(t, kdu.Is(err, kdu.ObjectFailed), err)
 }
 
 func TestWaitFailsIfItsObjectMayNotBeListed(t *testing.T) {
-	err := waitFor(t, serveJob(t, jobYAML, "", jobYAML), podYAML)
+	err := waitFor(t, serveJob(t, "", jobYAML), podYAML)
 	require.True(t, kdu.Is(err, kdu.ClusterForbidden), err)
 }
 
 func TestWatchCacheSyncsOnceEveryListHasEnded(t *testing.T) {
-	cache := NewWatchCache(t.Context(), serveJob(t, jobYAML, "", jobYAML))
+	cache := NewWatchCache(t.Context(), serveJob(t, "", jobYAML))
 	defer cache.Close()
 	for {
 		job, jobErr := cache.Get(t.Context(), kube.Ref{Resource: kube.Jobs, Name: "amf"})
