@@ -12,9 +12,9 @@ import (
 func TestEachFormOfReferenceFindsItsVersion(t *testing.T) {
 	f, server := newFixture(t), newChartServer(t, "", "1.0.0", "1.1.0", "2.0.0", "3.0.0-rc.1")
 	f.addRepository("", "site", server)
-	f.stable.publish("0.1.0", chartArchive(t, "amf", "0.1.0"))
+	f.stable.publish("0.1.0", amfArchive(t, "0.1.0"))
 	f.writeFile("pkg/amf/Chart.yaml", chartYAML("amf", "4.0.0"))
-	f.writeFile("pkg/amf.tgz", string(chartArchive(t, "amf", "5.0.0")))
+	f.writeFile("pkg/amf.tgz", string(amfArchive(t, "5.0.0")))
 
 	f.requireVersion("2.0.0", "", byRef("site/amf"))
 	f.requireVersion("1.0.0", "", byRef(" site/amf:1.0.0\n"))
@@ -57,7 +57,7 @@ func TestInvalidChartRequestNamesItsField(t *testing.T) {
 
 func TestAbsentChartNamesTheAlternatives(t *testing.T) {
 	f := newFixture(t)
-	f.stable.publish("1.0.0", chartArchive(t, "amf", "1.0.0"))
+	f.stable.publish("1.0.0", amfArchive(t, "1.0.0"))
 	requireError(t, f.chartError("", byRef("site/amf")), kdu.RepositoryNotFound, "chart.ref", "stable")
 	requireError(t, f.chartError("", byRef("stable/oai-AMF")), kdu.ChartNotFound, "chart.ref", " amf")
 	requireError(t, f.chartError("", byRef("stable/amf:2.0.0")), kdu.VersionNotFound, "chart.ref", "1.0.0")
@@ -67,8 +67,8 @@ func TestAbsentChartNamesTheAlternatives(t *testing.T) {
 
 func TestArchiveMustMatchTheIndexDigest(t *testing.T) {
 	f := newFixture(t)
-	f.stable.publish("1.0.0", chartArchive(t, "amf", "1.0.0"))
-	f.stable.put("/amf-1.0.0.tgz", chartArchive(t, "amf", "6.6.6"))
+	f.stable.publish("1.0.0", amfArchive(t, "1.0.0"))
+	f.stable.put("/amf-1.0.0.tgz", amfArchive(t, "6.6.6"))
 	requireError(t, f.chartError("", byRef("stable/amf")), kdu.DigestMismatch, "chart.ref", "amf-1.0.0.tgz")
 }
 
@@ -80,9 +80,9 @@ func TestCachedIndexServesOnlyExactVersionsThatItHas(t *testing.T) {
 	f.requireVersion("1.0.0", "", byRef("site/amf:1.0.0"))
 	require.Equal(t, before, server.requestsFor("/index.yaml"))
 
-	server.publish("1.1.0", chartArchive(t, "amf", "1.1.0"))
+	server.publish("1.1.0", amfArchive(t, "1.1.0"))
 	f.requireVersion("1.1.0", "", byRef("site/amf:1.1.0"))
-	server.publish("1.2.0", chartArchive(t, "amf", "1.2.0"))
+	server.publish("1.2.0", amfArchive(t, "1.2.0"))
 	f.requireVersion("1.2.0", "", byRef("site/amf"))
 }
 
@@ -100,7 +100,7 @@ func TestCachedIndexIsUsedWithAWarningWhileTheRepositoryIsDown(t *testing.T) {
 
 func TestStoredChartIsReadableOnlyByItsCallerOrCluster(t *testing.T) {
 	f := newFixture(t)
-	digest, err := f.For("edge1").StoreChart(kdu.WithCaller(t.Context(), "ada"), chartArchive(t, "amf", "1.0.0"))
+	digest, err := f.For("edge1").StoreChart(kdu.WithCaller(t.Context(), "ada"), amfArchive(t, "1.0.0"))
 	require.NoError(t, err)
 	read := func(caller string, cluster kdu.ClusterID) error {
 		spec := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(digest)}}

@@ -95,13 +95,13 @@ func chartYAML(name, version string) string {
 	return fmt.Sprintf("apiVersion: v2\nname: %s\nversion: %s\n", name, version)
 }
 
-// chartArchive returns the archive of a chart that has only a Chart.yaml.
-func chartArchive(t *testing.T, name, version string) []byte {
+// amfArchive returns an archive of the chart amf, which has only a Chart.yaml.
+func amfArchive(t *testing.T, version string) []byte {
 	t.Helper()
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
-	writer, text := tar.NewWriter(zipped), chartYAML(name, version)
-	require.NoError(t, writer.WriteHeader(&tar.Header{Name: name + "/Chart.yaml", Size: int64(len(text))}))
+	writer, text := tar.NewWriter(zipped), chartYAML("amf", version)
+	require.NoError(t, writer.WriteHeader(&tar.Header{Name: "amf/Chart.yaml", Size: int64(len(text))}))
 	_, err := writer.Write([]byte(text))
 	require.NoError(t, err)
 	require.NoError(t, writer.Close())
@@ -128,7 +128,7 @@ func newChartServer(t *testing.T, password string, versions ...string) *chartSer
 	s.url = server.URL
 	s.put("/index.yaml", []byte("apiVersion: v1\nentries:\n  amf:\n"))
 	for _, version := range versions {
-		s.publish(version, chartArchive(t, "amf", version))
+		s.publish(version, amfArchive(t, version))
 	}
 	return s
 }

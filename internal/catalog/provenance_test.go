@@ -70,7 +70,7 @@ func byArchive(archive []byte) *kdumgrv1.Chart {
 func withCRLF(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")) }
 
 func TestVerifyAcceptsEachFormOfKeyring(t *testing.T) {
-	f, vendor, archive := newFixture(t), newSigner(t), chartArchive(t, "amf", "1.0.0")
+	f, vendor, archive := newFixture(t), newSigner(t), amfArchive(t, "1.0.0")
 	for _, keyring := range [][]byte{
 		vendor.keyring(),
 		slices.Concat(newSigner(t).keyring(), vendor.keyring()),
@@ -82,7 +82,7 @@ func TestVerifyAcceptsEachFormOfKeyring(t *testing.T) {
 }
 
 func TestVerifyFindsTheProvenanceFileNextToTheArchive(t *testing.T) {
-	f, vendor, archive := newFixture(t), newSigner(t), chartArchive(t, "amf", "1.0.0")
+	f, vendor, archive := newFixture(t), newSigner(t), amfArchive(t, "1.0.0")
 	f.stable.publish("1.0.0", archive)
 	f.stable.put("/renamed.tgz", archive)
 	f.writeFile("pkg/renamed.tgz", string(archive))
@@ -105,7 +105,7 @@ func TestVerifyFindsTheProvenanceFileNextToTheArchive(t *testing.T) {
 
 func TestVerifyRefusesWhatTheKeyDidNotSign(t *testing.T) {
 	f, vendor := newFixture(t), newSigner(t)
-	archive, forged := chartArchive(t, "amf", "1.0.0"), chartArchive(t, "amf", "6.6.6")
+	archive, forged := amfArchive(t, "1.0.0"), amfArchive(t, "6.6.6")
 	signed := vendor.provenance(archive)
 	edited := bytes.Replace(signed, []byte(kdu.DigestOf(archive)), []byte(kdu.DigestOf(forged)), 1)
 	for name, test := range map[string]struct {
@@ -128,14 +128,14 @@ func TestVerifyRefusesWhatTheKeyDidNotSign(t *testing.T) {
 
 // Otherwise a repository could serve an old, signed version in place of the requested version.
 func TestVerifyRefusesAnArchiveListedAsAnotherVersion(t *testing.T) {
-	f, vendor, archive := newFixture(t), newSigner(t), chartArchive(t, "amf", "1.0.0")
+	f, vendor, archive := newFixture(t), newSigner(t), amfArchive(t, "1.0.0")
 	f.stable.publish("2.0.0", archive)
 	err := f.chartError("", verified(byRef("stable/amf:2.0.0"), vendor.keyring(), vendor.provenance(archive)))
 	requireError(t, err, kdu.NotVerified, "chart.ref", "signed as amf-1.0.0.tgz")
 }
 
 func TestVerifyChecksTheKeyringBeforeItNeedsTheProvenanceFile(t *testing.T) {
-	f, archive := newFixture(t), chartArchive(t, "amf", "1.0.0")
+	f, archive := newFixture(t), amfArchive(t, "1.0.0")
 	err := f.chartError("", verified(byArchive(archive), []byte("~/.gnupg/pubring.gpg"), nil))
 	requireError(t, err, kdu.InvalidArgument, "chart.keyring", "gpg --export")
 	err = f.chartError("", verified(byArchive(archive), newSigner(t).keyring(), nil))

@@ -14,7 +14,7 @@ const edge1OSMFile = "edge1/.config/helm/repositories.yaml"
 
 func TestRepositoryNamePrecedenceIsClusterOSMGlobalBuiltIn(t *testing.T) {
 	f := newFixture(t)
-	f.stable.publish("1.0.0", chartArchive(t, "amf", "1.0.0"))
+	f.stable.publish("1.0.0", amfArchive(t, "1.0.0"))
 	f.requireVersion("1.0.0", "edge1", byRef("stable/amf"))
 
 	f.addRepository("", "stable", newChartServer(t, "", "2.0.0"))

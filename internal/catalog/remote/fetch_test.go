@@ -153,7 +153,7 @@ func TestLoginPageIsNotTakenForTheFile(t *testing.T) {
 }
 
 func TestArchiveDeclaredAsGzipEncodedIsNotDecompressed(t *testing.T) {
-	url := serve(t, func(out http.ResponseWriter, req *http.Request) {
+	url := serve(t, func(out http.ResponseWriter, _ *http.Request) {
 		out.Header().Set("Content-Encoding", "gzip")
 		_, _ = io.WriteString(out, "as stored")
 	})

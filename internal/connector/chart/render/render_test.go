@@ -54,12 +54,12 @@ func mustRender(t *testing.T, job Job) Output {
 	return out
 }
 
-func renderError(t *testing.T, job Job, want kdu.Reason) *kdu.Error {
+func renderError(t *testing.T, job Job, want kdu.Reason) kdu.Error {
 	t.Helper()
 	_, err := Task.Run(defaultEnv, job)
 	require.Error(t, err)
 	require.Equal(t, want, kdu.AsError(err).Reason, err.Error())
-	return kdu.AsError(err)
+	return *kdu.AsError(err)
 }
 
 func object(apiVersion, kind, name string) string {

@@ -64,7 +64,7 @@ var misbehave = Task[string, bool]{Name: "misbehave", Run: func(env Env, how str
 	case "panic":
 		panic("hunter2")
 	case "recurse":
-		recurse(0)
+		return recurse(0) > 0, nil
 	case "allocate":
 		held := allocate(256 * kdu.MiB)
 		time.Sleep(time.Hour)
@@ -244,8 +244,9 @@ func TestPoolOfOneRunsConcurrentTasksInOneWorker(t *testing.T) {
 	for range 8 {
 		tasks.Go(func() {
 			pid, err := getPID.Do(t.Context(), pool, Call{}, true)
-			assert.NoError(t, err)
-			assert.Equal(t, first, pid)
+			if assert.NoError(t, err) {
+				assert.Equal(t, first, pid)
+			}
 		})
 	}
 	tasks.Wait()
