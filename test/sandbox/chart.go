@@ -11,9 +11,13 @@ import (
 // PackChart returns the archive of the chart whose Chart.yaml is at the root of files.
 func PackChart(files fs.FS) ([]byte, error) {
 	var archive bytes.Buffer
-	zipped := gzip.NewWriter(&archive)
+	// Some tests pack tens of megabytes, which takes many seconds at the default level under the race detector.
+	zipped, err := gzip.NewWriterLevel(&archive, gzip.BestSpeed)
+	if err != nil {
+		return nil, err
+	}
 	writer := tar.NewWriter(zipped)
-	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
+	err = fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
