@@ -8,7 +8,6 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // pollInterval is how often a watch reads the record of an operation that runs on another server.
@@ -16,12 +15,7 @@ const pollInterval = 200 * time.Millisecond
 
 func hasEnded(record *recordv1.Operation) bool { return record.GetOperation().GetEndTime() != nil }
 
-// Wait returns an operation's record once the operation has ended, on this server or another.
-func (r *Runner) Wait(ctx context.Context, id kdu.OperationID) (*recordv1.Operation, error) {
-	return r.waitForEnd(ctx, &recordv1.Operation{Operation: &kdumgrv1.Operation{Id: string(id)}})
-}
-
-// waitForEnd is Wait for a caller that already has a version of the record. It reads the store only if the
+// waitForEnd returns an operation's final record, given an earlier version of it. It reads the store only if the
 // operation neither has ended nor ends on this server.
 func (r *Runner) waitForEnd(ctx context.Context, record *recordv1.Operation) (*recordv1.Operation, error) {
 	id := idOf(record)

@@ -16,9 +16,12 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// relistBackoff spaces the lists while lists or watches fail. client-go's default grows to a minute, which
-// is too long for an operation to miss that its cluster is back, or for credentials that may list but not watch.
-var relistBackoff = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: 2 * time.Second, Steps: math.MaxInt}
+// relistBackoff spaces the lists by about a second while lists or watches fail. client-go's default grows to a
+// minute, which is too long for an operation to miss that its cluster is back, or for credentials that may list
+// but not watch.
+var relistBackoff = wait.Backoff{
+	Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: time.Second, Steps: math.MaxInt,
+}
 
 // Informer keeps an up-to-date copy of the objects that a query selects, with client-go's Reflector.
 // It is safe for concurrent use.
