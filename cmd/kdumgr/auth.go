@@ -69,7 +69,7 @@ func tokenCommand() *cobra.Command {
 		Use: "token", Short: "Print a new token for a caller, and its hash for the policy file", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			token := rand.Text()
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "token: %s\ntoken_sha256: %s\n", token, auth.HashOf(token))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "token: %s\ntoken_sha256: %s\n", token, auth.HashToken(token))
 			return err
 		},
 	}

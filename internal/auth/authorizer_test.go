@@ -21,7 +21,7 @@ import (
 // callerWith returns a caller whose grants are written as in a policy file.
 func callerWith(t *testing.T, grants string) Caller {
 	t.Helper()
-	text := fmt.Appendf(nil, "callers: [{name: tenant, token_sha256: %q, grants: [%s]}]", HashOf("token"), grants)
+	text := fmt.Appendf(nil, "callers: [{name: tenant, token_sha256: %q, grants: [%s]}]", HashToken("token"), grants)
 	policy, err := ParsePolicy(text, slog.Default())
 	require.NoError(t, err)
 	caller, err := policy.Identify(t.Context(), "token", nil)

@@ -52,7 +52,7 @@ func TestCallerIsKnownByTokenOrElseByCertificate(t *testing.T) {
 	policy, err := ParsePolicy(fmt.Appendf(nil, `callers:
 - {name: pipeline, token_sha256: %q}
 - {name: osm, certificate: osm.example}
-- {name: mesh, certificate: "spiffe://example/mesh"}`, strings.ToUpper(HashOf("s3cret"))), slog.Default())
+- {name: mesh, certificate: "spiffe://example/mesh"}`, strings.ToUpper(HashToken("s3cret"))), slog.Default())
 	require.NoError(t, err)
 	osm := &x509.Certificate{Subject: pkix.Name{CommonName: "osm.example"}}
 
@@ -67,7 +67,7 @@ func TestCallerIsKnownByTokenOrElseByCertificate(t *testing.T) {
 		"URI":                              {"", &x509.Certificate{URIs: []*url.URL{{Scheme: "spiffe", Host: "example", Path: "/mesh"}}}, "mesh"},
 		"token wins over certificate":      {"s3cret", osm, "pipeline"},
 		"unknown token with a certificate": {"guess", osm, ""},
-		"the hash is not the token":        {HashOf("s3cret"), nil, ""},
+		"the hash is not the token":        {HashToken("s3cret"), nil, ""},
 		"certificate without names":        {"", &x509.Certificate{}, ""},
 		"no credentials":                   {"", nil, ""},
 	} {

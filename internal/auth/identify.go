@@ -22,7 +22,7 @@ func (p *Policy) Identify(ctx context.Context, token string, certificate *x509.C
 }
 
 func (p *Policy) identifyByToken(ctx context.Context, token string) (Caller, error) {
-	hash := HashOf(token)
+	hash := HashToken(token)
 	for _, entry := range p.Callers {
 		if entry.TokenHash == hash {
 			return Caller{Name: entry.Name, grants: entry.Grants}, nil

@@ -41,8 +41,8 @@ var (
 	tokenHash      = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-// HashOf returns a token's token_sha256, for a policy file.
-func HashOf(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
+// HashToken returns a token's token_sha256, for a policy file.
+func HashToken(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
 // LoadPolicy reads a policy file, and follows changes to it.
 func LoadPolicy(log *slog.Logger, path string) (*Reloader[*Policy], error) {

@@ -69,9 +69,6 @@ type Scope struct {
 	osmListErr error
 }
 
-// View is an alias of Scope for lifecycle, which still uses this name.
-type View = Scope
-
 // For returns a new scope. The cluster must be registered, or empty.
 func (c *Catalog) For(cluster kdu.ClusterID) *Scope {
 	return &Scope{Catalog: c, Cluster: cluster, renderer: c.renderPool.For(cluster)}

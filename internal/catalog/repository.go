@@ -169,7 +169,7 @@ func (s *Scope) Repositories(ctx context.Context, page store.Page) ([]*kdumgrv1.
 		all = append(all, repo.public())
 	}
 	if s.Cluster == "" {
-		records, err := s.store.ClustersRepositories(ctx, page)
+		records, err := s.store.ClusterRepositories(ctx, page)
 		if err != nil {
 			return nil, err
 		}

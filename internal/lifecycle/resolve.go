@@ -18,18 +18,18 @@ type resolveFunc[R changeRequest] func(ctx context.Context, req R, target kdu.Ta
 type resolved struct {
 	// target has a namespace and a name.
 	target kdu.Target
-	// view is nil for a verb that takes no chart.
-	view *catalog.View
+	// scope is nil for a verb that takes no chart.
+	scope *catalog.Scope
 	// source is the request's chart field, and chart what it names. Both are empty if the request has no chart.
 	source *kdumgrv1.Chart
 	chart  catalog.Chart
 }
 
 func (r resolved) warnings() []string {
-	if r.view == nil {
+	if r.scope == nil {
 		return nil
 	}
-	return r.view.Warnings
+	return r.scope.Warnings
 }
 
 // storeChart moves the chart, if there is one, from the request to the file store. The request is stored
@@ -39,7 +39,7 @@ func (r resolved) storeChart(ctx context.Context) (kdu.Digest, error) {
 		return "", nil
 	}
 	r.source.Reset()
-	return r.view.StoreChart(ctx, r.chart.Archive)
+	return r.scope.StoreChart(ctx, r.chart.Archive)
 }
 
 // resolveInstance resolves a request that only names an existing instance.
@@ -62,24 +62,24 @@ func (s *Service) resolveContent(ctx context.Context, req contentRequest, target
 	if err := connector.CheckRegistryCredentials(req.GetRegistryCredentials()); err != nil {
 		return resolved{}, err
 	}
-	view := s.catalog.For(target.Cluster)
-	if err := view.ResolveValues(ctx, req.GetValues()); err != nil {
+	scope := s.catalog.For(target.Cluster)
+	if err := scope.ResolveValues(ctx, req.GetValues()); err != nil {
 		return resolved{}, err
 	}
-	return resolveChart(ctx, view, req.GetChart(), target)
+	return resolveChart(ctx, scope, req.GetChart(), target)
 }
 
 // resolveChart downloads the chart, unless source is nil, and refuses one that cannot be installed.
-func resolveChart(ctx context.Context, view *catalog.View, source *kdumgrv1.Chart, target kdu.Target) (resolved, error) {
+func resolveChart(ctx context.Context, scope *catalog.Scope, source *kdumgrv1.Chart, target kdu.Target) (resolved, error) {
 	if source == nil {
-		return resolved{target: target, view: view}, nil
+		return resolved{target: target, scope: scope}, nil
 	}
-	chart, err := view.Chart(ctx, source)
+	chart, err := scope.Chart(ctx, source)
 	if err != nil {
 		return resolved{}, err
 	}
 	if err := chart.CheckInstallable(); err != nil {
 		return resolved{}, err
 	}
-	return resolved{target: target, view: view, source: source, chart: chart}, nil
+	return resolved{target: target, scope: scope, source: source, chart: chart}, nil
 }

@@ -111,7 +111,7 @@ func (r *Run) applyCancel(how store.Cancel) {
 	if how == "" {
 		return
 	}
-	if how == store.CancelAndKeep {
+	if how == store.CancelWithoutUndo {
 		r.skipUndo.Store(true)
 	}
 	r.stopWork(kdu.Errorf(kdu.Cancelled, "the operation was cancelled"))

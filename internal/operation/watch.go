@@ -105,7 +105,7 @@ func (r *Runner) watch(ctx context.Context, id kdu.OperationID, onUpdate func(*r
 func (r *Runner) Cancel(ctx context.Context, id kdu.OperationID, skipUndo bool) (*recordv1.Operation, error) {
 	how := store.CancelAndUndo
 	if skipUndo {
-		how = store.CancelAndKeep
+		how = store.CancelWithoutUndo
 	}
 	if err := r.store.CancelOperation(ctx, id, how); err != nil {
 		return nil, err

@@ -28,7 +28,7 @@ const testToken = "s3cret"
 // policyWith returns a policy in which testToken belongs to the caller "noc", who has a role on some clusters.
 func policyWith(role, clusters string) []byte {
 	const policy = "callers: [{name: noc, token_sha256: %q, grants: [{role: %s, clusters: [%q]}]}]"
-	return fmt.Appendf(nil, policy, auth.HashOf(testToken), role, clusters)
+	return fmt.Appendf(nil, policy, auth.HashToken(testToken), role, clusters)
 }
 
 // authFixture is an interceptor whose caller is an admin of the cluster "edge", with a limit of one call and one stream.

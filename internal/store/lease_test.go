@@ -60,7 +60,7 @@ func expiredLeaseGoesToOneClaimant(t *testing.T, open opener) {
 	require.NoError(t, holder(s).Renew(ctx, ids))
 	requireReason(t, kdu.OperationNotFound, errOf(s.LeaseHolder("other", time.Hour).Claim(ctx, nil)))
 	require.NoError(t, expiring.Renew(ctx, ids))
-	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndKeep))
+	require.NoError(t, s.CancelOperation(ctx, "1", CancelWithoutUndo))
 	require.NoError(t, s.CancelOperation(ctx, "1", CancelAndUndo))
 
 	winners := make(chan *LeaseHolder, 10)
@@ -85,11 +85,11 @@ func expiredLeaseGoesToOneClaimant(t *testing.T, open opener) {
 	op.Sequence = 1
 	require.NoError(t, winner.Save(ctx, op, 2))
 	require.ErrorIs(t, winner.Save(ctx, operation("1", "amf"), 2), kdu.ErrSuspended, "an earlier save arrives late")
-	requireRecord(t, map[kdu.OperationID]Held{"1": {Epoch: 2, Cancel: CancelAndKeep}})(winner.Held(ctx))
+	requireRecord(t, map[kdu.OperationID]Held{"1": {Epoch: 2, Cancel: CancelWithoutUndo}})(winner.Held(ctx))
 
 	require.NoError(t, winner.Release(ctx, "1", 2))
 	op.Operation.CancelRequested = true
-	want := Claimed{Held: Held{Epoch: 3, Cancel: CancelAndKeep}, Record: op, Released: []Epoch{1, 2}}
+	want := Claimed{Held: Held{Epoch: 3, Cancel: CancelWithoutUndo}, Record: op, Released: []Epoch{1, 2}}
 	requireRecord(t, want)(holder(s).Claim(ctx, nil))
 }
 

@@ -76,8 +76,8 @@ type Cancel string
 
 // A cancelled operation either undoes its changes or keeps them.
 const (
-	CancelAndUndo Cancel = "undo"
-	CancelAndKeep Cancel = "skip_undo"
+	CancelAndUndo     Cancel = "undo"
+	CancelWithoutUndo Cancel = "skip_undo"
 )
 
 // CancelOperation asks the server that runs an operation to stop it. It does nothing if the operation is unknown, has

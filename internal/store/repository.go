@@ -61,7 +61,7 @@ func (s *Store) RepositoriesOf(ctx context.Context, cluster kdu.ClusterID) ([]*r
 	return findAll[recordv1.Repository](ctx, s, repositories, query{Tags: scopeTags(cluster)})
 }
 
-// ClustersRepositories lists the repositories of all clusters, without the global ones. Page.After is a RepositoryKey.
-func (s *Store) ClustersRepositories(ctx context.Context, page Page) ([]*recordv1.Repository, error) {
+// ClusterRepositories lists the repositories of all clusters, without the global ones. Page.After is a RepositoryKey.
+func (s *Store) ClusterRepositories(ctx context.Context, page Page) ([]*recordv1.Repository, error) {
 	return find[recordv1.Repository](ctx, s, repositories, query{Page: page, Tags: tags{}.text("scope", "cluster")})
 }

@@ -40,7 +40,7 @@ func repositoriesAreKeptByScope(t *testing.T, open opener) {
 
 	s = open()
 	require.Equal(t, []string{"/vendor"}, keys(s.RepositoriesOf(ctx, "")))
-	require.Equal(t, []string{"edge1/vendor", "global/vendor"}, keys(s.ClustersRepositories(ctx, Page{Limit: 10})))
+	require.Equal(t, []string{"edge1/vendor", "global/vendor"}, keys(s.ClusterRepositories(ctx, Page{Limit: 10})))
 	own, err := s.RepositoriesOf(ctx, "edge1")
 	require.NoError(t, err)
 	require.Len(t, own, 1)

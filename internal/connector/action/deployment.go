@@ -35,7 +35,7 @@ type Deployment struct {
 
 // Prepare creates and updates the CRDs, and creates and labels the namespace.
 func (d *Deployment) Prepare(ctx context.Context) error {
-	if err := d.applier.CreateMissing(ctx, d.crds.missing); err != nil {
+	if err := d.applier.CreateAndWaitForCRDs(ctx, d.crds.missing); err != nil {
 		return err
 	}
 	if err := d.applier.UpdateCRDs(ctx, d.crds.outdated); err != nil {

@@ -100,5 +100,5 @@ func lookupList(ctx context.Context, s *release.State, ref kube.Ref) (*kube.Obje
 			s.Masker.AddSecrets([]manifest.Document{{Body: secret}})
 		}
 	}
-	return &kube.Object{Object: list.Whole.UnstructuredContent()}, nil
+	return &kube.Object{Object: list.Raw.UnstructuredContent()}, nil
 }

@@ -95,7 +95,7 @@ func (n node) field(name string) node {
 
 // differsFrom reports the node's live value as different from the wanted one.
 func (n node) differsFrom(wanted any) []Difference {
-	return []Difference{{Path: strings.TrimPrefix(n.path, "."), Wanted: wanted, Live: n.live}}
+	return []Difference{{Path: strings.TrimPrefix(n.path, "."), Desired: wanted, Live: n.live}}
 }
 
 func (c comparer) compareObjects(desired, normalized, live fields, schema strategicpatch.LookupPatchMeta) []Difference {

@@ -12,8 +12,8 @@ import (
 
 // Difference is a field of the chart's object that the live object lacks or has with another value.
 type Difference struct {
-	Path         string
-	Wanted, Live any
+	Path          string
+	Desired, Live any
 }
 
 // Drift returns how an item's live object, which must exist, differs from the chart's. Fields that others have added, and

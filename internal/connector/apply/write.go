@@ -124,8 +124,8 @@ func (a *Applier) CreateIfAbsent(ctx context.Context, items []*Item) error {
 	})
 }
 
-// CreateMissing calls CreateIfAbsent, and then waits until the CRDs among the items are established.
-func (a *Applier) CreateMissing(ctx context.Context, items []*Item) error {
+// CreateAndWaitForCRDs calls CreateIfAbsent, and then waits until the CRDs among the items are established.
+func (a *Applier) CreateAndWaitForCRDs(ctx context.Context, items []*Item) error {
 	if err := a.CreateIfAbsent(ctx, items); err != nil {
 		return err
 	}

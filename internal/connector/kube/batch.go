@@ -101,7 +101,7 @@ func (b *Batch) listNamespace(ctx context.Context, resource Resource, namespace 
 	limited := all
 	limited.maxItems, limited.maxBytes = 2*expected+extraListItems, min(kdu.Bytes(expected)*listBytesPerObject, maxListBytes)
 	list, err := b.listOnce(ctx, b.client.WithRetry(nil), limited)
-	complete = err == nil && list.Whole.GetContinue() == ""
+	complete = err == nil && list.Raw.GetContinue() == ""
 	if !complete && ctx.Err() == nil {
 		b.client.failedLists.Put(all, time.Now(), 0)
 	}

@@ -84,8 +84,8 @@ func (i *Informer) list(ctx context.Context) (runtime.Object, error) {
 		return nil, err
 	}
 	// No page was asked for. If a faulty server offered a next one, the reflector would repeat this list without end.
-	list.Whole.SetContinue("")
-	return list.Whole, nil
+	list.Raw.SetContinue("")
+	return list.Raw, nil
 }
 
 // errWatchFailed makes the reflector list again, and the list then reports any lasting error. Given the real

@@ -28,8 +28,8 @@ type Reader interface {
 
 // List is the result of a query.
 type List struct {
-	// Whole is the list as the API server sent it, with its metadata. It may be nil in a list from a cache.
-	Whole   *unstructured.UnstructuredList
+	// Raw is the list as the API server sent it, with its metadata. It may be nil in a list from a cache.
+	Raw     *unstructured.UnstructuredList
 	Objects []*Object
 }
 
@@ -76,7 +76,7 @@ func (c *Client) list(ctx context.Context, q Query, accept string) (List, error)
 	if err != nil {
 		return List{}, errNotKubernetes
 	}
-	list := List{Whole: whole}
+	list := List{Raw: whole}
 	for i := range whole.Items {
 		item := &whole.Items[i]
 		if item.GetKind() == "" {

@@ -16,7 +16,7 @@ const maxPastRevisions = 20
 
 // SensitiveKeys returns the keys of the values that are masked.
 func (s *State) SensitiveKeys() values.Keys {
-	return s.Storage.SensitiveKeys().With(s.KnownSensitiveKeys)
+	return s.Storage.SensitiveKeys().Union(s.KnownSensitiveKeys)
 }
 
 // AddSecrets adds a revision's secrets to the masker, including the current data of the Secrets that

@@ -126,7 +126,7 @@ func (s *State) Documents(revision *storage.Revision) ([]manifest.Document, erro
 	if sensitive := s.SensitiveKeys(); len(sensitive) > 0 {
 		// Values that cannot be decoded were never rendered, so nothing can quote them.
 		given, _ := values.FromJSON(content.Values)
-		s.Masker.AddValues(sensitive.In(given)...)
+		s.Masker.AddValues(sensitive.ValuesIn(given)...)
 	}
 	for _, hook := range content.Hooks {
 		// A hook that does not parse is reported when its event comes.

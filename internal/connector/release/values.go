@@ -62,7 +62,7 @@ func (h History) Values(ctx context.Context, id RevisionID, archive []byte, req 
 // maskValues masks the values under sensitive keys, and the known secrets within any other value.
 func maskValues(tree values.Values, sensitive values.Keys, masker *mask.Masker) values.Values {
 	return values.Transform(tree, func(at values.Path, leaf any) any {
-		if leaf != nil && sensitive.Cover(at) {
+		if leaf != nil && sensitive.Covers(at) {
 			return kdu.Mask
 		}
 		text := fmt.Sprint(leaf)

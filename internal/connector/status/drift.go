@@ -45,7 +45,7 @@ func findDrift(ctx context.Context, live liveState, revealSecrets bool) ([]*kdum
 			for _, difference := range differences[:min(len(differences), maxDriftFields)] {
 				masked := !revealSecrets && isSecret(item, difference, &live.release.Masker)
 				drift.Fields = append(drift.Fields, &kdumgrv1.FieldDrift{
-					Path: difference.Path, Wanted: formatValue(difference.Wanted, masked), Live: formatValue(difference.Live, masked),
+					Path: difference.Path, Wanted: formatValue(difference.Desired, masked), Live: formatValue(difference.Live, masked),
 				})
 			}
 		}
@@ -62,7 +62,7 @@ func isSecret(item *apply.Item, difference apply.Difference, masker *mask.Masker
 	if item.Is(kube.Secrets) && strings.HasPrefix(difference.Path, "data") {
 		return true
 	}
-	return masker.Hides(difference.Wanted) || masker.Hides(difference.Live)
+	return masker.Hides(difference.Desired) || masker.Hides(difference.Live)
 }
 
 // formatValue returns a field's value as JSON, or "" for a field that is not set.

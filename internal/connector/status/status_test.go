@@ -53,10 +53,10 @@ func TestDriftMasksBothSidesOfASecretField(t *testing.T) {
 	itemOf := func(resource kube.Resource) *apply.Item {
 		return &apply.Item{Object: manifest.Object{Ref: kube.Ref{Resource: resource}}}
 	}
-	require.True(t, isSecret(itemOf(kube.Secrets), apply.Difference{Path: "data.token", Wanted: "a", Live: "b"}, &masker))
-	require.True(t, isSecret(itemOf(kube.ConfigMaps), apply.Difference{Path: "data.url", Wanted: "known-password", Live: "next"}, &masker))
-	require.False(t, isSecret(itemOf(kube.ConfigMaps), apply.Difference{Path: "data.url", Wanted: "a", Live: "b"}, &masker))
-	require.False(t, isSecret(itemOf(kube.Secrets), apply.Difference{Path: "metadata.labels.app", Wanted: "a"}, &masker))
+	require.True(t, isSecret(itemOf(kube.Secrets), apply.Difference{Path: "data.token", Desired: "a", Live: "b"}, &masker))
+	require.True(t, isSecret(itemOf(kube.ConfigMaps), apply.Difference{Path: "data.url", Desired: "known-password", Live: "next"}, &masker))
+	require.False(t, isSecret(itemOf(kube.ConfigMaps), apply.Difference{Path: "data.url", Desired: "a", Live: "b"}, &masker))
+	require.False(t, isSecret(itemOf(kube.Secrets), apply.Difference{Path: "metadata.labels.app", Desired: "a"}, &masker))
 
 	require.Equal(t, `"next"`, formatValue("next", false))
 	require.Equal(t, `"__MASKED__"`, formatValue("next", true))

@@ -63,7 +63,7 @@ func (h *History) SensitiveKeys() (all values.Keys) {
 	for _, revision := range h.Revisions {
 		var keys values.Keys
 		if json.Unmarshal([]byte(revision.secret.GetAnnotations()[sensitiveAnnotation]), &keys) == nil {
-			all = all.With(keys)
+			all = all.Union(keys)
 		}
 	}
 	return all

@@ -32,7 +32,7 @@ import (
 func policyFor(grants map[string]string) string {
 	text := []byte("callers:\n")
 	for name, own := range grants {
-		text = fmt.Appendf(text, "- {name: %s, token_sha256: %q, grants: [%s]}\n", name, auth.HashOf(name), own)
+		text = fmt.Appendf(text, "- {name: %s, token_sha256: %q, grants: [%s]}\n", name, auth.HashToken(name), own)
 	}
 	return string(text)
 }
@@ -77,7 +77,7 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 			return status.Code(err) != codes.PermissionDenied && (!has("operation_id") || status.Code(err) != codes.NotFound)
 		}
 		require.Equal(t, codes.Unauthenticated, status.Code(f.Invoke(method, fields)), name)
-		require.Equal(t, codes.Unauthenticated, status.Code(f.WithToken(auth.HashOf("root")).Invoke(method, fields)), name)
+		require.Equal(t, codes.Unauthenticated, status.Code(f.WithToken(auth.HashToken("root")).Invoke(method, fields)), name)
 		require.Equal(t, reading.MatchString(name), allowed("viewer"), name)
 		require.Equal(t, reading.MatchString(name) || operating.MatchString(name), allowed("operator"), name)
 		require.Equal(t, !has("cluster_id") && !has("operation_id"), allowed("neighbour"), name)

@@ -84,7 +84,7 @@ func TestPlantedSecretComesOutNowhere(t *testing.T) {
 			args := []string{MetricsFlag, "--data-dir=" + dir, "--key-file=" + f.WriteFile("keys", []byte(seal.NewKey())),
 				"--auth-file=" + f.WriteFile("policy",
 					fmt.Appendf(nil, `callers: [{name: root, token_sha256: %q, grants: [{role: admin, clusters: ["*"]}]}]`,
-						auth.HashOf(marker)))}
+						auth.HashToken(marker)))}
 			if kind == "MongoDB" {
 				args = append(args, "--mongo-uri="+Env.MongoURI+database+"?appName="+marker)
 			}

@@ -9,17 +9,17 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Reading is the input of Describe.
-type Reading struct {
+// DescribeRequest is the input of Describe.
+type DescribeRequest struct {
 	Archive []byte
 	// CRDs is whether to return the files in crds/.
 	CRDs bool
 }
 
 // Describe returns the parts of InspectChart's response that need no rendering.
-var Describe = worker.Task[Reading, worker.Message[*kdumgrv1.InspectChartResponse]]{Name: "describe", Run: describe}
+var Describe = worker.Task[DescribeRequest, worker.Message[*kdumgrv1.InspectChartResponse]]{Name: "describe", Run: describe}
 
-func describe(env worker.Env, reading Reading) (worker.Message[*kdumgrv1.InspectChartResponse], error) {
+func describe(env worker.Env, reading DescribeRequest) (worker.Message[*kdumgrv1.InspectChartResponse], error) {
 	out := &kdumgrv1.InspectChartResponse{}
 	c, err := Load(reading.Archive, env.Limits)
 	if err != nil {

@@ -59,14 +59,14 @@ func toUTF8(text []byte) []byte {
 	return decoded
 }
 
-// Part names a directory in an archive.
-type Part struct {
+// ExtractRequest names a directory in an archive.
+type ExtractRequest struct {
 	Archive   []byte
 	Directory string
 }
 
 // Extract returns the archive of a chart that is in a directory of another chart's archive.
-var Extract = worker.Task[Part, []byte]{Name: "extract", Run: func(env worker.Env, part Part) ([]byte, error) {
+var Extract = worker.Task[ExtractRequest, []byte]{Name: "extract", Run: func(env worker.Env, part ExtractRequest) ([]byte, error) {
 	parentFiles, err := unpack(part.Archive, env.Limits)
 	if err != nil {
 		return nil, err
@@ -83,14 +83,14 @@ var Extract = worker.Task[Part, []byte]{Name: "extract", Run: func(env worker.En
 	return files.packDirectory(env.Limits)
 }}
 
-// Addition is an archive and the files to add to it.
-type Addition struct {
+// AddRequest is an archive and the files to add to it.
+type AddRequest struct {
 	Archive []byte
 	Files   Files
 }
 
 // Add returns a copy of the archive that also has the files.
-var Add = worker.Task[Addition, []byte]{Name: "add", Run: func(env worker.Env, addition Addition) ([]byte, error) {
+var Add = worker.Task[AddRequest, []byte]{Name: "add", Run: func(env worker.Env, addition AddRequest) ([]byte, error) {
 	files, err := unpack(addition.Archive, env.Limits)
 	if err != nil {
 		return nil, err

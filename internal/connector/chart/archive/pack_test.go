@@ -100,17 +100,17 @@ func TestExtractReturnsOnlyTheNestedChart(t *testing.T) {
 	const db = "apiVersion: v2\nname: db\nversion: 2.0.0\n"
 	parent := mustPack(t, map[string]string{"Chart.yaml": amfChartYAML, "deps/db/Chart.yaml": db, "deps/db2/values.yaml": "a: 1"})
 
-	packed, err := Extract.Run(defaultEnv, Part{Archive: parent, Directory: "deps/db"})
+	packed, err := Extract.Run(defaultEnv, ExtractRequest{Archive: parent, Directory: "deps/db"})
 	require.NoError(t, err)
 	require.Equal(t, toFiles(map[string]string{"Chart.yaml": db}), mustUnpack(t, packed))
 
-	_, err = Extract.Run(defaultEnv, Part{Archive: parent, Directory: "deps/cache"})
+	_, err = Extract.Run(defaultEnv, ExtractRequest{Archive: parent, Directory: "deps/cache"})
 	requireReason(t, kdu.ChartNotFound, err)
 }
 
 func TestAddKeepsTheExistingFiles(t *testing.T) {
 	parent := mustPack(t, map[string]string{"Chart.yaml": amfChartYAML})
-	packed, err := Add.Run(defaultEnv, Addition{Archive: parent, Files: Files{"files/a": []byte("a")}})
+	packed, err := Add.Run(defaultEnv, AddRequest{Archive: parent, Files: Files{"files/a": []byte("a")}})
 	require.NoError(t, err)
 	require.Equal(t, toFiles(map[string]string{"Chart.yaml": amfChartYAML, "files/a": "a"}), mustUnpack(t, packed))
 }

@@ -56,7 +56,7 @@ func TestDescribeReturnsTheChartsOwnFiles(t *testing.T) {
 		"Chart.yaml":  amfChartYAML + "appVersion: '2.7'\nmaintainers: [{name: ada}]",
 		"values.yaml": "# a comment\na: 1", "values.schema.json": "{}", "README": "plain", "README.md": "caf\xe9", "crds/slice.yaml": "crd",
 	})
-	described, err := Describe.Run(defaultEnv, Reading{Archive: packed})
+	described, err := Describe.Run(defaultEnv, DescribeRequest{Archive: packed})
 	require.NoError(t, err)
 	require.Equal(t, "2.7", described.M.GetMetadata().GetAppVersion())
 	require.Equal(t, "ada", described.M.GetMetadata().GetMaintainers()[0].GetName())
@@ -65,7 +65,7 @@ func TestDescribeReturnsTheChartsOwnFiles(t *testing.T) {
 	require.Equal(t, "caf\uFFFD", described.M.GetReadme(), "README.md wins, and protobuf needs valid UTF-8")
 	require.Empty(t, described.M.GetCrds())
 
-	described, err = Describe.Run(defaultEnv, Reading{Archive: packed, CRDs: true})
+	described, err = Describe.Run(defaultEnv, DescribeRequest{Archive: packed, CRDs: true})
 	require.NoError(t, err)
 	require.Equal(t, []string{"crd"}, described.M.GetCrds())
 }

@@ -88,10 +88,10 @@ func run(env worker.Env, job Job, out *Output) error {
 		return err
 	}
 	out.Warnings = merged.Warnings
-	out.Sensitive = merged.Sensitive.With(job.Previous.Sensitive)
+	out.Sensitive = merged.Sensitive.Union(job.Previous.Sensitive)
 	// mergeValues reports unreadable previous values, if the policy needs them.
 	previousValues, _ := values.FromJSON(job.Previous.Values)
-	out.Secrets = append(out.Sensitive.In(merged.Values), out.Sensitive.In(previousValues)...)
+	out.Secrets = append(out.Sensitive.ValuesIn(merged.Values), out.Sensitive.ValuesIn(previousValues)...)
 
 	c, err := loadChart(job, env.Limits, out.warn)
 	if err != nil {

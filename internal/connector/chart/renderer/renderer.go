@@ -45,7 +45,7 @@ func (r Renderer) LoadSummary(ctx context.Context, packed []byte) (archive.Summa
 
 // Describe returns a chart's metadata, default values and README, as `helm show` does.
 func (r Renderer) Describe(ctx context.Context, packed []byte, withCRDs bool) (*kdumgrv1.InspectChartResponse, error) {
-	out, err := archive.Describe.Do(ctx, r.pool.workers, r.call("loading the chart"), archive.Reading{Archive: packed, CRDs: withCRDs})
+	out, err := archive.Describe.Do(ctx, r.pool.workers, r.call("loading the chart"), archive.DescribeRequest{Archive: packed, CRDs: withCRDs})
 	return out.M, err
 }
 
@@ -61,12 +61,12 @@ func (r Renderer) PackText(ctx context.Context, files map[string]string) ([]byte
 
 // Extract returns the archive of a chart that is in a directory of another chart's archive.
 func (r Renderer) Extract(ctx context.Context, packed []byte, directory string) ([]byte, error) {
-	return archive.Extract.Do(ctx, r.pool.workers, r.call("packing the chart"), archive.Part{Archive: packed, Directory: directory})
+	return archive.Extract.Do(ctx, r.pool.workers, r.call("packing the chart"), archive.ExtractRequest{Archive: packed, Directory: directory})
 }
 
 // Add returns a copy of an archive with more files.
 func (r Renderer) Add(ctx context.Context, packed []byte, files map[string][]byte) ([]byte, error) {
-	return archive.Add.Do(ctx, r.pool.workers, r.call("packing the chart"), archive.Addition{Archive: packed, Files: files})
+	return archive.Add.Do(ctx, r.pool.workers, r.call("packing the chart"), archive.AddRequest{Archive: packed, Files: files})
 }
 
 // ParseIndex returns the entries of a repository's index by chart name. It gets as much time as a download.

@@ -37,13 +37,13 @@ func leafKeys(tree Values) (keys Keys) {
 	return keys
 }
 
-// With returns the union of both lists.
-func (k Keys) With(more Keys) Keys {
+// Union returns the union of both lists.
+func (k Keys) Union(more Keys) Keys {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(k, more))))
 }
 
-// Cover reports whether the path is one of the keys, or is below one of them.
-func (k Keys) Cover(at Path) bool {
+// Covers reports whether the path is one of the keys, or is below one of them.
+func (k Keys) Covers(at Path) bool {
 	for depth := range at {
 		if _, found := slices.BinarySearch(k, at[:depth+1].key()); found {
 			return true
@@ -52,13 +52,13 @@ func (k Keys) Cover(at Path) bool {
 	return false
 }
 
-// In returns the tree's leaves at or below the keys, each as a template would print it.
-func (k Keys) In(tree Values) (texts []string) {
+// ValuesIn returns the tree's leaves at or below the keys, each as a template would print it.
+func (k Keys) ValuesIn(tree Values) (texts []string) {
 	if len(k) == 0 {
 		return nil
 	}
 	Transform(tree, func(at Path, leaf any) any {
-		if leaf != nil && k.Cover(at) {
+		if leaf != nil && k.Covers(at) {
 			texts = append(texts, fmt.Sprint(leaf))
 		}
 		return leaf

@@ -40,7 +40,7 @@ func Merge(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int]) (Merged, error)
 		}
 	}
 	// With sorts the keys and removes duplicates.
-	merged.Sensitive = merged.Sensitive.With(nil)
+	merged.Sensitive = merged.Sensitive.Union(nil)
 	return merged, nil
 }
 
