@@ -72,4 +72,5 @@ check-generated: ## Fail if the generated code or go.mod is out of date
 	go mod tidy -diff
 
 sandbox: ## Run a control plane and MongoDB until Ctrl-C
+	@hack/compile.sh ./hack/sandbox
 	@go run ./hack/sandbox up

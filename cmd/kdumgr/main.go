@@ -17,6 +17,7 @@ func main() {
 		Short:        "Run network functions, packaged as Helm charts, on Kubernetes clusters",
 		SilenceUsage: true,
 	}
+	root.SetFlagErrorFunc(cli.ExplainFlagError)
 	root.AddCommand(serveCommand(), tokenCommand(), keyCommand(), resealCommand())
 	// A server starts its worker processes by running its own binary with this command.
 	root.AddCommand(&cobra.Command{

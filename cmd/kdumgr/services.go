@@ -32,7 +32,7 @@ func startServices(s serviceSettings, stores *stores, log *slog.Logger, metrics 
 	renderers := connector.NewRenderPool(s.Renderers, s.Catalog.Limits)
 	clients := connector.New(clusters.AccessSource(records, files), renderers, s.KubeconfigPolicy, metrics.Clusters.Contacted)
 	charts := catalog.New(s.Catalog, records, files, renderers, clients)
-	runner := operation.New(s.Operations, records, operation.Handlers{}, log, metrics)
+	runner := operation.New(s.Operations, records, log, metrics)
 	instances := lifecycle.New(records, files, clients, charts, runner)
 	services := server.Services{
 		Store:      records,
@@ -47,6 +47,9 @@ func startServices(s serviceSettings, stores *stores, log *slog.Logger, metrics 
 		},
 	}
 
+	runner.Register(services.Instances.Handlers())
+	runner.Register(services.Clusters.Handlers())
+	runner.Register(services.Stacks.Handlers())
 	runner.Start()
 	runner.Every(min(s.Operations.LeaseTTL, maxRecoveryInterval), instances.RecoverPendingReleases)
 	runner.Every(time.Second, records.RecordCurrentKey)

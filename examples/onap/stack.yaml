@@ -1,4 +1,4 @@
-# An environment and two apps, laid out like an ONAP deployment.
+# An init and two apps, laid out like an ONAP deployment.
 name: onap
 
 # These options apply to the init and to every app.
@@ -13,7 +13,7 @@ registry_credentials:
     username: docker
     password_file: registry-password.txt
 
-# The environment. Its Pod must complete before any app starts.
+# The init's Pod must complete before any app starts.
 init:
   chart: ./init
   env:

@@ -112,7 +112,7 @@ func (t translator) warningText(warning string) string {
 // The words that the server uses when a change fails in the cluster, and when it cannot download from a repository.
 var (
 	deployAdvice = []string{
-		"keep_on_failure", "stuck_after", "timeout", "skip_hooks", "skip_wait", "recreate_immutable", "skip_create_namespace",
+		"keep_on_failure", "stuck_after", "timeout", "skip_hooks", "skip_wait", "recreate_immutable", "skip_create_namespace", "force",
 		"Heal", "Status", "GetLogs", "GetOperation", "InitCluster",
 	}
 	downloadAdvice = []string{"pass_credentials", "plain_http", "ca", "store_path", "AddRepository"}

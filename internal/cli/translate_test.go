@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -96,6 +97,13 @@ func TestTextFromUsersChartsAndClustersIsNotTranslated(t *testing.T) {
 	} {
 		t.Run(reason, serverError{"upgrade a -c edge1", "Upgrade", reason, "", message, message}.check)
 	}
+}
+
+func TestResetOfAnUnreachableClusterNamesTheForceFlag(t *testing.T) {
+	const message = "no instance was uninstalled (a reset with %s unregisters the cluster anyway)"
+	serverError{
+		"cluster reset edge1", "ResetCluster", "CLUSTER_UNREACHABLE", "", fmt.Sprintf(message, "force"), fmt.Sprintf(message, "--force"),
+	}.check(t)
 }
 
 func TestHintSaysWhatToTypeNext(t *testing.T) {

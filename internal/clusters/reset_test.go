@@ -48,7 +48,8 @@ func newFixture(t *testing.T) *fixture {
 	limit := quota.Quota{Total: 20, PerCluster: 20}
 	settings := operation.Settings{LeaseTTL: time.Hour, Retention: time.Hour, Queue: limit, Workers: limit}
 	handlers := operation.Handlers{resetKind: f.runOnlyUninstalls, uninstallKind: f.runUninstall}
-	runner := operation.New(settings, records, handlers, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	runner := operation.New(settings, records, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	runner.Register(handlers)
 	f.Service = &Service{store: records, lifecycle: f, operations: runner}
 	runner.Start()
 	t.Cleanup(runner.Close)

@@ -31,14 +31,19 @@ type Service struct {
 	operations *operation.Runner
 }
 
-// New returns the service, and registers its handlers with the runner, which must not have started yet.
+// New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(records *store.Store, files *fsync.Store, clients *connector.Connector, charts *catalog.Catalog,
 	instances *lifecycle.Service, runner *operation.Runner,
 ) *Service {
-	s := &Service{store: records, files: files, connector: clients, catalog: charts, lifecycle: instances, operations: runner}
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, s.runInit)
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER, s.runReset)
-	return s
+	return &Service{store: records, files: files, connector: clients, catalog: charts, lifecycle: instances, operations: runner}
+}
+
+// Handlers returns the functions that carry out the service's operations.
+func (s *Service) Handlers() operation.Handlers {
+	return operation.Handlers{
+		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER:  s.runInit,
+		kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER: s.runReset,
+	}
 }
 
 // AccessSource returns the function with which the connector reads a registered cluster's kubeconfig and overrides.

@@ -7,9 +7,11 @@
 // operation's handler, which works from the operation's stored record alone.
 //
 // The handler notes its progress in the record's journal, and saves it at checkpoints; the table in
-// deploy.go shows where. If the server dies, the operation's lease lapses, and another server calls the
-// same handler with the saved journal. That handler skips the phases before the last checkpoint, and
-// repeats the rest, so every step must be safe to repeat. Only this package decides what goes into the
-// journal (journal.go). The connector gets a Spec that is built from it, and returns a Result that is
-// copied into it.
+// deploy.go shows where. If the server dies, the operation's lease lapses. The next server to claim it,
+// which may be the same one after a restart, calls the same handler with the saved journal. That handler
+// skips the phases before the last checkpoint, and repeats the rest, so every step must be safe to repeat.
+//
+// Only this package reads or writes the journal (journal.go), except for the deadline and the count of
+// crashes, which package operation keeps there. The connector gets a Spec that is built from the journal,
+// and returns a Result that is copied into it.
 package lifecycle

@@ -45,7 +45,7 @@ func (c *change) saveFailure(ctx context.Context, p progress, cause error) error
 		// A cancellation without undo counts only if it is what stopped the change.
 		c.journal.SkipUndo = c.run.SkipUndo() && kdu.Is(context.Cause(ctx), kdu.AsError(cause).Reason)
 	}
-	return c.release.Reporter.Checkpoint(p.GetFailure().GetMessage())
+	return c.checkpoint(p.GetFailure().GetMessage())
 }
 
 // writeFailure calls write, which puts the journal's failure into the release's revision, and returns
@@ -66,8 +66,8 @@ func (c *change) writeFailure(ctx context.Context, p progress, write stepFunc) e
 }
 
 // lostLease reports whether err means that another server goes on with the operation. An operation that
-// is given up after too many server crashes has the same reason, but it also skips its undo.
-func (c *change) lostLease(err error) bool { return kdu.Is(err, kdu.Interrupted) && !c.run.SkipUndo() }
+// is given up after too many server crashes has the same reason, but it ends here.
+func (c *change) lostLease(err error) bool { return kdu.Is(err, kdu.Interrupted) && !c.run.Abandoned() }
 
 // markNeedsRecovery notes that the operation may end with its revision still pending. recovery.go marks
 // the revision as failed once the cluster answers again.

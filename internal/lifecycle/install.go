@@ -12,7 +12,8 @@ import (
 var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to install")
 
 // Install installs a chart as a new instance. It resolves the request and has it accepted as an
-// operation, which then runs change.install on this server or, if this one dies, on another.
+// operation, which then runs change.install. If the server dies, the next one to claim the operation
+// runs change.install again; that may be this server after a restart.
 func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
 	if req.GetValidateOnly() {
 		result, err := dryRun(ctx, s, req, nil, s.resolveInstall, (*change).planInstall)
@@ -40,7 +41,9 @@ func (s *Service) resolveInstall(ctx context.Context, req *kdumgrv1.InstallReque
 	return r, nil
 }
 
-// install is the operation: plan or resume, deploy, and uninstall again on failure.
+// install is the operation: plan or resume, deploy, and undo on failure. The undo uninstalls only if this
+// operation wrote a revision, so a release that is in the way is left alone. After a crash during the undo,
+// planOrResume returns the saved failure, and the undo continues.
 func (c *change) install(ctx context.Context, req *kdumgrv1.InstallRequest) error {
 	// An existing instance record is either stale or from an earlier attempt of this install, so start
 	// with a fresh one. Its revisions' inputs stay for as long as the cluster has those revisions.
@@ -57,7 +60,8 @@ func (c *change) install(ctx context.Context, req *kdumgrv1.InstallRequest) erro
 	return nil
 }
 
-// planInstall renders the chart and compares it with the cluster. It writes nothing.
+// planInstall renders the chart and compares it with the cluster. It writes nothing. The chart is no
+// longer in the request: submit has moved it to the file store, under the digest c.chart.
 func (c *change) planInstall(ctx context.Context, req *kdumgrv1.InstallRequest) (*connector.Deployment, error) {
 	content, err := c.content(ctx, req, nil)
 	if err != nil {

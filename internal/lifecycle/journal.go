@@ -64,6 +64,10 @@ func (p progress) phaseName() operation.Phase {
 	return operation.Phase(strings.ToLower(strings.TrimPrefix(p.GetPhase().String(), "PHASE_")))
 }
 
+// checkpoint saves the journal, with an event. It goes through the release's Reporter only to have the
+// release's secrets masked in the event.
+func (c *change) checkpoint(event string) error { return c.release.Reporter.Checkpoint(event) }
+
 // findOwnRevision reports whether the deployment's revision was written. It also looks in the release's
 // history, because a server may have died between writing the revision and its next checkpoint.
 func (c *change) findOwnRevision(p progress) bool {

@@ -40,14 +40,14 @@ func (c *change) planRollback(ctx context.Context, req *kdumgrv1.RollbackRequest
 	if err := c.checkExpectedRevision(req); err != nil {
 		return nil, err
 	}
-	target, err := c.release.Planner().RollbackTarget(req.GetRevision())
+	revision, err := c.release.Planner().RollbackTarget(req.GetRevision())
 	if err != nil {
 		return nil, err
 	}
 	p := c.forward()
-	p.Restores = target.Number
-	p.Recipe = withCurrentPasswords(inputsOf(c.record, target), inputsOf(c.record, c.release.Deployed()))
-	return c.release.Planner().Rollback(ctx, target.Number, c.spec(p))
+	p.Restores = revision.Number
+	p.Recipe = withCurrentPasswords(inputsOf(c.record, revision), inputsOf(c.record, c.release.Deployed()))
+	return c.release.Planner().Rollback(ctx, revision.Number, c.spec(p))
 }
 
 // withCurrentPasswords returns a copy of an old revision's inputs with the current password for each

@@ -18,17 +18,22 @@ type Service struct {
 	operations *operation.Runner
 }
 
-// New returns the service, and registers its handlers with the runner, which must not have started yet.
+// New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(records *store.Store, files *fsync.Store, clusters *connector.Connector, charts *catalog.Catalog, runner *operation.Runner,
 ) *Service {
-	s := &Service{store: records, files: files, connector: clusters, catalog: charts, operations: runner}
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, handler(s, (*change).install))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, handler(s, (*change).upgrade))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, handler(s, (*change).uninstall))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK, handler(s, (*change).rollback))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_SCALE, handler(s, (*change).scale))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_HEAL, handler(s, (*change).heal))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_TEST, handler(s, (*change).test))
-	runner.Handle(kdumgrv1.OperationKind_OPERATION_KIND_ADOPT, handler(s, (*change).adopt))
-	return s
+	return &Service{store: records, files: files, connector: clusters, catalog: charts, operations: runner}
+}
+
+// Handlers returns the functions that carry out the service's operations.
+func (s *Service) Handlers() operation.Handlers {
+	return operation.Handlers{
+		kdumgrv1.OperationKind_OPERATION_KIND_INSTALL:   handler(s, (*change).install),
+		kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE:   handler(s, (*change).upgrade),
+		kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL: handler(s, (*change).uninstall),
+		kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK:  handler(s, (*change).rollback),
+		kdumgrv1.OperationKind_OPERATION_KIND_SCALE:     handler(s, (*change).scale),
+		kdumgrv1.OperationKind_OPERATION_KIND_HEAL:      handler(s, (*change).heal),
+		kdumgrv1.OperationKind_OPERATION_KIND_TEST:      handler(s, (*change).test),
+		kdumgrv1.OperationKind_OPERATION_KIND_ADOPT:     handler(s, (*change).adopt),
+	}
 }

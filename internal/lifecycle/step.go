@@ -60,7 +60,7 @@ func (c *change) runSteps(ctx context.Context, p progress, plan plan, steps []st
 		p.Phase = s.phase
 		ctx := c.run.EnterPhase(ctx, p.phaseName())
 		if s.checkpoint {
-			if err := c.release.Reporter.Checkpoint(s.doing); err != nil {
+			if err := c.checkpoint(s.doing); err != nil {
 				return err
 			}
 		}

@@ -67,7 +67,7 @@ func (c *change) startUndo(initial *recordv1.Pass) (progress, error) {
 		return progress{Pass: c.journal.GetUndo(), isUndo: true}, nil
 	}
 	c.journal.Undo = initial
-	return progress{Pass: initial, isUndo: true}, c.release.Reporter.Checkpoint("undoing the change")
+	return progress{Pass: initial, isUndo: true}, c.checkpoint("undoing the change")
 }
 
 func (c *change) keepFailedRevision(context.Context) (string, error) {

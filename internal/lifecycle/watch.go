@@ -91,13 +91,13 @@ func (w *statusWatch) run(ctx context.Context, req connector.StatusRequest) erro
 // nextResponse combines a snapshot with the store's records. gone is whether the release is gone for good.
 func (w *statusWatch) nextResponse(ctx context.Context, snapshot connector.Snapshot) (_ *kdumgrv1.WatchStatusResponse, gone bool, _ error) {
 	record, active, err := w.readStore(ctx)
-	switch {
-	case kdu.Is(err, kdu.ClusterNotFound):
+	if kdu.Is(err, kdu.ClusterNotFound) {
 		return nil, true, err
-	case err != nil:
-		return w.staleResponse(err), false, nil
-	case snapshot.Stale != nil:
-		return w.staleResponse(snapshot.Stale), false, nil
+	}
+	if stale := w.staleResponse(err, snapshot.Stale); stale != nil {
+		return stale, false, nil
+	}
+	switch {
 	case !snapshot.Synced:
 		return w.last, false, nil
 	case snapshot.Status != nil:
@@ -130,7 +130,13 @@ func (w *statusWatch) readStore(ctx context.Context) (*recordv1.Instance, *recor
 	return record, active, err
 }
 
-// staleResponse repeats the last status, and says why it may be out of date.
-func (w *statusWatch) staleResponse(cause error) *kdumgrv1.WatchStatusResponse {
-	return &kdumgrv1.WatchStatusResponse{Status: w.last.GetStatus(), Stale: kdu.Shorten(cause.Error(), kdu.MaxMessageBytes)}
+// staleResponse repeats the last status, and says why it may be out of date. It returns nil if neither the
+// store nor the cluster has failed.
+func (w *statusWatch) staleResponse(storeErr, clusterErr error) *kdumgrv1.WatchStatusResponse {
+	for _, err := range []error{storeErr, clusterErr} {
+		if err != nil {
+			return &kdumgrv1.WatchStatusResponse{Status: w.last.GetStatus(), Stale: kdu.Shorten(err.Error(), kdu.MaxMessageBytes)}
+		}
+	}
+	return nil
 }

@@ -115,6 +115,7 @@ func (r *Run) callHandler(ctx context.Context) (err error) {
 			r.markNeedsRecovery()
 			return abandoned
 		}
+		r.abandoned = true
 		r.skipUndo.Store(true)
 		r.stopWork(abandoned)
 	}

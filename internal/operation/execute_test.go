@@ -98,6 +98,7 @@ func TestCancelCanRuleOutTheUndo(t *testing.T) {
 		advance(500 * time.Millisecond)
 		require.Error(t, s.onlyCall(id).ctx.Err())
 		require.True(t, s.onlyCall(id).run.SkipUndo())
+		require.False(t, s.onlyCall(id).run.Abandoned())
 	})
 }
 

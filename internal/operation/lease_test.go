@@ -171,6 +171,7 @@ func TestOperationIsGivenUpAfterFourCrashes(t *testing.T) {
 		call := s.onlyCall(id)
 		requireReason(t, context.Cause(call.ctx), kdu.Interrupted)
 		require.True(t, call.run.SkipUndo())
+		require.True(t, call.run.Abandoned())
 
 		call.finish(context.Cause(call.ctx))
 		requireReason(t, kdu.OperationError(s.stored(id).GetOperation()), kdu.Interrupted)

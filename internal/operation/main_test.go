@@ -75,7 +75,8 @@ func openStore(t *testing.T, path string) *store.Store {
 func serverOn(t *testing.T, records *store.Store, path string, settings Settings) *testServer {
 	s := &testServer{t: t, path: path, settings: settings, store: records}
 	handlers := Handlers{kdumgrv1.OperationKind_OPERATION_KIND_INSTALL: s.handle}
-	s.runner = New(settings, records, handlers, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	s.runner = New(settings, records, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	s.runner.Register(handlers)
 	t.Cleanup(s.runner.Close)
 	return s
 }

@@ -35,6 +35,8 @@ type Run struct {
 	workCtx  context.Context
 	stopWork context.CancelCauseFunc
 	skipUndo atomic.Bool
+	// abandoned is set before the handler is called.
+	abandoned bool
 	// ending is set just before the outcome is stored. That write removes the lease from the store, which the
 	// heartbeat must not mistake for a takeover.
 	ending atomic.Bool
@@ -105,6 +107,9 @@ func (r *Run) Journal() *recordv1.Journal { return r.Record.GetJournal() }
 // SkipUndo reports whether the operation was stopped in a way that rules out an undo: by a cancellation with
 // skip_undo, or after too many server crashes.
 func (r *Run) SkipUndo() bool { return r.skipUndo.Load() }
+
+// Abandoned reports whether the operation is being given up because too many servers have died while running it.
+func (r *Run) Abandoned() bool { return r.abandoned }
 
 // applyCancel stops the handler if the store shows a request to cancel the operation.
 func (r *Run) applyCancel(how store.Cancel) {

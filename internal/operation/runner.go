@@ -17,6 +17,7 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -73,13 +74,13 @@ type Runner struct {
 }
 
 // New returns a runner. Call Start once all handlers have been added.
-func New(settings Settings, records *store.Store, handlers Handlers, log *slog.Logger, metrics *telemetry.Metrics) *Runner {
+func New(settings Settings, records *store.Store, log *slog.Logger, metrics *telemetry.Metrics) *Runner {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Runner{
 		settings: settings,
 		store:    records,
 		leases:   records.LeaseHolder(rand.Text(), settings.LeaseTTL),
-		handlers: handlers,
+		handlers: Handlers{},
 		log:      log,
 		metrics:  metrics,
 		queue:    quota.NewLimiter(settings.Queue),
@@ -90,8 +91,8 @@ func New(settings Settings, records *store.Store, handlers Handlers, log *slog.L
 	}
 }
 
-// Handle sets the handler of a kind of operation. It must be called before Start.
-func (r *Runner) Handle(kind kdumgrv1.OperationKind, handler Handler) { r.handlers[kind] = handler }
+// Register adds handlers. It must be called before Start.
+func (r *Runner) Register(handlers Handlers) { maps.Copy(r.handlers, handlers) }
 
 // Start begins the background work: renewing this server's leases, resuming operations whose lease has
 // expired, and deleting records whose retention is over.

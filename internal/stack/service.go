@@ -31,12 +31,17 @@ type Service struct {
 	store      *store.Store
 }
 
-// New returns a Service, and registers its handlers with the runner. Call it before the runner starts.
+// New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(instances *lifecycle.Service, records *store.Store, runner *operation.Runner) *Service {
-	s := &Service{lifecycle: instances, operations: runner, store: records}
-	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, s.runApply)
-	s.operations.Handle(kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK, s.runDelete)
-	return s
+	return &Service{lifecycle: instances, operations: runner, store: records}
+}
+
+// Handlers returns the functions that carry out the service's operations.
+func (s *Service) Handlers() operation.Handlers {
+	return operation.Handlers{
+		kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK:  s.runApply,
+		kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK: s.runDelete,
+	}
 }
 
 // stackRequest is a request that names a stack.

@@ -130,9 +130,10 @@ func TestAbortSkipsEveryAppAndReturnsItsCause(t *testing.T) {
 	settings := operation.Settings{LeaseTTL: time.Hour, Retention: time.Hour, Queue: one, Workers: one}
 	const kind = kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK
 	tasks, noNamespace := tasksWith(pending, pending), kdu.Errorf(kdu.ClusterForbidden, "cannot create the namespace")
-	runner := operation.New(settings, records, operation.Handlers{kind: func(ctx context.Context, run *operation.Run) error {
+	runner := operation.New(settings, records, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	runner.Register(operation.Handlers{kind: func(ctx context.Context, run *operation.Run) error {
 		return (&stackRun{Service: &Service{}, run: run, maxParallel: 1}).abortTasks(ctx, tasks, noNamespace)
-	}}, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	}})
 	defer runner.Close()
 
 	_, err = runner.Submit(t.Context(), &kdumgrv1.ApplyStackRequest{}, testStack, func(context.Context) (operation.Spec, error) {

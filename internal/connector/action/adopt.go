@@ -114,7 +114,8 @@ func compareManifests(deployed, rendered []manifest.Document) (differing []strin
 		before, after := selectorOf(deployedObjects[name]), selectorOf(renderedObjects[name])
 		if labels := differingKeys(before, after); len(labels) > 0 && before != nil && after != nil {
 			return nil, kdu.FieldErrorf(kdu.ChartMismatch, "post_render",
-				"the selector of %s would differ in %s, and cannot change: send the release's labels, with include_selectors",
+				"the selector of %s would differ in %s, and cannot change: "+
+					"add the labels that the release has to post_render, and set include_selectors",
 				name, kdu.Enumerate(labels, ", "))
 		}
 	}

@@ -71,7 +71,8 @@ func newFixture(t *testing.T, records *store.Store) *fixture {
 		Queue: quota.Quota{Total: 20, PerCluster: 20}, Workers: quota.Quota{Total: 1, PerCluster: 1},
 	}
 	handlers := operation.Handlers{parentKind: f.runParent, childKind: f.runChild}
-	f.runner = operation.New(settings, records, handlers, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	f.runner = operation.New(settings, records, slog.New(slog.DiscardHandler), telemetry.NewMetrics(nil))
+	f.runner.Register(handlers)
 	t.Cleanup(f.runner.Close)
 	f.group = Group{Runner: f.runner, MaxParallel: 8, OnProgress: func(Progress) error { return nil }}
 	return f

@@ -49,7 +49,7 @@ func NotScalable(all Values, why string) error {
 		key, _ := at[len(at)-1].(string)
 		parent := at[:len(at)-1]
 		if _, ok := asCount(leaf); ok && slices.Contains(replicaKeys, key) && !strings.HasSuffix(parent.key(), "[]") {
-			paths = append(paths, strconv.Quote(parent.String()))
+			paths = append(paths, describePath(parent))
 		}
 		return leaf
 	})
@@ -59,6 +59,13 @@ func NotScalable(all Values, why string) error {
 	slices.Sort(paths)
 	list := strings.Join(slices.Compact(paths), ", ")
 	return kdu.FieldErrorf(kdu.NotScalable, "resource", "%s. The paths with a replica count are %s", why, list)
+}
+
+func describePath(path Path) string {
+	if len(path) == 0 {
+		return `"" (the top level)`
+	}
+	return strconv.Quote(path.String())
 }
 
 // Tree returns values that set only this path. The path must have no list index.
