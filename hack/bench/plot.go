@@ -18,7 +18,7 @@ func draw(bars []bar) []byte {
 	x := func(d time.Duration) float64 { return left + decade*math.Log10(d.Seconds()*1000) }
 	bottom := top + step*len(bars)
 	svg := fmt.Appendf(nil,
-		`<svg xmlns="http://www.w3.org/2000/svg" width="860" height="%d" font-serverAndWorkers="sans-serif" font-size="13">
+		`<svg xmlns="http://www.w3.org/2000/svg" width="860" height="%d" font-family="sans-serif" font-size="13">
 <rect width="100%%" height="100%%" fill="white"/>
 <text x="%d" y="22">Median time of a call: <tspan fill="#0b6fb8">● kdumgr</tspan> and <tspan fill="#b85c0b">● the faster Helm</tspan></text>
 `, bottom+24, left)
