@@ -133,7 +133,7 @@ linters:
           files: ["**/internal/store/**", "**/internal/fsync/**", "!$test"]
           list-mode: lax
           deny: *ours
-          allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *lease, *lru, *retry, *records, *kdu, *api]
+          allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *lease, *retry, *records, *kdu, *api]
         leaves:
           files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**"]
           list-mode: lax

@@ -15,17 +15,7 @@ func chartPath(digest kdu.Digest) string {
 func (s *Store) PutChart(ctx context.Context, archive []byte) (kdu.Digest, error) {
 	digest := kdu.DigestOf(archive)
 	name := chartPath(digest)
-	if err := s.writeChartOnce(ctx, name, archive); err != nil {
-		return digest, unavailable("write", name, err)
-	}
-	s.recentCharts.Put(digest, archive, kdu.Bytes(cap(archive)))
-	return digest, nil
-}
-
-// JustPut returns an archive that this server recently passed to PutChart, or nil. The caller must not modify it.
-func (s *Store) JustPut(digest kdu.Digest) []byte {
-	archive, _ := s.recentCharts.Get(digest)
-	return archive
+	return digest, unavailable("write", name, s.writeChartOnce(ctx, name, archive))
 }
 
 func (s *Store) writeChartOnce(ctx context.Context, name string, archive []byte) error {

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/lru"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
@@ -28,12 +27,10 @@ type Store struct {
 	shareKubeconfigs bool
 	// chartWriteLock lets one call at a time write a new chart, because many calls often send the same chart at once.
 	chartWriteLock *semaphore.Weighted
-	// recentCharts caches the archives that were last passed to PutChart.
-	recentCharts *lru.Cache[kdu.Digest, []byte]
 }
 
 func newStore(b backend) *Store {
-	return &Store{backend: b, chartWriteLock: semaphore.NewWeighted(1), recentCharts: lru.New[kdu.Digest, []byte](4 * kdu.MiB)}
+	return &Store{backend: b, chartWriteLock: semaphore.NewWeighted(1)}
 }
 
 // UseKeys makes the store encrypt what it writes from now on, if keys has a key. With shareKubeconfigs, an unencrypted

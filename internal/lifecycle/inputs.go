@@ -96,9 +96,6 @@ func (c *change) chartArchive(ctx context.Context, inputs *revisionInputs) ([]by
 	if c.archive != nil {
 		return c.archive, nil
 	}
-	if archive := c.service.files.JustPut(c.chart); archive != nil {
-		return archive, nil
-	}
 	var archive []byte
 	err := c.retryStore(ctx, func(ctx context.Context) (err error) {
 		archive, err = c.service.chartArchive(ctx, inputs)
