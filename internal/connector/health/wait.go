@@ -9,6 +9,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -18,6 +19,8 @@ const (
 	detailsDelay = 300 * time.Millisecond
 	// detailsTimeout is how long the error about a failed object waits for its pods and events to be listed.
 	detailsTimeout = 2 * time.Second
+	// minRoundInterval limits how often changes start a round, however fast pods change. It can delay the end of a wait by as much.
+	minRoundInterval = 20 * time.Millisecond
 	// reportInterval is the minimum time between two progress reports.
 	reportInterval = time.Second
 	// maxSleep is the time until the next round if no object changes and no timer is due.
@@ -71,13 +74,11 @@ type wait struct {
 // loop evaluates the objects in rounds. A round starts when a watched object changes or a timer is due.
 func (w *wait) loop(ctx context.Context) error {
 	for {
-		start := time.Now()
+		nextRound := time.Now().Add(minRoundInterval)
 		r := w.evaluate(ctx)
 		if len(r.pending) == 0 {
 			return nil
 		}
-		// Pausing for ten times a round's duration keeps a wait to a small share of a core, however fast pods change.
-		throttleUntil := time.Now().Add(min(10*time.Since(start), time.Second))
 		nextCheck, err := w.decide(r)
 		if err != nil {
 			return err
@@ -88,7 +89,7 @@ func (w *wait) loop(ctx context.Context) error {
 		}
 		select {
 		case <-w.informers.changed:
-			w.throttle(ctx, throttleUntil, r.pending)
+			retry.Sleep(ctx, time.Until(nextRound))
 		case <-time.After(min(nextCheck, nextReport)):
 		case <-ctx.Done():
 			return r.contextError(ctx.Err())
@@ -125,29 +126,6 @@ func (w *wait) evaluate(ctx context.Context) round {
 	}
 	w.informers.stopUnused()
 	return r
-}
-
-// throttle delays the next round until the given time, but returns early once every pending object has been seen to
-// meet the condition. That check is cheap, because it looks at one object at a time and at no pods or events.
-func (w *wait) throttle(ctx context.Context, until time.Time, pending []pendingObject) {
-	ctx, cancel := context.WithDeadline(ctx, until)
-	defer cancel()
-	for _, p := range pending {
-		for !w.becameReady(p.object) {
-			select {
-			case <-w.informers.changed:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}
-}
-
-// becameReady updates an object from its informer, and reports whether it has changed and now meets the condition.
-func (w *wait) becameReady(object *ObjectState) bool {
-	before := *object
-	object.update(w.informers.byQuery[object.Query()].Snapshot())
-	return *object != before && w.condition(*object, FindNothing).Ready()
 }
 
 // update sets the state from a snapshot of the object's own query.
