@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -15,13 +14,9 @@ import (
 const (
 	// minReadsForList is how many reads of one kind in one namespace are replaced by one list.
 	minReadsForList = 3
-	// A list also returns the objects of other releases. It is limited to twice the expected objects plus
-	// extraListItems, and to listBytesPerObject for each expected object, up to maxListBytes.
-	extraListItems     = 8
-	listBytesPerObject = 64 * kdu.KiB
-	maxListBytes       = 8 * kdu.MiB
-	// failedListTTL is how long a list is not tried again after it failed or exceeded a limit.
-	failedListTTL = 10 * time.Minute
+	// A list also returns the objects of other releases, so its size is limited.
+	maxListItems = 500
+	maxListBytes = 8 * kdu.MiB
 )
 
 // Batch is a Reader for a set of reads that belong together, such as those of one Status call. It sends each list
@@ -95,17 +90,10 @@ func (b *Batch) listNamespace(ctx context.Context, resource Resource, namespace 
 	if expected < minReadsForList {
 		return nil, false
 	}
-	if failedAt, failed := b.client.failedLists.Get(all); failed && time.Since(failedAt) < failedListTTL {
-		return nil, false
-	}
-	limited := all
-	limited.maxItems, limited.maxBytes = 2*expected+extraListItems, min(kdu.Bytes(expected)*listBytesPerObject, maxListBytes)
-	list, err := b.listOnce(ctx, b.client.WithRetry(nil), limited)
-	complete = err == nil && list.Raw.GetContinue() == ""
-	if !complete && ctx.Err() == nil {
-		b.client.failedLists.Put(all, time.Now(), 0)
-	}
-	return list.Objects, complete
+	all.maxItems, all.maxBytes = maxListItems, maxListBytes
+	// Retrying a list that keeps failing would delay every batch, and the fallback has its own retries.
+	list, err := b.listOnce(ctx, &Client{connection: b.client.connection, singleAttempt: true}, all)
+	return list.Objects, err == nil && list.Raw.GetContinue() == ""
 }
 
 // listOnce sends a query the first time that it is asked for, and gives later callers the same result.

@@ -86,9 +86,10 @@ func TestBatchListsThreeOrMoreObjectsOfABuiltInKind(t *testing.T) {
 
 func TestBatchFallsBackToSingleReads(t *testing.T) {
 	large := configMap("other")
-	large["data"] = map[string]any{"key": strings.Repeat("x", 1<<20)}
+	large["data"] = map[string]any{"key": strings.Repeat("x", 8<<20)}
 	for name, list := range map[string]func(http.ResponseWriter){
 		"forbidden list":   func(w http.ResponseWriter) { writeStatus(w, statusError(403, "forbidden")) },
+		"failing list":     func(w http.ResponseWriter) { writeStatus(w, statusError(500, "cannot decrypt")) },
 		"too many objects": func(w http.ResponseWriter) { writeList(w, map[string]any{"continue": "next"}, configMap("a")) },
 		"too many bytes":   func(w http.ResponseWriter) { writeList(w, nil, large) },
 	} {
@@ -97,11 +98,6 @@ func TestBatchFallsBackToSingleReads(t *testing.T) {
 			readThree(t, client, ConfigMaps, 3)
 			lists, _ := countLists(log.take())
 			require.Equal(t, 1, lists)
-
-			readThree(t, client, ConfigMaps, 3)
-			lists, gets := countLists(log.take())
-			require.Zero(t, lists, "the next batch does not try the list again")
-			require.Equal(t, 3, gets)
 		})
 	}
 }

@@ -45,7 +45,7 @@ func (c *Client) call(ctx context.Context, method string, send sendFunc) error {
 		}
 		lastErr = c.classify(used, err)
 		pause := max(backoff.NextBackOff(), state.takeRetryAfter())
-		if !state.shouldRetry(method, err, c.retryPolicy, pause) {
+		if c.singleAttempt || !state.shouldRetry(method, err, c.retryPolicy, pause) {
 			return lastErr
 		}
 		if c.retryPolicy != nil && !state.retrying {

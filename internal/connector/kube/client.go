@@ -13,7 +13,6 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/kube/kubeconfig"
 	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	"github.com/kdumgr/kdumgr/internal/lru"
 )
 
 // kubeconfigMaxAge is how long a client uses a kubeconfig before it reads its source again.
@@ -33,6 +32,8 @@ type Client struct {
 	*connection
 	// retryPolicy is nil except in an operation's client.
 	retryPolicy *RetryPolicy
+	// singleAttempt turns off retries of temporary errors.
+	singleAttempt bool
 }
 
 // connection is what all the clients of one cluster share.
@@ -47,8 +48,6 @@ type connection struct {
 	lastLoad atomic.Pointer[loadResult]
 	// loadLock and discoveryLock are mutexes that a caller can stop waiting for when its context ends.
 	loadLock, discoveryLock chan struct{}
-	// failedLists records when a Batch last failed to list a kind in a namespace.
-	failedLists *lru.Cache[Query, time.Time]
 }
 
 // loadResult is the result of reading the source.
@@ -61,7 +60,6 @@ type loadResult struct {
 func New(id kdu.ClusterID, source Source, policy KubeconfigPolicy) *Client {
 	return &Client{connection: &connection{
 		id: id, source: source, policy: policy, loadLock: make(chan struct{}, 1), discoveryLock: make(chan struct{}, 1),
-		failedLists: lru.New[Query, time.Time](64 * kdu.KiB),
 	}}
 }
 

@@ -23,15 +23,16 @@ func TestObjectsAreReadRightWhateverSharesTheirNamespace(t *testing.T) {
 		// others is the number of ConfigMaps that are not the release's, and size is their size. Their names sort first.
 		others, size      int
 		forbidden, broken bool
-		// requests is how many requests a Status makes, once the server has read the namespace before.
+		// requests is how many requests a Status makes: the history, the list, and a read for each object if the list is no use.
 		requests int
 	}{
 		"a few others":      {others: 3, requests: 2},
-		"many others":       {others: 30, requests: objects + 1},
-		"just too many":     {others: 14, requests: objects + 1},
-		"large others":      {others: 2, size: 200 << 10, requests: objects + 1},
+		"many others":       {others: 30, requests: 2},
+		"too many others":   {others: 500, requests: objects + 2},
+		"large others":      {others: 10, size: 900 << 10, requests: objects + 2},
+		"no right to lists": {forbidden: true, requests: objects + 2},
+		// The proxy answers this list itself, so the recorder does not count it.
 		"a list that fails": {broken: true, requests: objects + 1},
-		"no right to lists": {forbidden: true, requests: objects + 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := NewFixture(t)
