@@ -72,12 +72,12 @@ type (
 	Content = action.Content
 	// Spec says how a revision is to be deployed.
 	Spec = action.Spec
-	// Deployment is the plan to deploy one revision.
-	Deployment = action.Deployment
+	// DeployPlan is the plan to deploy one revision.
+	DeployPlan = action.DeployPlan
 	// UninstallSpec says how a release is to be uninstalled.
 	UninstallSpec = action.UninstallSpec
-	// Uninstallation is the plan to uninstall a release.
-	Uninstallation = action.Uninstallation
+	// UninstallPlan is the plan to uninstall a release.
+	UninstallPlan = action.UninstallPlan
 	// Result is what a plan's steps have found and done.
 	Result = action.Result
 	// RevisionStatus is a revision's status and description.

@@ -41,7 +41,7 @@ func (c *change) adopt(ctx context.Context, req *kdumgrv1.AdoptRequest) error {
 		return err
 	}
 	p := c.forward()
-	p.Recipe = withOverrides(inputsOf(c.record, base), c.chart, req.GetPostRender(), nil)
+	p.Recipe = withOverrides(inputsOf(c.instanceRecord, base), c.chart, req.GetPostRender(), nil)
 	archive, err := c.chartArchive(ctx, p.GetRecipe())
 	if err != nil {
 		return kdu.FromContextError(ctx, err, "reading the chart")

@@ -29,8 +29,8 @@ type change struct {
 	journal *recordv1.Journal
 
 	release *connector.Release
-	// record is the instance's record, and empty if there is none.
-	record *recordv1.Instance
+	// instanceRecord is the instance's record, and empty if there is none.
+	instanceRecord *recordv1.Instance
 }
 
 // handler returns the operation handler for a verb. The handler decodes the stored request, reads the
@@ -115,7 +115,7 @@ func (c *change) read(ctx context.Context, op connector.Operation, policy *conne
 ) error {
 	var cluster *connector.Cluster
 	err := c.retryStore(ctx, func(ctx context.Context) (err error) {
-		c.record, err = c.service.recordOf(ctx, c.target)
+		c.instanceRecord, err = c.service.recordOf(ctx, c.target)
 		if err != nil {
 			return err
 		}
@@ -125,11 +125,11 @@ func (c *change) read(ctx context.Context, op connector.Operation, policy *conne
 	if err != nil {
 		return err
 	}
-	if c.record.GetInstance() == nil {
+	if c.instanceRecord.GetInstance() == nil {
 		// This is probably an install, whose namespace may not exist yet.
 		prefetch.Namespace = true
 	}
-	cluster = cluster.WithSensitiveKeys(c.record.GetSensitiveKeys()).WithRetry(policy)
+	cluster = cluster.WithSensitiveKeys(c.instanceRecord.GetSensitiveKeys()).WithRetry(policy)
 	c.release, err = cluster.Open(ctx, connector.OpenRequest{
 		Target: c.target, Operation: op, HookLog: hookLog{c.journal}, Options: c.options, Prefetch: prefetch,
 	})

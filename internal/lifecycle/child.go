@@ -13,8 +13,8 @@ import (
 // id counts for one instance, so each instance gets one child, however often the parent is resumed.
 type Child struct {
 	Parent kdu.OperationID
-	// Member is set if the parent is a stack's operation.
-	Member *recordv1.Member
+	// StackApp is set if the parent is a stack's operation.
+	StackApp *recordv1.Member
 }
 
 // SubmitChildUninstall has the uninstall of an instance accepted as a child operation, and returns its id.
@@ -34,7 +34,7 @@ func (s *Service) SubmitChildUninstall(ctx context.Context, child Child, target 
 // submitChild returns the id of a child that is accepted now, or was accepted before the parent was resumed.
 func submitChild[R changeRequest](ctx context.Context, s *Service, child Child, kind kdumgrv1.OperationKind, req R, resolve resolveFunc[R],
 ) (kdu.OperationID, error) {
-	record, err := accept(ctx, s, operation.Spec{Kind: kind, Parent: child.Parent, Member: child.Member}, req, resolve)
+	record, err := submitSpec(ctx, s, operation.Spec{Kind: kind, Parent: child.Parent, StackApp: child.StackApp}, req, resolve)
 	if kdu.Is(err, kdu.RequestIDReused) {
 		// The earlier request may differ from this one, if an address from another app has changed since.
 		return kdu.AsError(err).OperationID, nil

@@ -11,7 +11,7 @@ import (
 // planOrResume returns the deployment of a revision. Normally it calls plan. If an earlier server has
 // already written the pending revision, that revision is the plan, and the chart is not rendered again.
 // If the journal says that the deployment has failed, it returns that failure, so that the undo goes on.
-func (c *change) planOrResume(ctx context.Context, p progress, plan func() (*connector.Deployment, error)) (*connector.Deployment, error) {
+func (c *change) planOrResume(ctx context.Context, p progress, plan func() (*connector.DeployPlan, error)) (*connector.DeployPlan, error) {
 	if p.GetFailure() != nil {
 		return nil, kdu.FromProto(p.GetFailure())
 	}
@@ -27,7 +27,7 @@ func (c *change) planOrResume(ctx context.Context, p progress, plan func() (*con
 }
 
 // resume returns the deployment of a revision that an earlier server wrote.
-func (c *change) resume(ctx context.Context, p progress) (*connector.Deployment, error) {
+func (c *change) resume(ctx context.Context, p progress) (*connector.DeployPlan, error) {
 	lastEvent := c.run.LastEvent()
 	deployment, err := c.release.Planner().Resume(ctx, c.spec(p))
 	if err != nil {
@@ -53,7 +53,7 @@ func (c *change) resume(ctx context.Context, p progress) (*connector.Deployment,
 
 // deploy is the one path by which a revision reaches the cluster, for every verb and for an undo. It
 // starts at the phase that the journal has.
-func (c *change) deploy(ctx context.Context, p progress, d *connector.Deployment) error {
+func (c *change) deploy(ctx context.Context, p progress, d *connector.DeployPlan) error {
 	var steps []step
 	if !p.revisionWritten() {
 		steps = []step{

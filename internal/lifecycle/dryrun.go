@@ -27,7 +27,7 @@ type DryRunResult struct {
 // dryRun resolves and plans a change as its operation would, and has the cluster validate the writes. It
 // takes no lock and stores nothing, not even the chart. stackApp is set if a stack asks.
 func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *recordv1.Member,
-	resolve resolveFunc[R], plan func(*change, context.Context, R) (*connector.Deployment, error),
+	resolve resolveFunc[R], plan func(*change, context.Context, R) (*connector.DeployPlan, error),
 ) (DryRunResult, error) {
 	target, err := checkRequest(req)
 	if err != nil {

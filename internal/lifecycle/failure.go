@@ -24,18 +24,18 @@ func (c *change) failDeployment(ctx context.Context, p progress, cause error) er
 			}
 			return cause
 		}
-		if err := c.saveFailure(ctx, p, cause); err != nil {
+		if err := c.checkpointFailure(ctx, p, cause); err != nil {
 			return err
 		}
 	}
-	return c.writeFailure(ctx, p, func(ctx context.Context) error {
+	return c.storeFailureInRevision(ctx, p, func(ctx context.Context) error {
 		return c.release.MarkFailed(ctx, c.spec(p), p.GetFailure().GetMessage())
 	})
 }
 
-// saveFailure saves the cause in the journal, before an undo removes the objects that show it. The first
+// checkpointFailure saves the cause in the journal, before an undo removes the objects that show it. The first
 // failure starts the undo's own timeout. Losing the lease is no failure: another server goes on.
-func (c *change) saveFailure(ctx context.Context, p progress, cause error) error {
+func (c *change) checkpointFailure(ctx context.Context, p progress, cause error) error {
 	if c.lostLease(cause) {
 		return kdu.ErrSuspended
 	}
@@ -48,9 +48,9 @@ func (c *change) saveFailure(ctx context.Context, p progress, cause error) error
 	return c.checkpoint(p.GetFailure().GetMessage())
 }
 
-// writeFailure calls write, which puts the journal's failure into the release's revision, and returns
+// storeFailureInRevision calls write, which puts the journal's failure into the release's revision, and returns
 // the error to report.
-func (c *change) writeFailure(ctx context.Context, p progress, write stepFunc) error {
+func (c *change) storeFailureInRevision(ctx context.Context, p progress, write stepFunc) error {
 	ctx, cancel := c.undoContext(ctx)
 	defer cancel()
 	cause := kdu.FromProto(p.GetFailure())

@@ -25,26 +25,26 @@ func (s *Service) resolveHeal(ctx context.Context, req *kdumgrv1.HealRequest, ta
 // heal is the operation: plan or resume, and deploy. A heal that fails is only marked as failed.
 func (c *change) heal(ctx context.Context, req *kdumgrv1.HealRequest) error {
 	defer c.warnOfLeftovers()
-	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planHeal(ctx, req) })
+	plan, err := c.planOrResume(ctx, c.forward(), func() (*connector.DeployPlan, error) { return c.planHeal(ctx, req) })
 	if err != nil {
 		return c.undo(ctx, err, undoHeal)
 	}
-	if !c.forward().revisionWritten() && deployment.IsNoop() {
+	if !c.forward().revisionWritten() && plan.IsNoop() {
 		// Write no revision, or regular heals would push all other revisions out of the history.
-		if err := deployment.WritePullSecrets(ctx); err != nil {
+		if err := plan.WritePullSecrets(ctx); err != nil {
 			return c.undo(ctx, kdu.FromContextError(ctx, err, "writing the pull secrets"), undoHeal)
 		}
 		c.markUnchanged()
 		return nil
 	}
-	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+	if err := c.deploy(ctx, c.forward(), plan); err != nil {
 		return c.undo(ctx, err, undoHeal)
 	}
 	return nil
 }
 
 // planHeal plans a rollback to the deployed revision that has no hooks, and applies only what differs.
-func (c *change) planHeal(ctx context.Context, req *kdumgrv1.HealRequest) (*connector.Deployment, error) {
+func (c *change) planHeal(ctx context.Context, req *kdumgrv1.HealRequest) (*connector.DeployPlan, error) {
 	base, err := c.deployedBaseRevision(req)
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (c *change) planHeal(ctx context.Context, req *kdumgrv1.HealRequest) (*conn
 	p.Narrow, p.Heals, p.SkipHooks = true, true, true
 	p.Restart = req.GetRestart()
 	p.Restores = base.Number
-	p.Recipe = inputsOf(c.record, base)
+	p.Recipe = inputsOf(c.instanceRecord, base)
 	return c.release.Planner().Rollback(ctx, base.Number, c.spec(p))
 }
 

@@ -122,7 +122,7 @@ func sameRegistryCredentials(a, b *revisionInputs) bool {
 func (c *change) dropPullSecrets(current *revisionInputs) stepFunc {
 	return withGracePeriod(func(ctx context.Context) error {
 		all := []*revisionInputs{c.forward().GetRecipe()}
-		for _, revision := range c.record.GetRevisions() {
+		for _, revision := range c.instanceRecord.GetRevisions() {
 			all = append(all, revision.GetRecipe())
 		}
 		hadOthers := slices.ContainsFunc(all, func(inputs *revisionInputs) bool {

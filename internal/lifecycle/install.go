@@ -47,14 +47,14 @@ func (s *Service) resolveInstall(ctx context.Context, req *kdumgrv1.InstallReque
 func (c *change) install(ctx context.Context, req *kdumgrv1.InstallRequest) error {
 	// An existing instance record is either stale or from an earlier attempt of this install, so start
 	// with a fresh one. Its revisions' inputs stay for as long as the cluster has those revisions.
-	c.record.Instance = nil
+	c.instanceRecord.Instance = nil
 	c.setLabels(req.GetLabels())
 
-	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planInstall(ctx, req) })
+	plan, err := c.planOrResume(ctx, c.forward(), func() (*connector.DeployPlan, error) { return c.planInstall(ctx, req) })
 	if err != nil {
 		return c.undo(ctx, err, c.undoInstall)
 	}
-	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+	if err := c.deploy(ctx, c.forward(), plan); err != nil {
 		return c.undo(ctx, err, c.undoInstall)
 	}
 	return nil
@@ -62,7 +62,7 @@ func (c *change) install(ctx context.Context, req *kdumgrv1.InstallRequest) erro
 
 // planInstall renders the chart and compares it with the cluster. It writes nothing. The chart is no
 // longer in the request: submit has moved it to the file store, under the digest c.chart.
-func (c *change) planInstall(ctx context.Context, req *kdumgrv1.InstallRequest) (*connector.Deployment, error) {
+func (c *change) planInstall(ctx context.Context, req *kdumgrv1.InstallRequest) (*connector.DeployPlan, error) {
 	content, err := c.content(ctx, req, nil)
 	if err != nil {
 		return nil, err

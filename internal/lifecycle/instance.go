@@ -24,10 +24,10 @@ func (c *change) setLabels(labels map[string]string) {
 	if len(labels) == 0 {
 		return
 	}
-	if c.record.Instance == nil {
-		c.record.Instance = &kdumgrv1.Instance{}
+	if c.instanceRecord.Instance == nil {
+		c.instanceRecord.Instance = &kdumgrv1.Instance{}
 	}
-	c.record.Instance.Labels = labels
+	c.instanceRecord.Instance.Labels = labels
 }
 
 // setResult sets the instance that the operation's response returns.
@@ -49,14 +49,14 @@ func (c *change) saveInstance(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	updateInputs(c.record, c.journal, c.release.Revisions())
-	addRecordFields(instance, c.record, c.release.Newest())
+	updateInputs(c.instanceRecord, c.journal, c.release.Revisions())
+	addRecordFields(instance, c.instanceRecord, c.release.Newest())
 	instance.Foreign = false
 	instance.Stack = cmp.Or(c.stackApp.GetStack(), instance.GetStack())
-	c.record.Instance = instance
-	c.record.SensitiveKeys = c.release.SensitiveKeys()
+	c.instanceRecord.Instance = instance
+	c.instanceRecord.SensitiveKeys = c.release.SensitiveKeys()
 	c.setResult(instance)
-	return c.retryStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.record) })
+	return c.retryStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.instanceRecord) })
 }
 
 // addRecordFields completes an instance that was read from a revision with the fields that only kdumgr's

@@ -15,7 +15,7 @@ func changeWithJournal(journal *recordv1.Journal) *change {
 	if journal.Change == nil {
 		journal.Change = &recordv1.Pass{}
 	}
-	return &change{journal: journal, record: &recordv1.Instance{}}
+	return &change{journal: journal, instanceRecord: &recordv1.Instance{}}
 }
 
 // afterRestart returns the journal as the next server reads it from the store.

@@ -43,7 +43,7 @@ func optionsOf(req changeRequest) kdu.Options {
 // operation, and resolves nothing.
 func submit[R changeRequest](ctx context.Context, s *Service, kind kdumgrv1.OperationKind, req R, resolve resolveFunc[R],
 ) (*kdumgrv1.Operation, *kdumgrv1.Instance, error) {
-	record, err := accept(ctx, s, operation.Spec{Kind: kind}, req, resolve)
+	record, err := submitSpec(ctx, s, operation.Spec{Kind: kind}, req, resolve)
 	op, instance := record.GetOperation(), record.GetInstance()
 	if instance == nil || op.GetState() != kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED {
 		instance = instanceWithoutRevision(kdu.TargetOf(op), kdumgrv1.InstanceState_INSTANCE_STATE_UNSPECIFIED)
@@ -51,8 +51,8 @@ func submit[R changeRequest](ctx context.Context, s *Service, kind kdumgrv1.Oper
 	return op, instance, err
 }
 
-// accept is submit for a spec that already has its kind and, for a child operation, its parent.
-func accept[R changeRequest](ctx context.Context, s *Service, spec operation.Spec, req R, resolve resolveFunc[R],
+// submitSpec is submit for a spec that already has its kind and, for a child operation, its parent.
+func submitSpec[R changeRequest](ctx context.Context, s *Service, spec operation.Spec, req R, resolve resolveFunc[R],
 ) (*recordv1.Operation, error) {
 	if existing, ok := changeRequest(req).(existingRequest); ok && existing.GetExpectedRevision() < 0 {
 		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "expected_revision",

@@ -26,17 +26,17 @@ func (s *Service) resolveRollback(ctx context.Context, req *kdumgrv1.RollbackReq
 
 // rollback is the operation: plan or resume, deploy, and go back to the deployed revision on failure.
 func (c *change) rollback(ctx context.Context, req *kdumgrv1.RollbackRequest) error {
-	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planRollback(ctx, req) })
+	plan, err := c.planOrResume(ctx, c.forward(), func() (*connector.DeployPlan, error) { return c.planRollback(ctx, req) })
 	if err != nil {
 		return c.undo(ctx, err, c.undoRollback)
 	}
-	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+	if err := c.deploy(ctx, c.forward(), plan); err != nil {
 		return c.undo(ctx, err, c.undoRollback)
 	}
 	return nil
 }
 
-func (c *change) planRollback(ctx context.Context, req *kdumgrv1.RollbackRequest) (*connector.Deployment, error) {
+func (c *change) planRollback(ctx context.Context, req *kdumgrv1.RollbackRequest) (*connector.DeployPlan, error) {
 	if err := c.checkExpectedRevision(req); err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (c *change) planRollback(ctx context.Context, req *kdumgrv1.RollbackRequest
 	}
 	p := c.forward()
 	p.Restores = revision.Number
-	p.Recipe = withCurrentPasswords(inputsOf(c.record, revision), inputsOf(c.record, c.release.Deployed()))
+	p.Recipe = withCurrentPasswords(inputsOf(c.instanceRecord, revision), inputsOf(c.instanceRecord, c.release.Deployed()))
 	return c.release.Planner().Rollback(ctx, revision.Number, c.spec(p))
 }
 

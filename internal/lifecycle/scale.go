@@ -32,24 +32,24 @@ func (c *change) scale(ctx context.Context, req *kdumgrv1.ScaleRequest) error {
 	if c.options.GetDescription() == "" {
 		c.options.Description = fmt.Sprintf("%s to %d", strings.TrimSpace("Scaled "+req.GetResource()), req.GetReplicas())
 	}
-	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planScale(ctx, req) })
+	plan, err := c.planOrResume(ctx, c.forward(), func() (*connector.DeployPlan, error) { return c.planScale(ctx, req) })
 	if err != nil {
 		return c.undo(ctx, err, c.undoScale)
 	}
-	if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+	if err := c.deploy(ctx, c.forward(), plan); err != nil {
 		return c.undo(ctx, err, c.undoScale)
 	}
 	return nil
 }
 
-func (c *change) planScale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*connector.Deployment, error) {
+func (c *change) planScale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*connector.DeployPlan, error) {
 	base, err := c.deployedBaseRevision(req)
 	if err != nil {
 		return nil, err
 	}
 	p := c.forward()
 	p.Narrow = true
-	p.Recipe = inputsOf(c.record, base)
+	p.Recipe = inputsOf(c.instanceRecord, base)
 	archive, err := c.chartArchive(ctx, p.GetRecipe())
 	if err != nil {
 		return nil, err

@@ -65,12 +65,12 @@ func (c *change) notOwnedByStack() bool {
 	if c.stackApp == nil || c.forward().started() {
 		return false
 	}
-	return c.release.Installed() && c.record.GetInstance().GetStack() != c.stackApp.GetStack()
+	return c.release.Installed() && c.instanceRecord.GetInstance().GetStack() != c.stackApp.GetStack()
 }
 
 func (c *change) checkOwnedByStack() error {
 	if c.notOwnedByStack() {
-		return errNotOwnedByStack(c.target, c.record)
+		return errNotOwnedByStack(c.target, c.instanceRecord)
 	}
 	return nil
 }
@@ -85,11 +85,11 @@ func errNotOwnedByStack(target kdu.Target, record *recordv1.Instance) error {
 }
 
 // isUnchangedStackApp reports whether a stack asks for the chart, values and post-rendering that are deployed.
-func (c *change) isUnchangedStackApp(planned *connector.Deployment) bool {
+func (c *change) isUnchangedStackApp(planned *connector.DeployPlan) bool {
 	if c.stackApp == nil || !planned.HasDeployedValues() {
 		return false
 	}
-	wanted, deployed := c.forward().GetRecipe(), inputsOf(c.record, c.release.Deployed())
+	wanted, deployed := c.forward().GetRecipe(), inputsOf(c.instanceRecord, c.release.Deployed())
 	none := &kdumgrv1.PostRender{}
 	return wanted.GetChartDigest() == deployed.GetChartDigest() &&
 		wanted.GetEnvironment() == deployed.GetEnvironment() &&
@@ -98,7 +98,7 @@ func (c *change) isUnchangedStackApp(planned *connector.Deployment) bool {
 
 // keepDeployedRevision takes the place of deploy for an unchanged app. It writes no revision, but it still
 // updates what is outside the manifest, and waits, because the apps that depend on this one need it ready.
-func (c *change) keepDeployedRevision(ctx context.Context, planned *connector.Deployment) error {
+func (c *change) keepDeployedRevision(ctx context.Context, planned *connector.DeployPlan) error {
 	if err := planned.Prepare(ctx); err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ const (
 	noCheckpoint checkpointIf = false
 )
 
-// plan is a connector.Deployment or a connector.Uninstallation.
+// plan is a connector.DeployPlan or a connector.UninstallPlan.
 type plan interface{ Result() connector.Result }
 
 // runSteps runs a plan's steps in order, and stops at the first that fails. It skips the phases that an

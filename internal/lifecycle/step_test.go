@@ -69,7 +69,7 @@ func TestUndoHasItsOwnTimeout(t *testing.T) {
 func TestResumedOperationGoesStraightToTheUndoOfAFailedChange(t *testing.T) {
 	failure := kdu.Errorf(kdu.Stuck, "amf is stuck")
 	c := changeWithJournal(&recordv1.Journal{Change: &recordv1.Pass{Phase: phaseWait, Failure: failure.Proto()}})
-	_, err := c.planOrResume(t.Context(), c.forward(), func() (*connector.Deployment, error) {
+	_, err := c.planOrResume(t.Context(), c.forward(), func() (*connector.DeployPlan, error) {
 		t.Error("the change was planned again")
 		return nil, errors.New("planned")
 	})

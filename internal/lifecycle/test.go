@@ -46,7 +46,7 @@ func (c *change) test(ctx context.Context, req *kdumgrv1.TestRequest) error {
 	}
 	if c.release.Exists() {
 		newest := c.release.Newest()
-		c.setResult(addRecordFields(c.release.Describe(newest, false), c.record, newest))
+		c.setResult(addRecordFields(c.release.Describe(newest, false), c.instanceRecord, newest))
 	}
 	if err := c.release.RunTests(ctx, p.revision(), req.GetTests(), c.addTestResult); err != nil {
 		return kdu.FromContextError(ctx, err, "running the tests")

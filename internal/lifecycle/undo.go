@@ -124,7 +124,7 @@ func undoHeal(context.Context) (string, error) {
 // rollBackToDeployed deploys the content of the last deployed revision again, as a new revision.
 func (c *change) rollBackToDeployed(ctx context.Context, noun string, initial *recordv1.Pass) (string, error) {
 	failed, deployed := c.forward(), c.release.Deployed()
-	if !failed.GetApplied() && sameRegistryCredentials(failed.GetRecipe(), inputsOf(c.record, deployed)) {
+	if !failed.GetApplied() && sameRegistryCredentials(failed.GetRecipe(), inputsOf(c.instanceRecord, deployed)) {
 		return "No object was changed", errNothingToUndo
 	}
 	if deployed == (connector.RevisionID{}) {
@@ -134,15 +134,15 @@ func (c *change) rollBackToDeployed(ctx context.Context, noun string, initial *r
 	if err != nil {
 		return "", err
 	}
-	deployment, err := c.planOrResume(ctx, p, func() (*connector.Deployment, error) {
+	plan, err := c.planOrResume(ctx, p, func() (*connector.DeployPlan, error) {
 		p.Restores = deployed.Number
-		p.Recipe = inputsOf(c.record, deployed)
+		p.Recipe = inputsOf(c.instanceRecord, deployed)
 		return c.release.Planner().Rollback(ctx, deployed.Number, c.spec(p))
 	})
 	if err != nil {
 		return "", c.failDeployment(ctx, p, err)
 	}
-	if err := c.deploy(ctx, p, deployment); err != nil {
+	if err := c.deploy(ctx, p, plan); err != nil {
 		return "", c.failDeployment(ctx, p, err)
 	}
 	return fmt.Sprintf("The %s was undone: revision %d has the content of revision %d", noun, p.GetRevision(), p.GetRestores()), nil

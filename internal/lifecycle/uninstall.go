@@ -27,7 +27,7 @@ func (s *Service) resolveUninstall(ctx context.Context, req *kdumgrv1.UninstallR
 // An uninstall has no undo.
 func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
 	// If nothing is known of the name, the namespace is only the kubeconfig's default, and must stay.
-	namespaceIsKnown := req.GetNamespace() != "" || c.record.GetInstance() != nil || c.forward().revision().UID != "" || c.release.Exists()
+	namespaceIsKnown := req.GetNamespace() != "" || c.instanceRecord.GetInstance() != nil || c.forward().revision().UID != "" || c.release.Exists()
 	if err := c.uninstallIfPresent(ctx, req); err != nil {
 		return err
 	}
@@ -76,11 +76,11 @@ func (c *change) removeRelease(ctx context.Context, p progress, keepHistory bool
 		if err == nil || !p.started() {
 			return err
 		}
-		if err := c.saveFailure(ctx, p, err); err != nil {
+		if err := c.checkpointFailure(ctx, p, err); err != nil {
 			return err
 		}
 	}
-	return c.writeFailure(ctx, p, func(ctx context.Context) error { return c.release.MarkUninstallFailed(ctx, p.failedUninstall()) })
+	return c.storeFailureInRevision(ctx, p, func(ctx context.Context) error { return c.release.MarkUninstallFailed(ctx, p.failedUninstall()) })
 }
 
 func (c *change) runUninstallSteps(ctx context.Context, p progress, keepHistory bool) error {
@@ -88,7 +88,7 @@ func (c *change) runUninstallSteps(ctx context.Context, p progress, keepHistory 
 	if err != nil {
 		return err
 	}
-	c.setResult(addRecordFields(u.Instance(), c.record, p.revision()))
+	c.setResult(addRecordFields(u.Instance(), c.instanceRecord, p.revision()))
 
 	preHooks, postHooks := u.RunPreHooks, u.RunPostHooks
 	if p.isUndo {
@@ -110,7 +110,7 @@ func (c *change) runUninstallSteps(ctx context.Context, p progress, keepHistory 
 
 // planUninstall reads the release's objects. The first time, it notes the newest revision and its status
 // in the journal, so that a server which resumes the operation does not uninstall a later revision.
-func (c *change) planUninstall(ctx context.Context, p progress) (*connector.Uninstallation, error) {
+func (c *change) planUninstall(ctx context.Context, p progress) (*connector.UninstallPlan, error) {
 	resumed := p.revision().UID != ""
 	if !resumed {
 		status, err := c.release.NewestStatus()

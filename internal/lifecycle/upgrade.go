@@ -44,15 +44,15 @@ func (c *change) upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) erro
 	if c.upgradeInstalls(req) {
 		return c.install(ctx, asInstall(req))
 	}
-	deployment, err := c.planOrResume(ctx, c.forward(), func() (*connector.Deployment, error) { return c.planUpgrade(ctx, req) })
+	plan, err := c.planOrResume(ctx, c.forward(), func() (*connector.DeployPlan, error) { return c.planUpgrade(ctx, req) })
 	if err != nil {
 		return c.undo(ctx, err, c.undoUpgrade)
 	}
-	if !c.forward().revisionWritten() && c.isUnchangedStackApp(deployment) {
-		if err := c.keepDeployedRevision(ctx, deployment); err != nil {
+	if !c.forward().revisionWritten() && c.isUnchangedStackApp(plan) {
+		if err := c.keepDeployedRevision(ctx, plan); err != nil {
 			return kdu.FromContextError(ctx, err, "checking the unchanged app")
 		}
-	} else if err := c.deploy(ctx, c.forward(), deployment); err != nil {
+	} else if err := c.deploy(ctx, c.forward(), plan); err != nil {
 		return c.undo(ctx, err, c.undoUpgrade)
 	}
 	c.setLabels(req.GetLabels())
@@ -60,12 +60,12 @@ func (c *change) upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) erro
 }
 
 // planUpgrade renders the next revision and compares it with the cluster. It writes nothing.
-func (c *change) planUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*connector.Deployment, error) {
+func (c *change) planUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*connector.DeployPlan, error) {
 	base, err := c.baseRevision(req)
 	if err != nil {
 		return nil, err
 	}
-	content, err := c.content(ctx, req, inputsOf(c.record, base))
+	content, err := c.content(ctx, req, inputsOf(c.instanceRecord, base))
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (c *change) planUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) 
 	return c.release.Planner().Upgrade(ctx, content, c.spec(c.forward()))
 }
 
-func (c *change) planUpgradeOrInstall(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*connector.Deployment, error) {
+func (c *change) planUpgradeOrInstall(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*connector.DeployPlan, error) {
 	if c.upgradeInstalls(req) {
 		return c.planInstall(ctx, asInstall(req))
 	}

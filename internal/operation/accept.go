@@ -29,8 +29,8 @@ type Spec struct {
 	Warnings []string
 	// Parent is the operation that starts this one, if any.
 	Parent kdu.OperationID
-	// Member is set if the parent is a stack's operation, and says which stack the instance belongs to.
-	Member *recordv1.Member
+	// StackApp is set if the parent is a stack's operation, and says which stack the instance belongs to.
+	StackApp *recordv1.Member
 }
 
 // Submit accepts a request as an operation, and returns the operation's record. If the request id has been seen
@@ -180,7 +180,7 @@ func newRecord(req Request, identity requestIdentity, spec Spec) (*recordv1.Oper
 		Request:     request,
 		RequestHash: identity.hash,
 		ChartDigest: string(spec.Chart),
-		Member:      spec.Member,
+		Member:      spec.StackApp,
 		Journal:     &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
 	}
 	addEvent(record, "accepted", nil)

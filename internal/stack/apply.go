@@ -111,5 +111,5 @@ func (r *stackRun) submitDeploy(ctx context.Context, l *layout, spec *appSpec) (
 	if err != nil {
 		return "", err
 	}
-	return r.lifecycle.SubmitStackApp(ctx, lifecycle.Child{Parent: r.run.ID(), Member: spec.owner}, upgrade)
+	return r.lifecycle.SubmitStackApp(ctx, lifecycle.Child{Parent: r.run.ID(), StackApp: spec.stackApp}, upgrade)
 }

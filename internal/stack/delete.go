@@ -91,7 +91,7 @@ func (r *stackRun) uninstallTasks(apps []*kdumgrv1.StackApp, options *kdumgrv1.O
 		// A cluster that has been reset must not keep the stack from being deleted.
 		task.Tolerated = kdu.ClusterNotFound
 		task.Submit = func(ctx context.Context) (kdu.OperationID, error) {
-			child := lifecycle.Child{Parent: r.run.ID(), Member: &recordv1.Member{Stack: stackID(r.run.Target())}}
+			child := lifecycle.Child{Parent: r.run.ID(), StackApp: &recordv1.Member{Stack: stackID(r.run.Target())}}
 			return r.lifecycle.SubmitChildUninstall(ctx, child, kdu.TargetOf(app), options)
 		}
 		for _, earlier := range tasks {

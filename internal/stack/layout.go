@@ -45,15 +45,15 @@ type appSpec struct {
 	app *kdumgrv1.StackApp
 	// upgrade is the request for the app's child operation. It shares its chart and its values layers with the stack's request.
 	upgrade *kdumgrv1.UpgradeRequest
-	// owner tells the child operation which stack the instance belongs to.
-	owner *recordv1.Member
+	// stackApp tells the child operation which stack the instance belongs to.
+	stackApp *recordv1.Member
 }
 
 func (a *appSpec) target() kdu.Target { return kdu.TargetOf(a.app) }
 
-// locate makes an error about the app say where the app is in the request.
-func (a *appSpec) locate(err error) error {
-	if a.owner.GetEnvironment() {
+// wrapError makes an error about the app say where the app is in the request.
+func (a *appSpec) wrapError(err error) error {
+	if a.stackApp.GetEnvironment() {
 		return kdu.InParentField(a.field, err)
 	}
 	return errorInApp(a.field, a.app.GetName(), err)
@@ -148,9 +148,9 @@ func (l *layout) addInit(req *kdumgrv1.ApplyStackRequest) error {
 	options := mergeOptions(req.GetOptions(), nil)
 	options.SkipWait = false
 	l.init = l.newSpec(req, "init", target, &kdumgrv1.UpgradeRequest{Chart: init.GetChart(), Values: init.GetValues(), Options: options})
-	l.init.owner.Environment = true
+	l.init.stackApp.Environment = true
 	if err := checkFromAppLayers(l.init); err != nil {
-		return l.init.locate(err)
+		return l.init.wrapError(err)
 	}
 	if len(init.GetEnv()) == 0 {
 		return nil
@@ -236,7 +236,7 @@ func (l *layout) newSpec(req *kdumgrv1.ApplyStackRequest, field string, target k
 	upgrade.ClusterId, upgrade.Namespace, upgrade.Name = string(target.Cluster), target.Namespace, target.Name
 	upgrade.RegistryCredentials, upgrade.RevealSecrets = req.GetRegistryCredentials(), req.GetRevealSecrets()
 	return &appSpec{
-		field: field, upgrade: upgrade, owner: &recordv1.Member{Stack: stackID(l.target)},
+		field: field, upgrade: upgrade, stackApp: &recordv1.Member{Stack: stackID(l.target)},
 		app: &kdumgrv1.StackApp{ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, Outcome: pending},
 	}
 }

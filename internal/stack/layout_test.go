@@ -125,11 +125,11 @@ func TestErrorAboutAnAppStartsWithItsFieldAndNamesTheApp(t *testing.T) {
 	l := mustLayout(t, req)
 	noChart := kdu.Errorf(kdu.ChartNotFound, "no such chart")
 	require.Equal(t, &kdu.Error{Reason: kdu.ChartNotFound, Field: "apps[0]", Message: `apps[0]: no such chart (in app "db")`},
-		l.byName["db"].locate(noChart))
-	require.EqualError(t, l.init.locate(noChart), "init: no such chart")
+		l.byName["db"].wrapError(noChart))
+	require.EqualError(t, l.init.wrapError(noChart), "init: no such chart")
 	storeDown := kdu.Errorf(kdu.StoreUnavailable, "down")
-	require.Same(t, storeDown, l.byName["db"].locate(storeDown))
-	require.NoError(t, l.byName["db"].locate(nil))
+	require.Same(t, storeDown, l.byName["db"].wrapError(storeDown))
+	require.NoError(t, l.byName["db"].wrapError(nil))
 }
 
 func TestStackMayHaveAThousandApps(t *testing.T) {

@@ -51,7 +51,7 @@ func sortRequestedApps(names []string, byName map[string]*appSpec) ([]string, er
 	return dependenciesFirst(names, dependenciesOf, func(chain []string, dependency string) error {
 		if byName[dependency] == nil {
 			dependant := byName[chain[len(chain)-1]]
-			return dependant.locate(kdu.FieldErrorf(kdu.InvalidArgument, "depends_on", "%.80q is not an app of this stack", dependency))
+			return dependant.wrapError(kdu.FieldErrorf(kdu.InvalidArgument, "depends_on", "%.80q is not an app of this stack", dependency))
 		}
 		if i := slices.Index(chain, dependency); i >= 0 {
 			return kdu.FieldErrorf(kdu.InvalidArgument, byName[dependency].field+".depends_on",

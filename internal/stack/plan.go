@@ -49,7 +49,7 @@ func (s *Service) planApps(ctx context.Context, l *layout) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			return spec.locate(s.planApp(ctx, l, spec))
+			return spec.wrapError(s.planApp(ctx, l, spec))
 		})
 	}
 	return plans.Wait()
@@ -69,7 +69,7 @@ func (s *Service) planApp(ctx context.Context, l *layout, spec *appSpec) error {
 	if err != nil {
 		return err
 	}
-	plan, err := s.lifecycle.DryRunStackApp(ctx, spec.owner, upgrade)
+	plan, err := s.lifecycle.DryRunStackApp(ctx, spec.stackApp, upgrade)
 	app.Changes, app.Warnings = plan.Changes, append(app.Warnings, plan.Warnings...)
 	dependencyChanges := slices.ContainsFunc(l.dependenciesOf(spec), func(d *appSpec) bool { return d.app.GetOutcome() != unchanged })
 	if kdu.Is(err, kdu.KindNotServed) && dependencyChanges {

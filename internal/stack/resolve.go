@@ -79,7 +79,7 @@ func (s *Service) resolveApps(ctx context.Context, specs []*appSpec) ([]string, 
 	_ = checks.Wait() // The errors are in errs.
 	for i, err := range errs {
 		if err != nil {
-			return nil, specs[i].locate(err)
+			return nil, specs[i].wrapError(err)
 		}
 	}
 	return slices.Concat(warnings...), nil
@@ -91,7 +91,7 @@ func (s *Service) resolveApp(ctx context.Context, spec *appSpec) ([]string, erro
 	if err != nil {
 		return nil, err
 	}
-	warnings, err := s.lifecycle.ResolveStackApp(ctx, spec.owner, resolved)
+	warnings, err := s.lifecycle.ResolveStackApp(ctx, spec.stackApp, resolved)
 	if err != nil {
 		return nil, err
 	}

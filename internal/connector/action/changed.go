@@ -20,7 +20,7 @@ const restartAnnotation = "kubectl.kubernetes.io/restartedAt"
 
 // findChanged adds the objects that a scale or a heal changes to the result. A scale waits only for
 // these; a heal also applies only these.
-func (d *Deployment) findChanged(ctx context.Context) error {
+func (d *DeployPlan) findChanged(ctx context.Context) error {
 	if err := apply.KeepAutoscaledReplicas(ctx, d.release.state.Client, d.items); err != nil {
 		return err
 	}
@@ -56,11 +56,11 @@ func needsWrite(item *apply.Item, owner apply.Owner) bool {
 	return slices.ContainsFunc(item.Originals, func(original *kube.Object) bool { return !reflect.DeepEqual(original, item.Body) })
 }
 
-func (d *Deployment) isChanged(item *apply.Item) bool {
+func (d *DeployPlan) isChanged(item *apply.Item) bool {
 	return slices.Contains(d.result.Changed, item.ID().String())
 }
 
-func (d *Deployment) itemsToWaitFor() []*apply.Item {
+func (d *DeployPlan) itemsToWaitFor() []*apply.Item {
 	if !d.spec.ChangedOnly {
 		return d.items
 	}
@@ -68,7 +68,7 @@ func (d *Deployment) itemsToWaitFor() []*apply.Item {
 }
 
 // IsNoop reports whether a heal has no object to write, and the newest revision is the deployed one.
-func (d *Deployment) IsNoop() bool {
+func (d *DeployPlan) IsNoop() bool {
 	return len(d.items) == 0 && d.release.Newest() == d.release.Deployed()
 }
 

@@ -18,10 +18,10 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// The functions in this file fill in a Deployment while it is planned.
+// The functions in this file fill in a DeployPlan while it is planned.
 
-func (r *Release) newDeployment(v verb, spec Spec) *Deployment {
-	d := &Deployment{executor: r.newExecutor(spec.Earlier, spec.SkipHooks), spec: spec, verb: v}
+func (r *Release) newDeployPlan(v verb, spec Spec) *DeployPlan {
+	d := &DeployPlan{executor: r.newExecutor(spec.Earlier, spec.SkipHooks), spec: spec, verb: v}
 	d.applier.ReplaceIfInvalid = spec.Heal
 	if spec.IsUndo {
 		// The cluster accepted these objects before, so strict validation must not refuse them now.
@@ -31,7 +31,7 @@ func (r *Release) newDeployment(v verb, spec Spec) *Deployment {
 }
 
 // newRevision encodes the pending revision, which also checks that it fits into a Secret.
-func (d *Deployment) newRevision(sensitive values.Keys, lookedUp []kube.Ref, content storage.Content) error {
+func (d *DeployPlan) newRevision(sensitive values.Keys, lookedUp []kube.Ref, content storage.Content) error {
 	s := d.release.state
 	content.Info.Status = d.verb.pending
 	if err := d.setRevision(s.Storage.NewRevision(d.release.Reporter.ID(), content)); err != nil {
@@ -51,7 +51,7 @@ func (d *Deployment) newRevision(sensitive values.Keys, lookedUp []kube.Ref, con
 	return d.revision.Encode()
 }
 
-func (d *Deployment) setRevision(revision *storage.Revision) error {
+func (d *DeployPlan) setRevision(revision *storage.Revision) error {
 	content, err := revision.Content()
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (d *Deployment) setRevision(revision *storage.Revision) error {
 
 // compare decides what to write and what to prune. It reads all the objects at once, and refuses those
 // that belong to something else.
-func (d *Deployment) compare(ctx context.Context, objects []manifest.Object) error {
+func (d *DeployPlan) compare(ctx context.Context, objects []manifest.Object) error {
 	s := d.release.state
 	earlier := slices.DeleteFunc(slices.Clone(s.Storage.SinceLastDeployed()), func(r *storage.Revision) bool { return r == d.revision })
 	earlierItems, err := s.Items(earlier)
@@ -110,7 +110,7 @@ func mergeEarlier(items, earlier []*apply.Item) (obsolete []*apply.Item) {
 }
 
 // readLive reads the namespace, the release's objects and the hooks' objects, all at the same time.
-func (d *Deployment) readLive(ctx context.Context) error {
+func (d *DeployPlan) readLive(ctx context.Context) error {
 	s := d.release.state
 	prefetched := d.release.takePrefetched()
 	// A delete carries no resource version, so an object that is to be pruned is read as late as possible.
@@ -138,7 +138,7 @@ func (d *Deployment) readLive(ctx context.Context) error {
 }
 
 // notePreExisting adds to the result what an undo must know about the cluster before the change.
-func (d *Deployment) notePreExisting() {
+func (d *DeployPlan) notePreExisting() {
 	if d.createsNamespace() {
 		d.result.leaveInPlace(d.namespace.Ref)
 	}
@@ -154,7 +154,7 @@ func (d *Deployment) notePreExisting() {
 }
 
 // checkPullSecrets refuses a pull Secret that the chart has too, or that belongs to something else.
-func (d *Deployment) checkPullSecrets(ctx context.Context) error {
+func (d *DeployPlan) checkPullSecrets(ctx context.Context) error {
 	for _, item := range d.items {
 		sameName := slices.ContainsFunc(d.spec.PullSecrets, func(c *kdumgrv1.RegistryCredential) bool {
 			return c.GetSecretName() == item.Name

@@ -13,7 +13,7 @@ import (
 
 // DryRun sends every write of the deployment, hooks included, as a server-side dry run, and returns the
 // changes. It takes the place of all the steps.
-func (d *Deployment) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv1.Change, error) {
+func (d *DeployPlan) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv1.Change, error) {
 	s := d.release.state
 	dryRun := apply.DryRun{Applier: d.applier, Served: s.ServedAPIs, OutdatedCRDs: d.crds.outdated}
 	// A node port that is in use may belong to one of the release's own Services, which would free it.
@@ -43,7 +43,7 @@ func (d *Deployment) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv
 }
 
 // dryRunPrepare checks the creation of the CRDs and the namespace, and the updates of CRDs.
-func (d *Deployment) dryRunPrepare(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
+func (d *DeployPlan) dryRunPrepare(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
 	if err := apply.ReadCRDs(ctx, d.applier.Client, d.crds.missing, false); err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (d *Deployment) dryRunPrepare(ctx context.Context, dryRun apply.DryRun) ([]
 
 // dryRunApply checks the writes of the objects. An init chart's Jobs and Pods would be deleted and
 // created again, which a dry run cannot check.
-func (d *Deployment) dryRunApply(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
+func (d *DeployPlan) dryRunApply(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
 	recreated := d.earlierInitRuns()
 	others := slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool { return slices.Contains(recreated, item) })
 	results, err := dryRun.Apply(ctx, others)
@@ -79,7 +79,7 @@ func (d *Deployment) dryRunApply(ctx context.Context, dryRun apply.DryRun) ([]ap
 }
 
 // previewLabelsAndPullSecrets returns the changes to the namespace's labels and to the pull Secrets.
-func (d *Deployment) previewLabelsAndPullSecrets(ctx context.Context) ([]apply.DryRunResult, error) {
+func (d *DeployPlan) previewLabelsAndPullSecrets(ctx context.Context) ([]apply.DryRunResult, error) {
 	var results []apply.DryRunResult
 	add := func(ref kube.Ref, before, after *kube.Object) {
 		results = append(results, apply.DryRunResult{Item: &apply.Item{Object: manifest.Object{Ref: ref}}, Before: before, After: after})
@@ -94,7 +94,7 @@ func (d *Deployment) previewLabelsAndPullSecrets(ctx context.Context) ([]apply.D
 }
 
 // DryRun returns the objects that the uninstall would delete, with secrets masked.
-func (u *Uninstallation) DryRun() ([]*kdumgrv1.Change, error) {
+func (u *UninstallPlan) DryRun() ([]*kdumgrv1.Change, error) {
 	items, err := u.itemsToDelete()
 	if err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// executor is what a Deployment and an Uninstallation share: they run hooks, delete objects, and
+// executor is what a DeployPlan and an UninstallPlan share: they run hooks, delete objects, and
 // collect a Result.
 type executor struct {
 	release *Release

@@ -62,7 +62,7 @@ func (p Planner) base() (*storage.Revision, error) {
 }
 
 // Install plans a release's first revision.
-func (p Planner) Install(ctx context.Context, content Content, spec Spec) (*Deployment, error) {
+func (p Planner) Install(ctx context.Context, content Content, spec Spec) (*DeployPlan, error) {
 	if err := p.CheckUnlocked(); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func mayInstallOver(newest *storage.Revision, plannedNumber int32) bool {
 }
 
 // Upgrade plans a release's next revision.
-func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*Deployment, error) {
+func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*DeployPlan, error) {
 	base, err := p.base()
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*Depl
 }
 
 // fromChart renders a revision, and compares it with the cluster.
-func (p Planner) fromChart(ctx context.Context, v verb, content Content, spec Spec, previous render.Previous) (*Deployment, error) {
+func (p Planner) fromChart(ctx context.Context, v verb, content Content, spec Spec, previous render.Previous) (*DeployPlan, error) {
 	r, s := p.release, p.release.state
 	out, err := r.render(ctx, p.renderJob(v, content, spec, previous))
 	if err != nil {
@@ -123,7 +123,7 @@ func (p Planner) fromChart(ctx context.Context, v verb, content Content, spec Sp
 		r.Reporter.Warn(warning)
 	}
 
-	d := r.newDeployment(v, spec)
+	d := r.newDeployPlan(v, spec)
 	d.namespaceSpec = namespace.Spec{Labels: content.NamespaceLabels, Stack: content.Stack}
 	d.crds, err = r.planCRDs(ctx, out.CRDs)
 	if err != nil {
@@ -155,13 +155,13 @@ func (p Planner) fromChart(ctx context.Context, v verb, content Content, spec Sp
 
 // Resume returns the deployment of the revision that the operation has already written. It takes the
 // manifest from that revision and does not render again, so generated passwords stay the same.
-func (p Planner) Resume(ctx context.Context, spec Spec) (*Deployment, error) {
+func (p Planner) Resume(ctx context.Context, spec Spec) (*DeployPlan, error) {
 	r, s := p.release, p.release.state
 	revision := r.findOwnRevision(spec.Earlier.Revision.Number)
 	if revision == nil {
 		return nil, errRevisionRemoved(spec.Earlier.Revision.Number)
 	}
-	d := r.newDeployment(verbByStatus[revision.Status()], spec)
+	d := r.newDeployPlan(verbByStatus[revision.Status()], spec)
 	if err := d.setRevision(revision); err != nil {
 		return nil, err
 	}

@@ -98,8 +98,8 @@ func TestUndoDoesNotTakeTheRequestsDescription(t *testing.T) {
 
 func TestUndoIsNeverValidatedStrictly(t *testing.T) {
 	r, _ := releaseWith(&kdumgrv1.Options{Strict: true})
-	require.Equal(t, kube.ValidationWarn, r.newDeployment(rollback, Spec{IsUndo: true}).applier.Validation)
-	require.Equal(t, kube.ValidationStrict, r.newDeployment(rollback, Spec{}).applier.Validation)
+	require.Equal(t, kube.ValidationWarn, r.newDeployPlan(rollback, Spec{IsUndo: true}).applier.Validation)
+	require.Equal(t, kube.ValidationStrict, r.newDeployPlan(rollback, Spec{}).applier.Validation)
 }
 
 func TestScaleToZeroRefusesATemplateWithADefault(t *testing.T) {

@@ -1,5 +1,5 @@
 // Package action plans changes to a release and carries out their steps. A Planner takes a Spec and
-// returns a Deployment or an Uninstallation. Their methods are the steps, each of which can be repeated.
+// returns a DeployPlan or an UninstallPlan. Their methods are the steps, each of which can be repeated.
 // The caller puts the steps in order, and saves their Result.
 package action
 

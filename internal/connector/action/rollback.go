@@ -41,7 +41,7 @@ func (p Planner) RollbackTarget(number int32) (release.RevisionID, error) {
 
 // Rollback plans a new revision with the content of a stored one, and renders nothing. A heal and the
 // undo of an upgrade are rollbacks to the deployed revision.
-func (p Planner) Rollback(ctx context.Context, to int32, spec Spec) (*Deployment, error) {
+func (p Planner) Rollback(ctx context.Context, to int32, spec Spec) (*DeployPlan, error) {
 	r, s := p.release, p.release.state
 	source, err := s.Revision(to)
 	if err != nil {
@@ -51,7 +51,7 @@ func (p Planner) Rollback(ctx context.Context, to int32, spec Spec) (*Deployment
 	if err != nil {
 		return nil, err
 	}
-	d := r.newDeployment(rollback, spec)
+	d := r.newDeployPlan(rollback, spec)
 	err = d.newRevision(s.SensitiveKeys(), source.LookedUpSecrets(), storage.Content{
 		Info:     helmrelease.Info{Description: rollbackDescription(source.Number, spec, r.options), Notes: content.Info.Notes},
 		Manifest: content.Manifest, Hooks: storage.CopyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,

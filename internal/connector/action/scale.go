@@ -15,7 +15,7 @@ import (
 
 // Scale plans the upgrade that sets a resource's replica count in the values, and changes no other value
 // or default. archive is the deployed chart, or nil. It refuses a count that the chart ignores.
-func (p Planner) Scale(ctx context.Context, archive []byte, resource string, count int32, spec Spec) (*Deployment, error) {
+func (p Planner) Scale(ctx context.Context, archive []byte, resource string, count int32, spec Spec) (*DeployPlan, error) {
 	s := p.release.state
 	base, err := p.base()
 	if err != nil {

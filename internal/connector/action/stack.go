@@ -17,7 +17,7 @@ import (
 // run their init chart's Jobs and Pods again for each revision.
 
 // HasDeployedValues reports whether the newest revision is deployed, and has the same values as the planned one.
-func (d *Deployment) HasDeployedValues() bool {
+func (d *DeployPlan) HasDeployedValues() bool {
 	history := d.release.state.Storage
 	if history.Deployed() != history.Newest() {
 		return false
@@ -28,7 +28,7 @@ func (d *Deployment) HasDeployedValues() bool {
 
 // WaitForDeployed takes the place of Apply and Wait when the planned revision is not written. It waits
 // until the deployed revision's objects are ready, unless the options skip that.
-func (d *Deployment) WaitForDeployed(ctx context.Context) error {
+func (d *DeployPlan) WaitForDeployed(ctx context.Context) error {
 	if d.release.options.GetSkipWait() {
 		return nil
 	}
@@ -53,7 +53,7 @@ func (d *Deployment) WaitForDeployed(ctx context.Context) error {
 }
 
 // readyCondition returns the condition that the revision's objects must meet.
-func (d *Deployment) readyCondition() health.Condition {
+func (d *DeployPlan) readyCondition() health.Condition {
 	if d.spec.StackInit {
 		return health.Initialized
 	}
@@ -64,13 +64,13 @@ func (d *Deployment) readyCondition() health.Condition {
 func initRunOf(object *kube.Object) string { return object.GetAnnotations()[manifest.RunAnnotation] }
 
 // earlierInitRuns returns the init chart's Jobs and Pods whose live object is from another revision.
-func (d *Deployment) earlierInitRuns() []*apply.Item {
+func (d *DeployPlan) earlierInitRuns() []*apply.Item {
 	return slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool {
 		return item.Live == nil || initRunOf(item.Body) == "" || initRunOf(item.Body) == initRunOf(item.Live)
 	})
 }
 
-func (d *Deployment) deleteEarlierInitRuns(ctx context.Context) error {
+func (d *DeployPlan) deleteEarlierInitRuns(ctx context.Context) error {
 	runs := d.earlierInitRuns()
 	if err := d.applier.Delete(ctx, runs); err != nil {
 		return err

@@ -42,9 +42,9 @@ func (r *Release) NewestStatus() (RevisionStatus, error) {
 	return RevisionStatus{Status: newest.Status().String(), Description: content.Info.Description}, nil
 }
 
-// Uninstallation is the plan to uninstall a release. Its methods from MarkUninstalling to Purge are the
+// UninstallPlan is the plan to uninstall a release. Its methods from MarkUninstalling to Purge are the
 // steps, in their order. Each step can be repeated, and until Purge the release keeps its revisions.
-type Uninstallation struct {
+type UninstallPlan struct {
 	executor
 	isUndo  bool
 	newest  *storage.Revision
@@ -54,9 +54,9 @@ type Uninstallation struct {
 }
 
 // Uninstall plans the removal of a release that exists.
-func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*Uninstallation, error) {
+func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*UninstallPlan, error) {
 	r, s := p.release, p.release.state
-	u := &Uninstallation{executor: r.newExecutor(spec.Earlier, false), isUndo: spec.IsUndo, newest: s.Storage.Newest()}
+	u := &UninstallPlan{executor: r.newExecutor(spec.Earlier, false), isUndo: spec.IsUndo, newest: s.Storage.Newest()}
 	// Strict validation of a delete hook must not make a release impossible to uninstall.
 	u.applier.Validation = kube.ValidationWarn
 	u.result.Revision = release.IDOf(u.newest)
@@ -86,7 +86,7 @@ func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*Uninstalla
 }
 
 // Instance describes the release as it will be once it is uninstalled.
-func (u *Uninstallation) Instance() *kdumgrv1.Instance {
+func (u *UninstallPlan) Instance() *kdumgrv1.Instance {
 	instance := u.release.state.Describe(u.newest, u.content)
 	instance.State = kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
 	instance.Description = cmp.Or(u.release.options.GetDescription(), "Uninstallation complete")
@@ -94,12 +94,12 @@ func (u *Uninstallation) Instance() *kdumgrv1.Instance {
 }
 
 // onlyHistory reports whether the release was uninstalled before, with its history kept.
-func (u *Uninstallation) onlyHistory() bool {
+func (u *UninstallPlan) onlyHistory() bool {
 	return u.newest.Status() == helmrelease.StatusUninstalled
 }
 
 // MarkUninstalling sets the newest revision's status to uninstalling.
-func (u *Uninstallation) MarkUninstalling(ctx context.Context) error {
+func (u *UninstallPlan) MarkUninstalling(ctx context.Context) error {
 	if u.onlyHistory() || u.newest.Status() == helmrelease.StatusUninstalling {
 		return nil
 	}
@@ -109,7 +109,7 @@ func (u *Uninstallation) MarkUninstalling(ctx context.Context) error {
 
 // RunPreHooks runs the pre-delete hooks. It skips them if they succeeded in an earlier uninstall that
 // then failed, because the objects that they need may be gone by now.
-func (u *Uninstallation) RunPreHooks(ctx context.Context) error {
+func (u *UninstallPlan) RunPreHooks(ctx context.Context) error {
 	due := slices.ContainsFunc(u.hooksFor(u.content, helmrelease.HookPreDelete), func(hook *helmrelease.Hook) bool {
 		return hook.LastRun.Phase != helmrelease.HookPhaseSucceeded || hook.LastRun.StartedAt.Before(u.content.Info.Deleted)
 	})
@@ -120,7 +120,7 @@ func (u *Uninstallation) RunPreHooks(ctx context.Context) error {
 }
 
 // Delete deletes the objects and, unless the options skip that, waits until they are gone.
-func (u *Uninstallation) Delete(ctx context.Context) error {
+func (u *UninstallPlan) Delete(ctx context.Context) error {
 	if err := u.deleteUnfinishedHooks(ctx, install.pre, install.post, helmrelease.HookPreDelete); err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func (u *Uninstallation) Delete(ctx context.Context) error {
 }
 
 // RunPostHooks runs the post-delete hooks.
-func (u *Uninstallation) RunPostHooks(ctx context.Context) error {
+func (u *UninstallPlan) RunPostHooks(ctx context.Context) error {
 	if u.onlyHistory() {
 		return nil
 	}
@@ -147,7 +147,7 @@ func (u *Uninstallation) RunPostHooks(ctx context.Context) error {
 
 // Purge deletes the release's revisions. The undo of an install leaves the history that Helm had kept
 // from an earlier release of the same name.
-func (u *Uninstallation) Purge(ctx context.Context) error {
+func (u *UninstallPlan) Purge(ctx context.Context) error {
 	if err := u.deleteUnfinishedHooks(ctx, helmrelease.HookPostDelete); err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func (u *Uninstallation) Purge(ctx context.Context) error {
 }
 
 // MarkUninstalled takes the place of Purge if the history is to be kept.
-func (u *Uninstallation) MarkUninstalled(ctx context.Context) error {
+func (u *UninstallPlan) MarkUninstalled(ctx context.Context) error {
 	if err := u.release.state.Storage.Supersede(ctx, u.newest); err != nil {
 		return err
 	}
@@ -170,7 +170,7 @@ func (u *Uninstallation) MarkUninstalled(ctx context.Context) error {
 	return u.release.setStatus(ctx, u.newest, helmrelease.StatusUninstalled, u.Instance().GetDescription(), u.hookRuns())
 }
 
-func (u *Uninstallation) itemsToDelete() ([]*apply.Item, error) {
+func (u *UninstallPlan) itemsToDelete() ([]*apply.Item, error) {
 	newest, _, err := u.release.state.Objects(u.newest)
 	if err != nil {
 		return nil, err
@@ -186,7 +186,7 @@ func (u *Uninstallation) itemsToDelete() ([]*apply.Item, error) {
 }
 
 // deleteUnfinishedHooks makes sure that the undo of an install leaves no hook that may still run.
-func (u *Uninstallation) deleteUnfinishedHooks(ctx context.Context, events ...helmrelease.HookEvent) error {
+func (u *UninstallPlan) deleteUnfinishedHooks(ctx context.Context, events ...helmrelease.HookEvent) error {
 	if !u.isUndo {
 		return nil
 	}

@@ -1039,7 +1039,7 @@ type InspectChartRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The chart to inspect.
 	Chart *Chart `protobuf:"bytes,1,opt,name=chart,proto3" json:"chart,omitempty"`
-	// The cluster whose repositories and kept charts `chart` may refer to. The cluster is not contacted.
+	// The cluster whose repositories and stored charts `chart` may refer to. The cluster is not contacted.
 	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Also return the CRDs.
 	IncludeCrds bool `protobuf:"varint,3,opt,name=include_crds,json=includeCrds,proto3" json:"include_crds,omitempty"`
@@ -1248,7 +1248,7 @@ type RenderRequest struct {
 	ShowOnly []string `protobuf:"bytes,12,rep,name=show_only,json=showOnly,proto3" json:"show_only,omitempty"`
 	// Kustomize changes to the rendered objects.
 	PostRender *PostRender `protobuf:"bytes,13,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
-	// The cluster whose repositories and kept charts `chart` may refer to. If this field is set, secrets in the response
+	// The cluster whose repositories and stored charts `chart` may refer to. If this field is set, secrets in the response
 	// are masked.
 	ClusterId string `protobuf:"bytes,14,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Render against the cluster in `cluster_id`: templates see its version and APIs, and `lookup` reads from it. The

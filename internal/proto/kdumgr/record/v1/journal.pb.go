@@ -92,8 +92,8 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_record_v1_journal_proto_rawDescGZIP(), []int{0}
 }
 
-// An operation's progress: all that another server needs to resume the operation after a crash. Each entry is
-// saved before the step that it describes is taken.
+// An operation's progress: all that another server needs to resume the operation after a crash. It is saved at
+// checkpoints, and a server that resumes the operation repeats the steps after the last one.
 type Journal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When the operation times out. A server that resumes the operation keeps this deadline.

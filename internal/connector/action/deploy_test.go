@@ -30,12 +30,12 @@ func TestPruneAndUndoDeleteOnlyWhatTheyMay(t *testing.T) {
 	earlier := Result{PreExisting: []string{existed.ID().String()}}
 
 	r, op := releaseWith(nil)
-	prune := r.newDeployment(upgrade, Spec{Earlier: earlier})
+	prune := r.newDeployPlan(upgrade, Spec{Earlier: earlier})
 	require.Equal(t, []string{"plain", "existed", "bound", "unbound"}, names(prune.prunable(items)))
 	require.Empty(t, prune.Result().LeftInPlace)
 	require.Len(t, op.Warnings(), 2, "the foreign and the kept object")
 
-	undo := r.newDeployment(rollback, Spec{IsUndo: true, Earlier: earlier})
+	undo := r.newDeployPlan(rollback, Spec{IsUndo: true, Earlier: earlier})
 	for range 2 {
 		require.Equal(t, []string{"plain", "unbound"}, names(undo.prunable(items)))
 		require.Equal(t, []string{existed.String(), kept.String(), bound.String()}, undo.Result().LeftInPlace)
@@ -61,7 +61,7 @@ func TestResultSaysWhetherAnythingMayHaveBeenWritten(t *testing.T) {
 		"written by an earlier server": {earlier: true, wrote: true},
 	} {
 		r, _ := releaseWith(nil)
-		d := r.newDeployment(upgrade, Spec{Earlier: Result{Wrote: c.earlier}})
+		d := r.newDeployPlan(upgrade, Spec{Earlier: Result{Wrote: c.earlier}})
 		d.items, d.obsolete = []*apply.Item{&c.item}, []*apply.Item{&c.obsolete}
 		d.noteWrites()
 		require.Equal(t, c.wrote, d.Result().Wrote, name)
@@ -71,7 +71,7 @@ func TestResultSaysWhetherAnythingMayHaveBeenWritten(t *testing.T) {
 func TestDeploymentDoesNotWriteIntoItsCallersResult(t *testing.T) {
 	saved := append(make([]string, 0, 4), "Secret z")
 	r, _ := releaseWith(nil)
-	d := r.newDeployment(install, Spec{Earlier: Result{LeftInPlace: saved}})
+	d := r.newDeployPlan(install, Spec{Earlier: Result{LeftInPlace: saved}})
 	d.result.leaveInPlace(kube.Ref{Resource: kube.Namespaces, Name: "5g"})
 	require.Len(t, d.Result().LeftInPlace, 2)
 	require.Equal(t, []string{"Secret z"}, saved)

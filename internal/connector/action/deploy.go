@@ -15,9 +15,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 )
 
-// Deployment is the plan to deploy one revision. Its methods from Prepare to Commit are the steps, in
+// DeployPlan is the plan to deploy one revision. Its methods from Prepare to Commit are the steps, in
 // their order. Each step can be repeated, because a server may die before it has saved that the step is done.
-type Deployment struct {
+type DeployPlan struct {
 	executor
 	spec Spec
 	verb verb
@@ -34,7 +34,7 @@ type Deployment struct {
 }
 
 // Prepare creates and updates the CRDs, and creates and labels the namespace.
-func (d *Deployment) Prepare(ctx context.Context) error {
+func (d *DeployPlan) Prepare(ctx context.Context) error {
 	if err := d.applier.CreateAndWaitForCRDs(ctx, d.crds.missing); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (d *Deployment) Prepare(ctx context.Context) error {
 
 // CreateRevision writes the pending revision. From then on, that revision is the plan: a server that
 // resumes the operation deploys its manifest.
-func (d *Deployment) CreateRevision(ctx context.Context) error {
+func (d *DeployPlan) CreateRevision(ctx context.Context) error {
 	history := d.release.state.Storage
 	if err := failPending(ctx, history); err != nil {
 		return err
@@ -71,17 +71,17 @@ func (d *Deployment) CreateRevision(ctx context.Context) error {
 }
 
 // WritePullSecrets creates or updates the revision's pull Secrets.
-func (d *Deployment) WritePullSecrets(ctx context.Context) error {
+func (d *DeployPlan) WritePullSecrets(ctx context.Context) error {
 	return d.release.pullSecrets().Write(ctx, d.spec.PullSecrets)
 }
 
 // RunPreHooks runs the pre-install, pre-upgrade or pre-rollback hooks.
-func (d *Deployment) RunPreHooks(ctx context.Context) error {
+func (d *DeployPlan) RunPreHooks(ctx context.Context) error {
 	return d.runHooks(ctx, d.revision, d.verb.pre, slices.Concat(d.items, d.obsolete))
 }
 
 // Apply creates and patches the objects. Then it prunes the obsolete objects, except those that hold data.
-func (d *Deployment) Apply(ctx context.Context) error {
+func (d *DeployPlan) Apply(ctx context.Context) error {
 	defer d.noteWrites()
 	if err := d.deleteEarlierInitRuns(ctx); err != nil {
 		return err
@@ -96,7 +96,7 @@ func (d *Deployment) Apply(ctx context.Context) error {
 }
 
 // Wait waits until the objects are ready, unless the options skip that.
-func (d *Deployment) Wait(ctx context.Context) error {
+func (d *DeployPlan) Wait(ctx context.Context) error {
 	if d.release.options.GetSkipWait() {
 		return nil
 	}
@@ -107,13 +107,13 @@ func (d *Deployment) Wait(ctx context.Context) error {
 }
 
 // RunPostHooks runs the post-install, post-upgrade or post-rollback hooks.
-func (d *Deployment) RunPostHooks(ctx context.Context) error {
+func (d *DeployPlan) RunPostHooks(ctx context.Context) error {
 	return d.runHooks(ctx, d.revision, d.verb.post, nil)
 }
 
 // PruneData deletes the obsolete objects that hold data. It comes after every step that can fail the
 // change, because an undo could bring back the objects but not their data. Its own failure is a warning.
-func (d *Deployment) PruneData(ctx context.Context) error {
+func (d *DeployPlan) PruneData(ctx context.Context) error {
 	items := slices.DeleteFunc(slices.Clone(d.obsolete), func(item *apply.Item) bool { return item.Live == nil || !holdsData(item) })
 	prune := func() error {
 		if err := apply.Read(ctx, d.applier.Client, items); err != nil {
@@ -129,7 +129,7 @@ func (d *Deployment) PruneData(ctx context.Context) error {
 
 // Commit marks the revision as deployed, and only then marks the earlier one as superseded. The release
 // is therefore never without a deployed revision.
-func (d *Deployment) Commit(ctx context.Context) error {
+func (d *DeployPlan) Commit(ctx context.Context) error {
 	r := d.release
 	if d.revision.Status().IsPending() {
 		description := "" // A rollback keeps the description that it was created with.
@@ -152,12 +152,12 @@ func (d *Deployment) Commit(ctx context.Context) error {
 }
 
 // Committed reports whether the revision has been marked as deployed, perhaps by an earlier server.
-func (d *Deployment) Committed() bool {
+func (d *DeployPlan) Committed() bool {
 	return d.revision.Status() == helmrelease.StatusDeployed || d.revision.Status() == helmrelease.StatusSuperseded
 }
 
 // noteWrites adds to the result whether any object was written.
-func (d *Deployment) noteWrites() {
+func (d *DeployPlan) noteWrites() {
 	written := func(item *apply.Item) bool { return item.Written }
 	// An object of the deployed revision that is gone may have been pruned by an earlier server.
 	pruned := func(item *apply.Item) bool { return item.Written || item.Reclaimable && item.Live == nil }
@@ -168,23 +168,23 @@ func (d *Deployment) noteWrites() {
 
 // keepsData reports whether the caller did not ask for this revision's objects, as in an undo or a heal.
 // Such a deployment prunes nothing that may hold data.
-func (d *Deployment) keepsData() bool { return d.spec.IsUndo || d.spec.Heal }
+func (d *DeployPlan) keepsData() bool { return d.spec.IsUndo || d.spec.Heal }
 
-func (d *Deployment) prunable(items []*apply.Item) []*apply.Item {
+func (d *DeployPlan) prunable(items []*apply.Item) []*apply.Item {
 	return d.deletable(items, d.keepsData(), keptWhenPruning)
 }
 
-func (d *Deployment) mayCreateNamespace() bool {
+func (d *DeployPlan) mayCreateNamespace() bool {
 	return !d.release.options.GetSkipCreateNamespace() && !d.release.Exists()
 }
 
 // createsNamespace reports whether the namespace is known to be absent, and will be created.
-func (d *Deployment) createsNamespace() bool {
+func (d *DeployPlan) createsNamespace() bool {
 	return d.mayCreateNamespace() && d.namespace.Absent()
 }
 
 // chartNamespace returns the chart's own object for the release's namespace, or nil.
-func (d *Deployment) chartNamespace() *kube.Object {
+func (d *DeployPlan) chartNamespace() *kube.Object {
 	for _, item := range d.items {
 		if item.ID() == d.namespace.Ref.ID() {
 			return d.applier.Owner.WithOwnership(item.Body)
