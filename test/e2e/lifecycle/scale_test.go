@@ -34,7 +34,7 @@ func TestScaleGoesThroughTheValues(t *testing.T) {
 	require.Equal(t, `{"db":{"replicas":0},"replicaCount":3,"tag":2}`, f.GetValues(&kdumgrv1.GetValuesRequest{}))
 
 	before := f.History()
-	const precondition, paths = codes.FailedPrecondition, `are "", "db", "lazy", "unused"`
+	const precondition, paths = codes.FailedPrecondition, `are "" (the top level), "db", "lazy", "unused"`
 	f.RequireError(ErrOf(f.TryScale("amf", 2)), precondition, kdu.NotScalable, `under "amf"`, paths)
 	f.RequireError(ErrOf(f.TryScale("unused", 1)), precondition, kdu.NotScalable, "unused.replicaCount changes no workload", paths)
 	f.RequireError(ErrOf(f.TryScale("lazy", 0)), precondition, kdu.NotScalable, "Deployment lazy a count of 1")
