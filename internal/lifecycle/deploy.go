@@ -68,7 +68,7 @@ func (c *change) deploy(ctx context.Context, p progress, d *connector.DeployPlan
 		{phaseObjects, checkpoint, fmt.Sprintf("applying the objects of revision %d", p.GetRevision()), d.Apply},
 		{phaseWait, checkpointIf(!c.options.GetSkipWait()), "waiting for the objects to be ready", d.Wait},
 		{phasePostHooks, noCheckpoint, "running the hooks after the objects", d.RunPostHooks},
-		{phaseEnd, noCheckpoint, "pruning the objects that hold data", withGracePeriod(d.PruneData)},
+		{phaseEnd, noCheckpoint, "pruning the objects that hold data", withGracePeriod(d.FinishPruning)},
 		{phaseEnd, noCheckpoint, "dropping unused pull secrets", c.dropPullSecrets(p.GetRecipe())},
 		{phaseEnd, noCheckpoint, "marking the revision deployed", withGracePeriod(d.Commit)},
 	}...)

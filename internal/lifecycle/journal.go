@@ -98,6 +98,7 @@ func (c *change) savedResult(p progress) connector.Result {
 		Revision:    p.revision(),
 		Wrote:       p.GetApplied(),
 		Changed:     p.GetChanged(),
+		Scaled:      p.GetScaled(),
 		PreExisting: c.journal.GetExisted(),
 		LeftInPlace: c.journal.GetLeftovers(),
 	}
@@ -107,7 +108,7 @@ func (c *change) savedResult(p progress) connector.Result {
 func (c *change) saveResult(p progress, result connector.Result) {
 	p.setRevision(result.Revision)
 	p.Applied = result.Wrote
-	p.Changed = result.Changed
+	p.Changed, p.Scaled = result.Changed, result.Scaled
 	c.journal.Existed = result.PreExisting
 	c.journal.Leftovers = result.LeftInPlace
 }

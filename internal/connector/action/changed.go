@@ -21,7 +21,7 @@ const restartAnnotation = "kubectl.kubernetes.io/restartedAt"
 // findChanged adds the objects that a scale or a heal changes to the result. A scale waits only for
 // these; a heal also applies only these.
 func (d *DeployPlan) findChanged(ctx context.Context) error {
-	if err := apply.KeepAutoscaledReplicas(ctx, d.release.state.Client, d.items); err != nil {
+	if err := apply.KeepAutoscaledReplicas(ctx, d.release.state.Client, slices.DeleteFunc(slices.Clone(d.items), d.isScaled)); err != nil {
 		return err
 	}
 	// The time is the revision's, so the pods are replaced once, however often the operation is resumed.

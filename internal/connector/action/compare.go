@@ -22,10 +22,15 @@ import (
 
 func (r *Release) newDeployPlan(v verb, spec Spec) *DeployPlan {
 	d := &DeployPlan{executor: r.newExecutor(spec.Earlier, spec.SkipHooks), spec: spec, verb: v}
-	d.applier.ReplaceIfInvalid = spec.Heal
-	if spec.IsUndo {
+	switch {
+	case spec.IsUndo:
+		d.applier.Mode, d.ignoreForbidden = apply.Undo, true
 		// The cluster accepted these objects before, so strict validation must not refuse them now.
 		d.applier.Validation = kube.ValidationWarn
+	case spec.Heal:
+		d.applier.Mode = apply.Heal
+	case v == rollback:
+		d.applier.Mode = apply.Rollback
 	}
 	return d
 }
@@ -60,6 +65,7 @@ func (d *DeployPlan) setRevision(revision *storage.Revision) error {
 	if err != nil {
 		return err
 	}
+	d.release.expectKindsOf(documents)
 	d.revision, d.content, d.documents = revision, content, documents
 	d.result.Revision = release.IDOf(revision)
 	return nil
@@ -83,13 +89,27 @@ func (d *DeployPlan) compare(ctx context.Context, objects []manifest.Object) err
 	if err := d.namespace.CheckUsable(!d.release.options.GetSkipCreateNamespace()); err != nil {
 		return err
 	}
-	if err := d.applier.CheckOwnership(d.items...); err != nil {
+	d.unrecorded = only(d.items, func(item *apply.Item) bool { return item.Live != nil && len(item.Originals) == 0 })
+	d.reclaimHookObjects()
+	d.keepObjectsThatBecomeHooks()
+	// An undo restores the other objects, and names one that it does not own when it comes to write it.
+	if err := d.applier.CheckOwnership(d.items...); err != nil && !d.spec.IsUndo {
 		return err
 	}
+	d.keepAutoscaledCounts()
 	if d.spec.ChangedOnly {
 		return d.findChanged(ctx)
 	}
 	return nil
+}
+
+// compareAndCheck is compare for a change that a caller has asked for, and that has written nothing yet.
+func (d *DeployPlan) compareAndCheck(ctx context.Context, objects []manifest.Object) error {
+	if err := d.compare(ctx, objects); err != nil {
+		return err
+	}
+	d.notePreExisting()
+	return d.checkPullSecrets(ctx)
 }
 
 // mergeEarlier gives each item the forms that earlier revisions had of it, for three-way patches. It
@@ -132,7 +152,7 @@ func (d *DeployPlan) readLive(ctx context.Context) error {
 			return err
 		})
 	}
-	group.Go(func() error { return prefetched.readItems(ctx, s.Client, items) })
+	group.Go(func() error { return d.read(ctx, prefetched.fillIn(items)) })
 	group.Go(func() error { return d.checkHooks(ctx, d.content, d.verb.pre, d.verb.post) })
 	return group.Wait()
 }
@@ -146,10 +166,8 @@ func (d *DeployPlan) notePreExisting() {
 		d.result.leaveInPlace(crd.Ref)
 	}
 	d.result.PreExisting = nil
-	for _, item := range d.items {
-		if item.Live != nil && len(item.Originals) == 0 {
-			d.result.PreExisting = append(d.result.PreExisting, item.ID().String())
-		}
+	for _, item := range d.unrecorded {
+		d.result.PreExisting = append(d.result.PreExisting, item.ID().String())
 	}
 }
 

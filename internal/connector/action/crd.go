@@ -60,3 +60,20 @@ func (r *Release) planCRDs(ctx context.Context, documents []manifest.Document) (
 	}
 	return plan, nil
 }
+
+// expectKindsOf treats the kinds as served that the documents need, and that CRDs among the documents themselves define.
+func (r *Release) expectKindsOf(documents []manifest.Document) {
+	s := r.state
+	for _, document := range documents {
+		kind := document.Body.GroupVersionKind()
+		if _, served := s.APIs.Find(kind); served {
+			continue
+		}
+		for _, crd := range documents {
+			if manifest.Defines(crd.Body, kind.GroupKind()) {
+				const replaceVersions = true
+				s.APIs, _ = s.APIs.WithCRD(crd.Body, replaceVersions)
+			}
+		}
+	}
+}

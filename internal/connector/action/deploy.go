@@ -3,6 +3,7 @@ package action
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	helmrelease "helm.sh/helm/v3/pkg/release"
@@ -13,10 +14,11 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/namespace"
 	"github.com/kdumgr/kdumgr/internal/connector/release"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// DeployPlan is the plan to deploy one revision. Its methods from Prepare to Commit are the steps, in
-// their order. Each step can be repeated, because a server may die before it has saved that the step is done.
+// DeployPlan is the plan to deploy one revision. Its methods from Prepare to Commit are the steps, which
+// lifecycle puts in order. Each step can be repeated, because a server may die before it has saved that the step is done.
 type DeployPlan struct {
 	executor
 	spec Spec
@@ -31,6 +33,8 @@ type DeployPlan struct {
 	crds          crdPlan
 	// items are the revision's objects. obsolete are the objects that only earlier revisions have.
 	items, obsolete []*apply.Item
+	// unrecorded are the items that were in the cluster at planning, but in no earlier revision's manifest.
+	unrecorded []*apply.Item
 }
 
 // Prepare creates and updates the CRDs, and creates and labels the namespace.
@@ -77,22 +81,12 @@ func (d *DeployPlan) WritePullSecrets(ctx context.Context) error {
 
 // RunPreHooks runs the pre-install, pre-upgrade or pre-rollback hooks.
 func (d *DeployPlan) RunPreHooks(ctx context.Context) error {
-	return d.runHooks(ctx, d.revision, d.verb.pre, slices.Concat(d.items, d.obsolete))
-}
-
-// Apply creates and patches the objects. Then it prunes the obsolete objects, except those that hold data.
-func (d *DeployPlan) Apply(ctx context.Context) error {
-	defer d.noteWrites()
-	if err := d.deleteEarlierInitRuns(ctx); err != nil {
+	if err := d.runHooks(ctx, d.revision, d.verb.pre, slices.Concat(d.items, d.obsolete)); err != nil {
 		return err
 	}
-	if err := d.applier.Apply(ctx, d.items); err != nil {
-		return err
-	}
-	if err := d.applier.DeleteBlockingPods(ctx, d.items); err != nil {
-		return err
-	}
-	return d.applier.Prune(ctx, slices.DeleteFunc(d.prunable(d.obsolete), holdsData))
+	// A chart may have the same object as a pre-hook and as an ordinary object.
+	d.reclaimHookObjects()
+	return nil
 }
 
 // Wait waits until the objects are ready, unless the options skip that.
@@ -101,30 +95,28 @@ func (d *DeployPlan) Wait(ctx context.Context) error {
 		return nil
 	}
 	if err := d.applier.Wait(ctx, d.readyCondition(), d.itemsToWaitFor()...); err != nil {
-		return err
+		return d.withPendingHooks(err)
 	}
 	return d.release.state.Storage.CheckNewest(ctx, d.revision)
+}
+
+// withPendingHooks adds to the error of a wait that the post-hooks have not run. A chart that was written for a Helm that does
+// not wait may have pods that need them.
+func (d *DeployPlan) withPendingHooks(err error) error {
+	var names []string
+	for _, hook := range d.hooksFor(d.content, d.verb.post) {
+		names = append(names, cmp.Or(hook.Name, hook.Path))
+	}
+	if len(names) == 0 || !kdu.Is(err, kdu.Timeout) && !kdu.Is(err, kdu.Stuck) {
+		return err
+	}
+	return fmt.Errorf("%w. The %s hook %s was still to run: if the pods need it, set options.skip_wait",
+		err, d.verb.post, kdu.Enumerate(names, ", "))
 }
 
 // RunPostHooks runs the post-install, post-upgrade or post-rollback hooks.
 func (d *DeployPlan) RunPostHooks(ctx context.Context) error {
 	return d.runHooks(ctx, d.revision, d.verb.post, nil)
-}
-
-// PruneData deletes the obsolete objects that hold data. It comes after every step that can fail the
-// change, because an undo could bring back the objects but not their data. Its own failure is a warning.
-func (d *DeployPlan) PruneData(ctx context.Context) error {
-	items := slices.DeleteFunc(slices.Clone(d.obsolete), func(item *apply.Item) bool { return item.Live == nil || !holdsData(item) })
-	prune := func() error {
-		if err := apply.Read(ctx, d.applier.Client, items); err != nil {
-			return err
-		}
-		return d.applier.Prune(ctx, d.prunable(items))
-	}
-	if err := prune(); err != nil {
-		d.release.Reporter.Warn("some objects that are no longer in the chart were not deleted: " + err.Error())
-	}
-	return nil
 }
 
 // Commit marks the revision as deployed, and only then marks the earlier one as superseded. The release
@@ -154,24 +146,6 @@ func (d *DeployPlan) Commit(ctx context.Context) error {
 // Committed reports whether the revision has been marked as deployed, perhaps by an earlier server.
 func (d *DeployPlan) Committed() bool {
 	return d.revision.Status() == helmrelease.StatusDeployed || d.revision.Status() == helmrelease.StatusSuperseded
-}
-
-// noteWrites adds to the result whether any object was written.
-func (d *DeployPlan) noteWrites() {
-	written := func(item *apply.Item) bool { return item.Written }
-	// An object of the deployed revision that is gone may have been pruned by an earlier server.
-	pruned := func(item *apply.Item) bool { return item.Written || item.Reclaimable && item.Live == nil }
-	if slices.ContainsFunc(d.items, written) || slices.ContainsFunc(d.obsolete, pruned) {
-		d.result.Wrote = true
-	}
-}
-
-// keepsData reports whether the caller did not ask for this revision's objects, as in an undo or a heal.
-// Such a deployment prunes nothing that may hold data.
-func (d *DeployPlan) keepsData() bool { return d.spec.IsUndo || d.spec.Heal }
-
-func (d *DeployPlan) prunable(items []*apply.Item) []*apply.Item {
-	return d.deletable(items, d.keepsData(), keptWhenPruning)
 }
 
 func (d *DeployPlan) mayCreateNamespace() bool {

@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -16,10 +17,6 @@ import (
 func (d *DeployPlan) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv1.Change, error) {
 	s := d.release.state
 	dryRun := apply.DryRun{Applier: d.applier, Served: s.ServedAPIs, OutdatedCRDs: d.crds.outdated}
-	// A node port that is in use may belong to one of the release's own Services, which would free it.
-	dryRun.IgnoreAllocatedPorts = slices.ContainsFunc(slices.Concat(d.items, d.obsolete), func(item *apply.Item) bool {
-		return item.Is(kube.Services) && item.Live != nil
-	})
 	prepared, err := d.dryRunPrepare(ctx, dryRun)
 	if err != nil {
 		return nil, err
@@ -68,9 +65,12 @@ func (d *DeployPlan) dryRunPrepare(ctx context.Context, dryRun apply.DryRun) ([]
 func (d *DeployPlan) dryRunApply(ctx context.Context, dryRun apply.DryRun) ([]apply.DryRunResult, error) {
 	recreated := d.earlierInitRuns()
 	others := slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool { return slices.Contains(recreated, item) })
-	results, err := dryRun.Apply(ctx, others)
+	results, err := dryRun.Apply(ctx, others, d.prunable(d.obsolete))
 	if err != nil {
 		return nil, err
+	}
+	for _, result := range results {
+		d.warnIfNothingRollsOut(result.Item, cmp.Or(result.After, result.Live))
 	}
 	for _, item := range recreated {
 		results = append(results, item.UncheckedUpdate(true))
@@ -98,6 +98,11 @@ func (u *UninstallPlan) DryRun() ([]*kdumgrv1.Change, error) {
 	items, err := u.itemsToDelete()
 	if err != nil {
 		return nil, err
+	}
+	for _, item := range items {
+		if item.ForbiddenErr != nil {
+			return nil, item.ForbiddenErr
+		}
 	}
 	return describeChanges(deletions(items), &u.release.state.Masker, false)
 }

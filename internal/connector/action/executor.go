@@ -19,7 +19,9 @@ type executor struct {
 	applier *apply.Applier
 	// skipHooks is the spec's. The request's options may skip hooks too.
 	skipHooks bool
-	result    Result
+	// ignoreForbidden makes an object that may not be read fail alone, and not the whole plan.
+	ignoreForbidden bool
+	result          Result
 }
 
 func (r *Release) newExecutor(earlier Result, skipHooks bool) executor {
@@ -58,7 +60,23 @@ func (e *executor) runHooks(ctx context.Context, revision *storage.Revision, eve
 	if err := e.release.state.Storage.CheckNewest(ctx, revision); err != nil {
 		return err
 	}
+	return e.read(ctx, items)
+}
+
+// read sets the items' live objects.
+func (e *executor) read(ctx context.Context, items []*apply.Item) error {
+	if e.ignoreForbidden {
+		return apply.ReadIgnoringForbidden(ctx, apply.NewBatch(e.applier.Client, items), items)
+	}
 	return apply.Read(ctx, e.applier.Client, items)
+}
+
+// finalizerWait returns wait, unless the options skip waiting.
+func (e *executor) finalizerWait(wait apply.FinalizerWait) apply.FinalizerWait {
+	if e.release.options.GetSkipWait() {
+		return apply.DoNotWait
+	}
+	return wait
 }
 
 func (e *executor) hookRunner(event helmrelease.HookEvent) hooks.Runner {

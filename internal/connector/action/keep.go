@@ -3,8 +3,6 @@ package action
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
@@ -21,26 +19,20 @@ func keptWhenUninstalling(item *apply.Item) bool {
 	return found
 }
 
-// holdsData reports whether deleting a live object may lose data, or other people's objects.
-func holdsData(item *apply.Item) bool {
-	phase, _, _ := unstructured.NestedString(item.Live.Object, "status", "phase")
-	boundVolume := phase == "Bound" && (item.Is(kube.Claims) || item.Is(kube.Volumes))
-	return boundVolume || item.Is(kube.CRDs) || item.Is(kube.Namespaces)
-}
-
 // deletable returns the items that exist, belong to the release, and are not kept by their policy. With
-// keepData it also leaves out objects that hold data or existed before the change. Each object that
-// stays is named in a warning or, with keepData, in the result.
+// keepData it also leaves out objects that hold data, existed before the change, or were chosen to stay. Each
+// object that stays is named in a warning or, with keepData, in the result.
 func (e *executor) deletable(items []*apply.Item, keepData bool, keptByPolicy func(*apply.Item) bool) []*apply.Item {
 	var deletable []*apply.Item
 	for _, item := range items {
-		if item.Live == nil {
-			continue
-		}
 		switch {
+		case item.ForbiddenErr != nil:
+			// The attempt to delete the object reports that it cannot be read.
+			deletable = append(deletable, item)
+		case item.Live == nil:
 		case !e.applier.Owner.Owns(item.Live):
 			e.release.Reporter.Warn(item.String() + " stays, because its annotations do not name this release as its owner")
-		case keepData && (keptByPolicy(item) || holdsData(item) || slices.Contains(e.result.PreExisting, item.ID().String())):
+		case keepData && (keptByPolicy(item) || item.HoldsData() || e.result.staysInUndo(item.Ref)):
 			e.result.leaveInPlace(item.Ref)
 		case keptByPolicy(item):
 			e.release.Reporter.Warn(item.String() + " stays, because of its annotation " + apply.ResourcePolicyAnnotation)
@@ -49,4 +41,19 @@ func (e *executor) deletable(items []*apply.Item, keepData bool, keptByPolicy fu
 		}
 	}
 	return deletable
+}
+
+// withoutOwnNamespace removes the release's namespace from items that are to be pruned, and warns.
+func (e *executor) withoutOwnNamespace(items []*apply.Item) []*apply.Item {
+	return slices.DeleteFunc(items, func(item *apply.Item) bool {
+		isOwn := e.isOwnNamespace(item)
+		if isOwn {
+			e.release.Reporter.Warn(item.String() + " is no longer in the chart, but stays, because the release itself is in it")
+		}
+		return isOwn
+	})
+}
+
+func (e *executor) isOwnNamespace(item *apply.Item) bool {
+	return item.Is(kube.Namespaces) && item.Name == e.release.state.Target.Namespace
 }

@@ -72,7 +72,14 @@ func (p Planner) Install(ctx context.Context, content Content, spec Spec) (*Depl
 			"%s already exists (revision %d, %s): upgrade it, uninstall it, or choose another name",
 			s.Target, newest.Number, newest.Status())
 	}
-	return p.fromChart(ctx, install, content, spec, render.Previous{})
+	d, objects, err := p.renderRevision(ctx, install, content, spec, render.Previous{})
+	if err != nil {
+		return nil, err
+	}
+	if err := d.compareAndCheck(ctx, objects); err != nil {
+		return nil, err
+	}
+	return d, nil
 }
 
 // mayInstallOver reports whether a release's name is free although it has revisions: only its history is
@@ -91,31 +98,40 @@ func mayInstallOver(newest *storage.Revision, plannedNumber int32) bool {
 
 // Upgrade plans a release's next revision.
 func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*DeployPlan, error) {
-	base, err := p.base()
+	d, objects, err := p.renderUpgrade(ctx, content, spec)
 	if err != nil {
 		return nil, err
 	}
-	previous, err := p.previous(base, content)
-	if err != nil {
+	if err := d.compareAndCheck(ctx, objects); err != nil {
 		return nil, err
-	}
-	d, err := p.fromChart(ctx, upgrade, content, spec, previous)
-	if err != nil {
-		return nil, err
-	}
-	if content.Archive == nil {
-		p.release.Reporter.Warn("the chart was taken from Helm's release Secret, which leaves out disabled subcharts: " +
-			"to enable a subchart, send the chart")
 	}
 	return d, nil
 }
 
-// fromChart renders a revision, and compares it with the cluster.
-func (p Planner) fromChart(ctx context.Context, v verb, content Content, spec Spec, previous render.Previous) (*DeployPlan, error) {
+func (p Planner) renderUpgrade(ctx context.Context, content Content, spec Spec) (*DeployPlan, []manifest.Object, error) {
+	base, err := p.base()
+	if err != nil {
+		return nil, nil, err
+	}
+	previous, err := p.previous(base, content)
+	if err != nil {
+		return nil, nil, err
+	}
+	d, objects, err := p.renderRevision(ctx, upgrade, content, spec, previous)
+	if err == nil && content.Archive == nil {
+		p.release.Reporter.Warn("the chart was taken from Helm's release Secret, which leaves out disabled subcharts: " +
+			"to enable a subchart, send the chart")
+	}
+	return d, objects, err
+}
+
+// renderRevision renders a revision. It returns the revision's objects, and a plan that has yet to compare them with the cluster.
+func (p Planner) renderRevision(ctx context.Context, v verb, content Content, spec Spec, previous render.Previous,
+) (*DeployPlan, []manifest.Object, error) {
 	r, s := p.release, p.release.state
 	out, err := r.render(ctx, p.renderJob(v, content, spec, previous))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s.Masker.AddValues(out.Secrets...)
 	s.KnownSensitiveKeys = out.Sensitive
@@ -127,30 +143,20 @@ func (p Planner) fromChart(ctx context.Context, v verb, content Content, spec Sp
 	d.namespaceSpec = namespace.Spec{Labels: content.NamespaceLabels, Stack: content.Stack}
 	d.crds, err = r.planCRDs(ctx, out.CRDs)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	err = d.newRevision(out.Sensitive, out.lookedUp, storage.Content{
 		Info:     helmrelease.Info{Description: v.underway, Notes: out.Notes},
 		Manifest: manifest.Join(out.Manifest), Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	objects, err := manifest.Resolve(d.documents, s.APIs, s.Target.Namespace)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err := manifest.CheckDistinct(objects); err != nil {
-		return nil, err
-	}
-	if err := d.compare(ctx, objects); err != nil {
-		return nil, err
-	}
-	d.notePreExisting()
-	if err := d.checkPullSecrets(ctx); err != nil {
-		return nil, err
-	}
-	return d, nil
+	return d, objects, manifest.CheckDistinct(objects)
 }
 
 // Resume returns the deployment of the revision that the operation has already written. It takes the

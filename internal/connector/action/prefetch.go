@@ -94,9 +94,8 @@ func (r *Release) takePrefetched() prefetched {
 	return taken
 }
 
-// readItems sets the items' live objects, and reads from the cluster only those that were not prefetched.
-func (p prefetched) readItems(ctx context.Context, client *kube.Client, items []*apply.Item) error {
-	var unread []*apply.Item
+// fillIn sets the live objects of the items that were prefetched, and returns the other items.
+func (p prefetched) fillIn(items []*apply.Item) (unread []*apply.Item) {
 	for _, item := range items {
 		live, ok := p.objects[item.Ref]
 		item.Live = live
@@ -104,5 +103,5 @@ func (p prefetched) readItems(ctx context.Context, client *kube.Client, items []
 			unread = append(unread, item)
 		}
 	}
-	return apply.Read(ctx, client, unread)
+	return unread
 }

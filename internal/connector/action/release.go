@@ -120,6 +120,7 @@ func (r *Release) newApplier() *apply.Applier {
 			StuckAfter:  r.options.StuckAfter(),
 			Report:      r.Reporter.Checkpoint,
 			ReleaseSlot: r.Reporter.operation.ReleaseSlot,
+			Warn:        r.Reporter.Warn,
 		},
 	}
 }

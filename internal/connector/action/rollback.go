@@ -70,14 +70,12 @@ func (p Planner) Rollback(ctx context.Context, to int32, spec Spec) (*DeployPlan
 	if err := d.revision.SetOrigin(s.Storage.Origin(source)); err != nil {
 		return nil, err
 	}
-	if err := d.compare(ctx, objects); err != nil {
-		return nil, err
-	}
 	if spec.IsUndo {
-		return d, nil
+		err = d.compare(ctx, objects)
+	} else {
+		err = d.compareAndCheck(ctx, objects)
 	}
-	d.notePreExisting()
-	if err := d.checkPullSecrets(ctx); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return d, nil

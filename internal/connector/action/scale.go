@@ -29,7 +29,7 @@ func (p Planner) Scale(ctx context.Context, archive []byte, resource string, cou
 	if err != nil {
 		return nil, err
 	}
-	d, err := p.Upgrade(ctx, contentWithCount(archive, key, count), spec)
+	d, objects, err := p.renderUpgrade(ctx, contentWithCount(archive, key, count), spec)
 	if err != nil {
 		return nil, err
 	}
@@ -42,15 +42,12 @@ func (p Planner) Scale(ctx context.Context, archive []byte, resource string, cou
 	if maps.Equal(planned, other) {
 		// Either the count is what it was, or the chart ignores it. Rendering another count tells which.
 		other, err = p.renderCounts(ctx, base, contentWithCount(archive, key, anotherCount(count)), spec)
-		if kdu.Is(err, kdu.SchemaViolation) || kdu.Is(err, kdu.TemplateError) {
-			// The chart refuses the other count, so it does read the value.
-			return d, nil
-		}
-		if err != nil {
+		// A chart that refuses the other count does read the value. other is then nil.
+		if err != nil && !kdu.Is(err, kdu.SchemaViolation) && !kdu.Is(err, kdu.TemplateError) {
 			return nil, err
 		}
 	}
-	if maps.Equal(planned, other) {
+	if other != nil && maps.Equal(planned, other) {
 		return nil, values.NotScalable(all,
 			fmt.Sprintf("%s changes no workload: its part of the chart may be disabled, or left to an autoscaler", key))
 	}
@@ -58,6 +55,17 @@ func (p Planner) Scale(ctx context.Context, archive []byte, resource string, cou
 		if err := checkScaledToZero(key, planned, other); err != nil {
 			return nil, err
 		}
+	}
+
+	d.result.Scaled = nil
+	for i, document := range d.documents {
+		replicas := manifest.Count{Object: document.UnresolvedRef().String(), Path: manifest.ReplicasPath}
+		if otherCount, found := other[replicas]; found && otherCount != planned[replicas] {
+			d.result.Scaled = append(d.result.Scaled, objects[i].ID().String())
+		}
+	}
+	if err := d.compareAndCheck(ctx, objects); err != nil {
+		return nil, err
 	}
 	return d, nil
 }

@@ -55,6 +55,8 @@ type Result struct {
 	// Changed has the objects that a ChangedOnly deployment changes. A server that resumes cannot find
 	// them by comparing, because they may have been written already.
 	Changed []string
+	// Scaled has the workloads whose replica count a scale sets, even if an autoscaler targets them.
+	Scaled []string
 	// PreExisting has the objects that were in the cluster before the change, and in no revision.
 	PreExisting []string
 	// LeftInPlace has the objects that an undo does not delete, sorted.
@@ -62,8 +64,14 @@ type Result struct {
 }
 
 func (r Result) clone() Result {
-	r.Changed, r.PreExisting, r.LeftInPlace = slices.Clone(r.Changed), slices.Clone(r.PreExisting), slices.Clone(r.LeftInPlace)
+	r.Changed, r.Scaled = slices.Clone(r.Changed), slices.Clone(r.Scaled)
+	r.PreExisting, r.LeftInPlace = slices.Clone(r.PreExisting), slices.Clone(r.LeftInPlace)
 	return r
+}
+
+// staysInUndo reports whether an object was in the cluster before the change, or was already chosen to stay.
+func (r Result) staysInUndo(ref kube.Ref) bool {
+	return slices.Contains(r.PreExisting, ref.ID().String()) || slices.Contains(r.LeftInPlace, ref.String())
 }
 
 func (r *Result) leaveInPlace(refs ...kube.Ref) {

@@ -55,6 +55,7 @@ func (r *Release) renderAndValidate(ctx context.Context, job render.Job) (*previ
 	if err != nil {
 		return nil, err
 	}
+	r.expectKindsOf(documents)
 	objects, err := manifest.Resolve(documents, s.APIs, s.Target.Namespace)
 	if err != nil {
 		return nil, err

@@ -59,6 +59,7 @@ func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*UninstallP
 	u := &UninstallPlan{executor: r.newExecutor(spec.Earlier, false), isUndo: spec.IsUndo, newest: s.Storage.Newest()}
 	// Strict validation of a delete hook must not make a release impossible to uninstall.
 	u.applier.Validation = kube.ValidationWarn
+	u.ignoreForbidden = true
 	u.result.Revision = release.IDOf(u.newest)
 	var err error
 	u.content, err = u.newest.Content()
@@ -79,7 +80,7 @@ func (p Planner) Uninstall(ctx context.Context, spec UninstallSpec) (*UninstallP
 		return nil, err
 	}
 	manifest.SortForUninstall(u.items, func(item *apply.Item) string { return item.Resource.Kind })
-	if err := r.takePrefetched().readItems(ctx, s.Client, u.items); err != nil {
+	if err := u.read(ctx, r.takePrefetched().fillIn(u.items)); err != nil {
 		return nil, err
 	}
 	return u, nil
@@ -119,16 +120,31 @@ func (u *UninstallPlan) RunPreHooks(ctx context.Context) error {
 	return u.runHooks(ctx, u.newest, helmrelease.HookPreDelete, u.items)
 }
 
-// Delete deletes the objects and, unless the options skip that, waits until they are gone.
+// Delete deletes the objects and, unless the options skip that, waits until they are gone. An object that is
+// refused does not stop the others.
 func (u *UninstallPlan) Delete(ctx context.Context) error {
 	if err := u.deleteUnfinishedHooks(ctx, install.pre, install.post, helmrelease.HookPreDelete); err != nil {
 		return err
+	}
+	finalizerWait := apply.WaitOrFail
+	if u.isUndo {
+		// The operator of a failed install may never have run.
+		finalizerWait = apply.WaitThenGoOn
+		if err := u.keepSecretsWithVolumes(ctx, u.items); err != nil {
+			return err
+		}
 	}
 	items, err := u.itemsToDelete()
 	if err != nil {
 		return err
 	}
-	if err := u.applier.Delete(ctx, items); err != nil {
+	if err := u.applier.DeleteInOrder(ctx, items, u.finalizerWait(finalizerWait)); err != nil {
+		return err
+	}
+	if err := u.applier.RetryPostponed(ctx, items); err != nil {
+		return err
+	}
+	if err := u.applier.PostponedError(items, "deleted"); err != nil {
 		return err
 	}
 	if u.release.options.GetSkipWait() {
@@ -175,14 +191,17 @@ func (u *UninstallPlan) itemsToDelete() ([]*apply.Item, error) {
 	if err != nil {
 		return nil, err
 	}
-	return u.deletable(u.items, u.isUndo, func(item *apply.Item) bool {
-		if keptWhenUninstalling(item) {
-			return true
-		}
-		// An object that only older revisions have is one that an upgrade would have pruned, so the
-		// rule for pruning applies too.
-		return keptWhenPruning(item) && !slices.ContainsFunc(newest, func(object manifest.Object) bool { return object.ID() == item.ID() })
-	}), nil
+	// An object that only older revisions have is one that an upgrade would have pruned, so the rules for pruning apply too.
+	isObsolete := func(item *apply.Item) bool {
+		return !slices.ContainsFunc(newest, func(object manifest.Object) bool { return object.ID() == item.ID() })
+	}
+	items := u.deletable(u.items, u.isUndo, func(item *apply.Item) bool {
+		return keptWhenUninstalling(item) || keptWhenPruning(item) && isObsolete(item)
+	})
+	if slices.ContainsFunc(items, func(item *apply.Item) bool { return u.isOwnNamespace(item) && isObsolete(item) }) {
+		items = u.withoutOwnNamespace(items)
+	}
+	return items, nil
 }
 
 // deleteUnfinishedHooks makes sure that the undo of an install leaves no hook that may still run.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -23,11 +24,31 @@ type Applier struct {
 	Waiter     health.Waiter
 	// TakeOwnership and RecreateImmutable are the request's options take_ownership and recreate_immutable.
 	TakeOwnership, RecreateImmutable bool
-	// ReplaceIfInvalid replaces the whole object if the API server refuses a patch as invalid.
-	ReplaceIfInvalid bool
+	Mode                             Mode
 	// Warn reports a warning to the caller. It may be called from several goroutines at once.
 	Warn func(string)
+
+	// isFirstAttempt is set in the copy of an applier whose failed writes will be postponed.
+	isFirstAttempt bool
 }
+
+// Mode is the purpose of an applier's writes. It decides what becomes of an object that the API server refuses.
+type Mode int
+
+const (
+	// Forward is for an install, an upgrade or a scale. The first refusal stops it.
+	Forward Mode = iota
+	// Rollback is like Forward, but an object that holds data may keep the fields that cannot go back.
+	Rollback
+	// Heal goes on after a refusal. It replaces an object that a manual edit has made impossible to patch.
+	Heal
+	// Undo goes on after a refusal, and any object may keep the fields that cannot go back.
+	Undo
+	// Removal is for deleting objects that no revision needs any more. It goes on after a refusal.
+	Removal
+)
+
+func (m Mode) goesOn() bool { return m == Heal || m == Undo || m == Removal }
 
 // Wait waits until all the items meet the condition.
 func (a *Applier) Wait(ctx context.Context, condition health.Condition, items ...*Item) error {
@@ -41,18 +62,29 @@ func (a *Applier) Wait(ctx context.Context, condition health.Condition, items ..
 // forEachByKind calls do for each item. Consecutive items of one kind run concurrently. After a failure the rest of that kind
 // still finish, so that the outcome of every write is known, but no later kind starts.
 func (a *Applier) forEachByKind(ctx context.Context, items []*Item, do func(context.Context, *Item) error) error {
-	for len(items) > 0 {
-		end := slices.IndexFunc(items, func(item *Item) bool { return item.Resource.Kind != items[0].Resource.Kind })
-		if end < 0 {
-			end = len(items)
-		}
-		err := a.forEach(ctx, items[:end], func(ctx context.Context, i int) error { return do(ctx, items[i]) })
+	for sameKind := range byKind(items) {
+		err := a.forEach(ctx, sameKind, func(ctx context.Context, i int) error { return do(ctx, sameKind[i]) })
 		if err != nil {
 			return err
 		}
-		items = items[end:]
 	}
 	return nil
+}
+
+// byKind yields each run of consecutive items of one kind.
+func byKind(items []*Item) iter.Seq[[]*Item] {
+	return func(yield func([]*Item) bool) {
+		for len(items) > 0 {
+			end := slices.IndexFunc(items, func(item *Item) bool { return item.Resource.Kind != items[0].Resource.Kind })
+			if end < 0 {
+				end = len(items)
+			}
+			if !yield(items[:end]) {
+				return
+			}
+			items = items[end:]
+		}
+	}
 }
 
 // forEach calls do concurrently with the index of each item, and waits for all the calls. It passes the API server's warnings
@@ -63,7 +95,10 @@ func (a *Applier) forEach(ctx context.Context, items []*Item, do func(ctx contex
 	group.SetLimit(kube.Concurrency)
 	for i, item := range items {
 		group.Go(func() error {
-			warn := func(text string) { a.Warn(item.String() + ": " + text) }
+			warn := func(text string) {
+				item.noteWarning(text)
+				a.Warn(item.String() + ": " + text)
+			}
 			errs[i] = do(kube.WithWarnings(ctx, warn), i)
 			return nil
 		})

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
@@ -11,13 +12,36 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// KeepAutoscaledReplicas removes spec.replicas from each item whose live object a HorizontalPodAutoscaler targets, so that
-// applying the item keeps the autoscaler's count. An item whose count the chart changes is left as it is. The autoscaler need
-// not belong to the release.
+// IsAutoscaler reports whether the object is a HorizontalPodAutoscaler, or KEDA's ScaledObject, which creates one.
+func (i *Item) IsAutoscaler() bool {
+	return i.Is(kube.Autoscalers) || i.Resource.Group == "keda.sh" && i.Resource.Kind == "ScaledObject"
+}
+
+// AutoscalerAmong returns the autoscaler among the items that targets this item, or nil.
+func (i *Item) AutoscalerAmong(items []*Item) *Item {
+	for _, other := range items {
+		if other.IsAutoscaler() && other.Namespace == i.Namespace && i.isTargetOf(other.Body) {
+			return other
+		}
+	}
+	return nil
+}
+
+// KeepLiveReplicas removes spec.replicas from an item, so that applying the item keeps the live object's count.
+func (i *Item) KeepLiveReplicas() {
+	i.autoscaled = true
+	// The count leaves the originals too. Otherwise the three-way patch would delete it from the live object.
+	for _, object := range append(i.Originals, i.Body) {
+		unstructured.RemoveNestedField(object.Object, "spec", "replicas")
+	}
+}
+
+// KeepAutoscaledReplicas calls KeepLiveReplicas for each item whose live object a HorizontalPodAutoscaler in the cluster targets.
+// The autoscaler need not belong to the release. An item whose count the chart changes is left as it is.
 func KeepAutoscaledReplicas(ctx context.Context, reader kube.Reader, items []*Item) error {
 	autoscalersByNamespace := map[string][]*kube.Object{}
 	for _, item := range items {
-		if item.Live == nil || replicasOf(item.Body) == nil || item.changesReplicas() {
+		if item.Live == nil || replicasOf(item.Body) == nil || item.ChangesReplicas() {
 			continue
 		}
 		if _, listed := autoscalersByNamespace[item.Namespace]; !listed {
@@ -27,24 +51,34 @@ func KeepAutoscaledReplicas(ctx context.Context, reader kube.Reader, items []*It
 			}
 			autoscalersByNamespace[item.Namespace] = list.Objects
 		}
-		if !slices.ContainsFunc(autoscalersByNamespace[item.Namespace], item.isTargetOf) {
-			continue
-		}
-		// The count leaves the originals too. Otherwise the three-way patch would delete it from the live object.
-		for _, object := range append(item.Originals, item.Body) {
-			unstructured.RemoveNestedField(object.Object, "spec", "replicas")
+		if slices.ContainsFunc(autoscalersByNamespace[item.Namespace], item.isTargetOf) {
+			item.KeepLiveReplicas()
 		}
 	}
 	return nil
 }
 
-func replicasOf(object *kube.Object) any { return fieldOf(object.Object["spec"], "replicas") }
+func replicasOf(object *kube.Object) any { return specOf(object)["replicas"] }
 
-func (i *Item) changesReplicas() bool {
+// Replicas returns the chart's count and the live count. Each is -1 if it is not set.
+func (i *Item) Replicas() (desired, live int64) {
+	count := func(object *kube.Object) int64 {
+		if count, ok := replicasOf(object).(int64); ok {
+			return count
+		}
+		return -1
+	}
+	return count(i.Body), count(i.Live)
+}
+
+// ChangesReplicas reports whether the chart's count differs from the one in the deployed revision.
+func (i *Item) ChangesReplicas() bool {
 	return len(i.Originals) > 0 && !reflect.DeepEqual(replicasOf(i.Originals[0]), replicasOf(i.Body))
 }
 
 func (i *Item) isTargetOf(autoscaler *kube.Object) bool {
-	target, _, _ := unstructured.NestedStringMap(autoscaler.Object, "spec", "scaleTargetRef")
-	return target["kind"] == i.Resource.Kind && target["name"] == i.Name
+	target := specOf(autoscaler)["scaleTargetRef"]
+	kind, _ := fieldOf(target, "kind").(string)
+	// A ScaledObject need not name the kind of a Deployment.
+	return cmp.Or(kind, kube.Deployments.Kind) == i.Resource.Kind && fieldOf(target, "name") == i.Name
 }

@@ -18,8 +18,8 @@ import (
 // An empty patch is not a usable test: the API server normalizes quantities, drops empty fields and fills in defaults, so a
 // patch that changes nothing is often not empty.
 func isUpToDate(desired, live *kube.Object) bool {
-	normalized := desired.Object
-	if typed := newTyped(desired); typed != nil {
+	normalized, typed := desired.Object, newTyped(desired)
+	if typed != nil {
 		// The API server has to see an unknown field in order to warn about it or to refuse it.
 		const refuseUnknownFields = true
 		var err error
@@ -29,13 +29,23 @@ func isUpToDate(desired, live *kube.Object) bool {
 		}
 	}
 	c := comparer{ignoreServerChanges: false}
-	return len(c.compareObjects(desired.Object, normalized, live.Object, nil)) == 0
+	return len(c.compareObjects(desired.Object, normalized, live.Object, schemaOf(typed))) == 0
 }
 
 // newTyped returns an empty value of the Go type of a built-in kind. It returns nil for a custom resource.
 func newTyped(object *kube.Object) runtime.Object {
 	typed, _ := scheme.Scheme.New(object.GroupVersionKind())
 	return typed
+}
+
+// schemaOf returns how the lists of a Go type merge, or nil if there is no type.
+func schemaOf(typed runtime.Object) strategicpatch.LookupPatchMeta {
+	if typed == nil {
+		return nil
+	}
+	// This fails only for a type that is not a struct, and every built-in kind is one.
+	schema, _ := strategicpatch.NewPatchMetaFromStruct(typed)
+	return schema
 }
 
 // normalize returns the object's fields as the API server would store them, by converting them to their Go type and back.
@@ -53,6 +63,8 @@ type comparer struct {
 	// ignoreServerChanges leaves out the differences that defaulting, admission or a controller may have caused; drift.go has
 	// the rules. Drift detection sets it, to raise no false alarm. isUpToDate does not, to skip no necessary write.
 	ignoreServerChanges bool
+	// ignoreAddedItems allows other items in any list, as a webhook may add to a custom resource. It needs ignoreServerChanges.
+	ignoreAddedItems bool
 }
 
 // node is one position in the objects that are compared.
@@ -85,12 +97,23 @@ func (n node) field(name string) node {
 	if n.schema == nil {
 		return child
 	}
-	if _, isList := child.desired.([]any); isList {
+	_, desiredIsList := child.desired.([]any)
+	_, liveIsList := child.live.([]any)
+	if desiredIsList || liveIsList {
 		child.schema, child.patchMeta, _ = n.schema.LookupPatchMetadataForSlice(name)
 	} else {
 		child.schema, _, _ = n.schema.LookupPatchMetadataForStruct(name)
 	}
 	return child
+}
+
+// goType returns the Go type of a map or of a list's items, or nil if it is unknown.
+func (n node) goType() reflect.Type {
+	schema, _ := n.schema.(strategicpatch.PatchMetaFromStruct)
+	if schema.T != nil && schema.T.Kind() == reflect.Pointer {
+		return schema.T.Elem()
+	}
+	return schema.T
 }
 
 // differsFrom reports the node's live value as different from the wanted one.
@@ -108,10 +131,18 @@ func (c comparer) compare(n node) []Difference {
 	if n.desired == nil || c.ignoreServerChanges && isDroppedSessionAffinity(n) {
 		return nil
 	}
+	// An empty map or list has no content in which it could differ from a value of another type.
+	isOtherType := n.live != nil && reflect.TypeOf(n.live) != reflect.TypeOf(n.desired)
 	switch desired := n.desired.(type) {
 	case fields:
+		if len(desired) == 0 && isOtherType {
+			return n.differsFrom(desired)
+		}
 		return c.compareMap(n, desired)
 	case []any:
+		if len(desired) == 0 && isOtherType {
+			return n.differsFrom(desired)
+		}
 		// The rules for drift go by a list's field name. A list directly inside a list has none, and counts as one value.
 		if c.ignoreServerChanges && n.parent == nil {
 			return c.compareValue(n)
@@ -126,6 +157,11 @@ func (c comparer) compareMap(n node, desired fields) []Difference {
 	var found []Difference
 	for _, name := range slices.Sorted(maps.Keys(desired)) {
 		found = append(found, c.compare(n.field(name))...)
+	}
+	if len(found) == 0 {
+		for _, name := range displacedMembers(n) {
+			found = append(found, n.field(name).differsFrom(nil)...)
+		}
 	}
 	if len(found) > 0 {
 		return found
@@ -150,7 +186,7 @@ func (c comparer) compareList(n node, desired []any) []Difference {
 		if len(normalized) != len(desired) || len(desired) == 0 && isDefaultedList(n) {
 			return nil
 		}
-		if isSharedList(n) {
+		if isSharedList(n) || c.ignoreAddedItems && len(live) > len(desired) {
 			return c.compareSharedList(n, desired, normalized, live)
 		}
 	}
@@ -161,6 +197,10 @@ func (c comparer) compareList(n node, desired []any) []Difference {
 	for i := range desired {
 		path := fmt.Sprintf("%s[%d]", n.path, i)
 		item := node{path: path, desired: desired[i], normalized: normalized[i], live: live[i], schema: n.schema}
+		// A port for which the chart names no protocol is a TCP port, so a live UDP port is another item.
+		if mergeKey := n.patchMeta.GetPatchMergeKey(); mergeKey != "" && idOf(live[i], mergeKey) != idOf(normalized[i], mergeKey) {
+			return n.differsFrom(desired)
+		}
 		found = append(found, c.compare(item)...)
 	}
 	return found
@@ -171,14 +211,31 @@ func (c comparer) compareList(n node, desired []any) []Difference {
 func (c comparer) compareSharedList(n node, desired, normalized, live []any) []Difference {
 	mergeKey := n.patchMeta.GetPatchMergeKey()
 	var found []Difference
-	for i := range desired {
-		item := node{path: fmt.Sprintf("%s[%d]", n.path, i), desired: desired[i], normalized: normalized[i], schema: n.schema}
-		if mergeKey == "" {
+	if mergeKey == "" {
+		for i := range desired {
+			item := node{path: fmt.Sprintf("%s[%d]", n.path, i), desired: desired[i], normalized: normalized[i], schema: n.schema}
 			found = append(found, c.findByContent(item, live)...)
+		}
+		return found
+	}
+
+	pathOf := func(item any) string { return fmt.Sprintf("%s[%s=%v]", n.path, mergeKey, fieldOf(item, mergeKey)) }
+	positions := positionsIn(live, normalized, mergeKey)
+	for i, position := range positions {
+		item := node{path: pathOf(normalized[i]), desired: desired[i], normalized: normalized[i], schema: n.schema}
+		if position == absent {
+			found = append(found, item.differsFrom(item.desired)...)
 			continue
 		}
-		item.path = fmt.Sprintf("%s[%s=%v]", n.path, mergeKey, fieldOf(item.normalized, mergeKey))
-		found = append(found, c.findByKey(item, live, mergeKey)...)
+		item.live = live[position]
+		found = append(found, c.compare(item)...)
+	}
+	// One more item with the id of a desired one, such as a repeated variable, overrides the chart's.
+	desiredCounts := countIDs(normalized, mergeKey)
+	for position, item := range live {
+		if desiredCounts[idOf(item, mergeKey)] > 0 && !slices.Contains(positions, position) {
+			found = append(found, node{path: pathOf(item), live: item}.differsFrom(nil)...)
+		}
 	}
 	return found
 }
@@ -195,25 +252,8 @@ func (c comparer) findByContent(item node, candidates []any) []Difference {
 	return missing
 }
 
-// findByKey compares the item with the closest candidate that has the same merge key. There may be several: the key of a
-// port is its number, and one number may be used for both TCP and UDP.
-func (c comparer) findByKey(item node, candidates []any, mergeKey string) []Difference {
-	missing := item.differsFrom(item.desired)
-	var results [][]Difference
-	for _, candidate := range candidates {
-		if reflect.DeepEqual(fieldOf(candidate, mergeKey), fieldOf(item.normalized, mergeKey)) {
-			item.live = candidate
-			results = append(results, c.compare(item))
-		}
-	}
-	if len(results) == 0 {
-		return missing
-	}
-	return slices.MinFunc(results, func(a, b []Difference) int { return len(a) - len(b) })
-}
-
 func (c comparer) compareValue(n node) []Difference {
-	if reflect.DeepEqual(n.live, n.normalized) || c.ignoreServerChanges && isDefaultedOrOmitted(n) {
+	if reflect.DeepEqual(n.live, n.normalized) || c.ignoreServerChanges && (isDefaultedOrOmitted(n) || isCanonicalForm(n)) {
 		return nil
 	}
 	if n.normalized == nil {

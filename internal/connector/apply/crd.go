@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/retry"
@@ -90,7 +91,7 @@ func updatedCRD(item *Item) *kube.Object {
 	desiredConversion, _ := spec["conversion"].(fields)
 	liveConversion, _, _ := unstructured.NestedMap(updated.Object, "spec", "conversion")
 	if spec != nil && liveConversion != nil && desiredConversion["strategy"] != "None" {
-		spec["conversion"] = union([]fields{liveConversion, desiredConversion}, nil)
+		spec["conversion"] = mergeMap(node{desired: desiredConversion, normalized: desiredConversion, live: liveConversion}, nil)
 	}
 	updated.Object["spec"] = spec
 	for _, name := range []string{"labels", "annotations"} {
@@ -100,6 +101,25 @@ func updatedCRD(item *Item) *kube.Object {
 		}
 	}
 	return updated
+}
+
+// waitForNewKinds waits until the API server serves the kinds that the CRDs among the written items define for the later items.
+func (a *Applier) waitForNewKinds(ctx context.Context, written, later []*Item) error {
+	var needed, updated []*Item
+	for _, crd := range written {
+		if crd.postponed != nil || !slices.ContainsFunc(later, crd.Defines) {
+			continue
+		}
+		needed = append(needed, crd)
+		if crd.Written && crd.Live.GetGeneration() > 1 {
+			updated = append(updated, crd)
+		}
+	}
+	if err := a.Wait(ctx, health.Ready, needed...); err != nil {
+		return err
+	}
+	a.WaitForSchemas(ctx, updated, later)
+	return nil
 }
 
 // WaitForSchemas waits, for at most schemaTimeout, until the API server accepts dry runs of the items whose CRDs were just

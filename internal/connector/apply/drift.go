@@ -1,10 +1,12 @@
 package apply
 
 import (
+	"fmt"
 	"reflect"
-	"slices"
 	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
@@ -21,11 +23,14 @@ type Difference struct {
 func (o Owner) Drift(item *Item) []Difference { return drift(o.WithOwnership(item.Body), item.Live) }
 
 func drift(desired, live *kube.Object) []Difference {
+	return differences(comparer{ignoreServerChanges: true}, desired, live)
+}
+
+func differences(c comparer, desired, live *kube.Object) []Difference {
 	desired = comparableCopy(desired, desired.GetAPIVersion())
 	// A malformed status must not keep the rest from being normalized.
 	delete(desired.Object, "status")
 	normalized, schema := normalizeIfPossible(desired)
-	c := comparer{ignoreServerChanges: true}
 	return c.compareObjects(desired.Object, normalized, live.Object, schema)
 }
 
@@ -48,7 +53,7 @@ func normalizeIfPossible(object *kube.Object) (fields, strategicpatch.LookupPatc
 // isSharedList reports whether others may add items to a list. That is true of the lists that a strategic merge patch merges,
 // and of two more to which admission adds.
 func isSharedList(n node) bool {
-	return slices.Contains(n.patchMeta.GetPatchStrategies(), "merge") || n.name == "tolerations" || n.name == "imagePullSecrets"
+	return isMergedList(n) || n.name == "tolerations" || n.name == "imagePullSecrets"
 }
 
 // isDefaultedList reports whether the cluster fills a list in when the chart leaves it empty.
@@ -85,3 +90,23 @@ func isDefaultedOrOmitted(n node) bool {
 	neverOmitted := strings.HasPrefix(n.path, ".data.") || strings.HasPrefix(n.path, ".metadata.")
 	return n.live == nil && n.schema == nil && !neverOmitted && reflect.ValueOf(n.normalized).IsZero()
 }
+
+// isCanonicalForm reports whether a custom resource has a quantity or a duration in the form in which Go writes it. A webhook
+// that decodes and encodes the resource turns 0.5 into 500m, and 60s into 1m0s.
+func isCanonicalForm(n node) bool {
+	if n.schema != nil {
+		return false
+	}
+	desired, live := fmt.Sprint(n.desired), fmt.Sprint(n.live)
+	// Parsing a quantity with a huge exponent takes very long.
+	if len(desired) > maxQuantityLength || strings.ContainsAny(desired, "eE") {
+		return false
+	}
+	if quantity, err := resource.ParseQuantity(desired); err == nil && quantity.String() == live {
+		return true
+	}
+	duration, err := time.ParseDuration(desired)
+	return err == nil && duration.String() == live
+}
+
+const maxQuantityLength = 32

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,9 +22,13 @@ type DryRun struct {
 	OutdatedCRDs []*Item
 	// IgnoreForbidden reports an object as unchecked, instead of failing, if the credentials may not create it.
 	IgnoreForbidden bool
-	// IgnoreAllocatedPorts does the same for a Service whose node port is in use. The port may belong to a Service that a real
-	// run would delete or change.
+	// IgnoreAllocatedPorts does the same for a Service whose node port is in use.
 	IgnoreAllocatedPorts bool
+
+	// Apply sets these. changedCRDs are the CRDs among its items that would be updated, and takesPorts has the Services that would
+	// get a node port or an address from another Service of the release.
+	changedCRDs []*Item
+	takesPorts  map[*Item]bool
 }
 
 // DryRunResult is the change that a write would make to one object.
@@ -43,7 +48,17 @@ func (d DryRun) Create(ctx context.Context, items []*Item) ([]DryRunResult, erro
 }
 
 // Apply is the dry run of Applier.Apply.
-func (d DryRun) Apply(ctx context.Context, items []*Item) ([]DryRunResult, error) {
+func (d DryRun) Apply(ctx context.Context, items, obsolete []*Item) ([]DryRunResult, error) {
+	d.takesPorts = map[*Item]bool{}
+	for _, item := range items {
+		if item.Is(kube.CRDs) && item.Live != nil && item.Outdated() {
+			d.changedCRDs = append(d.changedCRDs, item)
+		}
+		if item.Is(kube.Services) {
+			fromObsolete := slices.ContainsFunc(obsolete, func(old *Item) bool { return len(contested(old, []*Item{item})) > 0 })
+			d.takesPorts[item] = fromObsolete || holderFor(item, items) != nil
+		}
+	}
 	return d.checkAll(ctx, items, func(ctx context.Context, result *DryRunResult) error {
 		return d.retryOnConflict(ctx, result.Item, func(ctx context.Context, item *Item) error {
 			if item.Live == nil || item.Live.GetDeletionTimestamp() != nil {
@@ -83,7 +98,7 @@ func (d DryRun) checkAll(ctx context.Context, items []*Item, check func(context.
 
 // skipReason says why the API server cannot check an item yet. It returns "" if the server can.
 func (d DryRun) skipReason(item *Item) string {
-	if item.isDefinedByAny(d.OutdatedCRDs) {
+	if item.isDefinedByAny(d.OutdatedCRDs) || item.isDefinedByAny(d.changedCRDs) {
 		return "its CRD is not updated yet"
 	}
 	if _, served := d.Served.Find(item.Resource.GroupVersionKind); !served {
@@ -108,7 +123,10 @@ func (d DryRun) checkCreate(ctx context.Context, result *DryRunResult) error {
 	}
 	ref, body := result.Ref, withoutResourceVersion(result.Body)
 	options := kube.WriteOptions{Validation: d.Validation, DryRun: true}
-	_, err := d.Client.Create(ctx, ref, body, options)
+	created, err := d.Client.Create(ctx, ref, body, options)
+	if err == nil {
+		d.warnIfNotStored(result.Item, body, created)
+	}
 	namespaceMissing := kdu.Is(err, kdu.NamespaceNotFound)
 	if namespaceMissing {
 		// Validation is the same in every namespace, so use the kubeconfig's.
@@ -121,7 +139,7 @@ func (d DryRun) checkCreate(ctx context.Context, result *DryRunResult) error {
 	if err == nil || apierrors.IsAlreadyExists(err) {
 		return nil
 	}
-	if d.isInconclusive(err, namespaceMissing) {
+	if d.isInconclusive(result.Item, err, namespaceMissing) {
 		result.Unchecked = err.Error()
 		return nil
 	}
@@ -129,10 +147,10 @@ func (d DryRun) checkCreate(ctx context.Context, result *DryRunResult) error {
 }
 
 // isInconclusive reports whether a real create might succeed although its dry run failed with err.
-func (d DryRun) isInconclusive(err error, namespaceMissing bool) bool {
+func (d DryRun) isInconclusive(item *Item, err error, namespaceMissing bool) bool {
 	switch {
 	case isAlreadyAllocated(err):
-		return d.IgnoreAllocatedPorts
+		return d.IgnoreAllocatedPorts || d.takesPorts[item] || item.Live != nil
 	case apierrors.IsForbidden(err):
 		return d.IgnoreForbidden || namespaceMissing || missingDependency.MatchString(err.Error())
 	default:
@@ -142,11 +160,8 @@ func (d DryRun) isInconclusive(err error, namespaceMissing bool) bool {
 
 func (d DryRun) checkUpdate(ctx context.Context, result *DryRunResult) error {
 	item := result.Item
-	change, err := d.patchFor(item)
-	if err != nil {
-		return err
-	}
-	if change == nil {
+	change := d.patchFor(item)
+	if len(change) == 0 && checkStaysHeadless(item) == nil {
 		return nil
 	}
 	if reason := d.skipReason(item); reason != "" {
@@ -154,15 +169,22 @@ func (d DryRun) checkUpdate(ctx context.Context, result *DryRunResult) error {
 		result.Unchecked = reason
 		return nil
 	}
-	patched, err := d.Client.Patch(ctx, item.Ref, change.patchType, change.body, kube.WriteOptions{Validation: d.Validation, DryRun: true})
+	patched, err := d.sendPatch(ctx, item, change, kube.WriteOptions{Validation: d.Validation, DryRun: true})
 	if err == nil {
+		d.warnOfReply(item, patched)
 		*result = DryRunResult{Item: item, Before: item.Live, After: patched}
+		return nil
+	}
+	if isAlreadyAllocated(err) && d.takesPorts[item] && !kdu.Is(err, kdu.ImmutableField) {
+		*result = item.UncheckedUpdate(false)
+		result.Unchecked = "another Service of the release has not given up its node port yet"
 		return nil
 	}
 	*result = DryRunResult{Item: item}
 	if err := d.checkRecreatable(ctx, item, item.wrapError("update", err)); err != nil {
 		return err
 	}
+	d.warnOfRecreation(item)
 	*result = item.UncheckedUpdate(true)
 	return nil
 }

@@ -29,6 +29,13 @@ type Item struct {
 	Written bool
 	// ForbiddenErr is set if ReadIgnoringForbidden was not allowed to read the object.
 	ForbiddenErr error
+
+	// autoscaled is set if the object keeps its live replica count.
+	autoscaled bool
+	// postponed is set if a write has failed, and is to be tried again.
+	postponed *postponedWrite
+	// warnedFields has the paths of the fields about which there has been a warning.
+	warnedFields []string
 }
 
 // Items returns an item for each object.
@@ -61,6 +68,12 @@ func (i *Item) lastOriginal() *kube.Object {
 	return i.Originals[len(i.Originals)-1]
 }
 
+// HoldsData reports whether deleting the live object may lose data, or other people's objects.
+func (i *Item) HoldsData() bool {
+	isBound := i.Live != nil && fieldOf(i.Live.Object["status"], "phase") == "Bound"
+	return isBound && (i.Is(kube.Claims) || i.Is(kube.Volumes)) || i.Is(kube.CRDs) || i.Is(kube.Namespaces)
+}
+
 // wrapError adds the verb that failed, the object and the object's template to an error.
 func (i *Item) wrapError(verb string, err error) error {
 	return fmt.Errorf("%s %s (%s): %w", verb, i, i.Source, err)
@@ -68,12 +81,17 @@ func (i *Item) wrapError(verb string, err error) error {
 
 // Read reads the live objects of all the items concurrently.
 func Read(ctx context.Context, client *kube.Client, items []*Item) error {
+	const ignoreForbidden = false
+	return read(ctx, NewBatch(client, items), items, ignoreForbidden)
+}
+
+// NewBatch returns a reader that expects a read of each item.
+func NewBatch(client *kube.Client, items []*Item) *kube.Batch {
 	batch := client.NewBatch()
 	for _, item := range items {
 		batch.Expect(item.Resource, item.Namespace)
 	}
-	const ignoreForbidden = false
-	return read(ctx, batch, items, ignoreForbidden)
+	return batch
 }
 
 // ReadIgnoringForbidden is like Read, but sets ForbiddenErr instead of failing if the credentials may not read an object.
@@ -88,7 +106,7 @@ func read(ctx context.Context, reader kube.Reader, items []*Item, ignoreForbidde
 	for _, item := range items {
 		group.Go(func() error {
 			live, err := reader.Get(ctx, item.Ref)
-			item.Live = live
+			item.Live, item.ForbiddenErr = live, nil
 			if ignoreForbidden && kdu.Is(err, kdu.ClusterForbidden) {
 				item.ForbiddenErr = err
 				return nil

@@ -1,112 +1,117 @@
 package apply
 
 import (
+	"context"
 	"encoding/base64"
-	"fmt"
+	"maps"
 	"reflect"
-	"regexp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
-	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // fields is a JSON object: a whole Kubernetes object, or a map inside one.
 type fields = map[string]any
 
-type patch struct {
-	patchType types.PatchType
-	body      []byte
-}
+// patch is a JSON merge patch (RFC 7386). A null removes a field, and a list replaces the live list.
+type patch fields
 
-// quotedContent matches the part of a strategic merge error that prints the object's values, which may be secret.
-var quotedContent = regexp.MustCompile(`(?s)(map)?\[.*\]`)
-
-// newPatch returns the three-way patch from the live object to the desired one, or nil if no write is needed. The patch removes
-// the fields that an original has and the desired object does not, and keeps the fields that others have added. It carries the
-// live object's resource version, so it conflicts if the object has changed since it was read.
-func newPatch(originals []*kube.Object, desired, live *kube.Object) (*patch, error) {
+// newPatch returns the patch from the live object to the three-way merge of the objects. It is empty if no write is needed.
+func newPatch(originals []*kube.Object, desired, live *kube.Object) patch {
 	desired = comparableCopy(desired, desired.GetAPIVersion())
-	originalFields := make([]fields, len(originals))
+	originalFields := make([]any, len(originals))
 	chartChanged := false
 	for i, original := range originals {
 		originalFields[i] = comparableCopy(original, desired.GetAPIVersion()).Object
 		chartChanged = chartChanged || !reflect.DeepEqual(originalFields[i], desired.Object)
 	}
 	if !chartChanged && isUpToDate(desired, live) {
-		return nil, nil
+		return nil
 	}
-
-	typed := newTyped(desired)
-	change, err := threeWayPatch(union(originalFields, typed), desired.Object, live.Object, typed)
-	if err != nil {
-		// A revision may have failed because of a malformed list. Its object never reached the cluster, so leave it out.
-		wellFormed := slices.DeleteFunc(originalFields, func(original fields) bool {
-			_, err := threeWayPatch(original, desired.Object, live.Object, typed)
-			return err != nil
-		})
-		change, err = threeWayPatch(union(wellFormed, typed), desired.Object, live.Object, typed)
+	change := diff(live.Object, merge(originalFields, desired, live))
+	if desired.GroupVersionKind() == kube.Services.GroupVersionKind {
+		resetIPFamilyPolicy(change, desired)
 	}
-	if err != nil {
-		return nil, kdu.Errorf(kdu.InvalidObject, "the object does not match the schema of its kind: %s",
-			quotedContent.ReplaceAllString(err.Error(), "[...]"))
-	}
-	return change.withResourceVersion(live.GetResourceVersion())
+	return change
 }
 
-// withResourceVersion returns the patch with a resource version as its precondition, or nil if the patch is empty.
-func (p *patch) withResourceVersion(version string) (*patch, error) {
-	var changes fields
-	if err := json.Unmarshal(p.body, &changes); err != nil {
-		return nil, err
-	}
-	if len(changes) == 0 {
-		return nil, nil
-	}
-	if err := unstructured.SetNestedField(changes, version, "metadata", "resourceVersion"); err != nil {
-		return nil, err
-	}
-	body, err := json.Marshal(changes)
-	if err != nil {
-		return nil, err
-	}
-	return &patch{p.patchType, body}, nil
-}
-
-// threeWayPatch returns a strategic merge patch for a built-in kind, and a JSON merge patch if typed is nil.
-func threeWayPatch(original, desired, live fields, typed runtime.Object) (change *patch, err error) {
-	// The strategicpatch package panics on some lists that do not match their Go type.
-	defer func() {
-		if recovered := recover(); recovered != nil {
-			err = fmt.Errorf("%v", recovered)
+// diff returns the patch that turns one map into another. apimachinery's function for that rounds large integers.
+func diff(from, to fields) patch {
+	change := patch{}
+	for name, value := range from {
+		if value != nil && to[name] == nil {
+			change[name] = nil
 		}
-	}()
-	originalJSON, err := json.Marshal(original)
+	}
+	for name, value := range to {
+		fromMap, wasMap := from[name].(fields)
+		toMap, isMap := value.(fields)
+		if wasMap && isMap {
+			if inner := diff(fromMap, toMap); len(inner) > 0 {
+				change[name] = fields(inner)
+			}
+		} else if !reflect.DeepEqual(from[name], value) {
+			change[name] = value
+		}
+	}
+	return change
+}
+
+// send patches an item's object, and returns the reply. The request carries the live object's resource version, so it
+// conflicts if the object has changed since it was read. An empty patch needs no request.
+func (p patch) send(ctx context.Context, client *kube.Client, item *Item, options kube.WriteOptions) (*kube.Object, error) {
+	if len(p) == 0 {
+		return item.Live, nil
+	}
+	conditional := &kube.Object{Object: runtime.DeepCopyJSON(p)}
+	conditional.SetResourceVersion(item.Live.GetResourceVersion())
+	body, err := json.Marshal(conditional.Object)
 	if err != nil {
 		return nil, err
 	}
-	desiredJSON, err := json.Marshal(desired)
-	if err != nil {
-		return nil, err
+	return client.Patch(ctx, item.Ref, types.MergePatchType, body, options)
+}
+
+// fieldPath leads through nested maps to a field.
+type fieldPath []string
+
+func (p fieldPath) String() string { return strings.Join(p, ".") }
+
+func (p fieldPath) valueIn(object *kube.Object) any {
+	value, _, _ := unstructured.NestedFieldNoCopy(object.Object, p...)
+	return value
+}
+
+// paths returns the fields that the patch sets or removes, sorted.
+func (p patch) paths() (paths []fieldPath) {
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		inner, _ := p[name].(fields)
+		if len(inner) == 0 {
+			paths = append(paths, fieldPath{name})
+		}
+		for _, rest := range patch(inner).paths() {
+			paths = append(paths, append(fieldPath{name}, rest...))
+		}
 	}
-	liveJSON, err := json.Marshal(live)
-	if err != nil {
-		return nil, err
+	return paths
+}
+
+// without returns a patch that leaves some fields as they are.
+func (p patch) without(omitted []fieldPath) patch {
+	rest := patch{}
+	for _, path := range p.paths() {
+		if !slices.ContainsFunc(omitted, func(other fieldPath) bool { return slices.Equal(other, path) }) {
+			// This cannot fail, because no path of a patch leads through another.
+			_ = unstructured.SetNestedField(rest, path.valueIn(&kube.Object{Object: p}), path...)
+		}
 	}
-	if typed == nil {
-		body, err := jsonmergepatch.CreateThreeWayJSONMergePatch(originalJSON, desiredJSON, liveJSON)
-		return &patch{types.MergePatchType, body}, err
-	}
-	const overwrite = true
-	body, err := strategicpatch.CreateThreeWayMergePatch(originalJSON, desiredJSON, liveJSON, schemaOf(typed), overwrite)
-	return &patch{types.StrategicMergePatchType, body}, err
+	return rest
 }
 
 // comparableCopy returns a copy of a chart's object that can be compared with a live object. The copy has the given API version

@@ -4,13 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
-	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 func TestThreeWayPatch(t *testing.T) {
@@ -18,7 +13,7 @@ func TestThreeWayPatch(t *testing.T) {
 		name, kind    string
 		originals     []string
 		desired, live string
-		// want is the patch without its resource version. It is empty if the write is skipped.
+		// want is the patch. It is empty if the write is skipped.
 		want string
 	}{
 		{name: "unchanged", kind: configMap, originals: []string{`data: {a: x}`}, desired: `data: {a: x}`, live: `data: {a: x, other: z}`},
@@ -41,7 +36,7 @@ func TestThreeWayPatch(t *testing.T) {
 			desired:   `data: {a: x}`, live: `data: {a: x, failed: x}`, want: `data: {failed: null}`},
 		{name: "container that left the chart", kind: pod, originals: []string{`spec: {containers: [{name: a}, {name: b}]}`},
 			desired: `spec: {containers: [{name: a}]}`, live: `spec: {containers: [{name: a}, {name: b}, {name: proxy}]}`,
-			want: `spec: {$setElementOrder/containers: [{name: a}], containers: [{$patch: delete, name: b}]}`},
+			want: `spec: {containers: [{name: a}, {name: proxy}]}`},
 		{name: "malformed failed revision is ignored", kind: pod,
 			originals: []string{`spec: {hostname: old, containers: [{name: a}]}`, `spec: {containers: [{image: nameless}]}`},
 			desired:   `spec: {containers: [{name: a}]}`, live: `spec: {hostname: old, containers: [{name: a}]}`,
@@ -58,33 +53,65 @@ func TestThreeWayPatch(t *testing.T) {
 		{name: "custom resource", kind: widget, originals: []string{`spec: {size: 1, old: x, parts: [a]}`},
 			desired: `spec: {size: 1, parts: [a]}`, live: `spec: {size: 9, old: x, other: z, parts: [a, b]}`,
 			want: `spec: {size: 1, old: null, parts: [a]}`},
+		{name: "text becomes an empty map and an empty list", kind: widget, originals: []string{`spec: {a: none, b: none}`},
+			desired: `spec: {a: {}, b: []}`, live: `spec: {a: none, b: none}`, want: `spec: {a: {}, b: []}`},
+		{name: "large integer", kind: widget, originals: []string{`spec: {imsi: 9007199254740992}`},
+			desired: `spec: {imsi: 9007199254740993}`, live: `spec: {imsi: 9007199254740992}`, want: `spec: {imsi: 9007199254740993}`},
+		{name: "fields of several earlier revisions go at every depth", kind: pod,
+			originals: []string{
+				`spec: {containers: [{name: a, env: [{name: OLD}]}, {name: b}]}`, `spec: {containers: [{name: c}, {name: a, env: [{name: NEW}]}]}`,
+			},
+			desired: `spec: {containers: [{name: a}]}`,
+			live:    `spec: {containers: [{name: c}, {name: a, env: [{name: OLD}, {name: NEW}, {name: THEIRS}]}, {name: b}]}`,
+			want:    `spec: {containers: [{name: a, env: [{name: THEIRS}]}]}`},
+		{name: "null in a failed revision hides nothing", kind: widget, originals: []string{`spec: {a: 1}`, `spec: null`},
+			desired: `spec: {b: 1}`, live: `spec: {a: 1, b: 1}`, want: `spec: {a: null}`},
+		{name: "list of strings", kind: pod, originals: []string{`metadata: {finalizers: [a, b]}`, `metadata: {finalizers: [b, c]}`},
+			desired: `metadata: {finalizers: [b]}`, live: `metadata: {finalizers: [a, b, c, theirs]}`, want: `metadata: {finalizers: [b, theirs]}`},
+		{name: "atomic list", kind: pod, originals: []string{`spec: {tolerations: [{key: a}]}`},
+			desired: `spec: {tolerations: [{key: b}]}`, live: `spec: {tolerations: [{key: a}]}`, want: `spec: {tolerations: [{key: b}]}`},
+		{name: "one of two protocols goes, and the other keeps its node port", kind: service,
+			originals: []string{`spec: {ports: [{port: 53, protocol: UDP}, {port: 53}]}`}, desired: `spec: {ports: [{port: 53}]}`,
+			live: `spec: {ports: [{port: 53, protocol: UDP, nodePort: 30001}, {port: 53, protocol: TCP, nodePort: 30002}]}`,
+			want: `spec: {ports: [{port: 53, protocol: TCP, nodePort: 30002}]}`},
+		{name: "another protocol that others added stays", kind: service,
+			originals: []string{`spec: {ports: [{name: a, port: 53}]}`}, desired: `spec: {ports: [{name: b, port: 53}]}`,
+			live: `spec: {ports: [{name: a, port: 53, protocol: TCP}, {name: theirs, port: 53, protocol: UDP}]}`,
+			want: `spec: {ports: [{name: b, port: 53, protocol: TCP}, {name: theirs, port: 53, protocol: UDP}]}`},
+		{name: "edited protocol", kind: service,
+			originals: []string{`spec: {ports: [{name: a, port: 53}]}`}, desired: `spec: {ports: [{name: a, port: 53}]}`,
+			live: `spec: {ports: [{name: a, port: 53, protocol: UDP}]}`, want: `spec: {ports: [{name: a, port: 53}]}`},
+		{name: "member of a union that others set", kind: pod,
+			desired: `spec: {volumes: [{name: a, emptyDir: {}}]}`, live: `spec: {volumes: [{name: a, secret: {secretName: s}}]}`,
+			want: `spec: {volumes: [{name: a, emptyDir: {}}]}`},
+		{name: "defaults of the other strategy", kind: deployment,
+			desired: `spec: {strategy: {type: Recreate}}`, live: `spec: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}`,
+			want: `spec: {strategy: {type: Recreate, rollingUpdate: null}}`},
+		{name: "service account under its deprecated name", kind: pod, originals: []string{`spec: {serviceAccountName: a, hostname: h}`},
+			desired: `spec: {hostname: h}`, live: `spec: {serviceAccountName: a, serviceAccount: a, hostname: h}`,
+			want: `spec: {serviceAccountName: null, serviceAccount: null}`},
+		{name: "pull policy that was the default for the old tag", kind: pod,
+			originals: []string{`spec: {containers: [{name: a, image: nf}]}`}, desired: `spec: {containers: [{name: a, image: "nf:1"}]}`,
+			live: `spec: {containers: [{name: a, image: nf, imagePullPolicy: Always}]}`, want: `spec: {containers: [{name: a, image: "nf:1"}]}`},
+		{name: "item without its merge key is left for the API server to refuse", kind: pod,
+			desired: `spec: {containers: [{name: a, env: [{value: x}]}]}`, live: `spec: {containers: [{name: a}]}`,
+			want: `spec: {containers: [{name: a, env: [{value: x}]}]}`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			var originals []*kube.Object
 			for _, text := range c.originals {
 				originals = append(originals, parseObject(t, c.kind+text))
 			}
-			live := parseObject(t, c.kind+c.live)
-			live.SetResourceVersion("7")
+			desired, live := parseObject(t, c.kind+c.desired), parseObject(t, c.kind+c.live)
 
-			got, err := newPatch(originals, parseObject(t, c.kind+c.desired), live)
-			require.NoError(t, err)
+			got := newPatch(originals, desired, live)
 			if c.want == "" {
-				require.Nil(t, got)
-				return
+				require.Empty(t, got)
+			} else {
+				require.Equal(t, parseObject(t, c.want).Object, fields(got))
 			}
-			require.NotNil(t, got)
-			want := parseObject(t, c.want)
-			want.SetResourceVersion("7")
-			var body map[string]any
-			require.NoError(t, json.Unmarshal(got.body, &body))
-			require.Equal(t, want.Object, body)
-
-			wantType := types.StrategicMergePatchType
-			if c.kind == widget {
-				wantType = types.MergePatchType
-			}
-			require.Equal(t, wantType, got.patchType)
+			require.Equal(t, parseObject(t, c.kind+c.desired), desired, "the inputs are not modified")
+			require.Equal(t, parseObject(t, c.kind+c.live), live, "the inputs are not modified")
 		})
 	}
 }
@@ -92,43 +119,12 @@ func TestThreeWayPatch(t *testing.T) {
 func TestNewAPIVersionAloneNeedsNoPatch(t *testing.T) {
 	original := parseObject(t, "apiVersion: example.com/v1beta1\nkind: Widget\nspec: {size: 1}")
 	current := parseObject(t, widget+"spec: {size: 1}")
-	got, err := newPatch([]*kube.Object{original}, current, current)
-	require.NoError(t, err)
-	require.Nil(t, got)
+	require.Empty(t, newPatch([]*kube.Object{original}, current, current))
 }
 
-func TestMalformedObjectIsRefusedWithoutQuotingItsValues(t *testing.T) {
-	desired := parseObject(t, pod+`spec: {containers: [{name: a, env: [{value: hunter2-password}]}]}`)
-	live := parseObject(t, pod+`spec: {containers: [{name: a, env: [{name: X, value: x}]}]}`)
-	_, err := newPatch(nil, desired, live)
-	require.True(t, kdu.Is(err, kdu.InvalidObject), "%v", err)
-	require.ErrorContains(t, err, "merge key")
-	require.NotContains(t, err.Error(), "hunter2")
-}
-
-func TestUnionOfOriginals(t *testing.T) {
-	for _, c := range []struct {
-		name               string
-		typed              runtime.Object
-		older, newer, want string
-	}{
-		{"maps merge and the newer value wins", nil, `spec: {a: 1, b: 1}`, `spec: {b: 2, c: 2}`, `spec: {a: 1, b: 2, c: 2}`},
-		{"null keeps the older map", nil, `spec: {a: 1}`, `spec: null`, `spec: {a: 1}`},
-		{"lists of a custom resource are replaced", nil, `parts: [{name: a}]`, `parts: [{name: b}]`, `parts: [{name: b}]`},
-		{"keyed lists merge at every depth", &corev1.Pod{},
-			`spec: {containers: [{name: a, env: [{name: OLD}]}, {name: b}]}`,
-			`spec: {containers: [{name: c}, {name: a, env: [{name: NEW}]}]}`,
-			`spec: {containers: [{name: a, env: [{name: OLD}, {name: NEW}]}, {name: b}, {name: c}]}`},
-		{"lists of strings merge", &corev1.Pod{},
-			`metadata: {finalizers: [a, b]}`, `metadata: {finalizers: [b, c]}`, `metadata: {finalizers: [a, b, c]}`},
-		{"atomic lists are replaced", &corev1.Pod{},
-			`spec: {tolerations: [{key: a}]}`, `spec: {tolerations: [{key: b}]}`, `spec: {tolerations: [{key: b}]}`},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			older, newer := parseObject(t, c.older), parseObject(t, c.newer)
-			require.Equal(t, parseObject(t, c.want).Object, union([]fields{older.Object, newer.Object}, c.typed))
-			require.Equal(t, parseObject(t, c.older), older, "the inputs are not modified")
-			require.Equal(t, parseObject(t, c.newer), newer, "the inputs are not modified")
-		})
-	}
+func TestPatchWithoutSomeFields(t *testing.T) {
+	change := patch(parseObject(t, `{spec: {size: 2, old: null, parts: [a]}, metadata: {labels: {a.b: c}}}`).Object)
+	require.Equal(t, []fieldPath{{"metadata", "labels", "a.b"}, {"spec", "old"}, {"spec", "parts"}, {"spec", "size"}}, change.paths())
+	rest := change.without([]fieldPath{{"spec", "size"}, {"metadata", "labels", "a.b"}})
+	require.Equal(t, parseObject(t, `spec: {old: null, parts: [a]}`).Object, fields(rest))
 }

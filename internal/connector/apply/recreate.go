@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,7 +18,11 @@ func (a *Applier) recreate(ctx context.Context, item *Item, updateErr error) err
 	if err := a.checkRecreatable(ctx, item, updateErr); err != nil {
 		return err
 	}
-	a.Warn(item.String() + " is deleted and created again, because an immutable field has changed")
+	a.warnOfRecreation(item)
+	body := a.Owner.WithOwnership(item.Body)
+	if item.autoscaled && specOf(body) != nil {
+		specOf(body)["replicas"] = replicasOf(item.Live)
+	}
 	if err := a.delete(ctx, item); err != nil {
 		return err
 	}
@@ -25,14 +30,37 @@ func (a *Applier) recreate(ctx context.Context, item *Item, updateErr error) err
 		return err
 	}
 	item.Live = nil
-	return a.create(ctx, item, a.Owner.WithOwnership(item.Body))
+	return a.create(ctx, item, body)
+}
+
+// warnOfRecreation says that an object is recreated, and what even that cannot change.
+func (a *Applier) warnOfRecreation(item *Item) {
+	a.Warn(item.String() + " is deleted and created again, because an immutable field has changed")
+	change := a.patchFor(item)
+	changes := func(path string) bool {
+		return slices.ContainsFunc(change.paths(), func(changed fieldPath) bool { return isWithin(changed.String(), path) })
+	}
+	switch item.Resource.GroupKind().String() {
+	case "StatefulSet.apps":
+		if changes("spec.volumeClaimTemplates") {
+			a.Warn(item.String() + ": its existing claims keep their size and their other settings, " +
+				"because spec.volumeClaimTemplates applies only to new claims. Change the claims themselves")
+		}
+	case "StorageClass.storage.k8s.io", "VolumeAttributesClass.storage.k8s.io":
+		a.Warn(item.String() + ": the existing volumes of this class keep their settings")
+	case "PriorityClass.scheduling.k8s.io", "RuntimeClass.node.k8s.io":
+		a.Warn(item.String() + ": the existing pods of this class keep their settings until they are replaced")
+	}
 }
 
 // checkRecreatable returns nil if an object whose update failed with updateErr may be deleted and created instead.
 // Otherwise it returns the error to report.
 func (a *Applier) checkRecreatable(ctx context.Context, item *Item, updateErr error) error {
-	if !a.RecreateImmutable || !kdu.Is(updateErr, kdu.ImmutableField) {
+	if !kdu.Is(updateErr, kdu.ImmutableField) || !a.RecreateImmutable && item.deletionLosesData() {
 		return updateErr
+	}
+	if !a.RecreateImmutable {
+		return fmt.Errorf("%w; set options.recreate_immutable to delete the object and create it again", updateErr)
 	}
 	if item.deletionLosesData() {
 		return fmt.Errorf("%w; the object is not recreated, because deleting it would lose data", updateErr)

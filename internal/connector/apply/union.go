@@ -1,81 +1,81 @@
 package apply
 
 import (
-	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	policyv1 "k8s.io/api/policy/v1"
 )
 
-// union merges the objects, oldest first, into one that has every field and every keyed list item of any of them. It is the
-// original of a three-way patch: after a failed revision, the live object may have fields from several revisions.
-// typed is nil for a custom resource.
-func union(objects []fields, typed runtime.Object) fields {
-	schema := schemaOf(typed)
-	merged := fields{}
-	for _, object := range objects {
-		merged = unionOfMaps(merged, object, schema)
-	}
-	return merged
+// unions has, for each of Kubernetes' types, the fields of which at most one may be set. Kubernetes' Go types do not mark them.
+// Types that occur only inside a list that is replaced whole, such as VolumeProjection, need no entry.
+var unions = map[reflect.Type][]string{
+	reflect.TypeFor[corev1.EnvVar]():                    {"value", "valueFrom"},
+	reflect.TypeFor[corev1.EnvVarSource]():              fieldNames[corev1.EnvVarSource](),
+	reflect.TypeFor[corev1.Volume]():                    fieldNames[corev1.VolumeSource](),
+	reflect.TypeFor[corev1.VolumeMount]():               {"subPath", "subPathExpr"},
+	reflect.TypeFor[corev1.PersistentVolumeSpec]():      fieldNames[corev1.PersistentVolumeSource](),
+	reflect.TypeFor[corev1.Probe]():                     fieldNames[corev1.ProbeHandler](),
+	reflect.TypeFor[corev1.LifecycleHandler]():          fieldNames[corev1.LifecycleHandler](),
+	reflect.TypeFor[corev1.PodResourceClaim]():          {"resourceClaimName", "resourceClaimTemplateName"},
+	reflect.TypeFor[policyv1.PodDisruptionBudgetSpec](): {"minAvailable", "maxUnavailable"},
+	reflect.TypeFor[networkingv1.IngressBackend]():      {"service", "resource"},
+	reflect.TypeFor[networkingv1.ServiceBackendPort]():  {"name", "number"},
+	reflect.TypeFor[admissionv1.WebhookClientConfig]():  {"url", "service"},
+	reflect.TypeFor[admissionv1.ParamRef]():             {"name", "selector"},
 }
 
-// schemaOf returns how the lists of a Go type merge, or nil if there is no type.
-func schemaOf(typed runtime.Object) strategicpatch.LookupPatchMeta {
-	if typed == nil {
-		return nil
-	}
-	// This fails only for a type that is not a struct, and every built-in kind is one.
-	schema, _ := strategicpatch.NewPatchMetaFromStruct(typed)
-	return schema
+// typedMember is a field that may be set only while the field `type` beside it has a certain value.
+type typedMember struct{ name, onlyWithType string }
+
+var typedMembers = map[reflect.Type][]typedMember{
+	reflect.TypeFor[appsv1.DeploymentStrategy]():        {{"rollingUpdate", "RollingUpdate"}},
+	reflect.TypeFor[appsv1.DaemonSetUpdateStrategy]():   {{"rollingUpdate", "RollingUpdate"}},
+	reflect.TypeFor[appsv1.StatefulSetUpdateStrategy](): {{"rollingUpdate", "RollingUpdate"}},
+	reflect.TypeFor[corev1.SeccompProfile]():            {{"localhostProfile", "Localhost"}},
+	reflect.TypeFor[corev1.AppArmorProfile]():           {{"localhostProfile", "Localhost"}},
+	reflect.TypeFor[corev1.ServiceSpec](): {
+		{"externalName", "ExternalName"}, {"loadBalancerSourceRanges", "LoadBalancer"}, {"loadBalancerClass", "LoadBalancer"},
+	},
 }
 
-func unionOfMaps(older, newer fields, schema strategicpatch.LookupPatchMeta) fields {
-	merged := maps.Clone(older)
-	for name, value := range newer {
-		switch olderValue := older[name].(type) {
-		case fields:
-			var fieldSchema strategicpatch.LookupPatchMeta
-			if schema != nil {
-				fieldSchema, _, _ = schema.LookupPatchMetadataForStruct(name)
+// fieldNames returns the JSON names of a struct's fields.
+func fieldNames[T any]() (names []string) {
+	for field := range reflect.TypeFor[T]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		names = append(names, name)
+	}
+	return names
+}
+
+// displacedMembers returns the fields of a live map that cannot stay, because the chart sets another member of their union.
+func displacedMembers(n node) (displaced []string) {
+	desired, _ := n.desired.(fields)
+	live, _ := n.live.(fields)
+	onlyLive := func(name string) bool { return desired[name] == nil && live[name] != nil }
+
+	members := unions[n.goType()]
+	if slices.ContainsFunc(members, func(name string) bool { return desired[name] != nil }) {
+		for _, name := range members {
+			if onlyLive(name) {
+				displaced = append(displaced, name)
 			}
-			newerValue, _ := value.(fields)
-			value = unionOfMaps(olderValue, newerValue, fieldSchema)
-		case []any:
-			if schema != nil {
-				newerValue, _ := value.([]any)
-				value = unionOfLists(olderValue, newerValue, schema, name)
-			}
-		}
-		merged[name] = value
-	}
-	return merged
-}
-
-// unionOfLists merges the lists in the field with the given name if a strategic merge patch would. Otherwise the newer list wins.
-func unionOfLists(older, newer []any, parentSchema strategicpatch.LookupPatchMeta, name string) []any {
-	itemSchema, patchMeta, err := parentSchema.LookupPatchMetadataForSlice(name)
-	if err != nil || !slices.Contains(patchMeta.GetPatchStrategies(), "merge") {
-		return newer
-	}
-	identity := func(item any) any {
-		if entry, ok := item.(fields); ok {
-			return entry[patchMeta.GetPatchMergeKey()]
-		}
-		return item
-	}
-	merged := slices.Clone(older)
-	for _, item := range newer {
-		i := slices.IndexFunc(merged, func(other any) bool { return reflect.DeepEqual(identity(other), identity(item)) })
-		if i < 0 {
-			merged = append(merged, item)
-			continue
-		}
-		if olderItem, ok := merged[i].(fields); ok {
-			newerItem, _ := item.(fields)
-			merged[i] = unionOfMaps(olderItem, newerItem, itemSchema)
 		}
 	}
-	return merged
+	desiredType, _ := desired["type"].(string)
+	for _, member := range typedMembers[n.goType()] {
+		if desiredType != "" && desiredType != member.onlyWithType && onlyLive(member.name) {
+			displaced = append(displaced, member.name)
+		}
+	}
+	// A strategy without a type is a rolling update.
+	if desired["rollingUpdate"] != nil && typedMembers[n.goType()] != nil && onlyLive("type") && live["type"] != "RollingUpdate" {
+		displaced = append(displaced, "type")
+	}
+	return displaced
 }

@@ -14,11 +14,38 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Apply creates or patches each item's object. An object that is up to date gets no write.
-func (a *Applier) Apply(ctx context.Context, items []*Item) error {
-	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
-		return a.retryOnConflict(ctx, item, a.createOrUpdate)
-	})
+// Apply creates or patches each item's object. An object that is up to date gets no write. Some writes may be left postponed.
+// obsolete has the objects that will be pruned: a Service among them is deleted early if an item needs its node port.
+func (a *Applier) Apply(ctx context.Context, items, obsolete []*Item) error {
+	later := items
+	for sameKind := range byKind(items) {
+		later = later[len(sameKind):]
+		var err error
+		if sameKind[0].Resource.Kind == kube.Services.Kind {
+			err = a.applyServices(ctx, sameKind, obsolete)
+		} else {
+			err = a.attempt(ctx, sameKind, (*Applier).applyOne)
+		}
+		if err != nil {
+			return err
+		}
+		if sameKind[0].Is(kube.CRDs) {
+			if err := a.waitForNewKinds(ctx, sameKind, later); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *Applier) applyOne(ctx context.Context, item *Item) error {
+	if item.ForbiddenErr != nil {
+		// Restoring another object, such as a Role, may have brought the right back.
+		if err := Read(ctx, a.Client, []*Item{item}); err != nil {
+			return err
+		}
+	}
+	return a.retryOnConflict(ctx, item, a.createOrUpdate)
 }
 
 func (a *Applier) createOrUpdate(ctx context.Context, item *Item) error {
@@ -26,10 +53,9 @@ func (a *Applier) createOrUpdate(ctx context.Context, item *Item) error {
 		return err
 	}
 	if item.Live != nil && item.Live.GetDeletionTimestamp() != nil {
-		if err := a.Wait(ctx, health.Deleted, item); err != nil {
+		if err := a.waitUntilGone(ctx, item); err != nil {
 			return err
 		}
-		item.Live = nil
 	}
 	if item.Live == nil {
 		return a.create(ctx, item, a.Owner.WithOwnership(item.Body))
@@ -37,19 +63,30 @@ func (a *Applier) createOrUpdate(ctx context.Context, item *Item) error {
 	return a.update(ctx, item)
 }
 
-func (a *Applier) update(ctx context.Context, item *Item) error {
-	change, err := a.patchFor(item)
-	if err != nil {
+// waitUntilGone waits for an object that is being deleted. A finalizer must not keep an undo from the other objects.
+func (a *Applier) waitUntilGone(ctx context.Context, item *Item) error {
+	if a.isFirstAttempt && a.Mode.goesOn() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, firstAttemptTime)
+		defer cancel()
+	}
+	if err := a.Wait(ctx, health.Deleted, item); err != nil {
 		return err
 	}
-	if change == nil {
+	item.Live = nil
+	return nil
+}
+
+func (a *Applier) update(ctx context.Context, item *Item) error {
+	change := a.patchFor(item)
+	if len(change) == 0 && checkStaysHeadless(item) == nil {
 		// If the chart has changed the object and the cluster already has the change, then this operation wrote it: either before
 		// it was resumed, or with a request whose reply was lost.
 		item.Written = item.Written || !reflect.DeepEqual(item.lastOriginal(), item.Body)
 		return nil
 	}
-	updated, err := a.Client.Patch(ctx, item.Ref, change.patchType, change.body, kube.WriteOptions{Validation: a.Validation})
-	if a.ReplaceIfInvalid && kdu.Is(err, kdu.InvalidObject) {
+	updated, err := a.sendPatch(ctx, item, change, kube.WriteOptions{Validation: a.Validation})
+	if a.Mode == Heal && kdu.Is(err, kdu.InvalidObject) {
 		// A manual edit can make the patched object invalid. For example, the patch would add the chart's port beside a port that
 		// was renumbered, and both would have the same name.
 		a.Warn(item.String() + " is replaced instead of patched, because an edit of the live object conflicts with the release's manifest")
@@ -58,7 +95,14 @@ func (a *Applier) update(ctx context.Context, item *Item) error {
 	if err := item.recordWrite("update", updated, err); err != nil {
 		return a.recreate(ctx, item, err)
 	}
+	a.warnOfReply(item, updated)
 	return nil
+}
+
+// warnOfReply warns of what the reply to a patch has differently from the chart.
+func (a *Applier) warnOfReply(item *Item, reply *kube.Object) {
+	a.warnIfNotStored(item, a.Owner.WithOwnership(item.Body), reply)
+	a.warnOfKeptAllocations(item, reply)
 }
 
 // replacement returns the desired object with the parts of the live object that others own: the metadata, and the replica count
@@ -76,22 +120,22 @@ func (a *Applier) replacement(item *Item) *kube.Object {
 	return desired
 }
 
-// patchFor returns the patch for an item whose live object exists, or nil if no write is needed.
-func (a *Applier) patchFor(item *Item) (*patch, error) {
+// patchFor returns the patch for an item whose live object exists. It is empty if no write is needed.
+func (a *Applier) patchFor(item *Item) patch {
 	originals := make([]*kube.Object, len(item.Originals))
 	for i, original := range item.Originals {
 		originals[i] = a.Owner.WithOwnership(original)
 	}
-	change, err := newPatch(originals, a.Owner.WithOwnership(item.Body), item.Live)
-	if err != nil {
-		return nil, item.wrapError("update", err)
-	}
-	return change, nil
+	return newPatch(originals, a.Owner.WithOwnership(item.Body), item.Live)
 }
 
 func (a *Applier) create(ctx context.Context, item *Item, body *kube.Object) error {
 	created, err := a.Client.Create(ctx, item.Ref, withoutResourceVersion(body), kube.WriteOptions{Validation: a.Validation})
-	return item.recordWrite("create", created, err)
+	if err := item.recordWrite("create", created, err); err != nil {
+		return err
+	}
+	a.warnIfNotStored(item, body, created)
+	return nil
 }
 
 // withoutResourceVersion returns a copy that the API server can create. A template that was made from the output of
@@ -104,12 +148,16 @@ func withoutResourceVersion(object *kube.Object) *kube.Object {
 
 // recordWrite updates Written and Live from the outcome of a write, and returns the write's error with the item's name.
 func (i *Item) recordWrite(verb string, reply *kube.Object, err error) error {
-	i.Written = i.Written || !kube.IsRefusal(err)
+	i.Written = i.Written || mayHaveTakenEffect(err)
 	if err != nil {
 		return i.wrapError(verb, err)
 	}
 	i.Live = reply
 	return nil
+}
+
+func mayHaveTakenEffect(err error) bool {
+	return !kube.IsRefusal(err) && !kube.IsWebhookFailure(err) && !kdu.Is(err, kdu.ImmutableField)
 }
 
 // CreateIfAbsent creates the items without ownership metadata, as Helm creates hooks and CRDs. If an object already exists,

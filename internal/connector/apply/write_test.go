@@ -33,13 +33,13 @@ func changedItem(t *testing.T, server *kubetest.Server) *Item {
 func TestApplyWritesAnObjectOnlyOnce(t *testing.T) {
 	server := kubetest.NewServer(t)
 	applier, created := newApplier(t, server), newItem(t, configMapWith("a"), "")
-	require.NoError(t, applier.Apply(t.Context(), []*Item{created}))
+	require.NoError(t, applier.Apply(t.Context(), []*Item{created}, nil))
 	require.True(t, created.Written)
 	require.True(t, testOwner.Owns(server.Get("web")))
 
 	unchanged := &Item{Object: created.Object, Originals: []*kube.Object{created.Body}, Live: created.Live}
 	resumed := &Item{Object: created.Object, Live: created.Live}
-	require.NoError(t, applier.Apply(t.Context(), []*Item{unchanged, resumed}))
+	require.NoError(t, applier.Apply(t.Context(), []*Item{unchanged, resumed}, nil))
 	require.False(t, unchanged.Written)
 	require.True(t, resumed.Written, "an undo has to know that the operation wrote the object before it was resumed")
 	require.Equal(t, []string{"POST web"}, server.Writes())
@@ -49,7 +49,7 @@ func TestObjectCreatedByOthersAfterTheReadIsNotOverwritten(t *testing.T) {
 	server := kubetest.NewServer(t)
 	server.Set(parseObject(t, configMapWith("theirs")))
 	item := newItem(t, configMapWith("ours"), "")
-	err := newApplier(t, server).Apply(t.Context(), []*Item{item})
+	err := newApplier(t, server).Apply(t.Context(), []*Item{item}, nil)
 	require.True(t, kdu.Is(err, kdu.ObjectNotOwned), "%v", err)
 	require.False(t, item.Written)
 	require.Equal(t, []string{"POST web"}, server.Writes())
@@ -58,7 +58,7 @@ func TestObjectCreatedByOthersAfterTheReadIsNotOverwritten(t *testing.T) {
 func TestObjectDeletedAfterTheReadIsCreated(t *testing.T) {
 	server := kubetest.NewServer(t)
 	item := newItem(t, configMapWith("new"), configMap+ownedBy("core", "edge"))
-	require.NoError(t, newApplier(t, server).Apply(t.Context(), []*Item{item}))
+	require.NoError(t, newApplier(t, server).Apply(t.Context(), []*Item{item}, nil))
 	require.Equal(t, []string{"PATCH web", "POST web"}, server.Writes())
 }
 
@@ -78,7 +78,7 @@ func TestConflictsAreRetried(t *testing.T) {
 			server.RefuseWrites(c.conflicts, kubetest.Conflict())
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				err := newApplier(t, server).Apply(t.Context(), []*Item{item})
+				err := newApplier(t, server).Apply(t.Context(), []*Item{item}, nil)
 				require.Equal(t, c.wantError, err != nil, "%v", err)
 				require.Equal(t, c.wantPause, time.Since(start) > 0)
 				require.Len(t, server.Writes(), c.wantWrites)
@@ -95,11 +95,11 @@ func TestRetriesEndWithTheContextsError(t *testing.T) {
 		applier, start := newApplier(t, server), time.Now()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		require.ErrorIs(t, applier.Apply(ctx, []*Item{item}), context.DeadlineExceeded)
+		require.ErrorIs(t, applier.Apply(ctx, []*Item{item}, nil), context.DeadlineExceeded)
 
 		ctx, cancel = context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, cancel)
-		require.ErrorIs(t, applier.Apply(ctx, []*Item{item}), context.Canceled)
+		require.ErrorIs(t, applier.Apply(ctx, []*Item{item}, nil), context.Canceled)
 		require.Equal(t, 2*time.Second, time.Since(start))
 	})
 }
@@ -112,7 +112,7 @@ func TestFailureStopsLaterKindsButNotItsOwn(t *testing.T) {
 		newItem(t, configMap+"metadata: {name: b}", ""),
 		newItem(t, pod+"metadata: {name: c}", ""),
 	}
-	err := newApplier(t, server).Apply(t.Context(), items)
+	err := newApplier(t, server).Apply(t.Context(), items, nil)
 	require.True(t, kdu.Is(err, kdu.InvalidObject), "%v", err)
 	require.ErrorContains(t, err, "chart/templates/web.yaml")
 	require.ElementsMatch(t, []string{"POST a", "POST b"}, server.Writes())
@@ -134,4 +134,31 @@ func TestWaitForSchemasRetriesUntilAcceptedOrTimedOut(t *testing.T) {
 		applier.WaitForSchemas(t.Context(), []*Item{definition}, items)
 		require.Equal(t, 5*time.Second, time.Since(start))
 	})
+}
+
+func TestUndoWritesLaterKindsAndThenRepeatsTheRefusedWrite(t *testing.T) {
+	for _, c := range []struct {
+		name      string
+		refusals  int
+		wantError bool
+	}{{"refused once", 1, false}, {"refused for good", 1000, true}} {
+		t.Run(c.name, func(t *testing.T) {
+			server := kubetest.NewServer(t)
+			items := []*Item{newItem(t, configMap+"metadata: {name: a}", ""), newItem(t, pod+"metadata: {name: b}", "")}
+			synctest.Test(t, func(t *testing.T) {
+				applier := newApplier(t, server)
+				applier.Mode = Undo
+				server.RefuseWrites(1, apierrors.NewBadRequest("refused"))
+				require.NoError(t, applier.Apply(t.Context(), items, nil))
+				require.Equal(t, []string{"POST a", "POST b"}, server.Writes())
+				require.Equal(t, items[:1], Postponed(items))
+
+				server.RefuseWrites(c.refusals-1, apierrors.NewBadRequest("refused"))
+				start := time.Now()
+				require.NoError(t, applier.RetryPostponed(t.Context(), items))
+				require.LessOrEqual(t, time.Since(start), refusalRetryTime)
+				require.Equal(t, c.wantError, applier.PostponedError(items, "restored") != nil)
+			})
+		})
+	}
 }

@@ -62,11 +62,15 @@ func Completed(s ObjectState, find Finder) Result {
 	default:
 		return ready("")
 	}
-	if s.Gone && result.Health == kdumgrv1.Health_HEALTH_PROGRESSING {
-		// As in Helm, a hook that disappears has succeeded. It may have deleted itself, or have ttlSecondsAfterFinished: 0.
-		return ready("the hook was deleted")
+	if !s.Gone || result.Health != kdumgrv1.Health_HEALTH_PROGRESSING {
+		return result
 	}
-	return result
+	if s.Is(kube.Jobs) && mayHaveExpired(s) {
+		result = ready("")
+		result.warning = "it was deleted while no server was watching, and counts as succeeded because it has ttlSecondsAfterFinished"
+		return result
+	}
+	return failed("Deleted", "it was deleted before it was seen to succeed")
 }
 
 // Initialized is the Condition for the objects of a stack's init. It is like Ready, but a Job or a Pod has to succeed.
@@ -137,7 +141,8 @@ func kstatusResult(object *kube.Object) Result {
 
 func serviceResult(object *kube.Object, find Finder) Result {
 	typed := as[corev1.Service](object)
-	if typed.Spec.Type != corev1.ServiceTypeLoadBalancer || len(typed.Status.LoadBalancer.Ingress) > 0 {
+	hasAddress := len(typed.Status.LoadBalancer.Ingress) > 0 || len(typed.Spec.ExternalIPs) > 0
+	if typed.Spec.Type != corev1.ServiceTypeLoadBalancer || hasAddress {
 		return ready("")
 	}
 	return progressing("NoAddress", "the load balancer has no address%s", lastEvent(typed, find).messageSuffix())

@@ -295,15 +295,18 @@ func TestReadinessOfOtherKinds(t *testing.T) {
 
 func TestHookCompletion(t *testing.T) {
 	runConditionCases(t, Completed, map[string]conditionCase{
-		"running Pod":             {object: podYAML + podReady, health: isProgressing, reason: "Running"},
-		"succeeded Pod":           {object: podYAML + "status: {phase: Succeeded}", health: isReady},
-		"Pod that removed itself": {object: podYAML + podReady, gone: true, health: isReady},
-		"complete Job":            {object: jobYAML + jobComplete, health: isReady},
-		"suspended Job":           {object: jobYAML + "spec: {suspend: true}", health: isProgressing, reason: "Running"},
-		"failed Job removed":      {object: jobYAML + jobFailed, gone: true, health: isFailed, reason: "BackoffLimitExceeded"},
-		"new CRD":                 {object: crdYAML, health: isProgressing, reason: "Installing"},
-		"established CRD":         {object: crdYAML + `status: {conditions: [{type: Established, status: "True"}]}`, health: isReady},
-		"any other kind":          {object: deploymentYAML, health: isReady},
+		"running Pod":           {object: podYAML + podReady, health: isProgressing, reason: "Running"},
+		"succeeded Pod":         {object: podYAML + "status: {phase: Succeeded}", health: isReady},
+		"deleted Pod":           {object: podYAML + podReady, gone: true, health: isFailed, reason: "Deleted"},
+		"deleted Job":           {object: jobYAML, gone: true, health: isFailed, reason: "Deleted"},
+		"succeeded Pod removed": {object: podYAML + "status: {phase: Succeeded}", gone: true, health: isReady},
+		"expired Job":           {object: jobYAML + "spec: {ttlSecondsAfterFinished: 0}", gone: true, health: isReady},
+		"complete Job":          {object: jobYAML + jobComplete, health: isReady},
+		"suspended Job":         {object: jobYAML + "spec: {suspend: true}", health: isProgressing, reason: "Running"},
+		"failed Job removed":    {object: jobYAML + jobFailed, gone: true, health: isFailed, reason: "BackoffLimitExceeded"},
+		"new CRD":               {object: crdYAML, health: isProgressing, reason: "Installing"},
+		"established CRD":       {object: crdYAML + `status: {conditions: [{type: Established, status: "True"}]}`, health: isReady},
+		"any other kind":        {object: deploymentYAML, health: isReady},
 	})
 }
 

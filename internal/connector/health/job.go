@@ -40,8 +40,14 @@ func deletedJobResult(s ObjectState) Result {
 	if condition, ok := jobCondition(s.Object, batchv1.JobFailed); ok {
 		return failed(condition.Reason, "%s", condition.Message)
 	}
-	if as[batchv1.Job](s.Object).Spec.TTLSecondsAfterFinished != nil {
+	if mayHaveExpired(s) {
 		return ready("the Job finished, and was deleted after its ttlSecondsAfterFinished")
 	}
 	return Missing("the object is not in the cluster")
+}
+
+// mayHaveExpired reports whether a Job that is gone may have finished, and was then deleted for its ttlSecondsAfterFinished.
+func mayHaveExpired(s ObjectState) bool {
+	_, complete := jobCondition(s.Object, batchv1.JobComplete)
+	return as[batchv1.Job](s.Object).Spec.TTLSecondsAfterFinished != nil && (complete || !s.deletionSeen)
 }

@@ -15,6 +15,8 @@ import (
 type Result struct {
 	Health          kdumgrv1.Health
 	Reason, Message string
+	// warning is set if the object counts as ready without proof.
+	warning string
 	// stuckKeys has an entry for each of the object's pods that is stuck.
 	stuckKeys []stuckKey
 }
@@ -89,6 +91,8 @@ type ObjectState struct {
 	Object *kube.Object
 	// Gone is whether the object is absent from the cluster.
 	Gone bool
+	// deletionSeen is whether a watch has reported the deletion, so that Object is the object's final state.
+	deletionSeen bool
 }
 
 // as converts an object of a built-in kind to its Go type. It ignores errors, since the API server has

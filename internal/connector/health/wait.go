@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/retry"
@@ -37,6 +39,8 @@ type Waiter struct {
 	Report func(message string, pending ...*kdumgrv1.Resource) error
 	// ReleaseSlot is called if there is anything to wait for. The function that it returns is called when the wait ends.
 	ReleaseSlot func() (reacquire func())
+	// Warn, if set, is told of an object that counts as ready without proof.
+	Warn func(string)
 }
 
 // Wait returns once all the objects meet the condition at the same time. It returns an error with a diagnosis
@@ -44,9 +48,9 @@ type Waiter struct {
 func (w Waiter) Wait(ctx context.Context, condition Condition, objects []ObjectState) error {
 	// An object without a generation has no controller that could make it unready later, so it needs no watch.
 	objects = slices.DeleteFunc(slices.Clone(objects), func(s ObjectState) bool {
-		return s.Object.GetGeneration() == 0 && condition(s, FindNothing).Ready()
+		return s.Object.GetGeneration() == 0 && w.check(condition, s, FindNothing).Ready()
 	})
-	if !slices.ContainsFunc(objects, func(s ObjectState) bool { return !condition(s, FindNothing).Ready() }) {
+	if !slices.ContainsFunc(objects, func(s ObjectState) bool { return !w.check(condition, s, FindNothing).Ready() }) {
 		return nil
 	}
 	run := &wait{Waiter: w, condition: condition, objects: objects, informers: newInformerSet(w.Client), startedAt: time.Now()}
@@ -54,6 +58,15 @@ func (w Waiter) Wait(ctx context.Context, condition Condition, objects []ObjectS
 	defer reacquire()
 	defer run.informers.close()
 	return run.loop(ctx)
+}
+
+// check applies a condition, and passes its warning on.
+func (w Waiter) check(condition Condition, s ObjectState, find Finder) Result {
+	result := condition(s, find)
+	if result.warning != "" && w.Warn != nil {
+		w.Warn(s.String() + ": " + result.warning)
+	}
+	return result
 }
 
 // wait is the state of one call of Wait.
@@ -115,7 +128,7 @@ func (w *wait) evaluate(ctx context.Context) round {
 		object := &w.objects[i]
 		snapshot := w.informers.snapshot(ctx, object.Query())
 		object.update(snapshot)
-		result := w.condition(*object, find)
+		result := w.check(w.condition, *object, find)
 		if result.Ready() {
 			continue
 		}
@@ -131,10 +144,14 @@ func (w *wait) evaluate(ctx context.Context) round {
 // update sets the state from a snapshot of the object's own query.
 func (s *ObjectState) update(snapshot kube.Snapshot) {
 	switch {
+	case apierrors.IsNotFound(snapshot.Err) && s.Object.GetDeletionTimestamp() != nil:
+		// The object's CRD has gone too.
+		s.Gone = true
 	case !snapshot.Synced:
 		// Keep the last known state.
 	case len(snapshot.Objects) == 0:
 		s.Object, s.Gone = cmp.Or(snapshot.LastDeleted, s.Object), true
+		s.deletionSeen = snapshot.LastDeleted != nil
 	case s.Object.GetDeletionTimestamp() != nil && snapshot.Objects[0].GetUID() != s.Object.GetUID():
 		// The object was being deleted, and another object has taken its name.
 		s.Gone = true

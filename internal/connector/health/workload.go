@@ -30,6 +30,9 @@ func workloadResult(s ObjectState, find Finder) Result {
 	switch {
 	case have < wanted:
 		result = progressing("NotReady", "%d of %d replicas are ready", have, wanted)
+		if paused {
+			result.Message += ", and nothing rolls out because the Deployment is paused"
+		}
 	case result.Ready(), paused, stringField(s.Object, "spec", "updateStrategy", "type") == "OnDelete":
 		// A paused or OnDelete workload updates no replica until a user acts, so do not wait for the update.
 		return ready("")

@@ -42,9 +42,9 @@ func (r Runner) cleanUpAfterFailure(ctx context.Context, failed *execution, succ
 	}
 	ctx, cancel := lease.Detach(ctx, time.Now().Add(cleanupTimeout))
 	defer cancel()
-	errs := []error{r.deleteByPolicy(ctx, failed, helmrelease.HookFailed)}
+	errs := []error{r.deleteAfterFailure(ctx, failed, helmrelease.HookFailed)}
 	for _, e := range succeeded {
-		errs = append(errs, r.deleteByPolicy(ctx, e, helmrelease.HookSucceeded))
+		errs = append(errs, r.deleteAfterFailure(ctx, e, helmrelease.HookSucceeded))
 	}
 	if err := apply.JoinErrors(errs); err != nil {
 		r.Applier.Warn("a hook was not deleted: " + err.Error())
@@ -68,8 +68,49 @@ func (r Runner) deleteByPolicy(ctx context.Context, e *execution, policy helmrel
 	if !deletedBy(e.hook, policy) {
 		return nil
 	}
-	if err := r.Applier.Delete(ctx, e.items); err != nil {
+	return r.deleteAndWait(ctx, e)
+}
+
+// deleteAfterFailure is deleteByPolicy for when a hook has failed. The pod of that hook may hold a claim, and stays for the
+// sake of its log. So a claim is not waited for, and the next run releases it.
+func (r Runner) deleteAfterFailure(ctx context.Context, e *execution, policy helmrelease.HookDeletePolicy) error {
+	if e.hook.Kind == kube.Claims.Kind && deletedBy(e.hook, policy) {
+		return r.Applier.Delete(ctx, r.deletable(e))
+	}
+	return r.deleteByPolicy(ctx, e, policy)
+}
+
+func (r Runner) deleteAndWait(ctx context.Context, e *execution) error {
+	items := r.deletable(e)
+	if err := r.Applier.Delete(ctx, items); err != nil {
 		return err
 	}
-	return r.Applier.Wait(ctx, health.Deleted, e.items...)
+	for _, item := range items {
+		if item.Is(kube.Claims) && item.Live != nil {
+			if err := r.releaseClaim(ctx, item); err != nil {
+				return err
+			}
+		}
+	}
+	if err := r.Applier.Wait(ctx, health.Deleted, items...); err != nil {
+		return err
+	}
+	for _, item := range items {
+		item.Live = nil
+	}
+	return nil
+}
+
+func (r Runner) deletable(e *execution) []*apply.Item {
+	return slices.DeleteFunc(slices.Clone(e.items), r.mustStay)
+}
+
+// mustStay reports whether a hook's live object is never deleted: it is the release's namespace, or it holds data and was an
+// ordinary object of the release.
+func (r Runner) mustStay(item *apply.Item) bool {
+	if item.Live == nil {
+		return false
+	}
+	owner := r.Applier.Owner
+	return item.Is(kube.Namespaces) && item.Name == owner.Namespace || owner.Owns(item.Live) && item.HoldsData()
 }

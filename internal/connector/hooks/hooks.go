@@ -60,6 +60,15 @@ func IsWorkload(hook *helmrelease.Hook) bool {
 	return hook.Kind == kube.Jobs.Kind || hook.Kind == kube.Pods.Kind
 }
 
+// LeavesItsObjects reports whether a hook's objects are in the cluster after an install, an upgrade or a rollback, for other
+// objects to use.
+func LeavesItsObjects(hook *helmrelease.Hook) bool {
+	deploys := slices.ContainsFunc(hook.Events, func(event helmrelease.HookEvent) bool {
+		return event != helmrelease.HookTest && event != helmrelease.HookPreDelete && event != helmrelease.HookPostDelete
+	})
+	return deploys && !IsWorkload(hook) && !deletedBy(hook, helmrelease.HookSucceeded)
+}
+
 // SetLastRuns copies the ended runs for the events into the hooks, in the form that Helm stores.
 func SetLastRuns(all []*helmrelease.Hook, runs []Run, events ...helmrelease.HookEvent) {
 	for _, run := range runs {

@@ -125,19 +125,22 @@ func generatedName(prefix string, op kdu.OperationID, event helmrelease.HookEven
 	return fmt.Sprintf("%.57s%x", prefix, suffix[:3])
 }
 
-// start makes sure that the hook's objects are absent, and logs the run.
+// start makes sure that the hook's objects are absent, except those that must stay, and logs the run.
 func (r Runner) start(ctx context.Context, e *execution) error {
 	for _, item := range e.items {
-		if item.Live != nil && !deletedBy(e.hook, helmrelease.HookBeforeHookCreation) {
+		if r.mustStay(item) {
+			r.Applier.Warn(fmt.Sprintf("%s stays as it is, although the %s would replace it: deleting it would lose data", item, r.title(e)))
+			continue
+		}
+		// An object that was an ordinary object of the release is the release's to replace.
+		isInTheWay := item.Live != nil && item.Live.GetDeletionTimestamp() == nil && !r.Applier.Owner.Owns(item.Live)
+		if isInTheWay && !deletedBy(e.hook, helmrelease.HookBeforeHookCreation) {
 			return kdu.Errorf(kdu.HookFailed,
 				"%s already exists, and the hook does not have the delete policy before-hook-creation: delete the object", item)
 		}
 	}
-	if err := r.deleteByPolicy(ctx, e, helmrelease.HookBeforeHookCreation); err != nil {
+	if err := r.deleteAndWait(ctx, e); err != nil {
 		return err
-	}
-	for _, item := range e.items {
-		item.Live = nil
 	}
 	e.run.StartTime = time.Now()
 	r.Log.Put(e.run)

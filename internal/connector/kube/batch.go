@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -92,7 +93,8 @@ func (b *Batch) listNamespace(ctx context.Context, resource Resource, namespace 
 	}
 	all.maxItems, all.maxBytes = maxListItems, maxListBytes
 	// Retrying a list that keeps failing would delay every batch, and the fallback has its own retries.
-	list, err := b.listOnce(ctx, &Client{connection: b.client.connection, singleAttempt: true}, all)
+	singleAttempt := b.client.WithRetry(nil).GivingUp(func(error, time.Duration) bool { return true })
+	list, err := b.listOnce(ctx, singleAttempt, all)
 	return list.Objects, err == nil && list.Raw.GetContinue() == ""
 }
 

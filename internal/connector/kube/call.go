@@ -26,7 +26,8 @@ func (c *Client) call(ctx context.Context, method string, send sendFunc) error {
 	if method != http.MethodGet {
 		send = c.asWrite(send)
 	}
-	state := &retryState{deadline: time.Now().Add(readTimeout)}
+	start := time.Now()
+	state := &retryState{deadline: start.Add(readTimeout)}
 	ctx = context.WithValue(ctx, retryStateKey{}, state)
 	backoff := retry.NewBackoff()
 	var lastErr error
@@ -45,7 +46,7 @@ func (c *Client) call(ctx context.Context, method string, send sendFunc) error {
 		}
 		lastErr = c.classify(used, err)
 		pause := max(backoff.NextBackOff(), state.takeRetryAfter())
-		if c.singleAttempt || !state.shouldRetry(method, err, c.retryPolicy, pause) {
+		if c.givesUp != nil && c.givesUp(lastErr, time.Since(start)) || !state.shouldRetry(method, err, c.retryPolicy, pause) {
 			return lastErr
 		}
 		if c.retryPolicy != nil && !state.retrying {

@@ -32,8 +32,8 @@ type Client struct {
 	*connection
 	// retryPolicy is nil except in an operation's client.
 	retryPolicy *RetryPolicy
-	// singleAttempt turns off retries of temporary errors.
-	singleAttempt bool
+	// givesUp, if set, can end the retries of a temporary error early.
+	givesUp GiveUpFunc
 }
 
 // connection is what all the clients of one cluster share.

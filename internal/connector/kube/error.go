@@ -28,7 +28,9 @@ var errNotKubernetes = kdu.Errorf(kdu.ClusterUnreachable,
 
 var (
 	// immutableField matches the API server's messages about a field that cannot change. There is no cause type for those.
-	immutableField = regexp.MustCompile(`is immutable|may not change|updates to .* are forbidden|cannot change roleRef`)
+	immutableField = regexp.MustCompile(`(?i)(is|are) immutable|: immutable|updates to .* are forbidden|cannot change roleRef|` +
+		`may not (change|be changed|be updated|add or remove containers|remove or update|add AppArmor)|` +
+		`can ?not be (changed|modified|unset)|must not update from|only deletion is allowed|to (nil|empty string) is forbidden`)
 	// quotedPatch matches the part of a message in which the API server quotes a patch that it cannot decode.
 	// The quotation includes the whole live object, even a Secret.
 	quotedPatch = regexp.MustCompile(`(?s)^.*is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": `)
@@ -62,7 +64,7 @@ func (c *Client) classify(s *session, err error) error {
 		reason = kdu.ClusterForbidden
 	case code == http.StatusNotFound && isAbout(status, Namespaces):
 		reason = kdu.NamespaceNotFound
-	case code == http.StatusUnprocessableEntity && immutableField.MatchString(message):
+	case code == http.StatusUnprocessableEntity && SaysImmutable(message):
 		reason = kdu.ImmutableField
 	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusRequestEntityTooLarge:
 		reason = kdu.InvalidObject
@@ -82,4 +84,17 @@ func isAbout(status metav1.Status, resource Resource) bool {
 func IsRefusal(err error) bool {
 	statusErr, ok := errors.AsType[*apierrors.StatusError](err)
 	return ok && statusErr.Status().Code/100 == 4 && statusErr.Status().Code != http.StatusTooManyRequests
+}
+
+// SaysImmutable reports whether a message of the API server is about a field that cannot change.
+func SaysImmutable(message string) bool { return immutableField.MatchString(message) }
+
+// IsWebhookFailure reports whether a request failed because the API server could not call an admission webhook.
+func IsWebhookFailure(err error) bool {
+	return apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook")
+}
+
+// IsWebhookDenial reports whether an admission webhook has answered, and has denied a request.
+func IsWebhookDenial(err error) bool {
+	return IsRefusal(err) && strings.Contains(err.Error(), "admission webhook")
 }

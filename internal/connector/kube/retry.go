@@ -29,6 +29,14 @@ func (c *Client) WithRetry(policy *RetryPolicy) *Client {
 	return &Client{connection: c.connection, retryPolicy: policy}
 }
 
+// GiveUpFunc reports whether a request is not to be tried again after an error. elapsed is the time since its first attempt.
+type GiveUpFunc func(err error, elapsed time.Duration) bool
+
+// GivingUp returns a client that retries as this one does, except when givesUp returns true.
+func (c *Client) GivingUp(givesUp GiveUpFunc) *Client {
+	return &Client{connection: c.connection, retryPolicy: c.retryPolicy, givesUp: givesUp}
+}
+
 // retryState is what the attempts of one request share with the transport. It travels in the request's context,
 // because client-go passes nothing else down to a RoundTripper.
 type retryState struct {

@@ -5,13 +5,46 @@ import (
 	"slices"
 
 	"helm.sh/helm/v3/pkg/releaseutil"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 var workloadKinds = []string{"DaemonSet", "Pod", "ReplicationController", "ReplicaSet", "Deployment", "StatefulSet", "Job", "CronJob"}
 
-// InstallOrder takes objects in the order of their manifest, which is Helm's order of kinds, and moves NetworkAttachmentDefinitions
-// ahead of the workloads. Helm applies those definitions last, so the first pods fail to get their networks.
-func InstallOrder(objects []Object) []Object {
+// InstallOrder takes objects in the order of their manifest, which is Helm's order of kinds, and corrects it where an object
+// would come before something that it needs.
+func InstallOrder(objects []Object) []Object { return definitionsFirst(attachmentsFirst(objects)) }
+
+// Defines reports whether an object is the CRD of a kind.
+func Defines(crd *kube.Object, kind schema.GroupKind) bool {
+	if crd.GetKind() != kube.CRDs.Kind {
+		return false
+	}
+	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
+	name, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
+	return kind == schema.GroupKind{Group: group, Kind: name}
+}
+
+// definitionsFirst moves each CRD that comes after one of its resources to the front. Helm orders by the kind's name alone,
+// so it takes Calico's NetworkPolicy for the built-in one.
+func definitionsFirst(objects []Object) []Object {
+	var early, rest []Object
+	for i, object := range objects {
+		defines := func(earlier Object) bool { return Defines(object.Body, earlier.Resource.GroupKind()) }
+		if object.Is(kube.CRDs) && slices.ContainsFunc(objects[:i], defines) {
+			early = append(early, object)
+		} else {
+			rest = append(rest, object)
+		}
+	}
+	return append(early, rest...)
+}
+
+// attachmentsFirst moves NetworkAttachmentDefinitions ahead of the workloads. Helm applies those definitions last, so the first
+// pods fail to get their networks.
+func attachmentsFirst(objects []Object) []Object {
 	first := slices.IndexFunc(objects, func(o Object) bool { return slices.Contains(workloadKinds, o.Resource.Kind) })
 	if first < 0 {
 		return objects

@@ -27,13 +27,16 @@ var secretFields = []string{"data", "stringData"}
 
 // Masker replaces the secrets that were added to it with kdu.Mask. The zero value is ready to use. It is safe for concurrent use.
 type Masker struct {
+	// Namespace is the namespace of the documents that name none. Set it before the first call.
+	Namespace string
+
 	mu sync.Mutex
 	// secretData has the values in the data of Secrets.
 	secretData map[string]bool
 	// sensitiveValues are the values that a caller has marked as sensitive.
 	sensitiveValues []string
-	// objectNames has the names of all the objects that AddSecrets has seen, not only of the Secrets.
-	objectNames map[string]bool
+	// objects has all the objects that AddSecrets has seen, not only the Secrets.
+	objects map[kube.Ref]bool
 
 	// replacer and phrases are built from the fields above. replacer is nil when they have to be built again.
 	replacer *strings.Replacer
@@ -50,11 +53,11 @@ func (m *Masker) AddSecrets(documents []manifest.Document) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.secretData == nil {
-		m.secretData, m.objectNames = map[string]bool{}, map[string]bool{}
+		m.secretData, m.objects = map[string]bool{}, map[kube.Ref]bool{}
 	}
-	countBefore := len(m.secretData) + len(m.objectNames)
+	countBefore := len(m.secretData) + len(m.objects)
 	for _, document := range documents {
-		m.objectNames[document.Body.GetName()] = true
+		m.objects[document.UnresolvedRef()] = true
 		if !isSecret(document.Body) {
 			continue
 		}
@@ -63,7 +66,7 @@ func (m *Masker) AddSecrets(documents []manifest.Document) {
 			m.secretData[strings.TrimSpace(value)] = true
 		}
 	}
-	if len(m.secretData)+len(m.objectNames) != countBefore {
+	if len(m.secretData)+len(m.objects) != countBefore {
 		m.replacer = nil
 	}
 }
@@ -145,26 +148,51 @@ func (m *Masker) buildReplacer() {
 			forms[form] = true
 		}
 	}
-	// The longest form comes first, so that a secret that starts with another secret is masked whole.
-	longestFirst := slices.SortedFunc(maps.Keys(forms), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var replacements []string
+	replacements := map[string]string{}
+	for _, mention := range m.mentionsWithAnyOf(forms) {
+		replacements[mention] = mention
+	}
+	for form := range forms {
+		replacements[form] = kdu.Mask
+	}
+	// The longest text comes first, so that a secret that starts with another secret is masked whole.
+	longestFirst := slices.SortedFunc(maps.Keys(replacements), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	var pairs []string
 	m.phrases = nil
-	for _, form := range longestFirst {
-		replacements = append(replacements, form, kdu.Mask)
-		if words := strings.Fields(form); len(words) > 1 {
+	for _, text := range longestFirst {
+		pairs = append(pairs, text, replacements[text])
+		if words := strings.Fields(text); len(words) > 1 && forms[text] {
 			m.phrases = append(m.phrases, words)
 		}
 	}
-	m.replacer = strings.NewReplacer(replacements...)
+	m.replacer = strings.NewReplacer(pairs...)
+}
+
+// mentionsWithAnyOf returns the ways in which messages name the known objects, as in "Deployment core/amf", as far as those contain
+// one of the texts. Such a mention stays unmasked, or a failure would not say which object it is about.
+func (m *Masker) mentionsWithAnyOf(texts map[string]bool) (mentions []string) {
+	for object := range m.objects {
+		inNamespace := object
+		inNamespace.Namespace = cmp.Or(object.Namespace, m.Namespace)
+		for _, mention := range []string{object.String(), inNamespace.String()} {
+			for text := range texts {
+				if strings.Contains(mention, text) {
+					mentions = append(mentions, mention)
+					break
+				}
+			}
+		}
+	}
+	return mentions
 }
 
 // secretsToMask returns the secrets that are searched for in text.
 func (m *Masker) secretsToMask() []string {
-	secrets, names := slices.Clone(m.sensitiveValues), slices.Collect(maps.Keys(m.objectNames))
+	secrets, objects := slices.Clone(m.sensitiveValues), slices.Collect(maps.Keys(m.objects))
 	for secret := range m.secretData {
 		// A Secret often holds a user name or a database name that equals the release's name. Part of an object's name is public
 		// anyway, and masking it would hide which object an error is about.
-		if !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, secret) }) {
+		if !slices.ContainsFunc(objects, func(object kube.Ref) bool { return strings.Contains(object.Name, secret) }) {
 			secrets = append(secrets, secret)
 		}
 	}

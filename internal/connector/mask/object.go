@@ -4,16 +4,31 @@ import (
 	"reflect"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Object returns a copy of the object with the secrets masked in all its values. In a Secret, it masks all data, however short.
+// identityFields say which object an object is. They are never masked, even if a secret happens to be the same word.
+var identityFields = [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}}
+
+// SameIdentity reports whether two objects have the same API version, kind, name and namespace.
+func SameIdentity(a, b *kube.Object) bool {
+	return a.GroupVersionKind() == b.GroupVersionKind() && a.GetName() == b.GetName() && a.GetNamespace() == b.GetNamespace()
+}
+
+// Object returns a copy of the object with the secrets masked in all its values but identityFields. In a Secret, it masks all
+// data, however short.
 func (m *Masker) Object(object *kube.Object) *kube.Object {
 	masked := object.DeepCopy()
 	m.maskValue(masked.Object)
+	for _, path := range identityFields {
+		if text, found, _ := unstructured.NestedString(object.Object, path...); found {
+			_ = unstructured.SetNestedField(masked.Object, text, path...)
+		}
+	}
 	if isSecret(object) {
 		for _, field := range secretFields {
 			entries, ok := masked.Object[field].(map[string]any)

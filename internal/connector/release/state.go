@@ -44,7 +44,9 @@ type State struct {
 
 // NewState returns a state for which nothing has been read yet.
 func (c Cluster) NewState(target kdu.Target) *State {
-	return &State{Cluster: c, Target: target, documents: map[*storage.Revision][]manifest.Document{}}
+	return &State{
+		Cluster: c, Target: target, Masker: mask.Masker{Namespace: target.Namespace}, documents: map[*storage.Revision][]manifest.Document{},
+	}
 }
 
 // Load reads a release's revisions. If apis is nil, it runs discovery at the same time.

@@ -65,8 +65,9 @@ func maskManifests(manifests []manifest.Manifest, masker *mask.Masker) ([]manife
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(documents, holdsSecret) {
-			masked = append(masked, manifest.Manifest{Source: m.Source, Text: masker.Text(m.Text)})
+		// Masking the text also covers comments and keys, but it must not change which objects the text has.
+		if text := masker.Text(m.Text); !slices.ContainsFunc(documents, holdsSecret) && (text == m.Text || hasObjects(text, documents)) {
+			masked = append(masked, manifest.Manifest{Source: m.Source, Text: text})
 			continue
 		}
 		for _, document := range documents {
@@ -78,6 +79,12 @@ func maskManifests(manifests []manifest.Manifest, masker *mask.Masker) ([]manife
 		}
 	}
 	return masked, nil
+}
+
+// hasObjects reports whether YAML text has the same objects as the documents, whatever their content.
+func hasObjects(text string, documents []manifest.Document) bool {
+	parsed, err := manifest.Parse(text, "")
+	return err == nil && slices.EqualFunc(parsed, documents, func(a, b manifest.Document) bool { return mask.SameIdentity(a.Body, b.Body) })
 }
 
 // Response returns the preview as Render's response. If showOnly has patterns, the response has only the

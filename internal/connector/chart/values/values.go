@@ -80,12 +80,13 @@ func apply(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error {
 	case *kdumgrv1.ValuesLayer_Yaml:
 		return applyYAML(into, source.Yaml, warn)
 	case *kdumgrv1.ValuesLayer_Set:
-		return applySet(into, source.Set)
+		return withJSONHint(applySet(into, source.Set), source.Set, false, warn)
 	case *kdumgrv1.ValuesLayer_SetString:
-		return applySetString(into, source.SetString)
+		return withJSONHint(applySetString(into, source.SetString), source.SetString, true, warn)
 	case *kdumgrv1.ValuesLayer_SetJson:
 		return applySetJSON(into, source.SetJson)
 	case *kdumgrv1.ValuesLayer_SetLiteral:
+		warnOfEscapedDot(source.SetLiteral, warn)
 		return applySetLiteral(into, source.SetLiteral)
 	case *kdumgrv1.ValuesLayer_SetList:
 		return applySetList(into, source.SetList)

@@ -260,7 +260,9 @@ type Pass struct {
 	// no longer tell them from the others.
 	Changed []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
 	// For a heal: the workloads to restart.
-	Restart       []string `protobuf:"bytes,14,rep,name=restart,proto3" json:"restart,omitempty"`
+	Restart []string `protobuf:"bytes,14,rep,name=restart,proto3" json:"restart,omitempty"`
+	// For a scale: the workloads whose replica count it sets, even if an autoscaler targets them.
+	Scaled        []string `protobuf:"bytes,15,rep,name=scaled,proto3" json:"scaled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +395,13 @@ func (x *Pass) GetRestart() []string {
 	return nil
 }
 
+func (x *Pass) GetScaled() []string {
+	if x != nil {
+		return x.Scaled
+	}
+	return nil
+}
+
 // A hook that has started: any objects from its previous run have been deleted, and its new objects may have
 // been created. A resumed operation waits for a running hook and skips a finished one.
 type HookRun struct {
@@ -502,7 +511,7 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\binstalls\x18\b \x01(\bR\binstalls\x12\x18\n" +
 	"\aexisted\x18\t \x03(\tR\aexisted\x12\x1c\n" +
 	"\tleftovers\x18\n" +
-	" \x03(\tR\tleftovers\"\xe2\x03\n" +
+	" \x03(\tR\tleftovers\"\xfa\x03\n" +
 	"\x04Pass\x12-\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x17.kdumgr.record.v1.PhaseR\x05phase\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x05R\brevision\x12\x1d\n" +
@@ -520,7 +529,8 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\x06narrow\x18\v \x01(\bR\x06narrow\x12\x14\n" +
 	"\x05heals\x18\f \x01(\bR\x05heals\x12\x18\n" +
 	"\achanged\x18\r \x03(\tR\achanged\x12\x18\n" +
-	"\arestart\x18\x0e \x03(\tR\arestart\"\xf6\x01\n" +
+	"\arestart\x18\x0e \x03(\tR\arestart\x12\x16\n" +
+	"\x06scaled\x18\x0f \x03(\tR\x06scaled\"\xf6\x01\n" +
 	"\aHookRun\x12\x14\n" +
 	"\x05event\x18\x01 \x01(\tR\x05event\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x18\n" +
