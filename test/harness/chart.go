@@ -55,7 +55,7 @@ func (f *Fixture) UniqueChart(name, version string) []byte {
 // ExampleChart returns the chart in examples/nrf.
 func (f *Fixture) ExampleChart() []byte { return f.PackFS(os.DirFS(RepoPath("examples/nrf"))) }
 
-// CaseChart returns a chart in test/e2e/testdata/cases. Each of those reproduces a reported fault of Helm's.
+// CaseChart returns a chart in test/e2e/testdata/cases. Each of those reproduces a fault that Helm's users have reported.
 func (f *Fixture) CaseChart(name string) []byte {
 	return f.PackFS(os.DirFS(RepoPath("test/e2e/testdata/cases/" + name)))
 }

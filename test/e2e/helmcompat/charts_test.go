@@ -70,7 +70,7 @@ func installsAsWithHelm(f *Fixture, archive []byte) {
 		byHelm[i] = takeSnapshot(f)
 		f.Helm3().Run("uninstall", "--wait")
 	}
-	f.Install(archive)
+	require.NotContains(f, fmt.Sprint(f.Install(archive).GetOperation().GetWarnings()), "does not have what the chart sets")
 	ours := takeSnapshot(f)
 	require.True(f, f.Status().GetReady())
 	require.Empty(f, f.Drift())

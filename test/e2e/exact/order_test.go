@@ -1,0 +1,85 @@
+package exact
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	. "github.com/kdumgr/kdumgr/test/harness"
+)
+
+// The tests take node ports below 30086, which Kubernetes gives out by itself only when it has no others.
+
+// moveNodePorts upgrades the case nodeport-moves to have exactly these Services.
+func moveNodePorts(f *Fixture, ports map[string]int) {
+	f.Helper()
+	change := []Option{SetJSON("services=" + toJSON(f, ports)), ValuesPolicy(kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE)}
+	require.NotEmpty(f, f.Upgrade(append(change, ValidateOnly)...).GetChanges())
+	f.Upgrade(change...)
+	requireNodePorts(f, ports)
+}
+
+func requireNodePorts(f *Fixture, ports map[string]int) {
+	f.Helper()
+	for name, port := range ports {
+		require.Equal(f, fmt.Sprint(port), query(f, "Service", name, "{.spec.ports[*].nodePort}"), name)
+	}
+}
+
+func TestNodePortsMoveBetweenServices(t *testing.T) {
+	f := NewFixture(t)
+	f.Install(f.CaseChart("nodeport-moves"), Set("services.a=30011"))
+	defer f.Uninstall()
+	for _, ports := range []map[string]int{
+		{"a": 30012, "b": 30011},
+		// A chain, and then a circle.
+		{"a": 30013, "b": 30012, "c": 30011},
+		{"a": 30011, "b": 30013, "c": 30012},
+		{"renamed": 30011},
+	} {
+		moveNodePorts(f, ports)
+	}
+	require.Nil(t, f.Get("Service", "a"))
+	f.Rollback(3)
+	requireNodePorts(f, map[string]int{"a": 30013, "b": 30012, "c": 30011})
+}
+
+func TestUndoGivesANodePortBack(t *testing.T) {
+	f := NewFixture(t)
+	f.Install(f.ChartOf(f.CaseFile("nodeport-moves/templates/all.yaml"), Deployment), Set("services.a=30021"), SkipWait)
+	defer f.Uninstall()
+	requireUndone(f, ErrOf(f.TryUpgrade(Set("services.a=null,services.b=30021,tag=missing"), failFast)), kdu.Stuck)
+	requireNodePorts(f, map[string]int{"a": 30021})
+	require.Nil(t, f.Get("Service", "b"))
+}
+
+func TestAnotherReleasesNodePortIsRefused(t *testing.T) {
+	f := NewFixture(t)
+	archive, other := f.CaseChart("nodeport-moves"), f.Named("other")
+	other.Install(archive, Set("services.theirs=30031"))
+	defer other.Uninstall()
+	f.Install(archive, Set("services.a=30032"))
+	defer f.Uninstall()
+	requireFailure(f, ErrOf(f.TryUpgrade(Set("services.a=30031"), ValidateOnly)), kdu.InvalidObject, "already allocated")
+	requireFailure(f, ErrOf(f.TryUpgrade(Set("services.a=30031"))), kdu.InvalidObject, "already allocated")
+	requireNodePorts(f, map[string]int{"a": 30032, "theirs": 30031})
+}
+
+func TestCRDInTemplatesWithItsResource(t *testing.T) {
+	f := NewFixture(t)
+	archive, kind := privateChart(f, "crd-in-templates"), "Slice."+f.APIGroup()
+	require.Contains(t, SummarizeChanges(f.Install(archive, ValidateOnly).GetChanges()), "CREATE Slice/embb")
+	f.Install(archive)
+	require.Equal(t, "1", f.Field(kind, "embb", "spec", "sst"))
+
+	f.Upgrade(Chart(f.ChartOf(ConfigMap)))
+	f.Eventually("the CRD is gone", func() bool {
+		return f.Get("CustomResourceDefinition.apiextensions.k8s.io", "slices."+f.APIGroup()) == nil
+	})
+	f.Rollback(1)
+	require.Equal(t, "1", f.Field(kind, "embb", "spec", "sst"))
+	f.Uninstall()
+}
