@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	helmrelease "helm.sh/helm/v3/pkg/release"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/release"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // DeployPlan is the plan to deploy one revision. Its methods from Prepare to Commit are the steps, which
@@ -108,6 +110,11 @@ func (d *DeployPlan) withPendingHooks(err error) error {
 		names = append(names, cmp.Or(hook.Name, hook.Path))
 	}
 	if len(names) == 0 || !kdu.Is(err, kdu.Timeout) && !kdu.Is(err, kdu.Stuck) {
+		return err
+	}
+	// No hook mends an image that cannot be pulled.
+	hasOtherCause := func(resource *kdumgrv1.Resource) bool { return !strings.Contains(resource.GetReason(), "Image") }
+	if kdu.Is(err, kdu.Stuck) && !slices.ContainsFunc(kdu.AsError(err).Diagnosis, hasOtherCause) {
 		return err
 	}
 	return fmt.Errorf("%w. The %s hook %s was still to run: if the pods need it, set options.skip_wait",

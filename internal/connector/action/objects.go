@@ -70,10 +70,17 @@ func (d *DeployPlan) applyPostponed(ctx context.Context, obsolete []*apply.Item)
 			}
 		}
 	}
-	if d.keepsData() {
-		return d.applier.PostponedError(d.items, "restored")
+	switch {
+	case !d.keepsData():
+		return d.applier.PostponedError(d.items, "written")
+	case len(apply.Postponed(d.items)) > 0 && len(apply.Postponed(obsolete)) > 0:
+		// The change ends here, so FinishPruning will not name the objects that are left.
+		if err := d.applier.RetryPostponed(ctx, obsolete); err != nil {
+			return err
+		}
+		return d.applier.PostponedError(slices.Concat(d.items, obsolete), "restored or deleted")
 	}
-	return d.applier.PostponedError(d.items, "written")
+	return d.applier.PostponedError(d.items, "restored")
 }
 
 // warnIfNothingRollsOut warns of a workload that counts as ready although its pods do not get the chart's template. after is

@@ -105,6 +105,9 @@ func (u *UninstallPlan) MarkUninstalling(ctx context.Context) error {
 		return nil
 	}
 	u.content.Info.Deleted = helmtime.Now()
+	if err := u.deleteBlockingWebhooks(ctx); err != nil {
+		return err
+	}
 	return u.release.setStatus(ctx, u.newest, helmrelease.StatusUninstalling, "Deletion in progress", u.hookRuns())
 }
 

@@ -7,6 +7,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 )
 
 // derivedDefault is a field whose default the API server computes from the fields beside it. The server does that only while
@@ -41,6 +43,21 @@ func dropStaleDefaults(n node, merged fields) {
 	if n.goType() == reflect.TypeFor[appsv1.StatefulSetUpdateStrategy]() && fieldOf(n.desired, "type") != nil {
 		if fieldOf(n.desired, "rollingUpdate") == nil && reflect.DeepEqual(merged["rollingUpdate"], fields{"partition": int64(0)}) {
 			delete(merged, "rollingUpdate")
+		}
+	}
+}
+
+// keepDefaultPullPolicies takes dropStaleDefaults back for a Pod, whose image can change and whose pull policy cannot.
+func keepDefaultPullPolicies(mergedPod fields, live *kube.Object) {
+	for _, list := range []string{"containers", "initContainers"} {
+		containers, _ := fieldOf(mergedPod["spec"], list).([]any)
+		liveContainers, _ := specOf(live)[list].([]any)
+		for i := range min(len(containers), len(liveContainers)) {
+			container, _ := containers[i].(fields)
+			before, _ := liveContainers[i].(fields)
+			if container != nil && container["imagePullPolicy"] == nil && before["imagePullPolicy"] == defaultPullPolicy(before) {
+				container["imagePullPolicy"] = before["imagePullPolicy"]
+			}
 		}
 	}
 }

@@ -60,6 +60,11 @@ func (d DryRun) Apply(ctx context.Context, items, obsolete []*Item) ([]DryRunRes
 		}
 	}
 	return d.checkAll(ctx, items, func(ctx context.Context, result *DryRunResult) error {
+		if item := result.Item; d.movesToNewVersion(item) {
+			*result = item.UncheckedUpdate(false)
+			result.Unchecked = d.skipReason(item)
+			return nil
+		}
 		return d.retryOnConflict(ctx, result.Item, func(ctx context.Context, item *Item) error {
 			if item.Live == nil || item.Live.GetDeletionTimestamp() != nil {
 				return d.checkCreate(ctx, result)
@@ -67,6 +72,12 @@ func (d DryRun) Apply(ctx context.Context, items, obsolete []*Item) ([]DryRunRes
 			return d.checkUpdate(ctx, result)
 		})
 	})
+}
+
+// movesToNewVersion reports whether the release has the item's object, which cannot be read in the item's API version yet.
+func (d DryRun) movesToNewVersion(item *Item) bool {
+	_, served := d.Served.Find(item.Resource.GroupVersionKind)
+	return item.Reclaimable && !served && len(d.Served.Versions(item.Resource.GroupKind())) > 0
 }
 
 // UpdateCRDs is the dry run of Applier.UpdateCRDs, for OutdatedCRDs.

@@ -75,10 +75,16 @@ func mergeList(n node, originals []any) []any {
 	liveOriginals := originalsOfItems(live, originals, mergeKey)
 	desiredCounts, liveCounts := countIDs(desired, mergeKey), countIDs(live, mergeKey)
 
+	var missing []any
+	for i, position := range positions {
+		if position == absent {
+			missing = append(missing, desired[i])
+		}
+	}
 	var others []int
 	for position, item := range live {
 		fromChart := slices.ContainsFunc(liveOriginals[position], func(original any) bool { return original != nil })
-		if !fromChart && desiredCounts[idOf(item, mergeKey)] == 0 && !isEditedItem(item, desired, positions, mergeKey) {
+		if !fromChart && desiredCounts[idOf(item, mergeKey)] == 0 && !isEditedItem(item, missing, originals, mergeKey) {
 			others = append(others, position)
 		}
 	}
@@ -120,14 +126,19 @@ func originalsOfItems(live, originals []any, mergeKey string) [][]any {
 	return byPosition
 }
 
-// isEditedItem reports whether a live item is one of the chart's with another qualifier, such as a port whose protocol was
-// edited. It then has the merge key and the name of a desired item that is absent.
-func isEditedItem(item any, desired []any, positions []int, mergeKey string) bool {
-	for i, wanted := range desired {
-		sameName := fmt.Sprint(fieldOf(wanted, "name")) == fmt.Sprint(fieldOf(item, "name"))
-		if positions[i] == absent && sameName && idOf(wanted, mergeKey).key == idOf(item, mergeKey).key {
-			return true
+// isEditedItem reports whether a live item is really one of the chart's missing items, whose id somebody has edited. That is a
+// port with the same name, or an item that an earlier revision had too and that differs only in its qualifier.
+func isEditedItem(item any, missing, originals []any, mergeKey string) bool {
+	isPort, name := mergeKey == "port" || mergeKey == "containerPort", fieldOf(item, "name")
+	return slices.ContainsFunc(missing, func(wanted any) bool {
+		if fmt.Sprint(fieldOf(wanted, "name")) != fmt.Sprint(name) {
+			return false
 		}
-	}
-	return false
+		id := idOf(wanted, mergeKey)
+		wasThere := slices.ContainsFunc(originals, func(original any) bool {
+			items, _ := original.([]any)
+			return countIDs(items, mergeKey)[id] > 0
+		})
+		return isPort && name != nil || wasThere && id.key == idOf(item, mergeKey).key
+	})
 }

@@ -34,7 +34,11 @@ func newPatch(originals []*kube.Object, desired, live *kube.Object) patch {
 	if !chartChanged && isUpToDate(desired, live) {
 		return nil
 	}
-	change := diff(live.Object, merge(originalFields, desired, live))
+	merged := merge(originalFields, desired, live)
+	if desired.GroupVersionKind() == kube.Pods.GroupVersionKind {
+		keepDefaultPullPolicies(merged, live)
+	}
+	change := diff(live.Object, merged)
 	if desired.GroupVersionKind() == kube.Services.GroupVersionKind {
 		resetIPFamilyPolicy(change, desired)
 	}

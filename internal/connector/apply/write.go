@@ -88,7 +88,7 @@ func (a *Applier) update(ctx context.Context, item *Item) error {
 	updated, err := a.sendPatch(ctx, item, change, kube.WriteOptions{Validation: a.Validation})
 	if a.Mode == Heal && kdu.Is(err, kdu.InvalidObject) {
 		// A manual edit can make the patched object invalid. For example, the patch would add the chart's port beside a port that
-		// was renumbered, and both would have the same name.
+		// was renumbered, and neither would have a name.
 		a.Warn(item.String() + " is replaced instead of patched, because an edit of the live object conflicts with the release's manifest")
 		updated, err = a.Client.Update(ctx, item.Ref, a.replacement(item), kube.WriteOptions{})
 	}

@@ -30,7 +30,8 @@ var (
 	// immutableField matches the API server's messages about a field that cannot change. There is no cause type for those.
 	immutableField = regexp.MustCompile(`(?i)(is|are) immutable|: immutable|updates to .* are forbidden|cannot change roleRef|` +
 		`may not (change|be changed|be updated|add or remove containers|remove or update|add AppArmor)|` +
-		`can ?not be (changed|modified|unset)|must not update from|only deletion is allowed|to (nil|empty string) is forbidden`)
+		`can ?not be (changed|modified|unset)|must not update from|only deletion is allowed|to (nil|empty string) is forbidden|` +
+		`can only be modified in tandem|less than or equal to previous value`)
 	// quotedPatch matches the part of a message in which the API server quotes a patch that it cannot decode.
 	// The quotation includes the whole live object, even a Secret.
 	quotedPatch = regexp.MustCompile(`(?s)^.*is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": `)

@@ -36,7 +36,7 @@ func (h *History) Delete(ctx context.Context, revisions ...*Revision) error {
 	group.SetLimit(kube.Concurrency)
 	for _, r := range revisions {
 		group.Go(func() error {
-			_, err := h.client.Delete(ctx, r.ref(), r.secret.GetUID())
+			_, err := h.client.Delete(ctx, r.Ref(), r.secret.GetUID())
 			return err
 		})
 	}

@@ -34,7 +34,7 @@ func ListReleases(ctx context.Context, client *kube.Client, namespace string) ([
 // LoadNewest reads the whole Secret of the newest revision, for a history from ListReleases. It reports whether that Secret
 // still exists.
 func (h *History) LoadNewest(ctx context.Context) (found bool, err error) {
-	secret, err := h.client.Get(ctx, h.Newest().ref())
+	secret, err := h.client.Get(ctx, h.Newest().Ref())
 	if err != nil {
 		return false, err
 	}

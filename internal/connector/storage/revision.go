@@ -80,7 +80,8 @@ func (r *Revision) Content() (*Content, error) {
 	return content, nil
 }
 
-func (r *Revision) ref() kube.Ref {
+// Ref names the revision's Secret.
+func (r *Revision) Ref() kube.Ref {
 	return kube.Ref{Resource: kube.Secrets, Namespace: r.secret.GetNamespace(), Name: r.secret.GetName()}
 }
 

@@ -38,7 +38,7 @@ func (r *Revision) Encode() error {
 
 // Create writes a new revision, on which Encode must have been called, and appends it to the history.
 func (h *History) Create(ctx context.Context, r *Revision) error {
-	created, err := h.client.Create(ctx, r.ref(), r.secret, kube.WriteOptions{MetadataOnly: true})
+	created, err := h.client.Create(ctx, r.Ref(), r.secret, kube.WriteOptions{MetadataOnly: true})
 	if apierrors.IsAlreadyExists(err) {
 		created, err = h.getIfIdentical(ctx, r)
 	}
@@ -60,7 +60,7 @@ func (r *Revision) recordWrite(reply *kube.Object) {
 // getIfIdentical returns the Secret that already has a new revision's name, provided that it is that very revision. That happens
 // when the reply to a create is lost.
 func (h *History) getIfIdentical(ctx context.Context, r *Revision) (*kube.Object, error) {
-	live, err := h.client.Get(ctx, r.ref())
+	live, err := h.client.Get(ctx, r.Ref())
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +139,7 @@ func (h *History) updateSecret(ctx context.Context, r *Revision) error {
 	if err := unstructured.SetNestedField(secret.Object, now, "metadata", "labels", "modifiedAt"); err != nil {
 		return err
 	}
-	updated, err := h.client.Update(ctx, r.ref(), secret, kube.WriteOptions{MetadataOnly: true})
+	updated, err := h.client.Update(ctx, r.Ref(), secret, kube.WriteOptions{MetadataOnly: true})
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (h *History) updateSecret(ctx context.Context, r *Revision) error {
 
 // readAgain reads a revision's Secret. It returns ReleaseChanged if the Secret is gone or its status is not an expected one.
 func (h *History) readAgain(ctx context.Context, r *Revision, expectedStatuses []release.Status) error {
-	live, err := h.client.Get(ctx, r.ref())
+	live, err := h.client.Get(ctx, r.Ref())
 	if err != nil {
 		return err
 	}

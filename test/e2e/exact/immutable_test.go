@@ -76,3 +76,27 @@ func TestEachImmutableFieldIsNamedAndCanBeRecreated(t *testing.T) {
 		})
 	}
 }
+
+func TestPodKeepsItsDefaultPullPolicyWhenItsImageChanges(t *testing.T) {
+	f := NewFixture(t)
+	f.CreateNamespaceForPods()
+	f.Install(f.ChartOf("apiVersion: v1\nkind: Pod\nmetadata: {name: main}\nspec:\n  "+Containers), SkipWait)
+	f.Upgrade(Set("tag=latest"), SkipWait)
+	require.Equal(t, "registry.invalid/nf:latest IfNotPresent", query(f, "Pod", "main", "{.spec.containers[0]['image', 'imagePullPolicy']}"))
+}
+
+func TestFieldsThatMayChangeOnlyInSomeWaysCanBeRecreated(t *testing.T) {
+	t.Parallel()
+	for field, template := range map[string]string{
+		"activeDeadlineSeconds": "apiVersion: v1\nkind: Pod\nmetadata: {name: main}\nspec:\n  activeDeadlineSeconds: {{ .Values.n }}00\n  " + Containers,
+		"completions":           strings.Replace(Job(""), "\nspec:", "\nspec:\n  completionMode: Indexed\n  completions: {{ .Values.n }}", 1),
+	} {
+		t.Run(field, func(t *testing.T) {
+			f := NewFixture(t)
+			f.CreateNamespaceForPods()
+			f.Install(f.ChartOf(template), Set("n=2"), SkipWait)
+			requireFailure(f, ErrOf(f.TryUpgrade(Set("n=3"), SkipWait)), kdu.ImmutableField, "spec."+field+" cannot be changed")
+			f.Upgrade(Set("n=3"), SkipWait, recreateImmutable)
+		})
+	}
+}

@@ -130,3 +130,18 @@ func TestMalformedListItemIsRefusedWithoutQuotingItsValues(t *testing.T) {
 		require.NotContains(t, failure.Message, "hunter2")
 	}
 }
+
+func TestPortsThatOthersHaveEditedOrAdded(t *testing.T) {
+	f := NewFixture(t)
+	chart := func(ports string) []byte {
+		return f.ChartOf(`{apiVersion: v1, kind: Service, metadata: {name: sip}, spec: {ports: [{name: sip, port: 5060}]}}`,
+			strings.Replace(Deployment, "{name: main, image", "{name: main, ports: "+ports+", image", 1))
+	}
+	f.Install(chart("[{containerPort: 1}]"), SkipWait)
+	f.Patch("Service", "sip", "spec: {ports: [{name: sip, port: 5070}]}")
+	f.Patch(deployments, "main",
+		`spec: {template: {spec: {containers: [{name: main, image: nf, ports: [{containerPort: 1}, {containerPort: 1, protocol: UDP}]}]}}}`)
+	f.Upgrade(Chart(chart("[{containerPort: 1}, {containerPort: 1, protocol: SCTP}]")), SkipWait)
+	require.Equal(t, "5060", query(f, "Service", "sip", "{.spec.ports[*].port}"), "the renumbered port is the chart's")
+	require.Equal(t, "TCP SCTP UDP", query(f, deployments, "main", "{.spec.template.spec.containers[0].ports[*].protocol}"))
+}

@@ -83,3 +83,17 @@ func TestCRDInTemplatesWithItsResource(t *testing.T) {
 	require.Equal(t, "1", f.Field(kind, "embb", "spec", "sst"))
 	f.Uninstall()
 }
+
+func TestResourceMovesToANewVersionOfTheChartsCRD(t *testing.T) {
+	f := NewFixture(t)
+	widget := func(version, spec string) string {
+		return "{apiVersion: " + f.APIGroup() + "/" + version + ", kind: Widget, metadata: {name: w}, spec: " + spec + "}"
+	}
+	f.Install(f.ChartOf(CRD(f.APIGroup()), widget("v1", "{old: 1}")))
+	next := Chart(f.ChartOf(CRD(f.APIGroup())+"\n  - {name: v2, served: true, storage: false, "+
+		"schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}", widget("v2", "{new: 2}")))
+	require.Contains(t, SummarizeChanges(f.Upgrade(next, ValidateOnly).GetChanges()), "UPDATE Widget/w")
+	f.Upgrade(next)
+	f.Rollback(1)
+	require.Empty(t, f.Drift())
+}

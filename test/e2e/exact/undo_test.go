@@ -1,6 +1,7 @@
 package exact
 
 import (
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -57,6 +58,20 @@ func TestUndoRestoresTheRestAndNamesEachRefusedObject(t *testing.T) {
 	require.Equal(t, "1", imageTag(f, "main"))
 }
 
+func TestUndoNamesWhatItCouldNotDeleteBesideWhatItCouldNotRestore(t *testing.T) {
+	f := NewFixture(t)
+	f.Install(f.ChartOf(ConfigMap, Deployment, `{{ if .Values.extra }}{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}{{ end }}`),
+		Set("value=old"), SkipWait)
+	startWebhook(f, "Validating", func(request *admissionv1.AdmissionRequest) verdict {
+		if request.Operation == admissionv1.Delete || strings.Contains(string(request.Object.Raw), `"value":"old"`) {
+			return verdict{denial: "there is no way back"}
+		}
+		return verdict{}
+	})
+	requireFailure(f, ErrOf(f.TryUpgrade(Set("value=new,extra=true,tag=missing"), failFast)), kdu.Stuck,
+		"2 objects could not be restored or deleted", f.Namespace+"/config", f.Namespace+"/extra")
+}
+
 // guardedByItself returns a chart whose webhook gives the verdict on ConfigMaps while the chart's Deployment has the tag "missing".
 func guardedByItself(f *Fixture, whileMissing verdict) []byte {
 	var missing atomic.Bool
@@ -108,6 +123,24 @@ func TestUninstallDeletesItsWebhookFirst(t *testing.T) {
 	f.Uninstall()
 	require.Equal(t, "DELETE validatingwebhookconfigurations/"+f.Namespace, recorder.TakeObjectWrites()[0])
 	require.Nil(t, f.Get("ConfigMap", "first"))
+}
+
+func TestUninstallGetsPastItsOwnDeadWebhookToItsSecretAndItsHooks(t *testing.T) {
+	t.Parallel()
+	for _, guarded := range []string{"secrets", "jobs"} {
+		t.Run(guarded, func(t *testing.T) {
+			f := NewFixture(t)
+			var dead atomic.Bool
+			webhook := webhookConfiguration(f, "Validating", func(*admissionv1.AdmissionRequest) verdict { return verdict{broken: dead.Load()} })
+			webhook = strings.NewReplacer("widgets]", guarded+"]", "apps,", "batch,").Replace(webhook)
+			f.Install(f.ChartOf(Job("helm.sh/hook: pre-delete"), webhook))
+			awaitWebhook(f)
+			dead.Store(true)
+			require.Contains(t, fmt.Sprint(warningsOf(f.Uninstall())), "deleted before the pre-delete hooks")
+			require.NotNil(t, f.Get("Job.batch", "task"))
+			require.Empty(t, f.History())
+		})
+	}
 }
 
 func TestUninstallDeletesTheRestAndNamesEachRefusedObject(t *testing.T) {
