@@ -103,19 +103,23 @@ func TestHealUndoesEditsThatNoPatchCan(t *testing.T) {
 	f.Install(f.ChartOf(strings.Replace(Deployment, "{name: main, image", "{name: main, readinessProbe: {httpGet: {port: 80}}, image",
 		1)+"\n      volumes: [{name: v, emptyDir: {}}]",
 		`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{name: http, port: 80}]}}`,
+		`{apiVersion: v1, kind: Service, metadata: {name: unnamed}, spec: {ports: [{port: 80}]}}`,
 		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, `+
 			`policyTypes: [], ingress: []}}`))
 	require.Empty(t, f.Drift())
-	address := f.Field("Service", "web", "spec", "clusterIP")
+	address := f.Field("Service", "unnamed", "spec", "clusterIP")
+	f.Patch("Service", "unnamed", `spec: {ports: [{port: 81}]}`)
 	f.Patch("Service", "web", `spec: {ports: [{name: http, port: 81}]}`)
 	f.Patch("NetworkPolicy.networking.k8s.io", "deny", `spec: {ingress: [{}]}`)
 	f.Patch("Deployment.apps", "main", `spec: {replicas: 2, template: {spec: {volumes: [{name: v, hostPath: {path: /data}}],
   containers: [{name: main, image: "registry.invalid/nf:1", readinessProbe: {tcpSocket: {port: 80}}}]}}}`)
-	require.Len(t, f.Drift(), 4)
-	require.Len(t, f.Heal().GetOperation().GetWarnings(), 2)
+	require.Len(t, f.Drift(), 5)
+	warnings := f.Heal().GetOperation().GetWarnings()
+	require.Len(t, warnings, 1)
+	require.Contains(t, warnings[0], "/unnamed is replaced instead of patched")
 	require.Empty(t, f.Drift())
 	require.Equal(t, address+" 2",
-		f.Field("Service", "web", "spec", "clusterIP")+" "+f.Field("Deployment.apps", "main", "spec", "replicas"))
+		f.Field("Service", "unnamed", "spec", "clusterIP")+" "+f.Field("Deployment.apps", "main", "spec", "replicas"))
 	require.Equal(t, "<nil>", f.Field("NetworkPolicy.networking.k8s.io", "deny", "spec", "ingress"))
 }
 
