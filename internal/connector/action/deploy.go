@@ -112,9 +112,9 @@ func (d *DeployPlan) withPendingHooks(err error) error {
 	if len(names) == 0 || !kdu.Is(err, kdu.Timeout) && !kdu.Is(err, kdu.Stuck) {
 		return err
 	}
-	// No hook mends an image that cannot be pulled.
+	// Pods that ran before an upgrade or a rollback, and now cannot pull their image, do not wait for a hook.
 	hasOtherCause := func(resource *kdumgrv1.Resource) bool { return !strings.Contains(resource.GetReason(), "Image") }
-	if kdu.Is(err, kdu.Stuck) && !slices.ContainsFunc(kdu.AsError(err).Diagnosis, hasOtherCause) {
+	if d.verb != install && kdu.Is(err, kdu.Stuck) && !slices.ContainsFunc(kdu.AsError(err).Diagnosis, hasOtherCause) {
 		return err
 	}
 	return fmt.Errorf("%w. The %s hook %s was still to run: if the pods need it, set options.skip_wait",

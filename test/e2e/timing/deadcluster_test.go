@@ -57,7 +57,12 @@ func TestDeadClusterDelaysOnlyItself(t *testing.T) {
 	require.NoError(t, errors.Join(errs...))
 	// Each poll lists 200 items. Frequent polls would take processor time from the operations.
 	const pollInterval = time.Second
-	require.Eventually(t, func() bool { return revisions("pending-install") == operations }, allowed, pollInterval)
+	// An operation writes its Service after its revision. If the cluster went silent between the two, it would have nothing to wait for.
+	require.Eventually(t, func() bool {
+		services, err := f.Resource("Service").List(f.Ctx, metav1.ListOptions{})
+		return err == nil && len(services.Items) == operations
+	}, allowed, pollInterval)
+	require.Equal(t, operations, revisions("pending-install"))
 	t.Logf("all have begun after %s", time.Since(start).Round(time.Second))
 
 	silent.Store(true)
