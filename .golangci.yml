@@ -66,6 +66,7 @@ linters:
             - &store github.com/kdumgr/kdumgr/internal/store
             - &telemetry github.com/kdumgr/kdumgr/internal/telemetry
             - &records github.com/kdumgr/kdumgr/internal/proto
+            - &memory github.com/kdumgr/kdumgr/internal/memory
             - &kdu github.com/kdumgr/kdumgr/internal/kdu
             - &api github.com/kdumgr/kdumgr/proto
         cli:
@@ -109,6 +110,7 @@ linters:
             - &lru github.com/kdumgr/kdumgr/internal/lru
             - *fsync
             - *store
+            - *memory
             - *retry
             - *records
             - *kdu
@@ -117,13 +119,13 @@ linters:
           files: ["**/internal/operation/**"]
           list-mode: lax
           deny: *ours
-          allow: [*operation, *telemetry, *store, &quota github.com/kdumgr/kdumgr/internal/quota, *lease, *retry, *records, *kdu, *api]
+          allow: [*operation, *telemetry, *store, &quota github.com/kdumgr/kdumgr/internal/quota, *memory, *lru, *lease, *retry, *records, *kdu, *api]
         # The connector may not import the stored records. Only lifecycle turns its results into journal entries.
         connector:
           files: ["**/internal/connector/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, *egress, *lease, *quota, *lru, *retry, *kdu, *api]
+          allow: [*connector, *egress, *lease, *quota, *memory, *lru, *retry, *kdu, *api]
         auth:
           files: ["**/internal/auth/**"]
           list-mode: lax
@@ -133,9 +135,10 @@ linters:
           files: ["**/internal/store/**", "**/internal/fsync/**", "!$test"]
           list-mode: lax
           deny: *ours
-          allow: [*egress, github.com/kdumgr/kdumgr/internal/seal, *lease, *retry, *records, *kdu, *api]
+          allow:
+            [*egress, github.com/kdumgr/kdumgr/internal/seal, github.com/kdumgr/kdumgr/internal/disk, github.com/kdumgr/kdumgr/compat, *memory, *lease, *retry, *records, *kdu, *api]
         leaves:
-          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**"]
+          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**", "**/internal/memory/**", "**/internal/disk/**"]
           list-mode: lax
           deny: *ours
           allow: [*records, *kdu, *api]

@@ -4,6 +4,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY cmd cmd
+COPY compat/compat.go compat/
+COPY compat/1/protos.binpb compat/1/
 COPY internal internal
 COPY proto proto
 RUN CGO_ENABLED=0 go build -trimpath -o /out/kdumgr ./cmd/kdumgr && mkdir /out/data

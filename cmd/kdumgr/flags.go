@@ -28,6 +28,11 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.metricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz over plain HTTP on this `address`")
 	flags.BoolVar(&f.pprof, "pprof", false, "also serve Go's profiles on --metrics-listen, under /debug/pprof/")
 	flags.IntVar(&f.services.Renderers, "renderers", 8, "how many processes may read and render charts at a time")
+	f.services.MemoryBudget = 512 * kdu.MiB
+	flags.Var(&f.services.MemoryBudget, "memory-budget", "the memory that large charts, values and lookups may take together")
+	flags.IntVar(&f.services.CachedClusters, "cached-clusters", 4096, "how many clusters keep their connection and their discovery between calls")
+	flags.DurationVar(&f.services.Catalog.ChartRetention, "chart-retention", 0,
+		"remove a stored chart that nothing needs this long after its last use (default never)")
 	flags.StringVar(&f.services.Catalog.StableURL, "stable-repo-url", "https://charts.helm.sh/stable",
 		"the `URL` of the built-in repository named stable")
 	f.stores.add(flags)
@@ -57,6 +62,7 @@ func addLimitFlags(flags *pflag.FlagSet, l *kdu.Limits) {
 	size(&l.Index, "the largest index of a repository")
 	size(&l.RenderMemory, "the memory that reading or rendering one chart may take")
 	size(&l.Output, "the largest output that one chart may render")
+	size(&l.Lookup, "the most that the lookups of one render may read")
 	flags.IntVar(&l.Files.Max, l.Files.Flag, l.Files.Max, "the most files in a chart")
 	flags.IntVar(&l.ValuesDepth.Max, l.ValuesDepth.Flag, l.ValuesDepth.Max, "how deep values may be nested")
 	flags.DurationVar(&l.RenderTime.Max, l.RenderTime.Flag, l.RenderTime.Max, "the time that reading or rendering one chart may take")
@@ -75,6 +81,10 @@ func (f *serveFlags) check() error {
 		return errors.New("--max-operations, --workers and their limits per cluster must be 1 or more")
 	case f.services.Renderers < 1:
 		return errors.New("--renderers must be 1 or more")
+	case f.services.CachedClusters < 1:
+		return errors.New("--cached-clusters must be 1 or more")
+	case f.services.MemoryBudget < minMemoryBudget:
+		return fmt.Errorf("--memory-budget must be %s or more", minMemoryBudget)
 	}
 	return f.services.Catalog.Check()
 }
@@ -88,6 +98,7 @@ func setFlagsFromEnv(flags *pflag.FlagSet) error {
 		if value == "" || flag.Changed {
 			return
 		}
+		flag.Changed = true
 		if err := flag.Value.Set(value); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", name, err))
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 func parseServeFlags(t *testing.T, args string) (*serveFlags, *pflag.FlagSet) {
@@ -58,6 +61,9 @@ func TestInvalidFlagIsRefusedByName(t *testing.T) {
 		"--max-operations-per-cluster=0":      "--max-operations",
 		"--workers=0":                         "--workers",
 		"--renderers=0":                       "--renderers",
+		"--cached-clusters=0":                 "--cached-clusters",
+		"--memory-budget=1MiB":                "--memory-budget",
+		"--chart-retention=-1h":               "--chart-retention",
 		"--max-chart-files=0":                 "--max-chart-files",
 		"--max-streams-per-caller=0":          "--max-streams-per-caller",
 		"--tls-key=key":                       "--tls-cert",
@@ -82,4 +88,19 @@ func TestRemoteCallersNeedTLSAndAPolicyOrInsecure(t *testing.T) {
 		f, _ := parseServeFlags(t, args)
 		require.Equal(t, want, f.auth.allowsRemote(), args)
 	}
+}
+
+func TestContainersMemoryLimitLowersOnlyTheDefaults(t *testing.T) {
+	fitted := func(limit kdu.Bytes, args string) string {
+		f, flags := parseServeFlags(t, args)
+		require.NoError(t, setFlagsFromEnv(flags))
+		f.fitInto(limit, flags)
+		require.NoError(t, f.check())
+		return fmt.Sprint(f.services.MemoryBudget, f.services.Renderers, f.services.Catalog.Limits.RenderMemory.Max)
+	}
+	require.Equal(t, "512MiB 8 1GiB", fitted(8192*kdu.MiB, ""))
+	require.Equal(t, "512MiB 4 1GiB", fitted(2048*kdu.MiB, ""))
+	require.Equal(t, "128MiB 1 256MiB", fitted(512*kdu.MiB, ""))
+	t.Setenv("KDUMGR_RENDERERS", "3")
+	require.Equal(t, "400MiB 3 256MiB", fitted(512*kdu.MiB, "--memory-budget=400MiB"))
 }

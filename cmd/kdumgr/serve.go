@@ -11,8 +11,10 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/server"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
@@ -26,14 +28,14 @@ func serveCommand() *cobra.Command {
 			"A flag wins over its variable.",
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return setFlagsFromEnv(cmd.Flags()) },
-		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), f) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), f, cmd.Flags()) },
 	}
 	f.add(cmd.Flags())
 	return cmd
 }
 
 // serve runs a server until it gets SIGINT or SIGTERM.
-func serve(ctx context.Context, f serveFlags) error {
+func serve(ctx context.Context, f serveFlags, flags *pflag.FlagSet) error {
 	if err := f.check(); err != nil {
 		return err
 	}
@@ -43,6 +45,7 @@ func serve(ctx context.Context, f serveFlags) error {
 	context.AfterFunc(ctx, stopSignals)
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	connector.SilenceLibraries()
+	respectContainer(&f, flags, log)
 
 	settings, err := f.auth.load(log)
 	if err != nil {
@@ -75,7 +78,9 @@ func serve(ctx context.Context, f serveFlags) error {
 		return err
 	}
 	settings.Metrics, settings.Pprof = telemetry.NewMetrics(stores.records.AllClusters), f.pprof
-	services := startServices(f.services, stores, log, settings.Metrics)
+	budget := memory.NewBudget(f.services.MemoryBudget)
+	settings.Memory = budget.Requests
+	services := startServices(f.services, stores, budget, log, settings.Metrics)
 	err = server.Serve(ctx, listener, settings, services, log)
 	return errors.Join(err, stores.close())
 }

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"log/slog"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/server"
 	"github.com/kdumgr/kdumgr/internal/stack"
@@ -17,6 +20,9 @@ import (
 // maxRecoveryInterval is the longest time between two searches for revisions that were left pending.
 const maxRecoveryInterval = 5 * time.Second
 
+// maxSweepInterval is the longest time between two searches for archives to remove.
+const maxSweepInterval = time.Hour
+
 // serviceSettings configure the parts behind the gRPC server.
 type serviceSettings struct {
 	Operations       operation.Settings
@@ -24,15 +30,21 @@ type serviceSettings struct {
 	KubeconfigPolicy connector.KubeconfigPolicy
 	// Renderers is how many worker processes there may be.
 	Renderers int
+	// CachedClusters is how many clusters keep their clients.
+	CachedClusters int
+	MemoryBudget   kdu.Bytes
 }
 
 // startServices connects the server's parts, and starts to resume the operations that other servers have left.
-func startServices(s serviceSettings, stores *stores, log *slog.Logger, metrics *telemetry.Metrics) server.Services {
+func startServices(s serviceSettings, stores *stores, budget memory.Budget, log *slog.Logger, metrics *telemetry.Metrics,
+) server.Services {
 	records, files := stores.records, stores.files
+	s.Catalog.Memory, s.Operations.Memory, s.Operations.CheckRoom = budget.Files, budget.Operations, stores.checkRoom
 	renderers := connector.NewRenderPool(s.Renderers, s.Catalog.Limits)
-	clients := connector.New(clusters.AccessSource(records, files), renderers, s.KubeconfigPolicy, metrics.Clusters.Contacted)
+	clients := connector.New(clusters.AccessSource(records, files), renderers, s.KubeconfigPolicy, s.CachedClusters, metrics.Clusters.Contacted)
 	charts := catalog.New(s.Catalog, records, files, renderers, clients)
 	runner := operation.New(s.Operations, records, log, metrics)
+	renderers.Share(budget, runner.Load)
 	instances := lifecycle.New(records, files, clients, charts, runner)
 	services := server.Services{
 		Store:      records,
@@ -41,6 +53,7 @@ func startServices(s serviceSettings, stores *stores, log *slog.Logger, metrics 
 		Instances:  instances,
 		Clusters:   clusters.New(records, files, clients, charts, instances, runner),
 		Stacks:     stack.New(instances, records, runner),
+		CheckRoom:  stores.checkRoom,
 		Stop: func() {
 			runner.Close()
 			renderers.Close()
@@ -53,5 +66,7 @@ func startServices(s serviceSettings, stores *stores, log *slog.Logger, metrics 
 	runner.Start()
 	runner.Every(min(s.Operations.LeaseTTL, maxRecoveryInterval), instances.RecoverPendingReleases)
 	runner.Every(time.Second, records.RecordCurrentKey)
+	runner.Every(time.Second, adjustGarbageCollector)
+	runner.Every(min(cmp.Or(s.Catalog.ChartRetention/4, maxSweepInterval), maxSweepInterval), charts.SweepCharts)
 	return services
 }

@@ -143,6 +143,14 @@ func (s *stores) connect(ctx context.Context, uri, defaultDatabase string) (*mon
 	return db, nil
 }
 
+// checkRoom returns an error if the disk of either store is full.
+func (s *stores) checkRoom() error {
+	if err := s.records.CheckRoom(); err != nil {
+		return err
+	}
+	return s.files.CheckRoom()
+}
+
 func (s *stores) close() error {
 	var errs []error
 	for _, closer := range slices.Backward(s.closers) {

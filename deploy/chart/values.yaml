@@ -41,7 +41,7 @@ serviceAccount:
   # Use these annotations for a cloud's workload identity. The server needs no permissions in the cluster that it runs in.
   annotations: {}
 
-# The memory limit leaves room for the server, plus one render that uses all of --max-render-memory.
+# The server fits its memory budget and its render processes into the memory limit. See docs/limits.md.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 2Gi}

@@ -4,14 +4,18 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
@@ -21,12 +25,19 @@ type Settings struct {
 	StableURL string
 	Limits    kdu.Limits
 	Egress    egress.Policy
+	// Memory is for the files that a request needs in memory whole. It may be nil.
+	Memory *memory.Pool
+	// ChartRetention is how long an archive that nothing needs is kept. Zero means for ever.
+	ChartRetention time.Duration
 }
 
 // Check refuses settings that cannot work.
 func (s Settings) Check() error {
 	if _, err := parseRepositoryURL(s.StableURL, nil); err != nil {
 		return fmt.Errorf("--stable-repo-url %w", err)
+	}
+	if s.ChartRetention != 0 && s.ChartRetention < time.Second {
+		return errors.New("--chart-retention must be 1s or more, or 0 to keep all charts")
 	}
 	return s.Limits.Check()
 }
@@ -67,11 +78,14 @@ type Scope struct {
 	usedClusterSource bool
 	// osmListErr is set if OSM's list of repositories for the cluster cannot be parsed.
 	osmListErr error
+	// memory and discards are what Close gives back.
+	memory   *memory.Reservation
+	discards []func()
 }
 
-// For returns a new scope. The cluster must be registered, or empty.
+// For returns a new scope. The cluster must be registered, or empty. The caller must close the scope.
 func (c *Catalog) For(cluster kdu.ClusterID) *Scope {
-	return &Scope{Catalog: c, Cluster: cluster, renderer: c.renderPool.For(cluster)}
+	return &Scope{Catalog: c, Cluster: cluster, renderer: c.renderPool.For(cluster), memory: c.Memory.NewReservation()}
 }
 
 // Open returns a new scope for a request's cluster_id, which may be empty. It refuses a cluster that is not registered.
@@ -87,6 +101,39 @@ func (c *Catalog) Open(ctx context.Context, clusterID string) (*Scope, error) {
 		return nil, err
 	}
 	return c.For(cluster), nil
+}
+
+// Close discards what the scope has downloaded or received. Its charts cannot be read afterwards.
+func (s *Scope) Close() {
+	for _, discard := range s.discards {
+		discard()
+	}
+	s.discards = nil
+	s.memory.Release()
+}
+
+// spool keeps content until the scope is closed.
+func (s *Scope) spool(ctx context.Context, content io.Reader) (*kdu.Blob, error) {
+	blob, discard, err := s.files.Spool(ctx, content)
+	if err != nil {
+		return nil, err
+	}
+	s.discards = append(s.discards, discard)
+	return blob, nil
+}
+
+// reserve takes the memory for files of a size, which are copied a few times on their way to a worker process and back.
+func (s *Scope) reserve(ctx context.Context, size kdu.Bytes) error {
+	const copies = 4
+	return s.memory.Add(ctx, copies*size)
+}
+
+// load returns a blob's content, within the memory budget.
+func (s *Scope) load(ctx context.Context, blob *kdu.Blob) ([]byte, error) {
+	if err := s.reserve(ctx, blob.Size); err != nil {
+		return nil, err
+	}
+	return blob.ReadAll(ctx)
 }
 
 func (s *Scope) warn(text string) {

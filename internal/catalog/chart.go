@@ -3,17 +3,19 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"io"
 	"path"
 
 	"github.com/kdumgr/kdumgr/internal/catalog/remote"
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Chart is an archive that is known to hold a chart.
 type Chart struct {
-	Archive []byte
+	Archive *kdu.Blob
 	// Reference is the start of a generated instance name.
 	Reference string
 
@@ -27,7 +29,7 @@ func (c Chart) CheckInstallable() error { return kdu.InField(c.field, c.summary.
 
 // fetchedChart is an archive that has not been checked yet, with what is known about its source.
 type fetchedChart struct {
-	archive   []byte
+	archive   *kdu.Blob
 	reference string
 	// chosenByVersion is true if the archive was chosen by the request's version, which then needs no other check.
 	chosenByVersion bool
@@ -38,7 +40,7 @@ type fetchedChart struct {
 	// fileName is the name that the provenance file must give the archive. It is empty if any name will do.
 	fileName string
 	// fetchProvenance is nil for a source that cannot have a provenance file.
-	fetchProvenance func(context.Context) ([]byte, error)
+	fetchProvenance func(context.Context, remote.Spool) (*kdu.Blob, error)
 }
 
 // Chart gets the chart that a request names. If the request says so, it also verifies the chart's
@@ -125,7 +127,7 @@ func (s *Scope) fetch(ctx context.Context, spec *kdumgrv1.Chart, constraint remo
 	case *kdumgrv1.Chart_Ref:
 		return s.fromRef(ctx, spec, constraint)
 	case *kdumgrv1.Chart_Archive:
-		chart.archive = source.Archive
+		chart.archive = kdu.BlobOf(source.Archive)
 	case *kdumgrv1.Chart_StorePath:
 		chart, err = s.fromStorePath(ctx, source.StorePath)
 	case *kdumgrv1.Chart_Digest:
@@ -152,18 +154,45 @@ func (s *Scope) fromStorePath(ctx context.Context, storePath string) (fetchedCha
 		return fetchedChart{}, err
 	}
 	chart := fetchedChart{reference: path.Base(storePath)}
-	if content.Directory != nil {
+	if content.ReadDirectory != nil {
 		chart.storeDirectory = storePath
-		chart.archive, err = s.renderer.Pack(ctx, content.Directory)
+		chart.archive, err = s.packDirectory(ctx, content)
 		return chart, err
 	}
-	chart.archive = content.File
-	chart.fetchProvenance = func(ctx context.Context) ([]byte, error) {
+	chart.fetchProvenance = func(ctx context.Context, spool remote.Spool) (*kdu.Blob, error) {
 		provenance, err := s.files.Package(ctx, path.Clean(storePath)+".prov", s.Limits)
 		if kdu.Is(err, kdu.ChartNotFound) {
 			return nil, kdu.Errorf(kdu.NotVerified, "%v", err)
 		}
-		return provenance.File, err
+		if err != nil {
+			return nil, err
+		}
+		if provenance.OpenFile == nil {
+			return nil, kdu.Errorf(kdu.NotVerified, "the provenance file is a directory")
+		}
+		return spoolFile(ctx, provenance, spool)
 	}
-	return chart, nil
+	chart.archive, err = spoolFile(ctx, content, s.spool)
+	return chart, err
+}
+
+func (s *Scope) packDirectory(ctx context.Context, content fsync.Content) (*kdu.Blob, error) {
+	if err := s.reserve(ctx, content.Size); err != nil {
+		return nil, err
+	}
+	files, err := content.ReadDirectory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.renderer.Pack(ctx, files)
+}
+
+// spoolFile makes a copy, because the program that owns the file may change it at any time.
+func spoolFile(ctx context.Context, content fsync.Content, spool remote.Spool) (*kdu.Blob, error) {
+	file, err := content.OpenFile(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return spool(ctx, io.LimitReader(file, int64(content.Size)))
 }

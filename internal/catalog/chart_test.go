@@ -100,10 +100,10 @@ func TestCachedIndexIsUsedWithAWarningWhileTheRepositoryIsDown(t *testing.T) {
 
 func TestStoredChartIsReadableOnlyByItsCallerOrCluster(t *testing.T) {
 	f := newFixture(t)
-	digest, err := f.For("edge1").StoreChart(kdu.WithCaller(t.Context(), "ada"), amfArchive(t, "1.0.0"))
-	require.NoError(t, err)
+	archive := kdu.BlobOf(amfArchive(t, "1.0.0"))
+	require.NoError(t, f.For("edge1").StoreChart(kdu.WithCaller(t.Context(), "ada"), archive))
 	read := func(caller string, cluster kdu.ClusterID) error {
-		spec := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(digest)}}
+		spec := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(archive.Digest)}}
 		_, err := f.For(cluster).Chart(kdu.WithCaller(t.Context(), caller), spec)
 		return err
 	}
@@ -120,10 +120,9 @@ func TestChartFromAClustersRepositoryIsStoredOnlyForThatCluster(t *testing.T) {
 	request := f.For("edge1")
 	chart, err := request.Chart(t.Context(), byRef("site/amf"))
 	require.NoError(t, err)
-	digest, err := request.StoreChart(t.Context(), chart.Archive)
-	require.NoError(t, err)
+	require.NoError(t, request.StoreChart(t.Context(), chart.Archive))
 
-	byDigest := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(digest)}}
+	byDigest := &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Digest{Digest: string(chart.Archive.Digest)}}
 	requireError(t, f.chartError("edge2", byDigest), kdu.ChartNotFound, "chart.digest", "")
 	f.requireVersion("1.0.0", "edge1", byRef("site/amf"))
 	require.Equal(t, 1, server.requestsFor("/amf-1.0.0.tgz"), "a stored archive is not downloaded again")

@@ -25,26 +25,32 @@ type dependencyUpdater struct {
 }
 
 // addMissing returns the chart's archive with the dependencies added to charts/.
-func (u dependencyUpdater) addMissing(ctx context.Context, chart fetchedChart, missing []connector.Dependency) ([]byte, error) {
+func (u dependencyUpdater) addMissing(ctx context.Context, chart fetchedChart, missing []connector.Dependency) (*kdu.Blob, error) {
 	limit := u.scope.Limits.Archive
 	files := map[string][]byte{}
-	size := len(chart.archive)
+	size := chart.archive.Size
+	if err := u.scope.reserve(ctx, size); err != nil {
+		return nil, err
+	}
 	for _, dependency := range missing {
 		fileName, archive, err := u.fetch(ctx, chart, dependency)
 		if err != nil {
 			return nil, fmt.Errorf("dependency %q: %w", dependency.Name, err)
 		}
-		size += len(archive)
-		if kdu.Bytes(size) > limit.Max {
+		size += archive.Size
+		if size > limit.Max {
 			return nil, limit.Exceeded("the chart with its dependencies is larger than")
 		}
-		files["charts/"+fileName] = archive
+		files["charts/"+fileName], err = u.scope.load(ctx, archive)
+		if err != nil {
+			return nil, err
+		}
 	}
 	return u.scope.renderer.Add(ctx, chart.archive, files)
 }
 
 func (u dependencyUpdater) fetch(ctx context.Context, parent fetchedChart, dependency connector.Dependency,
-) (fileName string, archive []byte, err error) {
+) (fileName string, archive *kdu.Blob, err error) {
 	if dependency.LockOutdated {
 		return "", nil, kdu.Errorf(kdu.InvalidChart,
 			"the lock file has no version that matches %q: run `helm dependency update`", dependency.Version)

@@ -59,7 +59,7 @@ func (s *Scope) fromRepository(ctx context.Context, repo repositorySource, name 
 			return chart, err
 		}
 	}
-	current, refreshErr := s.indexes.refresh(ctx, s.renderer, repo.address, start)
+	current, refreshErr := s.indexes.refresh(ctx, s.renderer, s.spool, repo.address, start)
 	if refreshErr == nil {
 		return s.fromIndex(ctx, repo, current, name, constraint)
 	}
@@ -137,13 +137,13 @@ func (s *Scope) download(ctx context.Context, resolved remote.ResolvedChart) (fe
 			return chart, nil
 		}
 	}
-	archive, err := resolved.FetchArchive(ctx)
+	archive, err := resolved.FetchArchive(ctx, s.spool)
 	if err != nil {
 		return fetchedChart{}, err
 	}
-	if digest := kdu.DigestOf(archive); resolved.Digest != "" && digest != resolved.Digest {
+	if resolved.Digest != "" && archive.Digest != resolved.Digest {
 		return fetchedChart{}, kdu.Errorf(kdu.DigestMismatch,
-			"%s has the digest %s, but its repository's index says %s", resolved.Address, digest, resolved.Digest)
+			"%s has the digest %s, but its repository's index says %s", resolved.Address, archive.Digest, resolved.Digest)
 	}
 	chart.archive = archive
 	return chart, nil

@@ -25,10 +25,10 @@ type sha256Sum = [sha256.Size]byte
 // repositoryIndex is a repository's parsed index.yaml. It is immutable.
 type repositoryIndex struct {
 	charts map[string]remote.Versions[connector.IndexEntry]
-	// size, sum and etag describe the file.
-	size kdu.Bytes
-	sum  sha256Sum
-	etag string
+	// size, digest and etag describe the file.
+	size   kdu.Bytes
+	digest kdu.Digest
+	etag   string
 	// checkTime is the start of the last request that downloaded the file or found it unchanged.
 	checkTime time.Time
 }

@@ -2,8 +2,10 @@ package catalog
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -65,6 +67,12 @@ func serveIndex(tb testing.TB, limits kdu.Limits, handler http.HandlerFunc) (rem
 	return address, newIndexCache(remote.NewClient(limits, egress.Policy{}), limits), workers.For("")
 }
 
+// inMemory is a Spool without a file store.
+func inMemory(_ context.Context, content io.Reader) (*kdu.Blob, error) {
+	all, err := io.ReadAll(content)
+	return kdu.BlobOf(all), err
+}
+
 func TestIndexesInMemoryAreBoundedAndRevalidated(t *testing.T) {
 	text, limits, sent := generateIndex(100), kdu.DefaultLimits(), make(chan string, 10)
 	limits.Index.Max = kdu.Bytes(len(text))
@@ -74,7 +82,7 @@ func TestIndexesInMemoryAreBoundedAndRevalidated(t *testing.T) {
 		http.ServeContent(out, req, "", time.Time{}, bytes.NewReader(text))
 	})
 	for _, name := range []string{"a", "b", "a", "c"} {
-		x, err := cache.refresh(t.Context(), renderer, address.Join(name), time.Now())
+		x, err := cache.refresh(t.Context(), renderer, inMemory, address.Join(name), time.Now())
 		require.NoError(t, err)
 		require.Len(t, x.charts["nf-0"], 1000)
 	}
@@ -98,7 +106,7 @@ func BenchmarkResolveIn50MBIndex(b *testing.B) {
 		_, _ = out.Write(text)
 	})
 	before, began := heapInUse(), time.Now()
-	_, err := cache.refresh(b.Context(), renderer, address, began)
+	_, err := cache.refresh(b.Context(), renderer, inMemory, address, began)
 	require.NoError(b, err)
 	loading, retained := time.Since(began), heapInUse()-before
 	for b.Loop() {

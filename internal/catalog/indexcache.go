@@ -66,7 +66,8 @@ func (c *indexCache) get(repository remote.Address) *repositoryIndex {
 
 // refresh returns an index that was current at notBefore or later. Concurrent callers share one request
 // to the repository, and also its error.
-func (c *indexCache) refresh(ctx context.Context, renderer connector.Renderer, repository remote.Address, notBefore time.Time,
+func (c *indexCache) refresh(ctx context.Context, renderer connector.Renderer, spool remote.Spool, repository remote.Address,
+	notBefore time.Time,
 ) (*repositoryIndex, error) {
 	entry := c.entryFor(repository)
 	waitStart := time.Now()
@@ -83,7 +84,7 @@ func (c *indexCache) refresh(ctx context.Context, renderer connector.Renderer, r
 	if entry.lastErrTime.After(waitStart) {
 		return nil, entry.lastErr
 	}
-	index, err := c.fetch(ctx, renderer, repository.Join("index.yaml"), cached)
+	index, err := c.fetch(ctx, renderer, spool, repository.Join("index.yaml"), cached)
 	if err != nil {
 		// This caller's cancellation is no reason for the waiting callers to fail.
 		if ctx.Err() == nil {
@@ -98,7 +99,8 @@ func (c *indexCache) refresh(ctx context.Context, renderer connector.Renderer, r
 
 // fetch downloads an index, and parses it only if it differs from the cached index, which may be nil. It
 // compares by ETag and by content. Last-Modified would miss a second change within the same second.
-func (c *indexCache) fetch(ctx context.Context, renderer connector.Renderer, address remote.Address, cached *repositoryIndex,
+func (c *indexCache) fetch(ctx context.Context, renderer connector.Renderer, spool remote.Spool, address remote.Address,
+	cached *repositoryIndex,
 ) (*repositoryIndex, error) {
 	var index repositoryIndex
 	if cached != nil {
@@ -106,13 +108,12 @@ func (c *indexCache) fetch(ctx context.Context, renderer connector.Renderer, add
 	}
 	index.checkTime = time.Now()
 	request := remote.FetchRequest{Address: address, Limit: c.limit, NotFound: kdu.InvalidRepository, ETag: index.etag}
-	file, err := c.client.Fetch(ctx, request)
+	file, err := c.client.Fetch(ctx, request, spool)
 	if err != nil {
 		return nil, err
 	}
 	index.etag = file.ETag
-	sum := sha256.Sum256(file.Content)
-	if file.NotModified || sum == index.sum {
+	if file.NotModified || file.Content.Digest == index.digest {
 		return &index, nil
 	}
 	entries, err := renderer.ParseIndex(ctx, file.Content)
@@ -120,8 +121,8 @@ func (c *indexCache) fetch(ctx context.Context, renderer connector.Renderer, add
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
 	index.charts = sortEntries(entries)
-	index.size = kdu.Bytes(len(file.Content))
-	index.sum = sum
+	index.size = file.Content.Size
+	index.digest = file.Content.Digest
 	return &index, nil
 }
 

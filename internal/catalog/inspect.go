@@ -17,6 +17,7 @@ func (c *Catalog) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRe
 	if err != nil {
 		return nil, err
 	}
+	defer scope.Close()
 	if err := scope.ResolveValues(ctx, req.GetValues()); err != nil {
 		return nil, err
 	}
@@ -37,11 +38,11 @@ func (c *Catalog) InspectChart(ctx context.Context, req *kdumgrv1.InspectChartRe
 		warnings = []string{"the chart's images are not known: " + kdu.Shorten(err.Error(), kdu.MaxMessageBytes)}
 	}
 	if storeChart {
-		if _, err := scope.StoreChart(ctx, chart.Archive); err != nil {
+		if err := scope.StoreChart(ctx, chart.Archive); err != nil {
 			return nil, err
 		}
 	}
-	resp.Digest = string(kdu.DigestOf(chart.Archive))
+	resp.Digest = string(chart.Archive.Digest)
 	resp.Images = images
 	resp.Warnings = slices.Concat(scope.Warnings, warnings)
 	return resp, nil

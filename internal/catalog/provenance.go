@@ -18,7 +18,11 @@ func (s *Scope) verify(ctx context.Context, chart fetchedChart, spec *kdumgrv1.C
 			return nil, kdu.FieldErrorf(kdu.NotVerified, "chart.provenance",
 				"is required with verify, because this kind of source has no provenance file")
 		}
-		return chart.fetchProvenance(ctx)
+		file, err := chart.fetchProvenance(ctx, s.spool)
+		if err != nil {
+			return nil, err
+		}
+		return s.load(ctx, file)
 	}
 	return s.renderer.VerifyProvenance(ctx, chart.archive, chart.fileName, spec.GetKeyring(), getProvenance)
 }

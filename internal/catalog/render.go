@@ -17,6 +17,7 @@ func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdu
 	if err != nil {
 		return nil, err
 	}
+	defer scope.Close()
 	if err := kdu.CheckName(req.GetName()); err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ func (s *Scope) probe(ctx context.Context, address remote.Address) error {
 	if address.IsOCI() {
 		return s.client.ProbeRegistry(ctx, address)
 	}
-	_, err := s.indexes.refresh(ctx, s.renderer, address, time.Now())
+	_, err := s.indexes.refresh(ctx, s.renderer, s.spool, address, time.Now())
 	return err
 }
 

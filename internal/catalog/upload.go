@@ -2,8 +2,6 @@ package catalog
 
 import (
 	"context"
-	"errors"
-	"io"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -12,35 +10,43 @@ import (
 // UploadChart stores the archive that a client streams. receive returns the stream's next message, or io.EOF at its end.
 func (c *Catalog) UploadChart(ctx context.Context, receive func() (*kdumgrv1.UploadChartRequest, error),
 ) (*kdumgrv1.UploadChartResponse, error) {
-	archive, err := c.receiveArchive(receive)
+	// An upload that waited for a file with a chunk in memory would keep that memory from the uploads that have a file.
+	archive, discard, err := c.files.SpoolToFile(ctx, c.Limits.Archive.Reader(&uploadReader{receive: receive}, "the upload is larger than"))
 	if err != nil {
 		return nil, err
 	}
+	defer discard()
 	scope := c.For("")
+	defer scope.Close()
 	described, err := scope.renderer.Describe(ctx, archive, false)
 	if err != nil {
 		return nil, kdu.InField("chunk", err)
 	}
-	digest, err := scope.StoreChart(ctx, archive)
-	if err != nil {
+	if err := scope.StoreChart(ctx, archive); err != nil {
 		return nil, err
 	}
-	return &kdumgrv1.UploadChartResponse{Digest: string(digest), Metadata: described.GetMetadata()}, nil
+	return &kdumgrv1.UploadChartResponse{Digest: string(archive.Digest), Metadata: described.GetMetadata()}, nil
 }
 
-func (c *Catalog) receiveArchive(receive func() (*kdumgrv1.UploadChartRequest, error)) ([]byte, error) {
-	var archive []byte
-	for {
-		message, err := receive()
-		if errors.Is(err, io.EOF) {
-			return archive, nil
+// uploadReader reads the chunks of an upload.
+type uploadReader struct {
+	receive func() (*kdumgrv1.UploadChartRequest, error)
+	chunk   []byte
+	err     error
+}
+
+func (r *uploadReader) Read(buffer []byte) (int, error) {
+	for len(r.chunk) == 0 {
+		if r.err != nil {
+			return 0, r.err
 		}
-		if err != nil {
-			return nil, err
-		}
-		archive = append(archive, message.GetChunk()...)
-		if kdu.Bytes(len(archive)) > c.Limits.Archive.Max {
-			return nil, c.Limits.Archive.Exceeded("the upload is larger than")
-		}
+		// The last chunk must not stay in memory while the next waits for its turn.
+		r.chunk = nil
+		var message *kdumgrv1.UploadChartRequest
+		message, r.err = r.receive()
+		r.chunk = message.GetChunk()
 	}
+	n := copy(buffer, r.chunk)
+	r.chunk = r.chunk[n:]
+	return n, nil
 }

@@ -55,11 +55,15 @@ func (s *Scope) downloadValues(ctx context.Context, layer *kdumgrv1.ValuesLayer)
 	if err != nil {
 		return "", err
 	}
-	file, err := s.client.Fetch(ctx, remote.FetchRequest{Address: address, Limit: s.Limits.Values, NotFound: kdu.ValuesNotFound})
+	file, err := s.client.Fetch(ctx, remote.FetchRequest{Address: address, Limit: s.Limits.Values, NotFound: kdu.ValuesNotFound}, s.spool)
 	if err != nil {
 		return "", err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file.Content)
+	content, err := s.load(ctx, file.Content)
+	if err != nil {
+		return "", err
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	if err != nil || !utf8.Valid(text) {
 		return "", kdu.Errorf(kdu.InvalidValues, "%s is neither UTF-8 nor UTF-16 with a byte-order mark: save it as UTF-8", address)
 	}

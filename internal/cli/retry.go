@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
@@ -18,7 +19,9 @@ const (
 	connectTimeout = 5 * time.Second
 	// restartTimeout is how long a command retries a server that has answered before. It is probably restarting.
 	restartTimeout = 2 * time.Minute
-	retryInterval  = 250 * time.Millisecond
+	// memoryTimeout is how long a command retries a server that is busy with other large charts.
+	memoryTimeout = 10 * time.Minute
+	retryInterval = 250 * time.Millisecond
 )
 
 var connectParams = grpc.ConnectParams{
@@ -37,14 +40,41 @@ func isServerUnavailable(err error) bool {
 		// The error is gRPC's own, so the call did not get an answer.
 		return true
 	case info.GetReason() == "STORE_UNAVAILABLE":
-		// With an operation id, the error is the final outcome of that operation.
-		return info.GetMetadata()["operation_id"] == ""
+		// With an operation id, the error is the final outcome of that operation. A lasting cause is a full disk.
+		return info.GetMetadata()["operation_id"] == "" && info.GetMetadata()["lasting"] == ""
 	default:
 		return info.GetReason() == "SHUTTING_DOWN"
 	}
 }
 
-// retryWhileUnavailable repeats an attempt while the server is unavailable, up to a timeout.
+// retryDelay returns when to repeat a call for which the server has no memory, and false for any other outcome.
+func retryDelay(err error) (time.Duration, bool) {
+	for _, detail := range status.Convert(err).Details() {
+		if retry, ok := detail.(*errdetails.RetryInfo); ok && errorInfo(err).GetReason() == "MEMORY_FULL" {
+			return retry.GetRetryDelay().AsDuration(), true
+		}
+	}
+	return 0, false
+}
+
+// untilThereIsMemory repeats an attempt for as long as the server asks for that, up to memoryTimeout.
+func untilThereIsMemory(ctx context.Context, attempt func() error) error {
+	deadline := time.Now().Add(memoryTimeout)
+	for {
+		err := attempt()
+		delay, retry := retryDelay(err)
+		if !retry || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// retryWhileUnavailable repeats an attempt while the server is unavailable or has no memory for it, up to a timeout.
 // An attempt that reads a stream calls answered for each response, which restarts the timeout.
 func (s *session) retryWhileUnavailable(ctx context.Context, attempt func(answered func()) error) error {
 	var unavailableSince time.Time
@@ -53,7 +83,7 @@ func (s *session) retryWhileUnavailable(ctx context.Context, attempt func(answer
 		unavailableSince = time.Time{}
 	}
 	for {
-		err := attempt(answered)
+		err := untilThereIsMemory(ctx, func() error { return attempt(answered) })
 		if !isServerUnavailable(err) {
 			answered()
 			return err

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -74,4 +75,25 @@ func TestLogsPrintEachLineOnceAcrossAReconnection(t *testing.T) {
 		respond(first, sameTime, `pod: "p" container: "c" time {seconds: 2} line: "three"`,
 			`pod: "q" container: "c" time {seconds: 1} line: "other"`))
 	require.Equal(t, "p/c one\np/c two\np/c three\nq/c other\n", f.succeeds("logs north"))
+}
+
+func TestCommandRetriesWhenTheServerSaysThatItWillHaveMemory(t *testing.T) {
+	refusal := func(reason string) error {
+		refused, err := status.New(codes.ResourceExhausted, "").
+			WithDetails(&errdetails.ErrorInfo{Reason: reason}, &errdetails.RetryInfo{RetryDelay: durationpb.New(3 * time.Second)})
+		require.NoError(t, err)
+		return refused.Err()
+	}
+	synctest.Test(t, func(t *testing.T) {
+		start, outcomes := time.Now(), []error{refusal("MEMORY_FULL"), refusal("MEMORY_FULL"), refusal("TOO_MANY_CALLS")}
+		err := new(session).retryWhileUnavailable(t.Context(), func(func()) (next error) {
+			next, outcomes = outcomes[0], outcomes[1:]
+			return next
+		})
+		require.Equal(t, "TOO_MANY_CALLS", errorInfo(err).GetReason())
+		require.Equal(t, 6*time.Second, time.Since(start))
+
+		require.Error(t, new(session).retryWhileUnavailable(t.Context(), func(func()) error { return refusal("MEMORY_FULL") }))
+		require.WithinDuration(t, start.Add(memoryTimeout), time.Now(), 10*time.Second)
+	})
 }

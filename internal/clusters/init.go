@@ -33,9 +33,13 @@ func (s *Service) InitCluster(ctx context.Context, req *kdumgrv1.InitClusterRequ
 	if err != nil {
 		return nil, err
 	}
-	record, err := s.operations.Submit(ctx, req, kdu.Target{Cluster: requestedID}, func(context.Context) (operation.Spec, error) {
+	record, err := s.operations.Submit(ctx, req, kdu.Target{Cluster: requestedID}, func(ctx context.Context) (operation.Spec, error) {
 		target := kdu.Target{Cluster: cmp.Or(requestedID, kdu.ClusterID(uuid.NewString()))}
-		return operation.Spec{Kind: kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, Target: target, Timeout: initTimeout}, nil
+		// The operation reports any other error of the store.
+		_, err := s.store.Cluster(ctx, target.Cluster)
+		return operation.Spec{
+			Kind: kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER, Target: target, Timeout: initTimeout, RegistersCluster: err != nil,
+		}, nil
 	})
 	if err != nil {
 		return nil, err
@@ -69,6 +73,8 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 		return err
 	}
 	defer cluster.Close()
+	// What follows is little but waiting for the cluster.
+	defer run.AwaitCluster()()
 
 	info, err := cluster.Probe(ctx)
 	if err != nil {

@@ -25,6 +25,9 @@ func (s *Service) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRe
 	if err != nil {
 		return nil, err
 	}
+	if err := operation.CheckRequestID(req); err != nil {
+		return nil, err
+	}
 	if req.GetValidateOnly() {
 		return s.dryRunReset(ctx, id, req)
 	}

@@ -35,6 +35,7 @@ type Service struct {
 func New(records *store.Store, files *fsync.Store, clients *connector.Connector, charts *catalog.Catalog,
 	instances *lifecycle.Service, runner *operation.Runner,
 ) *Service {
+	runner.RegisterParents(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER)
 	return &Service{store: records, files: files, connector: clients, catalog: charts, lifecycle: instances, operations: runner}
 }
 

@@ -26,7 +26,10 @@ func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
 		return nil
 	}
 	// If the cluster is gone, one probe finds that out. Otherwise each uninstall would wait for the cluster in turn.
-	if err := s.probe(ctx, id); err != nil {
+	answered := run.AwaitCluster()
+	err = s.probe(ctx, id)
+	answered()
+	if err != nil {
 		return fmt.Errorf("no instance was uninstalled (a reset with force unregisters the cluster anyway): %w", err)
 	}
 	if err := run.Checkpoint(fmt.Sprintf("uninstalling %d instances", len(instances))); err != nil {

@@ -10,6 +10,9 @@ import (
 // WorkerCommand is the argument with which the server's binary must call ServeWorker.
 const WorkerCommand = worker.Command
 
+// WorkerMemory is the memory that a worker process may use without a part of the memory budget.
+const WorkerMemory = worker.ProcessMemory
+
 // ServeWorker turns this process into one of a server's workers.
 func ServeWorker() {
 	SilenceLibraries()

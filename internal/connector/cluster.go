@@ -92,7 +92,7 @@ func (c *Cluster) RecoverPending(ctx context.Context, target kdu.Target, op kdu.
 }
 
 // Template renders a chart and has the cluster validate the objects. It writes nothing.
-func (c *Cluster) Template(ctx context.Context, archive []byte, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
+func (c *Cluster) Template(ctx context.Context, archive *kdu.Blob, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
 	return action.Template(ctx, c.releases, archive, req)
 }
 

@@ -22,9 +22,6 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// maxClients is how many clusters keep their connections and their discovery between calls.
-const maxClients = 128
-
 // AccessSource returns a registered cluster's current kubeconfig and overrides.
 type AccessSource func(context.Context, kdu.ClusterID) (Access, error)
 
@@ -45,8 +42,9 @@ type Connector struct {
 }
 
 // New returns a connector. It reads a cluster's kubeconfig from source again every few seconds while
-// the cluster is in use, so that it notices new credentials.
-func New(source AccessSource, renderers *RenderPool, policy KubeconfigPolicy, onContact ContactObserver) *Connector {
+// the cluster is in use, so that it notices new credentials. maxClients is how many clusters keep their
+// connection and their discovery between calls.
+func New(source AccessSource, renderers *RenderPool, policy KubeconfigPolicy, maxClients int, onContact ContactObserver) *Connector {
 	// NewLRU fails only for a size below one.
 	clients, _ := simplelru.NewLRU(maxClients, func(_ kdu.ClusterID, client *kube.Client) { client.Close() })
 	return &Connector{

@@ -14,6 +14,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+const maxClients = 20
+
 // newConnector returns a connector whose clusters have the namespaces in the map. No cluster is contacted.
 func newConnector(t *testing.T, namespaces map[kdu.ClusterID]string) *Connector {
 	t.Helper()
@@ -28,7 +30,7 @@ func newConnector(t *testing.T, namespaces map[kdu.ClusterID]string) *Connector 
 	}
 	renderers := NewRenderPool(1, kdu.DefaultLimits())
 	t.Cleanup(renderers.Close)
-	return New(source, renderers, KubeconfigPolicy{}, func(kdu.ClusterID, bool, time.Time) {})
+	return New(source, renderers, KubeconfigPolicy{}, maxClients, func(kdu.ClusterID, bool, time.Time) {})
 }
 
 func TestClientIsSharedAndFollowsANewKubeconfig(t *testing.T) {

@@ -2,6 +2,9 @@ package fsync
 
 import (
 	"context"
+	"errors"
+	"io"
+	"io/fs"
 	"path"
 )
 
@@ -18,15 +21,20 @@ type backend interface {
 	// read returns fs.ErrNotExist if there is no such file.
 	read(ctx context.Context, name string) ([]byte, error)
 	// write creates or replaces a file atomically: a reader gets either the old content or the new.
-	write(ctx context.Context, name string, content []byte) error
+	write(ctx context.Context, name string, content io.Reader) error
 	// remove deletes a file or an empty directory.
 	remove(ctx context.Context, name string) error
-	exists(ctx context.Context, name string) (bool, error)
+	// find is like os.Stat. It returns fs.ErrNotExist if there is no such name.
+	find(ctx context.Context, name string) (node, error)
 	// stat is like os.Lstat: it does not follow a link in the name's last element. It returns fs.ErrNotExist if there
 	// is no such name.
 	stat(ctx context.Context, name string) (node, error)
 	// walk returns up to limit nodes below a directory, at any depth. It does not follow links.
 	walk(ctx context.Context, directory string, limit int) ([]node, error)
+	// spool stores content under no name, until remove is called. If the process dies first, the content goes by itself.
+	spool(ctx context.Context, content io.Reader) (open openFunc, remove func(), err error)
+	// checkRoom returns an error if the disk is full.
+	checkRoom() error
 	close() error
 }
 
@@ -47,6 +55,19 @@ type node struct {
 	size int64
 	// content returns a file's bytes, or a link's target.
 	content func(context.Context) ([]byte, error)
+	// open is set for a file.
+	open openFunc
+}
+
+type openFunc = func(context.Context) (io.ReadCloser, error)
+
+// exists reports whether a name leads to anything.
+func exists(ctx context.Context, b backend, name string) (bool, error) {
+	_, err := b.find(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // pathPrefixes returns a name's parent directories from the top down, and then the name: "a", "a/b", "a/b/c".

@@ -5,14 +5,20 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"syscall"
+
+	"github.com/kdumgr/kdumgr/internal/disk"
 )
 
 // dir is the backend for a directory. os.Root keeps paths and links from leaving the directory.
-type dir struct{ root *os.Root }
+type dir struct {
+	root *os.Root
+	disk *disk.Disk
+}
 
 // OpenDir returns a file store in a directory, and creates the directory if it is missing.
 func OpenDir(name string) (*Store, error) {
@@ -23,12 +29,12 @@ func OpenDir(name string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the file store: %w", err)
 	}
-	return newStore(dir{root}), nil
+	return newStore(dir{root, &disk.Disk{Directory: name}}), nil
 }
 
 func (d dir) read(_ context.Context, name string) ([]byte, error) { return d.root.ReadFile(name) }
 
-func (d dir) write(_ context.Context, name string, content []byte) error {
+func (d dir) write(_ context.Context, name string, content io.Reader) error {
 	if err := d.root.MkdirAll(path.Dir(name), 0o755); err != nil {
 		return err
 	}
@@ -37,7 +43,7 @@ func (d dir) write(_ context.Context, name string, content []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(content)
+	_, err = io.Copy(file, content)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return errors.Join(err, d.root.Remove(temporary))
 	}
@@ -54,12 +60,12 @@ func (d dir) write(_ context.Context, name string, content []byte) error {
 
 func (d dir) remove(_ context.Context, name string) error { return d.root.Remove(name) }
 
-func (d dir) exists(_ context.Context, name string) (bool, error) {
-	_, err := d.root.Stat(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+func (d dir) find(_ context.Context, name string) (node, error) {
+	info, err := d.root.Stat(name)
+	if err != nil {
+		return node{}, err
 	}
-	return err == nil, err
+	return d.nodeOf(name, info), nil
 }
 
 func (d dir) stat(_ context.Context, name string) (node, error) {
@@ -70,10 +76,15 @@ func (d dir) stat(_ context.Context, name string) (node, error) {
 	if err != nil {
 		return node{}, err
 	}
+	return d.nodeOf(name, info), nil
+}
+
+func (d dir) nodeOf(name string, info fs.FileInfo) node {
 	n := node{name: name, size: info.Size()}
 	switch info.Mode().Type() {
 	case 0:
 		n.kind, n.content = typeFile, func(ctx context.Context) ([]byte, error) { return d.read(ctx, name) }
+		n.open = func(context.Context) (io.ReadCloser, error) { return d.root.Open(name) }
 	case fs.ModeDir:
 		n.kind = typeDir
 	case fs.ModeSymlink:
@@ -83,7 +94,7 @@ func (d dir) stat(_ context.Context, name string) (node, error) {
 		}
 	default:
 	}
-	return n, nil
+	return n
 }
 
 func (d dir) walk(ctx context.Context, directory string, limit int) (nodes []node, err error) {
@@ -103,5 +114,29 @@ func (d dir) walk(ctx context.Context, directory string, limit int) (nodes []nod
 	})
 	return nodes, err
 }
+
+func (d dir) spool(_ context.Context, content io.Reader) (openFunc, func(), error) {
+	if err := d.root.MkdirAll(ownDirectory, 0o755); err != nil {
+		return nil, nil, err
+	}
+	name := ownDirectory + "/.spool." + rand.Text()
+	file, err := d.root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := d.root.Remove(name); err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	size, err := io.Copy(file, content)
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	open := func(context.Context) (io.ReadCloser, error) {
+		return io.NopCloser(io.NewSectionReader(file, 0, size)), nil
+	}
+	return open, func() { _ = file.Close() }, nil
+}
+
+func (d dir) checkRoom() error { return d.disk.CheckRoom() }
 
 func (d dir) close() error { return d.root.Close() }

@@ -61,8 +61,8 @@ func resealingMovesFilesToTheCurrentKey(t *testing.T, s *Store, other osm) {
 	own, err := s.PutKubeconfig(ctx, "ours", []byte("ours"), "")
 	require.NoError(t, err)
 	other.write("osms/.kube/config", "OSM's")
-	digest, err := s.PutChart(ctx, []byte("chart"))
-	require.NoError(t, err)
+	digest := kdu.DigestOf([]byte("chart"))
+	require.NoError(t, s.PutChart(ctx, kdu.BlobOf([]byte("chart"))))
 
 	s.UseKeys(keysOf(t, oldKey), false)
 	moved, err := s.SealKubeconfig(ctx, "ours", own)
@@ -78,11 +78,11 @@ func resealingMovesFilesToTheCurrentKey(t *testing.T, s *Store, other osm) {
 	require.NoError(t, s.Reseal(ctx))
 	s.UseKeys(keysOf(t, newKey), false)
 	requireKubeconfig(t, s, "ours", "ours")
-	archive, err := s.Chart(ctx, digest)
+	archive, err := readChart(t, s, digest)
 	require.NoError(t, err)
 	require.Equal(t, "chart", string(archive))
 
 	s.UseKeys(keysOf(t, oldKey), false)
-	_, err = s.Chart(ctx, digest)
+	_, err = readChart(t, s, digest)
 	require.True(t, kdu.Is(err, kdu.WrongKey), "the chart was plain, and is now sealed with the new key: %v", err)
 }

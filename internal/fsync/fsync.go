@@ -3,6 +3,7 @@
 package fsync
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/kdumgr/kdumgr/internal/disk"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
@@ -25,13 +27,24 @@ type Store struct {
 	keys    seal.Keys
 	// shareKubeconfigs is whether kubeconfigs are also written unencrypted to OSM's path when there is a key.
 	shareKubeconfigs bool
-	// chartWriteLock lets one call at a time write a new chart, because many calls often send the same chart at once.
-	chartWriteLock *semaphore.Weighted
+	// chartWriteLocks let one call at a time write a new chart, because many calls often send the same chart at once. A chart's name
+	// chooses its lock.
+	chartWriteLocks [256]*semaphore.Weighted
+	// sealingLarge lets one large archive at a time be in memory for sealing.
+	sealingLarge *semaphore.Weighted
+	spooled      *semaphore.Weighted
 }
 
 func newStore(b backend) *Store {
-	return &Store{backend: b, chartWriteLock: semaphore.NewWeighted(1)}
+	s := &Store{backend: b, sealingLarge: semaphore.NewWeighted(1), spooled: semaphore.NewWeighted(maxSpooled)}
+	for i := range s.chartWriteLocks {
+		s.chartWriteLocks[i] = semaphore.NewWeighted(1)
+	}
+	return s
 }
+
+// CheckRoom returns StoreUnavailable if the file store's disk is full.
+func (s *Store) CheckRoom() error { return unavailable("write", "anything", s.backend.checkRoom()) }
 
 // UseKeys makes the store encrypt what it writes from now on, if keys has a key. With shareKubeconfigs, an unencrypted
 // copy of each kubeconfig is still written for OSM.
@@ -63,7 +76,7 @@ func (s *Store) read(ctx context.Context, name string) (content []byte, found bo
 }
 
 func (s *Store) write(ctx context.Context, name string, content []byte) error {
-	return unavailable("write", name, s.backend.write(ctx, name, content))
+	return unavailable("write", name, s.backend.write(ctx, name, bytes.NewReader(content)))
 }
 
 // readSealed returns one of kdumgr's own files, decrypted if it is encrypted.
@@ -119,6 +132,15 @@ func (s *Store) resealFile(ctx context.Context, name string) error {
 func unavailable(verb, name string, err error) error {
 	if err == nil {
 		return nil
+	}
+	if own, ok := errors.AsType[*kdu.Error](err); ok {
+		// The source of a write has failed.
+		return own
+	}
+	if disk.IsFull(err) {
+		failure := kdu.Errorf(kdu.StoreUnavailable, "cannot %s %s in the file store, because its disk is full: %v", verb, name, err)
+		failure.Lasting = true
+		return failure
 	}
 	return kdu.Errorf(kdu.StoreUnavailable, "cannot %s %s in the file store: %v", verb, name, err)
 }

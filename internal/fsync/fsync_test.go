@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -152,6 +153,7 @@ func runConformanceSuite(t *testing.T, open func(*testing.T) (*Store, osm)) {
 		"resealing moves files to the current key":     resealingMovesFilesToTheCurrentKey,
 		"charts are kept once, outside clusters":       chartsAreKeptOnce,
 		"a chart that many calls send is written once": chartIsWrittenOnce,
+		"spooled content has no name":                  spooledContentHasNoName,
 		"links are followed, but not out":              linksStayInside,
 		"only our own kubeconfig is removed":           onlyOurKubeconfigIsRemoved,
 		"packages are read whole":                      packagesAreReadWhole,
@@ -200,24 +202,60 @@ func onlyOurKubeconfigIsRemoved(t *testing.T, s *Store, other osm) {
 }
 
 func chartsAreKeptOnce(t *testing.T, s *Store, other osm) {
-	archive := bytes.Repeat([]byte("several chunks "), 1<<16)
+	archive := bytes.Repeat([]byte("several chunks "), 1<<17)
 	digest := kdu.DigestOf(archive)
 	_, err := s.Chart(t.Context(), digest)
 	require.True(t, kdu.Is(err, kdu.ChartNotKept), err)
 	for range 2 {
-		kept, err := s.PutChart(t.Context(), archive)
-		require.NoError(t, err)
-		require.Equal(t, digest, kept)
+		require.NoError(t, s.PutChart(t.Context(), kdu.BlobOf(archive)))
 	}
-	got, err := s.Chart(t.Context(), digest)
+	got, err := readChart(t, s, digest)
 	require.NoError(t, err)
 	require.True(t, bytes.Equal(archive, got))
 	hash := strings.TrimPrefix(string(digest), "sha256:")
 	require.Equal(t, []string{"kdumgr/charts/sha256/" + hash + ".tgz -rw-------"}, other.files())
 
 	other.write(chartPath(kdu.DigestOf([]byte("chart"))), "something else")
-	_, err = s.Chart(t.Context(), kdu.DigestOf([]byte("chart")))
+	_, err = readChart(t, s, kdu.DigestOf([]byte("chart")))
 	require.ErrorContains(t, err, "damaged")
+
+	for range 2 {
+		require.NoError(t, s.RemoveChart(t.Context(), digest))
+	}
+	require.Len(t, other.files(), 1)
+}
+
+func readChart(t *testing.T, s *Store, digest kdu.Digest) ([]byte, error) {
+	archive, err := s.Chart(t.Context(), digest)
+	if err != nil {
+		return nil, err
+	}
+	return archive.ReadAll(t.Context())
+}
+
+func spooledContentHasNoName(t *testing.T, s *Store, other osm) {
+	for _, size := range []kdu.Bytes{0, maxInMemory - 1, maxInMemory, 3*kdu.MiB + 1} {
+		content := make([]byte, size)
+		_, _ = rand.Read(content)
+		blob, discard, err := s.Spool(t.Context(), bytes.NewReader(content))
+		require.NoError(t, err)
+		require.Equal(t, kdu.DigestOf(content), blob.Digest)
+		require.Equal(t, size, blob.Size)
+		require.Empty(t, other.files())
+		for range 2 {
+			got, err := blob.ReadAll(t.Context())
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(content, got))
+		}
+		discard()
+		_, err = blob.ReadAll(t.Context())
+		require.Equal(t, size >= maxInMemory, err != nil, "%d bytes: %v", size, err)
+	}
+
+	limit := kdu.Limit[kdu.Bytes]{Max: kdu.MiB, Flag: "max-test-size"}
+	_, _, err := s.Spool(t.Context(), limit.Reader(rand.Reader, "the upload is larger than"))
+	require.True(t, kdu.Is(err, kdu.LimitExceeded), err)
+	require.True(t, s.spooled.TryAcquire(maxSpooled), "each spooled file has given its place back")
 }
 
 // countingBackend counts the writes that reach a backend.
@@ -226,7 +264,7 @@ type countingBackend struct {
 	writes *atomic.Int32
 }
 
-func (c countingBackend) write(ctx context.Context, name string, content []byte) error {
+func (c countingBackend) write(ctx context.Context, name string, content io.Reader) error {
 	c.writes.Add(1)
 	return c.backend.write(ctx, name, content)
 }
@@ -237,11 +275,11 @@ func chartIsWrittenOnce(t *testing.T, s *Store, _ osm) {
 	var calls errgroup.Group
 	for range 20 {
 		calls.Go(func() error {
-			digest, err := s.PutChart(t.Context(), []byte("chart"))
-			if err != nil {
+			archive := kdu.BlobOf([]byte("chart"))
+			if err := s.PutChart(t.Context(), archive); err != nil {
 				return err
 			}
-			_, err = s.Chart(t.Context(), digest)
+			_, err := readChart(t, s, archive.Digest)
 			return err
 		})
 	}

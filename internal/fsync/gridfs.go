@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -45,13 +46,17 @@ type gridFS struct {
 // OpenGridFS returns a file store in db's default GridFS bucket. The caller must disconnect db's client.
 func OpenGridFS(db *mongo.Database) *Store { return newStore(gridFS{db, semaphore.NewWeighted(2)}) }
 
-// bucket returns a new handle each time, because a handle has buffers that goroutines cannot share.
+// bucket returns a new handle each time, because a handle has buffers that goroutines cannot share. Those take half a
+// MiB, so reads use the bucket's collections instead.
 func (g gridFS) bucket() *mongo.GridFSBucket { return g.db.GridFSBucket() }
+
+func (g gridFS) files() *mongo.Collection  { return g.db.Collection("fs.files") }
+func (g gridFS) chunks() *mongo.Collection { return g.db.Collection("fs.chunks") }
 
 // entries returns all versions of the names, newest first.
 func (g gridFS) entries(ctx context.Context, names ...string) ([]entry, error) {
 	newestFirst := bson.D{{Key: "uploadDate", Value: -1}, {Key: "_id", Value: -1}}
-	cursor, err := g.bucket().Find(ctx, bson.M{"filename": bson.M{"$in": names}}, options.GridFSFind().SetSort(newestFirst))
+	cursor, err := g.files().Find(ctx, bson.M{"filename": bson.M{"$in": names}}, options.Find().SetSort(newestFirst))
 	if err != nil {
 		return nil, err
 	}
@@ -101,19 +106,12 @@ var errReplaced = errors.New("the file keeps being replaced while it is read, or
 
 // download returns errReplaced if the entry or any of its chunks has been deleted.
 func (g gridFS) download(ctx context.Context, e entry) ([]byte, error) {
-	var content bytes.Buffer
-	_, err := g.bucket().DownloadToStream(ctx, e.ID, &content)
-	if errors.Is(err, mongo.ErrFileNotFound) || errors.Is(err, mongo.ErrMissingChunk) {
-		return nil, errReplaced
-	}
+	content, err := openChunks(ctx, g.chunks(), e.ID, e.Length)
 	if err != nil {
 		return nil, err
 	}
-	// The driver reports no error if the missing chunks are the last ones.
-	if content.Len() != e.Length {
-		return nil, errReplaced
-	}
-	return content.Bytes(), nil
+	defer func() { _ = content.Close() }()
+	return io.ReadAll(content)
 }
 
 func (g gridFS) read(ctx context.Context, name string) (content []byte, err error) {
@@ -140,13 +138,16 @@ func (g gridFS) tryRead(ctx context.Context, name string) ([]byte, error) {
 	return g.download(ctx, e)
 }
 
-func (g gridFS) exists(ctx context.Context, name string) (bool, error) {
+func (g gridFS) find(ctx context.Context, name string) (node, error) {
 	resolved, entries, err := g.resolve(ctx, name)
 	if err != nil {
-		return false, err
+		return node{}, err
 	}
-	_, found := newest(entries, resolved)
-	return found, nil
+	e, found := newest(entries, resolved)
+	if !found {
+		return node{}, fs.ErrNotExist
+	}
+	return g.nodeOf(e), nil
 }
 
 func (g gridFS) nodeOf(e entry) node {
@@ -155,6 +156,9 @@ func (g gridFS) nodeOf(e entry) node {
 		kind:    cmp.Or(e.Metadata.Type, typeFile),
 		size:    int64(e.Length),
 		content: func(ctx context.Context) ([]byte, error) { return g.download(ctx, e) },
+		open: func(ctx context.Context) (io.ReadCloser, error) {
+			return openChunks(ctx, g.chunks(), e.ID, e.Length)
+		},
 	}
 }
 
@@ -182,7 +186,7 @@ func (g gridFS) walk(ctx context.Context, directory string, limit int) ([]node, 
 	below := bson.M{"filename": bson.M{"$gt": directory + "/", "$lt": directory + "0"}}
 	// This is the bucket's index in reverse, so each name's newest entry comes first.
 	order := bson.D{{Key: "filename", Value: -1}, {Key: "uploadDate", Value: -1}}
-	cursor, err := g.bucket().Find(ctx, below, options.GridFSFind().SetSort(order))
+	cursor, err := g.files().Find(ctx, below, options.Find().SetSort(order))
 	if err != nil {
 		return nil, err
 	}
@@ -200,7 +204,7 @@ func (g gridFS) walk(ctx context.Context, directory string, limit int) ([]node, 
 	return nodes, cursor.Err()
 }
 
-func (g gridFS) write(ctx context.Context, name string, content []byte) error {
+func (g gridFS) write(ctx context.Context, name string, content io.Reader) error {
 	name, entries, err := g.resolve(ctx, name)
 	if err != nil {
 		return err
@@ -208,7 +212,7 @@ func (g gridFS) write(ctx context.Context, name string, content []byte) error {
 	prefixes := pathPrefixes(name)
 	for _, parent := range prefixes[:len(prefixes)-1] {
 		if _, found := newest(entries, parent); !found {
-			if err := g.replace(ctx, parent, nil, bson.M{"type": typeDir}, time.Time{}); err != nil {
+			if err := g.replace(ctx, parent, bytes.NewReader(nil), bson.M{"type": typeDir}, time.Time{}); err != nil {
 				return err
 			}
 		}
@@ -219,12 +223,12 @@ func (g gridFS) write(ctx context.Context, name string, content []byte) error {
 
 // replace uploads an entry, dates it later than after, and then deletes all but the name's newest entry. OSM fails to read
 // a name that has two entries.
-func (g gridFS) replace(ctx context.Context, name string, content []byte, metadata bson.M, after time.Time) error {
+func (g gridFS) replace(ctx context.Context, name string, content io.Reader, metadata bson.M, after time.Time) error {
 	if err := g.uploads.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	bucket := g.bucket()
-	id, err := bucket.UploadFromStream(ctx, name, bytes.NewReader(content), options.GridFSUpload().SetMetadata(metadata))
+	id, err := bucket.UploadFromStream(ctx, name, content, options.GridFSUpload().SetMetadata(metadata))
 	g.uploads.Release(1)
 	if err != nil {
 		return err
@@ -266,5 +270,8 @@ func (g gridFS) remove(ctx context.Context, name string) error {
 	}
 	return nil
 }
+
+// checkRoom leaves the disk to MongoDB.
+func (gridFS) checkRoom() error { return nil }
 
 func (gridFS) close() error { return nil }

@@ -3,6 +3,7 @@ package fsync
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"path"
 	"strings"
@@ -15,23 +16,22 @@ import (
 
 const maxPathBytes = 4096
 
-// Content is a chart as Package found it. Exactly one field is set.
+// Content is a chart as Package found it. Exactly one of its functions is set.
 type Content struct {
-	// File is the content of a chart archive.
-	File []byte
-	// Directory has the files of an unpacked chart, by their paths within the chart.
-	Directory map[string][]byte
+	// OpenFile reads a chart archive.
+	OpenFile func(context.Context) (io.ReadCloser, error)
+	// ReadDirectory returns the files of an unpacked chart, by their paths within the chart.
+	ReadDirectory func(context.Context) (map[string][]byte, error)
+	// Size is that of the archive, or of all the files.
+	Size kdu.Bytes
 }
 
-// Package reads a chart that another program has put into the file store, such as a chart in one of OSM's VNF packages.
+// Package finds a chart that another program has put into the file store, such as a chart in one of OSM's VNF packages.
 // Neither the path nor any symbolic link may lead into a cluster's directory, into kdumgr's own directory, or out of the
 // file store.
 func (s *Store) Package(ctx context.Context, name string, limits kdu.Limits) (Content, error) {
 	r := &packageReader{backend: s.backend, limits: limits, files: map[string]node{}, allowedTopDirs: map[string]bool{}}
 	content, err := r.read(ctx, name)
-	if _, ok := errors.AsType[*kdu.Error](err); ok {
-		return Content{}, err
-	}
 	return content, unavailable("read", name, err)
 }
 
@@ -62,13 +62,35 @@ func (r *packageReader) read(ctx context.Context, name string) (Content, error) 
 		if kdu.Bytes(chart.size) > r.limits.Archive.Max {
 			return Content{}, r.limits.Archive.Exceeded("the archive is larger than")
 		}
-		archive, err := chart.content(ctx)
-		return Content{File: archive}, err
+		return Content{Size: kdu.Bytes(chart.size), OpenFile: func(ctx context.Context) (io.ReadCloser, error) {
+			file, err := chart.open(ctx)
+			if err != nil {
+				return nil, unavailable("read", name, err)
+			}
+			return storeReader{file, name}, nil
+		}}, nil
 	}
 	if err := r.collect(ctx, chart, "", 0); err != nil {
 		return Content{}, err
 	}
-	return r.readFiles(ctx)
+	return Content{Size: r.totalSize, ReadDirectory: func(ctx context.Context) (map[string][]byte, error) {
+		files, err := r.readFiles(ctx)
+		return files, unavailable("read", name, err)
+	}}, nil
+}
+
+// storeReader reports a backend's errors as StoreUnavailable.
+type storeReader struct {
+	io.ReadCloser
+	name string
+}
+
+func (r storeReader) Read(buffer []byte) (int, error) {
+	n, err := r.ReadCloser.Read(buffer)
+	if err == io.EOF {
+		return n, err
+	}
+	return n, unavailable("read", r.name, err)
 }
 
 // resolve returns the file or directory that a clean path leads to. links is how many links have been followed so far.
@@ -189,7 +211,7 @@ func (r *packageReader) addFile(n node, pathInChart string) error {
 }
 
 // readFiles reads the collected files, several at a time.
-func (r *packageReader) readFiles(ctx context.Context) (Content, error) {
+func (r *packageReader) readFiles(ctx context.Context) (map[string][]byte, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	var mu sync.Mutex
@@ -206,8 +228,6 @@ func (r *packageReader) readFiles(ctx context.Context) (Content, error) {
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return Content{}, err
-	}
-	return Content{Directory: directory}, nil
+	err := group.Wait()
+	return directory, err
 }

@@ -1,6 +1,8 @@
 package fsync
 
 import (
+	"errors"
+	"io"
 	"strings"
 	"testing"
 
@@ -23,8 +25,10 @@ func packagesAreReadWhole(t *testing.T, s *Store, other osm) {
 	for _, name := range []string{"vnf:1/charts/amf", "./vnf:1//charts/amf/", "latest/charts/amf"} {
 		content, err := s.Package(t.Context(), name, kdu.DefaultLimits())
 		require.NoError(t, err, name)
+		files, err := content.ReadDirectory(t.Context())
+		require.NoError(t, err, name)
 		texts := map[string]string{}
-		for name, text := range content.Directory {
+		for name, text := range files {
 			texts[name] = string(text)
 		}
 		require.Equal(t, map[string]string{
@@ -33,7 +37,11 @@ func packagesAreReadWhole(t *testing.T, s *Store, other osm) {
 	}
 	content, err := s.Package(t.Context(), "latest/charts/amf.tgz", kdu.DefaultLimits())
 	require.NoError(t, err)
-	require.Equal(t, Content{File: []byte("packed")}, content)
+	file, err := content.OpenFile(t.Context())
+	require.NoError(t, err)
+	packed, err := io.ReadAll(file)
+	require.NoError(t, errors.Join(err, file.Close()))
+	require.Equal(t, "packed", string(packed))
 	for _, absent := range []string{"vnf", "vnf:1/charts/am", "vnf:1/charts/.*", "vnf:1/charts/amf.tgz/a", strings.Repeat("x", 300)} {
 		_, err := s.Package(t.Context(), absent, kdu.DefaultLimits())
 		require.True(t, kdu.Is(err, kdu.ChartNotFound), "%s: %v", absent, err)
@@ -47,8 +55,8 @@ func packagesReachNoSecret(t *testing.T, s *Store, other osm) {
 	other.write("osms/cache/chart.tgz", "secret")
 	other.write("volume/edge2/.kube/config", "secret")
 	other.link("alias", "edge1")
-	digest, err := s.PutChart(t.Context(), []byte("secret"))
-	require.NoError(t, err)
+	archive := kdu.BlobOf([]byte("secret"))
+	require.NoError(t, s.PutChart(t.Context(), archive))
 	refused := func(name string, reason kdu.Reason) {
 		t.Helper()
 		_, err := s.Package(t.Context(), name, kdu.DefaultLimits())
@@ -57,7 +65,7 @@ func packagesReachNoSecret(t *testing.T, s *Store, other osm) {
 
 	for i, name := range []string{
 		".", "edge1", "edge1/.kube/config", "edge1/helmcerts/key", "osms/cache/chart.tgz", "alias/helmcerts/key",
-		"kdumgr", chartPath(digest), "volume", "a/../edge1",
+		"kdumgr", chartPath(archive.Digest), "volume", "a/../edge1",
 	} {
 		refused(name, kdu.SourceDenied)
 		chart := "vnf" + strings.Repeat("x", i)

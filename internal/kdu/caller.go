@@ -27,9 +27,12 @@ type OnAccepted func(id OperationID, repeated bool)
 
 type onAcceptedKey struct{}
 
-// WithOnAccepted returns a context that carries the callback.
+// WithOnAccepted returns a context that carries the callback, besides any that ctx carries.
 func WithOnAccepted(ctx context.Context, callback OnAccepted) context.Context {
-	return context.WithValue(ctx, onAcceptedKey{}, callback)
+	return context.WithValue(ctx, onAcceptedKey{}, OnAccepted(func(id OperationID, repeated bool) {
+		callback(id, repeated)
+		NotifyAccepted(ctx, id, repeated)
+	}))
 }
 
 // NotifyAccepted calls the OnAccepted callback that ctx carries, if there is one.

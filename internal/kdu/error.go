@@ -23,6 +23,8 @@ type Error struct {
 	OperationID OperationID
 	// Diagnosis lists the objects that were not ready.
 	Diagnosis []*kdumgrv1.Resource
+	// Lasting marks a failure of a store that an operation should not wait out, such as a full disk.
+	Lasting bool
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -3,6 +3,7 @@ package kdu
 import (
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/docker/go-units"
@@ -41,11 +42,30 @@ func (l Limit[T]) Exceeded(comparison string) *Error {
 	return Errorf(LimitExceeded, "%s the limit of %s (the server's --%s)", comparison, fmt.Sprint(l.Max), l.Flag)
 }
 
+// Reader returns a reader that fails with an error from Exceeded once it has read more than the limit.
+func (l Limit[T]) Reader(r io.Reader, comparison string) io.Reader {
+	return &limitedReader{r, int64(l.Max), l.Exceeded(comparison)}
+}
+
+type limitedReader struct {
+	io.Reader
+	left     int64
+	exceeded error
+}
+
+func (r *limitedReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	if r.left -= int64(n); r.left < 0 {
+		return 0, r.exceeded
+	}
+	return n, err
+}
+
 // Limits caps the memory, storage and time that charts and values can cost a server.
 type Limits struct {
-	Archive, Unpacked, File, Values, Index, RenderMemory, Output Limit[Bytes]
-	Files, ValuesDepth                                           Limit[int]
-	RenderTime, FetchTime                                        Limit[time.Duration]
+	Archive, Unpacked, File, Values, Index, RenderMemory, Output, Lookup Limit[Bytes]
+	Files, ValuesDepth                                                   Limit[int]
+	RenderTime, FetchTime                                                Limit[time.Duration]
 }
 
 // DefaultLimits returns the limits that apply when no flag changes them.
@@ -62,6 +82,7 @@ func DefaultLimits() Limits {
 		RenderTime:   Limit[time.Duration]{12 * time.Second, "max-render-time"},
 		RenderMemory: Limit[Bytes]{1024 * MiB, "max-render-memory"},
 		Output:       Limit[Bytes]{32 * MiB, "max-render-output"},
+		Lookup:       Limit[Bytes]{32 * MiB, "max-lookup-size"},
 	}
 }
 
@@ -82,5 +103,5 @@ func (l Limits) Check() error {
 		return fmt.Errorf("--%s must be at most %s", l.Values.Flag, maxValuesLimit)
 	}
 	return errors.Join(l.Archive.check(), l.Unpacked.check(), l.File.check(), l.Files.check(), l.Values.check(), l.ValuesDepth.check(),
-		l.Index.check(), l.FetchTime.check(), l.RenderTime.check(), l.RenderMemory.check(), l.Output.check())
+		l.Index.check(), l.FetchTime.check(), l.RenderTime.check(), l.RenderMemory.check(), l.Output.check(), l.Lookup.check())
 }

@@ -64,6 +64,7 @@ const (
 
 	QueueFull    Reason = "QUEUE_FULL"
 	TooManyCalls Reason = "TOO_MANY_CALLS"
+	MemoryFull   Reason = "MEMORY_FULL"
 
 	Unauthenticated Reason = "UNAUTHENTICATED"
 
@@ -111,7 +112,7 @@ func (r Reason) Code() codes.Code {
 		return codes.Canceled
 	case Unauthenticated:
 		return codes.Unauthenticated
-	case QueueFull, TooManyCalls:
+	case QueueFull, TooManyCalls, MemoryFull:
 		return codes.ResourceExhausted
 	case Busy, RevisionMismatch, ReleaseChanged, Interrupted:
 		return codes.Aborted

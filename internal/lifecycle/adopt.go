@@ -46,7 +46,8 @@ func (c *change) adopt(ctx context.Context, req *kdumgrv1.AdoptRequest) error {
 	if err != nil {
 		return kdu.FromContextError(ctx, err, "reading the chart")
 	}
-	if err := c.release.Planner().CheckAdoptable(ctx, archive, c.spec(p)); err != nil {
+	err = c.retryStore(ctx, func(ctx context.Context) error { return c.release.Planner().CheckAdoptable(ctx, archive, c.spec(p)) })
+	if err != nil {
 		return kdu.FromContextError(ctx, err, "comparing the chart with the release")
 	}
 	p.useExistingRevision(base)

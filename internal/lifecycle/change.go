@@ -25,7 +25,7 @@ type change struct {
 	// chart is the digest of the request's chart, if it has one. A dry run does not store the chart,
 	// and has it in archive.
 	chart   kdu.Digest
-	archive []byte
+	archive *kdu.Blob
 	journal *recordv1.Journal
 
 	release *connector.Release
@@ -47,6 +47,7 @@ func handler[R changeRequest](s *Service, verb func(*change, context.Context, R)
 			return fmt.Errorf("the operation's request is a %T", message)
 		}
 		c := s.newChange(run, optionsOf(req))
+		defer c.endChartHold(ctx)
 		ctx = run.EnterPhase(ctx, "plan")
 		if err := c.open(ctx); err != nil {
 			return err

@@ -41,3 +41,8 @@ func submitChild[R changeRequest](ctx context.Context, s *Service, child Child, 
 	}
 	return kdu.OperationID(record.GetOperation().GetId()), err
 }
+
+// FindChild returns the id of a parent's child for an instance, or "" if the parent has none.
+func (s *Service) FindChild(ctx context.Context, parent kdu.OperationID, target kdu.Target) (kdu.OperationID, error) {
+	return s.operations.FindByRequestID(ctx, string(parent), target)
+}

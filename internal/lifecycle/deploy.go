@@ -18,7 +18,12 @@ func (c *change) planOrResume(ctx context.Context, p progress, plan func() (*con
 	if c.findOwnRevision(p) {
 		return c.resume(ctx, p)
 	}
-	deployment, err := plan()
+	var deployment *connector.DeployPlan
+	// A render reads its chart from the file store.
+	err := c.retryStore(ctx, func(context.Context) (err error) {
+		deployment, err = plan()
+		return err
+	})
 	if err != nil {
 		return nil, kdu.FromContextError(ctx, err, "planning")
 	}

@@ -39,6 +39,7 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 	if err != nil {
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "planning")
 	}
+	defer r.close()
 	c, op, err := s.openDryRun(ctx, r.target, stackApp, optionsOf(req))
 	if err != nil {
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "reading the release")
@@ -47,7 +48,7 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 		return DryRunResult{}, err
 	}
 	if r.chart.Archive != nil {
-		c.chart, c.archive = kdu.DigestOf(r.chart.Archive), r.chart.Archive
+		c.chart, c.archive = r.chart.Archive.Digest, r.chart.Archive
 	}
 
 	deployment, err := plan(c, ctx, req)

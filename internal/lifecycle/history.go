@@ -42,7 +42,7 @@ func (s *Service) GetValues(ctx context.Context, req *kdumgrv1.GetValuesRequest)
 	if err != nil {
 		return nil, err
 	}
-	var archive []byte
+	var archive *kdu.Blob
 	if req.GetAll() {
 		archive, err = s.chartArchive(ctx, inputsOf(record, revision))
 		if err != nil {

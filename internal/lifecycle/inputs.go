@@ -92,11 +92,11 @@ func (c *change) content(ctx context.Context, req contentRequest, base *revision
 }
 
 // chartArchive returns the chart of the change's new revision, or nil if the inputs have none.
-func (c *change) chartArchive(ctx context.Context, inputs *revisionInputs) ([]byte, error) {
+func (c *change) chartArchive(ctx context.Context, inputs *revisionInputs) (*kdu.Blob, error) {
 	if c.archive != nil {
 		return c.archive, nil
 	}
-	var archive []byte
+	var archive *kdu.Blob
 	err := c.retryStore(ctx, func(ctx context.Context) (err error) {
 		archive, err = c.service.chartArchive(ctx, inputs)
 		return err
@@ -104,8 +104,8 @@ func (c *change) chartArchive(ctx context.Context, inputs *revisionInputs) ([]by
 	return archive, err
 }
 
-// chartArchive reads the inputs' chart from the file store. It returns nil if they have none.
-func (s *Service) chartArchive(ctx context.Context, inputs *revisionInputs) ([]byte, error) {
+// chartArchive finds the inputs' chart in the file store. It returns nil if they have none.
+func (s *Service) chartArchive(ctx context.Context, inputs *revisionInputs) (*kdu.Blob, error) {
 	if inputs.GetChartDigest() == "" {
 		return nil, nil
 	}

@@ -45,6 +45,10 @@ func (c *change) saveInstance(ctx context.Context) error {
 	if p := c.forward(); !p.started() || !p.revisionWritten() {
 		return nil
 	}
+	if err := c.keepChart(ctx); err != nil {
+		return err
+	}
+	c.run.Record.Installed = c.journal.GetInstalls()
 	instance, err := c.release.Instance()
 	if err != nil {
 		return err

@@ -1,7 +1,10 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
@@ -12,8 +15,11 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// maxRecoveringClusters is how many clusters RecoverPendingReleases contacts at a time.
-const maxRecoveringClusters = 32
+// maxRecoveringClusters is how many clusters RecoverPendingReleases contacts at a time. Most of them are dead.
+const maxRecoveringClusters = 1024
+
+// recoveryTimeout keeps a cluster that stalls from delaying the next call for the others.
+const recoveryTimeout = 15 * time.Second
 
 // RecoverPendingReleases cleans up after operations that ended while their cluster did not answer. If
 // the cluster is back, it marks their pending revisions as failed, so that they do not lock the release
@@ -23,19 +29,26 @@ func (s *Service) RecoverPendingReleases(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	byCluster := map[string][]*kdumgrv1.Operation{}
+	byCluster := map[string][]*recordv1.Operation{}
 	for _, record := range records {
 		if op := record.GetOperation(); op.GetEndTime() != nil {
-			byCluster[op.GetClusterId()] = append(byCluster[op.GetClusterId()], op)
+			byCluster[op.GetClusterId()] = append(byCluster[op.GetClusterId()], record)
 		}
 	}
 	var clusters errgroup.Group
 	clusters.SetLimit(maxRecoveringClusters)
 	for _, ops := range byCluster {
 		clusters.Go(func() error {
-			for _, op := range ops {
+			ctx, cancel := context.WithTimeout(ctx, recoveryTimeout)
+			defer cancel()
+			for _, record := range ops {
+				err := s.recoverOperation(ctx, record)
+				if err == nil || errors.Is(err, context.Canceled) {
+					continue
+				}
+				s.operations.ReportRecoveryFailure(record.GetOperation(), kdu.FromContextError(ctx, err, ""))
 				// Any other error concerns only this operation, which is tried again on the next call.
-				if kdu.Is(s.recoverOperation(ctx, op), kdu.ClusterUnreachable) {
+				if kdu.Is(err, kdu.ClusterUnreachable) || ctx.Err() != nil {
 					break
 				}
 			}
@@ -45,8 +58,8 @@ func (s *Service) RecoverPendingReleases(ctx context.Context) error {
 	return clusters.Wait()
 }
 
-func (s *Service) recoverOperation(ctx context.Context, op *kdumgrv1.Operation) error {
-	id, target := kdu.OperationID(op.GetId()), kdu.TargetOf(op)
+func (s *Service) recoverOperation(ctx context.Context, ended *recordv1.Operation) error {
+	id, target := kdu.OperationID(ended.GetOperation().GetId()), kdu.TargetOf(ended.GetOperation())
 	cluster, err := s.connector.Cluster(ctx, target.Cluster)
 	if kdu.Is(err, kdu.ClusterNotFound) {
 		return s.store.MarkRecovered(ctx, id)
@@ -63,6 +76,8 @@ func (s *Service) recoverOperation(ctx context.Context, op *kdumgrv1.Operation) 
 		return err
 	}
 	if recovered != nil {
+		// An install that never learnt that its revision was written has left no record.
+		recovered.Stack = cmp.Or(before.GetInstance().GetStack(), ended.GetMember().GetStack())
 		if err := s.saveRecovered(ctx, target, before, recovered); err != nil {
 			return err
 		}
@@ -73,7 +88,7 @@ func (s *Service) recoverOperation(ctx context.Context, op *kdumgrv1.Operation) 
 // saveRecovered updates the instance's record, unless a later operation has written it since before was read.
 func (s *Service) saveRecovered(ctx context.Context, target kdu.Target, before *recordv1.Instance, recovered *kdumgrv1.Instance) error {
 	recorded := before.GetInstance()
-	recovered.Labels, recovered.Stack = recorded.GetLabels(), recorded.GetStack()
+	recovered.Labels = recorded.GetLabels()
 	if recovered.GetRevision() == recorded.GetRevision() {
 		recovered.ChartDigest = recorded.GetChartDigest()
 	}

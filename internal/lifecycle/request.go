@@ -54,10 +54,6 @@ func submit[R changeRequest](ctx context.Context, s *Service, kind kdumgrv1.Oper
 // submitSpec is submit for a spec that already has its kind and, for a child operation, its parent.
 func submitSpec[R changeRequest](ctx context.Context, s *Service, spec operation.Spec, req R, resolve resolveFunc[R],
 ) (*recordv1.Operation, error) {
-	if existing, ok := changeRequest(req).(existingRequest); ok && existing.GetExpectedRevision() < 0 {
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "expected_revision",
-			"%d is negative; 0 accepts any revision", existing.GetExpectedRevision())
-	}
 	requested, err := checkRequest(req)
 	if err != nil {
 		return nil, err
@@ -67,14 +63,28 @@ func submitSpec[R changeRequest](ctx context.Context, s *Service, spec operation
 		if err != nil {
 			return operation.Spec{}, err
 		}
+		defer r.close()
 		spec.Target, spec.Timeout, spec.Warnings = r.target, optionsOf(req).Timeout(), r.warnings()
-		spec.Chart, err = r.storeChart(ctx)
-		return spec, err
+		hold := s.catalog.NewHold()
+		spec.Chart, err = r.storeChart(ctx, hold)
+		if err != nil {
+			hold.Drop(ctx)
+			return operation.Spec{}, err
+		}
+		spec.ChartHold, spec.OnRefused = hold.Name(), func() { hold.Drop(ctx) }
+		return spec, nil
 	})
 }
 
 // checkRequest checks the fields that all changes have, and returns the target as the request names it.
 func checkRequest(req changeRequest) (kdu.Target, error) {
+	if existing, ok := req.(existingRequest); ok && existing.GetExpectedRevision() < 0 {
+		return kdu.Target{}, kdu.FieldErrorf(kdu.InvalidArgument, "expected_revision",
+			"%d is negative; 0 accepts any revision", existing.GetExpectedRevision())
+	}
+	if err := operation.CheckRequestID(req); err != nil {
+		return kdu.Target{}, err
+	}
 	target, err := kdu.ParseTarget(req)
 	if err != nil {
 		return kdu.Target{}, err

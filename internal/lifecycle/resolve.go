@@ -14,7 +14,7 @@ import (
 // request with the downloaded text. target is as the request names it.
 type resolveFunc[R changeRequest] func(ctx context.Context, req R, target kdu.Target) (resolved, error)
 
-// resolved is what a resolveFunc has found.
+// resolved is what a resolveFunc has found. The caller must close it.
 type resolved struct {
 	// target has a namespace and a name.
 	target kdu.Target
@@ -32,14 +32,20 @@ func (r resolved) warnings() []string {
 	return r.scope.Warnings
 }
 
+func (r resolved) close() {
+	if r.scope != nil {
+		r.scope.Close()
+	}
+}
+
 // storeChart moves the chart, if there is one, from the request to the file store. The request is stored
 // in the operation's record, where an archive would not fit and credentials do not belong.
-func (r resolved) storeChart(ctx context.Context) (kdu.Digest, error) {
+func (r resolved) storeChart(ctx context.Context, hold *catalog.Hold) (kdu.Digest, error) {
 	if r.source == nil {
 		return "", nil
 	}
 	r.source.Reset()
-	return r.scope.StoreChart(ctx, r.chart.Archive)
+	return r.chart.Archive.Digest, r.scope.HoldChart(ctx, r.chart.Archive, hold)
 }
 
 // resolveInstance resolves a request that only names an existing instance.
@@ -64,21 +70,24 @@ func (s *Service) resolveContent(ctx context.Context, req contentRequest, target
 	}
 	scope := s.catalog.For(target.Cluster)
 	if err := scope.ResolveValues(ctx, req.GetValues()); err != nil {
+		scope.Close()
 		return resolved{}, err
 	}
 	return resolveChart(ctx, scope, req.GetChart(), target)
 }
 
-// resolveChart downloads the chart, unless source is nil, and refuses one that cannot be installed.
+// resolveChart downloads the chart, unless source is nil, and refuses one that cannot be installed. After an error, it
+// has closed the scope.
 func resolveChart(ctx context.Context, scope *catalog.Scope, source *kdumgrv1.Chart, target kdu.Target) (resolved, error) {
 	if source == nil {
 		return resolved{target: target, scope: scope}, nil
 	}
 	chart, err := scope.Chart(ctx, source)
-	if err != nil {
-		return resolved{}, err
+	if err == nil {
+		err = chart.CheckInstallable()
 	}
-	if err := chart.CheckInstallable(); err != nil {
+	if err != nil {
+		scope.Close()
 		return resolved{}, err
 	}
 	return resolved{target: target, scope: scope, source: source, chart: chart}, nil

@@ -13,7 +13,7 @@ import (
 // reports that and frees its worker slot. Only before the operation's first write is a cluster that does
 // not answer given up sooner. alreadyWrote is whether an earlier server may have written.
 func retryPolicy(run *operation.Run, alreadyWrote bool) *connector.RetryPolicy {
-	policy := &connector.RetryPolicy{OnRetry: func(cause error) (done func()) {
+	policy := &connector.RetryPolicy{OnRequest: run.AwaitCluster, OnRetry: func(cause error) (done func()) {
 		// The cluster's own message is left out: it may quote secrets that the masker does not know yet.
 		what := "the cluster is overloaded or reports a fault"
 		if kdu.Is(cause, kdu.ClusterUnreachable) {

@@ -4,6 +4,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/fsync"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -16,12 +17,16 @@ type Service struct {
 	connector  *connector.Connector
 	catalog    *catalog.Catalog
 	operations *operation.Runner
+	watches    sharedWatches
 }
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(records *store.Store, files *fsync.Store, clusters *connector.Connector, charts *catalog.Catalog, runner *operation.Runner,
 ) *Service {
-	return &Service{store: records, files: files, connector: clusters, catalog: charts, operations: runner}
+	return &Service{
+		store: records, files: files, connector: clusters, catalog: charts, operations: runner,
+		watches: sharedWatches{byTarget: map[kdu.Target]*sharedWatch{}},
+	}
 }
 
 // Handlers returns the functions that carry out the service's operations.

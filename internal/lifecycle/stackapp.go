@@ -14,7 +14,8 @@ import (
 
 // ResolveStackApp refuses a stack's app if its content is invalid, or if another release has its name. In
 // the request, it replaces the chart with its digest in the file store, and each values URL with its text.
-func (s *Service) ResolveStackApp(ctx context.Context, app *recordv1.Member, req *kdumgrv1.UpgradeRequest) (warnings []string, err error) {
+func (s *Service) ResolveStackApp(ctx context.Context, app *recordv1.Member, req *kdumgrv1.UpgradeRequest, hold *ChartHold,
+) (warnings []string, err error) {
 	found, err := s.locateForRead(ctx, req)
 	if err != nil {
 		return nil, kdu.InField("cluster_id", err)
@@ -33,7 +34,8 @@ func (s *Service) ResolveStackApp(ctx context.Context, app *recordv1.Member, req
 	if err != nil {
 		return nil, err
 	}
-	digest, err := r.storeChart(ctx)
+	defer r.close()
+	digest, err := r.storeChart(ctx, hold)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
@@ -23,8 +24,14 @@ type Spec struct {
 	Kind   kdumgrv1.OperationKind
 	Target kdu.Target
 	// Chart is the request's chart archive in the file store, if the request has a chart.
-	Chart   kdu.Digest
-	Timeout time.Duration
+	Chart kdu.Digest
+	// ChartHold names the request's holds on chart archives, if it has any.
+	ChartHold string
+	// OnRefused, if set, is called if the operation is certainly not stored.
+	OnRefused func()
+	// RegistersCluster is set if the target's cluster is not registered yet.
+	RegistersCluster bool
+	Timeout          time.Duration
 	// Warnings are those that came up while the request was validated.
 	Warnings []string
 	// Parent is the operation that starts this one, if any.
@@ -45,11 +52,13 @@ type Spec struct {
 func (r *Runner) Submit(
 	ctx context.Context, req Request, requested kdu.Target, resolve func(context.Context) (Spec, error),
 ) (*recordv1.Operation, error) {
+	// A repeated request is emptied once it is recognized, to free its memory.
+	async := req.GetAsync()
 	record, err := r.acceptOnce(ctx, req, requested, resolve)
 	if err != nil {
 		return nil, err
 	}
-	if req.GetAsync() {
+	if async {
 		return record, nil
 	}
 	record, err = r.waitForEnd(ctx, record)
@@ -67,14 +76,14 @@ func (r *Runner) acceptOnce(
 	if err != nil {
 		return nil, err
 	}
-	existing, err := r.findByRequestID(ctx, identity)
+	existing, err := r.findEarlierCopy(ctx, identity)
 	if existing != nil || err != nil {
 		return existing, err
 	}
 	record, err := r.accept(ctx, req, identity, resolve)
 	if err != nil {
 		// The refusal may be due to a copy of this request that was accepted since the first lookup.
-		duplicate, lookupErr := r.findByRequestID(ctx, identity)
+		duplicate, lookupErr := r.findEarlierCopy(ctx, identity)
 		if duplicate != nil || kdu.Is(lookupErr, kdu.RequestIDReused) {
 			return duplicate, lookupErr
 		}
@@ -82,9 +91,18 @@ func (r *Runner) acceptOnce(
 	return record, err
 }
 
-// findByRequestID returns the operation of an earlier copy of the request, or nil if there is none.
+// FindByRequestID returns the id of the operation that the context's caller started with a request id, or "" if there is none.
+func (r *Runner) FindByRequestID(ctx context.Context, requestID string, requested kdu.Target) (kdu.OperationID, error) {
+	record, err := r.store.OperationFor(ctx, requestKey(kdu.CallerOf(ctx), requestID, requested))
+	if kdu.Is(err, kdu.OperationNotFound) {
+		return "", nil
+	}
+	return idOf(record), err
+}
+
+// findEarlierCopy returns the operation of an earlier copy of the request, or nil if there is none.
 // It returns RequestIDReused if the earlier request had the same id but different content.
-func (r *Runner) findByRequestID(ctx context.Context, identity requestIdentity) (*recordv1.Operation, error) {
+func (r *Runner) findEarlierCopy(ctx context.Context, identity requestIdentity) (*recordv1.Operation, error) {
 	if identity.key == "" {
 		return nil, nil
 	}
@@ -110,29 +128,31 @@ func (r *Runner) findByRequestID(ctx context.Context, identity requestIdentity) 
 func (r *Runner) accept(
 	ctx context.Context, req Request, identity requestIdentity, resolve func(context.Context) (Spec, error),
 ) (*recordv1.Operation, error) {
+	if r.settings.CheckRoom != nil {
+		if err := r.settings.CheckRoom(); err != nil {
+			return nil, err
+		}
+	}
 	spec, err := resolve(ctx)
 	if err != nil {
 		return nil, err
 	}
-	record, err := newRecord(req, identity, spec)
+	record, leave, err := r.admit(ctx, req, identity, spec)
 	if err != nil {
+		spec.refused()
 		return nil, err
 	}
-	record.TraceParent = telemetry.TraceParent(ctx)
 
 	// The operation's own goroutine stores the record, so that a caller who disconnects cannot leave an
 	// operation that is stored but was never started.
 	accepted := make(chan error, 1)
 	started := r.spawn(func() {
-		if !r.queue.TryAcquire(spec.Target.Cluster) {
-			accepted <- kdu.Errorf(kdu.QueueFull,
-				"this server has reached its limit of unfinished operations (%d per cluster, %d in total): try again later",
-				r.settings.Queue.PerCluster, r.settings.Queue.Total)
-			return
-		}
-		defer r.queue.Release(spec.Target.Cluster)
+		defer leave()
 		leaseRequested, err := r.insert(record, identity.key)
 		if err != nil {
+			if kdu.Is(err, kdu.Busy) {
+				spec.refused()
+			}
 			accepted <- err
 			return
 		}
@@ -142,6 +162,8 @@ func (r *Runner) accept(
 		run.execute()
 	})
 	if !started {
+		leave()
+		spec.refused()
 		return nil, kdu.Errorf(kdu.ShuttingDown, "this server is stopping and accepts no more changes: send the request again")
 	}
 	select {
@@ -150,6 +172,47 @@ func (r *Runner) accept(
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+}
+
+func (s Spec) refused() {
+	if s.OnRefused != nil {
+		s.OnRefused()
+	}
+}
+
+// requestCopies is about how many copies of its request an operation keeps in memory.
+const requestCopies = 4
+
+// admit returns a new operation's record, and gives the operation its place in the queue and its memory until leave is called.
+func (r *Runner) admit(ctx context.Context, req Request, identity requestIdentity, spec Spec,
+) (_ *recordv1.Operation, leave func(), _ error) {
+	record, err := newRecord(req, identity, spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	record.TraceParent = telemetry.TraceParent(ctx)
+	key, admission := r.queueKey(record.GetOperation()), quota.WithGuarantee
+	if spec.RegistersCluster {
+		admission = quota.WithinTotal
+	}
+	if !r.queue.Add(key, admission) {
+		return nil, nil, kdu.Errorf(kdu.QueueFull,
+			"this server has reached its limit of unfinished operations (%d per cluster, %d in total): try again later",
+			r.settings.Queue.PerCluster, r.settings.Queue.Total)
+	}
+	reservation := r.settings.Memory.NewReservation()
+	leave = func() {
+		reservation.Release()
+		r.queue.Remove(key)
+	}
+	// A child's request is a part of its parent's, and must not wait for the memory that the parent has.
+	if spec.Parent == "" {
+		if err := reservation.Add(ctx, requestCopies*kdu.Bytes(len(record.GetRequest().GetValue()))); err != nil {
+			leave()
+			return nil, nil, err
+		}
+	}
+	return record, leave, nil
 }
 
 func newRecord(req Request, identity requestIdentity, spec Spec) (*recordv1.Operation, error) {
@@ -180,6 +243,7 @@ func newRecord(req Request, identity requestIdentity, spec Spec) (*recordv1.Oper
 		Request:     request,
 		RequestHash: identity.hash,
 		ChartDigest: string(spec.Chart),
+		ChartHold:   spec.ChartHold,
 		Member:      spec.StackApp,
 		Journal:     &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -195,12 +196,46 @@ func TestFullQueueRefusesNewOperations(t *testing.T) {
 		_, err := s.submit(t.Context(), asyncInstall("a", "upf", ""))
 		requireReason(t, err, kdu.QueueFull)
 		s.accept(asyncInstall("b", "amf", ""))
-		_, err = s.submit(t.Context(), asyncInstall("c", "amf", ""))
-		requireReason(t, err, kdu.QueueFull)
+		s.accept(asyncInstall("c", "amf", "")) // Each cluster is guaranteed one place.
 		require.Equal(t, first, s.accept(asyncInstall("a", "amf", "r1")), "a repeat needs no place in the queue")
 
 		s.onlyCall(first).finish(nil)
-		s.accept(asyncInstall("c", "amf", ""))
+		s.accept(asyncInstall("a", "upf", ""))
+	})
+}
+
+func TestTotalLimitsTheOperationsBeyondAClustersGuarantee(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		settings := testSettings()
+		settings.Queue = quota.Quota{Total: 2, PerCluster: 2}
+		s := newServer(t, settings).start()
+		first := s.accept(asyncInstall("a", "amf", ""))
+		s.accept(asyncInstall("b", "amf", ""))
+		_, err := s.submit(t.Context(), asyncInstall("b", "upf", ""))
+		requireReason(t, err, kdu.QueueFull)
+
+		s.onlyCall(first).finish(nil)
+		s.accept(asyncInstall("b", "upf", ""))
+	})
+}
+
+func TestLargeRequestsOfUnfinishedOperationsShareTheMemoryBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		settings := testSettings()
+		settings.Memory = memory.NewPool(2 * kdu.MiB)
+		s := newServer(t, settings).start()
+		large := func(name string) *kdumgrv1.InstallRequest {
+			req := asyncInstall("edge", name, "")
+			req.Values = []*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: strings.Repeat("#", 400_000)}}}
+			return req
+		}
+		first := s.accept(large("amf"))
+		_, err := s.submit(t.Context(), large("upf"))
+		requireReason(t, err, kdu.MemoryFull)
+		s.accept(asyncInstall("edge", "smf", ""))
+
+		s.onlyCall(first).finish(nil)
+		s.accept(large("upf"))
 	})
 }
 

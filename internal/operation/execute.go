@@ -74,11 +74,10 @@ func (r *Run) runToEnd() (ended bool) {
 	defer func() { r.endTelemetry(ended) }()
 	defer cancel()
 
-	r.runner.metrics.Queued.Inc()
-	r.runner.workers.Acquire(r.EnterPhase(ctx, phaseQueue), r.target.Cluster)
-	r.runner.metrics.Queued.Dec()
-	r.leavePhase()
-	defer r.runner.workers.Release(r.target.Cluster)
+	if err := r.waitForSlot(ctx); err != nil {
+		return false
+	}
+	defer r.slot.giveUp()
 
 	if err := r.markRunning(ctx); err != nil {
 		return false
@@ -93,6 +92,7 @@ func (r *Run) runToEnd() (ended bool) {
 func (r *Run) markRunning(ctx context.Context) error {
 	op := r.Record.GetOperation()
 	op.State = kdumgrv1.OperationState_OPERATION_STATE_RUNNING
+	r.Journal().AwaitsTurn = false
 	event := eventResumed
 	if op.StartTime == nil {
 		op.StartTime, event = timestamppb.Now(), "started"

@@ -50,8 +50,10 @@ func TestOperationsWaitForAWorker(t *testing.T) {
 		require.Equal(t, statePending, s.state(overTheTotal))
 
 		s.onlyCall(first).finish(nil)
+		require.Equal(t, stateRunning, s.state(overTheTotal), "the cluster with less work goes first")
+		require.Equal(t, statePending, s.state(sameCluster))
+		s.onlyCall(otherCluster).finish(nil)
 		require.Equal(t, stateRunning, s.state(sameCluster))
-		require.Equal(t, statePending, s.state(overTheTotal))
 	})
 }
 
@@ -73,6 +75,22 @@ func TestWaitingOperationFreesItsWorker(t *testing.T) {
 		require.Equal(t, statePending, s.state(third), "the first operation has a worker again")
 		waiting.finish(nil)
 		require.Equal(t, stateRunning, s.state(third))
+	})
+}
+
+func TestOperationThatAwaitsAnAnswerLendsItsWorkerToOtherClusters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startWithWorkers(t, 1)
+		stalled := s.onlyCall(s.accept(asyncInstall("dead", "amf", "")))
+		sameCluster, otherCluster := s.accept(asyncInstall("dead", "upf", "")), s.accept(asyncInstall("healthy", "amf", ""))
+		require.Equal(t, statePending, s.state(otherCluster))
+
+		answered := stalled.run.AwaitCluster()
+		s.onlyCall(otherCluster).finish(nil)
+		require.Equal(t, statePending, s.state(sameCluster))
+		answered()
+		stalled.finish(nil)
+		require.Equal(t, stateRunning, s.state(sameCluster))
 	})
 }
 

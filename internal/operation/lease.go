@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
@@ -20,6 +21,29 @@ func (r *Runner) localRuns() map[kdu.OperationID]*Run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return maps.Clone(r.runs)
+}
+
+// pollTimePerRun is how much each of a server's operations adds to the time between two polls of the store.
+const pollTimePerRun = time.Millisecond
+
+// lessOftenWhenBusy skips calls of a task that reads every unfinished operation, so that thousands of waiting operations do not keep
+// the store busy. The task still runs as often as the leases need to be renewed.
+func (r *Runner) lessOftenWhenBusy(task func(context.Context) error) func(context.Context) error {
+	var lastSuccess time.Time
+	return func(ctx context.Context) error {
+		r.mu.Lock()
+		interval := min(time.Duration(len(r.runs))*pollTimePerRun, r.settings.LeaseTTL/5)
+		r.mu.Unlock()
+		start := time.Now()
+		if start.Sub(lastSuccess) < interval {
+			return nil
+		}
+		if err := task(ctx); err != nil {
+			return err
+		}
+		lastSuccess = start
+		return nil
+	}
 }
 
 // newHeartbeat returns a task for Every. Each call looks for cancellations and for leases that another server has
@@ -88,8 +112,9 @@ func (r *Runner) claimExpired(context.Context) error {
 // resume executes a claimed operation. The operation has already been accepted, so the queue's limit cannot refuse it.
 func (r *Runner) resume(run *Run) {
 	execute := func() {
-		r.queue.AcquireOverLimit(run.target.Cluster)
-		defer r.queue.Release(run.target.Cluster)
+		key := r.queueKey(run.Record.GetOperation())
+		r.queue.Add(key, quota.Always)
+		defer r.queue.Remove(key)
 		run.execute()
 	}
 	if !r.spawn(execute) {

@@ -3,6 +3,7 @@ package operation
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -211,5 +212,38 @@ func TestCrashIsNotCountedAgainstAQueuedOperation(t *testing.T) {
 		s = s.crashAndRestart()
 		require.Len(t, s.onlyCall(running).run.Journal().GetDeaths(), 1)
 		require.Empty(t, s.onlyCall(queued).run.Journal().GetDeaths())
+	})
+}
+
+// The server dies whenever it lets the culprit work.
+func TestOperationThatCrashesServersDoesNotTakeItsNeighboursAlong(t *testing.T) {
+	withServer(t, func(t *testing.T, s *testServer) {
+		culprit := s.accept(asyncInstall("a", "amf", ""))
+		neighbours := []kdu.OperationID{s.accept(asyncInstall("b", "amf", "")), s.accept(asyncInstall("c", "amf", ""))}
+		s = s.crashAndRestart().crashAndRestart()
+
+		for len(s.callsFor(culprit)) == 0 || !s.onlyCall(culprit).run.Abandoned() {
+			running := slices.DeleteFunc(slices.Clone(neighbours), func(id kdu.OperationID) bool {
+				return len(s.callsFor(id)) == 0 || s.state(id) != stateRunning
+			})
+			require.Equal(t, 1, len(running)+len(s.callsFor(culprit)), "one operation has its turn")
+			if len(running) == 1 {
+				s.onlyCall(running[0]).finish(nil)
+			} else {
+				s = s.crashAndRestart()
+			}
+		}
+		s.onlyCall(culprit).finish(kdu.Errorf(kdu.Interrupted, "given up"))
+		for len(neighbours) > 0 {
+			waiting := len(neighbours)
+			neighbours = slices.DeleteFunc(neighbours, func(id kdu.OperationID) bool {
+				if calls := s.callsFor(id); len(calls) > 0 && s.state(id) == stateRunning {
+					require.NoError(t, calls[0].ctx.Err())
+					calls[0].finish(nil)
+				}
+				return s.state(id) == stateSucceeded
+			})
+			require.Less(t, len(neighbours), waiting)
+		}
 	})
 }

@@ -35,16 +35,26 @@ func identify(caller string, req Request, requested kdu.Target) (requestIdentity
 	if id == "" {
 		return requestIdentity{caller: caller}, nil
 	}
-	if len(id) > maxRequestIDBytes {
-		return requestIdentity{}, kdu.FieldErrorf(kdu.InvalidArgument, "request_id",
-			"has %d bytes, and the limit is %d", len(id), maxRequestIDBytes)
+	if err := CheckRequestID(req); err != nil {
+		return requestIdentity{}, err
 	}
 	hash, err := hashContent(req)
 	if err != nil {
 		return requestIdentity{}, err
 	}
-	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", caller, requested.Key(), id))
-	return requestIdentity{caller: caller, key: store.RequestKey(fmt.Sprintf("%x", key)), hash: hash}, nil
+	return requestIdentity{caller: caller, key: requestKey(caller, id, requested), hash: hash}, nil
+}
+
+func requestKey(caller, requestID string, requested kdu.Target) store.RequestKey {
+	return store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", caller, requested.Key(), requestID))))
+}
+
+// CheckRequestID refuses a request id that Submit would refuse. It is for dry runs.
+func CheckRequestID(req Request) error {
+	if size := len(req.GetRequestId()); size > maxRequestIDBytes {
+		return kdu.FieldErrorf(kdu.InvalidArgument, "request_id", "has %d bytes, and the limit is %d", size, maxRequestIDBytes)
+	}
+	return nil
 }
 
 // hashContent hashes a request's type and fields. It leaves out async, which only says whether the caller waits,

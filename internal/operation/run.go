@@ -52,9 +52,7 @@ type Run struct {
 
 	telemetry runTelemetry
 
-	slotMu sync.Mutex
-	// slotReleases counts the calls of ReleaseSlot that have not yet reacquired the slot.
-	slotReleases int
+	slot slot
 }
 
 // newRun creates and registers the run for a lease that was requested at the given time.
@@ -87,7 +85,8 @@ func (r *Runner) newRun(claimed store.Claimed, leaseRequested time.Time) *Run {
 // operation. An epoch stops counting once its server has released the lease: that server was only frozen or cut off.
 func updateCrashedEpochs(claimed store.Claimed) {
 	journal := claimed.Record.GetJournal()
-	if claimed.Orphaned && claimed.Record.GetOperation().GetState() == kdumgrv1.OperationState_OPERATION_STATE_RUNNING {
+	wasRunning := claimed.Record.GetOperation().GetState() == kdumgrv1.OperationState_OPERATION_STATE_RUNNING && !journal.GetAwaitsTurn()
+	if claimed.Orphaned && wasRunning {
 		journal.Deaths = append(journal.Deaths, int64(claimed.Epoch-1))
 	}
 	journal.Deaths = slices.DeleteFunc(journal.Deaths, func(epoch int64) bool {
@@ -103,6 +102,9 @@ func (r *Run) Target() kdu.Target { return r.target }
 
 // Journal returns the part of the record in which the handler keeps its progress.
 func (r *Run) Journal() *recordv1.Journal { return r.Record.GetJournal() }
+
+// Resumed reports whether an earlier run may have worked on the operation.
+func (r *Run) Resumed() bool { return r.epoch > store.FirstEpoch }
 
 // SkipUndo reports whether the operation was stopped in a way that rules out an undo: by a cancellation with
 // skip_undo, or after too many server crashes.
@@ -129,35 +131,27 @@ func (r *Run) leaseLost() {
 	}
 }
 
-// ReleaseSlot lets another operation use this run's worker slot during a wait. The caller must call reacquire
-// afterwards. reacquire never blocks: an operation that has started goes ahead of those in the queue, even past the
-// limit. Calls may overlap, and the last reacquire takes the slot back.
-func (r *Run) ReleaseSlot() (reacquire func()) {
-	r.slotMu.Lock()
-	defer r.slotMu.Unlock()
-	r.slotReleases++
-	if r.slotReleases == 1 {
-		r.runner.workers.Release(r.target.Cluster)
-	}
-	return func() {
-		r.slotMu.Lock()
-		defer r.slotMu.Unlock()
-		r.slotReleases--
-		if r.slotReleases == 0 {
-			r.runner.workers.AcquireOverLimit(r.target.Cluster)
-		}
-	}
-}
-
 // Checkpoint adds an event and durably stores the whole record, journal included. awaited lists the objects that
 // the operation is waiting for.
 //
 // While the store is unavailable, Checkpoint retries for as long as the lease holds. Its only error is
 // kdu.ErrSuspended, after which the handler must return.
 func (r *Run) Checkpoint(message string, awaited ...*kdumgrv1.Resource) error {
+	r.AddEvent(message, awaited...)
+	return r.Save()
+}
+
+// AddEvent is Checkpoint without the storing.
+func (r *Run) AddEvent(message string, awaited ...*kdumgrv1.Resource) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	addEvent(r.Record, message, awaited)
+}
+
+// Save is Checkpoint without the event.
+func (r *Run) Save() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	return r.save(func(ctx context.Context) error { return r.runner.leases.Save(ctx, r.Record, r.epoch) })
 }
 

@@ -18,10 +18,13 @@ import (
 	"crypto/rand"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lru"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/quota"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -49,6 +52,10 @@ type Settings struct {
 	Queue quota.Quota
 	// Workers limits the worker slots. An operation needs one to run, but not while it waits for a cluster.
 	Workers quota.Quota
+	// Memory is for the requests of unfinished operations. It may be nil.
+	Memory *memory.Pool
+	// CheckRoom, if set, returns an error while a disk that operations write to is full.
+	CheckRoom func() error
 }
 
 // Runner accepts, runs and resumes operations. It is safe for concurrent use.
@@ -59,8 +66,14 @@ type Runner struct {
 	handlers Handlers
 	log      *slog.Logger
 	metrics  *telemetry.Metrics
-	queue    *quota.Limiter
+	queue    *quota.Queue
 	workers  *quota.Limiter
+	// turn lets one operation at a time run after repeated crashes.
+	turn *quota.Limiter
+	// parentKinds are the kinds of operations that have children.
+	parentKinds []kdumgrv1.OperationKind
+	// loggedFailures has the failed recoveries that are in the log already.
+	loggedFailures *lru.Cache[string, bool]
 
 	// ctx ends when the runner is closed. Every lease ends with ctx.
 	ctx  context.Context
@@ -76,19 +89,44 @@ type Runner struct {
 // New returns a runner. Call Start once all handlers have been added.
 func New(settings Settings, records *store.Store, log *slog.Logger, metrics *telemetry.Metrics) *Runner {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Runner{
-		settings: settings,
-		store:    records,
-		leases:   records.LeaseHolder(rand.Text(), settings.LeaseTTL),
-		handlers: Handlers{},
-		log:      log,
-		metrics:  metrics,
-		queue:    quota.NewLimiter(settings.Queue),
-		workers:  quota.NewLimiter(settings.Workers),
-		ctx:      ctx,
-		stop:     stop,
-		runs:     map[kdu.OperationID]*Run{},
+	settings.Workers.PerCluster = min(settings.Workers.PerCluster, settings.Workers.Total)
+	r := &Runner{
+		settings:       settings,
+		store:          records,
+		leases:         records.LeaseHolder(rand.Text(), settings.LeaseTTL),
+		handlers:       Handlers{},
+		log:            log,
+		metrics:        metrics,
+		queue:          quota.NewQueue(settings.Queue),
+		turn:           quota.NewLimiter(quota.Quota{Total: 1, PerCluster: 1}),
+		loggedFailures: lru.New[string, bool](kdu.MiB),
+		workers:        quota.NewLimiter(settings.Workers),
+		ctx:            ctx,
+		stop:           stop,
+		runs:           map[kdu.OperationID]*Run{},
 	}
+	r.workers.Load, r.turn.Load = r.Load, r.Load
+	r.leases.OnSkip = func(id kdu.OperationID) {
+		log.Warn("an operation waits for a newer server, because this server cannot read all of its record", "operation", id)
+	}
+	return r
+}
+
+// Load returns how many unfinished operations this server has for a cluster.
+func (r *Runner) Load(cluster kdu.ClusterID) int { return r.queue.Load(cluster) }
+
+// RegisterParents names kinds of operations that have children. It must be called before Start.
+func (r *Runner) RegisterParents(kinds ...kdumgrv1.OperationKind) {
+	r.parentKinds = append(r.parentKinds, kinds...)
+}
+
+// queueKey returns the name under which an operation counts in the queue. Parents count apart from their cluster's other
+// operations, so that they never have a place that their children need.
+func (r *Runner) queueKey(op *kdumgrv1.Operation) kdu.ClusterID {
+	if slices.Contains(r.parentKinds, op.GetKind()) {
+		return kdu.ClusterID("parents on " + op.GetClusterId())
+	}
+	return kdu.ClusterID(op.GetClusterId())
 }
 
 // Register adds handlers. It must be called before Start.
@@ -99,8 +137,8 @@ func (r *Runner) Register(handlers Handlers) { maps.Copy(r.handlers, handlers) }
 func (r *Runner) Start() {
 	leaseInterval := min(r.settings.LeaseTTL/8, 500*time.Millisecond)
 	expiryInterval := min(max(r.settings.Retention/4, time.Second), time.Hour)
-	r.Every(leaseInterval, r.newHeartbeat())
-	r.Every(leaseInterval, r.claimExpired)
+	r.Every(leaseInterval, r.lessOftenWhenBusy(r.newHeartbeat()))
+	r.Every(leaseInterval, r.lessOftenWhenBusy(r.claimExpired))
 	r.Every(expiryInterval, r.store.Expire)
 }
 

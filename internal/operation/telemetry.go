@@ -10,6 +10,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Phase names a part of an operation that has its own span and its own duration metric.
@@ -80,4 +81,16 @@ func (r *Run) endTelemetry(ended bool) {
 	}
 	metrics.Unfinished.Dec()
 	telemetry.EndSpan(r.telemetry.runSpan, reason)
+}
+
+// ReportRecoveryFailure counts a failed attempt to clean up after an ended operation. It logs each reason once for an operation.
+func (r *Runner) ReportRecoveryFailure(op *kdumgrv1.Operation, err error) {
+	reason := string(kdu.AsError(err).Reason)
+	r.metrics.RecoveryFailures.WithLabelValues(reason).Inc()
+	key := op.GetId() + reason
+	if _, logged := r.loggedFailures.Get(key); !logged {
+		r.loggedFailures.Put(key, true, kdu.Bytes(len(key)))
+		r.log.Warn("a pending revision cannot be marked failed yet", "operation", op.GetId(),
+			"cluster", op.GetClusterId(), "namespace", op.GetNamespace(), "name", op.GetName(), "reason", reason)
+	}
 }

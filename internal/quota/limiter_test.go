@@ -29,17 +29,33 @@ func waitInBackground(ctx context.Context, slots *Limiter, cluster kdu.ClusterID
 	}
 }
 
-func TestSlotsAreLimitedPerClusterAndInTotal(t *testing.T) {
-	slots := NewLimiter(Quota{Total: 3, PerCluster: 2})
-	require.True(t, slots.TryAcquire("a"))
-	require.True(t, slots.TryAcquire("a"))
-	require.False(t, slots.TryAcquire("a"), "the cluster is at its limit")
-	require.True(t, slots.TryAcquire("b"))
-	require.False(t, slots.TryAcquire("c"), "the total is at its limit")
+// tryAcquire takes a slot if one is free for the cluster, and reports whether it did.
+func tryAcquire(slots *Limiter, cluster kdu.ClusterID) bool {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	granted := waitInBackground(ctx, slots, cluster)
+	if granted() {
+		return true
+	}
+	cancel()
+	synctest.Wait()
+	slots.Release(cluster)
+	return false
+}
 
-	slots.Release("a")
-	require.True(t, slots.TryAcquire("c"))
-	require.False(t, slots.TryAcquire("a"), "one release frees one slot")
+func TestSlotsAreLimitedPerClusterAndInTotal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slots := NewLimiter(Quota{Total: 3, PerCluster: 2})
+		require.True(t, tryAcquire(slots, "a"))
+		require.True(t, tryAcquire(slots, "a"))
+		require.False(t, tryAcquire(slots, "a"), "the cluster is at its limit")
+		require.True(t, tryAcquire(slots, "b"))
+		require.False(t, tryAcquire(slots, "c"), "the total is at its limit")
+
+		slots.Release("a")
+		require.True(t, tryAcquire(slots, "c"))
+		require.False(t, tryAcquire(slots, "a"), "one release frees one slot")
+	})
 }
 
 func TestWaitersAreServedInOrder(t *testing.T) {
@@ -53,7 +69,7 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 		slots.Release("a")
 		require.True(t, first())
 		require.False(t, second())
-		require.False(t, slots.TryAcquire("d"), "a newcomer does not overtake a waiter")
+		require.False(t, tryAcquire(slots, "d"), "a newcomer does not overtake a waiter")
 
 		slots.Release("c")
 		require.True(t, second())
@@ -63,7 +79,7 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 func TestClusterAtItsLimitDoesNotDelayOtherClusters(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		slots := NewLimiter(Quota{Total: 2, PerCluster: 1})
-		require.True(t, slots.TryAcquire("slow"))
+		require.True(t, tryAcquire(slots, "slow"))
 		slow := waitInBackground(t.Context(), slots, "slow")
 		other := waitInBackground(t.Context(), slots, "other")
 		require.True(t, other())
@@ -77,23 +93,25 @@ func TestClusterAtItsLimitDoesNotDelayOtherClusters(t *testing.T) {
 }
 
 func TestSlotsOverAClustersLimitDoNotCountTowardsTheTotal(t *testing.T) {
-	slots := NewLimiter(Quota{Total: 2, PerCluster: 1})
-	for range 3 {
-		slots.AcquireOverLimit("busy")
-	}
-	require.True(t, slots.TryAcquire("a"))
+	synctest.Test(t, func(t *testing.T) {
+		slots := NewLimiter(Quota{Total: 2, PerCluster: 1})
+		for range 3 {
+			slots.AcquireOverLimit("busy")
+		}
+		require.True(t, tryAcquire(slots, "a"))
 
-	slots.Release("busy")
-	slots.Release("busy")
-	require.False(t, slots.TryAcquire("b"), "releasing the slots over the limit frees nothing")
-	slots.Release("busy")
-	require.True(t, slots.TryAcquire("b"))
+		slots.Release("busy")
+		slots.Release("busy")
+		require.False(t, tryAcquire(slots, "b"), "releasing the slots over the limit frees nothing")
+		slots.Release("busy")
+		require.True(t, tryAcquire(slots, "b"))
+	})
 }
 
 func TestCancelledWaiterHoldsASlotOverTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		slots := NewLimiter(Quota{Total: 1, PerCluster: 1})
-		require.True(t, slots.TryAcquire("a"))
+		require.True(t, tryAcquire(slots, "a"))
 		ctx, cancel := context.WithCancel(t.Context())
 		granted := waitInBackground(ctx, slots, "b")
 		require.False(t, granted())
@@ -101,21 +119,77 @@ func TestCancelledWaiterHoldsASlotOverTheLimit(t *testing.T) {
 		cancel()
 		require.True(t, granted())
 		slots.Release("a")
-		require.False(t, slots.TryAcquire("c"), "the cancelled waiter holds a slot")
+		require.False(t, tryAcquire(slots, "c"), "the cancelled waiter holds a slot")
 		slots.Release("b")
-		require.True(t, slots.TryAcquire("c"), "the cancelled waiter has left the queue")
+		require.True(t, tryAcquire(slots, "c"), "the cancelled waiter has left the queue")
 	})
 }
 
 func TestCancelledWaiterTakesAFreeSlotOnlyOnce(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	slots := NewLimiter(Quota{Total: 1, PerCluster: 1})
-	// Acquire sees both a free slot and a cancelled context, and select picks either.
-	for range 100 {
-		slots.Acquire(ctx, "a")
-		slots.Release("a")
-	}
-	require.True(t, slots.TryAcquire("a"))
-	require.False(t, slots.TryAcquire("b"))
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		slots := NewLimiter(Quota{Total: 1, PerCluster: 1})
+		// Acquire sees both a free slot and a cancelled context, and select picks either.
+		for range 100 {
+			slots.Acquire(ctx, "a")
+			slots.Release("a")
+		}
+		require.True(t, tryAcquire(slots, "a"))
+		require.False(t, tryAcquire(slots, "b"))
+	})
+}
+
+func TestPausedSlotServesOnlyOtherClusters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slots := NewLimiter(Quota{Total: 1, PerCluster: 1})
+		require.True(t, tryAcquire(slots, "dead"))
+		sameCluster := waitInBackground(t.Context(), slots, "dead")
+		other := waitInBackground(t.Context(), slots, "healthy")
+		slots.Pause("dead")
+		require.True(t, other())
+		require.False(t, sameCluster())
+
+		slots.Resume("dead")
+		slots.Release("healthy")
+		require.False(t, tryAcquire(slots, "healthy"), "the resumed slot counts again")
+		slots.Release("dead")
+		require.True(t, sameCluster())
+	})
+}
+
+func TestClusterWithLittleWorkGoesFirstButStarvesNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slots := NewLimiter(Quota{Total: 1, PerCluster: 1})
+		slots.Load = func(cluster kdu.ClusterID) int { return map[kdu.ClusterID]int{"busy": 16}[cluster] }
+		require.True(t, tryAcquire(slots, "idle"))
+		served := make(chan kdu.ClusterID)
+		for _, cluster := range []kdu.ClusterID{"busy", "idle", "idle", "idle", "idle"} {
+			go func() {
+				slots.Acquire(t.Context(), cluster)
+				served <- cluster
+				slots.Release(cluster)
+			}()
+			synctest.Wait()
+		}
+		slots.Release("idle")
+		require.Equal(t, []kdu.ClusterID{"idle", "idle", "idle", "busy", "idle"},
+			[]kdu.ClusterID{<-served, <-served, <-served, <-served, <-served})
+	})
+}
+
+func TestClusterMustGetWorkDoneToStartMoreOnceTheTotalIsPaused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slots := NewLimiter(Quota{Total: 4, PerCluster: 4})
+		startAll := func(cluster kdu.ClusterID) (started int) {
+			for ; tryAcquire(slots, cluster); started++ {
+				slots.Pause(cluster)
+			}
+			return started
+		}
+		require.Equal(t, 4, startAll("first"))
+		require.Equal(t, firstWindow, startAll("second"))
+		slots.Widen("second")
+		require.Equal(t, 1, startAll("second"))
+	})
 }

@@ -49,9 +49,9 @@ func While(ctx context.Context, temporary func(error) bool, do func(context.Cont
 	return last
 }
 
-// WhileStoreUnavailable calls do until it returns anything but StoreUnavailable, or ctx ends.
+// WhileStoreUnavailable calls do until it returns anything but a passing StoreUnavailable, or ctx ends.
 func WhileStoreUnavailable(ctx context.Context, do func(context.Context) error) error {
-	return While(ctx, func(err error) bool { return kdu.Is(err, kdu.StoreUnavailable) }, do)
+	return While(ctx, func(err error) bool { return kdu.Is(err, kdu.StoreUnavailable) && !kdu.AsError(err).Lasting }, do)
 }
 
 // Immediately calls do again without a pause for as long as it loses a race with another writer, up to maxTries

@@ -30,6 +30,13 @@ type authInterceptor struct {
 	log            *slog.Logger
 }
 
+func newAuthInterceptor(settings Settings, authorizer *auth.Authorizer, log *slog.Logger) *authInterceptor {
+	return &authInterceptor{
+		tls: settings.TLS, policy: settings.Policy, authorizer: authorizer, log: log,
+		calls: newCallLimiter("calls", settings.CallsPerCaller), streams: newCallLimiter("streams", settings.StreamsPerCaller),
+	}
+}
+
 // call is what authInterceptor knows of one unary call or stream.
 type call struct {
 	*authInterceptor

@@ -20,6 +20,7 @@ func (s chartService) AddRepository(ctx context.Context, req *kdumgrv1.AddReposi
 	if err != nil {
 		return nil, err
 	}
+	defer view.Close()
 	added, err := view.Add(ctx, req)
 	return &kdumgrv1.AddRepositoryResponse{Repository: added}, err
 }
@@ -30,6 +31,7 @@ func (s chartService) ListRepositories(ctx context.Context, req *kdumgrv1.ListRe
 	if err != nil {
 		return nil, err
 	}
+	defer view.Close()
 	repositories, next, err := list[kdu.ClusterID, *kdumgrv1.Repository, *kdumgrv1.Repository]{
 		find: func(ctx context.Context, _ kdu.ClusterID, page store.Page) ([]*kdumgrv1.Repository, error) {
 			return view.Repositories(ctx, page)
@@ -47,6 +49,7 @@ func (s chartService) UpdateRepository(ctx context.Context, req *kdumgrv1.Update
 	if err != nil {
 		return nil, err
 	}
+	defer view.Close()
 	updated, err := view.Update(ctx, req.GetName())
 	return &kdumgrv1.UpdateRepositoryResponse{Repositories: updated}, err
 }
@@ -57,6 +60,7 @@ func (s chartService) RemoveRepository(ctx context.Context, req *kdumgrv1.Remove
 	if err != nil {
 		return nil, err
 	}
+	defer view.Close()
 	return &kdumgrv1.RemoveRepositoryResponse{}, view.Remove(ctx, req.GetName())
 }
 

@@ -3,13 +3,17 @@ package server
 import (
 	"context"
 	"log/slog"
+	"math/rand/v2"
+	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -61,7 +65,14 @@ func toStatus(ctx context.Context, log *slog.Logger, err error) error {
 	if apiErr.OperationID != "" {
 		info.Metadata = map[string]string{"operation_id": string(apiErr.OperationID)}
 	}
+	if apiErr.Lasting && apiErr.OperationID == "" {
+		info.Metadata = map[string]string{"lasting": "true"}
+	}
 	details := []protoadapt.MessageV1{info}
+	if apiErr.Reason.Code() == codes.ResourceExhausted && apiErr.OperationID == "" {
+		// Callers that were refused together should not come back together.
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Second + rand.N(2*time.Second))})
+	}
 	if apiErr.Field != "" {
 		details = append(details, &errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{
 			{Field: apiErr.Field, Description: kdu.Shorten(apiErr.Message, maxViolationBytes)},

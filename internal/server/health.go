@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -24,7 +25,7 @@ func isHealthMethod(method string) bool {
 }
 
 // registerHealth adds gRPC's health service. It reports the services that are registered so far as serving
-// for as long as the store answers.
+// for as long as the store answers and no disk is full.
 func registerHealth(server *grpc.Server, services Services) *health.Server {
 	healthServer := health.NewServer()
 	// The empty name stands for the whole server.
@@ -38,7 +39,7 @@ func registerHealth(server *grpc.Server, services Services) *health.Server {
 	services.Operations.Every(time.Second, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 		defer cancel()
-		if err := services.Store.Ping(ctx); err != nil {
+		if err := errors.Join(services.CheckRoom(), services.Store.Ping(ctx)); err != nil {
 			setStatus(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 			return err
 		}
@@ -58,7 +59,7 @@ func serveMetrics(settings Settings, healthServer *health.Server, log *slog.Logg
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, req *http.Request) {
 		resp, err := healthServer.Check(req.Context(), &grpc_health_v1.HealthCheckRequest{})
 		if err != nil || resp.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
-			http.Error(w, "the server is stopping, or its store does not answer", http.StatusServiceUnavailable)
+			http.Error(w, "the server is stopping, its store does not answer, or its disk is full", http.StatusServiceUnavailable)
 		}
 	})
 	if settings.Pprof {

@@ -10,28 +10,22 @@ import (
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
-
-	"github.com/kdumgr/kdumgr/internal/auth"
 )
 
 // interceptors returns the chains for unary calls and for streams. Both run in this order, outermost first:
 //
 //  1. logging, which must see the status code that the caller gets;
 //  2. metrics and traces, which need that code too;
-//  3. the error mapper, which turns errors into statuses;
+//  3. the error mapper, which turns errors into statuses. For streams, the memory budget follows it;
 //  4. authentication and authorization, whose refusals are then mapped and logged like other errors;
 //  5. recovery, so that a panic is audited and reported like any other internal error.
-func interceptors(settings Settings, authorizer *auth.Authorizer, log *slog.Logger) []grpc.ServerOption {
+func interceptors(settings Settings, authorizing *authInterceptor, log *slog.Logger) []grpc.ServerOption {
 	logOptions := []logging.Option{
 		logging.WithLogOnEvents(logging.FinishCall),
 		logging.WithDisableLoggingFields(logging.ComponentFieldKey, logging.SystemTag[0], logging.MethodTypeFieldKey),
 	}
 	measuring := telemetryInterceptor{metrics: settings.Metrics}
 	mapping := errorInterceptor{log: log}
-	authorizing := &authInterceptor{
-		tls: settings.TLS, policy: settings.Policy, authorizer: authorizer, log: log,
-		calls: newCallLimiter("calls", settings.CallsPerCaller), streams: newCallLimiter("streams", settings.StreamsPerCaller),
-	}
 	panicToError := recovery.WithRecoveryHandler(func(recovered any) error { return fmt.Errorf("panic: %v\n%s", recovered, debug.Stack()) })
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(
@@ -45,6 +39,7 @@ func interceptors(settings Settings, authorizer *auth.Authorizer, log *slog.Logg
 			logging.StreamServerInterceptor(callLogger(log), logOptions...),
 			measuring.stream,
 			mapping.stream,
+			budgetStreams(settings.Memory),
 			authorizing.stream,
 			recovery.StreamServerInterceptor(panicToError),
 		),

@@ -32,7 +32,8 @@ func (panicking) WatchOperation(*kdumgrv1.WatchOperationRequest, kdumgrv1.Operat
 func TestPanicIsAnInternalErrorWhoseDetailStaysInTheLog(t *testing.T) {
 	var log bytes.Buffer
 	settings := Settings{CallsPerCaller: 1, StreamsPerCaller: 1, Metrics: telemetry.NewMetrics(nil)}
-	server := grpc.NewServer(interceptors(settings, auth.NewAuthorizer(nil), slog.New(slog.NewTextHandler(&log, nil)))...)
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	server := grpc.NewServer(interceptors(settings, newAuthInterceptor(settings, auth.NewAuthorizer(nil), logger), logger)...)
 	kdumgrv1.RegisterOperationServiceServer(server, panicking{})
 	listener, err := Listen("127.0.0.1:0", false)
 	require.NoError(t, err)

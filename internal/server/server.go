@@ -21,6 +21,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -41,6 +42,9 @@ type Settings struct {
 	// CallsPerCaller and StreamsPerCaller are how many unary calls and streams one caller may have open.
 	CallsPerCaller, StreamsPerCaller int
 
+	// Memory is for the messages of requests. It may be nil.
+	Memory *memory.Pool
+
 	Metrics *telemetry.Metrics
 	// MetricsListener is where metrics and probes are served over HTTP. It may be nil.
 	MetricsListener net.Listener
@@ -56,6 +60,8 @@ type Services struct {
 	Instances  *lifecycle.Service
 	Clusters   *clusters.Service
 	Stacks     *stack.Service
+	// CheckRoom returns an error while the disk of either store is full.
+	CheckRoom func() error
 	// Stop refuses new changes, and hands the running operations over to the next server. Serve calls it before
 	// it waits for the open calls, so that the callers who wait for those operations get an answer.
 	Stop func()
@@ -114,17 +120,23 @@ func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc
 	if settings.TLS != nil {
 		transport = credentials.NewTLS(settings.TLS)
 	}
-	server := grpc.NewServer(append(interceptors(settings, auth.NewAuthorizer(records), log),
+	authorizing := newAuthInterceptor(settings, auth.NewAuthorizer(records), log)
+	server := grpc.NewServer(append(interceptors(settings, authorizing, log),
 		grpc.Creds(transport),
 		grpc.MaxRecvMsgSize(kdumgrv1.MaxMessageSize),
 		grpc.MaxSendMsgSize(kdumgrv1.MaxMessageSize),
+		grpc.StaticStreamWindowSize(int32(streamWindow)),
+		grpc.StaticConnWindowSize(int32(connectionWindow)),
 		// A call may wait minutes for its operation, and the client may send keepalive pings meanwhile.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)...)
-	kdumgrv1.RegisterClusterServiceServer(server, clusterService{clusters: services.Clusters, lifecycle: services.Instances, store: records})
-	kdumgrv1.RegisterKDUServiceServer(server, kduService{lifecycle: services.Instances, store: records})
-	kdumgrv1.RegisterOperationServiceServer(server, operationService{runner: services.Operations, store: records})
-	kdumgrv1.RegisterChartServiceServer(server, chartService{catalog: services.Catalog})
-	kdumgrv1.RegisterStackServiceServer(server, stackService{stacks: services.Stacks, store: records})
+	api := budgetedRegistrar{
+		server: server, pool: settings.Memory, log: log, measuring: telemetryInterceptor{metrics: settings.Metrics}, authenticating: authorizing,
+	}
+	kdumgrv1.RegisterClusterServiceServer(api, clusterService{clusters: services.Clusters, lifecycle: services.Instances, store: records})
+	kdumgrv1.RegisterKDUServiceServer(api, kduService{lifecycle: services.Instances, store: records})
+	kdumgrv1.RegisterOperationServiceServer(api, operationService{runner: services.Operations, store: records})
+	kdumgrv1.RegisterChartServiceServer(api, chartService{catalog: services.Catalog})
+	kdumgrv1.RegisterStackServiceServer(api, stackService{stacks: services.Stacks, store: records})
 	return server
 }

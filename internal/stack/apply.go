@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/operation/group"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -19,16 +22,23 @@ func (s *Service) ApplyStack(ctx context.Context, req *kdumgrv1.ApplyStackReques
 	if err != nil {
 		return nil, err
 	}
+	if err := operation.CheckRequestID(req); err != nil {
+		return nil, err
+	}
 	if req.GetValidateOnly() {
 		return s.plan(ctx, target, req)
 	}
 	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (operation.Spec, error) {
-		warnings, err := s.resolve(ctx, target, req)
+		hold := s.lifecycle.NewChartHold()
+		warnings, err := s.resolve(ctx, target, req, hold)
 		if err != nil {
+			hold.Drop(ctx)
 			return operation.Spec{}, err
 		}
-		kind := kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK
-		return operation.Spec{Kind: kind, Target: target, Timeout: operationTimeout, Warnings: warnings}, nil
+		return operation.Spec{
+			Kind: kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, Target: target, Timeout: operationTimeout, Warnings: warnings,
+			ChartHold: hold.Name(), OnRefused: func() { hold.Drop(ctx) },
+		}, nil
 	})
 	if err != nil {
 		return nil, err
@@ -49,6 +59,10 @@ func (s *Service) runApply(ctx context.Context, run *operation.Run) error {
 	}
 	r := &stackRun{
 		Service: s, run: run, maxParallel: cmp.Or(int(req.GetMaxParallel()), defaultMaxParallel), maxFailures: int(req.GetMaxFailures()),
+		charts: kdu.ChartsOfStack(req),
+	}
+	if err := r.keepCharts(ctx); err != nil {
+		return err
 	}
 	if err := r.begin(ctx, l.initialStack); err != nil {
 		return err
@@ -57,6 +71,20 @@ func (s *Service) runApply(ctx context.Context, run *operation.Run) error {
 	defer run.ReleaseSlot()()
 	failure := r.apply(ctx, l, req)
 	return r.end(ctx, kdumgrv1.StackState_STACK_STATE_APPLIED, failure)
+}
+
+// keepCharts ends the request's hold on its charts. An accepted stack needs them, even if it is cancelled.
+func (r *stackRun) keepCharts(ctx context.Context) error {
+	ctx, cancel := lease.Detach(ctx, time.Time{})
+	defer cancel()
+	keep := func(ctx context.Context) error {
+		return r.lifecycle.KeepCharts(ctx, r.run.Record.GetChartHold(), r.charts)
+	}
+	if err := retry.WhileStoreUnavailable(ctx, keep); err != nil {
+		return kdu.FromContextError(ctx, err, "storing the charts")
+	}
+	r.run.Record.ChartHold = ""
+	return nil
 }
 
 // apply creates the stack's namespace, deploys the init and the apps, and prunes the apps that the request no longer lists.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -35,6 +36,8 @@ type layout struct {
 	// apps has each app after its dependencies.
 	apps   []*appSpec
 	byName map[string]*appSpec
+	// size is how large the request is in its operation's record, as far as its values have been downloaded.
+	size atomic.Int64
 }
 
 // appSpec is what a request asks for one app, or for the init.
@@ -53,6 +56,10 @@ func (a *appSpec) target() kdu.Target { return kdu.TargetOf(a.app) }
 
 // wrapError makes an error about the app say where the app is in the request.
 func (a *appSpec) wrapError(err error) error {
+	if apiErr, ok := errors.AsType[*kdu.Error](err); ok && apiErr.Field == "apps" {
+		// The error is about all the apps together.
+		return err
+	}
 	if a.stackApp.GetEnvironment() {
 		return kdu.InParentField(a.field, err)
 	}

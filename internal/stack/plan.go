@@ -70,6 +70,9 @@ func (s *Service) planApp(ctx context.Context, l *layout, spec *appSpec) error {
 		return err
 	}
 	plan, err := s.lifecycle.DryRunStackApp(ctx, spec.stackApp, upgrade)
+	if err := l.countDownloads(spec, upgrade); err != nil {
+		return err
+	}
 	app.Changes, app.Warnings = plan.Changes, append(app.Warnings, plan.Warnings...)
 	dependencyChanges := slices.ContainsFunc(l.dependenciesOf(spec), func(d *appSpec) bool { return d.app.GetOutcome() != unchanged })
 	if kdu.Is(err, kdu.KindNotServed) && dependencyChanges {

@@ -27,6 +27,8 @@ type stackRun struct {
 	stack *kdumgrv1.Stack
 	// maxParallel and maxFailures are as in group.Group.
 	maxParallel, maxFailures int
+	// charts are the digests that an apply names.
+	charts []string
 }
 
 // begin sets r.stack. A resumed operation has the stack in its record. A new operation calls initial with the
@@ -97,5 +99,5 @@ func (r *stackRun) saveStack(ctx context.Context, stack *kdumgrv1.Stack) error {
 	if stack.GetState() == kdumgrv1.StackState_STACK_STATE_DELETED {
 		return r.store.DeleteStack(ctx, r.run.Target())
 	}
-	return r.store.PutStack(ctx, &recordv1.Stack{Stack: stack})
+	return r.store.PutStack(ctx, &recordv1.Stack{Stack: stack, ChartDigests: r.charts})
 }

@@ -33,6 +33,7 @@ type Service struct {
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(instances *lifecycle.Service, records *store.Store, runner *operation.Runner) *Service {
+	runner.RegisterParents(kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK, kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK)
 	return &Service{lifecycle: instances, operations: runner, store: records}
 }
 

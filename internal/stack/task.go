@@ -5,14 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/operation/group"
+	"github.com/kdumgr/kdumgr/internal/retry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// maxCauseBytes is how much of one app's error goes into the stack's error.
-const maxCauseBytes = 900
+const (
+	// maxCauseBytes is how much of one app's error goes into the stack's error.
+	maxCauseBytes = 900
+	// A stack of 500 apps saves its progress after 50 changes, and every 10 s.
+	appsPerUnsavedChange  = 10
+	delayPerUnsavedChange = 200 * time.Millisecond
+)
 
 // appTask is the child operation of one app. The task's state is copied to the app, which is stored.
 type appTask struct {
@@ -38,6 +46,9 @@ func (t *appTask) skip(cause error) {
 
 // runTasks runs the apps' child operations, and returns an error unless they all succeed.
 func (r *stackRun) runTasks(ctx context.Context, tasks []*appTask) error {
+	if err := r.findStartedChildren(ctx, tasks); err != nil {
+		return err
+	}
 	if err := r.runGroup(ctx, tasks); err != nil {
 		return err
 	}
@@ -47,6 +58,9 @@ func (r *stackRun) runTasks(ctx context.Context, tasks []*appTask) error {
 // abortTasks skips the tasks that have not started, and returns cause. In a resumed operation some
 // children may be running already, and abortTasks waits for them.
 func (r *stackRun) abortTasks(ctx context.Context, tasks []*appTask, cause error) error {
+	if err := r.findStartedChildren(ctx, tasks); err != nil {
+		return err
+	}
 	skipCause := cause
 	if ctx.Err() != nil {
 		skipCause = kdu.FromContextError(ctx, ctx.Err(), "")
@@ -62,7 +76,31 @@ func (r *stackRun) abortTasks(ctx context.Context, tasks []*appTask, cause error
 	return cause
 }
 
-// runGroup runs the tasks to their end, and saves each change in the operation's record together with an event.
+// findStartedChildren is for a resumed operation, whose record may lack the children that were started after its last save.
+func (r *stackRun) findStartedChildren(ctx context.Context, tasks []*appTask) error {
+	ctx, cancel := lease.Detach(ctx, time.Time{})
+	defer cancel()
+	for _, task := range tasks {
+		if task.State != group.Pending || !r.run.Resumed() {
+			continue
+		}
+		err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) (err error) {
+			task.ID, err = r.lifecycle.FindChild(ctx, r.run.ID(), kdu.TargetOf(task.app))
+			return err
+		})
+		if err != nil {
+			return kdu.FromContextError(ctx, err, "looking for the apps' operations")
+		}
+		if task.ID != "" {
+			task.State, task.app.Outcome = group.Running, running
+		}
+	}
+	return nil
+}
+
+// runGroup runs the tasks to their end, and puts each change into the operation's record together with an event.
+//
+// The record grows with the apps, so saving each change would cost the square of their number. A large stack saves less often.
 func (r *stackRun) runGroup(ctx context.Context, tasks []*appTask) error {
 	var groupTasks []*group.Task
 	byTask := map[*group.Task]*appTask{}
@@ -70,16 +108,32 @@ func (r *stackRun) runGroup(ctx context.Context, tasks []*appTask) error {
 		groupTasks = append(groupTasks, task.Task)
 		byTask[task.Task] = task
 	}
-	return group.Group{
+	changesPerSave, unsaved := len(tasks)/appsPerUnsavedChange, 0
+	save := func() error {
+		if unsaved == 0 {
+			return nil
+		}
+		unsaved = 0
+		return r.run.Save()
+	}
+	err := group.Group{
 		Runner: r.operations, Parent: r.run, MaxParallel: r.maxParallel, MaxFailures: r.maxFailures, OnStop: group.CancelChildren,
+		Tick: time.Duration(changesPerSave) * delayPerUnsavedChange,
 		OnProgress: func(progress group.Progress) error {
-			event := r.updateApps(progress, byTask)
-			if event == "" {
+			if event := r.updateApps(progress, byTask); event != "" {
+				r.run.AddEvent(event, awaitedObjects(tasks)...)
+				unsaved++
+			}
+			if progress.Task != nil && unsaved < changesPerSave {
 				return nil
 			}
-			return r.run.Checkpoint(event, awaitedObjects(tasks)...)
+			return save()
 		},
 	}.Run(ctx, groupTasks)
+	if err != nil {
+		return err
+	}
+	return save()
 }
 
 // updateApps copies the group's progress to the apps. It returns the text of an event, which may be empty.
@@ -130,7 +184,7 @@ func (r *stackRun) updateApp(task *appTask, waiting *kdumgrv1.OperationEvent) st
 		app.Outcome, app.Revision = removed, 0
 	default:
 		app.Revision = task.Record.GetInstance().GetRevision()
-		app.Outcome = deployOutcome(app.GetRevision() == 1, child.GetUnchanged())
+		app.Outcome = deployOutcome(app.GetRevision() == 1 || task.Record.GetInstalled(), child.GetUnchanged())
 	}
 	return app.GetName() + " " + outcomeName(app.GetOutcome())
 }

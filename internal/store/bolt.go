@@ -7,22 +7,37 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/kdumgr/kdumgr/internal/disk"
 )
 
-// boltDB has a bucket for each collection, and a bucket for each index that maps the index's values to operations' keys.
-type boltDB struct{ db *bbolt.DB }
+// boltDB has a bucket for each collection, and the buckets of bolt_index.go.
+type boltDB struct {
+	db   *bbolt.DB
+	disk *disk.Disk
+	// writing is held from the start of a write transaction until active has its changes.
+	writing sync.Mutex
+	// writeFailed is whether the last commit failed.
+	writeFailed atomic.Bool
+
+	activeMu sync.Mutex
+	// active has the Lease and the Cancel of each active operation. Only this process can use the file, so it is the only place
+	// where a lease's expiry is kept up to date.
+	active map[string]document
+}
 
 // OpenBolt opens or creates the embedded store at path. One process at a time can have it open.
 func OpenBolt(path string) (*Store, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, fmt.Errorf("create the data directory: %w", err)
 	}
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second})
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf(
 			"%s is in use by another kdumgr: give this server its own --data-dir, or share a MongoDB with --mongo-uri", path)
@@ -30,17 +45,18 @@ func OpenBolt(path string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	if err := db.Update(prepareBolt); err != nil {
+	b := &boltDB{db: db, disk: &disk.Disk{Directory: filepath.Dir(path)}, active: map[string]document{}}
+	if err := b.update(b.prepare); err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare %s: %w", path, err), db.Close())
 	}
-	return &Store{db: boltDB{db}}, nil
+	return &Store{db: b}, nil
 }
 
-// prepareBolt creates the buckets, and makes all leases expire. This process has the lock on the file, so whichever
-// process held the leases is gone.
-func prepareBolt(tx *bbolt.Tx) error {
-	buckets := [][]byte{byLock.bucket(), byRequest.bucket()}
-	for _, in := range []collection{clusters, instances, operations, repositories, charts, stacks, sealingKeys} {
+// prepare creates the buckets and the indexes, and reads the active operations. Their leases count as expired: this process has
+// the lock on the file, so whichever process held them is gone.
+func (b *boltDB) prepare(tx *bbolt.Tx) error {
+	buckets := [][]byte{byLock.bucket(), byRequest.bucket(), metaBucket}
+	for _, in := range allCollections {
 		buckets = append(buckets, []byte(in))
 	}
 	for _, name := range buckets {
@@ -48,17 +64,43 @@ func prepareBolt(tx *bbolt.Tx) error {
 			return err
 		}
 	}
-	return eachActive(tx, func(doc document) error {
+	if err := rebuildIndexesIfOutdated(tx); err != nil {
+		return err
+	}
+	return tx.Bucket(byLock.bucket()).ForEach(func(_, key []byte) error {
+		doc, err := boltGet(tx, operations, key)
 		doc.Lease.Until = time.Time{}
-		return boltPut(tx, operations, doc)
+		b.setActive(doc)
+		return err
 	})
+}
+
+// update runs a write transaction.
+func (b *boltDB) update(write func(*bbolt.Tx) error) error {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	var refusal error
+	err := b.db.Update(func(tx *bbolt.Tx) error {
+		if refusal = write(tx); refusal != nil {
+			return refusal
+		}
+		return markIndexesCurrent(tx)
+	})
+	if refusal == nil {
+		b.writeFailed.Store(err != nil)
+	}
+	return err
 }
 
 func (i index) bucket() []byte { return []byte("operations." + i) }
 
-func boltPut(tx *bbolt.Tx, in collection, doc document) error {
+// boltPut replaces old, which may be the zero document, and updates the indexes.
+func boltPut(tx *bbolt.Tx, in collection, old, doc document) error {
 	value, err := json.Marshal(doc)
 	if err != nil {
+		return err
+	}
+	if err := updateIndex(tx, in, indexKeys(in, old), indexKeys(in, doc)); err != nil {
 		return err
 	}
 	return tx.Bucket([]byte(in)).Put([]byte(doc.Key), value)
@@ -77,8 +119,8 @@ func boltGet(tx *bbolt.Tx, in collection, key []byte) (document, error) {
 	return boltDecode(key, tx.Bucket([]byte(in)).Get(key))
 }
 
-func (b boltDB) compareAndSwap(_ context.Context, in collection, doc document, oldWriter string) error {
-	return b.db.Update(func(tx *bbolt.Tx) error {
+func (b *boltDB) compareAndSwap(_ context.Context, in collection, doc document, oldWriter string) error {
+	return b.update(func(tx *bbolt.Tx) error {
 		stored, err := boltGet(tx, in, []byte(doc.Key))
 		if err != nil && !errors.Is(err, errNotFound) {
 			return err
@@ -86,11 +128,11 @@ func (b boltDB) compareAndSwap(_ context.Context, in collection, doc document, o
 		if stored.Writer != oldWriter {
 			return errConflict
 		}
-		return boltPut(tx, in, doc)
+		return boltPut(tx, in, stored, doc)
 	})
 }
 
-func (b boltDB) get(_ context.Context, in collection, key string) (doc document, err error) {
+func (b *boltDB) get(_ context.Context, in collection, key string) (doc document, err error) {
 	err = b.db.View(func(tx *bbolt.Tx) error {
 		doc, err = boltGet(tx, in, []byte(key))
 		return err
@@ -98,20 +140,15 @@ func (b boltDB) get(_ context.Context, in collection, key string) (doc document,
 	return doc, err
 }
 
-func (b boltDB) find(ctx context.Context, in collection, q query) (docs []document, err error) {
+func (b *boltDB) find(ctx context.Context, in collection, q query) (docs []document, err error) {
 	err = b.db.View(func(tx *bbolt.Tx) error {
-		cursor := tx.Bucket([]byte(in)).Cursor()
-		next := cursor.Next
-		if q.Descending {
-			next = cursor.Prev
-		}
-		for key, value := seek(cursor, q); key != nil && len(docs) < q.Limit && ctx.Err() == nil; key, value = next() {
-			doc, err := boltDecode(key, value)
+		for key := range matchingKeys(ctx, tx, in, q) {
+			doc, err := boltGet(tx, in, []byte(key))
 			if err != nil {
 				return err
 			}
-			if !doc.Deleted && hasAllTags(doc, q.Tags) {
-				docs = append(docs, doc)
+			if docs = append(docs, doc); len(docs) >= q.Limit {
+				break
 			}
 		}
 		return ctx.Err()
@@ -119,66 +156,54 @@ func (b boltDB) find(ctx context.Context, in collection, q query) (docs []docume
 	return docs, err
 }
 
-func hasAllTags(doc document, wanted []tag) bool {
-	for _, t := range wanted {
-		if !slices.Contains(doc.Tags, t) {
-			return false
+// expireBatchSize is how many documents one transaction deletes, so that other writes do not wait for long.
+const expireBatchSize = 200
+
+func (b *boltDB) expire(ctx context.Context, in collection, before time.Time) error {
+	for ctx.Err() == nil {
+		// Usually nothing has expired. Reading first avoids a write transaction, which would sync the disk.
+		var found bool
+		err := b.db.View(func(tx *bbolt.Tx) error {
+			found = len(expiredKeys(tx, in, before, 1)) > 0
+			return nil
+		})
+		if err != nil || !found {
+			return err
 		}
-	}
-	return true
-}
-
-// seek moves to the first key of the query's page.
-func seek(cursor *bbolt.Cursor, q query) (key, value []byte) {
-	key, value = cursor.Seek([]byte(q.After))
-	switch {
-	case q.Descending && (q.After == "" || key == nil):
-		return cursor.Last()
-	case q.Descending:
-		return cursor.Prev()
-	case string(key) == q.After:
-		return cursor.Next()
-	}
-	return key, value
-}
-
-func (b boltDB) expire(_ context.Context, in collection, before time.Time) error {
-	expired := func(doc document) bool { return !doc.Expires.IsZero() && doc.Expires.Before(before) }
-	// The scan is long, so it runs in a read transaction, which blocks no writer.
-	var keys [][]byte
-	err := b.db.View(func(tx *bbolt.Tx) error {
-		return tx.Bucket([]byte(in)).ForEach(func(key, value []byte) error {
-			doc, err := boltDecode(key, value)
-			if err != nil {
-				return err
-			}
-			if expired(doc) {
-				keys = append(keys, []byte(doc.Key))
+		err = b.update(func(tx *bbolt.Tx) error {
+			for _, key := range expiredKeys(tx, in, before, expireBatchSize) {
+				if err := boltDelete(tx, in, []byte(key)); err != nil {
+					return err
+				}
 			}
 			return nil
 		})
-	})
-	if err != nil || len(keys) == 0 {
-		return err
-	}
-	return b.db.Update(func(tx *bbolt.Tx) error {
-		for _, key := range keys {
-			// Since the scan, the document may have been deleted, or a tombstone replaced with a new record.
-			doc, err := boltGet(tx, in, key)
-			if err != nil || !expired(doc) {
-				continue
-			}
-			if err := tx.Bucket([]byte(in)).Delete(key); err != nil {
-				return err
-			}
-			if err := tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return ctx.Err()
 }
 
-func (b boltDB) ping(context.Context) error { return b.db.View(func(*bbolt.Tx) error { return nil }) }
+func boltDelete(tx *bbolt.Tx, in collection, key []byte) error {
+	doc, err := boltGet(tx, in, key)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		updateIndex(tx, in, indexKeys(in, doc), nil),
+		tx.Bucket([]byte(in)).Delete(key),
+		tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)))
+}
 
-func (b boltDB) close() error { return b.db.Close() }
+func (b *boltDB) checkRoom() error { return b.disk.CheckRoom() }
+
+// ping fails after a failed commit, until another succeeds.
+func (b *boltDB) ping(context.Context) error {
+	if b.writeFailed.Load() {
+		return b.update(func(*bbolt.Tx) error { return nil })
+	}
+	return b.db.View(func(*bbolt.Tx) error { return nil })
+}
+
+func (b *boltDB) close() error { return b.db.Close() }

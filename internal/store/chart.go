@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
@@ -18,60 +20,59 @@ func ClusterReader(id kdu.ClusterID) Reader { return Reader("cluster:" + id) }
 // CallerReader stands for all calls by the named caller.
 func CallerReader(name string) Reader { return Reader("caller:" + name) }
 
-// AddChartReaders adds readers to a chart, skipping those that the chart already has.
-func (s *Store) AddChartReaders(ctx context.Context, digest kdu.Digest, readers []Reader) error {
-	return s.changeReaders(ctx, string(digest), func(all []string) []string {
-		for _, reader := range readers {
-			if !slices.Contains(all, string(reader)) {
-				all = append(all, string(reader))
-			}
+func union(all, more []string) []string {
+	all = slices.Clone(all)
+	for _, name := range more {
+		if !slices.Contains(all, name) {
+			all = append(all, name)
 		}
-		return all
-	})
+	}
+	return all
 }
 
 // RemoveChartReader removes a reader from all charts.
 func (s *Store) RemoveChartReader(ctx context.Context, reader Reader) error {
-	withoutReader := func(all []string) []string {
-		return slices.DeleteFunc(all, func(other string) bool { return other == string(reader) })
-	}
 	for doc, err := range s.allDocuments(ctx, charts, query{Tags: tags{}.text("reader", string(reader))}) {
 		if err != nil {
 			return err
 		}
-		if err := s.changeReaders(ctx, doc.Key, withoutReader); err != nil {
+		err := s.changeChart(ctx, kdu.Digest(doc.Key), func(rec *recordv1.Chart) error {
+			isReader := func(other string) bool { return other == string(reader) }
+			rec.Readers, rec.HeldReaders = slices.DeleteFunc(rec.Readers, isReader), slices.DeleteFunc(rec.HeldReaders, isReader)
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// changeReaders stores a chart's readers as change returns them. change must either only add or only remove readers,
-// because nothing is written if their number stays the same.
-func (s *Store) changeReaders(ctx context.Context, digest string, change func([]string) []string) error {
-	return s.update(ctx, charts, digest, func(stored document) (*document, error) {
-		rec := &recordv1.Chart{Digest: digest}
+// changeChart calls change with a chart's record, which is empty for an unknown chart, and stores the record if it has changed.
+func (s *Store) changeChart(ctx context.Context, digest kdu.Digest, change func(*recordv1.Chart) error) error {
+	return s.update(ctx, charts, string(digest), func(stored document) (*document, error) {
+		rec := &recordv1.Chart{Digest: string(digest)}
 		if stored.exists() {
-			existing, err := decode[recordv1.Chart](s, stored)
-			if err != nil {
+			if err := s.decodeInto(rec, stored, ignoringUnknown); err != nil {
 				return nil, err
 			}
-			rec = existing
 		}
-		before := len(rec.GetReaders())
-		rec.Readers = change(rec.GetReaders())
-		if len(rec.GetReaders()) == before {
-			return nil, nil
+		before := proto.CloneOf(rec)
+		if err := change(rec); err != nil || proto.Equal(before, rec) {
+			return nil, err
 		}
-		readerTags := tags{}
-		for _, reader := range rec.GetReaders() {
-			readerTags = readerTags.text("reader", reader)
+		chartTags := tags{}
+		for _, reader := range slices.Concat(rec.GetReaders(), rec.GetHeldReaders()) {
+			chartTags = chartTags.text("reader", reader)
 		}
-		return s.encode(digest, readerTags, rec)
+		if len(rec.GetHeldReaders()) > 0 || rec.RemovalTime != nil {
+			chartTags = append(chartTags, heldTag)
+		}
+		return s.encode(string(digest), chartTags, rec)
 	})
 }
 
-// ChartReaders returns a chart's readers. An unknown chart has none.
+// ChartReaders returns a chart's readers, even if the chart is only held. An unknown chart has none.
 func (s *Store) ChartReaders(ctx context.Context, digest kdu.Digest) ([]Reader, error) {
 	rec, err := get[recordv1.Chart](ctx, s, charts, string(digest), errNotFound)
 	if errors.Is(err, errNotFound) {
@@ -81,8 +82,8 @@ func (s *Store) ChartReaders(ctx context.Context, digest kdu.Digest) ([]Reader, 
 		return nil, err
 	}
 	var readers []Reader
-	for _, reader := range rec.GetReaders() {
-		readers = append(readers, Reader(reader))
+	for _, name := range slices.Concat(rec.GetReaders(), rec.GetHeldReaders()) {
+		readers = append(readers, Reader(name))
 	}
 	return readers, nil
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 type collection string
@@ -16,8 +18,11 @@ const (
 	repositories collection = "repositories"
 	stacks       collection = "stacks"
 	charts       collection = "charts"
+	chartHolds   collection = "chart_holds"
 	sealingKeys  collection = "keys"
 )
+
+var allCollections = []collection{clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys}
 
 // index is a field of an operation's document that has a unique index.
 type index string
@@ -54,6 +59,11 @@ type document struct {
 	Sequence int64 `json:"sequence,omitempty" bson:"sequence,omitempty"`
 	// Released lists the epochs whose owners have released the lease, and so did not crash.
 	Released []Epoch `json:"released,omitempty" bson:"released,omitempty"`
+	// Newer is set if the first release of kdumgr must not claim the operation. See released.go.
+	Newer bool `json:"newer,omitempty" bson:"newer,omitempty"`
+
+	// unknown has the fields of a MongoDB document that only a newer server knows.
+	unknown bson.M
 }
 
 // exists reports whether the document is stored and is not a tombstone.
@@ -70,8 +80,10 @@ type leaseState struct {
 	// Owner is empty once the lease has been released.
 	Owner string `json:"owner" bson:"owner"`
 	Epoch int64  `json:"epoch" bson:"epoch"`
-	// Until is when the lease expires, on the database's clock.
+	// Until is when the lease expires, on the database's clock. In MongoDB, it is far in the future if the operation is Newer.
 	Until time.Time `json:"until" bson:"until"`
+	// Ends is what Until would be if the operation were not Newer.
+	Ends time.Time `json:"-" bson:"ends"`
 }
 
 // IsZero makes the JSON and BSON encoders leave out a lease that is not set.
@@ -100,6 +112,8 @@ type database interface {
 	// expire deletes the documents whose Expires is before the given time.
 	expire(ctx context.Context, in collection, before time.Time) error
 	ping(ctx context.Context) error
+	// checkRoom returns an error if the disk is full.
+	checkRoom() error
 	close() error
 
 	// The remaining methods are for operations. An operation is active as long as it has a Lock.
@@ -116,9 +130,11 @@ type database interface {
 	renew(ctx context.Context, owner string, keys []string, ttl time.Duration) error
 	// held returns the operations whose lease the owner has. Only Key, Lease and Cancel need to be set.
 	held(ctx context.Context, owner string) ([]document, error)
-	// claim gives one expired lease to the owner, and raises its epoch. It returns the operation as it was before the
-	// claim, or errNotFound.
-	claim(ctx context.Context, owner string, except []string, ttl time.Duration) (document, error)
+	// findExpired returns one operation whose lease has expired, other than those in except, or errNotFound.
+	findExpired(ctx context.Context, except []string) (document, error)
+	// claim gives an operation's lease to the owner, and raises its epoch. It returns the operation as it was before the
+	// claim. It returns errNotFound unless the lease has expired and the operation still has the Sequence.
+	claim(ctx context.Context, key string, sequence int64, owner string, ttl time.Duration) (document, error)
 	// release adds the epoch to an active operation's Released. If the lease still has that epoch, release also makes
 	// the lease expire and clears its owner.
 	release(ctx context.Context, key string, epoch int64) error

@@ -18,7 +18,7 @@ func secretFields(rec proto.Message) []protoreflect.Name {
 	switch rec.(type) {
 	case *recordv1.Operation:
 		// The request's hash is secret too, because it would let somebody test guesses at a password in the request.
-		return []protoreflect.Name{"request", "request_hash", "journal"}
+		return []protoreflect.Name{"request", "newer_request", "request_hash", "journal"}
 	case *recordv1.Instance:
 		return []protoreflect.Name{"revisions"}
 	case *recordv1.Repository:

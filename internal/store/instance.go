@@ -41,16 +41,15 @@ func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
 	return s.update(ctx, instances, key, func(document) (*document, error) { return s.instanceDocument(rec) })
 }
 
-// UpdateInstance calls mutate with an instance's record, if there is one, and stores the record if mutate returns true.
+// UpdateInstance calls mutate with an instance's record, which is empty if there is none, and stores the record if mutate returns true.
 // It needs no lock on the instance: if another write comes first, mutate is called again with the new record.
 func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, mutate func(*recordv1.Instance) bool) error {
 	return s.update(ctx, instances, target.Key(), func(stored document) (*document, error) {
-		if !stored.exists() {
-			return nil, nil
-		}
-		rec, err := decode[recordv1.Instance](s, stored)
-		if err != nil {
-			return nil, err
+		rec := &recordv1.Instance{}
+		if stored.exists() {
+			if err := s.decodeInto(rec, stored, ignoringUnknown); err != nil {
+				return nil, err
+			}
 		}
 		if !mutate(rec) {
 			return nil, nil

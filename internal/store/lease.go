@@ -3,6 +3,9 @@ package store
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -17,15 +20,22 @@ const FirstEpoch Epoch = 1
 
 // LeaseHolder takes, renews and releases operations' leases for one server, and writes the operations that it holds.
 type LeaseHolder struct {
+	// OnSkip is told of an operation that Claim leaves to another server.
+	OnSkip func(kdu.OperationID)
+
 	store *Store
 	owner string
 	ttl   time.Duration
+
+	// claiming guards notUnderstood, which has the operations that Claim leaves to a newer server, and since when.
+	claiming      sync.Mutex
+	notUnderstood map[string]time.Time
 }
 
 // LeaseHolder returns the holder for a server whose leases last for ttl, on the database's clock. No other process may
 // ever use the same owner.
 func (s *Store) LeaseHolder(owner string, ttl time.Duration) *LeaseHolder {
-	return &LeaseHolder{store: s, owner: owner, ttl: ttl}
+	return &LeaseHolder{OnSkip: func(kdu.OperationID) {}, store: s, owner: owner, ttl: ttl, notUnderstood: map[string]time.Time{}}
 }
 
 // Accept stores a new operation, locks its target and gives its lease to the holder, in one write. It returns Busy if
@@ -107,16 +117,52 @@ type Claimed struct {
 	Released []Epoch
 }
 
+// recheckInterval is how long Claim skips an operation that it has not understood.
+const recheckInterval = time.Minute
+
 // Claim takes over one operation whose lease has expired or was released, other than those in except. It returns
-// OperationNotFound if there is none.
+// OperationNotFound if there is none. It leaves an operation alone if its record has anything that this server does not know.
 func (h *LeaseHolder) Claim(ctx context.Context, except []kdu.OperationID) (Claimed, error) {
-	before, err := h.store.db.claim(ctx, h.owner, keysOf(except), h.ttl)
-	if errors.Is(err, errNotFound) {
-		return Claimed{}, kdu.Errorf(kdu.OperationNotFound, "no operation has an expired lease")
+	h.claiming.Lock()
+	defer h.claiming.Unlock()
+	maps.DeleteFunc(h.notUnderstood, func(_ string, since time.Time) bool { return time.Since(since) > recheckInterval })
+	for {
+		expired, err := h.store.db.findExpired(ctx, slices.AppendSeq(keysOf(except), maps.Keys(h.notUnderstood)))
+		if errors.Is(err, errNotFound) {
+			return Claimed{}, kdu.Errorf(kdu.OperationNotFound, "no operation has an expired lease")
+		}
+		if err != nil {
+			return Claimed{}, unavailable(err)
+		}
+		if err := h.store.checkUnderstood(expired); err != nil {
+			h.notUnderstood[expired.Key] = time.Now()
+			h.OnSkip(kdu.OperationID(expired.Key))
+			continue
+		}
+		before, err := h.store.db.claim(ctx, expired.Key, expired.Sequence, h.owner, h.ttl)
+		if errors.Is(err, errNotFound) {
+			// Another server was faster.
+			continue
+		}
+		if err != nil {
+			return Claimed{}, unavailable(err)
+		}
+		return h.claimed(before)
 	}
-	if err != nil {
-		return Claimed{}, unavailable(err)
+}
+
+// checkUnderstood returns an error unless this server can decode all of an operation's record.
+func (s *Store) checkUnderstood(doc document) error {
+	rec := &recordv1.Operation{}
+	if err := s.decodeInto(rec, doc, refusingUnknown); err != nil {
+		return err
 	}
+	// Decoding accepts an enum value by its number, even an unknown one.
+	return kdu.CheckEnum("kind", rec.GetOperation().GetKind())
+}
+
+// claimed takes the operation as it was before the claim.
+func (h *LeaseHolder) claimed(before document) (Claimed, error) {
 	rec, err := decode[recordv1.Operation](h.store, before)
 	if err != nil {
 		return Claimed{}, err

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,8 +16,9 @@ type mongoDB struct{ db *mongo.Database }
 
 // mongoDocument holds the record as BSON and not as JSON text, so that an administrator can read and query it.
 type mongoDocument struct {
-	Fields document `bson:",inline"`
-	Record bson.M   `bson:"record"`
+	Fields  document `bson:",inline"`
+	Record  bson.M   `bson:"record"`
+	Unknown bson.M   `bson:",inline"`
 }
 
 // OpenMongo returns a store in db, and creates its indexes. The caller must disconnect db's client.
@@ -30,7 +30,8 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 	for in, indexes := range map[collection][]mongo.IndexModel{
 		clusters:     {byTag, sparse("expires", false)},
 		stacks:       {byTag, sparse("expires", false)},
-		charts:       {byTag},
+		charts:       {byTag, sparse("expires", false)},
+		chartHolds:   {byTag, sparse("expires", false)},
 		sealingKeys:  {sparse("expires", false)},
 		instances:    {byTag, sparse("expires", false)},
 		repositories: {byTag, sparse("expires", false)},
@@ -45,15 +46,13 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 
 // toMongo parses the record as plain JSON. MongoDB's extended JSON would give a special meaning to a key such as "$date".
 func toMongo(doc document) (mongoDocument, error) {
-	out := mongoDocument{Fields: doc}
-	decoder := json.NewDecoder(bytes.NewReader(doc.Record))
-	decoder.UseNumber()
-	err := decoder.Decode(&out.Record)
-	return out, err
+	record, err := parseObject(doc.Record)
+	return mongoDocument{Fields: doc, Record: record, Unknown: doc.unknown}, err
 }
 
 func fromMongo(doc mongoDocument) (document, error) {
 	var err error
+	doc.Fields.unknown = doc.Unknown
 	doc.Fields.Record, err = json.Marshal(doc.Record)
 	return doc.Fields, err
 }
@@ -137,5 +136,8 @@ func (m mongoDB) expire(ctx context.Context, in collection, before time.Time) er
 }
 
 func (m mongoDB) ping(ctx context.Context) error { return m.db.Client().Ping(ctx, nil) }
+
+// checkRoom leaves the disk to MongoDB.
+func (mongoDB) checkRoom() error { return nil }
 
 func (mongoDB) close() error { return nil }

@@ -11,11 +11,21 @@ import (
 
 func (m mongoDB) operations() *mongo.Collection { return m.db.Collection(string(operations)) }
 
+// never is the lease.until of an operation that is Newer.
+var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
 // leaseFromNow is a pipeline stage that makes a lease expire after ttl. It uses MongoDB's clock, so the clocks of kdumgr's
 // servers need not agree.
 func leaseFromNow(ttl time.Duration) bson.M {
-	return bson.M{"$set": bson.M{"lease.until": bson.M{"$add": bson.A{"$$NOW", ttl.Milliseconds()}}}}
+	end := bson.M{"$add": bson.A{"$$NOW", ttl.Milliseconds()}}
+	return bson.M{"$set": bson.M{"lease.ends": end, "lease.until": bson.M{"$cond": bson.A{"$newer", never, end}}}}
 }
+
+// leaseHasExpired is the $expr of an operation that may be claimed. The first release does not update lease.ends. After an
+// operation has ceased to be Newer, its lease.until is never until the next renewal.
+var leaseHasExpired = bson.M{"$lt": bson.A{
+	bson.M{"$cond": bson.A{bson.M{"$eq": bson.A{"$lease.until", never}}, "$lease.ends", "$lease.until"}}, "$$NOW",
+}}
 
 // literal keeps a pipeline stage from reading text that starts with '$' as an expression.
 func literal[T any](value T) bson.M { return bson.M{"$literal": value} }
@@ -41,9 +51,13 @@ func (m mongoDB) save(ctx context.Context, doc document, epoch int64) error {
 		return err
 	}
 	fields := bson.M{"format": doc.Format, "tags": doc.Tags, "record": stored.Record, "sealed": doc.Sealed, "sequence": doc.Sequence}
-	update := bson.M{"$set": fields}
-	if !doc.Expires.IsZero() {
-		fields["expires"], update["$unset"] = doc.Expires, bson.M{"lock": true, "lease": true}
+	update := bson.M{"$set": fields, "$unset": bson.M{"newer": true}}
+	switch {
+	case !doc.Expires.IsZero():
+		fields["expires"], update["$unset"] = doc.Expires, bson.M{"lock": true, "lease": true, "newer": true}
+	case doc.Newer:
+		fields["newer"], fields["lease.until"] = true, never
+		delete(update, "$unset")
 	}
 	current := bson.M{"_id": doc.Key, "lease.epoch": epoch, "sequence": bson.M{"$not": bson.M{"$gt": doc.Sequence}}}
 	return requireMatch(m.operations().UpdateOne(ctx, current, update))
@@ -59,23 +73,26 @@ func (m mongoDB) held(ctx context.Context, owner string) ([]document, error) {
 	return m.findMany(ctx, operations, bson.M{"lease.owner": owner}, projection)
 }
 
-func (m mongoDB) claim(ctx context.Context, owner string, except []string, ttl time.Duration) (document, error) {
+func (m mongoDB) findExpired(ctx context.Context, except []string) (document, error) {
+	expired := bson.M{"lock": bson.M{"$exists": true}, "_id": bson.M{"$nin": except}, "$expr": leaseHasExpired}
+	// The index on lock is sparse, so it has only the active operations.
+	return decodeOne(m.operations().FindOne(ctx, expired, options.FindOne().SetHint(bson.M{"lock": 1})))
+}
+
+func (m mongoDB) claim(ctx context.Context, key string, sequence int64, owner string, ttl time.Duration) (document, error) {
 	claimable := bson.M{
-		"lock":  bson.M{"$exists": true},
-		"_id":   bson.M{"$nin": except},
-		"$expr": bson.M{"$lt": bson.A{"$lease.until", "$$NOW"}},
+		"_id": key, "lock": bson.M{"$exists": true}, "sequence": bson.M{"$not": bson.M{"$gt": sequence}}, "$expr": leaseHasExpired,
 	}
 	take := bson.M{"$set": bson.M{"lease.owner": literal(owner), "lease.epoch": bson.M{"$add": bson.A{"$lease.epoch", 1}}}}
-	// The index on lock is sparse, so it has only the active operations.
-	useLockIndex := options.FindOneAndUpdate().SetHint(bson.M{"lock": 1})
-	return decodeOne(m.operations().FindOneAndUpdate(ctx, claimable, bson.A{take, leaseFromNow(ttl)}, useLockIndex))
+	return decodeOne(m.operations().FindOneAndUpdate(ctx, claimable, bson.A{take, leaseFromNow(ttl)}))
 }
 
 func (m mongoDB) release(ctx context.Context, key string, epoch int64) error {
 	isCurrent := bson.M{"$eq": bson.A{"$lease.epoch", epoch}}
+	released := bson.M{"$cond": bson.A{"$newer", literal(leaseState{Epoch: epoch, Until: never}), literal(leaseState{Epoch: epoch})}}
 	update := bson.M{"$set": bson.M{
 		"released": bson.M{"$setUnion": bson.A{bson.M{"$ifNull": bson.A{"$released", bson.A{}}}, bson.A{epoch}}},
-		"lease":    bson.M{"$cond": bson.A{isCurrent, literal(leaseState{Epoch: epoch}), "$lease"}},
+		"lease":    bson.M{"$cond": bson.A{isCurrent, released, "$lease"}},
 	}}
 	_, err := m.operations().UpdateOne(ctx, bson.M{"_id": key, "lock": bson.M{"$exists": true}}, bson.A{update})
 	return err

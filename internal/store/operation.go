@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -29,11 +31,16 @@ func (f OperationFilter) tags() tags {
 func (s *Store) operationDocument(rec *recordv1.Operation) (*document, error) {
 	op := rec.GetOperation()
 	filter := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), NeedsRecovery: rec.GetUnsettled()}
+	newer := op.GetEndTime() == nil && needsNewerServer(rec)
+	if newer {
+		rec = proto.CloneOf(rec)
+		rec.Request, rec.NewerRequest = nil, rec.GetRequest()
+	}
 	doc, err := s.encode(op.GetId(), filter.tags(), rec)
 	if err != nil {
 		return nil, err
 	}
-	doc.Sequence = rec.GetSequence()
+	doc.Sequence, doc.Newer = rec.GetSequence(), newer
 	return doc, nil
 }
 

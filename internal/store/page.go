@@ -50,7 +50,7 @@ func find[R any, P record[R]](ctx context.Context, s *Store, in collection, q qu
 	}
 	records := make([]P, len(docs))
 	for i, doc := range docs {
-		records[i], err = decode[R, P](s, doc)
+		records[i], err = decodeForList[R, P](s, doc)
 		if err != nil {
 			return nil, err
 		}
@@ -65,7 +65,7 @@ func findAll[R any, P record[R]](ctx context.Context, s *Store, in collection, q
 		if err != nil {
 			return nil, err
 		}
-		decoded, err := decode[R, P](s, doc)
+		decoded, err := decodeForList[R, P](s, doc)
 		if err != nil {
 			return nil, err
 		}

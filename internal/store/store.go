@@ -10,18 +10,14 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/kdumgr/kdumgr/internal/disk"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lease"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/seal"
 )
-
-// format is the version of the documents that this code writes, and the newest that it reads.
-const format = 1
 
 // Store reads and writes records. It is safe for concurrent use.
 type Store struct {
@@ -35,73 +31,21 @@ func (s *Store) Close() error { return s.db.close() }
 // Ping returns StoreUnavailable unless the store can be reached.
 func (s *Store) Ping(ctx context.Context) error { return unavailable(s.db.ping(ctx)) }
 
+// CheckRoom returns StoreUnavailable if the embedded store's disk is full.
+func (s *Store) CheckRoom() error {
+	if err := s.db.checkRoom(); err != nil {
+		return &kdu.Error{Reason: kdu.StoreUnavailable, Message: "kdumgr's store cannot be written: " + err.Error(), Lasting: true}
+	}
+	return nil
+}
+
 // Expire deletes the operations whose retention is over, and the tombstones that are no longer needed.
 func (s *Store) Expire(ctx context.Context) error {
 	var errs []error
-	for _, in := range []collection{operations, instances, repositories, clusters, stacks, sealingKeys} {
+	for _, in := range allCollections {
 		errs = append(errs, s.db.expire(ctx, in, time.Now()))
 	}
 	return unavailable(errors.Join(errs...))
-}
-
-// record is a pointer to one of the record messages.
-type record[R any] interface {
-	*R
-	proto.Message
-}
-
-var (
-	toJSON = protojson.MarshalOptions{UseProtoNames: true}
-	// A newer server may have added fields without raising the format.
-	fromJSON = protojson.UnmarshalOptions{DiscardUnknown: true}
-)
-
-// encode returns a record's document. If the server has a key, the record's secret fields go into Sealed.
-func (s *Store) encode(key string, tags []tag, rec proto.Message) (*document, error) {
-	doc := &document{Key: key, Format: format, Tags: tags}
-	if s.keys.Current() != "" && secretFields(rec) != nil {
-		public, secret := splitSecrets(rec)
-		secretJSON, err := toJSON.Marshal(secret)
-		if err != nil {
-			return nil, fmt.Errorf("encode record %q: %w", key, err)
-		}
-		doc.Sealed = s.keys.Seal(secretJSON, sealLocation(rec, key))
-		rec = public
-	}
-	publicJSON, err := toJSON.Marshal(rec)
-	if err != nil {
-		return nil, fmt.Errorf("encode record %q: %w", key, err)
-	}
-	doc.Record = publicJSON
-	return doc, nil
-}
-
-// decode is the inverse of encode.
-func decode[R any, P record[R]](s *Store, doc document) (P, error) {
-	if doc.Format != format {
-		return nil, kdu.Errorf(kdu.StoreUnavailable,
-			"record %q has format %d, and this kdumgr reads format %d: run a newer kdumgr", doc.Key, doc.Format, format)
-	}
-	rec := P(new(R))
-	if err := fromJSON.Unmarshal(doc.Record, rec); err != nil {
-		return nil, fmt.Errorf("decode record %q: %w", doc.Key, err)
-	}
-	if len(doc.Sealed) > 0 {
-		secretJSON, err := s.keys.Open(doc.Sealed, sealLocation(rec, doc.Key))
-		if err != nil {
-			return nil, err
-		}
-		secret := P(new(R))
-		if err := fromJSON.Unmarshal(secretJSON, secret); err != nil {
-			return nil, fmt.Errorf("decode record %q: %w", doc.Key, err)
-		}
-		proto.Merge(rec, secret)
-	}
-	// A cancellation is stored outside the record, because only the lease's owner may write the record.
-	if op, ok := proto.Message(rec).(*recordv1.Operation); ok && doc.Cancel != "" {
-		op.Operation.CancelRequested = true
-	}
-	return rec, nil
 }
 
 // put creates or replaces a record.
@@ -110,7 +54,7 @@ func (s *Store) put(ctx context.Context, in collection, key string, tags []tag, 
 	if err != nil {
 		return err
 	}
-	return s.update(ctx, in, key, func(document) (*document, error) { return doc, nil })
+	return s.update(ctx, in, key, func(document) (*document, error) { return new(*doc), nil })
 }
 
 // delete replaces a record with a tombstone, whether or not the record exists.
@@ -140,6 +84,11 @@ func (s *Store) tryUpdate(ctx context.Context, in collection, key string, change
 	doc, err := change(stored)
 	if err != nil || doc == nil {
 		return err
+	}
+	if stored.exists() {
+		if err := s.keepUnknown(in, stored, doc); err != nil {
+			return err
+		}
 	}
 	doc.Writer = rand.Text()
 	if held := lease.FromContext(ctx); held != nil {
@@ -171,6 +120,9 @@ func get[R any, P record[R]](ctx context.Context, s *Store, in collection, key s
 func unavailable(err error) error {
 	if err == nil {
 		return nil
+	}
+	if disk.IsFull(err) {
+		return kdu.Errorf(kdu.StoreUnavailable, "kdumgr's store cannot be written, because its disk is full: %v", err)
 	}
 	return kdu.Errorf(kdu.StoreUnavailable, "kdumgr's store is unavailable: %v", err)
 }

@@ -76,6 +76,10 @@ func TestMongo(t *testing.T) {
 		require.InDelta(t, len(found), cost.Keys, 1)
 	})
 
+	t.Run("the first release cannot claim what it would mishandle", func(t *testing.T) {
+		firstReleaseCannotClaimNewerOperations(t, newDatabase(t)())
+	})
+
 	t.Run("documents are readable", func(t *testing.T) {
 		s := newDatabase(t)()
 		require.NoError(t, s.PutInstance(t.Context(), instance("edge1", "core", "amf", map[string]string{"a.b/c": "d"})))
@@ -96,19 +100,26 @@ func TestMongo(t *testing.T) {
 func runConformanceSuite(t *testing.T, newDatabase func(*testing.T) opener) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, opener){
-		"records survive reopening":             recordsSurviveReopening,
-		"absent records are not found":          absentRecordsAreNotFound,
-		"filters take text as text":             filtersTakeTextAsText,
-		"pages are stable":                      pagesAreStable,
-		"listing all crosses pages":             listingAllCrossesPages,
-		"a target has one active operation":     targetHasOneActiveOperation,
-		"an ended operation stays ended":        endedOperationStaysEnded,
-		"a request key is used once":            requestKeyIsUsedOnce,
-		"an expired lease goes to one claimant": expiredLeaseGoesToOneClaimant,
-		"a delayed instance write is refused":   delayedInstanceWriteIsRefused,
-		"repositories are kept by scope":        repositoriesAreKeptByScope,
-		"a chart gains readers":                 chartGainsReaders,
-		"a newer format is refused":             newerFormatIsRefused,
+		"records survive reopening":                     recordsSurviveReopening,
+		"absent records are not found":                  absentRecordsAreNotFound,
+		"filters take text as text":                     filtersTakeTextAsText,
+		"pages are stable":                              pagesAreStable,
+		"listing all crosses pages":                     listingAllCrossesPages,
+		"a target has one active operation":             targetHasOneActiveOperation,
+		"an ended operation stays ended":                endedOperationStaysEnded,
+		"a request key is used once":                    requestKeyIsUsedOnce,
+		"an expired lease goes to one claimant":         expiredLeaseGoesToOneClaimant,
+		"a delayed instance write is refused":           delayedInstanceWriteIsRefused,
+		"repositories are kept by scope":                repositoriesAreKeptByScope,
+		"a chart gains readers":                         chartGainsReaders,
+		"a chart goes with its last hold":               chartGoesWithItsLastHold,
+		"retention spares the charts in use":            retentionSparesChartsInUse,
+		"a chart is not held while it goes":             chartIsNotHeldWhileItGoes,
+		"concurrent requests never lose their chart":    concurrentRequestsNeverLoseTheirChart,
+		"filters agree with a scan":                     filtersAgreeWithAScan,
+		"unknown fields survive a rewrite":              unknownFieldsSurviveARewrite,
+		"unknown operations are listed and not claimed": unknownOperationsAreListedAndNotClaimed,
+		"a newer format is refused":                     newerFormatIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })
 	}
@@ -123,7 +134,8 @@ func instance(cluster, namespace, name string, labels map[string]string) *record
 
 func operation(id, name string) *recordv1.Operation {
 	return &recordv1.Operation{Operation: &kdumgrv1.Operation{
-		Id: id, ClusterId: "edge1", Namespace: "core", Name: name, State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
+		Id: id, ClusterId: "edge1", Namespace: "core", Name: name,
+		Kind: kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING,
 	}}
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -10,6 +11,14 @@ import (
 // tag is a property of a record that lists can filter on, such as "cluster=edge1". A record and a filter build their
 // tags with the same code. Tags are compared as plain text, so a caller's value can never act as a query operator.
 type tag string
+
+// knownTagNames has the name of each tag that this server writes.
+var knownTagNames = []string{"name", "namespace", "cluster", "chart", "state", "kind", "scope", "reader", "held", "unsettled"}
+
+func (t tag) isKnown() bool {
+	name, _, _ := strings.Cut(string(t), "=")
+	return strings.HasPrefix(name, "label:") || slices.Contains(knownTagNames, name)
+}
 
 // tags builds a list of tags. Its methods leave out properties that are not set.
 type tags []tag
@@ -19,6 +28,16 @@ func (t tags) text(name, value string) tags {
 		return t
 	}
 	return append(t, tag(name+"="+value))
+}
+
+// value returns the value of the first tag with a name, or "".
+func (t tags) value(name string) string {
+	for _, candidate := range t {
+		if value, found := strings.CutPrefix(string(candidate), name+"="); found {
+			return value
+		}
+	}
+	return ""
 }
 
 type namedEnum interface {

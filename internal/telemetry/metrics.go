@@ -20,8 +20,8 @@ const (
 type Metrics struct {
 	Registry *prometheus.Registry
 
-	Calls, Operations, Takeovers                *prometheus.CounterVec
-	CallSeconds, OperationSeconds, PhaseSeconds *prometheus.HistogramVec
+	Calls, Operations, Takeovers, RecoveryFailures *prometheus.CounterVec
+	CallSeconds, OperationSeconds, PhaseSeconds    *prometheus.HistogramVec
 	// Queued counts the operations that wait for a worker slot, and Unfinished all that this server holds.
 	Queued, Unfinished prometheus.Gauge
 	Clusters           *Clusters
@@ -54,6 +54,7 @@ func NewMetrics(registered Registered) *Metrics {
 	// Create both series at 0, because Prometheus sees no increase in a series that first appears at 1.
 	m.Takeovers.WithLabelValues(HandedOver)
 	m.Takeovers.WithLabelValues(LeaseLapsed)
+	m.RecoveryFailures = counter("kdumgr_recovery_failures_total", "Failed attempts to mark a pending revision failed.", "reason")
 	m.Queued = gauge("kdumgr_operations_queued", "Operations that wait for a worker.")
 	m.Unfinished = gauge("kdumgr_operations_unfinished", "Operations that this server holds.")
 	return m

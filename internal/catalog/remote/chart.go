@@ -14,7 +14,7 @@ type ResolvedChart struct {
 	// FileName is the name that the provenance file must give the archive. It is empty if any name will do.
 	FileName string
 
-	FetchArchive, FetchProvenance func(context.Context) ([]byte, error)
+	FetchArchive, FetchProvenance func(context.Context, Spool) (*kdu.Blob, error)
 }
 
 // ResolveChart finds the chart at an address. In a registry it chooses a version. For the URL of an
@@ -23,9 +23,9 @@ func (c *Client) ResolveChart(ctx context.Context, address Address, constraint V
 	if address.IsOCI() {
 		return c.resolveInRegistry(ctx, address, constraint)
 	}
-	fetcher := func(fetch FetchRequest) func(context.Context) ([]byte, error) {
-		return func(ctx context.Context) ([]byte, error) {
-			file, err := c.Fetch(ctx, fetch)
+	fetcher := func(fetch FetchRequest) func(context.Context, Spool) (*kdu.Blob, error) {
+		return func(ctx context.Context, spool Spool) (*kdu.Blob, error) {
+			file, err := c.Fetch(ctx, fetch, spool)
 			return file.Content, err
 		}
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
+// Spool reads a download to its end, and keeps it for the caller. It returns an error of the reader as it is.
+type Spool func(context.Context, io.Reader) (*kdu.Blob, error)
+
 // FetchRequest describes a file to download from a web server.
 type FetchRequest struct {
 	Address Address
@@ -25,23 +28,23 @@ type FetchRequest struct {
 
 // File is a web server's response.
 type File struct {
-	Content []byte
+	Content *kdu.Blob
 	ETag    string
-	// NotModified is true if the caller's cached copy is current. Content is then empty.
+	// NotModified is true if the caller's cached copy is current. Content is then nil.
 	NotModified bool
 }
 
 // Fetch downloads a file.
-func (c *Client) Fetch(ctx context.Context, fetch FetchRequest) (File, error) {
+func (c *Client) Fetch(ctx context.Context, fetch FetchRequest, spool Spool) (File, error) {
 	var file File
 	err := c.withRetry(ctx, fetch.Address, fetch.NotFound, func(ctx context.Context) (err error) {
-		file, err = c.fetchOnce(ctx, fetch)
+		file, err = c.fetchOnce(ctx, fetch, spool)
 		return err
 	})
 	return file, err
 }
 
-func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest) (File, error) {
+func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest, spool Spool) (File, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fetch.Address.URL(), nil)
 	if err != nil {
 		return File{}, err
@@ -57,26 +60,25 @@ func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest) (File, error
 		return File{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	maxSize := int64(fetch.Limit.Max)
-	tooLarge := fetch.Limit.Exceeded(fetch.Address.String() + " is larger than")
+	tooLarge := fetch.Address.String() + " is larger than"
 	switch {
 	case resp.StatusCode == http.StatusNotModified && fetch.ETag != "":
 		return File{ETag: fetch.ETag, NotModified: true}, nil
 	case resp.StatusCode != http.StatusOK:
 		return File{}, statusError{resp.Request.URL, resp.StatusCode}
-	case resp.ContentLength > maxSize:
-		return File{}, tooLarge
+	case resp.ContentLength > int64(fetch.Limit.Max):
+		return File{}, fetch.Limit.Exceeded(tooLarge)
 	}
-	content := bytes.NewBuffer(make([]byte, 0, max(resp.ContentLength, 0)+bytes.MinRead))
-	size, err := content.ReadFrom(io.LimitReader(resp.Body, maxSize+1))
-	switch {
-	case size > maxSize:
-		return File{}, tooLarge
-	case strings.HasPrefix(http.DetectContentType(content.Bytes()), "text/html"):
+	body := fetch.Limit.Reader(resp.Body, tooLarge)
+	const sniffLength = 512
+	head, err := io.ReadAll(io.LimitReader(body, sniffLength))
+	if strings.HasPrefix(http.DetectContentType(head), "text/html") {
 		return File{}, kdu.Errorf(fetch.NotFound,
 			"%s is a web page, perhaps a login page, and not the file itself", maskedURL(resp.Request.URL))
-	case err != nil:
+	}
+	if err != nil {
 		return File{}, err
 	}
-	return File{Content: content.Bytes(), ETag: resp.Header.Get("ETag")}, nil
+	content, err := spool(ctx, io.MultiReader(bytes.NewReader(head), body))
+	return File{Content: content, ETag: resp.Header.Get("ETag")}, err
 }

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"context"
 	"encoding/pem"
 	"io"
 	"log"
@@ -31,11 +32,21 @@ func mustParse(t *testing.T, text string, credentials *kdumgrv1.Credentials) Add
 	return address
 }
 
+// inMemory is a Spool without a file store.
+func inMemory(_ context.Context, content io.Reader) (*kdu.Blob, error) {
+	all, err := io.ReadAll(content)
+	return kdu.BlobOf(all), err
+}
+
 // fetchText fetches up to 100 bytes.
 func fetchText(t *testing.T, address Address) (string, error) {
 	limit := kdu.Limit[kdu.Bytes]{Max: 100, Flag: "max-test-size"}
-	file, err := newTestClient().Fetch(t.Context(), FetchRequest{Address: address, Limit: limit, NotFound: kdu.ChartNotFound})
-	return string(file.Content), err
+	file, err := newTestClient().Fetch(t.Context(), FetchRequest{Address: address, Limit: limit, NotFound: kdu.ChartNotFound}, inMemory)
+	if err != nil {
+		return "", err
+	}
+	text, err := file.Content.ReadAll(t.Context())
+	return string(text), err
 }
 
 func requireError(t *testing.T, err error, reason kdu.Reason, fragment string) {
@@ -159,9 +170,9 @@ func TestArchiveDeclaredAsGzipEncodedIsNotDecompressed(t *testing.T) {
 	})
 	chart, err := newTestClient().ResolveChart(t.Context(), mustParse(t, url+"/amf.tgz", nil), VersionConstraint{})
 	require.NoError(t, err)
-	archive, err := chart.FetchArchive(t.Context())
+	archive, err := chart.FetchArchive(t.Context(), inMemory)
 	require.NoError(t, err)
-	require.Equal(t, "as stored", string(archive))
+	require.Equal(t, kdu.DigestOf([]byte("as stored")), archive.Digest)
 }
 
 func TestPrivateCANeedsCredentials(t *testing.T) {

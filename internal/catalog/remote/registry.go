@@ -161,15 +161,15 @@ func (r ociRepository) resolve(ctx context.Context, reference string) (ResolvedC
 	if version := tagToVersion(reference); isFullVersion(version) {
 		chart.FileName = path.Base(r.oras.Reference.Repository) + "-" + version + ".tgz"
 	}
-	chart.FetchArchive = func(ctx context.Context) ([]byte, error) {
-		return r.fetchLayer(ctx, chartLayer, r.client.limits.Archive)
+	chart.FetchArchive = func(ctx context.Context, spool Spool) (*kdu.Blob, error) {
+		return r.fetchLayer(ctx, chartLayer, r.client.limits.Archive, spool)
 	}
-	chart.FetchProvenance = func(ctx context.Context) ([]byte, error) {
+	chart.FetchProvenance = func(ctx context.Context, spool Spool) (*kdu.Blob, error) {
 		layer, found := findLayer(manifest, provenanceMediaType)
 		if !found {
 			return nil, kdu.Errorf(kdu.NotVerified, "%s was pushed without a provenance file", r.address)
 		}
-		return r.fetchLayer(ctx, layer, r.client.limits.File)
+		return r.fetchLayer(ctx, layer, r.client.limits.File, spool)
 	}
 	return chart, nil
 }
@@ -183,14 +183,24 @@ func findLayer(manifest ocispec.Manifest, mediaTypes ...string) (ocispec.Descrip
 	return ocispec.Descriptor{}, false
 }
 
-func (r ociRepository) fetchLayer(ctx context.Context, layer ocispec.Descriptor, limit kdu.Limit[kdu.Bytes]) ([]byte, error) {
+func (r ociRepository) fetchLayer(ctx context.Context, layer ocispec.Descriptor, limit kdu.Limit[kdu.Bytes], spool Spool,
+) (*kdu.Blob, error) {
 	if layer.Size > int64(limit.Max) {
 		return nil, limit.Exceeded(r.address.String() + " is larger than")
 	}
-	var blob []byte
-	err := r.client.withRetry(ctx, r.address, kdu.ChartNotFound, func(ctx context.Context) (err error) {
-		blob, err = content.FetchAll(ctx, r.oras, layer)
-		return err
+	var blob *kdu.Blob
+	err := r.client.withRetry(ctx, r.address, kdu.ChartNotFound, func(ctx context.Context) error {
+		body, err := r.oras.Fetch(ctx, layer)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = body.Close() }()
+		verifier := content.NewVerifyReader(body, layer)
+		blob, err = spool(ctx, verifier)
+		if err != nil {
+			return err
+		}
+		return verifier.Verify()
 	})
 	return blob, err
 }

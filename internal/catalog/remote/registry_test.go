@@ -71,12 +71,12 @@ func TestRegistryChartIsChosenByTagOrVersion(t *testing.T) {
 		address := mustParse(t, registry+"/core/amf"+test.tag, registryLogin("pw"))
 		chart, err := newTestClient().ResolveChart(t.Context(), address, constraint(t, test.version, false))
 		require.NoError(t, err, test)
-		archive, err := chart.FetchArchive(t.Context())
+		archive, err := chart.FetchArchive(t.Context(), inMemory)
 		require.NoError(t, err, test)
-		require.Equal(t, test.wantTag, string(archive))
-		require.Equal(t, kdu.DigestOf(archive), chart.Digest)
+		require.Equal(t, kdu.DigestOf([]byte(test.wantTag)), archive.Digest)
+		require.Equal(t, archive.Digest, chart.Digest)
 		require.Equal(t, test.wantFile, chart.FileName)
-		_, err = chart.FetchProvenance(t.Context())
+		_, err = chart.FetchProvenance(t.Context(), inMemory)
 		requireError(t, err, kdu.NotVerified, "without a provenance file")
 	}
 }
@@ -106,7 +106,7 @@ func TestRegistryLayerOverTheLimitIsRefused(t *testing.T) {
 	client.limits.Archive.Max = 4
 	chart, err := client.ResolveChart(t.Context(), address, constraint(t, "", false))
 	require.NoError(t, err)
-	_, err = chart.FetchArchive(t.Context())
+	_, err = chart.FetchArchive(t.Context(), inMemory)
 	requireError(t, err, kdu.LimitExceeded, "--max-archive-size")
 }
 

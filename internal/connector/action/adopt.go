@@ -20,7 +20,7 @@ import (
 // CheckAdoptable checks that a chart, with the spec's post-rendering, renders the deployed revision
 // again. Generated values and the cluster's version may change a render. So it is an error only if the
 // chart, the kinds or a selector differ, and any other difference is a warning.
-func (p Planner) CheckAdoptable(ctx context.Context, archive []byte, spec Spec) error {
+func (p Planner) CheckAdoptable(ctx context.Context, archive *kdu.Blob, spec Spec) error {
 	r, s := p.release, p.release.state
 	base, err := p.base()
 	if err != nil {

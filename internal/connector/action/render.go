@@ -3,14 +3,10 @@ package action
 import (
 	"context"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/renderer"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
-	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/release"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -65,40 +61,12 @@ type rendered struct {
 
 // render runs a job in a worker. The worker has no credentials, so this process answers its lookups.
 func (r *Release) render(ctx context.Context, job render.Job) (rendered, error) {
-	var lookedUp []kube.Ref
-	out, err := renderer.Render(ctx, r.state.Renderer, job, func(ref kube.Ref) (*kube.Object, error) {
-		if ref.Name == "" {
-			return lookupList(ctx, r.state, ref)
-		}
-		found, err := r.state.Client.Get(ctx, ref)
-		if found == nil {
-			return nil, err
-		}
-		r.state.Masker.AddSecrets([]manifest.Document{{Body: found}})
-		if ref.Is(kube.Secrets) {
-			lookedUp = append(lookedUp, ref)
-		}
-		return found, nil
-	})
+	lookups := newLookups(r.state)
+	defer lookups.memory.Release()
+	out, err := renderer.Render(ctx, r.state.Renderer, job, func(ref kube.Ref) (*kube.Object, error) { return lookups.answer(ctx, ref) })
+	lookups.maskListedSecrets(out, err)
 	if err != nil {
 		return rendered{}, err
 	}
-	return rendered{out, lookedUp}, nil
-}
-
-// lookupList answers a template's lookup without a name, which returns a list.
-func lookupList(ctx context.Context, s *release.State, ref kube.Ref) (*kube.Object, error) {
-	list, err := s.Client.List(ctx, kube.Query{Resource: ref.Resource, Namespace: ref.Namespace})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	if ref.Is(kube.Secrets) {
-		for _, secret := range list.Objects {
-			s.Masker.AddSecrets([]manifest.Document{{Body: secret}})
-		}
-	}
-	return &kube.Object{Object: list.Raw.UnstructuredContent()}, nil
+	return rendered{out, lookups.namedSecrets}, nil
 }

@@ -15,7 +15,7 @@ import (
 
 // Scale plans the upgrade that sets a resource's replica count in the values, and changes no other value
 // or default. archive is the deployed chart, or nil. It refuses a count that the chart ignores.
-func (p Planner) Scale(ctx context.Context, archive []byte, resource string, count int32, spec Spec) (*DeployPlan, error) {
+func (p Planner) Scale(ctx context.Context, archive *kdu.Blob, resource string, count int32, spec Spec) (*DeployPlan, error) {
 	s := p.release.state
 	base, err := p.base()
 	if err != nil {
@@ -70,7 +70,7 @@ func (p Planner) Scale(ctx context.Context, archive []byte, resource string, cou
 	return d, nil
 }
 
-func contentWithCount(archive []byte, key values.Path, count int32) Content {
+func contentWithCount(archive *kdu.Blob, key values.Path, count int32) Content {
 	// Nested maps around one number can always be encoded.
 	text, _ := json.Marshal(key.Tree(count))
 	layer := &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: string(text)}}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/release"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -37,7 +38,7 @@ type Spec struct {
 // Content is a chart with its values.
 type Content struct {
 	// Archive is the chart. An upgrade without one uses the chart in the release Secret.
-	Archive         []byte
+	Archive         *kdu.Blob
 	Values          []*kdumgrv1.ValuesLayer
 	ValuesPolicy    kdumgrv1.ValuesPolicy
 	NamespaceLabels map[string]string

@@ -88,10 +88,17 @@ func Read(ctx context.Context, client *kube.Client, items []*Item) error {
 // NewBatch returns a reader that expects a read of each item.
 func NewBatch(client *kube.Client, items []*Item) *kube.Batch {
 	batch := client.NewBatch()
-	for _, item := range items {
-		batch.Expect(item.Resource, item.Namespace)
-	}
+	batch.Expect(Queries(items)...)
 	return batch
+}
+
+// Queries returns the query for each item's object.
+func Queries(items []*Item) []kube.Query {
+	queries := make([]kube.Query, len(items))
+	for i, item := range items {
+		queries[i] = item.Query()
+	}
+	return queries
 }
 
 // ReadIgnoringForbidden is like Read, but sets ForbiddenErr instead of failing if the credentials may not read an object.

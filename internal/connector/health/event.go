@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -17,10 +18,14 @@ import (
 // event is a Kubernetes Event. The zero value means that there is no event.
 type event struct{ corev1.Event }
 
+// EventQuery returns the query for an object's events.
+func EventQuery(namespace string, uid types.UID) kube.Query {
+	return kube.Query{Resource: kube.Events, Namespace: namespace, Fields: fields.OneTermEqualSelector("involvedObject.uid", string(uid)).String()}
+}
+
 // eventsAbout returns an object's events, oldest first.
 func eventsAbout(about metav1.Object, find Finder) (events []event) {
-	selector := fields.OneTermEqualSelector("involvedObject.uid", string(about.GetUID()))
-	for _, object := range find(kube.Query{Resource: kube.Events, Namespace: about.GetNamespace(), Fields: selector.String()}) {
+	for _, object := range find(EventQuery(about.GetNamespace(), about.GetUID())) {
 		events = append(events, event{*as[corev1.Event](object)})
 	}
 	// Timestamps have only seconds. Within a second the order by name remains, and a name ends in the event's creation time.

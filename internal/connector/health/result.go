@@ -3,6 +3,7 @@ package health
 
 import (
 	"fmt"
+	"maps"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -98,7 +99,14 @@ type ObjectState struct {
 // as converts an object of a built-in kind to its Go type. It ignores errors, since the API server has
 // validated the object against the same type.
 func as[T any](object *kube.Object) *T {
+	// Converting the managed fields would take as long as all the rest.
+	content := maps.Clone(object.Object)
+	if metadata, ok := content["metadata"].(map[string]any); ok {
+		metadata = maps.Clone(metadata)
+		delete(metadata, "managedFields")
+		content["metadata"] = metadata
+	}
 	typed := new(T)
-	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed)
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(content, typed)
 	return typed
 }

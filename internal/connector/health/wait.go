@@ -54,6 +54,11 @@ func (w Waiter) Wait(ctx context.Context, condition Condition, objects []ObjectS
 		return nil
 	}
 	run := &wait{Waiter: w, condition: condition, objects: objects, informers: newInformerSet(w.Client), startedAt: time.Now()}
+	var queries []kube.Query
+	for _, object := range objects {
+		queries = append(append(queries, object.Query()), WorkloadQueries(object)...)
+	}
+	run.informers.merger.Expect(queries...)
 	reacquire := w.ReleaseSlot()
 	defer reacquire()
 	defer run.informers.close()

@@ -10,7 +10,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// WatchCache is a kube.Reader that never blocks. The first read of a query starts a watch and returns nothing, and
+// WatchCache is a kube.MergingReader that never blocks. The first read of a query starts a watch and returns nothing, and
 // later reads return what the watch has delivered. It is safe for concurrent use.
 //
 // Read it in rounds: make all reads, call EndRound, wait for Changed, and repeat.
@@ -45,8 +45,15 @@ func (c *WatchCache) EndRound() (synced bool, listErr error) {
 	if synced {
 		c.informers.stopUnused()
 	}
-	c.unsynced, c.listErr = false, nil
+	c.unsynced, c.listErr, c.informers.merger = false, nil, kube.Merger{}
 	return synced, listErr
+}
+
+// Expect announces reads of this round.
+func (c *WatchCache) Expect(queries ...kube.Query) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.informers.merger.Expect(queries...)
 }
 
 // List implements kube.Reader. It fails only if the list is forbidden. EndRound reports other errors.

@@ -98,8 +98,16 @@ func selectorQuery(s ObjectState, resource kube.Resource) (kube.Query, bool) {
 	return kube.Query{Resource: resource, Namespace: s.Namespace, Labels: selector.String()}, true
 }
 
-// PodQuery returns the query that Pods makes for a workload.
-func PodQuery(s ObjectState) (kube.Query, bool) { return selectorQuery(s, kube.Pods) }
+// WorkloadQueries returns the queries for a workload's pods and, after that, for a Deployment's ReplicaSets.
+func WorkloadQueries(s ObjectState) (queries []kube.Query) {
+	if pods, ok := selectorQuery(s, kube.Pods); ok {
+		queries = append(queries, pods)
+	}
+	if sets, ok := selectorQuery(s, kube.ReplicaSets); ok && s.Is(kube.Deployments) {
+		queries = append(queries, sets)
+	}
+	return queries
+}
 
 // Pods returns a workload's pods. For a Pod, it returns that Pod.
 func Pods(s ObjectState, find Finder) []*corev1.Pod {
@@ -109,7 +117,7 @@ func Pods(s ObjectState, find Finder) []*corev1.Pod {
 	if s.Is(kube.Pods) {
 		return []*corev1.Pod{as[corev1.Pod](s.Object)}
 	}
-	query, ok := PodQuery(s)
+	query, ok := selectorQuery(s, kube.Pods)
 	if !ok {
 		return nil
 	}

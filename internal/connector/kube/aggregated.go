@@ -2,13 +2,23 @@ package kube
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
+	"io"
 	"net/http"
 
 	"golang.org/x/sync/errgroup"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/client-go/discovery"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lru"
 )
+
+const maxDiscoveryBytes = 64 * kdu.MiB
+
+// sharedAPIs lets clusters whose two discovery documents are the same, as most of a fleet's are, share the memory of their kinds.
+var sharedAPIs = lru.New[[2][sha256.Size]byte, APIs](8 * kdu.MiB)
 
 // discoveryETags has the ETags of /api, which describes the core group, and of /apis, which describes the named groups.
 type discoveryETags struct{ core, named string }
@@ -18,7 +28,9 @@ type discoveryETags struct{ core, named string }
 type aggregatedDocument struct {
 	notModified bool
 	etag        string
-	groups      []apidiscoveryv2.APIGroupDiscovery
+	// sum is the hash of the document.
+	sum    [sha256.Size]byte
+	groups []apidiscoveryv2.APIGroupDiscovery
 }
 
 // getAggregated requests /api and /apis concurrently, with If-None-Match. client-go's discovery does neither.
@@ -59,9 +71,10 @@ func (s *session) getAggregated(ctx context.Context, path, etag string) (aggrega
 		return aggregatedDocument{notModified: resp.StatusCode == http.StatusNotModified && etag != ""}, nil
 	}
 	var list apidiscoveryv2.APIGroupDiscoveryList
-	decoded := json.NewDecoder(resp.Body).Decode(&list) == nil
+	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(maxDiscoveryBytes)))
+	decoded := err == nil && json.Unmarshal(body, &list) == nil
 	if !decoded || list.GroupVersionKind().GroupVersion() != apidiscoveryv2.SchemeGroupVersion {
 		return aggregatedDocument{}, nil
 	}
-	return aggregatedDocument{etag: resp.Header.Get("ETag"), groups: list.Items}, nil
+	return aggregatedDocument{etag: resp.Header.Get("ETag"), sum: sha256.Sum256(body), groups: list.Items}, nil
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 func configMap(name string) map[string]any {
@@ -42,9 +44,11 @@ func serveObjects(list func(http.ResponseWriter)) http.HandlerFunc {
 func readThree(t *testing.T, client *Client, resource Resource, announced int) {
 	t.Helper()
 	batch := client.NewBatch()
-	for range announced {
-		batch.Expect(resource, "core")
+	var queries []Query
+	for _, name := range []string{"a", "b", "absent"}[:announced] {
+		queries = append(queries, Ref{Resource: resource, Namespace: "core", Name: name}.Query())
 	}
+	batch.Expect(queries...)
 	for _, name := range []string{"a", "b"} {
 		object, err := batch.Get(t.Context(), Ref{Resource: resource, Namespace: "core", Name: name})
 		require.NoError(t, err)
@@ -105,11 +109,10 @@ func TestBatchFallsBackToSingleReads(t *testing.T) {
 func TestBatchAnswersLabelSelectorsFromOneList(t *testing.T) {
 	client, log := newTestClient(t, serveObjects(listAll))
 	batch := client.NewBatch()
-	for range 3 {
-		batch.Expect(ConfigMaps, "core")
-	}
+	labelled := func(name string) Query { return Query{Resource: ConfigMaps, Namespace: "core", Labels: "app=" + name} }
+	batch.Expect(labelled("a"), labelled("b"))
 	for _, name := range []string{"a", "b", "a"} {
-		list, err := batch.List(t.Context(), Query{Resource: ConfigMaps, Namespace: "core", Labels: "app=" + name})
+		list, err := batch.List(t.Context(), labelled(name))
 		require.NoError(t, err)
 		require.Len(t, list.Objects, 1)
 		require.Equal(t, name, list.Objects[0].GetName())
@@ -125,4 +128,41 @@ func TestBatchSendsEachQueryOnce(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.Equal(t, []string{"/api/v1/namespaces/core/configmaps?fieldSelector=metadata.name%3Da"}, log.take())
+}
+
+func TestMergedSelectorMatchesAllThatItsPartsMatch(t *testing.T) {
+	for want, selectors := range map[string][]string{
+		"app in (amf,smf),release in (nf)": {"app=amf,release=nf", "app=smf,release=nf,tier=core"},
+		"app in (amf,smf,upf)":             {"app in (amf,upf)", "app=smf"},
+		"tier in (core)":                   {"app!=amf,tier=core", "app=smf,tier=core"},
+		"":                                 {"app=amf", "name=smf"},
+	} {
+		var queries []Query
+		for _, selector := range selectors {
+			queries = append(queries, Query{Labels: selector})
+		}
+		require.Equal(t, want, commonSelector(queries))
+	}
+}
+
+func TestListInPagesStopsAtItsLimit(t *testing.T) {
+	client, log := newTestClient(t, func(w http.ResponseWriter, r *http.Request) {
+		next := map[string]string{"": "b", "b": "c"}[r.URL.Query().Get("continue")]
+		writeList(w, map[string]any{"continue": next}, configMap("before-"+next))
+	})
+	all := Query{Resource: ConfigMaps, Namespace: "core"}
+	var read kdu.Bytes
+	count := func(size kdu.Bytes) error {
+		read += size
+		return nil
+	}
+	list, err := client.ListInPages(t.Context(), all, kdu.MiB, count)
+	require.NoError(t, err)
+	require.Len(t, list.Objects, 3)
+	require.Equal(t, list.Size, read)
+	require.Contains(t, log.take()[2], "continue=c&limit=100")
+
+	_, err = client.ListInPages(t.Context(), all, list.Size/2, count)
+	require.ErrorIs(t, err, ErrTooLarge)
+	require.Len(t, log.take(), 2)
 }

@@ -26,6 +26,7 @@ func (c *Client) call(ctx context.Context, method string, send sendFunc) error {
 	if method != http.MethodGet {
 		send = c.asWrite(send)
 	}
+	defer c.retryPolicy.beginRequest()()
 	start := time.Now()
 	state := &retryState{deadline: start.Add(readTimeout)}
 	ctx = context.WithValue(ctx, retryStateKey{}, state)

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -46,6 +47,8 @@ func (c *Client) CachedAPIs() *APIs { return c.session.Load().apis.Load() }
 // Discover asks the cluster which APIs it serves now. Callers that arrive during a discovery wait for it to end,
 // and then share the next one, so that no result is older than its call.
 func (c *Client) Discover(ctx context.Context) (*APIs, error) {
+	// Waiting for another caller's discovery is waiting for the cluster too.
+	defer c.retryPolicy.beginRequest()()
 	calledAt := time.Now()
 	select {
 	case c.discoveryLock <- struct{}{}:
@@ -119,12 +122,22 @@ func (c *Client) readAPIs(ctx context.Context, cached *APIs) (*APIs, error) {
 		return apis, c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error { return apis.readEachGroup(ctx, s.discovery) })
 	}
 	apis.etags = discoveryETags{core: core.etag, named: named.etag}
+	sums := [2][sha256.Size]byte{core.sum, named.sum}
+	if shared, found := sharedAPIs.Get(sums); found {
+		shared.etags = apis.etags
+		return &shared, nil
+	}
 	document := apidiscoveryv2.APIGroupDiscoveryList{Items: slices.Concat(core.groups, named.groups)}
 	groups, lists, failed := discovery.SplitGroupsAndResources(document)
 	for i := range groups.Groups {
 		apis.addGroup(&groups.Groups[i])
 	}
-	return apis, apis.addLists(slices.Collect(maps.Values(lists)), failed)
+	if err := apis.addLists(slices.Collect(maps.Values(lists)), failed); err != nil {
+		return nil, err
+	}
+	const bytesPerName = 300
+	sharedAPIs.Put(sums, *apis, kdu.Bytes(bytesPerName*len(apis.names)))
+	return apis, nil
 }
 
 func (a *APIs) readEachGroup(ctx context.Context, client *discovery.DiscoveryClient) error {

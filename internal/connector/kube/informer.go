@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -22,6 +23,9 @@ import (
 var relistBackoff = wait.Backoff{
 	Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.25, Cap: time.Second, Steps: math.MaxInt,
 }
+
+// maxDeleted is how many deleted objects an informer remembers.
+const maxDeleted = 128
 
 // Informer keeps an up-to-date copy of the objects that a query selects, with client-go's Reflector.
 // It is safe for concurrent use.
@@ -37,7 +41,7 @@ type Snapshot struct {
 	Synced bool
 	// Objects is sorted by name.
 	Objects []*Object
-	// LastDeleted is the final state of the last object whose deletion a watch reported, or nil.
+	// LastDeleted is the final state of the object that a query names, if a watch has reported its deletion.
 	LastDeleted *Object
 	// Err is the error of the latest list. While it is set, Objects may be out of date.
 	Err error
@@ -47,6 +51,8 @@ type Snapshot struct {
 // whenever its snapshot may have changed.
 func (c *Client) NewInformer(q Query, onChange func()) *Informer {
 	store := &notifyingStore{objects: cache.NewStore(cache.MetaNamespaceKeyFunc), onChange: onChange}
+	// NewLRU fails only for a size below one.
+	store.deleted, _ = simplelru.NewLRU[string, *Object](maxDeleted, nil)
 	// The reflector retries for ever, and an operation's retry policy would keep errors out of the snapshot.
 	return &Informer{client: c.WithRetry(nil), query: q, store: store}
 }
@@ -70,12 +76,33 @@ func (i *Informer) Run(ctx context.Context) {
 }
 
 // Snapshot returns the informer's current content.
-func (i *Informer) Snapshot() Snapshot { return i.store.snapshot() }
+func (i *Informer) Snapshot() Snapshot { return i.SnapshotOf(i.query) }
+
+// SnapshotOf returns the part of the content that a query selects. The informer's query must be one of that query's sources.
+func (i *Informer) SnapshotOf(q Query) Snapshot {
+	s := i.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.index == nil {
+		var objects []*Object
+		for _, object := range s.objects.List() {
+			objects = append(objects, object.(*Object))
+		}
+		slices.SortFunc(objects, func(a, b *Object) int { return strings.Compare(a.GetName(), b.GetName()) })
+		s.index = newIndex(objects)
+	}
+	snapshot := Snapshot{Synced: s.synced, Objects: s.index.objects, Err: s.err}
+	if q != i.query {
+		snapshot.Objects = s.index.find(q)
+	}
+	snapshot.LastDeleted, _ = s.deleted.Get(q.Fields)
+	return snapshot
+}
 
 // list ignores the reflector's options. They ask for resourceVersion=0, which the API server may answer from
 // an outdated cache. A wait could then take an object's state from before an upgrade for ready.
 func (i *Informer) list(ctx context.Context) (runtime.Object, error) {
-	list, err := i.client.List(ctx, i.query)
+	list, err := i.client.listWhole(ctx, i.query)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -96,7 +123,9 @@ func (i *Informer) watch(ctx context.Context, options metav1.ListOptions) (watch
 	var stream watch.Interface
 	_, err := i.client.sendOnce(ctx, func(ctx context.Context, s *session) (err error) {
 		options.Watch = true
-		stream, err = s.listRequest(i.query).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
+		q := i.query
+		q.maxItems = 0
+		stream, err = s.listRequest(q).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
 		return err
 	})
 	if err != nil {
@@ -119,17 +148,23 @@ func (withoutWatchList) IsWatchListSemanticsUnSupported() bool { return true }
 type notifyingStore struct {
 	onChange func()
 
-	mu          sync.Mutex
-	objects     cache.Store
-	synced      bool
-	lastDeleted *Object
-	err         error
+	mu      sync.Mutex
+	objects cache.Store
+	synced  bool
+	// index is nil after a change.
+	index *index
+	// deleted has the final states of deleted objects, by the field selector for their name.
+	deleted *simplelru.LRU[string, *Object]
+	err     error
 }
 
 func (s *notifyingStore) Add(object any) error { return s.Update(object) }
 
 func (s *notifyingStore) Update(object any) error {
 	defer s.onChange()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.index = nil
 	return s.objects.Update(object)
 }
 
@@ -137,7 +172,8 @@ func (s *notifyingStore) Delete(object any) error {
 	defer s.onChange()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lastDeleted = object.(*Object)
+	s.index = nil
+	s.deleted.Add(Ref{Name: object.(*Object).GetName()}.Query().Fields, object.(*Object))
 	return s.objects.Delete(object)
 }
 
@@ -145,7 +181,7 @@ func (s *notifyingStore) Replace(objects []any, resourceVersion string) error {
 	defer s.onChange()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.synced, s.err = true, nil
+	s.synced, s.err, s.index = true, nil, nil
 	return s.objects.Replace(objects, resourceVersion)
 }
 
@@ -156,15 +192,4 @@ func (s *notifyingStore) setError(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.err = err
-}
-
-func (s *notifyingStore) snapshot() Snapshot {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	snapshot := Snapshot{Synced: s.synced, LastDeleted: s.lastDeleted, Err: s.err}
-	for _, object := range s.objects.List() {
-		snapshot.Objects = append(snapshot.Objects, object.(*Object))
-	}
-	slices.SortFunc(snapshot.Objects, func(a, b *Object) int { return strings.Compare(a.GetName(), b.GetName()) })
-	return snapshot
 }

@@ -144,7 +144,8 @@ func TestInformerAppliesEventsAndKeepsADeletedObjectsLastState(t *testing.T) {
 
 		server.send("DELETED", "a", "14")
 		require.Equal(t, "b c", namesIn(informer))
-		require.Equal(t, "14", informer.Snapshot().LastDeleted.GetResourceVersion())
+		require.Equal(t, "14", informer.SnapshotOf(Ref{Name: "a"}.Query()).LastDeleted.GetResourceVersion())
+		require.Nil(t, informer.SnapshotOf(Ref{Name: "b"}.Query()).LastDeleted)
 	})
 }
 

@@ -26,6 +26,7 @@ type LogQuery struct {
 
 // Log calls onLine with each line of a log, until the log ends, ctx ends or onLine fails.
 func (c *Client) Log(ctx context.Context, q LogQuery, onLine func(at time.Time, text string) error) error {
+	defer c.retryPolicy.beginRequest()()
 	var body io.ReadCloser
 	// An error here usually means that the pod's node is down. An operation should not retry that until its timeout.
 	err := c.WithRetry(nil).call(ctx, http.MethodGet, func(ctx context.Context, s *session) (err error) {

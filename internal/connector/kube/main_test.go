@@ -112,6 +112,11 @@ func newPipeServer(t *testing.T, handler http.HandlerFunc) *pipeServer {
 	return s
 }
 
+// newTransport returns the transport of a client that has its connection already.
+func newTransport(next http.RoundTripper) http.RoundTripper {
+	return (&link{dialGate: dialGate{open: 1}}).newTransport(next)
+}
+
 func (s *pipeServer) dial(context.Context, string, string) (net.Conn, error) {
 	if s.refuse.Load() {
 		return nil, &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -11,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // Concurrency is how many requests one operation makes at a time.
@@ -31,6 +34,56 @@ type List struct {
 	// Raw is the list as the API server sent it, with its metadata. It may be nil in a list from a cache.
 	Raw     *unstructured.UnstructuredList
 	Objects []*Object
+	// Size is the size of the response.
+	Size kdu.Bytes
+}
+
+// ErrTooLarge means that a list has more objects or bytes than its caller allows.
+var ErrTooLarge = errors.New("the list is too large")
+
+// pageSize is how many objects ListInPages asks for at a time.
+const pageSize = 100
+
+// ListInPages is like List, but reads a page at a time, and returns ErrTooLarge as soon as it has read more than maxBytes.
+// It tells onRead of the bytes as they arrive, and stops if onRead fails.
+func (c *Client) ListInPages(ctx context.Context, q Query, maxBytes kdu.Bytes, onRead func(kdu.Bytes) error) (List, error) {
+	var items []Object
+	var size kdu.Bytes
+	for q.maxItems = pageSize; size < maxBytes; {
+		q.maxBytes = maxBytes - size
+		page, err := c.list(ctx, q, "application/json", meter(onRead))
+		if err != nil {
+			return List{}, err
+		}
+		items, size = append(items, page.Raw.Items...), size+page.Size
+		if q.continueToken = page.Raw.GetContinue(); q.continueToken == "" {
+			page.Raw.Items = items
+			return newList(page.Raw, size), nil
+		}
+	}
+	return List{}, ErrTooLarge
+}
+
+// meter is a writer that only reports how much it is given.
+type meter func(kdu.Bytes) error
+
+func (m meter) Write(data []byte) (int, error) { return len(data), m(kdu.Bytes(len(data))) }
+
+func newList(raw *unstructured.UnstructuredList, size kdu.Bytes) List {
+	list := List{Raw: raw, Size: size}
+	for i := range raw.Items {
+		list.Objects = append(list.Objects, &raw.Items[i])
+	}
+	return list
+}
+
+// listWhole is List for a query with limits. It returns ErrTooLarge instead of a first page.
+func (c *Client) listWhole(ctx context.Context, q Query) (List, error) {
+	list, err := c.List(ctx, q)
+	if err == nil && q.maxItems != 0 && list.Raw.GetContinue() != "" {
+		return List{}, ErrTooLarge
+	}
+	return list, err
 }
 
 // Get returns an object, or nil if it is absent.
@@ -44,15 +97,17 @@ func (c *Client) Get(ctx context.Context, ref Ref) (*Object, error) {
 
 // List returns the objects that a query selects.
 func (c *Client) List(ctx context.Context, q Query) (List, error) {
-	return c.list(ctx, q, "application/json")
+	return c.list(ctx, q, "application/json", io.Discard)
 }
 
 // ListMetadata is like List, but the API server may send only the objects' metadata.
 func (c *Client) ListMetadata(ctx context.Context, q Query) (List, error) {
-	return c.list(ctx, q, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json")
+	return c.list(ctx, q, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json", io.Discard)
 }
 
-func (c *Client) list(ctx context.Context, q Query, accept string) (List, error) {
+// list also writes the response to observer.
+func (c *Client) list(ctx context.Context, q Query, accept string, observer io.Writer) (List, error) {
+	maxBytes := cmp.Or(q.maxBytes, math.MaxInt64-1)
 	var body []byte
 	err := c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error {
 		stream, err := s.listRequest(q).SetHeader("Accept", accept).Stream(ctx)
@@ -60,12 +115,14 @@ func (c *Client) list(ctx context.Context, q Query, accept string) (List, error)
 			return err
 		}
 		defer func() { _ = stream.Close() }()
-		// A response that is cut at maxBytes fails to decode below.
-		body, err = io.ReadAll(io.LimitReader(stream, int64(cmp.Or(q.maxBytes, math.MaxInt64))))
+		body, err = io.ReadAll(io.TeeReader(io.LimitReader(stream, int64(maxBytes)+1), observer))
 		return err
 	})
 	if err != nil {
 		return List{}, err
+	}
+	if kdu.Bytes(len(body)) > maxBytes {
+		return List{}, ErrTooLarge
 	}
 	// UnstructuredList.UnmarshalJSON would parse the body three times.
 	response, err := decode(body)
@@ -76,13 +133,11 @@ func (c *Client) list(ctx context.Context, q Query, accept string) (List, error)
 	if err != nil {
 		return List{}, errNotKubernetes
 	}
-	list := List{Raw: whole}
-	for i := range whole.Items {
-		item := &whole.Items[i]
+	list := newList(whole, kdu.Bytes(len(body)))
+	for _, item := range list.Objects {
 		if item.GetKind() == "" {
 			item.SetGroupVersionKind(q.Resource.GroupVersionKind)
 		}
-		list.Objects = append(list.Objects, item)
 	}
 	return list, nil
 }

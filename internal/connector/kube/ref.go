@@ -79,6 +79,7 @@ type Query struct {
 	// Labels and Fields are selectors. Build them with apimachinery, which escapes their values.
 	Labels, Fields string
 	// maxItems is the page size of a list, and a response longer than maxBytes is an error. Zero means no limit.
-	maxItems int
-	maxBytes kdu.Bytes
+	maxItems      int
+	maxBytes      kdu.Bytes
+	continueToken string
 }

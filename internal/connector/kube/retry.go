@@ -19,8 +19,17 @@ import (
 type RetryPolicy struct {
 	// Wrote is whether the operation has sent a write.
 	Wrote atomic.Bool
+	// OnRequest, if set, is called before each request, and the function that it returns after the request and its retries.
+	OnRequest func() (done func())
 	// OnRetry is called before a request's first retry. The function that it returns is called when the request has ended.
 	OnRetry func(cause error) (done func())
+}
+
+func (p *RetryPolicy) beginRequest() (done func()) {
+	if p == nil || p.OnRequest == nil {
+		return func() {}
+	}
+	return p.OnRequest()
 }
 
 // WithRetry returns a client that shares this client's connection, and retries as the policy says. The

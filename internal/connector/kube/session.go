@@ -21,6 +21,7 @@ type session struct {
 	http      *http.Client
 	rest      *rest.RESTClient
 	discovery *discovery.DiscoveryClient
+	link      *link
 	apis      atomic.Pointer[APIs]
 }
 
@@ -33,7 +34,8 @@ func newSession(access kubeconfig.Access, policy KubeconfigPolicy) (*session, er
 	config.UserAgent = "kdumgr"
 	config.QPS = -1 // The transport limits the requests in flight instead.
 	config.WarningHandlerWithContext = warningHandler{}
-	config.Wrap(newTransport)
+	link := &link{}
+	config.Wrap(link.newTransport)
 	if parsed.ExecPlugin != nil {
 		config.Wrap(clienttransport.ResettableTokenSourceWrapTransport(clienttransport.NewCachedTokenSource(parsed.ExecPlugin)))
 	}
@@ -41,7 +43,7 @@ func newSession(access kubeconfig.Access, policy KubeconfigPolicy) (*session, er
 	if config.Proxy == nil {
 		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	config.Proxy, config.Dial = policy.Egress.Proxy(config.Proxy), policy.Egress.Dial
+	config.Proxy, config.Dial = policy.Egress.Proxy(config.Proxy), link.counting(policy.Egress.Dial)
 
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
@@ -57,7 +59,7 @@ func newSession(access kubeconfig.Access, policy KubeconfigPolicy) (*session, er
 	if err != nil {
 		return nil, err
 	}
-	return &session{access: access, config: parsed, http: httpClient, rest: restClient, discovery: discoveryClient}, nil
+	return &session{access: access, config: parsed, http: httpClient, rest: restClient, discovery: discoveryClient, link: link}, nil
 }
 
 // request starts a request for an object, or for its collection if ref has no name. client-go's own retries are off.
@@ -85,6 +87,9 @@ func (s *session) listRequest(q Query) *rest.Request {
 	}
 	if q.maxItems != 0 {
 		req.Param("limit", strconv.Itoa(q.maxItems))
+	}
+	if q.continueToken != "" {
+		req.Param("continue", q.continueToken)
 	}
 	return req
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -36,12 +37,28 @@ type transport struct {
 	semaphore chan struct{}
 	// responses counts the responses, to tell a busy cluster from an unresponsive one.
 	responses atomic.Int64
+	link      *link
 }
 
-func newTransport(next http.RoundTripper) http.RoundTripper {
+// link is what a session knows of the way to its cluster.
+type link struct {
+	dialGate
+	// roundTrip is the shortest time that a response has taken, as a time.Duration. It is zero before the first.
+	roundTrip atomic.Int64
+}
+
+// farRoundTrip is the round trip from which waiting for the cluster takes longer than a request that may be needless.
+const farRoundTrip = 20 * time.Millisecond
+
+// IsFar reports whether a round trip to the cluster is slow, as far as earlier requests have shown.
+func (c *Client) IsFar() bool {
+	return time.Duration(c.session.Load().link.roundTrip.Load()) >= farRoundTrip
+}
+
+func (l *link) newTransport(next http.RoundTripper) http.RoundTripper {
 	sampled := func(req *http.Request) bool { return trace.SpanContextFromContext(req.Context()).IsSampled() }
 	traced := otelhttp.NewTransport(next, otelhttp.WithFilter(sampled))
-	return &transport{next: next, traced: traced, semaphore: make(chan struct{}, maxInFlight)}
+	return &transport{next: next, traced: traced, link: l, semaphore: make(chan struct{}, maxInFlight)}
 }
 
 // RoundTrip times out only the wait for the response header. A large body on a slow link may take longer.
@@ -53,6 +70,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	defer func() { <-t.semaphore }()
 
+	connected, err := t.link.enter(req.Context(), deadline)
+	if err != nil {
+		return nil, err
+	}
+	defer connected()
+
 	// Check the lease after the queue, at the last moment at which the request can still be stopped.
 	if err := lease.FromContext(req.Context()).Check(); err != nil {
 		return nil, err
@@ -60,7 +83,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	timeout := time.AfterFunc(time.Until(deadline), func() { cancel(errNoResponse) })
 	defer timeout.Stop()
-	resp, err := t.traced.RoundTrip(req.WithContext(ctx))
+	sent := time.Now()
+	onConnection := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected() }}
+	resp, err := t.traced.RoundTrip(req.WithContext(httptrace.WithClientTrace(ctx, onConnection)))
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
@@ -69,6 +94,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	t.responses.Add(1)
+	if took, shortest := int64(time.Since(sent)), t.link.roundTrip.Load(); shortest == 0 || took < shortest {
+		t.link.roundTrip.Store(took)
+	}
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil && state != nil {
 		state.retryAfter.Store(int64(time.Duration(seconds) * time.Second))
 	}

@@ -17,7 +17,7 @@ import (
 
 // AllValues returns a revision's values merged with its chart's defaults. If archive is nil, the
 // chart is taken from the release Secret.
-func (s *State) AllValues(ctx context.Context, revision *storage.Revision, archive []byte) (values.Values, error) {
+func (s *State) AllValues(ctx context.Context, revision *storage.Revision, archive *kdu.Blob) (values.Values, error) {
 	content, err := revision.Content()
 	if err != nil {
 		return nil, err
@@ -28,7 +28,7 @@ func (s *State) AllValues(ctx context.Context, revision *storage.Revision, archi
 
 // Values returns a revision's values as JSON. archive is the revision's chart, or nil; it is used only
 // if the request asks for all values.
-func (h History) Values(ctx context.Context, id RevisionID, archive []byte, req *kdumgrv1.GetValuesRequest) (string, error) {
+func (h History) Values(ctx context.Context, id RevisionID, archive *kdu.Blob, req *kdumgrv1.GetValuesRequest) (string, error) {
 	s := h.state
 	revision := s.Storage.Find(int(id.Number))
 	content, err := revision.Content()
@@ -75,7 +75,7 @@ func maskValues(tree values.Values, sensitive values.Keys, masker *mask.Masker) 
 
 // ReplicaCount returns the replica count that a revision's values have for a resource, and the key of
 // that value. archive is the revision's chart, or nil.
-func (h History) ReplicaCount(ctx context.Context, id RevisionID, archive []byte, resource string) (key string, count int32, err error) {
+func (h History) ReplicaCount(ctx context.Context, id RevisionID, archive *kdu.Blob, resource string) (key string, count int32, err error) {
 	all, err := h.state.AllValues(ctx, h.state.Storage.Find(int(id.Number)), archive)
 	if err != nil {
 		return "", 0, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	helmrelease "helm.sh/helm/v3/pkg/release"
 
@@ -40,7 +41,7 @@ func desiredRevision(history *storage.History) *storage.Revision {
 }
 
 // getLiveState reads the objects of a release that exists. With an error, it returns what it has read so far.
-func getLiveState(ctx context.Context, s *release.State, reader kube.Reader) (liveState, error) {
+func getLiveState(ctx context.Context, s *release.State, reader kube.MergingReader) (liveState, error) {
 	live := liveState{release: s, reader: reader, desired: map[kube.ID]manifest.Object{}}
 	if !s.Installed() {
 		return live, nil
@@ -66,14 +67,23 @@ func getLiveState(ctx context.Context, s *release.State, reader kube.Reader) (li
 	if err != nil {
 		return live, err
 	}
+	// The selectors in the manifest are nearly always the live ones, so the pods need not wait for the workloads.
+	var related []kube.Query
+	for _, object := range objects {
+		related = append(related, health.WorkloadQueries(health.ObjectState{Ref: object.Ref, Object: object.Body})...)
+	}
+	reader.Expect(append(apply.Queries(live.items), related...)...)
 	if batch, ok := reader.(*kube.Batch); ok {
-		for _, item := range live.items {
-			batch.Expect(item.Resource, item.Namespace)
-		}
-		wait := prefetchPods(ctx, batch, objects)
+		wait := prefetch(ctx, batch, related, expectsUnreadyPods(s))
 		defer wait()
 	}
 	err = apply.ReadIgnoringForbidden(ctx, reader, live.items)
+	// A Job gets its selector from the API server.
+	related = nil
+	for _, item := range live.items {
+		related = append(related, health.WorkloadQueries(item.State())...)
+	}
+	reader.Expect(related...)
 	live.items = slices.DeleteFunc(live.items, func(item *apply.Item) bool {
 		_, desired := live.desired[item.ID()]
 		return item.Live == nil && !desired
@@ -87,20 +97,28 @@ func (l liveState) suggestsStaleAPIs() bool {
 	return l.unknownVersion || slices.ContainsFunc(l.items, func(item *apply.Item) bool { return item.Live == nil })
 }
 
-// prefetchPods starts to list the workloads' pods by the selectors in the manifest, which are nearly
-// always the live ones. That saves a round trip.
-func prefetchPods(ctx context.Context, batch *kube.Batch, objects []manifest.Object) (wait func()) {
-	var queries []kube.Query
-	for _, object := range objects {
-		if query, ok := health.PodQuery(health.ObjectState{Ref: object.Ref, Object: object.Body}); ok {
-			batch.Expect(query.Resource, query.Namespace)
-			queries = append(queries, query)
-		}
-	}
+// startupTime is how long after a deployment its pods are assumed to be starting still.
+const startupTime = 10 * time.Minute
+
+// expectsUnreadyPods reports whether to read what explains unready pods before it is known that there are any. On a far cluster
+// that saves two round trips.
+func expectsUnreadyPods(s *release.State) bool {
+	content, err := s.Storage.Newest().Content()
+	return err == nil && s.Client.IsFar() && time.Since(content.Info.LastDeployed.Time) < startupTime
+}
+
+// prefetch starts to list the workloads' pods and, withExplanations, their ReplicaSets and the events of their namespaces.
+func prefetch(ctx context.Context, batch *kube.Batch, queries []kube.Query, withExplanations bool) (wait func()) {
 	var lists sync.WaitGroup
-	for _, query := range queries {
-		// The batch keeps the answer, or the error, for the caller that needs it.
-		lists.Go(func() { _, _ = batch.List(ctx, query) })
+	// The batch keeps the answer, or the error, for the caller that needs it.
+	start := func(q kube.Query) { lists.Go(func() { _, _ = batch.List(ctx, q) }) }
+	for _, q := range queries {
+		if q.Resource == kube.Pods || withExplanations {
+			start(q)
+		}
+		if q.Resource == kube.Pods && withExplanations {
+			start(health.EventQuery(q.Namespace, ""))
+		}
 	}
 	return lists.Wait
 }

@@ -28,6 +28,15 @@ func NewWatch(ctx context.Context, c release.Cluster, target kdu.Target) *Watch 
 	return &Watch{cluster: c, target: target, cache: health.NewWatchCache(ctx, c.Client)}
 }
 
+// SetSensitiveKeys replaces the keys whose values are masked, and reports whether they differ.
+func (w *Watch) SetSensitiveKeys(keys []string) (changed bool) {
+	if slices.Equal(keys, w.cluster.KnownSensitiveKeys) {
+		return false
+	}
+	w.cluster.KnownSensitiveKeys, w.release = keys, nil
+	return true
+}
+
 // Close stops the watch.
 func (w *Watch) Close() { w.cache.Close() }
 
@@ -40,19 +49,25 @@ type Snapshot struct {
 	Synced bool
 	// Stale is why the cluster cannot be watched at the moment, or nil.
 	Stale error
-	// Status is nil if the release does not exist.
-	Status *kdumgrv1.StatusResponse
-	Newest release.RevisionID
+	// Statuses has a status for each request. It is nil if the release does not exist.
+	Statuses map[Request]*kdumgrv1.StatusResponse
+	Newest   release.RevisionID
 }
 
 // Snapshot returns the release's status from the watched objects. The only request that it may send is discovery.
-func (w *Watch) Snapshot(ctx context.Context, req Request) (Snapshot, error) {
+func (w *Watch) Snapshot(ctx context.Context, requests []Request) (Snapshot, error) {
 	var snapshot Snapshot
 	var err error
 	snapshot.Synced, snapshot.Stale, err = w.withLiveState(ctx, func(live liveState) (err error) {
 		snapshot.Newest = live.release.History().Newest()
-		snapshot.Status, err = describe(ctx, live, req)
-		return err
+		snapshot.Statuses = map[Request]*kdumgrv1.StatusResponse{}
+		for _, req := range requests {
+			snapshot.Statuses[req], err = describe(ctx, live, req)
+			if err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	return snapshot, err
 }

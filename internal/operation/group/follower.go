@@ -66,7 +66,7 @@ func (f *follower) submit(ctx, parentCtx context.Context) (kdu.OperationID, erro
 			return "", err
 		}
 		id, err := f.task.Submit(ctx)
-		if f.task.SubmitTimeout == 0 || !shouldRetry(err, deadline) {
+		if !f.shouldRetry(err, deadline) {
 			return id, err
 		}
 		if !retry.Sleep(parentCtx, pauses.NextBackOff()) {
@@ -75,8 +75,14 @@ func (f *follower) submit(ctx, parentCtx context.Context) (kdu.OperationID, erro
 	}
 }
 
-func shouldRetry(err error, deadline time.Time) bool {
-	if kdu.Is(err, kdu.Busy) || kdu.Is(err, kdu.QueueFull) {
+func (f *follower) shouldRetry(err error, deadline time.Time) bool {
+	switch {
+	case kdu.Is(err, kdu.QueueFull), kdu.Is(err, kdu.MemoryFull):
+		// The child's siblings may be what fills the queue.
+		return true
+	case f.task.SubmitTimeout == 0:
+		return false
+	case kdu.Is(err, kdu.Busy):
 		return !time.Now().After(deadline)
 	}
 	return kdu.Is(err, kdu.StoreUnavailable)

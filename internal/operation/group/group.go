@@ -41,11 +41,13 @@ type Group struct {
 	// The tasks in Progress.Started are submitted only after it returns, so it can record them first.
 	// If it returns an error, Run returns that error and leaves the children running.
 	OnProgress func(Progress) error
+	// Tick, if not zero, is an interval at which OnProgress is called even without a report.
+	Tick time.Duration
 }
 
 // Progress says what has changed since the last call of Group.OnProgress.
 type Progress struct {
-	// Task is the task whose child was accepted, is waiting, or has ended. It is nil in the first call.
+	// Task is the task whose child was accepted, is waiting, or has ended. It is nil in the first call and at a tick.
 	Task *Task
 	// Waiting is set if Task's child is waiting. It is the child's event that lists the awaited objects.
 	Waiting *kdumgrv1.OperationEvent
@@ -69,6 +71,7 @@ func (g Group) Run(ctx context.Context, tasks []*Task) error {
 	reports := make(chan report)
 	followed := map[*Task]bool{}
 	var progress Progress
+	ticks := time.Tick(g.Tick)
 	for {
 		progress.Started, progress.Skipped = g.advance(tasks, kdu.FromContextError(ctx, ctx.Err(), ""))
 		if err := g.OnProgress(progress); err != nil {
@@ -89,6 +92,7 @@ func (g Group) Run(ctx context.Context, tasks []*Task) error {
 		var next report
 		select {
 		case next = <-reports:
+		case <-ticks:
 		case <-followCtx.Done():
 		}
 		if kdu.Is(next.err, kdu.ShuttingDown) {
@@ -97,7 +101,9 @@ func (g Group) Run(ctx context.Context, tasks []*Task) error {
 		if err := interruption(followCtx); err != nil {
 			return err
 		}
-		next.task.update(next)
+		if next.task != nil {
+			next.task.update(next)
+		}
 		progress = Progress{Task: next.task, Waiting: next.waiting}
 	}
 }

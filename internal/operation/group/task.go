@@ -33,8 +33,8 @@ type Task struct {
 	// Submit has the child accepted and returns its id, without waiting for its end. It must return the same
 	// child if it is called again, even on another server. It runs on a goroutine of its own.
 	Submit func(context.Context) (kdu.OperationID, error)
-	// SubmitTimeout is how long Submit is retried while the child's target is busy or the server's queue is full.
-	// Store errors are retried beyond that time. Zero means that Submit is called once, whatever its error.
+	// SubmitTimeout is how long Submit is retried while the child's target is busy. Store errors are retried beyond
+	// that time. Zero means that neither is retried. A full queue is always waited for.
 	SubmitTimeout time.Duration
 	// Tolerated is an error reason that counts as success, or empty. Err still has the error.
 	Tolerated kdu.Reason

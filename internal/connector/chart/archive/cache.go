@@ -16,16 +16,15 @@ var loadedCharts = lru.New[kdu.Digest, *chart.Chart](16 * kdu.MiB)
 
 // LoadCopy is Load with a cache. The caller and the chart's templates may change any part of the
 // returned chart except the content of its files.
-func LoadCopy(archive []byte, limits kdu.Limits) (*chart.Chart, error) {
-	digest := kdu.DigestOf(archive)
-	if cached, ok := loadedCharts.Get(digest); ok {
+func LoadCopy(archive *kdu.Blob, limits kdu.Limits) (*chart.Chart, error) {
+	if cached, ok := loadedCharts.Get(archive.Digest); ok {
 		return copyChart(cached)
 	}
 	loaded, err := Load(archive, limits)
 	if err != nil {
 		return nil, err
 	}
-	loadedCharts.Put(digest, loaded, estimateMemory(loaded))
+	loadedCharts.Put(archive.Digest, loaded, estimateMemory(loaded))
 	return copyChart(loaded)
 }
 

@@ -6,15 +6,19 @@ import (
 	"helm.sh/helm/v3/pkg/chart"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // DescribeRequest is the input of Describe.
 type DescribeRequest struct {
-	Archive []byte
+	Archive *kdu.Blob
 	// CRDs is whether to return the files in crds/.
 	CRDs bool
 }
+
+// Blob returns the archive, for the worker to stream.
+func (r DescribeRequest) Blob() *kdu.Blob { return r.Archive }
 
 // Describe returns the parts of InspectChart's response that need no rendering.
 var Describe = worker.Task[DescribeRequest, worker.Message[*kdumgrv1.InspectChartResponse]]{Name: "describe", Run: describe}

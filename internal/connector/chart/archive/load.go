@@ -2,9 +2,9 @@
 package archive
 
 import (
-	"bytes"
 	"cmp"
 	"compress/gzip"
+	"context"
 	"errors"
 	"io"
 	"slices"
@@ -17,9 +17,12 @@ import (
 )
 
 // Load returns the chart in an archive.
-func Load(archive []byte, limits kdu.Limits) (*chart.Chart, error) {
-	setLoaderLimits(limits)
-	loaded, err := loader.LoadArchive(bytes.NewReader(archive))
+func Load(archive *kdu.Blob, limits kdu.Limits) (*chart.Chart, error) {
+	files, err := loadFiles(archive, limits)
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := loader.LoadFiles(files)
 	if err != nil {
 		return nil, loaderError(err, limits)
 	}
@@ -27,11 +30,26 @@ func Load(archive []byte, limits kdu.Limits) (*chart.Chart, error) {
 	return loaded, nil
 }
 
-func unpack(archive []byte, limits kdu.Limits) (Files, error) {
+// loadFiles reads an archive to its very end, where a damaged one fails.
+func loadFiles(archive *kdu.Blob, limits kdu.Limits) ([]*loader.BufferedFile, error) {
+	content, err := archive.Open(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = content.Close() }()
 	setLoaderLimits(limits)
-	loaded, err := loader.LoadArchiveFiles(bytes.NewReader(archive))
+	files, err := loader.LoadArchiveFiles(content)
 	if err != nil {
 		return nil, loaderError(err, limits)
+	}
+	_, err = io.Copy(io.Discard, content)
+	return files, err
+}
+
+func unpack(archive *kdu.Blob, limits kdu.Limits) (Files, error) {
+	loaded, err := loadFiles(archive, limits)
+	if err != nil {
+		return nil, err
 	}
 	files := Files{}
 	for _, file := range loaded {

@@ -28,11 +28,12 @@ func TestLoadNamesTheFlagOfTheExceededLimit(t *testing.T) {
 }
 
 func TestLoadRefusesWhatIsNotAChart(t *testing.T) {
-	packed := mustPack(t, map[string]string{"Chart.yaml": amfChartYAML})
-	for name, content := range map[string][]byte{
-		"empty":      nil,
-		"not gzip":   []byte("apiVersion: v1\nkind: Pod\n"),
-		"truncated":  packed[:len(packed)/2],
+	packed, err := mustPack(t, map[string]string{"Chart.yaml": amfChartYAML}).ReadAll(t.Context())
+	require.NoError(t, err)
+	for name, content := range map[string]*kdu.Blob{
+		"empty":      kdu.BlobOf(nil),
+		"not gzip":   kdu.BlobOf([]byte("apiVersion: v1\nkind: Pod\n")),
+		"truncated":  kdu.BlobOf(packed[:len(packed)/2]),
 		"no version": mustPack(t, map[string]string{"Chart.yaml": "apiVersion: v2\nname: amf\n"}),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -61,9 +61,12 @@ func toUTF8(text []byte) []byte {
 
 // ExtractRequest names a directory in an archive.
 type ExtractRequest struct {
-	Archive   []byte
+	Archive   *kdu.Blob
 	Directory string
 }
+
+// Blob returns the archive, for the worker to stream.
+func (r ExtractRequest) Blob() *kdu.Blob { return r.Archive }
 
 // Extract returns the archive of a chart that is in a directory of another chart's archive.
 var Extract = worker.Task[ExtractRequest, []byte]{Name: "extract", Run: func(env worker.Env, part ExtractRequest) ([]byte, error) {
@@ -85,9 +88,12 @@ var Extract = worker.Task[ExtractRequest, []byte]{Name: "extract", Run: func(env
 
 // AddRequest is an archive and the files to add to it.
 type AddRequest struct {
-	Archive []byte
+	Archive *kdu.Blob
 	Files   Files
 }
+
+// Blob returns the archive, for the worker to stream.
+func (r AddRequest) Blob() *kdu.Blob { return r.Archive }
 
 // Add returns a copy of the archive that also has the files.
 var Add = worker.Task[AddRequest, []byte]{Name: "add", Run: func(env worker.Env, addition AddRequest) ([]byte, error) {

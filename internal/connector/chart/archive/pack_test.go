@@ -26,14 +26,14 @@ func toFiles(texts map[string]string) Files {
 	return files
 }
 
-func mustPack(t *testing.T, texts map[string]string) []byte {
+func mustPack(t *testing.T, texts map[string]string) *kdu.Blob {
 	t.Helper()
 	packed, err := Pack.Run(defaultEnv, toFiles(texts))
 	require.NoError(t, err)
-	return packed
+	return kdu.BlobOf(packed)
 }
 
-func mustUnpack(t *testing.T, packed []byte) Files {
+func mustUnpack(t *testing.T, packed *kdu.Blob) Files {
 	t.Helper()
 	files, err := unpack(packed, defaultEnv.Limits)
 	require.NoError(t, err)
@@ -50,7 +50,7 @@ func TestSameFilesGiveTheSameArchive(t *testing.T) {
 	texts := map[string]string{"Chart.yaml": amfChartYAML, "values.yaml": "a: 1", "templates/a.yaml": "a", "templates/b/c.yaml": "c"}
 	first := mustPack(t, texts)
 	for range 5 {
-		require.Equal(t, first, mustPack(t, texts))
+		require.Equal(t, first.Digest, mustPack(t, texts).Digest)
 	}
 	require.Equal(t, toFiles(texts), mustUnpack(t, first))
 }
@@ -93,7 +93,7 @@ func TestPackLocalConvertsUTF16Templates(t *testing.T) {
 	packed, err := PackLocal(directory)
 	require.NoError(t, err)
 	want := map[string]string{"Chart.yaml": amfChartYAML, "templates/a.yaml": "a: 1", "blob.bin": utf16}
-	require.Equal(t, toFiles(want), mustUnpack(t, packed))
+	require.Equal(t, toFiles(want), mustUnpack(t, kdu.BlobOf(packed)))
 }
 
 func TestExtractReturnsOnlyTheNestedChart(t *testing.T) {
@@ -102,7 +102,7 @@ func TestExtractReturnsOnlyTheNestedChart(t *testing.T) {
 
 	packed, err := Extract.Run(defaultEnv, ExtractRequest{Archive: parent, Directory: "deps/db"})
 	require.NoError(t, err)
-	require.Equal(t, toFiles(map[string]string{"Chart.yaml": db}), mustUnpack(t, packed))
+	require.Equal(t, toFiles(map[string]string{"Chart.yaml": db}), mustUnpack(t, kdu.BlobOf(packed)))
 
 	_, err = Extract.Run(defaultEnv, ExtractRequest{Archive: parent, Directory: "deps/cache"})
 	requireReason(t, kdu.ChartNotFound, err)
@@ -112,7 +112,7 @@ func TestAddKeepsTheExistingFiles(t *testing.T) {
 	parent := mustPack(t, map[string]string{"Chart.yaml": amfChartYAML})
 	packed, err := Add.Run(defaultEnv, AddRequest{Archive: parent, Files: Files{"files/a": []byte("a")}})
 	require.NoError(t, err)
-	require.Equal(t, toFiles(map[string]string{"Chart.yaml": amfChartYAML, "files/a": "a"}), mustUnpack(t, packed))
+	require.Equal(t, toFiles(map[string]string{"Chart.yaml": amfChartYAML, "files/a": "a"}), mustUnpack(t, kdu.BlobOf(packed)))
 }
 
 func TestPlainManifestsBecomeTemplates(t *testing.T) {
@@ -120,12 +120,12 @@ func TestPlainManifestsBecomeTemplates(t *testing.T) {
 		"amf.yaml": "\uFEFFa: 1\r\n", `net\n2.yaml`: "n2", "templates/smf.yaml": "smf", "crds/slice.yaml": "crd", "./values.yaml": "a: 1",
 	})
 	require.NoError(t, err)
-	files := mustUnpack(t, packed)
+	files := mustUnpack(t, kdu.BlobOf(packed))
 	want := []string{"Chart.yaml", "crds/slice.yaml", "templates/amf.yaml", "templates/net/n2.yaml", "templates/smf.yaml", "values.yaml"}
 	require.Equal(t, want, slices.Sorted(maps.Keys(files)))
 	require.Equal(t, "a: 1\n", string(files["templates/amf.yaml"]))
 
-	loaded, err := Load(packed, defaultEnv.Limits)
+	loaded, err := Load(kdu.BlobOf(packed), defaultEnv.Limits)
 	require.NoError(t, err)
 	require.True(t, IsPlain(loaded))
 }
@@ -134,9 +134,9 @@ func TestFilesWithAChartYAMLKeepTheirPaths(t *testing.T) {
 	texts := map[string]string{"Chart.yaml": amfChartYAML, "config/amf.conf": "conf"}
 	packed, err := FromText.Run(defaultEnv, texts)
 	require.NoError(t, err)
-	require.Equal(t, toFiles(texts), mustUnpack(t, packed))
+	require.Equal(t, toFiles(texts), mustUnpack(t, kdu.BlobOf(packed)))
 
-	loaded, err := Load(packed, defaultEnv.Limits)
+	loaded, err := Load(kdu.BlobOf(packed), defaultEnv.Limits)
 	require.NoError(t, err)
 	require.False(t, IsPlain(loaded))
 }

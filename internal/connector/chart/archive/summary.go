@@ -28,7 +28,7 @@ type Dependency struct {
 }
 
 // LoadSummary returns an archive's summary.
-var LoadSummary = worker.Task[[]byte, Summary]{Name: "load summary", Run: func(env worker.Env, archive []byte) (Summary, error) {
+var LoadSummary = worker.Task[*kdu.Blob, Summary]{Name: "load summary", Run: func(env worker.Env, archive *kdu.Blob) (Summary, error) {
 	loaded, err := Load(archive, env.Limits)
 	if err != nil {
 		return Summary{}, err

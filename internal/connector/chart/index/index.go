@@ -3,6 +3,7 @@
 package index
 
 import (
+	"context"
 	"encoding/json"
 
 	yamlv3 "go.yaml.in/yaml/v3"
@@ -19,9 +20,13 @@ type Entry struct {
 }
 
 // Parse returns an index's entries by chart name.
-var Parse = worker.Task[[]byte, map[string][]Entry]{Name: "parse index", Run: parse}
+var Parse = worker.Task[*kdu.Blob, map[string][]Entry]{Name: "parse index", Run: parse}
 
-func parse(_ worker.Env, text []byte) (map[string][]Entry, error) {
+func parse(_ worker.Env, file *kdu.Blob) (map[string][]Entry, error) {
+	text, err := file.ReadAll(context.Background())
+	if err != nil {
+		return nil, err
+	}
 	var index struct {
 		APIVersion string             `yaml:"apiVersion"`
 		Entries    map[string][]Entry `yaml:"entries"`

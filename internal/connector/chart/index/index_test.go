@@ -14,7 +14,7 @@ func TestIndexIsReadAsYAMLOrJSON(t *testing.T) {
 		"apiVersion: v1\nentries:\n  amf:\n  - {version: 1.10, urls: [a/amf.tgz], digest: abc, description: ignored}",
 		`{"apiVersion": "v1", "entries": {"amf": [{"version": "1.10", "urls": ["a\/amf.tgz"], "digest": "abc", "icon": "\ud83d\udce1"}]}}`,
 	} {
-		entries, err := Parse.Run(worker.Env{}, []byte(text))
+		entries, err := Parse.Run(worker.Env{}, kdu.BlobOf([]byte(text)))
 		require.NoError(t, err)
 		require.Equal(t, map[string][]Entry{"amf": {{Version: "1.10", URLs: []string{"a/amf.tgz"}, Digest: "abc"}}}, entries)
 	}
@@ -22,7 +22,7 @@ func TestIndexIsReadAsYAMLOrJSON(t *testing.T) {
 
 func TestOtherContentIsRefusedWithoutQuotingIt(t *testing.T) {
 	for _, text := range []string{"", "hunter2", "entries: {}", "apiVersion: v1\nentries: hunter2"} {
-		_, err := Parse.Run(worker.Env{}, []byte(text))
+		_, err := Parse.Run(worker.Env{}, kdu.BlobOf([]byte(text)))
 		require.True(t, kdu.Is(err, kdu.InvalidRepository), text)
 		require.NotContains(t, err.Error(), "hunter2")
 	}

@@ -6,6 +6,7 @@ package provenance
 
 import (
 	"bytes"
+	"context"
 
 	"github.com/ProtonMail/go-crypto/openpgp"
 	"github.com/ProtonMail/go-crypto/openpgp/clearsign"
@@ -23,10 +24,14 @@ var CheckKeyring = worker.Task[[]byte, bool]{Name: "check keyring", Run: func(_ 
 
 // Request is the input of Verify.
 type Request struct {
-	Archive, Provenance, Keyring []byte
+	Archive             *kdu.Blob
+	Provenance, Keyring []byte
 	// FileName is the name under which the archive must have been signed. If it is empty, any name will do.
 	FileName string
 }
+
+// Blob returns the archive, for the worker to stream.
+func (r Request) Blob() *kdu.Blob { return r.Archive }
 
 // Verify refuses an archive unless a key in the keyring has signed its digest. Its boolean result means nothing.
 var Verify = worker.Task[Request, bool]{Name: "verify provenance", Run: func(_ worker.Env, req Request) (bool, error) {
@@ -46,15 +51,19 @@ func verify(req Request) error {
 	// not verified yet, so it only supplies that name and the wording of an error. Helm alone accepts the archive.
 	var sums provenance.SumCollection
 	parseErr := provenance.ParseMessageBlock(message.Plaintext, nil, &sums)
-	digest := kdu.DigestOf(req.Archive)
+	digest := req.Archive.Digest
 	signedName, hasDigest := fileWithDigest(sums, digest)
 	fileName := req.FileName
 	if fileName == "" {
 		fileName = signedName
 	}
 
+	archive, err := req.Archive.ReadAll(context.Background())
+	if err != nil {
+		return err
+	}
 	signatory := provenance.Signatory{KeyRing: keys}
-	verification, err := signatory.Verify(req.Archive, req.Provenance, fileName)
+	verification, err := signatory.Verify(archive, req.Provenance, fileName)
 	switch {
 	case err == nil:
 		return nil

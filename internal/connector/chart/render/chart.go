@@ -28,7 +28,7 @@ func loadChart(job Job, limits kdu.Limits, warn func(string)) (*loadedChart, err
 }
 
 // loadArchive loads a chart, and checks that it can be installed.
-func loadArchive(packed []byte, limits kdu.Limits, warn func(string)) (*loadedChart, error) {
+func loadArchive(packed *kdu.Blob, limits kdu.Limits, warn func(string)) (*loadedChart, error) {
 	c, err := archive.LoadCopy(packed, limits)
 	if err != nil {
 		return nil, kdu.InField("chart", err)

@@ -27,13 +27,13 @@ const (
 )
 
 // packChart packs the files as the chart amf, unless they include a Chart.yaml.
-func packChart(t *testing.T, texts chartFiles) []byte {
+func packChart(t *testing.T, texts chartFiles) *kdu.Blob {
 	t.Helper()
 	all := chartFiles{"Chart.yaml": amfChartYAML}
 	maps.Copy(all, texts)
 	packed, err := archive.FromText.Run(defaultEnv, all)
 	require.NoError(t, err)
-	return packed
+	return kdu.BlobOf(packed)
 }
 
 func yamlLayer(text string) *kdumgrv1.ValuesLayer {
@@ -192,12 +192,12 @@ func TestDeprecatedChartWarns(t *testing.T) {
 
 func TestPlainFilesKeepWholeNumbersAndWarnOfDuplicateKeys(t *testing.T) {
 	job := newJob(t, nil, "")
-	var err error
-	job.Archive, err = archive.FromText.Run(defaultEnv, map[string]string{
+	packed, err := archive.FromText.Run(defaultEnv, map[string]string{
 		"values.yaml": "imsi: 999010000000123",
 		"a.yaml":      object("v1", "ConfigMap", "a") + "data:\n  imsi: old\n  imsi: '{{ .Values.imsi }}'",
 	})
 	require.NoError(t, err)
+	job.Archive = kdu.BlobOf(packed)
 	out := mustRender(t, job)
 	require.True(t, strings.HasSuffix(out.Manifest[0].Text, "imsi: '999010000000123'"), out.Manifest[0].Text)
 	require.Len(t, out.Warnings, 1)

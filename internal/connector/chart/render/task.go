@@ -23,7 +23,7 @@ type Request = worker.Message[*kdumgrv1.RenderRequest]
 // Job is the input of a render.
 type Job struct {
 	// Archive is the chart. If it is nil, the chart in Previous is rendered.
-	Archive  []byte
+	Archive  *kdu.Blob
 	Request  Request
 	Revision int
 	Previous Previous
@@ -38,6 +38,9 @@ type Job struct {
 	// ForStorage asks for Output.Chart and Output.Values.
 	ForStorage bool
 }
+
+// Blob returns the archive, for the worker to stream.
+func (j Job) Blob() *kdu.Blob { return j.Archive }
 
 // Output is the result of a render.
 type Output struct {

@@ -3,6 +3,8 @@
 package renderer
 
 import (
+	"encoding/json"
+
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
@@ -11,6 +13,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	sizedlru "github.com/kdumgr/kdumgr/internal/lru"
+	"github.com/kdumgr/kdumgr/internal/memory"
 )
 
 // maxCachedSummaries is how many archives can be checked again without loading them.
@@ -27,13 +31,34 @@ type Pool struct {
 	workers   *worker.Pool
 	limits    kdu.Limits
 	summaries *lru.Cache[kdu.Digest, archive.Summary]
+	lookups   *memory.Pool
+	charts    *sizedlru.Cache[kdu.Digest, json.RawMessage]
 }
 
 // NewPool returns a pool of up to size processes. The caller must close it.
 func NewPool(size int, limits kdu.Limits) *Pool {
 	// New fails only for a size below one.
 	summaries, _ := lru.New[kdu.Digest, archive.Summary](maxCachedSummaries)
-	return &Pool{workers: worker.NewPool(size, limits), limits: limits, summaries: summaries}
+	charts := sizedlru.New[kdu.Digest, json.RawMessage](8 * kdu.MiB)
+	return &Pool{workers: worker.NewPool(size, limits), limits: limits, summaries: summaries, charts: charts}
+}
+
+// Share makes large tasks and lookups count towards a memory budget, and lets the clusters with the least load go first. It must
+// be called before the first task.
+func (p *Pool) Share(budget memory.Budget, load func(kdu.ClusterID) int) {
+	p.lookups = budget.Lookups
+	p.workers.Share(budget.Renders, load)
+}
+
+// shareChart returns an earlier copy of a chart's JSON, if there is one. An operation keeps that JSON until it ends, and thousands
+// of operations may wait with the same chart.
+func (p *Pool) shareChart(chart json.RawMessage) json.RawMessage {
+	digest := kdu.DigestOf(chart)
+	if earlier, found := p.charts.Get(digest); found {
+		return earlier
+	}
+	p.charts.Put(digest, chart, kdu.Bytes(len(chart)))
+	return chart
 }
 
 // Close stops the processes.

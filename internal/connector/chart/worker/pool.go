@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/quota"
 )
 
@@ -23,6 +24,8 @@ const (
 type Pool struct {
 	limits        kdu.Limits
 	answerTimeout time.Duration
+	// memory is for the tasks that need more than smallTaskMemory.
+	memory *memory.Pool
 	// slots limits the running tasks, and so the processes.
 	slots *quota.Limiter
 	// cpus limits the tasks that are within their exclusiveCPUTime.
@@ -49,6 +52,12 @@ func NewPool(size int, limits kdu.Limits) *Pool {
 	return p
 }
 
+// Share makes large tasks reserve their memory from a pool, and lets the clusters with the least load go first. It must be called
+// before the first task.
+func (p *Pool) Share(largeTasks *memory.Pool, load func(kdu.ClusterID) int) {
+	p.memory, p.slots.Load, p.cpus.Load = largeTasks, load, load
+}
+
 // Close kills the idle processes. Each busy process is killed when its task ends.
 func (p *Pool) Close() {
 	p.mu.Lock()
@@ -62,17 +71,17 @@ func (p *Pool) Close() {
 }
 
 // acquire waits until a task for the cluster may run, or until ctx ends. In both cases the caller must call
-// release, and may call it more than once.
-func (p *Pool) acquire(ctx context.Context, cluster kdu.ClusterID) (release func()) {
+// release. It calls releaseCPU too if the task stops computing.
+func (p *Pool) acquire(ctx context.Context, cluster kdu.ClusterID) (releaseCPU, release func()) {
 	p.slots.Acquire(ctx, cluster)
 	p.cpus.Acquire(ctx, cluster)
-	releaseCPU := sync.OnceFunc(func() { p.cpus.Release(cluster) })
+	releaseCPU = sync.OnceFunc(func() { p.cpus.Release(cluster) })
 	timer := time.AfterFunc(exclusiveCPUTime, releaseCPU)
-	return sync.OnceFunc(func() {
+	return releaseCPU, func() {
 		timer.Stop()
 		releaseCPU()
 		p.slots.Release(cluster)
-	})
+	}
 }
 
 // get returns the most recently used idle process, or starts a new process.

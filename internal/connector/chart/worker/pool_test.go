@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -16,13 +17,14 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/memory"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // The test binary is also the worker.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == Command {
-		Serve(getPID, getEnviron, echo, ask, misbehave)
+		Serve(getPID, getEnviron, echo, ask, misbehave, digest)
 	}
 	goleak.VerifyTestMain(m)
 }
@@ -44,6 +46,11 @@ var ask = Task[[]string, string]{Name: "ask", Run: func(env Env, questions []str
 		answers += string(env.Ask(question))
 	}
 	return answers, nil
+}}
+
+var digest = Task[*kdu.Blob, kdu.Digest]{Name: "digest", Run: func(_ Env, blob *kdu.Blob) (kdu.Digest, error) {
+	content, err := blob.ReadAll(context.Background())
+	return kdu.DigestOf(content), err
 }}
 
 func recurse(depth int) int {
@@ -71,6 +78,10 @@ var misbehave = Task[string, bool]{Name: "misbehave", Run: func(env Env, how str
 		runtime.KeepAlive(held)
 	case "grow":
 		runtime.KeepAlive(allocate(256 * kdu.MiB))
+	case "hold":
+		held := allocate(256 * kdu.MiB)
+		time.Sleep(time.Second / 2)
+		runtime.KeepAlive(held)
 	case "get killed":
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		time.Sleep(time.Hour)
@@ -216,14 +227,16 @@ func TestEachQuestionIsAnsweredOnce(t *testing.T) {
 
 func TestSlowAnswerFreesTheWorkerAndRestartsTheTask(t *testing.T) {
 	pool := newTestPool(t, 1, kdu.DefaultLimits())
-	pool.answerTimeout = time.Millisecond
+	// The task gives way because another needs its process, and not after a time.
+	pool.answerTimeout = time.Hour
 	first := workerPID(t, pool)
 	asked := 0
 	answers, err := ask.Do(t.Context(), pool, Call{Answer: func(string) ([]byte, error) {
 		asked++
 		// This task can run only once the waiting task has given up the pool's one slot.
-		require.NotEqual(t, first, workerPID(t, pool))
-		return []byte("late"), nil
+		pid, err := getPID.Do(t.Context(), pool, Call{}, true)
+		assert.Equal(t, first, pid, "the process is reused")
+		return []byte("late"), err
 	}}, []string{"a"})
 	require.NoError(t, err)
 	require.Equal(t, "late", answers)
@@ -250,4 +263,33 @@ func TestPoolOfOneRunsConcurrentTasksInOneWorker(t *testing.T) {
 		})
 	}
 	tasks.Wait()
+}
+
+func TestBlobReachesTheWorkerInChunks(t *testing.T) {
+	pool := newTestPool(t, 1, kdu.DefaultLimits())
+	for _, size := range []kdu.Bytes{0, 1, chunkSize, 2*chunkSize + 1} {
+		content := make([]byte, size)
+		_, _ = rand.Read(content)
+		got, err := digest.Do(t.Context(), pool, Call{}, kdu.BlobOf(content))
+		require.NoError(t, err)
+		require.Equal(t, kdu.DigestOf(content), got)
+	}
+}
+
+func TestTaskThatNeedsMuchMemoryWaitsForTheBudgetAndOthersDoNot(t *testing.T) {
+	pool, budget := newTestPool(t, 1, kdu.DefaultLimits()), memory.NewPool(64*kdu.MiB)
+	pool.Share(budget, nil)
+	other := budget.NewReservation()
+	require.NoError(t, other.Add(t.Context(), 2*kdu.MiB))
+	first := workerPID(t, pool)
+	done := make(chan error, 1)
+	go func() {
+		_, err := misbehave.Do(t.Context(), pool, Call{}, "hold")
+		done <- err
+	}()
+	require.Eventually(t, func() bool { return syscall.Kill(first, 0) != nil }, time.Minute, 10*time.Millisecond)
+	workerPID(t, pool)
+	require.Empty(t, done)
+	other.Release()
+	require.NoError(t, <-done)
 }

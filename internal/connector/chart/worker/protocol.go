@@ -5,20 +5,28 @@ import "github.com/kdumgr/kdumgr/internal/kdu"
 // The server writes requests to a worker process's standard input, and reads one response to each from its
 // standard output. Both are encoded with encoding/gob.
 
-// request starts a task, or answers the running task's question. An answer has only a Body.
+// request starts a task, answers the running task's question with a Body, or continues the task's blob with a Chunk.
 type request struct {
 	Task   string
 	Limits kdu.Limits
 	// Memory is the task's memory limit.
 	Memory kdu.Bytes
 	Body   []byte
+	Chunk  chunk
 }
 
-// response is a question from the running task or, if Question is empty, the task's result.
+// chunk is a part of a task's blob.
+type chunk struct {
+	Data []byte
+	Last bool
+}
+
+// response is a question from the running task, a request for the next chunk, or else the task's result.
 type response struct {
-	Question string
-	Output   []byte
-	Error    taskError
+	Question   string
+	WantsChunk bool
+	Output     []byte
+	Error      taskError
 	// Retire asks the server not to reuse the process, because it holds too much memory.
 	Retire bool
 }

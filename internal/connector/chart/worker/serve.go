@@ -41,7 +41,7 @@ func Serve(handlers ...Handler) {
 	for req := range server.requests {
 		handler := handlers[slices.IndexFunc(handlers, func(h Handler) bool { return h.name() == req.Task })]
 		stopWatching := watchMemory(req.Memory)
-		output, err := handler.handle(Env{Limits: req.Limits, Ask: server.ask}, req.Body)
+		output, err := handler.handle(Env{Limits: req.Limits, Ask: server.ask}, req.Body, &chunkReader{server, req.Chunk})
 		stopWatching()
 		resp := response{Output: output, Retire: memoryInUse() > maxIdleMemory}
 		if err != nil {

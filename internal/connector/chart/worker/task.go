@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/gob"
+	"io"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -24,8 +25,8 @@ type Task[In, Out any] struct {
 // Env is what a running task can use besides its input.
 type Env struct {
 	Limits kdu.Limits
-	// Ask sends a question to the server's Call.Answer, and returns the answer. If there is no answer, the
-	// worker process is killed, so Ask returns no error.
+	// Ask sends a question to the server's Call.Answer, and returns the answer. It returns nil if the server
+	// will not wait for the answer. The task should then end soon, and its result is ignored.
 	Ask func(question string) []byte
 }
 
@@ -39,7 +40,8 @@ type Call struct {
 	Answer func(question string) ([]byte, error)
 	// Time, if set, replaces the server's limit on render time.
 	Time kdu.Limit[time.Duration]
-	// Memory, if larger, replaces the server's limit on render memory.
+	// Memory is what the task is expected to need, if that is more than its input suggests. If it is larger than the server's
+	// limit on render memory, it replaces that limit.
 	Memory kdu.Bytes
 }
 
@@ -49,7 +51,7 @@ func (t Task[In, Out]) Do(ctx context.Context, pool *Pool, call Call, in In) (ou
 	if err != nil {
 		return out, err
 	}
-	output, err := pool.run(ctx, call, request{Task: t.Name, Body: input})
+	output, err := pool.run(ctx, call, request{Task: t.Name, Body: input}, blobOf(in))
 	if err != nil {
 		return out, err
 	}
@@ -59,15 +61,18 @@ func (t Task[In, Out]) Do(ctx context.Context, pool *Pool, call Call, in In) (ou
 // Handler is a Task of any input and output type.
 type Handler interface {
 	name() string
-	handle(env Env, input []byte) ([]byte, error)
+	handle(env Env, input []byte, content io.Reader) ([]byte, error)
 }
 
 func (t Task[In, Out]) name() string { return t.Name }
 
-func (t Task[In, Out]) handle(env Env, input []byte) ([]byte, error) {
+func (t Task[In, Out]) handle(env Env, input []byte, content io.Reader) ([]byte, error) {
 	in, err := decode[In](input)
 	if err != nil {
 		return nil, err
+	}
+	if blob := blobOf(in); blob != nil {
+		blob.Open = func(context.Context) (io.ReadCloser, error) { return io.NopCloser(content), nil }
 	}
 	out, err := t.Run(env, in)
 	if err != nil {

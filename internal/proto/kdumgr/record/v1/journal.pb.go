@@ -121,7 +121,10 @@ type Journal struct {
 	Existed []string `protobuf:"bytes,9,rep,name=existed,proto3" json:"existed,omitempty"`
 	// The objects that the change created or used and that an undo leaves in place, such as CRDs, the namespace
 	// and bound volume claims. The operation's error lists them.
-	Leftovers     []string `protobuf:"bytes,10,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
+	Leftovers []string `protobuf:"bytes,10,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
+	// Whether the operation has been resumed after repeated crashes, and waits for its turn to run alone. A
+	// crash meanwhile is not counted against it.
+	AwaitsTurn    bool `protobuf:"varint,11,opt,name=awaits_turn,json=awaitsTurn,proto3" json:"awaits_turn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -224,6 +227,13 @@ func (x *Journal) GetLeftovers() []string {
 		return x.Leftovers
 	}
 	return nil
+}
+
+func (x *Journal) GetAwaitsTurn() bool {
+	if x != nil {
+		return x.AwaitsTurn
+	}
+	return false
 }
 
 // The progress of deploying one revision, or of uninstalling a release. An operation has one Pass for its
@@ -499,7 +509,7 @@ var File_kdumgr_record_v1_journal_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/error.proto\"\x98\x03\n" +
+	"\x1ekdumgr/record/v1/journal.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/error.proto\"\xb9\x03\n" +
 	"\aJournal\x126\n" +
 	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x16\n" +
 	"\x06deaths\x18\x02 \x03(\x03R\x06deaths\x12.\n" +
@@ -511,7 +521,9 @@ const file_kdumgr_record_v1_journal_proto_rawDesc = "" +
 	"\binstalls\x18\b \x01(\bR\binstalls\x12\x18\n" +
 	"\aexisted\x18\t \x03(\tR\aexisted\x12\x1c\n" +
 	"\tleftovers\x18\n" +
-	" \x03(\tR\tleftovers\"\xfa\x03\n" +
+	" \x03(\tR\tleftovers\x12\x1f\n" +
+	"\vawaits_turn\x18\v \x01(\bR\n" +
+	"awaitsTurn\"\xfa\x03\n" +
 	"\x04Pass\x12-\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x17.kdumgr.record.v1.PhaseR\x05phase\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x05R\brevision\x12\x1d\n" +

@@ -4,8 +4,9 @@
 // 	protoc        (unknown)
 // source: kdumgr/record/v1/record.proto
 
-// The records that the store keeps. They are stored as JSON or BSON under these field names, and unknown
-// fields are ignored on reading. Never rename a field or an enum value: its stored data would be lost.
+// The records that the store keeps. They are stored as JSON or BSON under these field names. Never rename a
+// field or an enum value: its stored data would be lost. A server keeps the fields that it does not know, and
+// claims no operation that has any. internal/store/released.go says what a new field means for the first release.
 
 package recordv1
 
@@ -14,6 +15,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	anypb "google.golang.org/protobuf/types/known/anypb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -294,7 +296,14 @@ type Chart struct {
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The clusters and callers that have sent or fetched the archive, and so may refer to it by its digest:
 	// `cluster:<id>` and `caller:<name>`.
-	Readers       []string `protobuf:"bytes,2,rep,name=readers,proto3" json:"readers,omitempty"`
+	Readers []string `protobuf:"bytes,2,rep,name=readers,proto3" json:"readers,omitempty"`
+	// Takes the place of `readers` while only requests that may yet be refused have brought the archive. Such an
+	// archive is removed with its last ChartHold.
+	HeldReaders []string `protobuf:"bytes,3,rep,name=held_readers,json=heldReaders,proto3" json:"held_readers,omitempty"`
+	// Roughly when a request last named the archive. --chart-retention counts from then.
+	UseTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=use_time,json=useTime,proto3" json:"use_time,omitempty"`
+	// Set while a server removes the archive's file: when it began.
+	RemovalTime   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=removal_time,json=removalTime,proto3" json:"removal_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +352,92 @@ func (x *Chart) GetReaders() []string {
 	return nil
 }
 
+func (x *Chart) GetHeldReaders() []string {
+	if x != nil {
+		return x.HeldReaders
+	}
+	return nil
+}
+
+func (x *Chart) GetUseTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UseTime
+	}
+	return nil
+}
+
+func (x *Chart) GetRemovalTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RemovalTime
+	}
+	return nil
+}
+
+// Keeps an archive in the file store until it is known whether a request needs it. Each hold is a record of its
+// own, because thousands of requests may bring the same chart.
+type ChartHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A random name that the request has chosen.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The archive's digest.
+	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// When the hold was taken.
+	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChartHold) Reset() {
+	*x = ChartHold{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChartHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChartHold) ProtoMessage() {}
+
+func (x *ChartHold) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChartHold.ProtoReflect.Descriptor instead.
+func (*ChartHold) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ChartHold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ChartHold) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *ChartHold) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
 // An accepted operation. The message's name is part of its sealed data, so it must not change.
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -378,14 +473,21 @@ type Operation struct {
 	// Set if a stack's operation started this operation.
 	Member *Member `protobuf:"bytes,12,opt,name=member,proto3" json:"member,omitempty"`
 	// The W3C traceparent of the call that started the operation, if the call was traced.
-	TraceParent   string `protobuf:"bytes,13,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
+	TraceParent string `protobuf:"bytes,13,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
+	// The name of the request's holds on chart archives, for as long as it has any.
+	ChartHold string `protobuf:"bytes,14,opt,name=chart_hold,json=chartHold,proto3" json:"chart_hold,omitempty"`
+	// Whether the operation installed its release, and did not upgrade it.
+	Installed bool `protobuf:"varint,15,opt,name=installed,proto3" json:"installed,omitempty"`
+	// Takes the place of `request` in the store if the first release of kdumgr must not run the operation. That
+	// release fails to list an operation whose `request` has a type that it does not know.
+	NewerRequest  *anypb.Any `protobuf:"bytes,16,opt,name=newer_request,json=newerRequest,proto3" json:"newer_request,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +499,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +512,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Operation) GetOperation() *v1.Operation {
@@ -517,6 +619,27 @@ func (x *Operation) GetTraceParent() string {
 	return ""
 }
 
+func (x *Operation) GetChartHold() string {
+	if x != nil {
+		return x.ChartHold
+	}
+	return ""
+}
+
+func (x *Operation) GetInstalled() bool {
+	if x != nil {
+		return x.Installed
+	}
+	return false
+}
+
+func (x *Operation) GetNewerRequest() *anypb.Any {
+	if x != nil {
+		return x.NewerRequest
+	}
+	return nil
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -555,7 +678,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +690,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +703,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Member) GetStack() string {
@@ -601,14 +724,16 @@ func (x *Member) GetEnvironment() bool {
 type Stack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The part that the API returns.
-	Stack         *v1.Stack `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
+	Stack *v1.Stack `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
+	// The digests of the charts that the stack's last apply named.
+	ChartDigests  []string `protobuf:"bytes,2,rep,name=chart_digests,json=chartDigests,proto3" json:"chart_digests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Stack) Reset() {
 	*x = Stack{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +745,7 @@ func (x *Stack) String() string {
 func (*Stack) ProtoMessage() {}
 
 func (x *Stack) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,12 +758,19 @@ func (x *Stack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stack.ProtoReflect.Descriptor instead.
 func (*Stack) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stack) GetStack() *v1.Stack {
 	if x != nil {
 		return x.Stack
+	}
+	return nil
+}
+
+func (x *Stack) GetChartDigests() []string {
+	if x != nil {
+		return x.ChartDigests
 	}
 	return nil
 }
@@ -654,7 +786,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +798,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +811,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Key) GetId() string {
@@ -693,7 +825,7 @@ var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\x93\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\x93\x01\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
 	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x122\n" +
@@ -713,10 +845,18 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"repository\x18\x01 \x01(\v2\x15.kdumgr.v1.RepositoryR\n" +
 	"repository\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x128\n" +
-	"\vcredentials\x18\x03 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"9\n" +
+	"\vcredentials\x18\x03 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"\xd2\x01\n" +
 	"\x05Chart\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
-	"\areaders\x18\x02 \x03(\tR\areaders\"\xc3\x04\n" +
+	"\areaders\x18\x02 \x03(\tR\areaders\x12!\n" +
+	"\fheld_readers\x18\x03 \x03(\tR\vheldReaders\x125\n" +
+	"\buse_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\auseTime\x12=\n" +
+	"\fremoval_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vremovalTime\"t\n" +
+	"\tChartHold\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12;\n" +
+	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\"\xbb\x05\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
@@ -731,13 +871,18 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\bsequence\x18\n" +
 	" \x01(\x03R\bsequence\x120\n" +
 	"\x06member\x18\f \x01(\v2\x18.kdumgr.record.v1.MemberR\x06member\x12!\n" +
-	"\ftrace_parent\x18\r \x01(\tR\vtraceParentB\b\n" +
+	"\ftrace_parent\x18\r \x01(\tR\vtraceParent\x12\x1d\n" +
+	"\n" +
+	"chart_hold\x18\x0e \x01(\tR\tchartHold\x12\x1c\n" +
+	"\tinstalled\x18\x0f \x01(\bR\tinstalled\x129\n" +
+	"\rnewer_request\x18\x10 \x01(\v2\x14.google.protobuf.AnyR\fnewerRequestB\b\n" +
 	"\x06result\"@\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05stack\x18\x01 \x01(\tR\x05stack\x12 \n" +
-	"\venvironment\x18\x02 \x01(\bR\venvironment\"/\n" +
+	"\venvironment\x18\x02 \x01(\bR\venvironment\"T\n" +
 	"\x05Stack\x12&\n" +
-	"\x05stack\x18\x01 \x01(\v2\x10.kdumgr.v1.StackR\x05stack\"\x15\n" +
+	"\x05stack\x18\x01 \x01(\v2\x10.kdumgr.v1.StackR\x05stack\x12#\n" +
+	"\rchart_digests\x18\x02 \x03(\tR\fchartDigests\"\x15\n" +
 	"\x03Key\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02idBCZAgithub.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1;recordv1b\x06proto3"
 
@@ -753,49 +898,55 @@ func file_kdumgr_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_kdumgr_record_v1_record_proto_rawDescData
 }
 
-var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_kdumgr_record_v1_record_proto_goTypes = []any{
-	(*Cluster)(nil),           // 0: kdumgr.record.v1.Cluster
-	(*Instance)(nil),          // 1: kdumgr.record.v1.Instance
-	(*Revision)(nil),          // 2: kdumgr.record.v1.Revision
-	(*Repository)(nil),        // 3: kdumgr.record.v1.Repository
-	(*Chart)(nil),             // 4: kdumgr.record.v1.Chart
-	(*Operation)(nil),         // 5: kdumgr.record.v1.Operation
-	(*Member)(nil),            // 6: kdumgr.record.v1.Member
-	(*Stack)(nil),             // 7: kdumgr.record.v1.Stack
-	(*Key)(nil),               // 8: kdumgr.record.v1.Key
-	(*v1.Cluster)(nil),        // 9: kdumgr.v1.Cluster
-	(*v1.Instance)(nil),       // 10: kdumgr.v1.Instance
-	(*Recipe)(nil),            // 11: kdumgr.record.v1.Recipe
-	(*v1.Repository)(nil),     // 12: kdumgr.v1.Repository
-	(*v1.Credentials)(nil),    // 13: kdumgr.v1.Credentials
-	(*v1.Operation)(nil),      // 14: kdumgr.v1.Operation
-	(*anypb.Any)(nil),         // 15: google.protobuf.Any
-	(*Journal)(nil),           // 16: kdumgr.record.v1.Journal
-	(*v1.Stack)(nil),          // 17: kdumgr.v1.Stack
-	(*v1.OperationEvent)(nil), // 18: kdumgr.v1.OperationEvent
+	(*Cluster)(nil),               // 0: kdumgr.record.v1.Cluster
+	(*Instance)(nil),              // 1: kdumgr.record.v1.Instance
+	(*Revision)(nil),              // 2: kdumgr.record.v1.Revision
+	(*Repository)(nil),            // 3: kdumgr.record.v1.Repository
+	(*Chart)(nil),                 // 4: kdumgr.record.v1.Chart
+	(*ChartHold)(nil),             // 5: kdumgr.record.v1.ChartHold
+	(*Operation)(nil),             // 6: kdumgr.record.v1.Operation
+	(*Member)(nil),                // 7: kdumgr.record.v1.Member
+	(*Stack)(nil),                 // 8: kdumgr.record.v1.Stack
+	(*Key)(nil),                   // 9: kdumgr.record.v1.Key
+	(*v1.Cluster)(nil),            // 10: kdumgr.v1.Cluster
+	(*v1.Instance)(nil),           // 11: kdumgr.v1.Instance
+	(*Recipe)(nil),                // 12: kdumgr.record.v1.Recipe
+	(*v1.Repository)(nil),         // 13: kdumgr.v1.Repository
+	(*v1.Credentials)(nil),        // 14: kdumgr.v1.Credentials
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*v1.Operation)(nil),          // 16: kdumgr.v1.Operation
+	(*anypb.Any)(nil),             // 17: google.protobuf.Any
+	(*Journal)(nil),               // 18: kdumgr.record.v1.Journal
+	(*v1.Stack)(nil),              // 19: kdumgr.v1.Stack
+	(*v1.OperationEvent)(nil),     // 20: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
-	9,  // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
-	10, // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
+	10, // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
+	11, // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
 	2,  // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
-	11, // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
-	12, // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
-	13, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
-	14, // 6: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
-	15, // 7: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	16, // 8: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
-	10, // 9: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
-	9,  // 10: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	17, // 11: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
-	18, // 12: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
-	6,  // 13: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
-	17, // 14: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
+	13, // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
+	14, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
+	15, // 6: kdumgr.record.v1.Chart.use_time:type_name -> google.protobuf.Timestamp
+	15, // 7: kdumgr.record.v1.Chart.removal_time:type_name -> google.protobuf.Timestamp
+	15, // 8: kdumgr.record.v1.ChartHold.create_time:type_name -> google.protobuf.Timestamp
+	16, // 9: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
+	17, // 10: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
+	18, // 11: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
+	11, // 12: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
+	10, // 13: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
+	19, // 14: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
+	20, // 15: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	7,  // 16: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
+	17, // 17: kdumgr.record.v1.Operation.newer_request:type_name -> google.protobuf.Any
+	19, // 18: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_record_proto_init() }
@@ -805,7 +956,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 	}
 	file_kdumgr_record_v1_journal_proto_init()
 	file_kdumgr_record_v1_recipe_proto_init()
-	file_kdumgr_record_v1_record_proto_msgTypes[5].OneofWrappers = []any{
+	file_kdumgr_record_v1_record_proto_msgTypes[6].OneofWrappers = []any{
 		(*Operation_Instance)(nil),
 		(*Operation_Cluster)(nil),
 		(*Operation_Stack)(nil),
@@ -816,7 +967,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_record_v1_record_proto_rawDesc), len(file_kdumgr_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
