@@ -93,7 +93,7 @@ var StartEnv = sync.OnceValue(func() error {
 	}
 	Env.mapper = restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(Env.Cluster.Client.Discovery()))
 	Env.Database = uniqueName("shared")
-	Env.Server, err = startServer(ctx, nil, []string{"--mongo-uri=" + Env.MongoURI + Env.Database})
+	Env.Server, err = startServer(ctx, Env.Binary, nil, []string{"--mongo-uri=" + Env.MongoURI + Env.Database})
 	if err != nil {
 		return err
 	}
@@ -101,8 +101,8 @@ var StartEnv = sync.OnceValue(func() error {
 	return err
 })
 
-func startServer(ctx context.Context, env, args []string) (*sandbox.Server, error) {
-	return Env.Sandbox.StartKdumgrWith(ctx, Env.Binary, append([]string{noExitDelay}, env...), append([]string{slowRenders}, args...)...)
+func startServer(ctx context.Context, binary string, env, args []string) (*sandbox.Server, error) {
+	return Env.Sandbox.StartKdumgrWith(ctx, binary, append([]string{noExitDelay}, env...), append([]string{slowRenders}, args...)...)
 }
 
 // StopServer ends a server gracefully. It returns an error if the server has logged a data race, an internal error or a panic.

@@ -26,7 +26,12 @@ func (f *Fixture) StartServer(args ...string) *sandbox.Server {
 // StartServerWith is StartServer with more environment variables.
 func (f *Fixture) StartServerWith(env []string, args ...string) *sandbox.Server {
 	f.Helper()
-	server, err := startServer(f.Ctx, env, args)
+	return f.startBinary(Env.Binary, env, args)
+}
+
+func (f *Fixture) startBinary(binary string, env, args []string) *sandbox.Server {
+	f.Helper()
+	server, err := startServer(f.Ctx, binary, env, args)
 	require.NoError(f, err)
 	f.Cleanup(func() { require.NoError(f, StopServer(server)) })
 	return server
@@ -38,8 +43,14 @@ const ShortLease = 3 * time.Second
 // StartReplica starts a server on a database that only this test's replicas share, and returns a fixture on that server.
 func (f *Fixture) StartReplica(args ...string) *Fixture {
 	f.Helper()
-	return f.OnServer(f.StartServer(append([]string{"--mongo-uri=" + Env.MongoURI + f.Namespace, "--lease-ttl=" + ShortLease.String()},
-		args...)...))
+	return f.StartReplicaOf(Env.Binary, args...)
+}
+
+// StartReplicaOf is StartReplica with another build of kdumgr.
+func (f *Fixture) StartReplicaOf(binary string, args ...string) *Fixture {
+	f.Helper()
+	shared := []string{"--mongo-uri=" + Env.MongoURI + f.Namespace, "--lease-ttl=" + ShortLease.String()}
+	return f.OnServer(f.startBinary(binary, nil, append(shared, args...)))
 }
 
 // KillServer sends the fixture's server SIGKILL, and waits for it to exit.

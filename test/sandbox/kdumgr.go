@@ -39,8 +39,23 @@ type Server struct {
 // kdumgr is built with the same -race and CGO_ENABLED as the running program. So a test with the race detector gets a
 // server with the race detector, and the build reuses the packages that Go has compiled for the running program.
 func (s *Sandbox) BuildKdumgr(ctx context.Context) (string, error) {
-	binary := filepath.Join(s.Dir, "kdumgr")
+	return build(ctx, "", filepath.Join(s.Dir, "kdumgr"))
+}
+
+// BuildRelease is BuildKdumgr for an earlier commit of the repository in a directory.
+func (s *Sandbox) BuildRelease(ctx context.Context, repository, commit string) (string, error) {
+	source := filepath.Join(s.Dir, "source-"+commit)
+	for _, args := range [][]string{{"clone", "--quiet", "--no-checkout", repository, source}, {"-C", source, "checkout", "--quiet", commit}} {
+		if _, err := output(exec.CommandContext(ctx, "git", args...)); err != nil {
+			return "", err
+		}
+	}
+	return build(ctx, source, filepath.Join(s.Dir, "kdumgr-"+commit))
+}
+
+func build(ctx context.Context, source, binary string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", "build", "-o", binary)
+	cmd.Dir = source
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, setting := range info.Settings {
 			switch setting.Key {

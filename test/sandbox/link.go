@@ -15,6 +15,8 @@ type Link struct {
 	oneWay   time.Duration
 	// Open is the number of open connections.
 	Open atomic.Int32
+	// Accepted counts all connections so far, and Sent the bytes that their clients have sent.
+	Accepted, Sent atomic.Int64
 }
 
 // NewLink returns a proxy to a loopback address that adds roundTrip to each round trip. The proxy lasts as long as the sandbox.
@@ -43,6 +45,7 @@ func (s *Sandbox) NewLink(address string, roundTrip time.Duration) (*Link, error
 func (l *Link) Address() string { return l.listener.Addr().String() }
 
 func (l *Link) connect(client net.Conn) {
+	l.Accepted.Add(1)
 	l.Open.Add(1)
 	defer l.Open.Add(-1)
 	// The TCP handshake takes one round trip.
@@ -53,13 +56,13 @@ func (l *Link) connect(client net.Conn) {
 		return
 	}
 	var both sync.WaitGroup
-	both.Go(func() { l.copyDelayed(client, upstream) })
-	l.copyDelayed(upstream, client)
+	both.Go(func() { l.copyDelayed(client, upstream, &l.Sent) })
+	l.copyDelayed(upstream, client, new(atomic.Int64))
 	both.Wait()
 }
 
 // copyDelayed copies bytes with a delay until the source ends, and then closes the destination.
-func (l *Link) copyDelayed(from, to net.Conn) {
+func (l *Link) copyDelayed(from, to net.Conn, copied *atomic.Int64) {
 	type packet struct {
 		data []byte
 		due  time.Time
@@ -72,6 +75,7 @@ func (l *Link) copyDelayed(from, to net.Conn) {
 			if err != nil {
 				return
 			}
+			copied.Add(int64(n))
 			inFlight <- packet{bytes.Clone(buffer[:n]), time.Now().Add(l.oneWay)}
 		}
 	}()
