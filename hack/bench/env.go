@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -55,8 +57,8 @@ func (e *env) uniqueName(stem string) string { return fmt.Sprint(stem, "-", e.se
 func (e *env) builds() []build { return append([]build{{ownBuild, e.binary}}, e.compared...) }
 
 // startServer starts this checkout's binary.
-func (e *env) startServer(database string) *sandbox.Server {
-	return e.startBuild(e.builds()[0], database)
+func (e *env) startServer(database string, flags ...string) *sandbox.Server {
+	return e.startBuild(e.builds()[0], database, flags...)
 }
 
 // startServers starts each build on a database of its own.
@@ -67,9 +69,16 @@ func (e *env) startServers() (servers []*sandbox.Server) {
 	return servers
 }
 
-func (e *env) startBuild(b build, database string) *sandbox.Server {
-	return must(e.box.StartKdumgr(e.ctx, b.path, "--mongo-uri="+e.mongo+database, "--metrics-listen=127.0.0.1:0", "--pprof"))
+// startBuild uses the embedded store if database is empty.
+func (e *env) startBuild(b build, database string, flags ...string) *sandbox.Server {
+	all := []string{"--metrics-listen=127.0.0.1:0", "--pprof"}
+	if database != "" {
+		all = append(all, "--mongo-uri="+e.mongo+database)
+	}
+	return must(e.box.StartKdumgr(e.ctx, b.path, append(all, flags...)...))
 }
+
+func stop(server *sandbox.Server) { check(errors.Join(server.Signal(syscall.SIGTERM), server.Wait())) }
 
 func (e *env) file(name string, content []byte) string {
 	path := filepath.Join(must(os.MkdirTemp(e.box.Dir, "")), name)
@@ -139,6 +148,10 @@ func (e *env) awaitQuiet() {
 // timed returns how long a call takes in a cluster that is quiet.
 func (e *env) timed(call func()) time.Duration {
 	e.awaitQuiet()
+	return timeOf(call)
+}
+
+func timeOf(call func()) time.Duration {
 	began := time.Now()
 	call()
 	return time.Since(began)

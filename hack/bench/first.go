@@ -1,10 +1,5 @@
 package main
 
-import (
-	"errors"
-	"syscall"
-)
-
 // first times kdumgr's slowest case: the server has seen neither the chart nor the cluster.
 func (e *env) first() {
 	const title = "The first install of a server that has just started"
@@ -19,7 +14,7 @@ func (e *env) first() {
 				var t tool
 				if i < len(builds) {
 					server := e.startBuild(builds[i], e.uniqueName("first"))
-					defer func() { check(errors.Join(server.Signal(syscall.SIGTERM), server.Wait())) }()
+					defer stop(server)
 					t = e.register(server, route.kubeconfig)
 				} else {
 					t = helms[i-len(builds)]

@@ -24,10 +24,9 @@ func (e *env) compareSizes(name string, goal float64, call func(setting int) tim
 	row("%s | %s | %s | %s", name, times[0], times[1], atMost(ratio(times[1].median(), times[0].median()), goal))
 }
 
-// fill stores copies of a server's only instance and of its last operation. Fifty copies have failed, and have the label site=north.
-func (e *env) fill(database string, count int) {
-	db := must(mongodb.Connect(e.ctx, e.mongo, database))
-	records := must(store.OpenMongo(e.ctx, db))
+// fill stores count copies of a store's only instance, and for each of them some copies of its last operation. Fifty instances
+// have failed, and have the label site=north.
+func (e *env) fill(records *store.Store, count, operationsEach int) {
 	model := must(records.Instances(e.ctx, store.InstanceFilter{}, store.Page{Limit: 1}))[0]
 	ended, holder := must(records.Operations(e.ctx, store.OperationFilter{}, store.Page{Limit: 1}))[0], records.LeaseHolder("bench", time.Hour)
 	inParallel(count, concurrency, func(i int) {
@@ -37,12 +36,13 @@ func (e *env) fill(database string, count int) {
 		if i%(count/50) == 0 {
 			instance.Instance.Labels["site"], instance.Instance.State = "north", kdumgrv1.InstanceState_INSTANCE_STATE_FAILED
 		}
-		op.Operation.Id, op.Operation.Namespace = must(uuid.NewV7()).String(), instance.GetInstance().GetNamespace()
 		check(records.PutInstance(e.ctx, instance))
-		check(holder.Accept(e.ctx, op, store.RequestKey(rand.Text())))
-		check(holder.End(e.ctx, op, store.FirstEpoch, time.Now().Add(24*time.Hour)))
+		for range operationsEach {
+			op.Operation.Id, op.Operation.Namespace = must(uuid.NewV7()).String(), instance.GetInstance().GetNamespace()
+			check(holder.Accept(e.ctx, op, store.RequestKey(rand.Text())))
+			check(holder.End(e.ctx, op, store.FirstEpoch, time.Now().Add(24*time.Hour)))
+		}
 	})
-	check(db.Client().Disconnect(e.ctx))
 }
 
 func (e *env) records() {
@@ -53,7 +53,9 @@ func (e *env) records() {
 		server := e.startServer(database)
 		k := e.register(server, e.cluster.Kubeconfig)
 		k.install(fresh())
-		e.fill(database, count)
+		db := must(mongodb.Connect(e.ctx, e.mongo, database))
+		e.fill(must(store.OpenMongo(e.ctx, db)), count, 1)
+		check(db.Client().Disconnect(e.ctx))
 		servers = append(servers, k)
 	}
 	table("Recorded instances, in ms", "Call", "With 100", "With 10,000", "Ratio", "Goal")

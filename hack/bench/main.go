@@ -19,6 +19,7 @@ type part struct {
 var parts = []part{
 	{"calls", "each call against Helm, local and far, and to a cold cluster", (*env).calls},
 	{"first", "the first install of a server that has just started, against Helm", (*env).first},
+	{"starting", "Status straight after an install that does not wait, against Helm", (*env).starting},
 	{"ready", "an install that waits for its pods, against Helm", (*env).ready},
 	{"profile", "the processor time of each program during a call", (*env).profile},
 	{"throughput", "many installs at a time, against Helm", (*env).throughput},
@@ -27,6 +28,13 @@ var parts = []part{
 	{"waiting", "calls while 200 operations wait for pods", (*env).waiting},
 	{"soak", "what a server holds before and after a long load", (*env).soak},
 	{"size", "a chart of 40 objects and one of 400", (*env).size},
+	{"uploads", "the memory that many large archives take at once", (*env).uploads},
+	{"lookups", "the memory that large lookups take, and other calls beside slow ones", (*env).lookups},
+	{"dead", "an install on a healthy cluster beside 300 dead ones", (*env).dead},
+	{"stack", "a stack of 50 apps and one of 500", (*env).stack},
+	{"embedded", "calls on an empty embedded store and on one with a long history", (*env).embedded},
+	{"watchers", "200 WatchStatus streams on one release", (*env).watchers},
+	{"sites", "Status over 2,000 clusters, twice", (*env).sites},
 }
 
 func main() {

@@ -47,7 +47,7 @@ func peakMemory(server *sandbox.Server, work func()) (peak float64) {
 		select {
 		case <-done:
 			return max(peak, memory(server))
-		case <-time.After(250 * time.Millisecond):
+		case <-time.After(100 * time.Millisecond):
 			peak = max(peak, memory(server))
 		}
 	}
