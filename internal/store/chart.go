@@ -72,7 +72,7 @@ func (s *Store) changeChart(ctx context.Context, digest kdu.Digest, change func(
 	})
 }
 
-// ChartReaders returns a chart's readers, even if the chart is only held. An unknown chart has none.
+// ChartReaders returns a chart's readers, even if the chart is only held. A chart that is unknown, or is being removed, has none.
 func (s *Store) ChartReaders(ctx context.Context, digest kdu.Digest) ([]Reader, error) {
 	rec, err := get[recordv1.Chart](ctx, s, charts, string(digest), errNotFound)
 	if errors.Is(err, errNotFound) {
@@ -80,6 +80,9 @@ func (s *Store) ChartReaders(ctx context.Context, digest kdu.Digest) ([]Reader, 
 	}
 	if err != nil {
 		return nil, err
+	}
+	if rec.RemovalTime != nil {
+		return nil, nil
 	}
 	var readers []Reader
 	for _, name := range slices.Concat(rec.GetReaders(), rec.GetHeldReaders()) {

@@ -113,6 +113,7 @@ func chartIsNotHeldWhileItGoes(t *testing.T, open opener) {
 	ageChart(t, s, "old")
 	var meanwhile error
 	require.NoError(t, s.SweepCharts(t.Context(), time.Hour, func(ctx context.Context, digest kdu.Digest) error {
+		requireRecord(t, []Reader(nil))(s.ChartReaders(ctx, digest))
 		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 		defer cancel()
 		meanwhile = errOf(s.HoldChart(ctx, digest, "install", []Reader{"a"}, time.Now()))
