@@ -43,6 +43,8 @@ type job struct {
 	blob  *kdu.Blob
 	// reserve is the memory that an attempt reserves, and maxMemory the most that any attempt may use.
 	reserve, maxMemory kdu.Bytes
+	// timeLeft is what remains of the limit on time. An attempt that has run out of memory counts against the next one.
+	timeLeft time.Duration
 	// answers lets a later attempt get past the questions that an earlier attempt asked.
 	answers map[string][]byte
 	// pending delivers the outcome of the question that is being answered. It is nil if there is none.
@@ -55,14 +57,18 @@ type job struct {
 func (p *Pool) run(ctx context.Context, call Call, start request, blob *kdu.Blob) ([]byte, error) {
 	call.Time = cmp.Or(call.Time, p.limits.RenderTime)
 	start.Limits = p.limits
-	j := &job{pool: p, call: call, start: start, blob: blob, answers: map[string][]byte{}}
+	j := &job{pool: p, call: call, start: start, blob: blob, timeLeft: call.Time.Max, answers: map[string][]byte{}}
 	j.maxMemory = max(call.Memory, p.limits.RenderMemory.Max)
 	inputSize := kdu.Bytes(len(start.Body)) + cmp.Or(blob, &kdu.Blob{}).Size
 	if expected := max(call.Memory, inputFactor*inputSize); expected > smallTaskMemory {
 		j.reserve = expected
 	}
 	for j.kills < maxKills {
+		timeBefore := j.timeLeft
 		output, err := j.attempt(ctx)
+		if !errors.Is(err, errNeedsMore) {
+			j.timeLeft = timeBefore
+		}
 		if answerErr := j.awaitPending(); answerErr != nil {
 			return nil, answerErr
 		}
@@ -137,11 +143,11 @@ func (j *job) runIn(ctx context.Context, proc *process, chunks *chunkSource, rel
 	req := j.start
 	var err error
 	req.Chunk, err = chunks.next()
-	for timeLeft := j.call.Time.Max; err == nil; {
+	for err == nil {
 		sent := time.Now()
-		timer := time.AfterFunc(timeLeft, proc.kill)
+		timer := time.AfterFunc(j.timeLeft, proc.kill)
 		resp, lost := proc.roundTrip(req)
-		timeLeft -= time.Since(sent)
+		j.timeLeft -= time.Since(sent)
 		timedOut := !timer.Stop()
 		req = request{}
 		switch {
