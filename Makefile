@@ -56,6 +56,9 @@ bench: ## Measure kdumgr against Helm, on Linux; needs KDUMGR_TEST_CHARTS. BENCH
 bench-charts: ## Measure large indexes and charts; needs KDUMGR_TEST_CHARTS
 	go test -p 1 -run '^$$' -bench . -timeout=0 ./internal/catalog ./test/e2e/charts
 
+# golangci-lint's cache gives a checkout the findings of any other with the same code, under the other's paths. No exclusion
+# matches those paths once the other checkout is gone, so generated code fails. Hence one cache for each checkout's path.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.cache/golangci-lint$(CURDIR)
 lint: ## Check the protos, also against their releases, and the Go code
 	buf=$$($(which) buf) && "$$buf" lint && "$$buf" format --diff --exit-code && \
 		for image in compat/*/protos.binpb; do "$$buf" build -o - | "$$buf" breaking - --against "$$image" || exit; done
