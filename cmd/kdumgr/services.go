@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"log/slog"
 	"time"
 
@@ -19,9 +18,6 @@ import (
 
 // maxRecoveryInterval is the longest time between two searches for revisions that were left pending.
 const maxRecoveryInterval = 5 * time.Second
-
-// maxSweepInterval is the longest time between two searches for archives to remove.
-const maxSweepInterval = time.Hour
 
 // serviceSettings configure the parts behind the gRPC server.
 type serviceSettings struct {
@@ -67,6 +63,6 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner.Every(min(s.Operations.LeaseTTL, maxRecoveryInterval), instances.RecoverPendingReleases)
 	runner.Every(time.Second, records.RecordCurrentKey)
 	runner.Every(time.Second, adjustGarbageCollector)
-	runner.Every(min(cmp.Or(s.Catalog.ChartRetention/4, maxSweepInterval), maxSweepInterval), charts.SweepCharts)
+	runner.Every(charts.SweepInterval(), charts.SweepCharts)
 	return services
 }

@@ -41,8 +41,11 @@ func (s *Scope) HoldChart(ctx context.Context, archive *kdu.Blob, hold *Hold) er
 }
 
 // recently returns the time since which a chart's use need not be noted again. Noting every use would cost a write for each request.
-func (c *Catalog) recently() time.Time {
-	return time.Now().Add(-min(cmp.Or(c.ChartRetention/4, time.Hour), time.Hour))
+func (c *Catalog) recently() time.Time { return time.Now().Add(-c.SweepInterval()) }
+
+// SweepInterval is how often to call SweepCharts: four times in each --chart-retention, and at least once an hour.
+func (c *Catalog) SweepInterval() time.Duration {
+	return min(cmp.Or(c.ChartRetention/4, time.Hour), time.Hour)
 }
 
 // SweepCharts removes the archives that dead servers have left and, with --chart-retention, those that nothing needs any more.
@@ -66,8 +69,8 @@ func (s *Scope) storedChart(ctx context.Context, digest kdu.Digest) (*kdu.Blob, 
 		s.usedClusterSource = true
 	}
 	if s.ChartRetention > 0 {
-		// Without readers, HoldChart only notes the use. A read goes on even if the store cannot be written.
-		_, _ = s.store.HoldChart(ctx, digest, "", nil, s.recently())
+		// A read goes on even if the store cannot be written.
+		_ = s.store.NoteChartUse(ctx, digest, s.recently())
 	}
 	return s.files.Chart(ctx, digest)
 }

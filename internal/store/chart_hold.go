@@ -49,9 +49,7 @@ func (s *Store) HoldChart(ctx context.Context, digest kdu.Digest, hold string, r
 			rec.HeldReaders = union(rec.GetHeldReaders(), names)
 		}
 		rec.RemovalTime = nil
-		if rec.GetUseTime().AsTime().Before(recently) {
-			rec.UseTime = timestamppb.Now()
-		}
+		noteUse(rec, recently)
 		return nil
 	}
 	if err := s.changeChart(ctx, digest, use); err != nil || isKept {
@@ -65,6 +63,22 @@ func (s *Store) HoldChart(ctx context.Context, digest kdu.Digest, hold string, r
 	}
 	beingRemoved := func(err error) bool { return errors.Is(err, errBeingRemoved) }
 	return held, retry.While(ctx, beingRemoved, func(ctx context.Context) error { return s.changeChart(ctx, digest, use) })
+}
+
+// NoteChartUse restarts the retention of a kept chart, unless the chart's last use was after recently.
+func (s *Store) NoteChartUse(ctx context.Context, digest kdu.Digest, recently time.Time) error {
+	return s.changeChart(ctx, digest, func(rec *recordv1.Chart) error {
+		if len(rec.GetReaders()) > 0 {
+			noteUse(rec, recently)
+		}
+		return nil
+	})
+}
+
+func noteUse(rec *recordv1.Chart, recently time.Time) {
+	if rec.GetUseTime().AsTime().Before(recently) {
+		rec.UseTime = timestamppb.Now()
+	}
 }
 
 // KeepChart ends a hold of a request that needs the chart. Only --chart-retention removes a chart that was kept.
@@ -82,6 +96,7 @@ func (s *Store) KeepChart(ctx context.Context, digest kdu.Digest, hold string) e
 	return s.deleteHold(ctx, digest, hold)
 }
 
+// deleteHold differs from delete in that it writes nothing if the hold does not exist.
 func (s *Store) deleteHold(ctx context.Context, digest kdu.Digest, hold string) error {
 	return s.update(ctx, chartHolds, holdKey(digest, hold), func(stored document) (*document, error) {
 		if !stored.exists() {

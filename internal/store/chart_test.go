@@ -76,6 +76,20 @@ func chartGoesWithItsLastHold(t *testing.T, open opener) {
 	require.Equal(t, removedFiles{"refused", "left behind", "half dropped"}, removed)
 }
 
+func readRestartsRetentionButHoldsNothing(t *testing.T, open opener) {
+	ctx, s := t.Context(), open()
+	keepChart(t, s, "kept", "a")
+	ageChart(t, s, "kept")
+	holdChart(t, s, "refused", "request", "a")
+	for _, digest := range []kdu.Digest{"kept", "refused", "unknown"} {
+		require.NoError(t, s.NoteChartUse(ctx, digest, time.Now()))
+	}
+	var removed removedFiles
+	require.NoError(t, s.DropChartHold(ctx, "refused", "request", removed.remove))
+	require.NoError(t, s.SweepCharts(ctx, 24*time.Hour, removed.remove))
+	require.Equal(t, removedFiles{"refused"}, removed)
+}
+
 func retentionSparesChartsInUse(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	for _, digest := range []kdu.Digest{"revision", "stack", "operation", "applying", "named again", "first release", "unused"} {

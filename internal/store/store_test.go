@@ -113,6 +113,7 @@ func runConformanceSuite(t *testing.T, newDatabase func(*testing.T) opener) {
 		"repositories are kept by scope":                repositoriesAreKeptByScope,
 		"a chart gains readers":                         chartGainsReaders,
 		"a chart goes with its last hold":               chartGoesWithItsLastHold,
+		"a read restarts retention but holds nothing":   readRestartsRetentionButHoldsNothing,
 		"retention spares the charts in use":            retentionSparesChartsInUse,
 		"a chart is not held while it goes":             chartIsNotHeldWhileItGoes,
 		"concurrent requests never lose their chart":    concurrentRequestsNeverLoseTheirChart,

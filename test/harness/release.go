@@ -83,7 +83,7 @@ func (f *Fixture) TryScale(resource string, replicas int32, opts ...Option) (*kd
 	r := f.Request(opts)
 	return f.Server.Scale(f.Ctx, &kdumgrv1.ScaleRequest{
 		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Options: r.Options, Async: r.Async,
-		Resource: resource, Replicas: &replicas,
+		RequestId: r.RequestId, Resource: resource, Replicas: &replicas,
 	})
 }
 
@@ -103,7 +103,7 @@ func (f *Fixture) Scale(resource string, replicas int32) *kdumgrv1.ScaleResponse
 func (f *Fixture) TryHeal(restart []string, opts ...Option) (*kdumgrv1.HealResponse, error) {
 	r := f.Request(opts)
 	return f.Server.Heal(f.Ctx, &kdumgrv1.HealRequest{ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Options: r.Options,
-		Async: r.Async, Restart: restart})
+		Async: r.Async, RequestId: r.RequestId, Restart: restart})
 }
 
 // Heal is TryHeal for a call that must succeed.
