@@ -2,6 +2,7 @@ package main
 
 import (
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -66,6 +67,9 @@ func (e *env) besideDeadClusters(f failure, flags string) {
 				must(server.Install(e.ctx, req))
 			}
 		}()
+		var profiling sync.WaitGroup
+		defer profiling.Wait()
+		profiling.Go(func() { e.saveProfile(server, e.uniqueName("dead-cpu"), "profile?seconds=15") })
 		arriving = measure(func(int) bool { return !arrived.Load() })
 		unfinished = must(server.Metric(e.ctx, "kdumgr_operations_unfinished"))
 		afterwards = measure(rounds)

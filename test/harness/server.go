@@ -29,6 +29,12 @@ func (f *Fixture) StartServerWith(env []string, args ...string) *sandbox.Server 
 	return f.startBinary(Env.Binary, env, args)
 }
 
+// StartServerOf is StartServer with another build of kdumgr.
+func (f *Fixture) StartServerOf(binary string, args ...string) *sandbox.Server {
+	f.Helper()
+	return f.startBinary(binary, nil, args)
+}
+
 func (f *Fixture) startBinary(binary string, env, args []string) *sandbox.Server {
 	f.Helper()
 	server, err := startServer(f.Ctx, binary, env, args)

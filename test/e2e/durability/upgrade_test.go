@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,15 +22,53 @@ import (
 
 const firstRelease = "8325e8e"
 
-// Building the first release takes minutes, so outside `make test-full` both replicas are of this checkout.
+var buildFirstRelease = sync.OnceValues(func() (string, error) {
+	return Env.Sandbox.BuildRelease(context.Background(), RepoRoot, firstRelease)
+})
+
+// firstReleaseBinary returns the path of the first release's kdumgr. Building that takes minutes, so outside `make test-full` the
+// path is that of this checkout's.
+func firstReleaseBinary(f *Fixture) string {
+	f.Helper()
+	if !Full() {
+		return Env.Binary
+	}
+	binary, err := buildFirstRelease()
+	require.NoError(f, err)
+	return binary
+}
+
+// The first release does not update the embedded store's indexes, so the lists show whether this one builds them again.
+func TestEmbeddedStoreGoesBackToTheFirstReleaseAndForwardAgain(t *testing.T) {
+	f := NewFixture(t)
+	data, chart := "--data-dir="+f.TempDir(), f.ChartOf(ConfigMap)
+	f = f.OnServer(f.StartServer(data)).WithOwnClusterID()
+	f.Install(chart, Set("value=kept"))
+	f.Named("removed").Install(f.Pack(nil))
+	require.NoError(t, StopServer(f.Server))
+
+	f = f.OnServer(f.StartServerOf(firstReleaseBinary(f), data))
+	f.Upgrade(Set("tag=2"))
+	f.Named("removed").Uninstall()
+	f.Named("added").Install(f.Pack(nil))
+	require.NoError(t, StopServer(f.Server))
+
+	f = f.OnServer(f.StartServer(data))
+	f.Upgrade(Set("tag=3"))
+	require.Equal(t, "kept", f.ConfigMap("config")["value"])
+	var instances []string
+	for _, instance := range f.Instances() {
+		instances = append(instances, fmt.Sprint(instance.GetName(), " ", instance.GetRevision()))
+	}
+	require.Equal(t, []string{"added 1", "nf 3"}, instances)
+	listed, err := f.Server.ListOperations(f.Ctx, &kdumgrv1.ListOperationsRequest{ClusterId: f.ClusterID, Name: f.Release})
+	require.NoError(t, err)
+	require.Len(t, listed.GetOperations(), 3)
+}
+
 func TestReplicasOfTheFirstReleaseAndThisOneTakeOverFromEachOther(t *testing.T) {
 	f := NewFixture(t)
-	binaries := []string{Env.Binary, Env.Binary}
-	if Full() {
-		var err error
-		binaries[0], err = Env.Sandbox.BuildRelease(f.Ctx, RepoRoot, firstRelease)
-		require.NoError(t, err)
-	}
+	binaries := []string{firstReleaseBinary(f), Env.Binary}
 	recorder, database := f.NewRecorder(), f.Namespace
 	servers := []*Fixture{f.StartReplicaOf(binaries[0]), f.StartReplicaOf(binaries[1])}
 	cluster := servers[0].RegisterCluster(recorder.Kubeconfig)

@@ -6,11 +6,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	. "github.com/kdumgr/kdumgr/test/harness"
 )
 
-// In the second revision of this chart, two Services swap their node ports, a third is renamed, an autoscaler arrives, a
-// repeated variable goes, and a hook becomes an ordinary object.
+// changingChart has two forms. In the second, two Services have swapped their node ports, a third is renamed, a headless Service
+// has an address, a port with a repeated number and a repeated variable are gone, a volume has another source, an autoscaler has
+// arrived, a hook has become an ordinary object, and the release's namespace is no longer in the chart.
 const changingChart = `
 {{- $second := .Values.second }}
 {{- range $i, $name := ternary (list "b" "a" "renamed") (list "a" "b" "c") $second }}
@@ -18,7 +20,14 @@ const changingChart = `
 {apiVersion: v1, kind: Service, metadata: {name: {{ $name }} }, spec: {type: NodePort, ports: [{port: 80, nodePort: {{ add $.Values.port $i }} }]}}
 {{- end }}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: plmn, annotations: { {{ if not $second }}helm.sh/hook: pre-install{{ end }} }}}
+apiVersion: v1
+kind: Service
+metadata: {name: sip}
+spec:
+  {{ if not $second }}clusterIP: None{{ end }}
+  ports: [{name: tcp, port: 5060}{{ if not $second }}, {name: udp, port: 5060, protocol: UDP}{{ end }}]
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: plmn, annotations: { {{ if not $second }}"helm.sh/hook": "pre-install,pre-rollback"{{ end }} }}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -29,42 +38,188 @@ spec:
   template:
     metadata: {labels: {app: main}}
     spec:
+      volumes: [{name: work, {{ ternary "configMap: {name: plmn}" "emptyDir: {}" $second }} }]
       containers:
-      - {name: main, image: "registry.invalid/nf:1", env: [{name: LEVEL, value: a}{{ if not $second }}, {name: LEVEL, value: b}{{ end }}]}
-{{- if $second }}
+      - name: main
+        image: "registry.invalid/nf:{{ .Values.tag | default 1 }}"
+        env: [{name: LEVEL, value: a}{{ if not $second }}, {name: LEVEL, value: b}{{ end }}]
 ---
+{{- if $second }}
 {apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: main},
   spec: {maxReplicas: 8, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: main}}}
+{{- else }}
+{apiVersion: v1, kind: Namespace, metadata: {name: {{ .Release.Namespace }} }}
 {{- end }}`
 
-func TestUpgradeIsExactAfterACrashAtAnyWrite(t *testing.T) {
-	t.Parallel()
-	// The upgrade writes the new revision, eight times an object, and twice a revision's status.
-	writes := make([]int, 11)
-	for i := range writes {
-		writes[i] = i + 1
+// freeNodePorts has the first of three node ports that no running test uses.
+var freeNodePorts = func() chan int {
+	ports := make(chan int, 15)
+	for i := range cap(ports) {
+		ports <- 30040 + 3*i
 	}
-	for _, write := range Sample(t, 2, writes) {
-		t.Run(fmt.Sprint("after", write), func(t *testing.T) {
-			f := NewFixture(t)
-			data, killer, port := "--data-dir="+f.TempDir(), &Killer{}, 30040+3*write
-			f = f.OnServer(f.StartServer(data)).RegisterCluster(f.Proxy(killer.Wrap))
-			f.Install(f.ChartOf(changingChart), Set(fmt.Sprint("second=false,port=", port)), SkipWait)
+	return ports
+}()
 
-			upgrade := []Option{Set("second=true"), SkipWait, RequestID("the one")}
-			killer.Arm(f.Server, write, true)
-			require.Error(t, ErrOf(f.TryUpgrade(upgrade...)))
-			require.ErrorContains(t, f.Server.Wait(), "killed")
-			f = f.OnServer(f.StartServer(data))
-			defer f.Uninstall(SkipWait)
-			f.Upgrade(upgrade...)
+// changingRelease is a release of changingChart.
+type changingRelease struct {
+	*Fixture
+	port int
+}
 
-			requireNodePorts(f, map[string]int{"b": port, "a": port + 1, "renamed": port + 2})
-			require.Nil(t, f.Get("Service", "c"))
-			require.Equal(t, "2", replicas(f, "main"))
-			require.Equal(t, "LEVEL=a", query(f, deployments, "main", variables))
-			require.NotContains(t, f.Get("ConfigMap", "plmn").GetAnnotations(), "helm.sh/hook")
-			require.Equal(t, "1 superseded, 2 deployed", f.History())
+func (r changingRelease) install(second bool, opts ...Option) error {
+	archive := r.ChartOf(changingChart, ScaledDeployment("amf", "{{ .Values.amf.replicaCount }}"))
+	values := Set(fmt.Sprintf("second=%t,port=%d,amf.replicaCount=0", second, r.port))
+	return ErrOf(r.TryInstall(archive, append(opts, values, SkipWait)...))
+}
+
+// installAndEdit installs the second form, and then changes it as the autoscaler and a person with kubectl would.
+func (r changingRelease) installAndEdit() {
+	require.NoError(r, r.install(true))
+	r.Patch("Service", "sip", "spec: {ports: [{name: udp, port: 5060, protocol: UDP}]}")
+	r.Patch(deployments, "main", `spec: {replicas: 3, template: {spec: {volumes: [{name: work, emptyDir: {}}],
+  containers: [{name: main, image: nf, env: [{name: LEVEL, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}]}}}`)
+}
+
+func (r changingRelease) requireFirstForm() {
+	r.Helper()
+	requireNodePorts(r.Fixture, map[string]int{"a": r.port, "b": r.port + 1, "c": r.port + 2})
+	require.Nil(r, r.Get("Service", "renamed"))
+	require.Equal(r, "None TCP UDP", query(r.Fixture, "Service", "sip", "{.spec.clusterIP} {.spec.ports[*].protocol}"))
+	require.Equal(r, "2", replicas(r.Fixture, "main"))
+	require.Equal(r, "LEVEL=a LEVEL=b", query(r.Fixture, deployments, "main", variables))
+	require.JSONEq(r, `[{"name": "work", "emptyDir": {}}]`, query(r.Fixture, deployments, "main", "{.spec.template.spec.volumes}"))
+	require.Contains(r, r.Get("ConfigMap", "plmn").GetAnnotations(), "helm.sh/hook")
+	require.Nil(r, r.Get("HorizontalPodAutoscaler.autoscaling", "main"))
+}
+
+func (r changingRelease) requireSecondForm(liveReplicas string) {
+	r.Helper()
+	requireNodePorts(r.Fixture, map[string]int{"b": r.port, "a": r.port + 1, "renamed": r.port + 2})
+	require.Nil(r, r.Get("Service", "c"))
+	require.Regexp(r, `^[\d.]+ 5060$`, query(r.Fixture, "Service", "sip", `{.spec.clusterIP} {.spec.ports[?(@.protocol=="TCP")].port}`))
+	require.Equal(r, liveReplicas, replicas(r.Fixture, "main"))
+	require.Equal(r, "LEVEL=a", query(r.Fixture, deployments, "main", variables))
+	require.JSONEq(r, `[{"name": "work", "configMap": {"name": "plmn", "defaultMode": 420}}]`,
+		query(r.Fixture, deployments, "main", "{.spec.template.spec.volumes}"))
+	require.NotContains(r, r.Get("ConfigMap", "plmn").GetAnnotations(), "helm.sh/hook")
+}
+
+// verb is one way to change a release.
+type verb struct {
+	name    string
+	prepare func(changingRelease)
+	call    func(r changingRelease, requestID Option) error
+	// check gets the error of call.
+	check   func(changingRelease, error)
+	history string
+}
+
+var verbs = []verb{{
+	name:    "install",
+	prepare: func(changingRelease) {},
+	call:    func(r changingRelease, id Option) error { return r.install(false, id) },
+	check: func(r changingRelease, err error) {
+		require.NoError(r, err)
+		r.requireFirstForm()
+	},
+	history: "1 deployed",
+}, {
+	name:    "upgrade",
+	prepare: func(r changingRelease) { require.NoError(r, r.install(false)) },
+	call: func(r changingRelease, id Option) error {
+		return ErrOf(r.TryUpgrade(Set("second=true"), recreateImmutable, SkipWait, id))
+	},
+	check: func(r changingRelease, err error) {
+		require.NoError(r, err)
+		r.requireSecondForm("2")
+		require.Equal(r, "TCP", query(r.Fixture, "Service", "sip", "{.spec.ports[*].protocol}"))
+	},
+	history: "1 superseded, 2 deployed",
+}, {
+	name: "rollback",
+	prepare: func(r changingRelease) {
+		require.NoError(r, r.install(false))
+		r.Upgrade(Set("second=true"), recreateImmutable, SkipWait)
+		r.Patch(deployments, "main", "spec: {replicas: 3}")
+	},
+	call: func(r changingRelease, id Option) error { return ErrOf(r.TryRollback(1, recreateImmutable, SkipWait, id)) },
+	check: func(r changingRelease, err error) {
+		require.NoError(r, err)
+		r.requireFirstForm()
+	},
+	history: "1 superseded, 2 superseded, 3 deployed",
+}, {
+	name:    "undo",
+	prepare: func(r changingRelease) { require.NoError(r, r.install(false)) },
+	call: func(r changingRelease, id Option) error {
+		return ErrOf(r.TryUpgrade(Set("second=true,tag=missing"), recreateImmutable, failFast, id))
+	},
+	check: func(r changingRelease, err error) {
+		requireUndone(r.Fixture, err, kdu.Stuck)
+		r.requireFirstForm()
+	},
+	history: "1 superseded, 2 failed, 3 deployed",
+}, {
+	name:    "scale",
+	prepare: changingRelease.installAndEdit,
+	call:    func(r changingRelease, id Option) error { return ErrOf(r.TryScale("amf", 1, SkipWait, id)) },
+	check: func(r changingRelease, err error) {
+		require.NoError(r, err)
+		r.requireSecondForm("3")
+		require.Equal(r, "1", replicas(r.Fixture, "amf"))
+	},
+	history: "1 superseded, 2 deployed",
+}, {
+	name:    "heal",
+	prepare: changingRelease.installAndEdit,
+	call:    func(r changingRelease, id Option) error { return ErrOf(r.TryHeal(nil, SkipWait, id)) },
+	check: func(r changingRelease, err error) {
+		require.NoError(r, err)
+		r.requireSecondForm("3")
+	},
+	history: "1 superseded, 2 deployed",
+}}
+
+// play calls a verb and checks its result. It kills the server after so many writes, unless that number is 0, and returns the
+// number of writes that took effect.
+func (v verb) play(f *Fixture, crashAfter int) (writes int) {
+	data, killer := "--data-dir="+f.TempDir(), &Killer{}
+	if crashAfter > 0 {
+		f = f.OnServer(f.StartServer(data))
+	}
+	recorder := f.NewRecorderBehind(killer.Wrap)
+	r := changingRelease{f.RegisterCluster(recorder.Kubeconfig), <-freeNodePorts}
+	defer func() { freeNodePorts <- r.port }()
+	v.prepare(r)
+	recorder.TakeWrites()
+
+	id := RequestID(f.Namespace)
+	if crashAfter > 0 {
+		killer.Arm(r.Server, crashAfter, true)
+		require.Error(f, v.call(r, id))
+		require.ErrorContains(f, r.Server.Wait(), "killed")
+		r.Fixture = r.OnServer(f.StartServer(data))
+	}
+	defer r.Uninstall(SkipWait)
+	v.check(r, v.call(r, id))
+	require.Equal(f, v.history, r.History())
+	require.Empty(f, r.Drift())
+	require.Nil(f, r.Get("Namespace", r.Namespace).GetDeletionTimestamp())
+	return len(recorder.TakeWrites())
+}
+
+func TestEachVerbIsExactAfterACrashAtAnyWrite(t *testing.T) {
+	t.Parallel()
+	for _, v := range verbs {
+		t.Run(v.name, func(t *testing.T) {
+			var crashPoints []int
+			for write := range v.play(NewFixture(t), 0) {
+				crashPoints = append(crashPoints, write+1)
+			}
+			require.Greater(t, len(crashPoints), 3)
+			for _, write := range Sample(t, 1, crashPoints) {
+				t.Run(fmt.Sprint("after", write), func(t *testing.T) { v.play(NewFixture(t), write) })
+			}
 		})
 	}
 }
