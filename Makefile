@@ -5,6 +5,8 @@
 # the race detector needs cgo, and everything else is built without cgo, as the installed binary is.
 export CGO_ENABLED = 0
 with_race = CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
+# With cgo, Kustomize's support for Go plugins would stop the linker from dropping unused code. Without cgo there are no plugins.
+race = -race -tags=kustomize_disable_go_plugin_support
 
 # A pinned tool's path. The tool is installed into the user's cache on first use.
 which = go run ./hack/sandbox which
@@ -30,8 +32,8 @@ e2e_alone = ./test/e2e/timing ./test/e2e/chaos
 e2e_together = $(filter-out $(e2e_alone),$(patsubst %/main_test.go,%,$(wildcard ./test/e2e/*/main_test.go)))
 
 # The tests build and start programs, which Go's test cache cannot know of, so -count=1 turns the cache off.
-race_test = go test -race -count=1 -timeout=60m $(TESTFLAGS)
-in_sandbox = go run -race ./hack/sandbox run --
+race_test = go test $(race) -count=1 -timeout=60m $(TESTFLAGS)
+in_sandbox = go run $(race) ./hack/sandbox run --
 
 test-unit: ## Run the tests that need only Go
 	go test -short $(TESTFLAGS) $$(go list ./... | grep -vE '/test/(e2e|sandbox)')

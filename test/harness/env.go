@@ -61,6 +61,23 @@ func Main(m *testing.M, parallel int) {
 	}
 }
 
+// MainForLargeInput is Main for a package whose servers are all of BinaryForLargeInput.
+func MainForLargeInput(m *testing.M, parallel int) {
+	largeInput = true
+	Main(m, parallel)
+}
+
+var largeInput bool
+
+// BinaryForLargeInput returns the kdumgr for a test that mostly unpacks and renders large charts. The race detector makes that
+// work many times slower, so this binary has the detector only under `make test-full`.
+func BinaryForLargeInput() string {
+	if Full() {
+		return Env.Binary
+	}
+	return Env.PlainBinary
+}
+
 // run leaves the exit status of failed tests to the testing package, which exits with it once TestMain returns.
 func run(m *testing.M, parallel int) error {
 	if err := flag.Set("test.parallel", fmt.Sprint(parallel)); err != nil {
@@ -86,6 +103,9 @@ var StartEnv = sync.OnceValue(func() error {
 	Env.Shared, err = Env.Sandbox.StartShared(ctx)
 	if err != nil {
 		return err
+	}
+	if largeInput {
+		Env.Binary = BinaryForLargeInput()
 	}
 	Env.dynamic, err = dynamic.NewForConfig(Env.Cluster.Config)
 	if err != nil {

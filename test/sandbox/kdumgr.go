@@ -36,10 +36,15 @@ type Server struct {
 
 // BuildKdumgr compiles kdumgr into the sandbox and returns its path. The working directory must be inside the module.
 //
-// kdumgr is built with the same -race and CGO_ENABLED as the running program. So a test with the race detector gets a
+// kdumgr is built with the same -race, -tags and CGO_ENABLED as the running program. So a test with the race detector gets a
 // server with the race detector, and the build reuses the packages that Go has compiled for the running program.
 func (s *Sandbox) BuildKdumgr(ctx context.Context) (string, error) {
-	return build(ctx, "", filepath.Join(s.Dir, "kdumgr"))
+	return build(ctx, "", filepath.Join(s.Dir, "kdumgr"), ownBuildSettings())
+}
+
+// buildPlainKdumgr compiles kdumgr as `make install` does, whatever the running program was built with.
+func (s *Sandbox) buildPlainKdumgr(ctx context.Context) (string, error) {
+	return build(ctx, "", filepath.Join(s.Dir, "kdumgr-plain"), []debug.BuildSetting{{Key: "CGO_ENABLED", Value: "0"}})
 }
 
 // BuildRelease is BuildKdumgr for an earlier commit of the repository in a directory.
@@ -50,20 +55,30 @@ func (s *Sandbox) BuildRelease(ctx context.Context, repository, commit string) (
 			return "", err
 		}
 	}
-	return build(ctx, source, filepath.Join(s.Dir, "kdumgr-"+commit))
+	return build(ctx, source, filepath.Join(s.Dir, "kdumgr-"+commit), ownBuildSettings())
 }
 
-func build(ctx context.Context, source, binary string) (string, error) {
-	cmd := exec.CommandContext(ctx, "go", "build", "-o", binary)
-	cmd.Dir = source
+func ownBuildSettings() []debug.BuildSetting {
 	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, setting := range info.Settings {
-			switch setting.Key {
-			case "-race":
-				cmd.Args = append(cmd.Args, "-race="+setting.Value)
-			case "CGO_ENABLED":
-				cmd.Env = append(os.Environ(), "CGO_ENABLED="+setting.Value)
-			}
+		return info.Settings
+	}
+	return nil
+}
+
+func hasRaceDetector() bool {
+	return slices.Contains(ownBuildSettings(), debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+func build(ctx context.Context, source, binary string, settings []debug.BuildSetting) (string, error) {
+	// Without the debugger's tables, linking takes half the time.
+	cmd := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", binary)
+	cmd.Dir = source
+	for _, setting := range settings {
+		switch setting.Key {
+		case "-race", "-tags":
+			cmd.Args = append(cmd.Args, setting.Key+"="+setting.Value)
+		case "CGO_ENABLED":
+			cmd.Env = append(os.Environ(), "CGO_ENABLED="+setting.Value)
 		}
 	}
 	cmd.Args = append(cmd.Args, "github.com/kdumgr/kdumgr/cmd/kdumgr")

@@ -24,6 +24,8 @@ const cleanupScript = `trap '' HUP INT TERM; cat >/dev/null; kill -s KILL -- "-$
 type Sandbox struct {
 	// Dir holds the processes' data and logs.
 	Dir string
+	// toolEnv has more environment variables for the tools.
+	toolEnv []string
 
 	// groupLeader leads the process group that all the processes join, and keeps the group's id in use.
 	groupLeader *exec.Cmd
@@ -106,7 +108,7 @@ func (s *Sandbox) startTool(ctx context.Context, tool Tool, args ...string) (*Pr
 		return nil, err
 	}
 	cmd := exec.Command(path, args...)
-	cmd.Env = []string{"HOME=" + s.Dir, "KWOK_WORKDIR=" + s.Dir}
+	cmd.Env = append([]string{"HOME=" + s.Dir, "KWOK_WORKDIR=" + s.Dir}, s.toolEnv...)
 	return s.Start(cmd)
 }
 

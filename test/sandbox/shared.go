@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
@@ -14,16 +15,16 @@ const sharedVariable = "KDUMGR_TEST_SANDBOX"
 
 // Shared is the part of an end-to-end test's environment that is slow to start, and that several test binaries can use at once.
 type Shared struct {
-	// Binary is the path of kdumgr.
-	Binary  string
-	Cluster *Cluster
+	// Binary is the path of kdumgr, which has the race detector if the running program has. PlainBinary never has.
+	Binary, PlainBinary string
+	Cluster             *Cluster
 	// MongoURI ends before the database's name. This MongoDB runs with IndexesOnly.
 	MongoURI string
 }
 
 // sharedAddresses is the value of sharedVariable, in JSON.
 type sharedAddresses struct {
-	Binary, KubeconfigFile, MongoURI string
+	Binary, PlainBinary, KubeconfigFile, MongoURI string
 }
 
 // StartShared builds kdumgr, and starts a cluster and a MongoDB.
@@ -32,25 +33,34 @@ func (s *Sandbox) StartShared(ctx context.Context) (Shared, error) {
 	if value := os.Getenv(sharedVariable); value != "" {
 		return connectToShared(value)
 	}
-	// The cluster comes first, so that a machine without conda is told so before the long build.
-	cluster, err := s.StartCluster(ctx)
-	if err != nil {
-		return Shared{}, err
-	}
-	mongoURI, err := s.StartMongo(ctx, IndexesOnly)
-	if err != nil {
-		return Shared{}, err
-	}
-	binary, err := s.BuildKdumgr(ctx)
-	if err != nil {
-		return Shared{}, err
-	}
-	return Shared{Binary: binary, Cluster: cluster, MongoURI: mongoURI}, nil
+	// The control plane then needs less processor time, and more memory. The benchmark does not come this way.
+	s.toolEnv = []string{"GOGC=300"}
+	var shared Shared
+	starting, ctx := errgroup.WithContext(ctx)
+	starting.Go(func() (err error) {
+		shared.Cluster, err = s.StartCluster(ctx)
+		if err != nil {
+			return err
+		}
+		shared.MongoURI, err = s.StartMongo(ctx, IndexesOnly)
+		return err
+	})
+	starting.Go(func() (err error) {
+		shared.Binary, err = s.BuildKdumgr(ctx)
+		shared.PlainBinary = shared.Binary
+		if err != nil || !hasRaceDetector() {
+			return err
+		}
+		shared.PlainBinary, err = s.buildPlainKdumgr(ctx)
+		return err
+	})
+	err := starting.Wait()
+	return shared, err
 }
 
 // Variable returns the NAME=value with which a child process's StartShared returns the same programs.
 func (s Shared) Variable() (string, error) {
-	value, err := json.Marshal(sharedAddresses{s.Binary, s.Cluster.KubeconfigFile, s.MongoURI})
+	value, err := json.Marshal(sharedAddresses{s.Binary, s.PlainBinary, s.Cluster.KubeconfigFile, s.MongoURI})
 	return sharedVariable + "=" + string(value), err
 }
 
@@ -67,5 +77,5 @@ func connectToShared(value string) (Shared, error) {
 	if err != nil {
 		return Shared{}, err
 	}
-	return Shared{Binary: addresses.Binary, Cluster: cluster, MongoURI: addresses.MongoURI}, nil
+	return Shared{Binary: addresses.Binary, PlainBinary: addresses.PlainBinary, Cluster: cluster, MongoURI: addresses.MongoURI}, nil
 }

@@ -25,7 +25,8 @@ import (
 const largestHeap = "go_memstats_heap_sys_bytes"
 
 func TestUploadsAndDownloadsAreNotKeptInMemory(t *testing.T) {
-	f := ownServer(NewFixture(t), MetricsFlag)
+	f := NewFixture(t)
+	f = f.OnServer(f.StartServerOf(BinaryForLargeInput(), MetricsFlag)).WithOwnClusterID()
 	const calls = 8
 	archive := f.Pack(Files{"files/a": RandomBytes(12 << 20)})
 	url := f.NewWebServer(nil).Put("/large.tgz", archive)

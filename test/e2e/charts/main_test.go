@@ -18,5 +18,5 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.checks", checks)
 	_ = flag.Set("rapid.seed", fmt.Sprint(Seed()))
 	_ = flag.Set("rapid.nofailfile", "true")
-	Main(m, 3)
+	MainForLargeInput(m, 3)
 }

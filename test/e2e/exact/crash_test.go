@@ -142,7 +142,9 @@ var verbs = []verb{{
 		r.Upgrade(Set("second=true"), recreateImmutable, SkipWait)
 		r.Patch(deployments, "main", "spec: {replicas: 3}")
 	},
-	call: func(r changingRelease, id Option) error { return ErrOf(r.TryRollback(1, recreateImmutable, SkipWait, id)) },
+	call: func(r changingRelease, id Option) error {
+		return ErrOf(r.TryRollback(1, recreateImmutable, SkipWait, id))
+	},
 	check: func(r changingRelease, err error) {
 		require.NoError(r, err)
 		r.requireFirstForm()

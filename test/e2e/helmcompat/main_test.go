@@ -7,4 +7,4 @@ import (
 	. "github.com/kdumgr/kdumgr/test/harness"
 )
 
-func TestMain(m *testing.M) { Main(m, 3) }
+func TestMain(m *testing.M) { MainForLargeInput(m, 3) }

@@ -14,7 +14,7 @@ import (
 func TestRunawayChartsAreRefused(t *testing.T) {
 	f := NewFixture(t)
 	reserveCores(t, allCores)
-	f = f.OnServer(f.StartServer(fmt.Sprint("--max-render-time=", kdu.DefaultLimits().RenderTime.Max))).WithOwnClusterID()
+	f = f.OnServer(f.StartServerOf(BinaryForLargeInput(), fmt.Sprint("--max-render-time=", kdu.DefaultLimits().RenderTime.Max))).WithOwnClusterID()
 	good := f.Named("good")
 	good.Install(f.ChartOf(ConfigMap))
 	for name, runaway := range map[string]struct {
