@@ -39,7 +39,7 @@ func readSettings(args []string) (s settings, err error) {
 	flags.DurationVar(&s.soakTime, "soak", 10*time.Minute, "how long the soak lasts")
 	flags.StringVar(&s.plot, "plot", "", "draw the calls' times into this SVG `file`")
 	flags.StringVar(&s.profiles, "profiles", "",
-		"save the server's Go profiles of the throughput, the clusters and the soak into this `directory`")
+		"save the server's Go profiles of the parts that put it under load into this `directory`")
 	compare := flags.StringArray("compare", nil,
 		"also measure another kdumgr binary, given as `name=path`, in the parts calls, first, ready and throughput; may be repeated")
 	if err := flags.Parse(args); err != nil {
