@@ -46,6 +46,11 @@ func (c *Client) call(ctx context.Context, method string, send sendFunc) error {
 			break
 		}
 		lastErr = c.classify(used, err)
+		if isDialError(err) {
+			// A server that takes no connections is not back within milliseconds, and hundreds of clusters may be in that state.
+			backoff.InitialInterval = backoff.MaxInterval
+			backoff.Reset()
+		}
 		pause := max(backoff.NextBackOff(), state.takeRetryAfter())
 		if c.givesUp != nil && c.givesUp(lastErr, time.Since(start)) || !state.shouldRetry(method, err, c.retryPolicy, pause) {
 			return lastErr

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"time"
@@ -47,6 +48,11 @@ func (g *dialGate) endDial() {
 	defer g.mu.Unlock()
 	close(g.dialing)
 	g.dialing = nil
+}
+
+func isDialError(err error) bool {
+	netErr, ok := errors.AsType[*net.OpError](err)
+	return ok && netErr.Op == "dial"
 }
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)

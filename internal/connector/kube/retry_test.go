@@ -1,11 +1,13 @@
 package kube
 
 import (
+	"context"
 	"crypto/tls"
 	"io"
 	"net/http"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -64,4 +66,20 @@ func policyAfterWrite() *RetryPolicy {
 	policy := &RetryPolicy{}
 	policy.Wrote.Store(true)
 	return policy
+}
+
+func TestRefusedConnectionIsRetriedOnlyEverySecondOrTwo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := newPipeServer(t, func(http.ResponseWriter, *http.Request) {})
+		server.refuse.Store(true)
+		var attempts int
+		server.client.Contacted = func(bool) { attempts++ }
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		policy := policyAfterWrite()
+		policy.OnRetry = func(error) func() { return func() {} }
+		_, err := server.client.WithRetry(policy).Get(ctx, Ref{Resource: Namespaces, Name: "core"})
+		require.True(t, kdu.Is(err, kdu.ClusterUnreachable), err)
+		require.Contains(t, []int{2, 3}, attempts)
+	})
 }

@@ -3,9 +3,11 @@ package bounds
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -38,6 +40,30 @@ func TestStalledClustersUseUpNeitherTheWorkersNorTheQueue(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, listed.GetOperations(), 2, "no write has timed out, which would have let another operation start")
 	}
+}
+
+func TestClusterThatRefusesConnectionsStartsFewOperations(t *testing.T) {
+	f := NewFixture(t)
+	proxy, err := Env.Cluster.NewProxy(func(forward http.Handler) http.Handler { return forward })
+	require.NoError(t, err)
+	healthy := ownServer(f, "--workers=2")
+	dead, chart := healthy.RegisterCluster(f.Kubeconfig(WithServer(proxy.URL()))), f.Pack(nil)
+	proxy.Close()
+	var ids []string
+	for i := range 3 {
+		ids = append(ids, dead.Named(fmt.Sprint("nf", i)).Install(chart, Async).GetOperation().GetId())
+	}
+	healthy.Install(chart)
+
+	var ends []time.Time
+	for _, id := range ids[:2] {
+		op := dead.AwaitEnd(id)
+		require.Equal(t, string(kdu.ClusterUnreachable), op.GetError().GetReason())
+		require.Equal(t, 1, strings.Count(fmt.Sprint(dead.Events(id, 0)), "trying again"), "requests that fail together share an event")
+		ends = append(ends, op.GetEndTime().AsTime())
+	}
+	third := dead.AwaitEvent(ids[2], 0, "started").GetTime().AsTime()
+	require.Greater(t, third, slices.MinFunc(ends, time.Time.Compare), "the third operation waits until one of the first two has ended")
 }
 
 func TestSlowLookupKeepsNoRenderWaiting(t *testing.T) {
