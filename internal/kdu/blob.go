@@ -23,7 +23,7 @@ func BlobOf(content []byte) *Blob {
 	return &Blob{Digest: DigestOf(content), Size: Bytes(len(content)), Open: open}
 }
 
-// ReadAll returns the content. The caller answers for the memory.
+// ReadAll returns the content. The caller must have reserved the memory for it.
 func (b *Blob) ReadAll(ctx context.Context) ([]byte, error) {
 	reader, err := b.Open(ctx)
 	if err != nil {

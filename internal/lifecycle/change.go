@@ -73,7 +73,7 @@ func (c *change) open(ctx context.Context) error {
 		return c.reopen(ctx)
 	}
 	if err := ctx.Err(); err != nil {
-		return kdu.FromContextError(ctx, err, "waiting for its turn")
+		return kdu.FromContextError(ctx, err, "waiting for a worker")
 	}
 	err := c.retryStore(ctx, func(ctx context.Context) error { return c.service.CheckRegistered(ctx, c.run.Record.GetOperation()) })
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 )
 
 // A request's chart is only held in the file store until its operation has written a revision. If the operation ends without
-// one, the chart goes again.
+// one, the chart is deleted.
 
 func (c *change) chartHold() *catalog.Hold {
 	return c.service.catalog.FindHold(c.run.Record.GetChartHold(), string(c.chart))

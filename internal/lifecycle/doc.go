@@ -10,8 +10,9 @@
 // deploy.go shows where. If the server dies, the operation's lease lapses. The next server to claim it,
 // which may be the same one after a restart, calls the same handler with the saved journal. That handler
 // skips the phases before the last checkpoint, and repeats the rest, so every step must be safe to repeat.
+// The claim is made in operation/lease.go, by claimExpired.
 //
-// Only this package reads or writes the journal (journal.go), except for the deadline and the count of
-// crashes, which package operation keeps there. The connector gets a Spec that is built from the journal,
-// and returns a Result that is copied into it.
+// Only this package reads or writes the journal (journal.go), except for three fields that package
+// operation keeps there: deadline, deaths and awaits_turn. The connector gets a Spec that is built from the
+// journal, and returns a Result that is copied into it.
 package lifecycle

@@ -73,9 +73,9 @@ func updateInputs(record *recordv1.Instance, journal *recordv1.Journal, inCluste
 	}
 }
 
-// content returns the chart and the values that a request asks for, and puts the new revision's inputs
-// into the journal. Inputs that the request leaves out are taken from base.
-func (c *change) content(ctx context.Context, req contentRequest, base *revisionInputs) (connector.Content, error) {
+// chooseContent returns the chart and the values that a request asks for, and puts the new revision's inputs
+// into the journal, where spec finds them. Inputs that the request leaves out are taken from base.
+func (c *change) chooseContent(ctx context.Context, req contentRequest, base *revisionInputs) (connector.Content, error) {
 	if c.stackApp != nil {
 		// A stack's request is complete, so nothing is inherited.
 		base = &revisionInputs{Environment: c.stackApp.GetEnvironment()}

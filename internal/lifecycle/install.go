@@ -63,7 +63,7 @@ func (c *change) install(ctx context.Context, req *kdumgrv1.InstallRequest) erro
 // planInstall renders the chart and compares it with the cluster. It writes nothing. The chart is no
 // longer in the request: submit has moved it to the file store, under the digest c.chart.
 func (c *change) planInstall(ctx context.Context, req *kdumgrv1.InstallRequest) (*connector.DeployPlan, error) {
-	content, err := c.content(ctx, req, nil)
+	content, err := c.chooseContent(ctx, req, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func (c *change) planUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) 
 	if err != nil {
 		return nil, err
 	}
-	content, err := c.content(ctx, req, inputsOf(c.instanceRecord, base))
+	content, err := c.chooseContent(ctx, req, inputsOf(c.instanceRecord, base))
 	if err != nil {
 		return nil, err
 	}

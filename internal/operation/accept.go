@@ -48,7 +48,8 @@ type Spec struct {
 //
 // requested is the target as the request gives it, before any default or generated name. resolve validates the
 // request and fetches what the request refers to; it is not called for a known request id. resolve may change
-// the request, and the handler gets the changed request.
+// the request, and the handler gets the changed request. Do not read the request after Submit has returned: the
+// server empties a repeated request as soon as it is recognized.
 func (r *Runner) Submit(
 	ctx context.Context, req Request, requested kdu.Target, resolve func(context.Context) (Spec, error),
 ) (*recordv1.Operation, error) {

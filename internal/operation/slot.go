@@ -15,7 +15,8 @@ const (
 	crashesBeforeTurns = 2
 	// maxTurn is how long an operation runs alone, unless it ends or starts to wait sooner.
 	maxTurn = 10 * time.Second
-	// waiterDelay is how much later an operation asks for its turn if it only waited when its server died.
+	// waiterDelay holds back an operation that was waiting for pods when its server died. Such an operation is unlikely to have
+	// caused the crash, so the others get their turns first.
 	waiterDelay = time.Second
 )
 

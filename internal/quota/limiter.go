@@ -92,7 +92,8 @@ func (l *Limiter) Pause(cluster kdu.ClusterID) { l.change(cluster, func(s *share
 // Resume ends a Pause at once, even if no slot is free.
 func (l *Limiter) Resume(cluster kdu.ClusterID) { l.change(cluster, func(s *share) { s.paused-- }) }
 
-// Widen notes that the cluster, which holds a slot, has got some work done.
+// Widen lets the cluster hold one more slot than firstWindow allows. Call it, while the cluster holds a slot, when some of the
+// cluster's work has made progress.
 func (l *Limiter) Widen(cluster kdu.ClusterID) { l.change(cluster, func(s *share) { s.widened++ }) }
 
 // IsWanted reports whether a slot that the cluster released would go to a waiter.
