@@ -86,6 +86,9 @@ func (r *Run) runToEnd() (ended bool) {
 	if errors.Is(handlerErr, kdu.ErrSuspended) {
 		return false
 	}
+	if kdu.Is(handlerErr, kdu.ClusterUnreachable) {
+		r.slot.markUnreachable()
+	}
 	return r.end(handlerErr) == nil
 }
 

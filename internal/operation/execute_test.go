@@ -94,6 +94,28 @@ func TestOperationThatAwaitsAnAnswerLendsItsWorkerToOtherClusters(t *testing.T) 
 	})
 }
 
+func TestClusterStartsMoreOperationsOnlyAfterItHasAnswered(t *testing.T) {
+	for reason, startsMore := range map[kdu.Reason]bool{kdu.ClusterUnreachable: false, kdu.Stuck: true} {
+		synctest.Test(t, func(t *testing.T) {
+			settings := testSettings()
+			settings.Workers = quota.Quota{Total: 1, PerCluster: 10}
+			s := newServer(t, settings).start()
+			var ids []kdu.OperationID
+			for _, name := range []string{"a", "b", "c", "d"} {
+				ids = append(ids, s.accept(asyncInstall("edge", name, "")))
+			}
+			answered := s.onlyCall(ids[0]).run.AwaitCluster()
+			s.onlyCall(ids[1]).run.AwaitCluster()
+			require.Equal(t, statePending, s.state(ids[2]))
+
+			answered()
+			s.onlyCall(ids[0]).finish(kdu.Errorf(reason, "failed"))
+			s.onlyCall(ids[2]).run.AwaitCluster()
+			require.Equal(t, startsMore, s.state(ids[3]) == stateRunning, reason)
+		})
+	}
+}
+
 func TestCancelReachesAnOperationOnAnotherServer(t *testing.T) {
 	withServer(t, func(t *testing.T, s *testServer) {
 		id := s.accept(asyncInstall("edge", "amf", ""))

@@ -30,6 +30,8 @@ type slot struct {
 	// waits and requests count the calls of ReleaseSlot and AwaitCluster that have not ended.
 	waits, requests int
 	givenUp         bool
+	// unreachable is set if the operation has failed because its cluster does not answer.
+	unreachable bool
 	// held and paused are what the limiter knows of the slot.
 	held, paused bool
 }
@@ -87,6 +89,8 @@ func (r *Run) AwaitCluster() (answered func()) {
 
 func (s *slot) giveUp() { s.change(func() { s.givenUp = true }) }
 
+func (s *slot) markUnreachable() { s.change(func() { s.unreachable = true }) }
+
 // change calls edit, and then tells the limiter what has changed.
 func (s *slot) change(edit func()) {
 	s.mu.Lock()
@@ -101,8 +105,8 @@ func (s *slot) change(edit func()) {
 	case held && !s.held:
 		s.workers.AcquireOverLimit(s.cluster)
 	case !held && s.held:
-		// A slot that is released during a request is that of a retry, which is no progress.
-		if s.requests == 0 {
+		// A slot that is released during a request is that of a retry, which is no progress. Nor is giving up on the cluster.
+		if s.requests == 0 && !s.unreachable {
 			s.workers.Widen(s.cluster)
 		}
 		s.workers.Release(s.cluster)
