@@ -98,8 +98,11 @@ func TestClusterStartsMoreOperationsOnlyAfterItHasAnswered(t *testing.T) {
 	for reason, startsMore := range map[kdu.Reason]bool{kdu.ClusterUnreachable: false, kdu.Stuck: true} {
 		synctest.Test(t, func(t *testing.T) {
 			settings := testSettings()
-			settings.Workers = quota.Quota{Total: 1, PerCluster: 10}
+			settings.Workers = quota.Quota{Total: 4, PerCluster: 4}
 			s := newServer(t, settings).start()
+			for _, dead := range []string{"w", "x", "y", "z"} {
+				s.onlyCall(s.accept(asyncInstall(dead, "amf", ""))).run.AwaitCluster()
+			}
 			var ids []kdu.OperationID
 			for _, name := range []string{"a", "b", "c", "d"} {
 				ids = append(ids, s.accept(asyncInstall("edge", name, "")))
