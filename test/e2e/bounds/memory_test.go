@@ -61,7 +61,10 @@ func TestMoreUploadsThanTemporaryFilesTakeTurns(t *testing.T) {
 }
 
 func TestArchivesInsideRequestsTakeTurns(t *testing.T) {
-	f := ownServer(NewFixture(t), MetricsFlag, "--memory-budget=32MiB")
+	f := NewFixture(t)
+	// By default the heap also has as much garbage as live data, and more if a busy machine delays the collector.
+	promptCollector := []string{"GOGC=25", "GODEBUG=gcstoptheworld=1"}
+	f = f.OnServer(f.StartServerWith(promptCollector, MetricsFlag, "--memory-budget=32MiB")).WithOwnClusterID()
 	const calls = 24
 	// The server must receive each message whole, but need not unpack it.
 	archive := make([]byte, 8<<20)
