@@ -34,6 +34,9 @@ linters:
       rules:
         helm-and-kubernetes:
           files: ["!**/internal/connector/**", "!**/test/sandbox/**", "!**/test/harness/**", "!**/test/e2e/**", "!**/hack/**"]
+          list-mode: lax
+          # Neither of these has a type of Helm or Kubernetes.
+          allow: [sigs.k8s.io/yaml, github.com/kdumgr/kdumgr/internal/connector/local]
           deny:
             - {pkg: helm.sh, desc: only the connector knows Helm}
             - {pkg: k8s.io, desc: only the connector knows Kubernetes}
@@ -49,9 +52,9 @@ linters:
           deny:
             - {pkg: github.com/kdumgr/kdumgr/test, desc: the sandbox and the test harness are never linked into kdumgr}
         programs:
-          files: ["!$test", "!**/test/sandbox/**", "!**/test/harness/**", "!**/hack/**", "!**/internal/connector/chart/worker/**", "!**/internal/connector/kube/execplugin/**"]
+          files: ["!$test", "!**/test/sandbox/**", "!**/test/harness/**", "!**/hack/**", "!**/internal/connector/chart/worker/**", "!**/internal/connector/kube/execplugin/**", "!**/internal/connector/local/**", "!**/internal/helmcli/**"]
           deny:
-            - {pkg: os/exec, desc: kdumgr runs no program but itself and those of --allow-exec}
+            - {pkg: os/exec, desc: the server runs no program but itself and those of --allow-exec}
         server:
           files: ["**/internal/server/**"]
           list-mode: lax
@@ -73,6 +76,16 @@ linters:
           files: ["**/internal/cli/**"]
           list-mode: lax
           deny: *ours
+          allow: [&client github.com/kdumgr/kdumgr/internal/client, *api]
+        helmcli:
+          files: ["**/internal/helmcli/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [github.com/kdumgr/kdumgr/internal/helmcli, github.com/kdumgr/kdumgr/internal/connector/local, *client, *api]
+        client:
+          files: ["**/internal/client/**"]
+          list-mode: lax
+          deny: *ours
           allow: [*api]
         lifecycle:
           files: ["**/internal/lifecycle/**"]
@@ -85,6 +98,7 @@ linters:
             - &fsync github.com/kdumgr/kdumgr/internal/fsync
             - &lease github.com/kdumgr/kdumgr/internal/lease
             - &retry github.com/kdumgr/kdumgr/internal/retry
+            - &lru github.com/kdumgr/kdumgr/internal/lru
             - *store
             - *records
             - *kdu
@@ -107,7 +121,7 @@ linters:
             - *catalog
             - *connector
             - &egress github.com/kdumgr/kdumgr/internal/egress
-            - &lru github.com/kdumgr/kdumgr/internal/lru
+            - *lru
             - *fsync
             - *store
             - *memory

@@ -19,9 +19,9 @@ demo: ## Install, upgrade and uninstall an example network function; DEMO_KUBECO
 	@hack/compile.sh ./cmd/kdumgr ./hack/sandbox
 	@go run ./hack/sandbox demo --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"
 
-install: ## Install kdumgr as one static binary
-	@hack/compile.sh ./cmd/kdumgr
-	go install ./cmd/kdumgr
+install: ## Install kdumgr and kdumgr-helm, each as one static binary
+	@hack/compile.sh ./cmd/kdumgr ./cmd/kdumgr-helm
+	go install ./cmd/kdumgr ./cmd/kdumgr-helm
 
 # SEED chooses the samples of the exhaustive tests, and the operations and faults of the chaos test.
 SEED = 1

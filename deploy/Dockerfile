@@ -8,11 +8,13 @@ COPY compat/compat.go compat/
 COPY compat/1/protos.binpb compat/1/
 COPY internal internal
 COPY proto proto
-RUN CGO_ENABLED=0 go build -trimpath -o /out/kdumgr ./cmd/kdumgr && mkdir /out/data
+RUN CGO_ENABLED=0 go build -trimpath -o /out/ ./cmd/kdumgr ./cmd/kdumgr-helm && mkdir /out/data
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/kdumgr /usr/bin/kdumgr
+# The images in deploy/osm, deploy/tacker and deploy/onap copy this program.
+COPY --from=build /out/kdumgr-helm /usr/bin/kdumgr-helm
 COPY --from=build --chown=65532:65532 /out/data /data
 ENV KDUMGR_DATA_DIR=/data
 USER 65532:65532

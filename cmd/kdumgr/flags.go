@@ -33,6 +33,8 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&f.services.CachedClusters, "cached-clusters", 4096, "how many clusters keep their connection and their discovery between calls")
 	flags.DurationVar(&f.services.Catalog.ChartRetention, "chart-retention", 0,
 		"remove a stored chart that nothing needs this long after its last use (default never)")
+	flags.DurationVar(&f.services.CredentialsRetention, "credentials-retention", 24*time.Hour,
+		"forget the credentials that a caller has brought this long after their last use")
 	flags.StringVar(&f.services.Catalog.StableURL, "stable-repo-url", "https://charts.helm.sh/stable",
 		"the `URL` of the built-in repository named stable")
 	f.stores.add(flags)
@@ -79,6 +81,8 @@ func (f *serveFlags) check() error {
 		return errors.New("--operation-retention must be 1s or more")
 	case min(o.Queue.Total, o.Queue.PerCluster, o.Workers.Total, o.Workers.PerCluster) < 1:
 		return errors.New("--max-operations, --workers and their limits per cluster must be 1 or more")
+	case f.services.CredentialsRetention < time.Second:
+		return errors.New("--credentials-retention must be 1s or more")
 	case f.services.Renderers < 1:
 		return errors.New("--renderers must be 1 or more")
 	case f.services.CachedClusters < 1:

@@ -29,6 +29,8 @@ type serviceSettings struct {
 	// CachedClusters is how many clusters keep their clients.
 	CachedClusters int
 	MemoryBudget   kdu.Bytes
+	// CredentialsRetention is how long a caller's own credentials are kept after their last use.
+	CredentialsRetention time.Duration
 }
 
 // startServices connects the server's parts, and starts to resume the operations that other servers have left.
@@ -37,7 +39,8 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	records, files := stores.records, stores.files
 	s.Catalog.Memory, s.Operations.Memory, s.Operations.CheckRoom = budget.Files, budget.Operations, stores.checkRoom
 	renderers := connector.NewRenderPool(s.Renderers, s.Catalog.Limits)
-	clients := connector.New(clusters.AccessSource(records, files), renderers, s.KubeconfigPolicy, s.CachedClusters, metrics.Clusters.Contacted)
+	access := clusters.NewAccess(records, files, s.CredentialsRetention)
+	clients := connector.New(access.Read, renderers, s.KubeconfigPolicy, s.CachedClusters, metrics.Clusters.Contacted)
 	charts := catalog.New(s.Catalog, records, files, renderers, clients)
 	runner := operation.New(s.Operations, records, log, metrics)
 	renderers.Share(budget, runner.Load)
@@ -47,7 +50,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 		Operations: runner,
 		Catalog:    charts,
 		Instances:  instances,
-		Clusters:   clusters.New(records, files, clients, charts, instances, runner),
+		Clusters:   clusters.New(access, clients, charts, instances, runner),
 		Stacks:     stack.New(instances, records, runner),
 		CheckRoom:  stores.checkRoom,
 		Stop: func() {
@@ -64,5 +67,6 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner.Every(time.Second, records.RecordCurrentKey)
 	runner.Every(time.Second, adjustGarbageCollector)
 	runner.Every(charts.SweepInterval(), charts.SweepCharts)
+	runner.Every(access.SweepInterval(), services.Clusters.SweepCredentials)
 	return services
 }

@@ -28,6 +28,9 @@ func (a *Authorizer) Authorize(ctx context.Context, caller Caller, method string
 	if !ok {
 		return kdu.Errorf(kdu.Forbidden, "no role allows %s", method)
 	}
+	if id := kdu.CredentialsOf(req); id != kdu.ClusterCredentials {
+		return a.authorizeOwnCredentials(ctx, caller, req, id)
+	}
 	if caller.HasRole(Admin, AllClusters) {
 		return nil
 	}
@@ -38,7 +41,7 @@ func (a *Authorizer) Authorize(ctx context.Context, caller Caller, method string
 	if req, ok := req.(clusterRequest); ok && req.GetClusterId() != "" {
 		return a.authorizeCluster(ctx, caller, role, req)
 	}
-	if r.anyCluster && caller.HasRoleAnywhere(role) {
+	if r.anyCluster && caller.HasRoleAnywhere(role) || r.orOwnCredentials && caller.HasRoleAnywhere(OwnCredentials) {
 		return nil
 	}
 	return caller.RequireRole(role, AllClusters)
@@ -47,6 +50,30 @@ func (a *Authorizer) Authorize(ctx context.Context, caller Caller, method string
 // clusterRequest is a request that can name a cluster.
 type clusterRequest interface {
 	GetClusterId() string
+}
+
+// authorizeOwnCredentials requires that the caller has brought the credentials, and for the cluster that the request names.
+// What the request may do is then up to that cluster, so the method's role does not matter.
+func (a *Authorizer) authorizeOwnCredentials(ctx context.Context, caller Caller, req proto.Message, id kdu.CredentialsID) error {
+	var named string
+	if req, ok := req.(clusterRequest); ok {
+		named = req.GetClusterId()
+	}
+	cluster, err := kdu.ParseClusterID(named)
+	if err != nil {
+		return err
+	}
+	if err := caller.RequireRole(OwnCredentials, cluster); err != nil {
+		return err
+	}
+	record, err := a.store.Credentials(ctx, id)
+	if err != nil {
+		return err
+	}
+	if record.GetCaller() != caller.Name || record.GetClusterId() != string(cluster) {
+		return store.ErrNoCredentials
+	}
+	return nil
 }
 
 // authorizeCluster requires the role on the cluster that a request names and, if the request involves stacks,
@@ -115,6 +142,10 @@ func (a *Authorizer) authorizeOperation(ctx context.Context, caller Caller, role
 		return err
 	}
 	clusters := OperationClusters(record)
+	ranWithCallersCredentials := record.GetCredentialsId() != "" && record.GetOperation().GetCaller() == caller.Name
+	if ranWithCallersCredentials && caller.RequireRole(OwnCredentials, clusters...) == nil {
+		return nil
+	}
 	if !caller.CanView(clusters...) {
 		return store.ErrNoOperation(id)
 	}

@@ -92,13 +92,15 @@ func TestEveryRPCHasARule(t *testing.T) {
 func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 	records := openStore(t)
 	untested := apiMethods()
-	for _, name := range []string{"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart"} {
+	for _, name := range []string{
+		"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart", "ConnectCluster", "ListCharts", "DownloadChart",
+	} {
 		delete(untested, name) // These name no cluster, and have their own tests.
 	}
 	for needed, names := range map[Role][]string{
 		Viewer: {
 			"GetCluster", "ListReleases", "Status", "WatchStatus", "ListInstances", "History", "GetValues", "GetScale", "GetLogs",
-			"ListOperations", "ListRepositories", "InspectChart", "Render", "GetStack", "ListStacks",
+			"ListOperations", "ListRepositories", "InspectChart", "Render", "GetStack", "ListStacks", "GetRelease",
 		},
 		Operator: {
 			"Install", "Upgrade", "Uninstall", "Rollback", "Scale", "Heal", "Test", "Adopt", "UpdateRepository", "ApplyStack", "DeleteStack",
@@ -124,11 +126,30 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 					require.NoError(t, call(grantOf(held, "edge-*")))
 				}
 				requireReason(t, kdu.Forbidden, call(grantOf(Admin, "lab")))
+				requireReason(t, kdu.Forbidden, call(grantOf(OwnCredentials, "*")))
 				require.Equal(t, needed > Viewer, IsAudited(fullName(method), req.Interface()))
 			})
 		}
 	}
 	require.Empty(t, untested)
+}
+
+func TestOwnCredentialsAllowOnlyTheCallsThatNeedNothingOfOthers(t *testing.T) {
+	records := openStore(t)
+	allowedWithoutCluster := func(role Role) (names []string) {
+		for name, method := range apiMethods() {
+			requestType, err := protoregistry.GlobalTypes.FindMessageByName(method.Input().FullName())
+			require.NoError(t, err)
+			if NewAuthorizer(records).Authorize(t.Context(), callerWith(t, grantOf(role, "edge-*")), fullName(method), requestType.New().Interface()) == nil {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
+	require.ElementsMatch(t, []string{"ConnectCluster", "UploadChart", "Render", "ListCharts", "DownloadChart"}, allowedWithoutCluster(OwnCredentials))
+	require.Subset(t, allowedWithoutCluster(Viewer), []string{"ListCharts", "DownloadChart"})
+	require.NotContains(t, allowedWithoutCluster(Operator), "ConnectCluster")
+	require.Contains(t, allowedWithoutCluster(Admin), "ConnectCluster")
 }
 
 func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {

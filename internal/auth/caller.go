@@ -13,7 +13,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// Role is what a caller may do on a cluster. Each role includes the roles before it.
+// Role is what a caller may do on a cluster. Up to Admin, each role includes the roles before it.
 type Role int
 
 // The roles.
@@ -21,9 +21,18 @@ const (
 	Viewer Role = iota + 1
 	Operator
 	Admin
+	// OwnCredentials allows only the calls that run with credentials which the caller has brought. Admin includes it.
+	OwnCredentials
 )
 
-var roleNames = []string{"", "viewer", "operator", "admin"}
+var roleNames = []string{"", "viewer", "operator", "admin", "own-credentials"}
+
+func (r Role) includes(other Role) bool {
+	if r == OwnCredentials || other == OwnCredentials {
+		return r == other || r == Admin
+	}
+	return r >= other
+}
 
 func (r Role) String() string { return roleNames[r] }
 
@@ -31,7 +40,7 @@ func (r Role) String() string { return roleNames[r] }
 func (r *Role) UnmarshalText(text []byte) error {
 	role := Role(slices.Index(roleNames, string(text)))
 	if role < Viewer {
-		return fmt.Errorf("unknown role %q: use viewer, operator or admin", text)
+		return fmt.Errorf("unknown role %q: use viewer, operator, admin or own-credentials", text)
 	}
 	*r = role
 	return nil
@@ -72,12 +81,12 @@ var Anonymous = Caller{Name: kdu.Anonymous, grants: []grant{{Role: Admin, Cluste
 
 // HasRole reports whether the caller has a role, or a higher one, on a cluster or on AllClusters.
 func (c Caller) HasRole(role Role, cluster kdu.ClusterID) bool {
-	return slices.ContainsFunc(c.grants, func(g grant) bool { return g.Role >= role && g.covers(cluster) })
+	return slices.ContainsFunc(c.grants, func(g grant) bool { return g.Role.includes(role) && g.covers(cluster) })
 }
 
 // HasRoleAnywhere reports whether the caller has a role, or a higher one, on at least one cluster.
 func (c Caller) HasRoleAnywhere(role Role) bool {
-	return slices.ContainsFunc(c.grants, func(g grant) bool { return g.Role >= role })
+	return slices.ContainsFunc(c.grants, func(g grant) bool { return g.Role.includes(role) })
 }
 
 // RequireRole returns Forbidden unless the caller has the role on each of the clusters.

@@ -16,10 +16,13 @@ type rule struct {
 	// anyCluster applies to a request that names no cluster. If it is set, the role on any one cluster
 	// is enough. Otherwise the caller needs the role on all clusters.
 	anyCluster bool
+	// orOwnCredentials applies to a request that names no cluster. If it is set, the role OwnCredentials is enough too.
+	orOwnCredentials bool
 }
 
 var (
 	viewerRead    = rule{role: Viewer, anyCluster: true}
+	chartRead     = rule{role: Viewer, anyCluster: true, orOwnCredentials: true}
 	operatorWrite = rule{role: Operator, mutates: true}
 	adminWrite    = rule{role: Admin, mutates: true}
 )
@@ -29,9 +32,11 @@ var (
 var rules = map[string]rule{
 	kdumgrv1.ClusterService_InitCluster_FullMethodName:  adminWrite,
 	kdumgrv1.ClusterService_ResetCluster_FullMethodName: adminWrite,
-	kdumgrv1.ClusterService_GetCluster_FullMethodName:   viewerRead,
-	kdumgrv1.ClusterService_ListClusters_FullMethodName: viewerRead,
-	kdumgrv1.ClusterService_ListReleases_FullMethodName: viewerRead,
+	// The handler also requires the role on the cluster that it finds.
+	kdumgrv1.ClusterService_ConnectCluster_FullMethodName: {role: OwnCredentials, mutates: true, anyCluster: true},
+	kdumgrv1.ClusterService_GetCluster_FullMethodName:     viewerRead,
+	kdumgrv1.ClusterService_ListClusters_FullMethodName:   viewerRead,
+	kdumgrv1.ClusterService_ListReleases_FullMethodName:   viewerRead,
 
 	kdumgrv1.KDUService_Install_FullMethodName:       operatorWrite,
 	kdumgrv1.KDUService_Upgrade_FullMethodName:       operatorWrite,
@@ -46,6 +51,7 @@ var rules = map[string]rule{
 	kdumgrv1.KDUService_ListInstances_FullMethodName: viewerRead,
 	kdumgrv1.KDUService_History_FullMethodName:       viewerRead,
 	kdumgrv1.KDUService_GetValues_FullMethodName:     viewerRead,
+	kdumgrv1.KDUService_GetRelease_FullMethodName:    viewerRead,
 	kdumgrv1.KDUService_GetScale_FullMethodName:      viewerRead,
 	kdumgrv1.KDUService_GetLogs_FullMethodName:       viewerRead,
 
@@ -57,10 +63,12 @@ var rules = map[string]rule{
 	kdumgrv1.ChartService_AddRepository_FullMethodName:    adminWrite,
 	kdumgrv1.ChartService_RemoveRepository_FullMethodName: adminWrite,
 	kdumgrv1.ChartService_UpdateRepository_FullMethodName: operatorWrite,
-	kdumgrv1.ChartService_UploadChart_FullMethodName:      {role: Operator, mutates: true, anyCluster: true},
+	kdumgrv1.ChartService_UploadChart_FullMethodName:      {role: Operator, mutates: true, anyCluster: true, orOwnCredentials: true},
 	kdumgrv1.ChartService_ListRepositories_FullMethodName: viewerRead,
 	kdumgrv1.ChartService_InspectChart_FullMethodName:     viewerRead,
-	kdumgrv1.ChartService_Render_FullMethodName:           viewerRead,
+	kdumgrv1.ChartService_Render_FullMethodName:           chartRead,
+	kdumgrv1.ChartService_ListCharts_FullMethodName:       chartRead,
+	kdumgrv1.ChartService_DownloadChart_FullMethodName:    chartRead,
 
 	kdumgrv1.StackService_ApplyStack_FullMethodName:  operatorWrite,
 	kdumgrv1.StackService_DeleteStack_FullMethodName: operatorWrite,

@@ -74,6 +74,9 @@ type Scope struct {
 	Warnings []string
 
 	renderer connector.Renderer
+	// ownSourcesOnly hides what others have provided: the added repositories, OSM's repositories and packages, and the
+	// cluster's stored charts.
+	ownSourcesOnly bool
 	// usedClusterSource is set once the request has used a repository or a stored chart that only its cluster may use.
 	usedClusterSource bool
 	// osmListErr is set if OSM's list of repositories for the cluster cannot be parsed.
@@ -86,6 +89,14 @@ type Scope struct {
 // For returns a new scope. The cluster must be registered, or empty. The caller must close the scope.
 func (c *Catalog) For(cluster kdu.ClusterID) *Scope {
 	return &Scope{Catalog: c, Cluster: cluster, renderer: c.renderPool.For(cluster), memory: c.Memory.NewReservation()}
+}
+
+// ForCredentials is For for a request that may run with its caller's own credentials. Such a caller needs no role on the
+// cluster, so the request gains nothing that belongs to the cluster or to all callers.
+func (c *Catalog) ForCredentials(cluster kdu.ClusterID, credentials kdu.CredentialsID) *Scope {
+	scope := c.For(cluster)
+	scope.ownSourcesOnly = credentials != kdu.ClusterCredentials
+	return scope
 }
 
 // Open returns a new scope for a request's cluster_id, which may be empty. It refuses a cluster that is not registered.

@@ -22,6 +22,8 @@ type Chart struct {
 	summary connector.ChartSummary
 	// field is the request field that named the chart.
 	field string
+	// fetchProvenance is nil for a source that cannot have a provenance file.
+	fetchProvenance func(context.Context, remote.Spool) (*kdu.Blob, error)
 }
 
 // CheckInstallable refuses a library chart, and a chart with missing dependencies.
@@ -117,7 +119,9 @@ func (s *Scope) resolveChart(ctx context.Context, spec *kdumgrv1.Chart) (Chart, 
 			return Chart{}, err
 		}
 	}
-	return Chart{Archive: chart.archive, Reference: cmp.Or(chart.reference, summary.Name), summary: summary}, nil
+	return Chart{
+		Archive: chart.archive, Reference: cmp.Or(chart.reference, summary.Name), summary: summary, fetchProvenance: chart.fetchProvenance,
+	}, nil
 }
 
 func (s *Scope) fetch(ctx context.Context, spec *kdumgrv1.Chart, constraint remote.VersionConstraint) (fetchedChart, error) {
@@ -149,6 +153,9 @@ func (s *Scope) fetch(ctx context.Context, spec *kdumgrv1.Chart, constraint remo
 
 // fromStorePath gets a chart from a directory or an archive in the file store.
 func (s *Scope) fromStorePath(ctx context.Context, storePath string) (fetchedChart, error) {
+	if s.ownSourcesOnly {
+		return fetchedChart{}, kdu.Errorf(kdu.Forbidden, "this call may not read the file store: send the chart's archive")
+	}
 	content, err := s.files.Package(ctx, storePath, s.Limits)
 	if err != nil {
 		return fetchedChart{}, err

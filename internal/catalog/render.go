@@ -8,8 +8,9 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Render renders a chart as `helm template` does. It stores nothing.
-func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
+// Render renders a chart as `helm template` does. It stores nothing. isViewer is whether the caller may use the
+// repositories that others have added, and the file store.
+func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest, isViewer bool) (*kdumgrv1.RenderResponse, error) {
 	if req.GetValidate() && req.GetClusterId() == "" {
 		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "cluster_id", "is required with validate")
 	}
@@ -18,6 +19,7 @@ func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdu
 		return nil, err
 	}
 	defer scope.Close()
+	scope.ownSourcesOnly = !isViewer || kdu.CredentialsOf(req) != kdu.ClusterCredentials
 	if err := kdu.CheckName(req.GetName()); err != nil {
 		return nil, err
 	}
@@ -39,7 +41,7 @@ func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdu
 	}
 	template := scope.renderer.Template
 	if req.GetValidate() {
-		cluster, err := c.clusters.Cluster(ctx, scope.Cluster)
+		cluster, err := c.clusters.Cluster(ctx, scope.Cluster, kdu.CredentialsOf(req))
 		if err != nil {
 			return nil, err
 		}

@@ -61,7 +61,7 @@ func (s *Scope) storedChart(ctx context.Context, digest kdu.Digest) (*kdu.Blob, 
 		return nil, err
 	}
 	callerMayRead := slices.Contains(readers, store.CallerReader(kdu.CallerOf(ctx)))
-	clusterMayRead := s.Cluster != "" && slices.Contains(readers, store.ClusterReader(s.Cluster))
+	clusterMayRead := s.Cluster != "" && !s.ownSourcesOnly && slices.Contains(readers, store.ClusterReader(s.Cluster))
 	if !callerMayRead && !clusterMayRead {
 		return nil, kdu.Errorf(kdu.ChartNotFound, "no chart %s is stored for this caller or cluster: send it with UploadChart", digest)
 	}

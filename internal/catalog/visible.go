@@ -33,6 +33,14 @@ func (r repository) belongsToCluster() bool { return r.public().GetClusterId() !
 // those in OSM's list for the cluster, the global ones, and the built-in one. Of several with the same name,
 // it returns only the first.
 func (s *Scope) visibleRepositories(ctx context.Context) ([]repository, error) {
+	address, err := parseRepositoryURL(s.StableURL, nil)
+	if err != nil {
+		return nil, err
+	}
+	builtIn := repository{record: newRepositoryRecord(builtInRepository, "", kdumgrv1.RepositoryOrigin_REPOSITORY_ORIGIN_BUILT_IN, address)}
+	if s.ownSourcesOnly {
+		return []repository{builtIn}, nil
+	}
 	own, err := s.clusterRepositories(ctx)
 	if err != nil {
 		return nil, err
@@ -41,11 +49,6 @@ func (s *Scope) visibleRepositories(ctx context.Context) ([]repository, error) {
 	if err != nil {
 		return nil, err
 	}
-	address, err := parseRepositoryURL(s.StableURL, nil)
-	if err != nil {
-		return nil, err
-	}
-	builtIn := repository{record: newRepositoryRecord(builtInRepository, "", kdumgrv1.RepositoryOrigin_REPOSITORY_ORIGIN_BUILT_IN, address)}
 
 	var visible []repository
 	seen := map[string]bool{}

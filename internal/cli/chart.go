@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -114,10 +115,29 @@ func (s *session) uploadCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		resp, err := s.uploadArchive(archive)
+		resp, err := s.Upload(s.ctx, archive)
 		if err != nil {
 			return err
 		}
 		return s.print(resp, func() { s.printf("%s\n", resp.GetDigest()) })
 	})
+}
+
+func (s *session) pullCommand() *cobra.Command {
+	var flags chartFlags
+	const short = "Download a chart's archive into a file. REF is a URL, or a name with --repo"
+	cmd := s.newCommand("pull REF ARCHIVE", short, cobra.ExactArgs(2), func(args []string) error {
+		chart, err := flags.read(s, args[0])
+		if err != nil {
+			return err
+		}
+		archive, _, err := s.Download(s.ctx, &kdumgrv1.DownloadChartRequest{Chart: chart})
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(args[1], archive, 0o644)
+	})
+	flags.register(cmd.Flags())
+	hideFlags(cmd, "output")
+	return cmd
 }

@@ -13,11 +13,7 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const (
-	// maxInlineBytes is the largest archive that travels inside a request. A larger archive is uploaded in chunks of this size.
-	maxInlineBytes = 1 << 20
-	helmignore     = ".helmignore"
-)
+const helmignore = ".helmignore"
 
 var (
 	manifestExtensions = []string{".yaml", ".yml", ".json", ".tpl"}
@@ -71,16 +67,7 @@ func (s *session) loadLocalChart(chart *kdumgrv1.Chart, path string) error {
 			chart.Provenance = provenance
 		}
 	}
-	if len(archive) <= maxInlineBytes {
-		chart.Source = &kdumgrv1.Chart_Archive{Archive: archive}
-		return nil
-	}
-	uploaded, err := s.uploadArchive(archive)
-	if err != nil {
-		return err
-	}
-	chart.Source = &kdumgrv1.Chart_Digest{Digest: uploaded.GetDigest()}
-	return nil
+	return s.SetArchive(s.ctx, chart, archive)
 }
 
 // readArchive reads a chart's archive, or packs a chart's directory into one.
@@ -147,23 +134,4 @@ func (s *session) listFiles(directory string) ([]string, error) {
 	}
 	delete(files, helmignore)
 	return slices.Sorted(maps.Keys(files)), nil
-}
-
-func (s *session) uploadArchive(archive []byte) (*kdumgrv1.UploadChartResponse, error) {
-	var resp *kdumgrv1.UploadChartResponse
-	err := s.retryWhileUnavailable(s.ctx, func(func()) error {
-		stream, err := s.UploadChart(s.ctx)
-		if err != nil {
-			return err
-		}
-		for chunk := range slices.Chunk(archive, maxInlineBytes) {
-			if stream.Send(&kdumgrv1.UploadChartRequest{Chunk: chunk}) != nil {
-				// Send only reports that the stream has ended. CloseAndRecv returns the cause.
-				break
-			}
-		}
-		resp, err = stream.CloseAndRecv()
-		return err
-	})
-	return resp, err
 }

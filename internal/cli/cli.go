@@ -6,12 +6,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"sync/atomic"
 	"syscall"
 
-	"github.com/spf13/cobra"
+	"github.com/kdumgr/kdumgr/internal/client"
 
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	"github.com/spf13/cobra"
 )
 
 // Packer reads local charts as Helm does. The caller supplies it, because this package does not import Helm.
@@ -24,11 +23,7 @@ type Packer struct {
 
 // session is the state of the running command. All commands share one session, since a process runs only one of them.
 type session struct {
-	kdumgrv1.ChartServiceClient
-	kdumgrv1.ClusterServiceClient
-	kdumgrv1.KDUServiceClient
-	kdumgrv1.OperationServiceClient
-	kdumgrv1.StackServiceClient
+	*client.Client
 
 	packer Packer
 	cmd    *cobra.Command
@@ -36,8 +31,6 @@ type session struct {
 	stdin  io.Reader
 	// stdout gets results. stderr gets progress and warnings.
 	stdout, stderr io.Writer
-	// serverAnswered is whether any call has reached the server.
-	serverAnswered atomic.Bool
 
 	// These flags are common to many commands.
 	connection         connectionFlags
@@ -58,7 +51,7 @@ func Commands(packer Packer) []*cobra.Command {
 		s.installCommand(), s.upgradeCommand(), s.diffCommand(), s.uninstallCommand(),
 		s.rollbackCommand(), s.scaleCommand(), s.healCommand(), s.testCommand(), s.adoptCommand(),
 		s.statusCommand(), s.listCommand(), s.historyCommand(), s.getCommands(), s.logsCommand(),
-		s.templateCommand(), s.showCommands(), s.uploadCommand(),
+		s.templateCommand(), s.showCommands(), s.uploadCommand(), s.pullCommand(),
 	}
 }
 

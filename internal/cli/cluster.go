@@ -13,7 +13,8 @@ import (
 
 func (s *session) clusterCommands() *cobra.Command {
 	return newGroup("cluster", "Register, show and unregister clusters",
-		s.clusterAddCommand(), s.clusterListCommand(), s.clusterGetCommand(), s.clusterReleasesCommand(), s.clusterResetCommand())
+		s.clusterAddCommand(), s.clusterConnectCommand(), s.clusterListCommand(),
+		s.clusterGetCommand(), s.clusterReleasesCommand(), s.clusterResetCommand())
 }
 
 func (s *session) clusterAddCommand() *cobra.Command {
@@ -54,6 +55,18 @@ func (s *session) optionalFlag(name string) *string {
 		return nil
 	}
 	return new(flag.Value.String())
+}
+
+func (s *session) clusterConnectCommand() *cobra.Command {
+	const short = "Show which cluster a kubeconfig leads to, and record the cluster if it is new, as kdumgr-helm does"
+	return s.newCommand("connect FILE", short, cobra.ExactArgs(1), func(args []string) error {
+		kubeconfig, err := s.readText(args[0])
+		if err != nil {
+			return err
+		}
+		req := &kdumgrv1.ConnectClusterRequest{Kubeconfig: kubeconfig}
+		return call(s, req, s.ConnectCluster, func(resp *kdumgrv1.ConnectClusterResponse) { s.printClusters(resp.GetCluster()) })
+	})
 }
 
 func (s *session) clusterListCommand() *cobra.Command {
@@ -112,6 +125,9 @@ func (s *session) printClusters(clusters ...*kdumgrv1.Cluster) {
 			labels = append(labels, key+"="+cluster.GetLabels()[key])
 		}
 		expires := localTime(cluster.GetCredentialsExpireTime())
+		if cluster.GetNeedsCredentials() {
+			expires = "(callers bring their own)"
+		}
 		return []string{cluster.GetId(), cluster.GetKubernetesVersion(), expires, strings.Join(labels, ",")}
 	})
 }

@@ -12,11 +12,12 @@ import (
 
 // commandForRPC has the command that makes each call of the API. A word in braces is filled from the target.
 var commandForRPC = map[string]string{
-	"InitCluster":  "cluster add {cluster} --kubeconfig FILE",
-	"GetCluster":   "cluster get {cluster}",
-	"ListClusters": "cluster list",
-	"ListReleases": "cluster releases {cluster}",
-	"ResetCluster": "cluster reset {cluster}",
+	"InitCluster":    "cluster add {cluster} --kubeconfig FILE",
+	"ConnectCluster": "cluster connect FILE",
+	"GetCluster":     "cluster get {cluster}",
+	"ListClusters":   "cluster list",
+	"ListReleases":   "cluster releases {cluster}",
+	"ResetCluster":   "cluster reset {cluster}",
 
 	"AddRepository":    "repo add NAME URL -c {cluster}",
 	"ListRepositories": "repo list -c {cluster}",
@@ -24,6 +25,8 @@ var commandForRPC = map[string]string{
 	"RemoveRepository": "repo remove NAME -c {cluster}",
 	"UploadChart":      "upload CHART",
 	"InspectChart":     "show chart CHART",
+	"ListCharts":       "repo charts URL",
+	"DownloadChart":    "pull REF ARCHIVE",
 	"Render":           "template CHART",
 
 	"Install":       "install {instance} CHART -c {cluster} -n {namespace}",
@@ -39,6 +42,7 @@ var commandForRPC = map[string]string{
 	"WatchStatus":   "status {instance} --watch -c {cluster} -n {namespace}",
 	"History":       "history {instance} -c {cluster} -n {namespace}",
 	"GetValues":     "get values {instance} -c {cluster} -n {namespace}",
+	"GetRelease":    "get hooks {instance} -c {cluster} -n {namespace}",
 	"GetLogs":       "logs {instance} -c {cluster} -n {namespace}",
 	"ListInstances": "list -c {cluster}",
 

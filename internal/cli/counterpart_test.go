@@ -72,7 +72,7 @@ func serverMessages(t *testing.T) []serverMessage {
 		if err != nil {
 			return err
 		}
-		if entry.IsDir() && slices.Contains([]string{"cli", "sandbox", "testdata"}, entry.Name()) {
+		if entry.IsDir() && slices.Contains([]string{"cli", "helmcli", "sandbox", "testdata"}, entry.Name()) {
 			return fs.SkipDir
 		}
 		if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") && !strings.HasSuffix(path, ".pb.go") {

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"github.com/kdumgr/kdumgr/internal/client"
+
 	"google.golang.org/grpc/status"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -13,26 +14,6 @@ import (
 
 // ErrInterrupted is the error of a command that SIGINT or SIGTERM has ended.
 var ErrInterrupted = errors.New("interrupted")
-
-// errorInfo returns the details that kdumgr's server attaches to its errors, or nil for any other error.
-func errorInfo(err error) *errdetails.ErrorInfo {
-	for _, detail := range status.Convert(err).Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok {
-			return info
-		}
-	}
-	return nil
-}
-
-// blamedField returns the request field that the server's error blames, or "".
-func blamedField(grpcStatus *status.Status) string {
-	for _, detail := range grpcStatus.Details() {
-		if bad, ok := detail.(*errdetails.BadRequest); ok && len(bad.GetFieldViolations()) > 0 {
-			return bad.GetFieldViolations()[0].GetField()
-		}
-	}
-	return ""
-}
 
 // explain returns a command's error as the user should read it. Only the errors of calls change.
 func (s *session) explain(err error) error {
@@ -42,18 +23,21 @@ func (s *session) explain(err error) error {
 	if s.ctx.Err() != nil {
 		return ErrInterrupted
 	}
+	if _, ok := errors.AsType[*client.NoAnswerError](err); ok {
+		return fmt.Errorf("%w; check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER", err)
+	}
 	grpcStatus, isStatus := status.FromError(err)
 	if !isStatus {
 		return err
 	}
-	info := errorInfo(err)
+	info := client.ErrorInfo(err)
 	if id := info.GetMetadata()["operation_id"]; id != "" {
 		s.translator.target.operation = id
 	}
 	return s.explainFailure(&kdumgrv1.OperationError{
 		Reason:  cmp.Or(info.GetReason(), grpcStatus.Code().String()),
 		Message: grpcStatus.Message(),
-		Field:   blamedField(grpcStatus),
+		Field:   client.BlamedField(grpcStatus),
 	})
 }
 
@@ -79,7 +63,7 @@ func (s *session) hint(reason string) string {
 	t := s.translator
 	kubeconfig := s.cmd.Flags().Lookup("kubeconfig")
 	switch {
-	case reason == "UNAUTHENTICATED" && !s.connection.hasToken() && !s.connection.hasClientCertificate():
+	case reason == "UNAUTHENTICATED" && !s.connection.HasIdentity():
 		return "No credentials were given: set KDUMGR_TOKEN, or use --token-file, or use --client-cert and --client-key."
 	case reason == "KUBECONFIG_NOT_FOUND" && kubeconfig != nil && kubeconfig.Value.String() == "":
 		return "--kubeconfig was not given, so the server looked for the kubeconfig in its file store."

@@ -8,10 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kdumgr/kdumgr/internal/client"
 )
 
 // stdinName is the file name that stands for the standard input.
@@ -23,11 +21,7 @@ func (s *session) readText(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if err != nil || !utf8.Valid(text) {
-		return "", fmt.Errorf("%s is neither UTF-8 nor UTF-16 with a byte-order mark: save it as UTF-8", describeFile(name))
-	}
-	return string(text), nil
+	return client.DecodeText(describeFile(name), raw)
 }
 
 func (s *session) readFileOrStdin(name string) ([]byte, error) {

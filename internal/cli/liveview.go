@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/client"
+
 	"golang.org/x/term"
 	"google.golang.org/grpc"
 
@@ -92,7 +94,7 @@ func (v *liveView) watchStatus(ctx context.Context, op *kdumgrv1.Operation) {
 	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchStatusResponse], error) {
 		return v.session.WatchStatus(ctx, req)
 	}
-	_ = receive(ctx, v.session, open, func(resp *kdumgrv1.WatchStatusResponse) error {
+	_ = client.Receive(ctx, v.session.Client, open, func(resp *kdumgrv1.WatchStatusResponse) error {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		v.status = resp.GetStatus()

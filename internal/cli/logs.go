@@ -4,6 +4,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/client"
+
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -43,7 +45,7 @@ func (s *session) streamLogs(req *kdumgrv1.GetLogsRequest, timestamps bool) erro
 		maps.Copy(skipUntil, lastPrinted)
 		return s.GetLogs(s.ctx, req)
 	}
-	return receive(s.ctx, s, open, func(resp *kdumgrv1.GetLogsResponse) error {
+	return client.Receive(s.ctx, s.Client, open, func(resp *kdumgrv1.GetLogsResponse) error {
 		container, logged := resp.GetPod()+"/"+resp.GetContainer(), resp.GetTime().AsTime()
 		if resp.GetTime() != nil {
 			if !logged.After(skipUntil[container]) {

@@ -14,13 +14,14 @@ const defaultTimeout = 5 * time.Minute
 // optionFlags fill a request's options. They have Helm's names, with kdumgr's defaults.
 type optionFlags struct {
 	options                                              kdumgrv1.Options
-	timeout, stuckAfter                                  time.Duration
+	timeout, waitTimeout, stuckAfter                     time.Duration
 	wait, atomic, createNamespace, skipCRDs, upgradeCRDs bool
 	maxHistory, expectedRevision                         int32
 }
 
 func (f *optionFlags) register(flags *pflag.FlagSet) {
 	flags.DurationVar(&f.timeout, "timeout", defaultTimeout, "the time limit for the whole operation; an undo gets the same time again")
+	flags.DurationVar(&f.waitTimeout, "wait-timeout", 0, "a time limit for each hook and each wait, like Helm's --timeout")
 	flags.DurationVar(&f.stuckAfter, "stuck-after", 2*time.Minute,
 		"fail once a pod has been blocked this long by its image, by scheduling or by a quota; 0 means never")
 	flags.BoolVar(&f.wait, "wait", true, "wait until the objects are ready, or for an uninstall until they are gone")
@@ -39,7 +40,13 @@ func (f *optionFlags) register(flags *pflag.FlagSet) {
 // registerRenderFlags adds the flags of the commands that render a chart.
 func (f *optionFlags) registerRenderFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.createNamespace, "create-namespace", true, "create the namespace if it does not exist")
-	flags.Bool("wait-for-jobs", true, "has no effect, since --wait always waits for Jobs; accepted as in Helm")
+	flags.Bool("wait-for-jobs", true, "has no effect, since --wait waits for Jobs by default; accepted as in Helm")
+	flags.BoolVar(&f.options.SkipWaitForJobs, "skip-wait-for-jobs", false, "wait for all objects except Jobs")
+	flags.BoolVar(&f.options.ReplaceObjects, "replace-objects", false, "replace objects in place instead of patching them, like Helm's --force")
+	flags.BoolVar(&f.options.HelmValues, "helm-values", false, "treat numbers, nulls and earlier values exactly as Helm 3 does")
+	flags.BoolVar(&f.options.SkipSchemaValidation, "skip-schema-validation", false, "do not check the values against the chart's schema")
+	flags.BoolVar(&f.options.CleanupOnFailure, "cleanup-on-failure", false, "with --atomic=false, delete the objects that a failed upgrade added")
+	flags.StringToStringVar(&f.options.ReleaseLabels, "release-labels", nil, "labels for Helm's release Secret")
 	flags.BoolVar(&f.skipCRDs, "skip-crds", false, "do not create the chart's CRDs")
 	flags.BoolVar(&f.upgradeCRDs, "upgrade-crds", false, "update the cluster's CRDs that differ from the chart's")
 	flags.BoolVar(&f.options.SubchartNotes, "render-subchart-notes", false, "include the subcharts' notes")
@@ -50,6 +57,9 @@ func (f *optionFlags) read() *kdumgrv1.Options {
 	options := &f.options
 	options.Timeout = durationpb.New(f.timeout)
 	options.StuckAfter = durationpb.New(f.stuckAfter)
+	if f.waitTimeout != 0 {
+		options.WaitTimeout = durationpb.New(f.waitTimeout)
+	}
 	options.MaxHistory = &f.maxHistory
 	options.SkipWait = !f.wait
 	options.KeepOnFailure = !f.atomic

@@ -3,6 +3,8 @@ package cli
 import (
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/client"
+
 	"google.golang.org/grpc"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -34,7 +36,7 @@ func (s *session) follow(op *kdumgrv1.Operation) (*kdumgrv1.Operation, error) {
 
 	s.translator = s.translator.forOperation(op)
 	// An error without ErrorInfo is a signal or a lost connection. Neither stops the operation.
-	if err != nil && errorInfo(err) == nil {
+	if err != nil && client.ErrorInfo(err) == nil {
 		s.logf("The operation continues on the server.\n  To follow it: %s\n  To stop it:   %s\n",
 			s.translator.command("WatchOperation"), s.translator.command("CancelOperation"))
 	}
@@ -53,7 +55,7 @@ func (s *session) watchOperation(op *kdumgrv1.Operation, view progressView) (*kd
 	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchOperationResponse], error) {
 		return s.WatchOperation(s.ctx, &kdumgrv1.WatchOperationRequest{OperationId: id, AfterEvent: lastEvent})
 	}
-	err := receive(s.ctx, s, open, func(resp *kdumgrv1.WatchOperationResponse) error {
+	err := client.Receive(s.ctx, s.Client, open, func(resp *kdumgrv1.WatchOperationResponse) error {
 		if resp.GetOperation() != nil {
 			op = resp.GetOperation()
 		}

@@ -36,7 +36,7 @@ func (s *session) historyCommand() *cobra.Command {
 
 func (s *session) getCommands() *cobra.Command {
 	return newGroup("get", "Print an instance's values, manifest or notes",
-		s.getValuesCommand(), s.getManifestCommand(), s.getNotesCommand())
+		s.getValuesCommand(), s.getManifestCommand(), s.getHooksCommand(), s.getNotesCommand())
 }
 
 func (s *session) getValuesCommand() *cobra.Command {
@@ -59,6 +59,21 @@ func (s *session) getManifestCommand() *cobra.Command {
 		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
 		return callForYAML(s, req, s.Status, s.printManifest)
 	})
+	cmd.Flags().BoolVar(&req.RevealSecrets, "reveal-secrets", false, revealSecretsUsage)
+	return s.withInstance(cmd)
+}
+
+func (s *session) getHooksCommand() *cobra.Command {
+	req := &kdumgrv1.GetReleaseRequest{}
+	cmd := s.newCommand("hooks NAME", "Print a revision's hooks; with --output, all of the revision", cobra.ExactArgs(1), func(args []string) error {
+		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
+		return call(s, req, s.GetRelease, func(resp *kdumgrv1.GetReleaseResponse) {
+			for _, hook := range resp.GetRelease().GetRendered().GetHooks() {
+				s.printf("---\n# Source: %s\n%s\n", sanitize(hook.GetPath()), sanitize(hook.GetManifest()))
+			}
+		})
+	})
+	cmd.Flags().Int32Var(&req.Revision, "revision", 0, "the `revision` to read, instead of the newest")
 	cmd.Flags().BoolVar(&req.RevealSecrets, "reveal-secrets", false, revealSecretsUsage)
 	return s.withInstance(cmd)
 }

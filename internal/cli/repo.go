@@ -8,7 +8,7 @@ import (
 
 func (s *session) repoCommands() *cobra.Command {
 	return newGroup("repo", "Manage chart repositories",
-		s.repoAddCommand(), s.repoListCommand(), s.repoUpdateCommand(), s.repoRemoveCommand())
+		s.repoAddCommand(), s.repoListCommand(), s.repoUpdateCommand(), s.repoRemoveCommand(), s.repoChartsCommand())
 }
 
 func (s *session) repoAddCommand() *cobra.Command {
@@ -52,6 +52,24 @@ func (s *session) repoRemoveCommand() *cobra.Command {
 			s.printf("removed the repository %s\n", args[0])
 		})
 	}))
+}
+
+func (s *session) repoChartsCommand() *cobra.Command {
+	var login credentialFlags
+	cmd := s.newCommand("charts URL", "List the charts in a repository, which need not be added", cobra.ExactArgs(1), func(args []string) error {
+		credentials, err := login.read(s)
+		if err != nil {
+			return err
+		}
+		req := &kdumgrv1.ListChartsRequest{RepositoryUrl: args[0], Credentials: credentials}
+		return call(s, req, s.Charts, func(resp *kdumgrv1.ListChartsResponse) {
+			printTable(s, "NAME VERSION APP-VERSION DESCRIPTION", resp.GetCharts(), func(chart *kdumgrv1.ListedChart) []string {
+				return []string{chart.GetName(), chart.GetVersion(), chart.GetAppVersion(), chart.GetDescription()}
+			})
+		})
+	})
+	login.register(cmd.Flags())
+	return cmd
 }
 
 func (s *session) printRepositories(repositories ...*kdumgrv1.Repository) {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/kdumgr/kdumgr/internal/client"
+
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -35,7 +37,7 @@ func (s *session) streamStatus(req *kdumgrv1.WatchStatusRequest) error {
 	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchStatusResponse], error) {
 		return s.WatchStatus(s.ctx, req)
 	}
-	return receive(s.ctx, s, open, func(resp *kdumgrv1.WatchStatusResponse) error {
+	return client.Receive(s.ctx, s.Client, open, func(resp *kdumgrv1.WatchStatusResponse) error {
 		return s.print(resp, func() {
 			if s.terminalWidth() > 0 {
 				s.logf(eraseScreen)

@@ -68,11 +68,20 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 		return err
 	}
 	record := applyRequest(stored, id, req)
-	cluster, err := s.dial(ctx, record.GetCluster(), req.GetKubeconfig())
+	access, err := s.requestedAccess(ctx, record.GetCluster(), req.GetKubeconfig())
+	if err != nil {
+		return err
+	}
+	cluster, err := s.connector.Dial(ctx, id, access)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
+	endpoint, err := connector.EndpointOf(access)
+	if err != nil {
+		return err
+	}
+	record.Endpoint = storedEndpoint(endpoint)
 	// What follows is little but waiting for the cluster.
 	defer run.AwaitCluster()()
 
@@ -141,7 +150,7 @@ func applyRequest(record *recordv1.Cluster, id kdu.ClusterID, req *kdumgrv1.Init
 		record = &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: string(id), CreateTime: now}}
 	}
 	cluster := record.GetCluster()
-	cluster.UpdateTime = now
+	cluster.UpdateTime, cluster.NeedsCredentials = now, false
 	// The overrides are optional fields, so that a request can clear one with an empty text.
 	if req.Context != nil {
 		cluster.Context = req.GetContext()
@@ -161,17 +170,13 @@ func applyRequest(record *recordv1.Cluster, id kdu.ClusterID, req *kdumgrv1.Init
 	return record
 }
 
-// dial opens a connection of its own to a cluster. If kubeconfig is empty, it uses the file store's kubeconfig.
-func (s *Service) dial(ctx context.Context, cluster *kdumgrv1.Cluster, kubeconfig string) (*connector.Cluster, error) {
-	id := kdu.ClusterID(cluster.GetId())
-	if kubeconfig == "" {
-		stored, err := s.files.Kubeconfig(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		kubeconfig = string(stored)
+// requestedAccess returns a kubeconfig with the cluster's overrides. If kubeconfig is empty, it uses the file store's.
+func (s *Service) requestedAccess(ctx context.Context, cluster *kdumgrv1.Cluster, kubeconfig string) (connector.Access, error) {
+	if kubeconfig != "" {
+		return accessOf(cluster, kubeconfig), nil
 	}
-	return s.connector.Dial(ctx, id, accessOf(cluster, kubeconfig))
+	stored, err := s.files.Kubeconfig(ctx, kdu.ClusterID(cluster.GetId()))
+	return accessOf(cluster, string(stored)), err
 }
 
 // applyClusterInfo copies what a probe found into the record. It refuses a different cluster under a registered id.

@@ -135,6 +135,9 @@ func (s *Service) unregister(ctx context.Context, run *operation.Run, record *re
 	if err := s.deleteStackRecords(ctx, run); err != nil {
 		return err
 	}
+	if err := s.deleteCredentialsOf(ctx, id); err != nil {
+		return err
+	}
 	if err := s.catalog.RemoveCluster(ctx, id); err != nil {
 		return err
 	}

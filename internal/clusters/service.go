@@ -29,14 +29,17 @@ type Service struct {
 	catalog    *catalog.Catalog
 	lifecycle  uninstaller
 	operations *operation.Runner
+	access     *Access
 }
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
-func New(records *store.Store, files *fsync.Store, clients *connector.Connector, charts *catalog.Catalog,
+func New(access *Access, clients *connector.Connector, charts *catalog.Catalog,
 	instances *lifecycle.Service, runner *operation.Runner,
 ) *Service {
 	runner.RegisterParents(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER)
-	return &Service{store: records, files: files, connector: clients, catalog: charts, lifecycle: instances, operations: runner}
+	return &Service{
+		store: access.store, files: access.files, access: access, connector: clients, catalog: charts, lifecycle: instances, operations: runner,
+	}
 }
 
 // Handlers returns the functions that carry out the service's operations.
@@ -44,21 +47,6 @@ func (s *Service) Handlers() operation.Handlers {
 	return operation.Handlers{
 		kdumgrv1.OperationKind_OPERATION_KIND_INIT_CLUSTER:  s.runInit,
 		kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER: s.runReset,
-	}
-}
-
-// AccessSource returns the function with which the connector reads a registered cluster's kubeconfig and overrides.
-func AccessSource(records *store.Store, files *fsync.Store) connector.AccessSource {
-	return func(ctx context.Context, id kdu.ClusterID) (connector.Access, error) {
-		record, err := records.Cluster(ctx, id)
-		if err != nil {
-			return connector.Access{}, err
-		}
-		kubeconfig, err := files.Kubeconfig(ctx, id)
-		if err != nil {
-			return connector.Access{}, err
-		}
-		return accessOf(record.GetCluster(), string(kubeconfig)), nil
 	}
 }
 

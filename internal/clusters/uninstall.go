@@ -39,7 +39,7 @@ func (s *Service) uninstallAll(ctx context.Context, run *operation.Run) error {
 }
 
 func (s *Service) probe(ctx context.Context, id kdu.ClusterID) error {
-	cluster, err := s.connector.Cluster(ctx, id)
+	cluster, err := s.connector.Cluster(ctx, id, kdu.ClusterCredentials)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,8 @@ import (
 type (
 	// Access is a kubeconfig with InitCluster's overrides.
 	Access = kubeconfig.Access
+	// Endpoint is an API server's address and CA.
+	Endpoint = kubeconfig.Endpoint
 	// KubeconfigPolicy is what the server's operator lets kubeconfigs do.
 	KubeconfigPolicy = kube.KubeconfigPolicy
 	// RetryPolicy makes an operation's requests outlast temporary failures.
@@ -46,6 +48,10 @@ type (
 	RevisionID = release.RevisionID
 	// ReleaseSummary is a release's newest revision.
 	ReleaseSummary = release.Summary
+	// ReleaseParts says what a description of a revision should include.
+	ReleaseParts = release.Parts
+	// ReleaseFilter selects releases.
+	ReleaseFilter = release.Filter
 	// StatusRequest says what a status should include.
 	StatusRequest = status.Request
 	// Watch follows a release and its objects.

@@ -1,9 +1,12 @@
 package connector
 
 import (
+	"fmt"
+
 	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/renderer"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
+	"github.com/kdumgr/kdumgr/internal/connector/local"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
@@ -12,6 +15,9 @@ const WorkerCommand = worker.Command
 
 // WorkerMemory is the memory that a worker process may use without a part of the memory budget.
 const WorkerMemory = worker.ProcessMemory
+
+// SilenceLibraries turns off the process-wide loggers of Helm and client-go.
+func SilenceLibraries() { local.SilenceLibraries() }
 
 // ServeWorker turns this process into one of a server's workers.
 func ServeWorker() {
@@ -26,7 +32,11 @@ func NewRenderPool(size int, limits kdu.Limits) *RenderPool { return renderer.Ne
 // .helmignore names.
 func PackLocal(directory string) ([]byte, error) {
 	SilenceLibraries()
-	return archive.PackLocal(directory)
+	chart, err := local.LoadChart(directory)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", directory, err)
+	}
+	return chart.Pack()
 }
 
 // DropIgnored removes the files that a chart's .helmignore names from the map, whose keys are paths.

@@ -5,6 +5,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/kube/kubeconfig"
 	"github.com/kdumgr/kdumgr/internal/connector/namespace"
 	"github.com/kdumgr/kdumgr/internal/connector/pullsecret"
+	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -23,3 +24,12 @@ func CheckPostRender(postRender *kdumgrv1.PostRender) error { return postrender.
 func CheckRegistryCredentials(credentials []*kdumgrv1.RegistryCredential) error {
 	return pullsecret.Check(credentials)
 }
+
+// CheckReleaseLabels refuses labels that a release Secret cannot have.
+func CheckReleaseLabels(labels map[string]string) error { return storage.CheckLabels(labels) }
+
+// CheckNoExec refuses a kubeconfig that would run a program.
+func CheckNoExec(text string) error { return kubeconfig.CheckNoExec(text) }
+
+// EndpointOf returns where a kubeconfig leads.
+func EndpointOf(access Access) (Endpoint, error) { return kubeconfig.EndpointOf(access) }

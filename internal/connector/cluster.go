@@ -101,9 +101,9 @@ func (c *Cluster) History(ctx context.Context, target kdu.Target) (History, erro
 	return c.releases.History(ctx, target)
 }
 
-// Releases returns up to limit releases in a cluster or a namespace, whose target keys sort after the given key.
-func (c *Cluster) Releases(ctx context.Context, within kdu.Target, after string, limit int) ([]ReleaseSummary, error) {
-	return c.releases.List(ctx, within, after, limit)
+// Releases returns up to limit releases that the filter selects, and whose target keys sort after the given key.
+func (c *Cluster) Releases(ctx context.Context, filter ReleaseFilter, after string, limit int) ([]ReleaseSummary, error) {
+	return c.releases.List(ctx, filter, after, limit)
 }
 
 // NamespacesWith returns the namespaces that have a Helm release with the name.

@@ -19,7 +19,7 @@ const maxClients = 20
 // newConnector returns a connector whose clusters have the namespaces in the map. No cluster is contacted.
 func newConnector(t *testing.T, namespaces map[kdu.ClusterID]string) *Connector {
 	t.Helper()
-	source := func(_ context.Context, id kdu.ClusterID) (Access, error) {
+	source := func(_ context.Context, id kdu.ClusterID, _ kdu.CredentialsID) (Access, error) {
 		namespace, registered := namespaces[id]
 		if !registered {
 			return Access{}, kdu.Errorf(kdu.ClusterNotFound, "no cluster %s", id)
@@ -36,9 +36,9 @@ func newConnector(t *testing.T, namespaces map[kdu.ClusterID]string) *Connector 
 func TestClientIsSharedAndFollowsANewKubeconfig(t *testing.T) {
 	namespaces := map[kdu.ClusterID]string{"edge1": "before"}
 	c := newConnector(t, namespaces)
-	first, err := c.Cluster(t.Context(), "edge1")
+	first, err := c.Cluster(t.Context(), "edge1", kdu.ClusterCredentials)
 	require.NoError(t, err)
-	second, err := c.Cluster(t.Context(), "edge1")
+	second, err := c.Cluster(t.Context(), "edge1", kdu.ClusterCredentials)
 	require.NoError(t, err)
 	require.Same(t, first.releases.Client, second.releases.Client)
 
@@ -49,7 +49,7 @@ func TestClientIsSharedAndFollowsANewKubeconfig(t *testing.T) {
 
 	delete(namespaces, "edge1")
 	c.Disconnect("edge1")
-	_, err = c.Cluster(t.Context(), "edge1")
+	_, err = c.Cluster(t.Context(), "edge1", kdu.ClusterCredentials)
 	require.True(t, kdu.Is(err, kdu.ClusterNotFound), err)
 	require.Zero(t, c.clients.Len(), "an unregistered cluster gets no client")
 }
@@ -60,7 +60,7 @@ func TestClientsAreBounded(t *testing.T) {
 	for i := range maxClients + 5 {
 		id := kdu.ClusterID(fmt.Sprint("edge", i))
 		namespaces[id] = "core"
-		_, err := c.Cluster(t.Context(), id)
+		_, err := c.Cluster(t.Context(), id, kdu.ClusterCredentials)
 		require.NoError(t, err)
 	}
 	require.Equal(t, maxClients, c.clients.Len())

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -48,6 +50,7 @@ func StackTarget(cluster ClusterID, name string) Target {
 
 // InstanceRef is any proto message that names an instance, such as a request or an operation.
 type InstanceRef interface {
+	proto.Message
 	GetClusterId() string
 	GetNamespace() string
 	GetName() string

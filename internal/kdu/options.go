@@ -47,6 +47,8 @@ func (o Options) Check() error {
 	switch {
 	case o.Timeout() < 0 || o.Timeout() > maxTimeout:
 		return FieldErrorf(InvalidArgument, "options.timeout", "%s is not between 0s and %s", o.Timeout(), maxTimeout)
+	case o.GetWaitTimeout().AsDuration() < 0:
+		return FieldErrorf(InvalidArgument, "options.wait_timeout", "%s is negative", o.GetWaitTimeout().AsDuration())
 	case o.StuckAfter() < 0:
 		return FieldErrorf(InvalidArgument, "options.stuck_after", "%s is negative; 0s means never", o.StuckAfter())
 	case o.MaxHistory() < 0:

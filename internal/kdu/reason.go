@@ -19,19 +19,20 @@ const (
 	PostRenderFailed  Reason = "POST_RENDER_FAILED"
 	LimitExceeded     Reason = "LIMIT_EXCEEDED"
 
-	ClusterNotFound    Reason = "CLUSTER_NOT_FOUND"
-	KubeconfigNotFound Reason = "KUBECONFIG_NOT_FOUND"
-	InstanceNotFound   Reason = "INSTANCE_NOT_FOUND"
-	NamespaceNotFound  Reason = "NAMESPACE_NOT_FOUND"
-	OperationNotFound  Reason = "OPERATION_NOT_FOUND"
-	RepositoryNotFound Reason = "REPOSITORY_NOT_FOUND"
-	ChartNotFound      Reason = "CHART_NOT_FOUND"
-	VersionNotFound    Reason = "VERSION_NOT_FOUND"
-	RevisionNotFound   Reason = "REVISION_NOT_FOUND"
-	ContainerNotFound  Reason = "CONTAINER_NOT_FOUND"
-	StackNotFound      Reason = "STACK_NOT_FOUND"
-	AddressNotFound    Reason = "ADDRESS_NOT_FOUND"
-	ValuesNotFound     Reason = "VALUES_NOT_FOUND"
+	ClusterNotFound     Reason = "CLUSTER_NOT_FOUND"
+	KubeconfigNotFound  Reason = "KUBECONFIG_NOT_FOUND"
+	CredentialsNotFound Reason = "CREDENTIALS_NOT_FOUND"
+	InstanceNotFound    Reason = "INSTANCE_NOT_FOUND"
+	NamespaceNotFound   Reason = "NAMESPACE_NOT_FOUND"
+	OperationNotFound   Reason = "OPERATION_NOT_FOUND"
+	RepositoryNotFound  Reason = "REPOSITORY_NOT_FOUND"
+	ChartNotFound       Reason = "CHART_NOT_FOUND"
+	VersionNotFound     Reason = "VERSION_NOT_FOUND"
+	RevisionNotFound    Reason = "REVISION_NOT_FOUND"
+	ContainerNotFound   Reason = "CONTAINER_NOT_FOUND"
+	StackNotFound       Reason = "STACK_NOT_FOUND"
+	AddressNotFound     Reason = "ADDRESS_NOT_FOUND"
+	ValuesNotFound      Reason = "VALUES_NOT_FOUND"
 
 	NameInUse Reason = "NAME_IN_USE"
 
@@ -98,7 +99,7 @@ func (r Reason) Code() codes.Code {
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
 		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound,
-		StackNotFound, AddressNotFound:
+		StackNotFound, AddressNotFound, CredentialsNotFound:
 		return codes.NotFound
 	case NameInUse:
 		return codes.AlreadyExists

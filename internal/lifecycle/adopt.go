@@ -17,7 +17,7 @@ func (s *Service) Adopt(ctx context.Context, req *kdumgrv1.AdoptRequest) (*kdumg
 
 // resolveAdopt finds the release's namespace, and downloads the chart if the request names one.
 func (s *Service) resolveAdopt(ctx context.Context, req *kdumgrv1.AdoptRequest, target kdu.Target) (resolved, error) {
-	target, cluster, err := s.locate(ctx, target)
+	target, cluster, err := s.locate(ctx, target, kdu.CredentialsOf(req))
 	if kdu.Is(err, kdu.InstanceNotFound) {
 		target.Namespace, err = onlyNamespaceWith(ctx, cluster, target)
 	}
@@ -30,7 +30,7 @@ func (s *Service) resolveAdopt(ctx context.Context, req *kdumgrv1.AdoptRequest, 
 	if err := connector.CheckPostRender(req.GetPostRender()); err != nil {
 		return resolved{}, err
 	}
-	return resolveChart(ctx, s.catalog.For(target.Cluster), req.GetChart(), target)
+	return resolveChart(ctx, s.catalog.ForCredentials(target.Cluster, kdu.CredentialsOf(req)), req.GetChart(), target)
 }
 
 // adopt is the operation: check that the chart is the release's, and save the instance's record. It

@@ -17,9 +17,10 @@ import (
 type change struct {
 	service *Service
 	// run is nil in a dry run, which only calls the plan methods.
-	run     *operation.Run
-	target  kdu.Target
-	options kdu.Options
+	run         *operation.Run
+	target      kdu.Target
+	credentials kdu.CredentialsID
+	options     kdu.Options
 	// stackApp is set if a stack asks for the change.
 	stackApp *recordv1.Member
 	// chart is the digest of the request's chart, if it has one. A dry run does not store the chart,
@@ -52,7 +53,11 @@ func handler[R changeRequest](s *Service, verb func(*change, context.Context, R)
 		if err := c.open(ctx); err != nil {
 			return err
 		}
-		return c.finish(ctx, verb(c, ctx, req))
+		if err := c.finish(ctx, verb(c, ctx, req)); err != nil {
+			return err
+		}
+		c.keepNewRelease(ctx, req)
+		return nil
 	}
 }
 
@@ -63,7 +68,7 @@ func (s *Service) newChange(run *operation.Run, options kdu.Options) *change {
 	}
 	return &change{
 		service: s, run: run, target: run.Target(), options: options, stackApp: run.Record.GetMember(),
-		chart: kdu.Digest(run.Record.GetChartDigest()), journal: journal,
+		chart: kdu.Digest(run.Record.GetChartDigest()), journal: journal, credentials: kdu.CredentialsID(run.Record.GetCredentialsId()),
 	}
 }
 
@@ -79,8 +84,10 @@ func (c *change) open(ctx context.Context) error {
 	if err != nil {
 		return kdu.FromContextError(ctx, err, "reading the release")
 	}
-	err = c.read(ctx, c.run, retryPolicy(c.run, false), c.prefetchOptions())
-	return kdu.FromContextError(ctx, err, "reading the release")
+	if err := c.read(ctx, c.run, retryPolicy(c.run, false), c.prefetchOptions()); err != nil {
+		return kdu.FromContextError(ctx, err, "reading the release")
+	}
+	return kdu.FromContextError(ctx, c.retryStore(ctx, c.checkNoOtherOperation), "reading the release")
 }
 
 // reopen is open for an operation that an earlier server has started. It must get that far even after
@@ -120,7 +127,7 @@ func (c *change) read(ctx context.Context, op connector.Operation, policy *conne
 		if err != nil {
 			return err
 		}
-		cluster, err = c.service.connector.Cluster(ctx, c.target.Cluster)
+		cluster, err = c.service.connector.Cluster(ctx, c.target.Cluster, c.credentials)
 		return err
 	})
 	if err != nil {

@@ -10,16 +10,20 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// dryRunRequest is a request that has validate_only.
+// dryRunRequest is a request that has validate_only or render_only.
 type dryRunRequest interface {
 	changeRequest
 	GetRevealSecrets() bool
+	GetRenderOnly() bool
+	GetIncludeAllValues() bool
 }
 
 // DryRunResult is what a change would do.
 type DryRunResult struct {
 	Changes  []*kdumgrv1.Change
 	Warnings []string
+	// Release takes the place of Changes for render_only.
+	Release *kdumgrv1.Release
 	// Installs is whether there is no release yet. Unchanged is whether a stack would leave the release as it is.
 	Installs, Unchanged bool
 }
@@ -33,6 +37,9 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 	if err != nil {
 		return DryRunResult{}, err
 	}
+	if req.GetRenderOnly() && !req.GetRevealSecrets() {
+		return DryRunResult{}, kdu.FieldErrorf(kdu.InvalidArgument, "render_only", "needs reveal_secrets, because its result is not masked")
+	}
 	ctx, cancel := context.WithTimeout(ctx, optionsOf(req).Timeout())
 	defer cancel()
 	r, err := resolve(ctx, req, target)
@@ -40,7 +47,7 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "planning")
 	}
 	defer r.close()
-	c, op, err := s.openDryRun(ctx, r.target, stackApp, optionsOf(req))
+	c, op, err := s.openDryRun(ctx, r.target, kdu.CredentialsOf(req), stackApp, optionsOf(req))
 	if err != nil {
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "reading the release")
 	}
@@ -57,11 +64,13 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 	}
 	result := DryRunResult{Installs: !c.release.Installed()}
 	result.Unchanged = !result.Installs && c.isUnchangedStackApp(deployment)
-	if !result.Unchanged {
+	if req.GetRenderOnly() {
+		result.Release, err = deployment.Export(ctx, req.GetIncludeAllValues())
+	} else if !result.Unchanged {
 		result.Changes, err = deployment.DryRun(ctx, req.GetRevealSecrets())
-		if err != nil {
-			return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
-		}
+	}
+	if err != nil {
+		return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
 	}
 	result.Warnings = slices.Concat(r.warnings(), op.Warnings())
 	return result, nil
@@ -69,7 +78,7 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 
 // DryRunUninstall returns what an uninstall would delete, and its warnings. stackApp is set if a stack asks.
 func (s *Service) DryRunUninstall(ctx context.Context, stackApp *recordv1.Member, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
-	c, op, err := s.openDryRun(ctx, target, stackApp, kdu.Options{})
+	c, op, err := s.openDryRun(ctx, target, kdu.ClusterCredentials, stackApp, kdu.Options{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -88,9 +97,13 @@ func (s *Service) DryRunUninstall(ctx context.Context, stackApp *recordv1.Member
 }
 
 // openDryRun returns a change that has no operation, and a journal that is never saved.
-func (s *Service) openDryRun(ctx context.Context, target kdu.Target, stackApp *recordv1.Member, options kdu.Options,
+func (s *Service) openDryRun(ctx context.Context, target kdu.Target, credentials kdu.CredentialsID, stackApp *recordv1.Member,
+	options kdu.Options,
 ) (*change, *connector.DryRunOperation, error) {
-	c := &change{service: s, target: target, options: options, stackApp: stackApp, journal: &recordv1.Journal{Change: &recordv1.Pass{}}}
+	c := &change{
+		service: s, target: target, credentials: credentials, options: options, stackApp: stackApp,
+		journal: &recordv1.Journal{Change: &recordv1.Pass{}},
+	}
 	op := &connector.DryRunOperation{}
 	return c, op, c.read(ctx, op, nil, connector.PrefetchOptions{})
 }

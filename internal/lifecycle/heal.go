@@ -19,7 +19,7 @@ func (s *Service) resolveHeal(ctx context.Context, req *kdumgrv1.HealRequest, ta
 	if err := checkNames("restart", req.GetRestart()); err != nil {
 		return resolved{}, err
 	}
-	return s.resolveInstance(ctx, target)
+	return s.resolveInstance(ctx, req, target)
 }
 
 // heal is the operation: plan or resume, and deploy. A heal that fails is only marked as failed.

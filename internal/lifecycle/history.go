@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -53,14 +54,48 @@ func (s *Service) GetValues(ctx context.Context, req *kdumgrv1.GetValuesRequest)
 	return &kdumgrv1.GetValuesResponse{Values: text, Revision: revision.Number}, err
 }
 
-// Releases returns a page of the Helm releases in a cluster or a namespace, whoever installed them. The
-// page's keys are the releases' target keys.
-func (s *Service) Releases(ctx context.Context, within kdu.Target, page store.Page) ([]*kdumgrv1.Instance, error) {
-	cluster, err := s.connector.Cluster(ctx, within.Cluster)
+// GetRelease returns a revision with its content.
+func (s *Service) GetRelease(ctx context.Context, req *kdumgrv1.GetReleaseRequest) (*kdumgrv1.GetReleaseResponse, error) {
+	if err := checkRevision(req.GetRevision()); err != nil {
+		return nil, err
+	}
+	if req.GetIncludeChart() && !req.GetRevealSecrets() {
+		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "include_chart", "needs reveal_secrets, because a chart's files cannot be masked")
+	}
+	history, record, err := s.readHistory(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	summaries, err := cluster.Releases(ctx, within, page.After, page.Limit)
+	revision, err := history.Revision(cmp.Or(req.GetRevision(), history.Newest().Number))
+	if err != nil {
+		return nil, err
+	}
+	release, err := history.Export(ctx, revision, connector.ReleaseParts{
+		AllValues: req.GetIncludeAllValues(), Chart: req.GetIncludeChart(), RevealSecrets: req.GetRevealSecrets(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	addRecordFields(release.GetInstance(), record, revision)
+	return &kdumgrv1.GetReleaseResponse{Release: release}, nil
+}
+
+// ReleaseQuery says which releases to list, and with which credentials.
+type ReleaseQuery struct {
+	// Within is a cluster, or one of its namespaces.
+	Within        kdu.Target
+	LabelSelector string
+	Credentials   kdu.CredentialsID
+}
+
+// Releases returns a page of the Helm releases that a query selects, whoever installed them. The
+// page's keys are the releases' target keys.
+func (s *Service) Releases(ctx context.Context, query ReleaseQuery, page store.Page) ([]*kdumgrv1.Instance, error) {
+	cluster, err := s.connector.Cluster(ctx, query.Within.Cluster, query.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	summaries, err := cluster.Releases(ctx, connector.ReleaseFilter{Within: query.Within, LabelSelector: query.LabelSelector}, page.After, page.Limit)
 	if err != nil {
 		return nil, err
 	}

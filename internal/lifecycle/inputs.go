@@ -88,6 +88,7 @@ func (c *change) chooseContent(ctx context.Context, req contentRequest, base *re
 	}
 	return connector.Content{
 		Archive: archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels(), Stack: c.stackApp.GetStack(),
+		Rendered: req.GetRendered(), RenderOnly: req.GetRenderOnly(),
 	}, nil
 }
 

@@ -15,22 +15,25 @@ var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to i
 // operation, which then runs change.install. If the server dies, the next one to claim the operation
 // runs change.install again; that may be this server after a restart.
 func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
-	if req.GetValidateOnly() {
+	if req.GetValidateOnly() || req.GetRenderOnly() {
 		result, err := dryRun(ctx, s, req, nil, s.resolveInstall, (*change).planInstall)
-		return &kdumgrv1.InstallResponse{Changes: result.Changes, Warnings: result.Warnings}, err
+		return &kdumgrv1.InstallResponse{Changes: result.Changes, Warnings: result.Warnings, Release: result.Release}, err
 	}
-	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, s.resolveInstall)
-	return &kdumgrv1.InstallResponse{Operation: op, Instance: instance}, err
+	result, err := submitDeployment(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, s.resolveInstall)
+	return &kdumgrv1.InstallResponse{Operation: result.operation, Instance: result.instance, Release: result.release}, err
 }
 
 // resolveInstall downloads the chart and the values, and chooses a namespace and a name if the request has none.
 func (s *Service) resolveInstall(ctx context.Context, req *kdumgrv1.InstallRequest, target kdu.Target) (resolved, error) {
-	cluster, err := s.connector.Cluster(ctx, target.Cluster)
+	cluster, err := s.connector.Cluster(ctx, target.Cluster, kdu.CredentialsOf(req))
 	if err != nil {
 		return resolved{}, err
 	}
 	if req.GetChart() == nil {
 		return resolved{}, errNoChart
+	}
+	if err := kdu.CheckEnum("name_reuse", req.GetNameReuse()); err != nil {
+		return resolved{}, err
 	}
 	r, err := s.resolveContent(ctx, req, target)
 	if err != nil {
@@ -70,5 +73,6 @@ func (c *change) planInstall(ctx context.Context, req *kdumgrv1.InstallRequest) 
 	if content.Archive == nil {
 		return nil, errNoChart
 	}
+	content.NameReuse = req.GetNameReuse()
 	return c.release.Planner().Install(ctx, content, c.spec(c.forward()))
 }

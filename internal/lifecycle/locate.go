@@ -14,11 +14,11 @@ import (
 // locate returns the target with its namespace filled in, and its cluster. A request may leave out the
 // namespace if exactly one instance with the name is recorded or being installed on the cluster. If there
 // is none, the error is InstanceNotFound, and the target and the cluster are returned with it.
-func (s *Service) locate(ctx context.Context, target kdu.Target) (kdu.Target, *connector.Cluster, error) {
+func (s *Service) locate(ctx context.Context, target kdu.Target, credentials kdu.CredentialsID) (kdu.Target, *connector.Cluster, error) {
 	if target.Name == "" {
 		return target, nil, kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")
 	}
-	cluster, err := s.connector.Cluster(ctx, target.Cluster)
+	cluster, err := s.connector.Cluster(ctx, target.Cluster, credentials)
 	if err != nil || target.Namespace != "" {
 		return target, cluster, err
 	}
@@ -39,8 +39,8 @@ func (s *Service) locate(ctx context.Context, target kdu.Target) (kdu.Target, *c
 
 // locateOrDefault is locate for a change that also works if the instance does not exist. It then uses the
 // kubeconfig's namespace, unless another tool has a release with the name, as far as the credentials can see.
-func (s *Service) locateOrDefault(ctx context.Context, target kdu.Target) (kdu.Target, error) {
-	target, cluster, err := s.locate(ctx, target)
+func (s *Service) locateOrDefault(ctx context.Context, target kdu.Target, credentials kdu.CredentialsID) (kdu.Target, error) {
+	target, cluster, err := s.locate(ctx, target, credentials)
 	if !kdu.Is(err, kdu.InstanceNotFound) {
 		return target, err
 	}
@@ -98,7 +98,7 @@ func (s *Service) locateForRead(ctx context.Context, req kdu.InstanceRef) (locat
 	if err != nil {
 		return located{}, err
 	}
-	target, cluster, err := s.locate(ctx, target)
+	target, cluster, err := s.locate(ctx, target, kdu.CredentialsOf(req))
 	if err != nil {
 		return located{}, err
 	}

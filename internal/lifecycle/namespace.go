@@ -44,7 +44,7 @@ func (s *Service) onCluster(ctx context.Context, run *operation.Run, id kdu.Clus
 	defer cancel()
 	policy := retryPolicy(run, false)
 	err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) error {
-		cluster, err := s.connector.Cluster(ctx, id)
+		cluster, err := s.connector.Cluster(ctx, id, kdu.ClusterCredentials)
 		if err != nil {
 			return err
 		}

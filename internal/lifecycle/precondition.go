@@ -54,3 +54,24 @@ func (s *Service) CheckRegistered(ctx context.Context, op *kdumgrv1.Operation) e
 	_, err = s.store.Cluster(ctx, cluster.Cluster)
 	return err
 }
+
+// checkNoOtherOperation refuses a release whose pending revision belongs to another operation that is still running. The lock
+// on an instance does not prevent that if one cluster has two records.
+func (c *change) checkNoOtherOperation(ctx context.Context) error {
+	id := c.release.PendingOperation()
+	if id == "" || id == c.run.ID() {
+		return nil
+	}
+	record, err := c.service.store.Operation(ctx, id)
+	if kdu.Is(err, kdu.OperationNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if record.GetOperation().GetEndTime() != nil {
+		return nil
+	}
+	return kdu.Errorf(kdu.Busy, "%s is busy with operation %s, which reaches the same release through the cluster id %q: "+
+		"wait for that operation or cancel it, and try again", c.target, id, record.GetOperation().GetClusterId())
+}

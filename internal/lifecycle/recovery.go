@@ -60,8 +60,8 @@ func (s *Service) RecoverPendingReleases(ctx context.Context) error {
 
 func (s *Service) recoverOperation(ctx context.Context, ended *recordv1.Operation) error {
 	id, target := kdu.OperationID(ended.GetOperation().GetId()), kdu.TargetOf(ended.GetOperation())
-	cluster, err := s.connector.Cluster(ctx, target.Cluster)
-	if kdu.Is(err, kdu.ClusterNotFound) {
+	cluster, err := s.connector.Cluster(ctx, target.Cluster, kdu.CredentialsID(ended.GetCredentialsId()))
+	if kdu.Is(err, kdu.ClusterNotFound) || kdu.Is(err, kdu.CredentialsNotFound) {
 		return s.store.MarkRecovered(ctx, id)
 	}
 	if err != nil {

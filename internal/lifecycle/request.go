@@ -5,6 +5,9 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -26,6 +29,9 @@ type existingRequest interface {
 
 // contentRequest is a request with a chart or values.
 type contentRequest interface {
+	proto.Message
+	GetRendered() *kdumgrv1.Rendered
+	GetRenderOnly() bool
 	GetChart() *kdumgrv1.Chart
 	GetValues() []*kdumgrv1.ValuesLayer
 	GetLabels() map[string]string
@@ -87,6 +93,9 @@ func checkRequest(req changeRequest) (kdu.Target, error) {
 	}
 	target, err := kdu.ParseTarget(req)
 	if err != nil {
+		return kdu.Target{}, err
+	}
+	if err := connector.CheckReleaseLabels(req.GetOptions().GetReleaseLabels()); err != nil {
 		return kdu.Target{}, err
 	}
 	return target, optionsOf(req).Check()

@@ -30,7 +30,7 @@ func TestInvalidRequestIsRefusedBeforeAnythingIsRead(t *testing.T) {
 		"restart":           errOf(s.resolveHeal(ctx, &kdumgrv1.HealRequest{Restart: make([]string, 1001)}, target)),
 		"tests":             errOf(s.resolveTest(ctx, &kdumgrv1.TestRequest{Tests: []string{long}}, target)),
 		"delete_namespace":  errOf(s.resolveUninstall(ctx, &kdumgrv1.UninstallRequest{KeepHistory: true, DeleteNamespace: true}, target)),
-		"name":              errOf(s.resolveInstance(ctx, kdu.Target{Cluster: "edge1"})),
+		"name":              errOf(s.resolveInstance(ctx, &kdumgrv1.HealRequest{}, kdu.Target{Cluster: "edge1"})),
 	} {
 		require.True(t, kdu.Is(err, kdu.InvalidArgument), "%s: %v", field, err)
 		require.Equal(t, field, kdu.AsError(err).Field)
@@ -42,9 +42,13 @@ func TestUpgradeThatInstallsKeepsAllItsContent(t *testing.T) {
 	install := asInstall(&kdumgrv1.UpgradeRequest{
 		Values: []*kdumgrv1.ValuesLayer{{}}, Labels: map[string]string{"a": "b"}, NamespaceLabels: map[string]string{"c": "d"},
 		PostRender: &kdumgrv1.PostRender{}, RegistryCredentials: []*kdumgrv1.RegistryCredential{{}},
+		Rendered: &kdumgrv1.Rendered{}, RenderOnly: true,
 	}).ProtoReflect()
 	heldByTheChange := []string{
 		"cluster_id", "namespace", "name", "chart", "options", "request_id", "async", "validate_only", "reveal_secrets",
+		"credentials_id", "include_all_values", "include_release",
+		// An upgrade has no such field.
+		"name_reuse",
 	}
 	fields := install.Descriptor().Fields()
 	for i := range fields.Len() {

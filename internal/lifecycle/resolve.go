@@ -3,11 +3,16 @@ package lifecycle
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
+
+// maxRenderedBytes keeps a request with its values within an operation's record.
+const maxRenderedBytes = 4 * kdu.MiB
 
 // resolveFunc refuses what is wrong with a request whatever state the release is in, and downloads all
 // that the request names, so that its operation needs no repository. It replaces each values URL in the
@@ -49,8 +54,8 @@ func (r resolved) storeChart(ctx context.Context, hold *catalog.Hold) (kdu.Diges
 }
 
 // resolveInstance resolves a request that only names an existing instance.
-func (s *Service) resolveInstance(ctx context.Context, target kdu.Target) (resolved, error) {
-	target, _, err := s.locate(ctx, target)
+func (s *Service) resolveInstance(ctx context.Context, req changeRequest, target kdu.Target) (resolved, error) {
+	target, _, err := s.locate(ctx, target, kdu.CredentialsOf(req))
 	return resolved{target: target}, err
 }
 
@@ -68,7 +73,10 @@ func (s *Service) resolveContent(ctx context.Context, req contentRequest, target
 	if err := connector.CheckRegistryCredentials(req.GetRegistryCredentials()); err != nil {
 		return resolved{}, err
 	}
-	scope := s.catalog.For(target.Cluster)
+	if size := kdu.Bytes(proto.Size(req.GetRendered())); size > maxRenderedBytes {
+		return resolved{}, kdu.FieldErrorf(kdu.LimitExceeded, "rendered", "has %s, and the limit is %s", size, maxRenderedBytes)
+	}
+	scope := s.catalog.ForCredentials(target.Cluster, kdu.CredentialsOf(req))
 	if err := scope.ResolveValues(ctx, req.GetValues()); err != nil {
 		scope.Close()
 		return resolved{}, err

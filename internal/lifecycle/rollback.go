@@ -21,7 +21,7 @@ func (s *Service) resolveRollback(ctx context.Context, req *kdumgrv1.RollbackReq
 	if err := checkRevision(req.GetRevision()); err != nil {
 		return resolved{}, err
 	}
-	return s.resolveInstance(ctx, target)
+	return s.resolveInstance(ctx, req, target)
 }
 
 // rollback is the operation: plan or resume, deploy, and go back to the deployed revision on failure.
@@ -40,7 +40,12 @@ func (c *change) planRollback(ctx context.Context, req *kdumgrv1.RollbackRequest
 	if err := c.checkExpectedRevision(req); err != nil {
 		return nil, err
 	}
-	revision, err := c.release.Planner().RollbackTarget(req.GetRevision())
+	number := req.GetRevision()
+	if number == 0 && req.GetPrevious() {
+		number = c.release.Newest().Number - 1
+	}
+	// A release with one revision has no previous one, and no earlier good one either.
+	revision, err := c.release.Planner().RollbackTarget(number)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func (s *Service) resolveScale(ctx context.Context, req *kdumgrv1.ScaleRequest, 
 	if err := checkResource(req.GetResource()); err != nil {
 		return resolved{}, err
 	}
-	return s.resolveInstance(ctx, target)
+	return s.resolveInstance(ctx, req, target)
 }
 
 // scale is the operation: plan or resume, deploy, and roll back on failure.

@@ -5,6 +5,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/lru"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -12,12 +13,13 @@ import (
 
 // Service manages instances. It is safe for concurrent use.
 type Service struct {
-	store      *store.Store
-	files      *fsync.Store
-	connector  *connector.Connector
-	catalog    *catalog.Catalog
-	operations *operation.Runner
-	watches    sharedWatches
+	store       *store.Store
+	files       *fsync.Store
+	connector   *connector.Connector
+	catalog     *catalog.Catalog
+	operations  *operation.Runner
+	watches     sharedWatches
+	newReleases *lru.Cache[kdu.OperationID, *kdumgrv1.Release]
 }
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
@@ -25,7 +27,8 @@ func New(records *store.Store, files *fsync.Store, clusters *connector.Connector
 ) *Service {
 	return &Service{
 		store: records, files: files, connector: clusters, catalog: charts, operations: runner,
-		watches: sharedWatches{byTarget: map[kdu.Target]*sharedWatch{}},
+		watches:     sharedWatches{byTarget: map[kdu.Target]*sharedWatch{}},
+		newReleases: lru.New[kdu.OperationID, *kdumgrv1.Release](newReleaseBytes),
 	}
 }
 

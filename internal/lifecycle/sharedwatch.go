@@ -222,7 +222,7 @@ func (w *sharedWatch) completeStatuses(record *recordv1.Instance, active *record
 
 // readStore returns the instance's record and its active operation, if the cluster is still registered.
 func (w *sharedWatch) readStore(ctx context.Context) (*recordv1.Instance, *recordv1.Operation, error) {
-	if _, err := w.service.connector.Cluster(ctx, w.target.Cluster); err != nil {
+	if _, err := w.service.connector.Cluster(ctx, w.target.Cluster, kdu.ClusterCredentials); err != nil {
 		return nil, nil, err
 	}
 	active, err := w.service.activeOperation(ctx, w.target)

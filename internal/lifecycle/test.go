@@ -29,7 +29,7 @@ func (s *Service) resolveTest(ctx context.Context, req *kdumgrv1.TestRequest, ta
 	if err := checkNames("tests", req.GetTests()); err != nil {
 		return resolved{}, err
 	}
-	return s.resolveInstance(ctx, target)
+	return s.resolveInstance(ctx, req, target)
 }
 
 // test is the operation: choose the revision, and run its test hooks. There is nothing to undo.

@@ -70,7 +70,13 @@ func (c *change) startUndo(initial *recordv1.Pass) (progress, error) {
 	return progress{Pass: initial, isUndo: true}, c.checkpoint("undoing the change")
 }
 
-func (c *change) keepFailedRevision(context.Context) (string, error) {
+func (c *change) keepFailedRevision(ctx context.Context) (string, error) {
+	if c.options.GetCleanupOnFailure() && c.forward().GetApplied() && c.release.Deployed() != (connector.RevisionID{}) {
+		if err := c.release.DeleteAddedObjects(ctx, c.spec(c.forward())); err != nil {
+			return "", err
+		}
+		return "The failed revision stays, without the objects that it added", errNothingToUndo
+	}
 	if c.options.GetKeepOnFailure() {
 		return "The failed revision stays, as keep_on_failure asks", errNothingToUndo
 	}

@@ -19,7 +19,7 @@ func (s *Service) resolveUninstall(ctx context.Context, req *kdumgrv1.UninstallR
 	if req.GetKeepHistory() && req.GetDeleteNamespace() {
 		return resolved{}, kdu.FieldErrorf(kdu.InvalidArgument, "delete_namespace", "would delete the history that keep_history keeps")
 	}
-	target, err := s.locateOrDefault(ctx, target)
+	target, err := s.locateOrDefault(ctx, target, kdu.CredentialsOf(req))
 	return resolved{target: target}, err
 }
 
@@ -89,6 +89,10 @@ func (c *change) runUninstallSteps(ctx context.Context, p progress, keepHistory 
 		return err
 	}
 	c.setResult(addRecordFields(u.Instance(), c.instanceRecord, p.revision()))
+
+	if !p.isUndo {
+		c.run.Record.GetOperation().KeptObjects = u.KeptObjects()
+	}
 
 	preHooks, postHooks := u.RunPreHooks, u.RunPostHooks
 	if p.isUndo {

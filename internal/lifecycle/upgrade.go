@@ -11,21 +11,21 @@ import (
 // Upgrade changes an instance's chart or values. It resolves the request and has it accepted as an
 // operation, which then runs change.upgrade.
 func (s *Service) Upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*kdumgrv1.UpgradeResponse, error) {
-	if req.GetValidateOnly() {
+	if req.GetValidateOnly() || req.GetRenderOnly() {
 		result, err := dryRun(ctx, s, req, nil, s.resolveUpgrade, (*change).planUpgradeOrInstall)
-		return &kdumgrv1.UpgradeResponse{Changes: result.Changes, Warnings: result.Warnings}, err
+		return &kdumgrv1.UpgradeResponse{Changes: result.Changes, Warnings: result.Warnings, Release: result.Release}, err
 	}
-	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, s.resolveUpgrade)
-	return &kdumgrv1.UpgradeResponse{Operation: op, Instance: instance}, err
+	result, err := submitDeployment(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, s.resolveUpgrade)
+	return &kdumgrv1.UpgradeResponse{Operation: result.operation, Instance: result.instance, Release: result.release}, err
 }
 
 // resolveUpgrade finds the instance, and downloads the chart and the values.
 func (s *Service) resolveUpgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest, target kdu.Target) (resolved, error) {
 	var err error
 	if req.GetInstallIfAbsent() {
-		target, err = s.locateOrDefault(ctx, target)
+		target, err = s.locateOrDefault(ctx, target, kdu.CredentialsOf(req))
 	} else {
-		target, _, err = s.locate(ctx, target)
+		target, _, err = s.locate(ctx, target, kdu.CredentialsOf(req))
 	}
 	if err != nil {
 		return resolved{}, err
@@ -94,5 +94,6 @@ func asInstall(req *kdumgrv1.UpgradeRequest) *kdumgrv1.InstallRequest {
 	return &kdumgrv1.InstallRequest{
 		Values: req.GetValues(), Labels: req.GetLabels(), NamespaceLabels: req.GetNamespaceLabels(),
 		PostRender: req.GetPostRender(), RegistryCredentials: req.GetRegistryCredentials(),
+		Rendered: req.GetRendered(), RenderOnly: req.GetRenderOnly(),
 	}
 }

@@ -241,12 +241,13 @@ func newRecord(req Request, identity requestIdentity, spec Spec) (*recordv1.Oper
 			ParentId:   string(spec.Parent),
 			Warnings:   spec.Warnings[:min(len(spec.Warnings), maxWarnings)],
 		},
-		Request:     request,
-		RequestHash: identity.hash,
-		ChartDigest: string(spec.Chart),
-		ChartHold:   spec.ChartHold,
-		Member:      spec.StackApp,
-		Journal:     &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
+		Request:       request,
+		RequestHash:   identity.hash,
+		ChartDigest:   string(spec.Chart),
+		ChartHold:     spec.ChartHold,
+		Member:        spec.StackApp,
+		CredentialsId: string(kdu.CredentialsOf(req)),
+		Journal:       &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
 	}
 	addEvent(record, "accepted", nil)
 	return record, nil

@@ -79,5 +79,13 @@ func (s chartService) InspectChart(ctx context.Context, req *kdumgrv1.InspectCha
 }
 
 func (s chartService) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
-	return s.catalog.Render(ctx, req)
+	return s.catalog.Render(ctx, req, auth.CallerOf(ctx).HasRoleAnywhere(auth.Viewer))
+}
+
+func (s chartService) ListCharts(req *kdumgrv1.ListChartsRequest, stream kdumgrv1.ChartService_ListChartsServer) error {
+	return s.catalog.ListCharts(stream.Context(), req, stream.Send)
+}
+
+func (s chartService) DownloadChart(req *kdumgrv1.DownloadChartRequest, stream kdumgrv1.ChartService_DownloadChartServer) error {
+	return s.catalog.DownloadChart(stream.Context(), req, stream.Send)
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
@@ -20,6 +21,14 @@ type clusterService struct {
 
 func (s clusterService) InitCluster(ctx context.Context, req *kdumgrv1.InitClusterRequest) (*kdumgrv1.InitClusterResponse, error) {
 	return s.clusters.InitCluster(ctx, req)
+}
+
+func (s clusterService) ConnectCluster(ctx context.Context, req *kdumgrv1.ConnectClusterRequest) (*kdumgrv1.ConnectClusterResponse, error) {
+	caller := auth.CallerOf(ctx)
+	return s.clusters.ConnectCluster(ctx, req, clusters.Rights{
+		CheckConnect: func(id kdu.ClusterID) error { return caller.RequireRole(auth.OwnCredentials, id) },
+		MayRegister:  func(id kdu.ClusterID) bool { return caller.HasRole(auth.Admin, id) },
+	})
 }
 
 func (s clusterService) GetCluster(ctx context.Context, req *kdumgrv1.GetClusterRequest) (*kdumgrv1.GetClusterResponse, error) {
@@ -56,8 +65,10 @@ func (s clusterService) ListReleases(ctx context.Context, req *kdumgrv1.ListRele
 	if err := kdu.CheckNamespace(req.GetNamespace()); err != nil {
 		return nil, err
 	}
-	releases, next, err := list[kdu.Target, *kdumgrv1.Instance, *kdumgrv1.Instance]{
+	releases, next, err := list[lifecycle.ReleaseQuery, *kdumgrv1.Instance, *kdumgrv1.Instance]{
 		find: s.lifecycle.Releases, item: identity[*kdumgrv1.Instance], key: instanceKey,
-	}.page(ctx, req, kdu.Target{Cluster: id, Namespace: req.GetNamespace()})
+	}.page(ctx, req, lifecycle.ReleaseQuery{
+		Within: kdu.Target{Cluster: id, Namespace: req.GetNamespace()}, LabelSelector: req.GetLabelSelector(), Credentials: kdu.CredentialsOf(req),
+	})
 	return &kdumgrv1.ListReleasesResponse{Releases: releases, NextPageToken: next}, err
 }

@@ -62,6 +62,10 @@ func (s kduService) GetValues(ctx context.Context, req *kdumgrv1.GetValuesReques
 	return s.lifecycle.GetValues(ctx, req)
 }
 
+func (s kduService) GetRelease(ctx context.Context, req *kdumgrv1.GetReleaseRequest) (*kdumgrv1.GetReleaseResponse, error) {
+	return s.lifecycle.GetRelease(ctx, req)
+}
+
 func (s kduService) Scale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*kdumgrv1.ScaleResponse, error) {
 	return s.lifecycle.Scale(ctx, req)
 }

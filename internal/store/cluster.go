@@ -9,7 +9,42 @@ import (
 
 // PutCluster creates or replaces a cluster's record.
 func (s *Store) PutCluster(ctx context.Context, rec *recordv1.Cluster) error {
-	return s.put(ctx, clusters, rec.GetCluster().GetId(), tags{}.labels(rec.GetCluster().GetLabels()), rec)
+	return s.put(ctx, clusters, rec.GetCluster().GetId(), clusterTags(rec), rec)
+}
+
+func clusterTags(rec *recordv1.Cluster) tags {
+	return append(tags{}.labels(rec.GetCluster().GetLabels()), identityTags(rec)...)
+}
+
+func identityTags(rec *recordv1.Cluster) tags {
+	// A URL may be longer than an index allows.
+	const maxServerBytes = 256
+	return tags{}.text("uid", rec.GetKubeSystemUid()).text("server", kdu.Shorten(rec.GetEndpoint().GetServer(), maxServerBytes))
+}
+
+// CreateCluster stores a cluster's record, unless its id has a record already.
+func (s *Store) CreateCluster(ctx context.Context, rec *recordv1.Cluster) error {
+	id := rec.GetCluster().GetId()
+	return s.update(ctx, clusters, id, func(stored document) (*document, error) {
+		if stored.exists() {
+			return nil, nil
+		}
+		return s.encode(id, clusterTags(rec), rec)
+	})
+}
+
+// SimilarClusters returns the records that have a cluster's UID or its API server's URL, perhaps twice. It misses the
+// records that the first release wrote.
+func (s *Store) SimilarClusters(ctx context.Context, rec *recordv1.Cluster) ([]*recordv1.Cluster, error) {
+	var similar []*recordv1.Cluster
+	for _, identity := range identityTags(rec) {
+		found, err := findAll[recordv1.Cluster](ctx, s, clusters, query{Tags: tags{identity}})
+		if err != nil {
+			return nil, err
+		}
+		similar = append(similar, found...)
+	}
+	return similar, nil
 }
 
 // Cluster returns a cluster's record, or ClusterNotFound.

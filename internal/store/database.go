@@ -20,9 +20,10 @@ const (
 	charts       collection = "charts"
 	chartHolds   collection = "chart_holds"
 	sealingKeys  collection = "keys"
+	credentials  collection = "credentials"
 )
 
-var allCollections = []collection{clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys}
+var allCollections = []collection{clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys, credentials}
 
 // index is a field of an operation's document that has a unique index.
 type index string

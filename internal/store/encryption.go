@@ -18,7 +18,9 @@ func secretFields(rec proto.Message) []protoreflect.Name {
 	switch rec.(type) {
 	case *recordv1.Operation:
 		// The request's hash is secret too, because it would let somebody test guesses at a password in the request.
-		return []protoreflect.Name{"request", "newer_request", "request_hash", "journal"}
+		return []protoreflect.Name{"request", "newer_request", "request_hash", "journal", "credentials_id"}
+	case *recordv1.ClusterCredentials:
+		return []protoreflect.Name{"kubeconfig"}
 	case *recordv1.Instance:
 		return []protoreflect.Name{"revisions"}
 	case *recordv1.Repository:
@@ -131,6 +133,9 @@ func (s *Store) Reseal(ctx context.Context) error {
 		return err
 	}
 	if err := reseal[recordv1.Repository](ctx, s, repositories); err != nil {
+		return err
+	}
+	if err := reseal[recordv1.ClusterCredentials](ctx, s, credentials); err != nil {
 		return err
 	}
 	return reseal[recordv1.Operation](ctx, s, operations)

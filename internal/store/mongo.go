@@ -29,6 +29,7 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 	}
 	for in, indexes := range map[collection][]mongo.IndexModel{
 		clusters:     {byTag, sparse("expires", false)},
+		credentials:  {byTag, sparse("expires", false)},
 		stacks:       {byTag, sparse("expires", false)},
 		charts:       {byTag, sparse("expires", false)},
 		chartHolds:   {byTag, sparse("expires", false)},

@@ -25,6 +25,7 @@ var ignorableFields = []protoreflect.FullName{
 	"kdumgr.record.v1.Operation.installed",
 	"kdumgr.record.v1.Journal.awaits_turn",
 	"kdumgr.record.v1.Pass.scaled",
+	"kdumgr.v1.Operation.kept_objects",
 }
 
 var firstProtos = sync.OnceValue(func() *protoregistry.Files {

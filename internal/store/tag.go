@@ -13,7 +13,9 @@ import (
 type tag string
 
 // knownTagNames has the name of each tag that this server writes.
-var knownTagNames = []string{"name", "namespace", "cluster", "chart", "state", "kind", "scope", "reader", "held", "unsettled"}
+var knownTagNames = []string{
+	"name", "namespace", "cluster", "chart", "state", "kind", "scope", "reader", "held", "unsettled", "uid", "server", "caller",
+}
 
 func (t tag) isKnown() bool {
 	name, _, _ := strings.Cut(string(t), "=")

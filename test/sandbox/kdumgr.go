@@ -39,13 +39,20 @@ type Server struct {
 // kdumgr is built with the same -race, -tags and CGO_ENABLED as the running program. So a test with the race detector gets a
 // server with the race detector, and the build reuses the packages that Go has compiled for the running program.
 func (s *Sandbox) BuildKdumgr(ctx context.Context) (string, error) {
-	return build(ctx, "", filepath.Join(s.Dir, "kdumgr"), ownBuildSettings())
+	return build(ctx, "", "kdumgr", filepath.Join(s.Dir, "kdumgr"), ownBuildSettings())
 }
 
 // buildPlainKdumgr compiles kdumgr as `make install` does, whatever the running program was built with.
 func (s *Sandbox) buildPlainKdumgr(ctx context.Context) (string, error) {
-	return build(ctx, "", filepath.Join(s.Dir, "kdumgr-plain"), []debug.BuildSetting{{Key: "CGO_ENABLED", Value: "0"}})
+	return build(ctx, "", "kdumgr", filepath.Join(s.Dir, "kdumgr-plain"), installSettings)
 }
+
+// BuildKdumgrHelm compiles kdumgr-helm as `make install` does, and returns its path.
+func (s *Sandbox) BuildKdumgrHelm(ctx context.Context) (string, error) {
+	return build(ctx, "", "kdumgr-helm", filepath.Join(s.Dir, "kdumgr-helm"), installSettings)
+}
+
+var installSettings = []debug.BuildSetting{{Key: "CGO_ENABLED", Value: "0"}}
 
 // BuildRelease is BuildKdumgr for an earlier commit of the repository in a directory.
 func (s *Sandbox) BuildRelease(ctx context.Context, repository, commit string) (string, error) {
@@ -55,7 +62,7 @@ func (s *Sandbox) BuildRelease(ctx context.Context, repository, commit string) (
 			return "", err
 		}
 	}
-	return build(ctx, source, filepath.Join(s.Dir, "kdumgr-"+commit), ownBuildSettings())
+	return build(ctx, source, "kdumgr", filepath.Join(s.Dir, "kdumgr-"+commit), ownBuildSettings())
 }
 
 func ownBuildSettings() []debug.BuildSetting {
@@ -69,7 +76,7 @@ func hasRaceDetector() bool {
 	return slices.Contains(ownBuildSettings(), debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-func build(ctx context.Context, source, binary string, settings []debug.BuildSetting) (string, error) {
+func build(ctx context.Context, source, program, binary string, settings []debug.BuildSetting) (string, error) {
 	// Without the debugger's tables, linking takes half the time.
 	cmd := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", binary)
 	cmd.Dir = source
@@ -81,7 +88,7 @@ func build(ctx context.Context, source, binary string, settings []debug.BuildSet
 			cmd.Env = append(os.Environ(), "CGO_ENABLED="+setting.Value)
 		}
 	}
-	cmd.Args = append(cmd.Args, "github.com/kdumgr/kdumgr/cmd/kdumgr")
+	cmd.Args = append(cmd.Args, "github.com/kdumgr/kdumgr/cmd/"+program)
 	_, err := output(cmd)
 	return binary, err
 }

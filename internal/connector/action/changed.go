@@ -61,10 +61,10 @@ func (d *DeployPlan) isChanged(item *apply.Item) bool {
 }
 
 func (d *DeployPlan) itemsToWaitFor() []*apply.Item {
-	if !d.spec.ChangedOnly {
-		return d.items
-	}
-	return slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool { return !d.isChanged(item) })
+	skipsJobs := d.release.options.GetSkipWaitForJobs() && !d.spec.StackInit
+	return slices.DeleteFunc(slices.Clone(d.items), func(item *apply.Item) bool {
+		return d.spec.ChangedOnly && !d.isChanged(item) || skipsJobs && item.Is(kube.Jobs)
+	})
 }
 
 // IsNoop reports whether a heal has no object to write, and the newest revision is the deployed one.

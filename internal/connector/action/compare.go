@@ -32,6 +32,8 @@ func (r *Release) newDeployPlan(v verb, spec Spec) *DeployPlan {
 	case v == rollback:
 		d.applier.Mode = apply.Rollback
 	}
+	// An undo, a heal and a scale write no more than they must.
+	d.applier.Replace = r.options.GetReplaceObjects() && !spec.IsUndo && !spec.ChangedOnly
 	return d
 }
 
@@ -42,6 +44,7 @@ func (d *DeployPlan) newRevision(sensitive values.Keys, lookedUp []kube.Ref, con
 	if err := d.setRevision(s.Storage.NewRevision(d.release.Reporter.ID(), content)); err != nil {
 		return err
 	}
+	d.revision.AddLabels(d.release.options.GetReleaseLabels())
 	// The chart's own Secrets are in the manifest, and are masked for that reason.
 	others := slices.DeleteFunc(lookedUp, func(ref kube.Ref) bool {
 		return slices.ContainsFunc(d.documents, func(document manifest.Document) bool {

@@ -9,6 +9,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/namespace"
+	"github.com/kdumgr/kdumgr/internal/connector/release"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -37,6 +38,11 @@ func (d *DeployPlan) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv
 		return nil, err
 	}
 	return describeChanges(slices.Concat(prepared, extras, applied, deletions(d.prunable(d.obsolete))), &s.Masker, revealSecrets)
+}
+
+// Export returns the planned revision, with its chart and with nothing masked.
+func (d *DeployPlan) Export(ctx context.Context, allValues bool) (*kdumgrv1.Release, error) {
+	return d.release.state.Export(ctx, d.revision, release.Parts{AllValues: allValues, Chart: true, RevealSecrets: true})
 }
 
 // dryRunPrepare checks the creation of the CRDs and the namespace, and the updates of CRDs.

@@ -19,6 +19,17 @@ func keptWhenUninstalling(item *apply.Item) bool {
 	return found
 }
 
+// KeptObjects returns the objects that the uninstall leaves because of their resource policy, as Kind/name.
+func (u *UninstallPlan) KeptObjects() (kept []string) {
+	const maxListed = 1000
+	for _, item := range u.items {
+		if keptWhenUninstalling(item) && len(kept) < maxListed {
+			kept = append(kept, item.Resource.Kind+"/"+item.Name)
+		}
+	}
+	return kept
+}
+
 // deletable returns the items that exist, belong to the release, and are not kept by their policy. With
 // keepData it also leaves out objects that hold data, existed before the change, or were chosen to stay. Each
 // object that stays is named in a warning or, with keepData, in the result.

@@ -7,12 +7,14 @@ import (
 
 	helmrelease "helm.sh/helm/v3/pkg/release"
 
+	"github.com/kdumgr/kdumgr/internal/connector/chart/preview"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/namespace"
 	"github.com/kdumgr/kdumgr/internal/connector/release"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Planner decides whether a release can be changed, and plans the change. Planning reads and renders,
@@ -63,18 +65,14 @@ func (p Planner) base() (*storage.Revision, error) {
 
 // Install plans a release's first revision.
 func (p Planner) Install(ctx context.Context, content Content, spec Spec) (*DeployPlan, error) {
-	if err := p.CheckUnlocked(); err != nil {
-		return nil, err
-	}
-	s := p.release.state
-	if newest := s.Storage.Newest(); newest != nil && !mayInstallOver(newest, spec.Earlier.Revision.Number) {
-		return nil, kdu.FieldErrorf(kdu.NameInUse, "name",
-			"%s already exists (revision %d, %s): upgrade it, uninstall it, or choose another name",
-			s.Target, newest.Number, newest.Status())
+	if !content.RenderOnly {
+		if err := p.checkNameIsFree(content.NameReuse, spec); err != nil {
+			return nil, err
+		}
 	}
 	d, objects, err := p.renderRevision(ctx, install, content, spec, render.Previous{})
-	if err != nil {
-		return nil, err
+	if err != nil || content.RenderOnly {
+		return d, err
 	}
 	if err := d.compareAndCheck(ctx, objects); err != nil {
 		return nil, err
@@ -82,15 +80,31 @@ func (p Planner) Install(ctx context.Context, content Content, spec Spec) (*Depl
 	return d, nil
 }
 
+func (p Planner) checkNameIsFree(reuse kdumgrv1.NameReuse, spec Spec) error {
+	if err := p.CheckUnlocked(); err != nil {
+		return err
+	}
+	s := p.release.state
+	if newest := s.Storage.Newest(); newest != nil && !mayInstallOver(newest, reuse, spec.Earlier.Revision.Number) {
+		return kdu.FieldErrorf(kdu.NameInUse, "name",
+			"%s already exists (revision %d, %s): upgrade it, uninstall it, or choose another name",
+			s.Target, newest.Number, newest.Status())
+	}
+	return nil
+}
+
 // mayInstallOver reports whether a release's name is free although it has revisions: only its history is
 // left, or its install never finished. plannedNumber is the revision that this operation planned before it
 // was resumed, if any. The operation may then have marked the unfinished install as failed itself.
-func mayInstallOver(newest *storage.Revision, plannedNumber int32) bool {
+func mayInstallOver(newest *storage.Revision, reuse kdumgrv1.NameReuse, plannedNumber int32) bool {
+	if reuse == kdumgrv1.NameReuse_NAME_REUSE_NEVER {
+		return false
+	}
 	switch newest.Status() {
 	case helmrelease.StatusUninstalled, helmrelease.StatusPendingInstall:
 		return true
 	case helmrelease.StatusFailed:
-		return newest.Number+1 == int(plannedNumber)
+		return reuse == kdumgrv1.NameReuse_NAME_REUSE_FAILED || newest.Number+1 == int(plannedNumber)
 	default:
 		return false
 	}
@@ -99,8 +113,8 @@ func mayInstallOver(newest *storage.Revision, plannedNumber int32) bool {
 // Upgrade plans a release's next revision.
 func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*DeployPlan, error) {
 	d, objects, err := p.renderUpgrade(ctx, content, spec)
-	if err != nil {
-		return nil, err
+	if err != nil || content.RenderOnly {
+		return d, err
 	}
 	if err := d.compareAndCheck(ctx, objects); err != nil {
 		return nil, err
@@ -145,12 +159,19 @@ func (p Planner) renderRevision(ctx context.Context, v verb, content Content, sp
 	if err != nil {
 		return nil, nil, err
 	}
-	err = d.newRevision(out.Sensitive, out.lookedUp, storage.Content{
+	stored := storage.Content{
 		Info:     helmrelease.Info{Description: v.underway, Notes: out.Notes},
 		Manifest: manifest.Join(out.Manifest), Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
-	})
-	if err != nil {
+	}
+	if given := content.Rendered; given != nil {
+		stored.Manifest, stored.Hooks, stored.Info.Notes = given.GetManifest(), preview.HooksOf(given), given.GetNotes()
+	}
+	if err := d.newRevision(out.Sensitive, out.lookedUp, stored); err != nil {
 		return nil, nil, err
+	}
+	if content.RenderOnly {
+		// The caller's post-renderer may yet replace the kinds that the cluster does not serve.
+		return d, nil, nil
 	}
 	objects, err := manifest.Resolve(d.documents, s.APIs, s.Target.Namespace)
 	if err != nil {

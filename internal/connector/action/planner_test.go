@@ -63,7 +63,9 @@ func TestInstallTakesOnlyANameThatIsFree(t *testing.T) {
 		{failed, 0, false}, {failed, 3, false}, {deployed, 2, false}, {uninstalling, 0, false},
 	} {
 		r, _ := releaseWith(nil, c.newest)
-		require.Equal(t, c.free, mayInstallOver(r.state.Storage.Newest(), c.planned), "%+v", c)
+		require.Equal(t, c.free, mayInstallOver(r.state.Storage.Newest(), kdumgrv1.NameReuse_NAME_REUSE_UNSPECIFIED, c.planned), "%+v", c)
+		require.Equal(t, c.free || c.newest == failed, mayInstallOver(r.state.Storage.Newest(), kdumgrv1.NameReuse_NAME_REUSE_FAILED, c.planned))
+		require.False(t, mayInstallOver(r.state.Storage.Newest(), kdumgrv1.NameReuse_NAME_REUSE_NEVER, c.planned))
 	}
 }
 

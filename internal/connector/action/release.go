@@ -118,6 +118,7 @@ func (r *Release) newApplier() *apply.Applier {
 		Waiter: health.Waiter{
 			Client:      r.state.Client,
 			StuckAfter:  r.options.StuckAfter(),
+			Timeout:     r.options.GetWaitTimeout().AsDuration(),
 			Report:      r.Reporter.Checkpoint,
 			ReleaseSlot: r.Reporter.operation.ReleaseSlot,
 			Warn:        r.Reporter.Warn,

@@ -42,12 +42,14 @@ func (p Planner) renderJob(v verb, content Content, spec Spec, previous render.P
 		UpdateCRDs: r.upgradesCRDs(),
 		StackInit:  spec.StackInit,
 		Request: worker.Wrap(&kdumgrv1.RenderRequest{
-			Name:          s.Target.Name,
-			Namespace:     s.Target.Namespace,
-			IsUpgrade:     v == upgrade,
-			SubchartNotes: r.options.GetSubchartNotes(),
-			Values:        content.Values,
-			PostRender:    spec.PostRender,
+			Name:                 s.Target.Name,
+			Namespace:            s.Target.Namespace,
+			IsUpgrade:            v == upgrade,
+			SubchartNotes:        r.options.GetSubchartNotes(),
+			Values:               content.Values,
+			PostRender:           spec.PostRender,
+			HelmValues:           r.options.GetHelmValues(),
+			SkipSchemaValidation: r.options.GetSkipSchemaValidation(),
 		}),
 	}
 }

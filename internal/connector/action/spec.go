@@ -44,6 +44,12 @@ type Content struct {
 	NamespaceLabels map[string]string
 	// Stack is the stack that asks for the change, if any. It may later delete a namespace that is created now.
 	Stack string
+	// Rendered, if set, takes the place of what the chart renders.
+	Rendered *kdumgrv1.Rendered
+	// NameReuse is for an install.
+	NameReuse kdumgrv1.NameReuse
+	// RenderOnly ends the planning once the chart is rendered. Of such a plan's methods, only Export may be called.
+	RenderOnly bool
 }
 
 // Result is what planning and the steps so far have found and done. Objects are named in a form that

@@ -24,7 +24,9 @@ type Applier struct {
 	Waiter     health.Waiter
 	// TakeOwnership and RecreateImmutable are the request's options take_ownership and recreate_immutable.
 	TakeOwnership, RecreateImmutable bool
-	Mode                             Mode
+	// Replace makes an update send the whole object, and not a patch.
+	Replace bool
+	Mode    Mode
 	// Warn reports a warning to the caller. It may be called from several goroutines at once.
 	Warn func(string)
 

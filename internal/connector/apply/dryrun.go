@@ -172,7 +172,7 @@ func (d DryRun) isInconclusive(item *Item, err error, namespaceMissing bool) boo
 func (d DryRun) checkUpdate(ctx context.Context, result *DryRunResult) error {
 	item := result.Item
 	change := d.patchFor(item)
-	if len(change) == 0 && checkStaysHeadless(item) == nil {
+	if !d.needsUpdate(item, change) {
 		return nil
 	}
 	if reason := d.skipReason(item); reason != "" {
@@ -180,7 +180,10 @@ func (d DryRun) checkUpdate(ctx context.Context, result *DryRunResult) error {
 		result.Unchecked = reason
 		return nil
 	}
-	patched, err := d.sendPatch(ctx, item, change, kube.WriteOptions{Validation: d.Validation, DryRun: true})
+	patched, err := d.sendUpdate(ctx, item, change, kube.WriteOptions{Validation: d.Validation, DryRun: true})
+	if err == nil && d.Replace && sameContent(item.Live, patched) {
+		return nil
+	}
 	if err == nil {
 		d.warnOfReply(item, patched)
 		*result = DryRunResult{Item: item, Before: item.Live, After: patched}

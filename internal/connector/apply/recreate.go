@@ -19,10 +19,7 @@ func (a *Applier) recreate(ctx context.Context, item *Item, updateErr error) err
 		return err
 	}
 	a.warnOfRecreation(item)
-	body := a.Owner.WithOwnership(item.Body)
-	if item.autoscaled && specOf(body) != nil {
-		specOf(body)["replicas"] = replicasOf(item.Live)
-	}
+	body := a.wholeObject(item)
 	if err := a.delete(ctx, item); err != nil {
 		return err
 	}

@@ -79,13 +79,13 @@ func (a *Applier) waitUntilGone(ctx context.Context, item *Item) error {
 
 func (a *Applier) update(ctx context.Context, item *Item) error {
 	change := a.patchFor(item)
-	if len(change) == 0 && checkStaysHeadless(item) == nil {
+	if !a.needsUpdate(item, change) {
 		// If the chart has changed the object and the cluster already has the change, then this operation wrote it: either before
 		// it was resumed, or with a request whose reply was lost.
 		item.Written = item.Written || !reflect.DeepEqual(item.lastOriginal(), item.Body)
 		return nil
 	}
-	updated, err := a.sendPatch(ctx, item, change, kube.WriteOptions{Validation: a.Validation})
+	updated, err := a.sendUpdate(ctx, item, change, kube.WriteOptions{Validation: a.Validation})
 	if a.Mode == Heal && kdu.Is(err, kdu.InvalidObject) {
 		// A manual edit can make the patched object invalid. For example, the patch would add the chart's port beside a port that
 		// was renumbered, and neither would have a name.

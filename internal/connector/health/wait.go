@@ -35,6 +35,8 @@ type Waiter struct {
 	// StuckAfter ends a wait once a pod has been stuck this long for one cause, such as an image that cannot
 	// be pulled. Zero means never.
 	StuckAfter time.Duration
+	// Timeout ends each wait after this long. Zero means that only the context does.
+	Timeout time.Duration
 	// Report is called with the objects that are still pending, whenever they or their reasons change. Its error ends the wait.
 	Report func(message string, pending ...*kdumgrv1.Resource) error
 	// ReleaseSlot is called if there is anything to wait for. The function that it returns is called when the wait ends.
@@ -52,6 +54,11 @@ func (w Waiter) Wait(ctx context.Context, condition Condition, objects []ObjectS
 	})
 	if !slices.ContainsFunc(objects, func(s ObjectState) bool { return !w.check(condition, s, FindNothing).Ready() }) {
 		return nil
+	}
+	if w.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, w.Timeout)
+		defer cancel()
 	}
 	run := &wait{Waiter: w, condition: condition, objects: objects, informers: newInformerSet(w.Client), startedAt: time.Now()}
 	var queries []kube.Query

@@ -43,6 +43,8 @@ type connection struct {
 	policy KubeconfigPolicy
 	// Contacted, if set, is called after each request with whether the cluster answered. Set it before using the client.
 	Contacted func(answered bool)
+	// HasCallersCredentials is set if the kubeconfig is not the one that was registered. Set it before using the client.
+	HasCallersCredentials bool
 
 	session  atomic.Pointer[session]
 	lastLoad atomic.Pointer[loadResult]
@@ -119,6 +121,9 @@ func (c *Client) loadKubeconfig(ctx context.Context) error {
 	c.session.Store(replacement)
 	return nil
 }
+
+// LoadTime returns when the client last read its source, which a client in use does every few seconds.
+func (c *Client) LoadTime() time.Time { return c.lastLoad.Load().at }
 
 // Config returns the kubeconfig in use.
 func (c *Client) Config() *kubeconfig.Config { return c.session.Load().config }

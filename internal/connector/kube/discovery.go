@@ -65,7 +65,7 @@ func (c *Client) Discover(ctx context.Context) (*APIs, error) {
 	apis, err := c.readVersionAndAPIs(ctx, cached)
 	if kdu.Is(err, kdu.ClusterForbidden) {
 		return nil, kdu.Errorf(kdu.ClusterForbidden,
-			"cluster %q forbids API discovery, which is open to every authenticated user: does the kubeconfig have credentials?", c.id)
+			"%s forbids API discovery, which is open to every authenticated user: does the kubeconfig have credentials?", c.name())
 	}
 	if err != nil {
 		return nil, err

@@ -48,7 +48,7 @@ func (c *Client) classify(s *session, err error) error {
 		if urlErr, ok := errors.AsType[*url.Error](err); ok {
 			cause = urlErr.Err
 		}
-		return requestError{kdu.Errorf(kdu.ClusterUnreachable, "cluster %q at %s is unreachable: %v", c.id, s.config.REST.Host, cause), err}
+		return requestError{kdu.Errorf(kdu.ClusterUnreachable, "%s at %s is unreachable: %v", c.name(), s.config.REST.Host, cause), err}
 	}
 	status := statusErr.Status()
 	reason, message := kdu.ObjectRefused, quotedPatch.ReplaceAllString(status.Message, "")
@@ -57,7 +57,10 @@ func (c *Client) classify(s *session, err error) error {
 		return errNotKubernetes
 	case code == http.StatusUnauthorized:
 		reason = kdu.CredentialsRejected
-		message = fmt.Sprintf("cluster %q rejects the kubeconfig's credentials (%s): to replace them, call InitCluster", c.id, message)
+		message = fmt.Sprintf("%s rejects the kubeconfig's credentials (%s)", c.name(), message)
+		if !c.HasCallersCredentials {
+			message += ": to replace them, call InitCluster"
+		}
 	case apierrors.HasStatusCause(err, "NamespaceTerminating"), strings.Contains(message, "exceeded quota"):
 		// These have status 403 too, but more rights would not help.
 		reason = kdu.ObjectRefused
@@ -71,9 +74,17 @@ func (c *Client) classify(s *session, err error) error {
 		reason = kdu.InvalidObject
 	case code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
 		reason = kdu.ClusterError
-		message = fmt.Sprintf("cluster %q answered with HTTP status %d: %s", c.id, code, message)
+		message = fmt.Sprintf("%s answered with HTTP status %d: %s", c.name(), code, message)
 	}
 	return requestError{&kdu.Error{Reason: reason, Message: message}, err}
+}
+
+// name returns the cluster's name for a message. A cluster that a caller is connecting has no id yet.
+func (c *Client) name() string {
+	if c.id == "" {
+		return "the cluster"
+	}
+	return fmt.Sprintf("cluster %q", c.id)
 }
 
 func isAbout(status metav1.Status, resource Resource) bool {

@@ -10,6 +10,7 @@ import (
 const (
 	parsedManifestBytes = 6 * kdu.MiB
 	cachedHistoryBytes  = 24 * kdu.MiB
+	listedReleaseBytes  = 4 * kdu.MiB
 )
 
 // Cache holds parsed manifests and recent histories between calls. A cached history is only a guess:
@@ -17,6 +18,7 @@ const (
 type Cache struct {
 	parser    manifest.Parser
 	histories *lru.Cache[kdu.Target, storage.CachedHistory]
+	listed    *lru.Cache[kdu.Target, listedRelease]
 }
 
 // NewCache returns an empty cache.
@@ -24,6 +26,7 @@ func NewCache() Cache {
 	return Cache{
 		parser:    manifest.NewParser(parsedManifestBytes),
 		histories: lru.New[kdu.Target, storage.CachedHistory](cachedHistoryBytes),
+		listed:    lru.New[kdu.Target, listedRelease](listedReleaseBytes),
 	}
 }
 

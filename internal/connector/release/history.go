@@ -64,6 +64,14 @@ func (h History) Revisions() []RevisionID {
 // Newest returns the newest revision, or the zero id.
 func (h History) Newest() RevisionID { return IDOf(h.state.Storage.Newest()) }
 
+// PendingOperation returns the operation that wrote the newest revision, if that revision is pending, and else "".
+func (h History) PendingOperation() kdu.OperationID {
+	if newest := h.state.Storage.Newest(); newest != nil && newest.Status().IsPending() {
+		return newest.OperationID()
+	}
+	return ""
+}
+
 // Deployed returns the deployed revision, or the zero id.
 func (h History) Deployed() RevisionID { return IDOf(h.state.Storage.Deployed()) }
 

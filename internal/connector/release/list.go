@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -19,9 +21,28 @@ type Summary struct {
 	Newest   RevisionID
 }
 
-// List returns up to limit releases whose target keys sort after the given key. If within has no
+// Filter selects releases.
+type Filter struct {
+	// Within is a cluster, or one of its namespaces.
+	Within kdu.Target
+	// LabelSelector is for the newest release Secret. It may be empty.
+	LabelSelector string
+}
+
+// listedRelease is the description of a release Secret at one version.
+type listedRelease struct {
+	version  string
+	instance *kdumgrv1.Instance
+}
+
+// List returns up to limit releases whose target keys sort after the given key. If the filter has no
 // namespace and the credentials may not list all namespaces, it lists the kubeconfig's namespace.
-func (c Cluster) List(ctx context.Context, within kdu.Target, after string, limit int) ([]Summary, error) {
+func (c Cluster) List(ctx context.Context, filter Filter, after string, limit int) ([]Summary, error) {
+	within := filter.Within
+	selector, err := labels.Parse(filter.LabelSelector)
+	if err != nil {
+		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "label_selector", "%.300s", err.Error())
+	}
 	histories, err := storage.ListReleases(ctx, c.Client, within.Namespace)
 	if within.Namespace == "" && kdu.Is(err, kdu.ClusterForbidden) {
 		histories, err = storage.ListReleases(ctx, c.Client, c.Client.Config().Namespace)
@@ -33,7 +54,7 @@ func (c Cluster) List(ctx context.Context, within kdu.Target, after string, limi
 	for _, history := range histories {
 		namespace, name := history.Release()
 		target := kdu.Target{Cluster: within.Cluster, Namespace: namespace, Name: name}
-		if target.Key() > after && len(page) < limit {
+		if target.Key() > after && len(page) < limit && selector.Matches(labels.Set(history.Newest().Labels())) {
 			s := c.NewState(target)
 			s.Storage = history
 			page = append(page, s)
@@ -52,8 +73,15 @@ func (c Cluster) List(ctx context.Context, within kdu.Target, after string, limi
 	return summaries, group.Wait()
 }
 
+// summarize reads the newest release Secret, unless a cache has that version of it.
 func (s *State) summarize(ctx context.Context) (Summary, error) {
-	newest := IDOf(s.Storage.Newest())
+	newest, version := IDOf(s.Storage.Newest()), s.Storage.Newest().Version()
+	if listed, ok := s.Cache.listed.Get(s.Target); ok && listed.version == version {
+		return Summary{Instance: proto.CloneOf(listed.instance), Newest: newest}, nil
+	}
+	if cached := s.Cached(s.Target); cached != nil && cached.Storage.Equal(s.Storage) {
+		return Summary{Instance: cached.History().Describe(newest, false), Newest: newest}, nil
+	}
 	found, err := s.Storage.LoadNewest(ctx)
 	if err != nil {
 		return Summary{}, err
@@ -63,7 +91,10 @@ func (s *State) summarize(ctx context.Context) (Summary, error) {
 		// The release was uninstalled after it was listed.
 		instance.State = kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
 		instance.Description = ""
+		return Summary{Instance: instance, Newest: newest}, nil
 	}
+	listed := listedRelease{s.Storage.Newest().Version(), proto.CloneOf(instance)}
+	s.Cache.listed.Put(s.Target, listed, kdu.Bytes(2*proto.Size(instance)))
 	return Summary{Instance: instance, Newest: newest}, nil
 }
 

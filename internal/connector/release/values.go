@@ -49,13 +49,20 @@ func (h History) Values(ctx context.Context, id RevisionID, archive *kdu.Blob, r
 		if err := s.AddSecrets(ctx, s.Client, revision); err != nil {
 			return "", err
 		}
+	}
+	return s.encodeValues(tree, req.GetRevealSecrets())
+}
+
+// encodeValues returns values as JSON. Unless revealSecrets is set, the masker must know the revision's secrets.
+func (s *State) encodeValues(tree values.Values, revealSecrets bool) (string, error) {
+	if !revealSecrets {
 		tree = maskValues(tree, s.SensitiveKeys(), &s.Masker)
 	}
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	err = encoder.Encode(tree)
+	err := encoder.Encode(tree)
 	return text.String(), err
 }
 

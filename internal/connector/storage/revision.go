@@ -54,6 +54,9 @@ func (r *Revision) Status() release.Status { return release.Status(r.secret.GetL
 // UID returns the UID of the release Secret, which distinguishes the revision from a deleted one with the same number.
 func (r *Revision) UID() string { return string(r.secret.GetUID()) }
 
+// Version changes with each write to the release Secret, and differs between Secrets.
+func (r *Revision) Version() string { return r.UID() + "/" + r.secret.GetResourceVersion() }
+
 // Age returns the time since the revision was created.
 func (r *Revision) Age() time.Duration { return time.Since(r.secret.GetCreationTimestamp().Time) }
 

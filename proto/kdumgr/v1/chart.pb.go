@@ -34,6 +34,9 @@ const (
 	// Start from the earlier chart's defaults, apply the earlier values, and then apply the new layers. This is
 	// `helm --reuse-values`.
 	ValuesPolicy_VALUES_POLICY_REUSE ValuesPolicy = 3
+	// Like VALUES_POLICY_MERGE if the new layers set no key, and otherwise like VALUES_POLICY_REPLACE. This is what
+	// `helm upgrade` does by default.
+	ValuesPolicy_VALUES_POLICY_KEEP_IF_EMPTY ValuesPolicy = 4
 )
 
 // Enum value maps for ValuesPolicy.
@@ -43,12 +46,14 @@ var (
 		1: "VALUES_POLICY_MERGE",
 		2: "VALUES_POLICY_REPLACE",
 		3: "VALUES_POLICY_REUSE",
+		4: "VALUES_POLICY_KEEP_IF_EMPTY",
 	}
 	ValuesPolicy_value = map[string]int32{
-		"VALUES_POLICY_UNSPECIFIED": 0,
-		"VALUES_POLICY_MERGE":       1,
-		"VALUES_POLICY_REPLACE":     2,
-		"VALUES_POLICY_REUSE":       3,
+		"VALUES_POLICY_UNSPECIFIED":   0,
+		"VALUES_POLICY_MERGE":         1,
+		"VALUES_POLICY_REPLACE":       2,
+		"VALUES_POLICY_REUSE":         3,
+		"VALUES_POLICY_KEEP_IF_EMPTY": 4,
 	}
 )
 
@@ -1238,12 +1243,13 @@ const file_kdumgr_v1_chart_proto_rawDesc = "" +
 	"secretName\x12\x16\n" +
 	"\x06server\x18\x02 \x01(\tR\x06server\x12\x1a\n" +
 	"\busername\x18\x03 \x01(\tR\busername\x12\x1a\n" +
-	"\bpassword\x18\x04 \x01(\tR\bpassword*z\n" +
+	"\bpassword\x18\x04 \x01(\tR\bpassword*\x9b\x01\n" +
 	"\fValuesPolicy\x12\x1d\n" +
 	"\x19VALUES_POLICY_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13VALUES_POLICY_MERGE\x10\x01\x12\x19\n" +
 	"\x15VALUES_POLICY_REPLACE\x10\x02\x12\x17\n" +
-	"\x13VALUES_POLICY_REUSE\x10\x03B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\x13VALUES_POLICY_REUSE\x10\x03\x12\x1f\n" +
+	"\x1bVALUES_POLICY_KEEP_IF_EMPTY\x10\x04B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_chart_proto_rawDescOnce sync.Once

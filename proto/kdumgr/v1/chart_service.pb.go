@@ -1217,6 +1217,318 @@ func (x *InspectChartResponse) GetWarnings() []string {
 	return nil
 }
 
+// The request of ListCharts.
+type ListChartsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The `https://` or `http://` URL under which `index.yaml` is served, or `oci://host`.
+	RepositoryUrl string `protobuf:"bytes,1,opt,name=repository_url,json=repositoryUrl,proto3" json:"repository_url,omitempty"`
+	// How to connect to the repository. The credentials of added repositories are never used.
+	Credentials   *Credentials `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChartsRequest) Reset() {
+	*x = ListChartsRequest{}
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChartsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChartsRequest) ProtoMessage() {}
+
+func (x *ListChartsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChartsRequest.ProtoReflect.Descriptor instead.
+func (*ListChartsRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListChartsRequest) GetRepositoryUrl() string {
+	if x != nil {
+		return x.RepositoryUrl
+	}
+	return ""
+}
+
+func (x *ListChartsRequest) GetCredentials() *Credentials {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+// One message of the ListCharts stream.
+type ListChartsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next charts.
+	Charts        []*ListedChart `protobuf:"bytes,1,rep,name=charts,proto3" json:"charts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChartsResponse) Reset() {
+	*x = ListChartsResponse{}
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChartsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChartsResponse) ProtoMessage() {}
+
+func (x *ListChartsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChartsResponse.ProtoReflect.Descriptor instead.
+func (*ListChartsResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListChartsResponse) GetCharts() []*ListedChart {
+	if x != nil {
+		return x.Charts
+	}
+	return nil
+}
+
+// One version of a chart in a repository's index.
+type ListedChart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The chart's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The chart's version.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The version of the application.
+	AppVersion string `protobuf:"bytes,3,opt,name=app_version,json=appVersion,proto3" json:"app_version,omitempty"`
+	// The chart's description.
+	Description string `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
+	// The chart's keywords.
+	Keywords []string `protobuf:"bytes,5,rep,name=keywords,proto3" json:"keywords,omitempty"`
+	// The archive's URLs, which may be relative to the repository's.
+	Urls []string `protobuf:"bytes,6,rep,name=urls,proto3" json:"urls,omitempty"`
+	// The archive's digest, as the index has it.
+	Digest        string `protobuf:"bytes,7,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListedChart) Reset() {
+	*x = ListedChart{}
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListedChart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListedChart) ProtoMessage() {}
+
+func (x *ListedChart) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListedChart.ProtoReflect.Descriptor instead.
+func (*ListedChart) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListedChart) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListedChart) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *ListedChart) GetAppVersion() string {
+	if x != nil {
+		return x.AppVersion
+	}
+	return ""
+}
+
+func (x *ListedChart) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *ListedChart) GetKeywords() []string {
+	if x != nil {
+		return x.Keywords
+	}
+	return nil
+}
+
+func (x *ListedChart) GetUrls() []string {
+	if x != nil {
+		return x.Urls
+	}
+	return nil
+}
+
+func (x *ListedChart) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+// The request of DownloadChart.
+type DownloadChartRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The chart to download. Its `ref` must be a URL, or a name with `repository_url`. The credentials of added
+	// repositories are never used.
+	Chart *Chart `protobuf:"bytes,1,opt,name=chart,proto3" json:"chart,omitempty"`
+	// Also return the provenance file. The call fails if there is none.
+	IncludeProvenance bool `protobuf:"varint,2,opt,name=include_provenance,json=includeProvenance,proto3" json:"include_provenance,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *DownloadChartRequest) Reset() {
+	*x = DownloadChartRequest{}
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadChartRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadChartRequest) ProtoMessage() {}
+
+func (x *DownloadChartRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadChartRequest.ProtoReflect.Descriptor instead.
+func (*DownloadChartRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DownloadChartRequest) GetChart() *Chart {
+	if x != nil {
+		return x.Chart
+	}
+	return nil
+}
+
+func (x *DownloadChartRequest) GetIncludeProvenance() bool {
+	if x != nil {
+		return x.IncludeProvenance
+	}
+	return false
+}
+
+// One message of the DownloadChart stream.
+type DownloadChartResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next chunk of the `.tgz`.
+	Chunk []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// The next chunk of the provenance file.
+	ProvenanceChunk []byte `protobuf:"bytes,2,opt,name=provenance_chunk,json=provenanceChunk,proto3" json:"provenance_chunk,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *DownloadChartResponse) Reset() {
+	*x = DownloadChartResponse{}
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadChartResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadChartResponse) ProtoMessage() {}
+
+func (x *DownloadChartResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadChartResponse.ProtoReflect.Descriptor instead.
+func (*DownloadChartResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *DownloadChartResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+func (x *DownloadChartResponse) GetProvenanceChunk() []byte {
+	if x != nil {
+		return x.ProvenanceChunk
+	}
+	return nil
+}
+
 // The request of Render.
 type RenderRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1256,13 +1568,21 @@ type RenderRequest struct {
 	Validate bool `protobuf:"varint,15,opt,name=validate,proto3" json:"validate,omitempty"`
 	// Return secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,16,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,17,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Treat values exactly as Helm 3 does. See `Options.helm_values`.
+	HelmValues bool `protobuf:"varint,18,opt,name=helm_values,json=helmValues,proto3" json:"helm_values,omitempty"`
+	// Do not check the values against the chart's schema.
+	SkipSchemaValidation bool `protobuf:"varint,19,opt,name=skip_schema_validation,json=skipSchemaValidation,proto3" json:"skip_schema_validation,omitempty"`
+	// Also return `rendered`.
+	IncludeRendered bool `protobuf:"varint,20,opt,name=include_rendered,json=includeRendered,proto3" json:"include_rendered,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *RenderRequest) Reset() {
 	*x = RenderRequest{}
-	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[16]
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1594,7 @@ func (x *RenderRequest) String() string {
 func (*RenderRequest) ProtoMessage() {}
 
 func (x *RenderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[16]
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1607,7 @@ func (x *RenderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderRequest.ProtoReflect.Descriptor instead.
 func (*RenderRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{16}
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RenderRequest) GetChart() *Chart {
@@ -1402,6 +1722,34 @@ func (x *RenderRequest) GetRevealSecrets() bool {
 	return false
 }
 
+func (x *RenderRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
+func (x *RenderRequest) GetHelmValues() bool {
+	if x != nil {
+		return x.HelmValues
+	}
+	return false
+}
+
+func (x *RenderRequest) GetSkipSchemaValidation() bool {
+	if x != nil {
+		return x.SkipSchemaValidation
+	}
+	return false
+}
+
+func (x *RenderRequest) GetIncludeRendered() bool {
+	if x != nil {
+		return x.IncludeRendered
+	}
+	return false
+}
+
 // The response of Render.
 type RenderResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1414,14 +1762,17 @@ type RenderResponse struct {
 	// The rendered NOTES.txt.
 	Notes string `protobuf:"bytes,4,opt,name=notes,proto3" json:"notes,omitempty"`
 	// Possible mistakes in the request, and anything that `validate` could not check.
-	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// With `include_rendered`: the same output, with the hooks apart from the other objects. Unset with `show_only`, or
+	// if secrets are masked.
+	Rendered      *Rendered `protobuf:"bytes,6,opt,name=rendered,proto3" json:"rendered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RenderResponse) Reset() {
 	*x = RenderResponse{}
-	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[17]
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1784,7 @@ func (x *RenderResponse) String() string {
 func (*RenderResponse) ProtoMessage() {}
 
 func (x *RenderResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[17]
+	mi := &file_kdumgr_v1_chart_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1797,7 @@ func (x *RenderResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderResponse.ProtoReflect.Descriptor instead.
 func (*RenderResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{17}
+	return file_kdumgr_v1_chart_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RenderResponse) GetManifest() string {
@@ -1484,11 +1835,18 @@ func (x *RenderResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *RenderResponse) GetRendered() *Rendered {
+	if x != nil {
+		return x.Rendered
+	}
+	return nil
+}
+
 var File_kdumgr_v1_chart_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/v1/chart_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/chart.proto\"\xec\x01\n" +
+	"\x1dkdumgr/v1/chart_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x17kdumgr/v1/release.proto\"\xec\x01\n" +
 	"\n" +
 	"Repository\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1587,7 +1945,27 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\x06readme\x18\x05 \x01(\tR\x06readme\x12\x12\n" +
 	"\x04crds\x18\x06 \x03(\tR\x04crds\x12\x16\n" +
 	"\x06images\x18\a \x03(\tR\x06images\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xbd\x04\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"t\n" +
+	"\x11ListChartsRequest\x12%\n" +
+	"\x0erepository_url\x18\x01 \x01(\tR\rrepositoryUrl\x128\n" +
+	"\vcredentials\x18\x02 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"D\n" +
+	"\x12ListChartsResponse\x12.\n" +
+	"\x06charts\x18\x01 \x03(\v2\x16.kdumgr.v1.ListedChartR\x06charts\"\xc6\x01\n" +
+	"\vListedChart\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1f\n" +
+	"\vapp_version\x18\x03 \x01(\tR\n" +
+	"appVersion\x12 \n" +
+	"\vdescription\x18\x04 \x01(\tR\vdescription\x12\x1a\n" +
+	"\bkeywords\x18\x05 \x03(\tR\bkeywords\x12\x12\n" +
+	"\x04urls\x18\x06 \x03(\tR\x04urls\x12\x16\n" +
+	"\x06digest\x18\a \x01(\tR\x06digest\"m\n" +
+	"\x14DownloadChartRequest\x12&\n" +
+	"\x05chart\x18\x01 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12-\n" +
+	"\x12include_provenance\x18\x02 \x01(\bR\x11includeProvenance\"X\n" +
+	"\x15DownloadChartResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x12)\n" +
+	"\x10provenance_chunk\x18\x02 \x01(\fR\x0fprovenanceChunk\"\xe6\x05\n" +
 	"\rRenderRequest\x12&\n" +
 	"\x05chart\x18\x01 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12.\n" +
 	"\x06values\x18\x02 \x03(\v2\x16.kdumgr.v1.ValuesLayerR\x06values\x12\x12\n" +
@@ -1610,13 +1988,19 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x0e \x01(\tR\tclusterId\x12\x1a\n" +
 	"\bvalidate\x18\x0f \x01(\bR\bvalidate\x12%\n" +
-	"\x0ereveal_secrets\x18\x10 \x01(\bR\rrevealSecrets\"\xf8\x01\n" +
+	"\x0ereveal_secrets\x18\x10 \x01(\bR\rrevealSecrets\x12%\n" +
+	"\x0ecredentials_id\x18\x11 \x01(\tR\rcredentialsId\x12\x1f\n" +
+	"\vhelm_values\x18\x12 \x01(\bR\n" +
+	"helmValues\x124\n" +
+	"\x16skip_schema_validation\x18\x13 \x01(\bR\x14skipSchemaValidation\x12)\n" +
+	"\x10include_rendered\x18\x14 \x01(\bR\x0fincludeRendered\"\xa9\x02\n" +
 	"\x0eRenderResponse\x12\x1a\n" +
 	"\bmanifest\x18\x01 \x01(\tR\bmanifest\x12F\n" +
 	"\tmanifests\x18\x02 \x03(\v2(.kdumgr.v1.RenderResponse.ManifestsEntryR\tmanifests\x12\x12\n" +
 	"\x04crds\x18\x03 \x03(\tR\x04crds\x12\x14\n" +
 	"\x05notes\x18\x04 \x01(\tR\x05notes\x12\x1a\n" +
-	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x1a<\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x12/\n" +
+	"\brendered\x18\x06 \x01(\v2\x13.kdumgr.v1.RenderedR\brendered\x1a<\n" +
 	"\x0eManifestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\x8d\x01\n" +
@@ -1624,14 +2008,17 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\x1dREPOSITORY_ORIGIN_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17REPOSITORY_ORIGIN_ADDED\x10\x01\x12\x19\n" +
 	"\x15REPOSITORY_ORIGIN_OSM\x10\x02\x12\x1e\n" +
-	"\x1aREPOSITORY_ORIGIN_BUILT_IN\x10\x032\xd9\x04\n" +
+	"\x1aREPOSITORY_ORIGIN_BUILT_IN\x10\x032\xfc\x05\n" +
 	"\fChartService\x12R\n" +
 	"\rAddRepository\x12\x1f.kdumgr.v1.AddRepositoryRequest\x1a .kdumgr.v1.AddRepositoryResponse\x12[\n" +
 	"\x10ListRepositories\x12\".kdumgr.v1.ListRepositoriesRequest\x1a#.kdumgr.v1.ListRepositoriesResponse\x12[\n" +
 	"\x10UpdateRepository\x12\".kdumgr.v1.UpdateRepositoryRequest\x1a#.kdumgr.v1.UpdateRepositoryResponse\x12[\n" +
 	"\x10RemoveRepository\x12\".kdumgr.v1.RemoveRepositoryRequest\x1a#.kdumgr.v1.RemoveRepositoryResponse\x12N\n" +
 	"\vUploadChart\x12\x1d.kdumgr.v1.UploadChartRequest\x1a\x1e.kdumgr.v1.UploadChartResponse(\x01\x12O\n" +
-	"\fInspectChart\x12\x1e.kdumgr.v1.InspectChartRequest\x1a\x1f.kdumgr.v1.InspectChartResponse\x12=\n" +
+	"\fInspectChart\x12\x1e.kdumgr.v1.InspectChartRequest\x1a\x1f.kdumgr.v1.InspectChartResponse\x12K\n" +
+	"\n" +
+	"ListCharts\x12\x1c.kdumgr.v1.ListChartsRequest\x1a\x1d.kdumgr.v1.ListChartsResponse0\x01\x12T\n" +
+	"\rDownloadChart\x12\x1f.kdumgr.v1.DownloadChartRequest\x1a .kdumgr.v1.DownloadChartResponse0\x01\x12=\n" +
 	"\x06Render\x12\x18.kdumgr.v1.RenderRequest\x1a\x19.kdumgr.v1.RenderResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
@@ -1647,7 +2034,7 @@ func file_kdumgr_v1_chart_service_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_chart_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kdumgr_v1_chart_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_kdumgr_v1_chart_service_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_kdumgr_v1_chart_service_proto_goTypes = []any{
 	(RepositoryOrigin)(0),            // 0: kdumgr.v1.RepositoryOrigin
 	(*Repository)(nil),               // 1: kdumgr.v1.Repository
@@ -1666,53 +2053,67 @@ var file_kdumgr_v1_chart_service_proto_goTypes = []any{
 	(*Dependency)(nil),               // 14: kdumgr.v1.Dependency
 	(*InspectChartRequest)(nil),      // 15: kdumgr.v1.InspectChartRequest
 	(*InspectChartResponse)(nil),     // 16: kdumgr.v1.InspectChartResponse
-	(*RenderRequest)(nil),            // 17: kdumgr.v1.RenderRequest
-	(*RenderResponse)(nil),           // 18: kdumgr.v1.RenderResponse
-	nil,                              // 19: kdumgr.v1.ChartMetadata.AnnotationsEntry
-	nil,                              // 20: kdumgr.v1.RenderResponse.ManifestsEntry
-	(*timestamppb.Timestamp)(nil),    // 21: google.protobuf.Timestamp
-	(*Credentials)(nil),              // 22: kdumgr.v1.Credentials
-	(*Chart)(nil),                    // 23: kdumgr.v1.Chart
-	(*ValuesLayer)(nil),              // 24: kdumgr.v1.ValuesLayer
-	(*PostRender)(nil),               // 25: kdumgr.v1.PostRender
+	(*ListChartsRequest)(nil),        // 17: kdumgr.v1.ListChartsRequest
+	(*ListChartsResponse)(nil),       // 18: kdumgr.v1.ListChartsResponse
+	(*ListedChart)(nil),              // 19: kdumgr.v1.ListedChart
+	(*DownloadChartRequest)(nil),     // 20: kdumgr.v1.DownloadChartRequest
+	(*DownloadChartResponse)(nil),    // 21: kdumgr.v1.DownloadChartResponse
+	(*RenderRequest)(nil),            // 22: kdumgr.v1.RenderRequest
+	(*RenderResponse)(nil),           // 23: kdumgr.v1.RenderResponse
+	nil,                              // 24: kdumgr.v1.ChartMetadata.AnnotationsEntry
+	nil,                              // 25: kdumgr.v1.RenderResponse.ManifestsEntry
+	(*timestamppb.Timestamp)(nil),    // 26: google.protobuf.Timestamp
+	(*Credentials)(nil),              // 27: kdumgr.v1.Credentials
+	(*Chart)(nil),                    // 28: kdumgr.v1.Chart
+	(*ValuesLayer)(nil),              // 29: kdumgr.v1.ValuesLayer
+	(*PostRender)(nil),               // 30: kdumgr.v1.PostRender
+	(*Rendered)(nil),                 // 31: kdumgr.v1.Rendered
 }
 var file_kdumgr_v1_chart_service_proto_depIdxs = []int32{
 	0,  // 0: kdumgr.v1.Repository.origin:type_name -> kdumgr.v1.RepositoryOrigin
-	21, // 1: kdumgr.v1.Repository.update_time:type_name -> google.protobuf.Timestamp
-	22, // 2: kdumgr.v1.AddRepositoryRequest.credentials:type_name -> kdumgr.v1.Credentials
+	26, // 1: kdumgr.v1.Repository.update_time:type_name -> google.protobuf.Timestamp
+	27, // 2: kdumgr.v1.AddRepositoryRequest.credentials:type_name -> kdumgr.v1.Credentials
 	1,  // 3: kdumgr.v1.AddRepositoryResponse.repository:type_name -> kdumgr.v1.Repository
 	1,  // 4: kdumgr.v1.ListRepositoriesResponse.repositories:type_name -> kdumgr.v1.Repository
 	1,  // 5: kdumgr.v1.UpdateRepositoryResponse.repositories:type_name -> kdumgr.v1.Repository
 	12, // 6: kdumgr.v1.UploadChartResponse.metadata:type_name -> kdumgr.v1.ChartMetadata
 	13, // 7: kdumgr.v1.ChartMetadata.maintainers:type_name -> kdumgr.v1.Maintainer
-	19, // 8: kdumgr.v1.ChartMetadata.annotations:type_name -> kdumgr.v1.ChartMetadata.AnnotationsEntry
+	24, // 8: kdumgr.v1.ChartMetadata.annotations:type_name -> kdumgr.v1.ChartMetadata.AnnotationsEntry
 	14, // 9: kdumgr.v1.ChartMetadata.dependencies:type_name -> kdumgr.v1.Dependency
-	23, // 10: kdumgr.v1.InspectChartRequest.chart:type_name -> kdumgr.v1.Chart
-	24, // 11: kdumgr.v1.InspectChartRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	28, // 10: kdumgr.v1.InspectChartRequest.chart:type_name -> kdumgr.v1.Chart
+	29, // 11: kdumgr.v1.InspectChartRequest.values:type_name -> kdumgr.v1.ValuesLayer
 	12, // 12: kdumgr.v1.InspectChartResponse.metadata:type_name -> kdumgr.v1.ChartMetadata
-	23, // 13: kdumgr.v1.RenderRequest.chart:type_name -> kdumgr.v1.Chart
-	24, // 14: kdumgr.v1.RenderRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	25, // 15: kdumgr.v1.RenderRequest.post_render:type_name -> kdumgr.v1.PostRender
-	20, // 16: kdumgr.v1.RenderResponse.manifests:type_name -> kdumgr.v1.RenderResponse.ManifestsEntry
-	2,  // 17: kdumgr.v1.ChartService.AddRepository:input_type -> kdumgr.v1.AddRepositoryRequest
-	4,  // 18: kdumgr.v1.ChartService.ListRepositories:input_type -> kdumgr.v1.ListRepositoriesRequest
-	6,  // 19: kdumgr.v1.ChartService.UpdateRepository:input_type -> kdumgr.v1.UpdateRepositoryRequest
-	8,  // 20: kdumgr.v1.ChartService.RemoveRepository:input_type -> kdumgr.v1.RemoveRepositoryRequest
-	10, // 21: kdumgr.v1.ChartService.UploadChart:input_type -> kdumgr.v1.UploadChartRequest
-	15, // 22: kdumgr.v1.ChartService.InspectChart:input_type -> kdumgr.v1.InspectChartRequest
-	17, // 23: kdumgr.v1.ChartService.Render:input_type -> kdumgr.v1.RenderRequest
-	3,  // 24: kdumgr.v1.ChartService.AddRepository:output_type -> kdumgr.v1.AddRepositoryResponse
-	5,  // 25: kdumgr.v1.ChartService.ListRepositories:output_type -> kdumgr.v1.ListRepositoriesResponse
-	7,  // 26: kdumgr.v1.ChartService.UpdateRepository:output_type -> kdumgr.v1.UpdateRepositoryResponse
-	9,  // 27: kdumgr.v1.ChartService.RemoveRepository:output_type -> kdumgr.v1.RemoveRepositoryResponse
-	11, // 28: kdumgr.v1.ChartService.UploadChart:output_type -> kdumgr.v1.UploadChartResponse
-	16, // 29: kdumgr.v1.ChartService.InspectChart:output_type -> kdumgr.v1.InspectChartResponse
-	18, // 30: kdumgr.v1.ChartService.Render:output_type -> kdumgr.v1.RenderResponse
-	24, // [24:31] is the sub-list for method output_type
-	17, // [17:24] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	27, // 13: kdumgr.v1.ListChartsRequest.credentials:type_name -> kdumgr.v1.Credentials
+	19, // 14: kdumgr.v1.ListChartsResponse.charts:type_name -> kdumgr.v1.ListedChart
+	28, // 15: kdumgr.v1.DownloadChartRequest.chart:type_name -> kdumgr.v1.Chart
+	28, // 16: kdumgr.v1.RenderRequest.chart:type_name -> kdumgr.v1.Chart
+	29, // 17: kdumgr.v1.RenderRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	30, // 18: kdumgr.v1.RenderRequest.post_render:type_name -> kdumgr.v1.PostRender
+	25, // 19: kdumgr.v1.RenderResponse.manifests:type_name -> kdumgr.v1.RenderResponse.ManifestsEntry
+	31, // 20: kdumgr.v1.RenderResponse.rendered:type_name -> kdumgr.v1.Rendered
+	2,  // 21: kdumgr.v1.ChartService.AddRepository:input_type -> kdumgr.v1.AddRepositoryRequest
+	4,  // 22: kdumgr.v1.ChartService.ListRepositories:input_type -> kdumgr.v1.ListRepositoriesRequest
+	6,  // 23: kdumgr.v1.ChartService.UpdateRepository:input_type -> kdumgr.v1.UpdateRepositoryRequest
+	8,  // 24: kdumgr.v1.ChartService.RemoveRepository:input_type -> kdumgr.v1.RemoveRepositoryRequest
+	10, // 25: kdumgr.v1.ChartService.UploadChart:input_type -> kdumgr.v1.UploadChartRequest
+	15, // 26: kdumgr.v1.ChartService.InspectChart:input_type -> kdumgr.v1.InspectChartRequest
+	17, // 27: kdumgr.v1.ChartService.ListCharts:input_type -> kdumgr.v1.ListChartsRequest
+	20, // 28: kdumgr.v1.ChartService.DownloadChart:input_type -> kdumgr.v1.DownloadChartRequest
+	22, // 29: kdumgr.v1.ChartService.Render:input_type -> kdumgr.v1.RenderRequest
+	3,  // 30: kdumgr.v1.ChartService.AddRepository:output_type -> kdumgr.v1.AddRepositoryResponse
+	5,  // 31: kdumgr.v1.ChartService.ListRepositories:output_type -> kdumgr.v1.ListRepositoriesResponse
+	7,  // 32: kdumgr.v1.ChartService.UpdateRepository:output_type -> kdumgr.v1.UpdateRepositoryResponse
+	9,  // 33: kdumgr.v1.ChartService.RemoveRepository:output_type -> kdumgr.v1.RemoveRepositoryResponse
+	11, // 34: kdumgr.v1.ChartService.UploadChart:output_type -> kdumgr.v1.UploadChartResponse
+	16, // 35: kdumgr.v1.ChartService.InspectChart:output_type -> kdumgr.v1.InspectChartResponse
+	18, // 36: kdumgr.v1.ChartService.ListCharts:output_type -> kdumgr.v1.ListChartsResponse
+	21, // 37: kdumgr.v1.ChartService.DownloadChart:output_type -> kdumgr.v1.DownloadChartResponse
+	23, // 38: kdumgr.v1.ChartService.Render:output_type -> kdumgr.v1.RenderResponse
+	30, // [30:39] is the sub-list for method output_type
+	21, // [21:30] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_chart_service_proto_init() }
@@ -1721,13 +2122,14 @@ func file_kdumgr_v1_chart_service_proto_init() {
 		return
 	}
 	file_kdumgr_v1_chart_proto_init()
+	file_kdumgr_v1_release_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_chart_service_proto_rawDesc), len(file_kdumgr_v1_chart_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,8 @@ const (
 	ChartService_RemoveRepository_FullMethodName = "/kdumgr.v1.ChartService/RemoveRepository"
 	ChartService_UploadChart_FullMethodName      = "/kdumgr.v1.ChartService/UploadChart"
 	ChartService_InspectChart_FullMethodName     = "/kdumgr.v1.ChartService/InspectChart"
+	ChartService_ListCharts_FullMethodName       = "/kdumgr.v1.ChartService/ListCharts"
+	ChartService_DownloadChart_FullMethodName    = "/kdumgr.v1.ChartService/DownloadChart"
 	ChartService_Render_FullMethodName           = "/kdumgr.v1.ChartService/Render"
 )
 
@@ -49,6 +51,11 @@ type ChartServiceClient interface {
 	// Describes a chart. It also keeps the chart so that later calls can use it as `chart.digest`, unless the caller has
 	// only the viewer role.
 	InspectChart(ctx context.Context, in *InspectChartRequest, opts ...grpc.CallOption) (*InspectChartResponse, error)
+	// Reads a repository's index now, and streams its charts, sorted by name and then newest first. The repository does
+	// not have to be added first. A registry has no index, so for a registry the call only checks the credentials.
+	ListCharts(ctx context.Context, in *ListChartsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListChartsResponse], error)
+	// Streams a chart's archive, as `helm pull` gets it. It keeps nothing.
+	DownloadChart(ctx context.Context, in *DownloadChartRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadChartResponse], error)
 	// Renders a chart, as `helm template` does.
 	Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error)
 }
@@ -124,6 +131,44 @@ func (c *chartServiceClient) InspectChart(ctx context.Context, in *InspectChartR
 	return out, nil
 }
 
+func (c *chartServiceClient) ListCharts(ctx context.Context, in *ListChartsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListChartsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ChartService_ServiceDesc.Streams[1], ChartService_ListCharts_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListChartsRequest, ListChartsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ChartService_ListChartsClient = grpc.ServerStreamingClient[ListChartsResponse]
+
+func (c *chartServiceClient) DownloadChart(ctx context.Context, in *DownloadChartRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadChartResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ChartService_ServiceDesc.Streams[2], ChartService_DownloadChart_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DownloadChartRequest, DownloadChartResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ChartService_DownloadChartClient = grpc.ServerStreamingClient[DownloadChartResponse]
+
 func (c *chartServiceClient) Render(ctx context.Context, in *RenderRequest, opts ...grpc.CallOption) (*RenderResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenderResponse)
@@ -155,6 +200,11 @@ type ChartServiceServer interface {
 	// Describes a chart. It also keeps the chart so that later calls can use it as `chart.digest`, unless the caller has
 	// only the viewer role.
 	InspectChart(context.Context, *InspectChartRequest) (*InspectChartResponse, error)
+	// Reads a repository's index now, and streams its charts, sorted by name and then newest first. The repository does
+	// not have to be added first. A registry has no index, so for a registry the call only checks the credentials.
+	ListCharts(*ListChartsRequest, grpc.ServerStreamingServer[ListChartsResponse]) error
+	// Streams a chart's archive, as `helm pull` gets it. It keeps nothing.
+	DownloadChart(*DownloadChartRequest, grpc.ServerStreamingServer[DownloadChartResponse]) error
 	// Renders a chart, as `helm template` does.
 	Render(context.Context, *RenderRequest) (*RenderResponse, error)
 	mustEmbedUnimplementedChartServiceServer()
@@ -184,6 +234,12 @@ func (UnimplementedChartServiceServer) UploadChart(grpc.ClientStreamingServer[Up
 }
 func (UnimplementedChartServiceServer) InspectChart(context.Context, *InspectChartRequest) (*InspectChartResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InspectChart not implemented")
+}
+func (UnimplementedChartServiceServer) ListCharts(*ListChartsRequest, grpc.ServerStreamingServer[ListChartsResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListCharts not implemented")
+}
+func (UnimplementedChartServiceServer) DownloadChart(*DownloadChartRequest, grpc.ServerStreamingServer[DownloadChartResponse]) error {
+	return status.Error(codes.Unimplemented, "method DownloadChart not implemented")
 }
 func (UnimplementedChartServiceServer) Render(context.Context, *RenderRequest) (*RenderResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Render not implemented")
@@ -306,6 +362,28 @@ func _ChartService_InspectChart_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ChartService_ListCharts_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListChartsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ChartServiceServer).ListCharts(m, &grpc.GenericServerStream[ListChartsRequest, ListChartsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ChartService_ListChartsServer = grpc.ServerStreamingServer[ListChartsResponse]
+
+func _ChartService_DownloadChart_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DownloadChartRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ChartServiceServer).DownloadChart(m, &grpc.GenericServerStream[DownloadChartRequest, DownloadChartResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ChartService_DownloadChartServer = grpc.ServerStreamingServer[DownloadChartResponse]
+
 func _ChartService_Render_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RenderRequest)
 	if err := dec(in); err != nil {
@@ -361,6 +439,16 @@ var ChartService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "UploadChart",
 			Handler:       _ChartService_UploadChart_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "ListCharts",
+			Handler:       _ChartService_ListCharts_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "DownloadChart",
+			Handler:       _ChartService_DownloadChart_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "kdumgr/v1/chart_service.proto",

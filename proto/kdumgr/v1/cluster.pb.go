@@ -45,9 +45,12 @@ type Cluster struct {
 	// When the cluster was first registered.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When InitCluster last succeeded.
-	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	// True if only ConnectCluster has recorded the cluster. kdumgr then has no credentials of its own for the cluster, so
+	// each call that contacts it needs a `credentials_id`, until InitCluster is called with its id.
+	NeedsCredentials bool `protobuf:"varint,11,opt,name=needs_credentials,json=needsCredentials,proto3" json:"needs_credentials,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -150,11 +153,18 @@ func (x *Cluster) GetUpdateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Cluster) GetNeedsCredentials() bool {
+	if x != nil {
+		return x.NeedsCredentials
+	}
+	return false
+}
+
 var File_kdumgr_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/cluster.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x04\n" +
+	"\x17kdumgr/v1/cluster.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x04\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x12kubernetes_version\x18\x02 \x01(\tR\x11kubernetesVersion\x12R\n" +
@@ -168,7 +178,8 @@ const file_kdumgr_v1_cluster_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vupdate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\x1a9\n" +
+	"updateTime\x12+\n" +
+	"\x11needs_credentials\x18\v \x01(\bR\x10needsCredentials\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"

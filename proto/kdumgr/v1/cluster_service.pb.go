@@ -196,6 +196,119 @@ func (x *InitClusterResponse) GetCluster() *Cluster {
 	return nil
 }
 
+// The request of ConnectCluster.
+type ConnectClusterRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The kubeconfig's text, of at most 256 KiB. Its current context is used. Its credentials must be inline, and it must
+	// have no `exec`.
+	Kubeconfig string `protobuf:"bytes,1,opt,name=kubeconfig,proto3" json:"kubeconfig,omitempty"`
+	// The id under which OSM may keep this cluster in the file store. It is ignored unless `<id>/.kube/config` there
+	// leads to the same cluster.
+	FileStoreId   string `protobuf:"bytes,2,opt,name=file_store_id,json=fileStoreId,proto3" json:"file_store_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectClusterRequest) Reset() {
+	*x = ConnectClusterRequest{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectClusterRequest) ProtoMessage() {}
+
+func (x *ConnectClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectClusterRequest.ProtoReflect.Descriptor instead.
+func (*ConnectClusterRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ConnectClusterRequest) GetKubeconfig() string {
+	if x != nil {
+		return x.Kubeconfig
+	}
+	return ""
+}
+
+func (x *ConnectClusterRequest) GetFileStoreId() string {
+	if x != nil {
+		return x.FileStoreId
+	}
+	return ""
+}
+
+// The response of ConnectCluster.
+type ConnectClusterResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's record.
+	Cluster *Cluster `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The `credentials_id` for later calls. It works only for this caller and this cluster, and until it has not been used
+	// for the server's `--credentials-retention`.
+	CredentialsId string `protobuf:"bytes,2,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectClusterResponse) Reset() {
+	*x = ConnectClusterResponse{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectClusterResponse) ProtoMessage() {}
+
+func (x *ConnectClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectClusterResponse.ProtoReflect.Descriptor instead.
+func (*ConnectClusterResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ConnectClusterResponse) GetCluster() *Cluster {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
+}
+
+func (x *ConnectClusterResponse) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The request of GetCluster.
 type GetClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -207,7 +320,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -219,7 +332,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -232,7 +345,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetClusterRequest) GetClusterId() string {
@@ -253,7 +366,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +378,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +391,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{3}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetClusterResponse) GetCluster() *Cluster {
@@ -303,7 +416,7 @@ type ListClustersRequest struct {
 
 func (x *ListClustersRequest) Reset() {
 	*x = ListClustersRequest{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[4]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +428,7 @@ func (x *ListClustersRequest) String() string {
 func (*ListClustersRequest) ProtoMessage() {}
 
 func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[4]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +441,7 @@ func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersRequest.ProtoReflect.Descriptor instead.
 func (*ListClustersRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{4}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListClustersRequest) GetPageSize() int32 {
@@ -365,7 +478,7 @@ type ListClustersResponse struct {
 
 func (x *ListClustersResponse) Reset() {
 	*x = ListClustersResponse{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[5]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +490,7 @@ func (x *ListClustersResponse) String() string {
 func (*ListClustersResponse) ProtoMessage() {}
 
 func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[5]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +503,7 @@ func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersResponse.ProtoReflect.Descriptor instead.
 func (*ListClustersResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{5}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListClustersResponse) GetClusters() []*Cluster {
@@ -429,7 +542,7 @@ type ResetClusterRequest struct {
 
 func (x *ResetClusterRequest) Reset() {
 	*x = ResetClusterRequest{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[6]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -441,7 +554,7 @@ func (x *ResetClusterRequest) String() string {
 func (*ResetClusterRequest) ProtoMessage() {}
 
 func (x *ResetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[6]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -454,7 +567,7 @@ func (x *ResetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClusterRequest.ProtoReflect.Descriptor instead.
 func (*ResetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{6}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResetClusterRequest) GetClusterId() string {
@@ -518,7 +631,7 @@ type ResetClusterResponse struct {
 
 func (x *ResetClusterResponse) Reset() {
 	*x = ResetClusterResponse{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[7]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +643,7 @@ func (x *ResetClusterResponse) String() string {
 func (*ResetClusterResponse) ProtoMessage() {}
 
 func (x *ResetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[7]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +656,7 @@ func (x *ResetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClusterResponse.ProtoReflect.Descriptor instead.
 func (*ResetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{7}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ResetClusterResponse) GetOperation() *Operation {
@@ -592,14 +705,18 @@ type ListReleasesRequest struct {
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// Only releases in this namespace. If empty, all namespaces are listed, or only the kubeconfig's namespace if the
 	// credentials are limited to one namespace.
-	Namespace     string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,5,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Only releases whose newest release Secret matches this Kubernetes label selector.
+	LabelSelector string `protobuf:"bytes,6,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListReleasesRequest) Reset() {
 	*x = ListReleasesRequest{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +728,7 @@ func (x *ListReleasesRequest) String() string {
 func (*ListReleasesRequest) ProtoMessage() {}
 
 func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +741,7 @@ func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
 func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{8}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListReleasesRequest) GetPageSize() int32 {
@@ -655,6 +772,20 @@ func (x *ListReleasesRequest) GetNamespace() string {
 	return ""
 }
 
+func (x *ListReleasesRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
+func (x *ListReleasesRequest) GetLabelSelector() string {
+	if x != nil {
+		return x.LabelSelector
+	}
+	return ""
+}
+
 // The response of ListReleases.
 type ListReleasesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -668,7 +799,7 @@ type ListReleasesResponse struct {
 
 func (x *ListReleasesResponse) Reset() {
 	*x = ListReleasesResponse{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +811,7 @@ func (x *ListReleasesResponse) String() string {
 func (*ListReleasesResponse) ProtoMessage() {}
 
 func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +824,7 @@ func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
 func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{9}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListReleasesResponse) GetReleases() []*Instance {
@@ -738,7 +869,15 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\x10_tls_server_name\"w\n" +
 	"\x13InitClusterResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12,\n" +
-	"\acluster\x18\x02 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"2\n" +
+	"\acluster\x18\x02 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"[\n" +
+	"\x15ConnectClusterRequest\x12\x1e\n" +
+	"\n" +
+	"kubeconfig\x18\x01 \x01(\tR\n" +
+	"kubeconfig\x12\"\n" +
+	"\rfile_store_id\x18\x02 \x01(\tR\vfileStoreId\"m\n" +
+	"\x16ConnectClusterResponse\x12,\n" +
+	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12%\n" +
+	"\x0ecredentials_id\x18\x02 \x01(\tR\rcredentialsId\"2\n" +
 	"\x11GetClusterRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\"B\n" +
@@ -769,19 +908,22 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\acluster\x18\x02 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x121\n" +
 	"\tinstances\x18\x03 \x03(\v2\x13.kdumgr.v1.InstanceR\tinstances\x12+\n" +
 	"\achanges\x18\x04 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
-	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"\x8e\x01\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"\xdc\x01\n" +
 	"\x13ListReleasesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\x12\x1c\n" +
-	"\tnamespace\x18\x04 \x01(\tR\tnamespace\"o\n" +
+	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12%\n" +
+	"\x0ecredentials_id\x18\x05 \x01(\tR\rcredentialsId\x12%\n" +
+	"\x0elabel_selector\x18\x06 \x01(\tR\rlabelSelector\"o\n" +
 	"\x14ListReleasesResponse\x12/\n" +
 	"\breleases\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\breleases\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x9c\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xf3\x03\n" +
 	"\x0eClusterService\x12L\n" +
-	"\vInitCluster\x12\x1d.kdumgr.v1.InitClusterRequest\x1a\x1e.kdumgr.v1.InitClusterResponse\x12I\n" +
+	"\vInitCluster\x12\x1d.kdumgr.v1.InitClusterRequest\x1a\x1e.kdumgr.v1.InitClusterResponse\x12U\n" +
+	"\x0eConnectCluster\x12 .kdumgr.v1.ConnectClusterRequest\x1a!.kdumgr.v1.ConnectClusterResponse\x12I\n" +
 	"\n" +
 	"GetCluster\x12\x1c.kdumgr.v1.GetClusterRequest\x1a\x1d.kdumgr.v1.GetClusterResponse\x12O\n" +
 	"\fListClusters\x12\x1e.kdumgr.v1.ListClustersRequest\x1a\x1f.kdumgr.v1.ListClustersResponse\x12O\n" +
@@ -800,52 +942,57 @@ func file_kdumgr_v1_cluster_service_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_cluster_service_proto_rawDescData
 }
 
-var file_kdumgr_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_kdumgr_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_kdumgr_v1_cluster_service_proto_goTypes = []any{
-	(*InitClusterRequest)(nil),   // 0: kdumgr.v1.InitClusterRequest
-	(*InitClusterResponse)(nil),  // 1: kdumgr.v1.InitClusterResponse
-	(*GetClusterRequest)(nil),    // 2: kdumgr.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),   // 3: kdumgr.v1.GetClusterResponse
-	(*ListClustersRequest)(nil),  // 4: kdumgr.v1.ListClustersRequest
-	(*ListClustersResponse)(nil), // 5: kdumgr.v1.ListClustersResponse
-	(*ResetClusterRequest)(nil),  // 6: kdumgr.v1.ResetClusterRequest
-	(*ResetClusterResponse)(nil), // 7: kdumgr.v1.ResetClusterResponse
-	(*ListReleasesRequest)(nil),  // 8: kdumgr.v1.ListReleasesRequest
-	(*ListReleasesResponse)(nil), // 9: kdumgr.v1.ListReleasesResponse
-	nil,                          // 10: kdumgr.v1.InitClusterRequest.LabelsEntry
-	nil,                          // 11: kdumgr.v1.ListClustersRequest.LabelsEntry
-	(*Operation)(nil),            // 12: kdumgr.v1.Operation
-	(*Cluster)(nil),              // 13: kdumgr.v1.Cluster
-	(*Instance)(nil),             // 14: kdumgr.v1.Instance
-	(*Change)(nil),               // 15: kdumgr.v1.Change
+	(*InitClusterRequest)(nil),     // 0: kdumgr.v1.InitClusterRequest
+	(*InitClusterResponse)(nil),    // 1: kdumgr.v1.InitClusterResponse
+	(*ConnectClusterRequest)(nil),  // 2: kdumgr.v1.ConnectClusterRequest
+	(*ConnectClusterResponse)(nil), // 3: kdumgr.v1.ConnectClusterResponse
+	(*GetClusterRequest)(nil),      // 4: kdumgr.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),     // 5: kdumgr.v1.GetClusterResponse
+	(*ListClustersRequest)(nil),    // 6: kdumgr.v1.ListClustersRequest
+	(*ListClustersResponse)(nil),   // 7: kdumgr.v1.ListClustersResponse
+	(*ResetClusterRequest)(nil),    // 8: kdumgr.v1.ResetClusterRequest
+	(*ResetClusterResponse)(nil),   // 9: kdumgr.v1.ResetClusterResponse
+	(*ListReleasesRequest)(nil),    // 10: kdumgr.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),   // 11: kdumgr.v1.ListReleasesResponse
+	nil,                            // 12: kdumgr.v1.InitClusterRequest.LabelsEntry
+	nil,                            // 13: kdumgr.v1.ListClustersRequest.LabelsEntry
+	(*Operation)(nil),              // 14: kdumgr.v1.Operation
+	(*Cluster)(nil),                // 15: kdumgr.v1.Cluster
+	(*Instance)(nil),               // 16: kdumgr.v1.Instance
+	(*Change)(nil),                 // 17: kdumgr.v1.Change
 }
 var file_kdumgr_v1_cluster_service_proto_depIdxs = []int32{
-	10, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
-	12, // 1: kdumgr.v1.InitClusterResponse.operation:type_name -> kdumgr.v1.Operation
-	13, // 2: kdumgr.v1.InitClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	13, // 3: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	11, // 4: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
-	13, // 5: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
-	12, // 6: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
-	13, // 7: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	14, // 8: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
-	15, // 9: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
-	14, // 10: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
-	0,  // 11: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
-	2,  // 12: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
-	4,  // 13: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
-	6,  // 14: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
-	8,  // 15: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
-	1,  // 16: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
-	3,  // 17: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
-	5,  // 18: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
-	7,  // 19: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
-	9,  // 20: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
+	14, // 1: kdumgr.v1.InitClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	15, // 2: kdumgr.v1.InitClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	15, // 3: kdumgr.v1.ConnectClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	15, // 4: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	13, // 5: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
+	15, // 6: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
+	14, // 7: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	15, // 8: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	16, // 9: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
+	17, // 10: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
+	16, // 11: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
+	0,  // 12: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
+	2,  // 13: kdumgr.v1.ClusterService.ConnectCluster:input_type -> kdumgr.v1.ConnectClusterRequest
+	4,  // 14: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
+	6,  // 15: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
+	8,  // 16: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
+	10, // 17: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
+	1,  // 18: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
+	3,  // 19: kdumgr.v1.ClusterService.ConnectCluster:output_type -> kdumgr.v1.ConnectClusterResponse
+	5,  // 20: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
+	7,  // 21: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
+	9,  // 22: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
+	11, // 23: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_cluster_service_proto_init() }
@@ -864,7 +1011,7 @@ func file_kdumgr_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_cluster_service_proto_rawDesc), len(file_kdumgr_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

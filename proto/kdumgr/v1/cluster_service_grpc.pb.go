@@ -19,11 +19,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_InitCluster_FullMethodName  = "/kdumgr.v1.ClusterService/InitCluster"
-	ClusterService_GetCluster_FullMethodName   = "/kdumgr.v1.ClusterService/GetCluster"
-	ClusterService_ListClusters_FullMethodName = "/kdumgr.v1.ClusterService/ListClusters"
-	ClusterService_ResetCluster_FullMethodName = "/kdumgr.v1.ClusterService/ResetCluster"
-	ClusterService_ListReleases_FullMethodName = "/kdumgr.v1.ClusterService/ListReleases"
+	ClusterService_InitCluster_FullMethodName    = "/kdumgr.v1.ClusterService/InitCluster"
+	ClusterService_ConnectCluster_FullMethodName = "/kdumgr.v1.ClusterService/ConnectCluster"
+	ClusterService_GetCluster_FullMethodName     = "/kdumgr.v1.ClusterService/GetCluster"
+	ClusterService_ListClusters_FullMethodName   = "/kdumgr.v1.ClusterService/ListClusters"
+	ClusterService_ResetCluster_FullMethodName   = "/kdumgr.v1.ClusterService/ResetCluster"
+	ClusterService_ListReleases_FullMethodName   = "/kdumgr.v1.ClusterService/ListReleases"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -35,6 +36,10 @@ type ClusterServiceClient interface {
 	// Registers a cluster: checks that the cluster answers, and then saves its kubeconfig and its record. If the id is
 	// already registered, the call replaces the credentials, and fields that the request omits keep their values.
 	InitCluster(ctx context.Context, in *InitClusterRequest, opts ...grpc.CallOption) (*InitClusterResponse, error)
+	// Finds the cluster that a caller's own kubeconfig leads to, and records the cluster if it is new. It returns an id
+	// with which the same caller's later calls run with that kubeconfig's credentials. It never changes the credentials of
+	// a registered cluster. Repeating the call is cheap: it returns the same ids without contacting the cluster.
+	ConnectCluster(ctx context.Context, in *ConnectClusterRequest, opts ...grpc.CallOption) (*ConnectClusterResponse, error)
 	// Returns a cluster's record, without contacting the cluster.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
 	// Lists the registered clusters, sorted by id.
@@ -59,6 +64,16 @@ func (c *clusterServiceClient) InitCluster(ctx context.Context, in *InitClusterR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InitClusterResponse)
 	err := c.cc.Invoke(ctx, ClusterService_InitCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) ConnectCluster(ctx context.Context, in *ConnectClusterRequest, opts ...grpc.CallOption) (*ConnectClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConnectClusterResponse)
+	err := c.cc.Invoke(ctx, ClusterService_ConnectCluster_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -114,6 +129,10 @@ type ClusterServiceServer interface {
 	// Registers a cluster: checks that the cluster answers, and then saves its kubeconfig and its record. If the id is
 	// already registered, the call replaces the credentials, and fields that the request omits keep their values.
 	InitCluster(context.Context, *InitClusterRequest) (*InitClusterResponse, error)
+	// Finds the cluster that a caller's own kubeconfig leads to, and records the cluster if it is new. It returns an id
+	// with which the same caller's later calls run with that kubeconfig's credentials. It never changes the credentials of
+	// a registered cluster. Repeating the call is cheap: it returns the same ids without contacting the cluster.
+	ConnectCluster(context.Context, *ConnectClusterRequest) (*ConnectClusterResponse, error)
 	// Returns a cluster's record, without contacting the cluster.
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	// Lists the registered clusters, sorted by id.
@@ -136,6 +155,9 @@ type UnimplementedClusterServiceServer struct{}
 
 func (UnimplementedClusterServiceServer) InitCluster(context.Context, *InitClusterRequest) (*InitClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InitCluster not implemented")
+}
+func (UnimplementedClusterServiceServer) ConnectCluster(context.Context, *ConnectClusterRequest) (*ConnectClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConnectCluster not implemented")
 }
 func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCluster not implemented")
@@ -184,6 +206,24 @@ func _ClusterService_InitCluster_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClusterServiceServer).InitCluster(ctx, req.(*InitClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_ConnectCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConnectClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).ConnectCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_ConnectCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).ConnectCluster(ctx, req.(*ConnectClusterRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -270,6 +310,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "InitCluster",
 			Handler:    _ClusterService_InitCluster_Handler,
+		},
+		{
+			MethodName: "ConnectCluster",
+			Handler:    _ClusterService_ConnectCluster_Handler,
 		},
 		{
 			MethodName: "GetCluster",

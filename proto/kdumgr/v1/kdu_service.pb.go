@@ -22,6 +22,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Which earlier release of the same name an install may follow. The earlier revisions stay in the history.
+type NameReuse int32
+
+const (
+	// A release that was uninstalled with its history kept, or whose install never finished.
+	NameReuse_NAME_REUSE_UNSPECIFIED NameReuse = 0
+	// None. This is `helm install`.
+	NameReuse_NAME_REUSE_NEVER NameReuse = 1
+	// Also a release whose newest revision has failed. This is `helm install --replace`.
+	NameReuse_NAME_REUSE_FAILED NameReuse = 2
+)
+
+// Enum value maps for NameReuse.
+var (
+	NameReuse_name = map[int32]string{
+		0: "NAME_REUSE_UNSPECIFIED",
+		1: "NAME_REUSE_NEVER",
+		2: "NAME_REUSE_FAILED",
+	}
+	NameReuse_value = map[string]int32{
+		"NAME_REUSE_UNSPECIFIED": 0,
+		"NAME_REUSE_NEVER":       1,
+		"NAME_REUSE_FAILED":      2,
+	}
+)
+
+func (x NameReuse) Enum() *NameReuse {
+	p := new(NameReuse)
+	*p = x
+	return p
+}
+
+func (x NameReuse) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NameReuse) Descriptor() protoreflect.EnumDescriptor {
+	return file_kdumgr_v1_kdu_service_proto_enumTypes[0].Descriptor()
+}
+
+func (NameReuse) Type() protoreflect.EnumType {
+	return &file_kdumgr_v1_kdu_service_proto_enumTypes[0]
+}
+
+func (x NameReuse) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NameReuse.Descriptor instead.
+func (NameReuse) EnumDescriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{0}
+}
+
 // The request of Install.
 type InstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -55,8 +108,23 @@ type InstallRequest struct {
 	ValidateOnly bool `protobuf:"varint,13,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
 	// With `validate_only`, return the diffs with secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,14,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,15,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Like `validate_only`, but only render the revision, and return it in `release`, with its chart. Its objects are not
+	// checked against the cluster. Needs `reveal_secrets`.
+	RenderOnly bool `protobuf:"varint,16,opt,name=render_only,json=renderOnly,proto3" json:"render_only,omitempty"`
+	// Deploy this in place of what the chart renders. It is for a caller that runs a post-renderer of its own on the
+	// result of `render_only`. At most 4 MiB.
+	Rendered *Rendered `protobuf:"bytes,17,opt,name=rendered,proto3" json:"rendered,omitempty"`
+	// Which earlier release of the same name the install may follow.
+	NameReuse NameReuse `protobuf:"varint,18,opt,name=name_reuse,json=nameReuse,proto3,enum=kdumgr.v1.NameReuse" json:"name_reuse,omitempty"`
+	// With `render_only` or `include_release`, also return `release.all_values`.
+	IncludeAllValues bool `protobuf:"varint,19,opt,name=include_all_values,json=includeAllValues,proto3" json:"include_all_values,omitempty"`
+	// Return the new revision in `release`, with its chart, which saves a call of GetRelease. Needs `reveal_secrets`, and
+	// has no effect with `async`.
+	IncludeRelease bool `protobuf:"varint,20,opt,name=include_release,json=includeRelease,proto3" json:"include_release,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *InstallRequest) Reset() {
@@ -187,6 +255,48 @@ func (x *InstallRequest) GetRevealSecrets() bool {
 	return false
 }
 
+func (x *InstallRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
+func (x *InstallRequest) GetRenderOnly() bool {
+	if x != nil {
+		return x.RenderOnly
+	}
+	return false
+}
+
+func (x *InstallRequest) GetRendered() *Rendered {
+	if x != nil {
+		return x.Rendered
+	}
+	return nil
+}
+
+func (x *InstallRequest) GetNameReuse() NameReuse {
+	if x != nil {
+		return x.NameReuse
+	}
+	return NameReuse_NAME_REUSE_UNSPECIFIED
+}
+
+func (x *InstallRequest) GetIncludeAllValues() bool {
+	if x != nil {
+		return x.IncludeAllValues
+	}
+	return false
+}
+
+func (x *InstallRequest) GetIncludeRelease() bool {
+	if x != nil {
+		return x.IncludeRelease
+	}
+	return false
+}
+
 // The response of Install.
 type InstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -197,7 +307,9 @@ type InstallResponse struct {
 	// With `validate_only`: what the install would do to each object.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
 	// With `validate_only`: the warnings that the install would give, and what could not be checked.
-	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// With `include_release`: the new revision. With `render_only`: the revision that would be deployed.
+	Release       *Release `protobuf:"bytes,5,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +372,13 @@ func (x *InstallResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *InstallResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
 // The request of Status.
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -274,7 +393,9 @@ type StatusRequest struct {
 	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	// Also compare the live objects with the release, and return `drift`.
-	CheckDrift    bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
+	CheckDrift bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,7,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +470,13 @@ func (x *StatusRequest) GetCheckDrift() bool {
 		return x.CheckDrift
 	}
 	return false
+}
+
+func (x *StatusRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
 }
 
 // The response of Status.
@@ -528,8 +656,21 @@ type UpgradeRequest struct {
 	RevealSecrets bool `protobuf:"varint,16,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	// Install `chart` if the release does not exist, or was uninstalled with its history kept.
 	InstallIfAbsent bool `protobuf:"varint,17,opt,name=install_if_absent,json=installIfAbsent,proto3" json:"install_if_absent,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,18,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Like `validate_only`, but only render the revision, and return it in `release`, with its chart. Its objects are not
+	// checked against the cluster. Needs `reveal_secrets`.
+	RenderOnly bool `protobuf:"varint,19,opt,name=render_only,json=renderOnly,proto3" json:"render_only,omitempty"`
+	// Deploy this in place of what the chart renders. It is for a caller that runs a post-renderer of its own on the
+	// result of `render_only`. At most 4 MiB.
+	Rendered *Rendered `protobuf:"bytes,20,opt,name=rendered,proto3" json:"rendered,omitempty"`
+	// With `render_only` or `include_release`, also return `release.all_values`.
+	IncludeAllValues bool `protobuf:"varint,21,opt,name=include_all_values,json=includeAllValues,proto3" json:"include_all_values,omitempty"`
+	// Return the new revision in `release`, with its chart, which saves a call of GetRelease. Needs `reveal_secrets`, and
+	// has no effect with `async`.
+	IncludeRelease bool `protobuf:"varint,22,opt,name=include_release,json=includeRelease,proto3" json:"include_release,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *UpgradeRequest) Reset() {
@@ -681,6 +822,41 @@ func (x *UpgradeRequest) GetInstallIfAbsent() bool {
 	return false
 }
 
+func (x *UpgradeRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
+func (x *UpgradeRequest) GetRenderOnly() bool {
+	if x != nil {
+		return x.RenderOnly
+	}
+	return false
+}
+
+func (x *UpgradeRequest) GetRendered() *Rendered {
+	if x != nil {
+		return x.Rendered
+	}
+	return nil
+}
+
+func (x *UpgradeRequest) GetIncludeAllValues() bool {
+	if x != nil {
+		return x.IncludeAllValues
+	}
+	return false
+}
+
+func (x *UpgradeRequest) GetIncludeRelease() bool {
+	if x != nil {
+		return x.IncludeRelease
+	}
+	return false
+}
+
 // The response of Upgrade.
 type UpgradeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -691,7 +867,9 @@ type UpgradeResponse struct {
 	// With `validate_only`: what the upgrade would do to each object.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
 	// With `validate_only`: the warnings that the upgrade would give, and what could not be checked.
-	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// With `include_release`: the new revision. With `render_only`: the revision that would be deployed.
+	Release       *Release `protobuf:"bytes,5,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -754,6 +932,13 @@ func (x *UpgradeResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *UpgradeResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
 // The request of Uninstall.
 type UninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -763,8 +948,8 @@ type UninstallRequest struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Settings for the uninstall. Only `timeout`, `stuck_after`, `skip_wait`, `skip_hooks`, `description` and
-	// `force_unlock` apply.
+	// Settings for the uninstall. Only `timeout`, `wait_timeout`, `stuck_after`, `skip_wait`, `skip_hooks`,
+	// `description` and `force_unlock` apply.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
 	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -777,8 +962,10 @@ type UninstallRequest struct {
 	// Also delete the namespace, if kdumgr created it and no other release uses it. If the namespace stays, a warning
 	// gives the reason.
 	DeleteNamespace bool `protobuf:"varint,9,opt,name=delete_namespace,json=deleteNamespace,proto3" json:"delete_namespace,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,10,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UninstallRequest) Reset() {
@@ -872,6 +1059,13 @@ func (x *UninstallRequest) GetDeleteNamespace() bool {
 		return x.DeleteNamespace
 	}
 	return false
+}
+
+func (x *UninstallRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
 }
 
 // The response of Uninstall.
@@ -1113,7 +1307,11 @@ type RollbackRequest struct {
 	// The revision to roll back to. With 0, kdumgr finds the revision that first introduced the content now in the
 	// cluster, and takes the last successful revision before that one. A failed upgrade and its undo are therefore
 	// skipped.
-	Revision      int32 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision int32 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,9,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// If `revision` is 0, take the revision before the newest, even if it has failed. This is `helm rollback NAME 0`.
+	Previous      bool `protobuf:"varint,10,opt,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1204,6 +1402,20 @@ func (x *RollbackRequest) GetRevision() int32 {
 	return 0
 }
 
+func (x *RollbackRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetPrevious() bool {
+	if x != nil {
+		return x.Previous
+	}
+	return false
+}
+
 // The response of Rollback.
 type RollbackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1274,6 +1486,8 @@ type HistoryRequest struct {
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,7,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1350,6 +1564,13 @@ func (x *HistoryRequest) GetRevealSecrets() bool {
 	return false
 }
 
+func (x *HistoryRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of History.
 type HistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1420,6 +1641,8 @@ type GetValuesRequest struct {
 	All bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
 	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,7,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1496,6 +1719,13 @@ func (x *GetValuesRequest) GetRevealSecrets() bool {
 	return false
 }
 
+func (x *GetValuesRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of GetValues.
 type GetValuesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1551,6 +1781,161 @@ func (x *GetValuesResponse) GetRevision() int32 {
 	return 0
 }
 
+// The request of GetRelease.
+type GetReleaseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instance's cluster.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// The instance's namespace. It may be left out if exactly one recorded instance on the cluster has this name.
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The instance's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The revision to read. 0 means the newest revision.
+	Revision int32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Also return `all_values`.
+	IncludeAllValues bool `protobuf:"varint,5,opt,name=include_all_values,json=includeAllValues,proto3" json:"include_all_values,omitempty"`
+	// Also return `chart`. Needs `reveal_secrets`, because a chart's files cannot be masked.
+	IncludeChart bool `protobuf:"varint,6,opt,name=include_chart,json=includeChart,proto3" json:"include_chart,omitempty"`
+	// Return sensitive values and the data of the release's Secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,7,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,8,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReleaseRequest) Reset() {
+	*x = GetReleaseRequest{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReleaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReleaseRequest) ProtoMessage() {}
+
+func (x *GetReleaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReleaseRequest.ProtoReflect.Descriptor instead.
+func (*GetReleaseRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *GetReleaseRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *GetReleaseRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GetReleaseRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetReleaseRequest) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *GetReleaseRequest) GetIncludeAllValues() bool {
+	if x != nil {
+		return x.IncludeAllValues
+	}
+	return false
+}
+
+func (x *GetReleaseRequest) GetIncludeChart() bool {
+	if x != nil {
+		return x.IncludeChart
+	}
+	return false
+}
+
+func (x *GetReleaseRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
+func (x *GetReleaseRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
+// The response of GetRelease.
+type GetReleaseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revision.
+	Release       *Release `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReleaseResponse) Reset() {
+	*x = GetReleaseResponse{}
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReleaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReleaseResponse) ProtoMessage() {}
+
+func (x *GetReleaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReleaseResponse.ProtoReflect.Descriptor instead.
+func (*GetReleaseResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GetReleaseResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
 // The request of Scale.
 type ScaleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1572,14 +1957,16 @@ type ScaleRequest struct {
 	// that path, or else `replicas`. Empty for the top level.
 	Resource string `protobuf:"bytes,8,opt,name=resource,proto3" json:"resource,omitempty"`
 	// The new replica count. It is required, and may be 0.
-	Replicas      *int32 `protobuf:"varint,9,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
+	Replicas *int32 `protobuf:"varint,9,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,10,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScaleRequest) Reset() {
 	*x = ScaleRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[16]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1978,7 @@ func (x *ScaleRequest) String() string {
 func (*ScaleRequest) ProtoMessage() {}
 
 func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[16]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1991,7 @@ func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
 func (*ScaleRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{16}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ScaleRequest) GetClusterId() string {
@@ -1670,6 +2057,13 @@ func (x *ScaleRequest) GetReplicas() int32 {
 	return 0
 }
 
+func (x *ScaleRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of Scale.
 type ScaleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1683,7 +2077,7 @@ type ScaleResponse struct {
 
 func (x *ScaleResponse) Reset() {
 	*x = ScaleResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[17]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +2089,7 @@ func (x *ScaleResponse) String() string {
 func (*ScaleResponse) ProtoMessage() {}
 
 func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[17]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +2102,7 @@ func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleResponse.ProtoReflect.Descriptor instead.
 func (*ScaleResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{17}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ScaleResponse) GetOperation() *Operation {
@@ -1736,14 +2130,16 @@ type GetScaleRequest struct {
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The dotted path in the values that contains the count, such as "amf". The count is the key `replicaCount` under
 	// that path, or else `replicas`. Empty for the top level.
-	Resource      string `protobuf:"bytes,4,opt,name=resource,proto3" json:"resource,omitempty"`
+	Resource string `protobuf:"bytes,4,opt,name=resource,proto3" json:"resource,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,5,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetScaleRequest) Reset() {
 	*x = GetScaleRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[18]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +2151,7 @@ func (x *GetScaleRequest) String() string {
 func (*GetScaleRequest) ProtoMessage() {}
 
 func (x *GetScaleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[18]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2164,7 @@ func (x *GetScaleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScaleRequest.ProtoReflect.Descriptor instead.
 func (*GetScaleRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{18}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetScaleRequest) GetClusterId() string {
@@ -1799,6 +2195,13 @@ func (x *GetScaleRequest) GetResource() string {
 	return ""
 }
 
+func (x *GetScaleRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of GetScale.
 type GetScaleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1813,7 +2216,7 @@ type GetScaleResponse struct {
 
 func (x *GetScaleResponse) Reset() {
 	*x = GetScaleResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[19]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +2228,7 @@ func (x *GetScaleResponse) String() string {
 func (*GetScaleResponse) ProtoMessage() {}
 
 func (x *GetScaleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[19]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1838,7 +2241,7 @@ func (x *GetScaleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScaleResponse.ProtoReflect.Descriptor instead.
 func (*GetScaleResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{19}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetScaleResponse) GetReplicas() int32 {
@@ -1873,14 +2276,16 @@ type HealRequest struct {
 	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
 	// Deployments, StatefulSets and DaemonSets to restart, each as `Kind/name`.
-	Restart       []string `protobuf:"bytes,8,rep,name=restart,proto3" json:"restart,omitempty"`
+	Restart []string `protobuf:"bytes,8,rep,name=restart,proto3" json:"restart,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,9,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HealRequest) Reset() {
 	*x = HealRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[20]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2297,7 @@ func (x *HealRequest) String() string {
 func (*HealRequest) ProtoMessage() {}
 
 func (x *HealRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[20]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2310,7 @@ func (x *HealRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealRequest.ProtoReflect.Descriptor instead.
 func (*HealRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{20}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HealRequest) GetClusterId() string {
@@ -1964,6 +2369,13 @@ func (x *HealRequest) GetRestart() []string {
 	return nil
 }
 
+func (x *HealRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of Heal.
 type HealResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1977,7 +2389,7 @@ type HealResponse struct {
 
 func (x *HealResponse) Reset() {
 	*x = HealResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[21]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2401,7 @@ func (x *HealResponse) String() string {
 func (*HealResponse) ProtoMessage() {}
 
 func (x *HealResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[21]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2414,7 @@ func (x *HealResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealResponse.ProtoReflect.Descriptor instead.
 func (*HealResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{21}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *HealResponse) GetOperation() *Operation {
@@ -2028,7 +2440,7 @@ type TestRequest struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The instance's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Settings for the test run. Only `timeout` and `stuck_after` apply.
+	// Settings for the test run. Only `timeout`, `wait_timeout` and `stuck_after` apply.
 	Options *Options `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
 	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -2037,14 +2449,16 @@ type TestRequest struct {
 	// Refuse the change unless this is the release's newest revision. 0 turns the check off.
 	ExpectedRevision int32 `protobuf:"varint,7,opt,name=expected_revision,json=expectedRevision,proto3" json:"expected_revision,omitempty"`
 	// The names of the tests to run. If empty, all tests run.
-	Tests         []string `protobuf:"bytes,8,rep,name=tests,proto3" json:"tests,omitempty"`
+	Tests []string `protobuf:"bytes,8,rep,name=tests,proto3" json:"tests,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,9,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TestRequest) Reset() {
 	*x = TestRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[22]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2056,7 +2470,7 @@ func (x *TestRequest) String() string {
 func (*TestRequest) ProtoMessage() {}
 
 func (x *TestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[22]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2069,7 +2483,7 @@ func (x *TestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestRequest.ProtoReflect.Descriptor instead.
 func (*TestRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{22}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TestRequest) GetClusterId() string {
@@ -2128,6 +2542,13 @@ func (x *TestRequest) GetTests() []string {
 	return nil
 }
 
+func (x *TestRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of Test.
 type TestResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2143,7 +2564,7 @@ type TestResponse struct {
 
 func (x *TestResponse) Reset() {
 	*x = TestResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[23]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2155,7 +2576,7 @@ func (x *TestResponse) String() string {
 func (*TestResponse) ProtoMessage() {}
 
 func (x *TestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[23]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2168,7 +2589,7 @@ func (x *TestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TestResponse.ProtoReflect.Descriptor instead.
 func (*TestResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{23}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TestResponse) GetOperation() *Operation {
@@ -2215,14 +2636,16 @@ type AdoptRequest struct {
 	// The changes that the release's post-renderer made. Later upgrades apply the same changes.
 	PostRender *PostRender `protobuf:"bytes,9,opt,name=post_render,json=postRender,proto3" json:"post_render,omitempty"`
 	// Labels for finding the instance in kdumgr. If any are given, they replace all the earlier labels.
-	Labels        map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,11,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[24]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2657,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[24]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2670,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{24}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AdoptRequest) GetClusterId() string {
@@ -2320,6 +2743,13 @@ func (x *AdoptRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *AdoptRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of Adopt.
 type AdoptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2333,7 +2763,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[25]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2775,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[25]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2788,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{25}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AdoptResponse) GetOperation() *Operation {
@@ -2396,7 +2826,7 @@ type WatchStatusRequest struct {
 
 func (x *WatchStatusRequest) Reset() {
 	*x = WatchStatusRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[26]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2408,7 +2838,7 @@ func (x *WatchStatusRequest) String() string {
 func (*WatchStatusRequest) ProtoMessage() {}
 
 func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[26]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2421,7 +2851,7 @@ func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchStatusRequest.ProtoReflect.Descriptor instead.
 func (*WatchStatusRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{26}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchStatusRequest) GetClusterId() string {
@@ -2479,7 +2909,7 @@ type WatchStatusResponse struct {
 
 func (x *WatchStatusResponse) Reset() {
 	*x = WatchStatusResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[27]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2921,7 @@ func (x *WatchStatusResponse) String() string {
 func (*WatchStatusResponse) ProtoMessage() {}
 
 func (x *WatchStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[27]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2934,7 @@ func (x *WatchStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchStatusResponse.ProtoReflect.Descriptor instead.
 func (*WatchStatusResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{27}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchStatusResponse) GetStatus() *StatusResponse {
@@ -2542,13 +2972,15 @@ type GetLogsRequest struct {
 	Previous bool `protobuf:"varint,8,opt,name=previous,proto3" json:"previous,omitempty"`
 	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,9,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
+	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
+	CredentialsId string `protobuf:"bytes,10,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetLogsRequest) Reset() {
 	*x = GetLogsRequest{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[28]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2992,7 @@ func (x *GetLogsRequest) String() string {
 func (*GetLogsRequest) ProtoMessage() {}
 
 func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[28]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +3005,7 @@ func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
 func (*GetLogsRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{28}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetLogsRequest) GetClusterId() string {
@@ -2639,6 +3071,13 @@ func (x *GetLogsRequest) GetRevealSecrets() bool {
 	return false
 }
 
+func (x *GetLogsRequest) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 // The response of GetLogs.
 type GetLogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2660,7 +3099,7 @@ type GetLogsResponse struct {
 
 func (x *GetLogsResponse) Reset() {
 	*x = GetLogsResponse{}
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[29]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +3111,7 @@ func (x *GetLogsResponse) String() string {
 func (*GetLogsResponse) ProtoMessage() {}
 
 func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[29]
+	mi := &file_kdumgr_v1_kdu_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +3124,7 @@ func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
 func (*GetLogsResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{29}
+	return file_kdumgr_v1_kdu_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetLogsResponse) GetNamespace() string {
@@ -2734,7 +3173,7 @@ var File_kdumgr_v1_kdu_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x16kdumgr/v1/status.proto\"\x8b\x06\n" +
+	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x17kdumgr/v1/release.proto\x1a\x16kdumgr/v1/status.proto\"\x90\b\n" +
 	"\x0eInstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2753,18 +3192,27 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\vpost_render\x18\f \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
 	"postRender\x12#\n" +
 	"\rvalidate_only\x18\r \x01(\bR\fvalidateOnly\x12%\n" +
-	"\x0ereveal_secrets\x18\x0e \x01(\bR\rrevealSecrets\x1a9\n" +
+	"\x0ereveal_secrets\x18\x0e \x01(\bR\rrevealSecrets\x12%\n" +
+	"\x0ecredentials_id\x18\x0f \x01(\tR\rcredentialsId\x12\x1f\n" +
+	"\vrender_only\x18\x10 \x01(\bR\n" +
+	"renderOnly\x12/\n" +
+	"\brendered\x18\x11 \x01(\v2\x13.kdumgr.v1.RenderedR\brendered\x123\n" +
+	"\n" +
+	"name_reuse\x18\x12 \x01(\x0e2\x14.kdumgr.v1.NameReuseR\tnameReuse\x12,\n" +
+	"\x12include_all_values\x18\x13 \x01(\bR\x10includeAllValues\x12'\n" +
+	"\x0finclude_release\x18\x14 \x01(\bR\x0eincludeRelease\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
 	"\x14NamespaceLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbf\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xed\x01\n" +
 	"\x0fInstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xd3\x01\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12,\n" +
+	"\arelease\x18\x05 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\"\xfa\x01\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2773,7 +3221,8 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x10include_manifest\x18\x04 \x01(\bR\x0fincludeManifest\x12%\n" +
 	"\x0ereveal_secrets\x18\x05 \x01(\bR\rrevealSecrets\x12\x1f\n" +
 	"\vcheck_drift\x18\x06 \x01(\bR\n" +
-	"checkDrift\"\xbd\x03\n" +
+	"checkDrift\x12%\n" +
+	"\x0ecredentials_id\x18\a \x01(\tR\rcredentialsId\"\xbd\x03\n" +
 	"\x0eStatusResponse\x12/\n" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\x121\n" +
@@ -2786,7 +3235,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x06events\x18\t \x03(\v2\x10.kdumgr.v1.EventR\x06events\x12%\n" +
 	"\x05hooks\x18\n" +
 	" \x03(\v2\x0f.kdumgr.v1.HookR\x05hooks\x12&\n" +
-	"\x05drift\x18\v \x03(\v2\x10.kdumgr.v1.DriftR\x05drift\"\xa2\a\n" +
+	"\x05drift\x18\v \x03(\v2\x10.kdumgr.v1.DriftR\x05drift\"\xf2\b\n" +
 	"\x0eUpgradeRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2808,18 +3257,25 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"postRender\x12#\n" +
 	"\rvalidate_only\x18\x0f \x01(\bR\fvalidateOnly\x12%\n" +
 	"\x0ereveal_secrets\x18\x10 \x01(\bR\rrevealSecrets\x12*\n" +
-	"\x11install_if_absent\x18\x11 \x01(\bR\x0finstallIfAbsent\x1a9\n" +
+	"\x11install_if_absent\x18\x11 \x01(\bR\x0finstallIfAbsent\x12%\n" +
+	"\x0ecredentials_id\x18\x12 \x01(\tR\rcredentialsId\x12\x1f\n" +
+	"\vrender_only\x18\x13 \x01(\bR\n" +
+	"renderOnly\x12/\n" +
+	"\brendered\x18\x14 \x01(\v2\x13.kdumgr.v1.RenderedR\brendered\x12,\n" +
+	"\x12include_all_values\x18\x15 \x01(\bR\x10includeAllValues\x12'\n" +
+	"\x0finclude_release\x18\x16 \x01(\bR\x0eincludeRelease\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
 	"\x14NamespaceLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbf\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xed\x01\n" +
 	"\x0fUpgradeResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xc1\x02\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12,\n" +
+	"\arelease\x18\x05 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\"\xe8\x02\n" +
 	"\x10UninstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2831,7 +3287,9 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
 	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12!\n" +
 	"\fkeep_history\x18\b \x01(\bR\vkeepHistory\x12)\n" +
-	"\x10delete_namespace\x18\t \x01(\bR\x0fdeleteNamespace\"x\n" +
+	"\x10delete_namespace\x18\t \x01(\bR\x0fdeleteNamespace\x12%\n" +
+	"\x0ecredentials_id\x18\n" +
+	" \x01(\tR\rcredentialsId\"x\n" +
 	"\x11UninstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xf2\x02\n" +
@@ -2852,7 +3310,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
 	"\x15ListInstancesResponse\x121\n" +
 	"\tinstances\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\tinstances\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8e\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd1\x02\n" +
 	"\x0fRollbackRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2863,10 +3321,13 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
 	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x1a\n" +
-	"\brevision\x18\b \x01(\x05R\brevision\"w\n" +
+	"\brevision\x18\b \x01(\x05R\brevision\x12%\n" +
+	"\x0ecredentials_id\x18\t \x01(\tR\rcredentialsId\x12\x1a\n" +
+	"\bprevious\x18\n" +
+	" \x01(\bR\bprevious\"w\n" +
 	"\x10RollbackResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xc4\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xeb\x01\n" +
 	"\x0eHistoryRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2875,10 +3336,11 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x05 \x01(\tR\tpageToken\x12%\n" +
-	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\"l\n" +
+	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\x12%\n" +
+	"\x0ecredentials_id\x18\a \x01(\tR\rcredentialsId\"l\n" +
 	"\x0fHistoryResponse\x121\n" +
 	"\trevisions\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\trevisions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xb8\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xdf\x01\n" +
 	"\x10GetValuesRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2886,10 +3348,23 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x05R\brevision\x12\x10\n" +
 	"\x03all\x18\x05 \x01(\bR\x03all\x12%\n" +
-	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\"G\n" +
+	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\x12%\n" +
+	"\x0ecredentials_id\x18\a \x01(\tR\rcredentialsId\"G\n" +
 	"\x11GetValuesResponse\x12\x16\n" +
 	"\x06values\x18\x01 \x01(\tR\x06values\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x05R\brevision\"\xb9\x02\n" +
+	"\brevision\x18\x02 \x01(\x05R\brevision\"\xa1\x02\n" +
+	"\x11GetReleaseRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x05R\brevision\x12,\n" +
+	"\x12include_all_values\x18\x05 \x01(\bR\x10includeAllValues\x12#\n" +
+	"\rinclude_chart\x18\x06 \x01(\bR\fincludeChart\x12%\n" +
+	"\x0ereveal_secrets\x18\a \x01(\bR\rrevealSecrets\x12%\n" +
+	"\x0ecredentials_id\x18\b \x01(\tR\rcredentialsId\"B\n" +
+	"\x12GetReleaseResponse\x12,\n" +
+	"\arelease\x18\x01 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\"\xe0\x02\n" +
 	"\fScaleRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2901,20 +3376,23 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
 	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x1a\n" +
 	"\bresource\x18\b \x01(\tR\bresource\x12\x1f\n" +
-	"\breplicas\x18\t \x01(\x05H\x00R\breplicas\x88\x01\x01B\v\n" +
+	"\breplicas\x18\t \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
+	"\x0ecredentials_id\x18\n" +
+	" \x01(\tR\rcredentialsIdB\v\n" +
 	"\t_replicas\"t\n" +
 	"\rScaleResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"~\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xa5\x01\n" +
 	"\x0fGetScaleRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
-	"\bresource\x18\x04 \x01(\tR\bresource\"@\n" +
+	"\bresource\x18\x04 \x01(\tR\bresource\x12%\n" +
+	"\x0ecredentials_id\x18\x05 \x01(\tR\rcredentialsId\"@\n" +
 	"\x10GetScaleResponse\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\x05R\breplicas\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"\x88\x02\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\xaf\x02\n" +
 	"\vHealRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2925,10 +3403,11 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
 	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x18\n" +
-	"\arestart\x18\b \x03(\tR\arestart\"s\n" +
+	"\arestart\x18\b \x03(\tR\arestart\x12%\n" +
+	"\x0ecredentials_id\x18\t \x01(\tR\rcredentialsId\"s\n" +
 	"\fHealResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\x84\x02\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xab\x02\n" +
 	"\vTestRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2939,11 +3418,12 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
 	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x14\n" +
-	"\x05tests\x18\b \x03(\tR\x05tests\"\xa4\x01\n" +
+	"\x05tests\x18\b \x03(\tR\x05tests\x12%\n" +
+	"\x0ecredentials_id\x18\t \x01(\tR\rcredentialsId\"\xa4\x01\n" +
 	"\fTestResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12/\n" +
-	"\aresults\x18\x03 \x03(\v2\x15.kdumgr.v1.TestResultR\aresults\"\xc7\x03\n" +
+	"\aresults\x18\x03 \x03(\v2\x15.kdumgr.v1.TestResultR\aresults\"\xee\x03\n" +
 	"\fAdoptRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2958,7 +3438,8 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\vpost_render\x18\t \x01(\v2\x15.kdumgr.v1.PostRenderR\n" +
 	"postRender\x12;\n" +
 	"\x06labels\x18\n" +
-	" \x03(\v2#.kdumgr.v1.AdoptRequest.LabelsEntryR\x06labels\x1a9\n" +
+	" \x03(\v2#.kdumgr.v1.AdoptRequest.LabelsEntryR\x06labels\x12%\n" +
+	"\x0ecredentials_id\x18\v \x01(\tR\rcredentialsId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
@@ -2976,7 +3457,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"checkDrift\"^\n" +
 	"\x13WatchStatusResponse\x121\n" +
 	"\x06status\x18\x01 \x01(\v2\x19.kdumgr.v1.StatusResponseR\x06status\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\tR\x05stale\"\x8e\x02\n" +
+	"\x05stale\x18\x02 \x01(\tR\x05stale\"\xb5\x02\n" +
 	"\x0eGetLogsRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -2987,7 +3468,9 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x06follow\x18\x06 \x01(\bR\x06follow\x12\x17\n" +
 	"\x04tail\x18\a \x01(\x05H\x00R\x04tail\x88\x01\x01\x12\x1a\n" +
 	"\bprevious\x18\b \x01(\bR\bprevious\x12%\n" +
-	"\x0ereveal_secrets\x18\t \x01(\bR\rrevealSecretsB\a\n" +
+	"\x0ereveal_secrets\x18\t \x01(\bR\rrevealSecrets\x12%\n" +
+	"\x0ecredentials_id\x18\n" +
+	" \x01(\tR\rcredentialsIdB\a\n" +
 	"\x05_tail\"\xc5\x01\n" +
 	"\x0fGetLogsResponse\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
@@ -2995,7 +3478,11 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\tcontainer\x18\x03 \x01(\tR\tcontainer\x12.\n" +
 	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04line\x18\x05 \x01(\tR\x04line\x12 \n" +
-	"\vunavailable\x18\x06 \x01(\tR\vunavailable2\xfd\a\n" +
+	"\vunavailable\x18\x06 \x01(\tR\vunavailable*T\n" +
+	"\tNameReuse\x12\x1a\n" +
+	"\x16NAME_REUSE_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10NAME_REUSE_NEVER\x10\x01\x12\x15\n" +
+	"\x11NAME_REUSE_FAILED\x10\x022\xc8\b\n" +
 	"\n" +
 	"KDUService\x12@\n" +
 	"\aInstall\x12\x19.kdumgr.v1.InstallRequest\x1a\x1a.kdumgr.v1.InstallResponse\x12=\n" +
@@ -3005,7 +3492,9 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\rListInstances\x12\x1f.kdumgr.v1.ListInstancesRequest\x1a .kdumgr.v1.ListInstancesResponse\x12C\n" +
 	"\bRollback\x12\x1a.kdumgr.v1.RollbackRequest\x1a\x1b.kdumgr.v1.RollbackResponse\x12@\n" +
 	"\aHistory\x12\x19.kdumgr.v1.HistoryRequest\x1a\x1a.kdumgr.v1.HistoryResponse\x12F\n" +
-	"\tGetValues\x12\x1b.kdumgr.v1.GetValuesRequest\x1a\x1c.kdumgr.v1.GetValuesResponse\x12:\n" +
+	"\tGetValues\x12\x1b.kdumgr.v1.GetValuesRequest\x1a\x1c.kdumgr.v1.GetValuesResponse\x12I\n" +
+	"\n" +
+	"GetRelease\x12\x1c.kdumgr.v1.GetReleaseRequest\x1a\x1d.kdumgr.v1.GetReleaseResponse\x12:\n" +
 	"\x05Scale\x12\x17.kdumgr.v1.ScaleRequest\x1a\x18.kdumgr.v1.ScaleResponse\x12C\n" +
 	"\bGetScale\x12\x1a.kdumgr.v1.GetScaleRequest\x1a\x1b.kdumgr.v1.GetScaleResponse\x127\n" +
 	"\x04Heal\x12\x16.kdumgr.v1.HealRequest\x1a\x17.kdumgr.v1.HealResponse\x127\n" +
@@ -3026,156 +3515,170 @@ func file_kdumgr_v1_kdu_service_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_kdu_service_proto_rawDescData
 }
 
-var file_kdumgr_v1_kdu_service_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_kdumgr_v1_kdu_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_kdumgr_v1_kdu_service_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
-	(*InstallRequest)(nil),        // 0: kdumgr.v1.InstallRequest
-	(*InstallResponse)(nil),       // 1: kdumgr.v1.InstallResponse
-	(*StatusRequest)(nil),         // 2: kdumgr.v1.StatusRequest
-	(*StatusResponse)(nil),        // 3: kdumgr.v1.StatusResponse
-	(*UpgradeRequest)(nil),        // 4: kdumgr.v1.UpgradeRequest
-	(*UpgradeResponse)(nil),       // 5: kdumgr.v1.UpgradeResponse
-	(*UninstallRequest)(nil),      // 6: kdumgr.v1.UninstallRequest
-	(*UninstallResponse)(nil),     // 7: kdumgr.v1.UninstallResponse
-	(*ListInstancesRequest)(nil),  // 8: kdumgr.v1.ListInstancesRequest
-	(*ListInstancesResponse)(nil), // 9: kdumgr.v1.ListInstancesResponse
-	(*RollbackRequest)(nil),       // 10: kdumgr.v1.RollbackRequest
-	(*RollbackResponse)(nil),      // 11: kdumgr.v1.RollbackResponse
-	(*HistoryRequest)(nil),        // 12: kdumgr.v1.HistoryRequest
-	(*HistoryResponse)(nil),       // 13: kdumgr.v1.HistoryResponse
-	(*GetValuesRequest)(nil),      // 14: kdumgr.v1.GetValuesRequest
-	(*GetValuesResponse)(nil),     // 15: kdumgr.v1.GetValuesResponse
-	(*ScaleRequest)(nil),          // 16: kdumgr.v1.ScaleRequest
-	(*ScaleResponse)(nil),         // 17: kdumgr.v1.ScaleResponse
-	(*GetScaleRequest)(nil),       // 18: kdumgr.v1.GetScaleRequest
-	(*GetScaleResponse)(nil),      // 19: kdumgr.v1.GetScaleResponse
-	(*HealRequest)(nil),           // 20: kdumgr.v1.HealRequest
-	(*HealResponse)(nil),          // 21: kdumgr.v1.HealResponse
-	(*TestRequest)(nil),           // 22: kdumgr.v1.TestRequest
-	(*TestResponse)(nil),          // 23: kdumgr.v1.TestResponse
-	(*AdoptRequest)(nil),          // 24: kdumgr.v1.AdoptRequest
-	(*AdoptResponse)(nil),         // 25: kdumgr.v1.AdoptResponse
-	(*WatchStatusRequest)(nil),    // 26: kdumgr.v1.WatchStatusRequest
-	(*WatchStatusResponse)(nil),   // 27: kdumgr.v1.WatchStatusResponse
-	(*GetLogsRequest)(nil),        // 28: kdumgr.v1.GetLogsRequest
-	(*GetLogsResponse)(nil),       // 29: kdumgr.v1.GetLogsResponse
-	nil,                           // 30: kdumgr.v1.InstallRequest.LabelsEntry
-	nil,                           // 31: kdumgr.v1.InstallRequest.NamespaceLabelsEntry
-	nil,                           // 32: kdumgr.v1.UpgradeRequest.LabelsEntry
-	nil,                           // 33: kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
-	nil,                           // 34: kdumgr.v1.ListInstancesRequest.LabelsEntry
-	nil,                           // 35: kdumgr.v1.AdoptRequest.LabelsEntry
-	(*Chart)(nil),                 // 36: kdumgr.v1.Chart
-	(*ValuesLayer)(nil),           // 37: kdumgr.v1.ValuesLayer
-	(*Options)(nil),               // 38: kdumgr.v1.Options
-	(*RegistryCredential)(nil),    // 39: kdumgr.v1.RegistryCredential
-	(*PostRender)(nil),            // 40: kdumgr.v1.PostRender
-	(*Operation)(nil),             // 41: kdumgr.v1.Operation
-	(*Instance)(nil),              // 42: kdumgr.v1.Instance
-	(*Change)(nil),                // 43: kdumgr.v1.Change
-	(*Resource)(nil),              // 44: kdumgr.v1.Resource
-	(*Pod)(nil),                   // 45: kdumgr.v1.Pod
-	(*Service)(nil),               // 46: kdumgr.v1.Service
-	(*Event)(nil),                 // 47: kdumgr.v1.Event
-	(*Hook)(nil),                  // 48: kdumgr.v1.Hook
-	(*Drift)(nil),                 // 49: kdumgr.v1.Drift
-	(ValuesPolicy)(0),             // 50: kdumgr.v1.ValuesPolicy
-	(InstanceState)(0),            // 51: kdumgr.v1.InstanceState
-	(*TestResult)(nil),            // 52: kdumgr.v1.TestResult
-	(*timestamppb.Timestamp)(nil), // 53: google.protobuf.Timestamp
+	(NameReuse)(0),                // 0: kdumgr.v1.NameReuse
+	(*InstallRequest)(nil),        // 1: kdumgr.v1.InstallRequest
+	(*InstallResponse)(nil),       // 2: kdumgr.v1.InstallResponse
+	(*StatusRequest)(nil),         // 3: kdumgr.v1.StatusRequest
+	(*StatusResponse)(nil),        // 4: kdumgr.v1.StatusResponse
+	(*UpgradeRequest)(nil),        // 5: kdumgr.v1.UpgradeRequest
+	(*UpgradeResponse)(nil),       // 6: kdumgr.v1.UpgradeResponse
+	(*UninstallRequest)(nil),      // 7: kdumgr.v1.UninstallRequest
+	(*UninstallResponse)(nil),     // 8: kdumgr.v1.UninstallResponse
+	(*ListInstancesRequest)(nil),  // 9: kdumgr.v1.ListInstancesRequest
+	(*ListInstancesResponse)(nil), // 10: kdumgr.v1.ListInstancesResponse
+	(*RollbackRequest)(nil),       // 11: kdumgr.v1.RollbackRequest
+	(*RollbackResponse)(nil),      // 12: kdumgr.v1.RollbackResponse
+	(*HistoryRequest)(nil),        // 13: kdumgr.v1.HistoryRequest
+	(*HistoryResponse)(nil),       // 14: kdumgr.v1.HistoryResponse
+	(*GetValuesRequest)(nil),      // 15: kdumgr.v1.GetValuesRequest
+	(*GetValuesResponse)(nil),     // 16: kdumgr.v1.GetValuesResponse
+	(*GetReleaseRequest)(nil),     // 17: kdumgr.v1.GetReleaseRequest
+	(*GetReleaseResponse)(nil),    // 18: kdumgr.v1.GetReleaseResponse
+	(*ScaleRequest)(nil),          // 19: kdumgr.v1.ScaleRequest
+	(*ScaleResponse)(nil),         // 20: kdumgr.v1.ScaleResponse
+	(*GetScaleRequest)(nil),       // 21: kdumgr.v1.GetScaleRequest
+	(*GetScaleResponse)(nil),      // 22: kdumgr.v1.GetScaleResponse
+	(*HealRequest)(nil),           // 23: kdumgr.v1.HealRequest
+	(*HealResponse)(nil),          // 24: kdumgr.v1.HealResponse
+	(*TestRequest)(nil),           // 25: kdumgr.v1.TestRequest
+	(*TestResponse)(nil),          // 26: kdumgr.v1.TestResponse
+	(*AdoptRequest)(nil),          // 27: kdumgr.v1.AdoptRequest
+	(*AdoptResponse)(nil),         // 28: kdumgr.v1.AdoptResponse
+	(*WatchStatusRequest)(nil),    // 29: kdumgr.v1.WatchStatusRequest
+	(*WatchStatusResponse)(nil),   // 30: kdumgr.v1.WatchStatusResponse
+	(*GetLogsRequest)(nil),        // 31: kdumgr.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),       // 32: kdumgr.v1.GetLogsResponse
+	nil,                           // 33: kdumgr.v1.InstallRequest.LabelsEntry
+	nil,                           // 34: kdumgr.v1.InstallRequest.NamespaceLabelsEntry
+	nil,                           // 35: kdumgr.v1.UpgradeRequest.LabelsEntry
+	nil,                           // 36: kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
+	nil,                           // 37: kdumgr.v1.ListInstancesRequest.LabelsEntry
+	nil,                           // 38: kdumgr.v1.AdoptRequest.LabelsEntry
+	(*Chart)(nil),                 // 39: kdumgr.v1.Chart
+	(*ValuesLayer)(nil),           // 40: kdumgr.v1.ValuesLayer
+	(*Options)(nil),               // 41: kdumgr.v1.Options
+	(*RegistryCredential)(nil),    // 42: kdumgr.v1.RegistryCredential
+	(*PostRender)(nil),            // 43: kdumgr.v1.PostRender
+	(*Rendered)(nil),              // 44: kdumgr.v1.Rendered
+	(*Operation)(nil),             // 45: kdumgr.v1.Operation
+	(*Instance)(nil),              // 46: kdumgr.v1.Instance
+	(*Change)(nil),                // 47: kdumgr.v1.Change
+	(*Release)(nil),               // 48: kdumgr.v1.Release
+	(*Resource)(nil),              // 49: kdumgr.v1.Resource
+	(*Pod)(nil),                   // 50: kdumgr.v1.Pod
+	(*Service)(nil),               // 51: kdumgr.v1.Service
+	(*Event)(nil),                 // 52: kdumgr.v1.Event
+	(*Hook)(nil),                  // 53: kdumgr.v1.Hook
+	(*Drift)(nil),                 // 54: kdumgr.v1.Drift
+	(ValuesPolicy)(0),             // 55: kdumgr.v1.ValuesPolicy
+	(InstanceState)(0),            // 56: kdumgr.v1.InstanceState
+	(*TestResult)(nil),            // 57: kdumgr.v1.TestResult
+	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
-	36, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
-	37, // 1: kdumgr.v1.InstallRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	38, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
-	30, // 3: kdumgr.v1.InstallRequest.labels:type_name -> kdumgr.v1.InstallRequest.LabelsEntry
-	31, // 4: kdumgr.v1.InstallRequest.namespace_labels:type_name -> kdumgr.v1.InstallRequest.NamespaceLabelsEntry
-	39, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
-	40, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
-	41, // 7: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 8: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
-	43, // 9: kdumgr.v1.InstallResponse.changes:type_name -> kdumgr.v1.Change
-	42, // 10: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
-	44, // 11: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
-	45, // 12: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
-	41, // 13: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 14: kdumgr.v1.StatusResponse.services:type_name -> kdumgr.v1.Service
-	47, // 15: kdumgr.v1.StatusResponse.events:type_name -> kdumgr.v1.Event
-	48, // 16: kdumgr.v1.StatusResponse.hooks:type_name -> kdumgr.v1.Hook
-	49, // 17: kdumgr.v1.StatusResponse.drift:type_name -> kdumgr.v1.Drift
-	36, // 18: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
-	37, // 19: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	38, // 20: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
-	32, // 21: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
-	33, // 22: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
-	50, // 23: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
-	39, // 24: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
-	40, // 25: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
-	41, // 26: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 27: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
-	43, // 28: kdumgr.v1.UpgradeResponse.changes:type_name -> kdumgr.v1.Change
-	38, // 29: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
-	41, // 30: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 31: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
-	51, // 32: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
-	34, // 33: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
-	42, // 34: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
-	38, // 35: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
-	41, // 36: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 37: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
-	42, // 38: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
-	38, // 39: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
-	41, // 40: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 41: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
-	38, // 42: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
-	41, // 43: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 44: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
-	38, // 45: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
-	41, // 46: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 47: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
-	52, // 48: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
-	38, // 49: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
-	36, // 50: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
-	40, // 51: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
-	35, // 52: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
-	41, // 53: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
-	42, // 54: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
-	3,  // 55: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
-	53, // 56: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
-	0,  // 57: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
-	2,  // 58: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
-	4,  // 59: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
-	6,  // 60: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
-	8,  // 61: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
-	10, // 62: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
-	12, // 63: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
-	14, // 64: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
-	16, // 65: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
-	18, // 66: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
-	20, // 67: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
-	22, // 68: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
-	24, // 69: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
-	26, // 70: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
-	28, // 71: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
-	1,  // 72: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
-	3,  // 73: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
-	5,  // 74: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
-	7,  // 75: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
-	9,  // 76: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
-	11, // 77: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
-	13, // 78: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
-	15, // 79: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
-	17, // 80: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
-	19, // 81: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
-	21, // 82: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
-	23, // 83: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
-	25, // 84: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
-	27, // 85: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
-	29, // 86: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
-	72, // [72:87] is the sub-list for method output_type
-	57, // [57:72] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	39, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
+	40, // 1: kdumgr.v1.InstallRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	41, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
+	33, // 3: kdumgr.v1.InstallRequest.labels:type_name -> kdumgr.v1.InstallRequest.LabelsEntry
+	34, // 4: kdumgr.v1.InstallRequest.namespace_labels:type_name -> kdumgr.v1.InstallRequest.NamespaceLabelsEntry
+	42, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	43, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
+	44, // 7: kdumgr.v1.InstallRequest.rendered:type_name -> kdumgr.v1.Rendered
+	0,  // 8: kdumgr.v1.InstallRequest.name_reuse:type_name -> kdumgr.v1.NameReuse
+	45, // 9: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 10: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
+	47, // 11: kdumgr.v1.InstallResponse.changes:type_name -> kdumgr.v1.Change
+	48, // 12: kdumgr.v1.InstallResponse.release:type_name -> kdumgr.v1.Release
+	46, // 13: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
+	49, // 14: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
+	50, // 15: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
+	45, // 16: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
+	51, // 17: kdumgr.v1.StatusResponse.services:type_name -> kdumgr.v1.Service
+	52, // 18: kdumgr.v1.StatusResponse.events:type_name -> kdumgr.v1.Event
+	53, // 19: kdumgr.v1.StatusResponse.hooks:type_name -> kdumgr.v1.Hook
+	54, // 20: kdumgr.v1.StatusResponse.drift:type_name -> kdumgr.v1.Drift
+	39, // 21: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
+	40, // 22: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	41, // 23: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
+	35, // 24: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
+	36, // 25: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
+	55, // 26: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
+	42, // 27: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	43, // 28: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
+	44, // 29: kdumgr.v1.UpgradeRequest.rendered:type_name -> kdumgr.v1.Rendered
+	45, // 30: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 31: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
+	47, // 32: kdumgr.v1.UpgradeResponse.changes:type_name -> kdumgr.v1.Change
+	48, // 33: kdumgr.v1.UpgradeResponse.release:type_name -> kdumgr.v1.Release
+	41, // 34: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
+	45, // 35: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 36: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
+	56, // 37: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
+	37, // 38: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
+	46, // 39: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
+	41, // 40: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
+	45, // 41: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 42: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
+	46, // 43: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
+	48, // 44: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
+	41, // 45: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
+	45, // 46: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 47: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
+	41, // 48: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
+	45, // 49: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 50: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
+	41, // 51: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
+	45, // 52: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 53: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
+	57, // 54: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
+	41, // 55: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
+	39, // 56: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
+	43, // 57: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
+	38, // 58: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
+	45, // 59: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
+	46, // 60: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
+	4,  // 61: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
+	58, // 62: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
+	1,  // 63: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
+	3,  // 64: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
+	5,  // 65: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
+	7,  // 66: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
+	9,  // 67: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
+	11, // 68: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
+	13, // 69: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
+	15, // 70: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
+	17, // 71: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
+	19, // 72: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
+	21, // 73: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
+	23, // 74: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
+	25, // 75: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
+	27, // 76: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
+	29, // 77: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
+	31, // 78: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
+	2,  // 79: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
+	4,  // 80: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
+	6,  // 81: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
+	8,  // 82: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
+	10, // 83: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
+	12, // 84: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
+	14, // 85: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
+	16, // 86: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
+	18, // 87: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
+	20, // 88: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
+	22, // 89: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
+	24, // 90: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
+	26, // 91: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
+	28, // 92: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
+	30, // 93: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
+	32, // 94: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
+	79, // [79:95] is the sub-list for method output_type
+	63, // [63:79] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_kdu_service_proto_init() }
@@ -3188,21 +3691,23 @@ func file_kdumgr_v1_kdu_service_proto_init() {
 	file_kdumgr_v1_instance_proto_init()
 	file_kdumgr_v1_operation_proto_init()
 	file_kdumgr_v1_options_proto_init()
+	file_kdumgr_v1_release_proto_init()
 	file_kdumgr_v1_status_proto_init()
-	file_kdumgr_v1_kdu_service_proto_msgTypes[16].OneofWrappers = []any{}
-	file_kdumgr_v1_kdu_service_proto_msgTypes[28].OneofWrappers = []any{}
+	file_kdumgr_v1_kdu_service_proto_msgTypes[18].OneofWrappers = []any{}
+	file_kdumgr_v1_kdu_service_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_kdu_service_proto_rawDesc), len(file_kdumgr_v1_kdu_service_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   36,
+			NumEnums:      1,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_kdumgr_v1_kdu_service_proto_goTypes,
 		DependencyIndexes: file_kdumgr_v1_kdu_service_proto_depIdxs,
+		EnumInfos:         file_kdumgr_v1_kdu_service_proto_enumTypes,
 		MessageInfos:      file_kdumgr_v1_kdu_service_proto_msgTypes,
 	}.Build()
 	File_kdumgr_v1_kdu_service_proto = out.File

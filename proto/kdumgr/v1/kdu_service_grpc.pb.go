@@ -27,6 +27,7 @@ const (
 	KDUService_Rollback_FullMethodName      = "/kdumgr.v1.KDUService/Rollback"
 	KDUService_History_FullMethodName       = "/kdumgr.v1.KDUService/History"
 	KDUService_GetValues_FullMethodName     = "/kdumgr.v1.KDUService/GetValues"
+	KDUService_GetRelease_FullMethodName    = "/kdumgr.v1.KDUService/GetRelease"
 	KDUService_Scale_FullMethodName         = "/kdumgr.v1.KDUService/Scale"
 	KDUService_GetScale_FullMethodName      = "/kdumgr.v1.KDUService/GetScale"
 	KDUService_Heal_FullMethodName          = "/kdumgr.v1.KDUService/Heal"
@@ -64,6 +65,8 @@ type KDUServiceClient interface {
 	History(ctx context.Context, in *HistoryRequest, opts ...grpc.CallOption) (*HistoryResponse, error)
 	// Returns a revision's values.
 	GetValues(ctx context.Context, in *GetValuesRequest, opts ...grpc.CallOption) (*GetValuesResponse, error)
+	// Returns a revision's manifest as text, with its hooks, notes and values.
+	GetRelease(ctx context.Context, in *GetReleaseRequest, opts ...grpc.CallOption) (*GetReleaseResponse, error)
 	// Sets a replica count in the values. It runs as an upgrade that waits only for the objects that it changes.
 	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleResponse, error)
 	// Reads a replica count from the values.
@@ -163,6 +166,16 @@ func (c *kDUServiceClient) GetValues(ctx context.Context, in *GetValuesRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetValuesResponse)
 	err := c.cc.Invoke(ctx, KDUService_GetValues_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kDUServiceClient) GetRelease(ctx context.Context, in *GetReleaseRequest, opts ...grpc.CallOption) (*GetReleaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetReleaseResponse)
+	err := c.cc.Invoke(ctx, KDUService_GetRelease_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -285,6 +298,8 @@ type KDUServiceServer interface {
 	History(context.Context, *HistoryRequest) (*HistoryResponse, error)
 	// Returns a revision's values.
 	GetValues(context.Context, *GetValuesRequest) (*GetValuesResponse, error)
+	// Returns a revision's manifest as text, with its hooks, notes and values.
+	GetRelease(context.Context, *GetReleaseRequest) (*GetReleaseResponse, error)
 	// Sets a replica count in the values. It runs as an upgrade that waits only for the objects that it changes.
 	Scale(context.Context, *ScaleRequest) (*ScaleResponse, error)
 	// Reads a replica count from the values.
@@ -333,6 +348,9 @@ func (UnimplementedKDUServiceServer) History(context.Context, *HistoryRequest) (
 }
 func (UnimplementedKDUServiceServer) GetValues(context.Context, *GetValuesRequest) (*GetValuesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetValues not implemented")
+}
+func (UnimplementedKDUServiceServer) GetRelease(context.Context, *GetReleaseRequest) (*GetReleaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetRelease not implemented")
 }
 func (UnimplementedKDUServiceServer) Scale(context.Context, *ScaleRequest) (*ScaleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Scale not implemented")
@@ -520,6 +538,24 @@ func _KDUService_GetValues_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _KDUService_GetRelease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetReleaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KDUServiceServer).GetRelease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KDUService_GetRelease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KDUServiceServer).GetRelease(ctx, req.(*GetReleaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _KDUService_Scale_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ScaleRequest)
 	if err := dec(in); err != nil {
@@ -670,6 +706,10 @@ var KDUService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetValues",
 			Handler:    _KDUService_GetValues_Handler,
+		},
+		{
+			MethodName: "GetRelease",
+			Handler:    _KDUService_GetRelease_Handler,
 		},
 		{
 			MethodName: "Scale",

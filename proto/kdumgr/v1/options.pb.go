@@ -116,8 +116,28 @@ type Options struct {
 	// Delete and recreate an object whose immutable field changes. This never applies to a volume, a claim, a CRD, a
 	// namespace, or a StatefulSet whose claims would be deleted with it.
 	RecreateImmutable bool `protobuf:"varint,14,opt,name=recreate_immutable,json=recreateImmutable,proto3" json:"recreate_immutable,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// A time limit for each single wait: for a hook, or for the objects. This is `helm --timeout`. If unset, only
+	// `timeout` applies.
+	WaitTimeout *durationpb.Duration `protobuf:"bytes,15,opt,name=wait_timeout,json=waitTimeout,proto3" json:"wait_timeout,omitempty"`
+	// Wait for all objects except Jobs, as `helm --wait` does. kdumgr still waits for hooks.
+	SkipWaitForJobs bool `protobuf:"varint,16,opt,name=skip_wait_for_jobs,json=skipWaitForJobs,proto3" json:"skip_wait_for_jobs,omitempty"`
+	// Replace each existing object with the chart's, instead of patching it. The object keeps its UID, and loses the
+	// fields that others have added. This is `helm --force`.
+	ReplaceObjects bool `protobuf:"varint,17,opt,name=replace_objects,json=replaceObjects,proto3" json:"replace_objects,omitempty"`
+	// Treat values exactly as Helm 3 does. A number in YAML, in JSON or in an earlier revision is a float, so that
+	// 10000000 renders as 1e+07. Only the first document of a `yaml` layer counts, and earlier values are merged by
+	// Helm's rules for `null`.
+	HelmValues bool `protobuf:"varint,18,opt,name=helm_values,json=helmValues,proto3" json:"helm_values,omitempty"`
+	// Do not check the values against the chart's schema.
+	SkipSchemaValidation bool `protobuf:"varint,19,opt,name=skip_schema_validation,json=skipSchemaValidation,proto3" json:"skip_schema_validation,omitempty"`
+	// Labels for the revision's release Secret, which later revisions inherit. The value "null" removes a label. This is
+	// `helm --labels`.
+	ReleaseLabels map[string]string `protobuf:"bytes,20,rep,name=release_labels,json=releaseLabels,proto3" json:"release_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// If a failed change is left in place, delete the objects that it has added to the release, except those that hold
+	// data. This is `helm --cleanup-on-fail`.
+	CleanupOnFailure bool `protobuf:"varint,21,opt,name=cleanup_on_failure,json=cleanupOnFailure,proto3" json:"cleanup_on_failure,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Options) Reset() {
@@ -248,11 +268,60 @@ func (x *Options) GetRecreateImmutable() bool {
 	return false
 }
 
+func (x *Options) GetWaitTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.WaitTimeout
+	}
+	return nil
+}
+
+func (x *Options) GetSkipWaitForJobs() bool {
+	if x != nil {
+		return x.SkipWaitForJobs
+	}
+	return false
+}
+
+func (x *Options) GetReplaceObjects() bool {
+	if x != nil {
+		return x.ReplaceObjects
+	}
+	return false
+}
+
+func (x *Options) GetHelmValues() bool {
+	if x != nil {
+		return x.HelmValues
+	}
+	return false
+}
+
+func (x *Options) GetSkipSchemaValidation() bool {
+	if x != nil {
+		return x.SkipSchemaValidation
+	}
+	return false
+}
+
+func (x *Options) GetReleaseLabels() map[string]string {
+	if x != nil {
+		return x.ReleaseLabels
+	}
+	return nil
+}
+
+func (x *Options) GetCleanupOnFailure() bool {
+	if x != nil {
+		return x.CleanupOnFailure
+	}
+	return false
+}
+
 var File_kdumgr_v1_options_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xcc\x04\n" +
+	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf5\a\n" +
 	"\aOptions\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12:\n" +
 	"\vstuck_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
@@ -271,7 +340,18 @@ const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\x06strict\x18\v \x01(\bR\x06strict\x12!\n" +
 	"\fforce_unlock\x18\f \x01(\bR\vforceUnlock\x12%\n" +
 	"\x0etake_ownership\x18\r \x01(\bR\rtakeOwnership\x12-\n" +
-	"\x12recreate_immutable\x18\x0e \x01(\bR\x11recreateImmutableB\x0e\n" +
+	"\x12recreate_immutable\x18\x0e \x01(\bR\x11recreateImmutable\x12<\n" +
+	"\fwait_timeout\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\vwaitTimeout\x12+\n" +
+	"\x12skip_wait_for_jobs\x18\x10 \x01(\bR\x0fskipWaitForJobs\x12'\n" +
+	"\x0freplace_objects\x18\x11 \x01(\bR\x0ereplaceObjects\x12\x1f\n" +
+	"\vhelm_values\x18\x12 \x01(\bR\n" +
+	"helmValues\x124\n" +
+	"\x16skip_schema_validation\x18\x13 \x01(\bR\x14skipSchemaValidation\x12L\n" +
+	"\x0erelease_labels\x18\x14 \x03(\v2%.kdumgr.v1.Options.ReleaseLabelsEntryR\rreleaseLabels\x12,\n" +
+	"\x12cleanup_on_failure\x18\x15 \x01(\bR\x10cleanupOnFailure\x1a@\n" +
+	"\x12ReleaseLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0e\n" +
 	"\f_max_history*k\n" +
 	"\tCRDPolicy\x12\x1a\n" +
 	"\x16CRD_POLICY_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -292,21 +372,24 @@ func file_kdumgr_v1_options_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kdumgr_v1_options_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_kdumgr_v1_options_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_kdumgr_v1_options_proto_goTypes = []any{
 	(CRDPolicy)(0),              // 0: kdumgr.v1.CRDPolicy
 	(*Options)(nil),             // 1: kdumgr.v1.Options
-	(*durationpb.Duration)(nil), // 2: google.protobuf.Duration
+	nil,                         // 2: kdumgr.v1.Options.ReleaseLabelsEntry
+	(*durationpb.Duration)(nil), // 3: google.protobuf.Duration
 }
 var file_kdumgr_v1_options_proto_depIdxs = []int32{
-	2, // 0: kdumgr.v1.Options.timeout:type_name -> google.protobuf.Duration
-	2, // 1: kdumgr.v1.Options.stuck_after:type_name -> google.protobuf.Duration
+	3, // 0: kdumgr.v1.Options.timeout:type_name -> google.protobuf.Duration
+	3, // 1: kdumgr.v1.Options.stuck_after:type_name -> google.protobuf.Duration
 	0, // 2: kdumgr.v1.Options.crds:type_name -> kdumgr.v1.CRDPolicy
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 3: kdumgr.v1.Options.wait_timeout:type_name -> google.protobuf.Duration
+	2, // 4: kdumgr.v1.Options.release_labels:type_name -> kdumgr.v1.Options.ReleaseLabelsEntry
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_options_proto_init() }
@@ -321,7 +404,7 @@ func file_kdumgr_v1_options_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_options_proto_rawDesc), len(file_kdumgr_v1_options_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,17 +14,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
+	"github.com/kdumgr/kdumgr/test/harness/registry"
 )
-
-func newPGPKey(f *Fixture) (public, secret []byte) {
-	f.Helper()
-	key, err := openpgp.NewEntity("vendor", "", "", nil)
-	require.NoError(f, err)
-	var publicRing, secretRing bytes.Buffer
-	require.NoError(f, key.SerializePrivate(&secretRing, nil))
-	require.NoError(f, key.Serialize(&publicRing))
-	return publicRing.Bytes(), secretRing.Bytes()
-}
 
 func verifiedBy(keyring []byte) ChartOption {
 	return func(c *kdumgrv1.Chart) { c.Verify, c.Keyring = true, keyring }
@@ -32,9 +23,9 @@ func verifiedBy(keyring []byte) ChartOption {
 
 func TestVerifyChecksWhatHelmSigned(t *testing.T) {
 	f := NewFixture(t).WithoutCluster()
-	public, secret := newPGPKey(f)
-	stranger, _ := newPGPKey(f)
-	repo, r, dir := f.NewWebServer(nil), newRegistry(f), t.TempDir()
+	public, secret := NewPGPKey(f)
+	stranger, _ := NewPGPKey(f)
+	repo, r, dir := f.NewWebServer(nil), registry.New(f), t.TempDir()
 	source := filepath.Dir(f.WriteFile("Chart.yaml", []byte("{apiVersion: v2, name: amf, version: 1.0.0}")))
 	f.HelmOffline("package", source, "--destination", dir, "--sign", "--key", "vendor", "--keyring", f.WriteFile("secring.gpg", secret))
 	f.HelmOffline("repo", "index", dir)
@@ -47,8 +38,8 @@ func TestVerifyChecksWhatHelmSigned(t *testing.T) {
 	}
 	archive, provenance := served["amf-1.0.0.tgz"], served["amf-1.0.0.tgz.prov"]
 	withProvenance := func(text []byte) ChartOption { return func(c *kdumgrv1.Chart) { c.Provenance = text } }
-	r.push(filepath.Join(dir, "amf-1.0.0.tgz"))
-	r.publish("amf", "2.0.0")
+	r.Push(filepath.Join(dir, "amf-1.0.0.tgz"))
+	r.Publish("amf", "2.0.0")
 	var armored bytes.Buffer
 	writer, err := armor.Encode(&armored, openpgp.PublicKeyType, nil)
 	require.NoError(t, err)
@@ -56,10 +47,10 @@ func TestVerifyChecksWhatHelmSigned(t *testing.T) {
 	require.NoError(t, writer.Close())
 	saved := func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")) }
 
-	inRepo, inRegistry := RepositoryURL(repo.URL), "oci://"+r.host+"/5g/amf"
+	inRepo, inRegistry := RepositoryURL(repo.URL), "oci://"+r.Host+"/5g/amf"
 	f.Inspect(Ref("amf", inRepo, verifiedBy(public)))
 	f.Inspect(Ref(repo.URL+"/amf-1.0.0.tgz", verifiedBy(saved(armored.Bytes()))))
-	f.Inspect(Ref(inRegistry+":1.0.0", Credentials(r.credentials()), verifiedBy(append(stranger, public...))))
+	f.Inspect(Ref(inRegistry+":1.0.0", Credentials(r.Credentials()), verifiedBy(append(stranger, public...))))
 	f.Inspect(Archive(archive, verifiedBy(public), withProvenance(saved(provenance))))
 
 	unverified := func(c *kdumgrv1.Chart, parts ...string) {
@@ -68,7 +59,7 @@ func TestVerifyChecksWhatHelmSigned(t *testing.T) {
 	}
 	forged := f.UniqueChart("amf", "1.0.0")
 	unverified(Ref("amf", inRepo, verifiedBy(stranger)), "no good signature")
-	unverified(Ref(inRegistry+":2.0.0", Credentials(r.credentials()), verifiedBy(public)), "without a provenance file")
+	unverified(Ref(inRegistry+":2.0.0", Credentials(r.Credentials()), verifiedBy(public)), "without a provenance file")
 	unverified(Archive(archive, verifiedBy(public)), "chart.provenance")
 	unverified(Archive(forged, verifiedBy(public), withProvenance(provenance)), "not the one that was signed")
 	unverified(Archive(forged, verifiedBy(public),

@@ -16,6 +16,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
+	"github.com/kdumgr/kdumgr/test/harness/registry"
 )
 
 func allowPrereleases(c *kdumgrv1.Chart) { c.Devel = true }
@@ -139,13 +140,13 @@ func TestPlainFilesBecomeAChart(t *testing.T) {
 
 func TestDependencyUpdateUsesEverySource(t *testing.T) {
 	f := NewFixture(t).WithOwnClusterID()
-	public, private, r := f.NewWebServer(nil), f.NewWebServer(nil).RequireAuth(BasicAuth), newRegistry(f)
+	public, private, r := f.NewWebServer(nil), f.NewWebServer(nil).RequireAuth(BasicAuth), registry.New(f)
 	public.Publish("db", "1.0.0", "1.1.0", "2.0.0")
 	private.Publish("nrf", "1.0.0")
 	private.Publish("udm", "1.0.0")
-	r.publish("upf", "1.0.0")
+	r.Publish("upf", "1.0.0")
 	f.AddRepository("vendor", private.URL, Login())
-	f.AddRepository("images", "oci://"+r.host, r.credentials())
+	f.AddRepository("images", "oci://"+r.Host, r.Credentials())
 	core := func(dependencies string, more Files) *kdumgrv1.Chart {
 		more["Chart.yaml"] = "{apiVersion: v2, name: core, version: 1.0.0, dependencies: [" + dependencies + "]}"
 		return Archive(f.Pack(more), withDependencies)
@@ -154,7 +155,7 @@ func TestDependencyUpdateUsesEverySource(t *testing.T) {
 
 	f.Install(nil, ChartFrom(core(db+`, {name: nrf, version: "*", repository: "@vendor"}, {name: udm, version: 1.0.0, repository: "`+
 		private.URL+`/"},
-		{name: upf, version: 1.x, repository: "oci://`+r.host+
+		{name: upf, version: 1.x, repository: "oci://`+r.Host+
 		`/5g"}, {name: common, version: 1.0.0, repository: "file://components/common"}`,
 		Files{"components/common/Chart.yaml": "{apiVersion: v2, name: common, version: 1.0.0}",
 			"components/common/templates/config.yaml": ConfigMap})))

@@ -22,10 +22,12 @@ func TestInstalledBinaryIsStaticAndStandsAlone(t *testing.T) {
 	require.NoError(t, err, string(out))
 	binary := filepath.Join(dir, "kdumgr")
 	if runtime.GOOS == "linux" {
-		file, err := elf.Open(binary)
-		require.NoError(t, err)
-		defer func() { require.NoError(t, file.Close()) }()
-		require.Nil(t, file.Section(".interp"))
+		for _, program := range []string{binary, binary + "-helm"} {
+			file, err := elf.Open(program)
+			require.NoError(t, err)
+			require.Nil(t, file.Section(".interp"))
+			require.NoError(t, file.Close())
+		}
 	}
 	server, err := Env.Sandbox.StartKdumgr(f.Ctx, binary)
 	require.NoError(t, err)

@@ -59,7 +59,7 @@ func startWithTenants(f *Fixture, args ...string) (*Fixture, string) {
 func TestNoCallGetsPastItsRole(t *testing.T) {
 	f, _ := startWithTenants(NewFixture(t))
 	id := f.WithToken("root").Install(f.Pack(nil)).GetOperation().GetId()
-	reading := regexp.MustCompile(`^(Get|List|Watch|Status|History|Render|InspectChart|ServerReflectionInfo)`)
+	reading := regexp.MustCompile(`^(Get|List|Watch|Status|History|Render|InspectChart|DownloadChart|ServerReflectionInfo)`)
 	operating := regexp.MustCompile(`^(Install|Upgrade|Uninstall|Rollback|Scale|Heal|Test|Adopt|` +
 		`Cancel|Upload|UpdateRepository|ApplyStack|DeleteStack)`)
 	methods := MethodsOf(append(APIFiles(), grpc_reflection_v1.File_grpc_reflection_v1_reflection_proto)...)
@@ -136,7 +136,8 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 	f.RequireError(ErrOf(f.Server.DeleteStack(ours.Ctx, &kdumgrv1.DeleteStackRequest{ClusterId: f.ClusterID, Name: f.Release})),
 		codes.PermissionDenied, kdu.Forbidden)
 	for _, method := range MethodsOf(APIFiles()...) {
-		if strings.HasPrefix(string(method.Name()), "List") && method.Name() != "ListReleases" {
+		// ListReleases and ListCharts list what a cluster and a repository have, and no records.
+		if strings.HasPrefix(string(method.Name()), "List") && method.Name() != "ListReleases" && method.Name() != "ListCharts" {
 			for token, sees := range map[string]bool{"admin": false, "root": true} {
 				resp := dynamicpb.NewMessage(method.Output())
 				require.NoError(t, f.Server.Conn.Invoke(f.WithToken(token).Ctx, PathOf(method), dynamicpb.NewMessage(method.Input()), resp))

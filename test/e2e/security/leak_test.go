@@ -127,11 +127,14 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 	for _, user := range []api.AuthInfo{{Token: marker}, {Token: marker + "\nx"}, {Username: "a", Password: marker},
 		{ClientKeyData: []byte(marker), ClientCertificateData: []byte(marker)},
 		{Exec: &api.ExecConfig{Command: "cloud", Args: []string{marker}}}} {
-		failed(ErrOf(f.Server.InitCluster(f.Ctx, &kdumgrv1.InitClusterRequest{Kubeconfig: f.Kubeconfig(WithUser(user))})))
+		failed(ErrOf(f.Server.InitCluster(f.Ctx, &kdumgrv1.InitClusterRequest{Kubeconfig: f.Kubeconfig(WithUser(user))})),
+			ErrOf(f.Server.ConnectCluster(f.Ctx, &kdumgrv1.ConnectClusterRequest{Kubeconfig: f.Kubeconfig(WithUser(user))})))
 	}
 	failed(ErrOf(f.Server.InitCluster(f.Ctx, &kdumgrv1.InitClusterRequest{Kubeconfig: "users: [{user: {token: {" + marker + "}}}]"})),
 		ErrOf(f.WithToken(marker+"x").TryStatus()))
-	f = f.RegisterCluster(f.Kubeconfig(func(c *api.Config) { c.AuthInfos["spare"] = &api.AuthInfo{Token: marker} }))
+	withSpareUser := f.Kubeconfig(func(c *api.Config) { c.AuthInfos["spare"] = &api.AuthInfo{Token: marker} })
+	f = f.RegisterCluster(withSpareUser)
+	require.NoError(f, ErrOf(f.Server.ConnectCluster(f.Ctx, &kdumgrv1.ConnectClusterRequest{Kubeconfig: withSpareUser})))
 
 	repo, closed, identity := f.NewWebServer(nil), f.NewWebServer(nil).RequireAuth("none"), f.NewIdentity()
 	repo.Publish("amf", "1.0.0")
@@ -187,6 +190,7 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 		"cluster_id": protoreflect.ValueOf(f.ClusterID), "namespace": protoreflect.ValueOf(f.Namespace),
 		"name":             protoreflect.ValueOf(f.Release),
 		"include_manifest": protoreflect.ValueOf(true), "check_drift": protoreflect.ValueOf(true), "all": protoreflect.ValueOf(true),
+		"include_all_values": protoreflect.ValueOf(true), "repository_url": protoreflect.ValueOf(f.NewWebServer(nil).URL),
 	}
 	stack := f.StackRequest(f.App("app", nil, secret))
 	stack.Init = &kdumgrv1.Init{Chart: Archive(f.ChartOf(strings.Replace(Job(""), "task", "init", 1))),
@@ -204,6 +208,11 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 			require.NoError(f, f.Invoke(method, fields), method.Name())
 		}
 	}
+	failed(f.Invoke(kdumgrv1.File_kdumgr_v1_chart_service_proto.Services().Get(0).Methods().ByName("ListCharts"),
+		map[protoreflect.Name]protoreflect.Value{"repository_url": protoreflect.ValueOf(signed(repo.URL + "/absent"))}))
+	download, err := f.Server.DownloadChart(f.Ctx, &kdumgrv1.DownloadChartRequest{Chart: Ref("amf", RepositoryURL(signed(repo.URL)))})
+	require.NoError(f, err)
+	require.NoError(f, ErrOf(download.Recv()))
 	f.Heal()
 	f.DeleteStack()
 	foreign := f.Named("foreign")

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kdumgr/kdumgr/internal/connector/chart/pack"
+
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
 
@@ -37,7 +39,7 @@ func loadFiles(archive *kdu.Blob, limits kdu.Limits) ([]*loader.BufferedFile, er
 		return nil, err
 	}
 	defer func() { _ = content.Close() }()
-	setLoaderLimits(limits)
+	pack.SetLoaderLimits(limits)
 	files, err := loader.LoadArchiveFiles(content)
 	if err != nil {
 		return nil, loaderError(err, limits)
@@ -56,13 +58,6 @@ func unpack(archive *kdu.Blob, limits kdu.Limits) (Files, error) {
 		files[file.Name] = file.Data
 	}
 	return files, nil
-}
-
-// setLoaderLimits sets global variables of Helm's loader. This is safe because a worker process runs one task at a time.
-func setLoaderLimits(limits kdu.Limits) {
-	loader.MaxDecompressedChartSize = int64(limits.Unpacked.Max)
-	loader.MaxDecompressedFileSize = int64(limits.File.Max)
-	loader.MaxChartTarEntryCount = limits.Files.Max
 }
 
 // loaderError converts an error of Helm's loader. It matches on the text, because those errors have no types.

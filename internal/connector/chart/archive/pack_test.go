@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kdumgr/kdumgr/internal/connector/local"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
@@ -90,7 +92,9 @@ func TestPackLocalConvertsUTF16Templates(t *testing.T) {
 	for name, text := range map[string]string{"Chart.yaml": amfChartYAML, "templates/a.yaml": utf16, "blob.bin": utf16} {
 		require.NoError(t, os.WriteFile(filepath.Join(directory, name), []byte(text), 0o600))
 	}
-	packed, err := PackLocal(directory)
+	onDisk, err := local.LoadChart(directory)
+	require.NoError(t, err)
+	packed, err := onDisk.Pack()
 	require.NoError(t, err)
 	want := map[string]string{"Chart.yaml": amfChartYAML, "templates/a.yaml": "a: 1", "blob.bin": utf16}
 	require.Equal(t, toFiles(want), mustUnpack(t, kdu.BlobOf(packed)))

@@ -56,10 +56,10 @@ func fromText(env worker.Env, texts map[string]string) ([]byte, error) {
 		return nil, kdu.Errorf(kdu.InvalidChart, "values.yaml: %v", err)
 	}
 	if hasChartYAML {
-		return files.packDirectory(env.Limits)
+		return files.PackDirectory(env.Limits)
 	}
 	files["Chart.yaml"] = []byte(plainChartYAML)
-	return files.pack(env.Limits)
+	return files.Pack(env.Limits)
 }
 
 func cleanPath(name string) string { return path.Clean(strings.ReplaceAll(name, `\`, "/")) }

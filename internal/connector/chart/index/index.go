@@ -1,5 +1,5 @@
 // Package index reads a Helm repository's index. Helm's own reader keeps all the metadata of every
-// version, which takes many times the file's size. This package keeps only what a download needs.
+// version, which takes many times the file's size. This package keeps only what a download and a search need.
 package index
 
 import (
@@ -14,9 +14,12 @@ import (
 
 // Entry is one version of a chart.
 type Entry struct {
-	Version string   `yaml:"version"`
-	URLs    []string `yaml:"urls"`
-	Digest  string   `yaml:"digest"`
+	Version     string   `yaml:"version"`
+	URLs        []string `yaml:"urls"`
+	Digest      string   `yaml:"digest"`
+	AppVersion  string   `yaml:"appVersion"`
+	Description string   `yaml:"description"`
+	Keywords    []string `yaml:"keywords"`
 }
 
 // Parse returns an index's entries by chart name.

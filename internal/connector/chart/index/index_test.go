@@ -11,7 +11,7 @@ import (
 
 func TestIndexIsReadAsYAMLOrJSON(t *testing.T) {
 	for _, text := range []string{
-		"apiVersion: v1\nentries:\n  amf:\n  - {version: 1.10, urls: [a/amf.tgz], digest: abc, description: ignored}",
+		"apiVersion: v1\nentries:\n  amf:\n  - {version: 1.10, urls: [a/amf.tgz], digest: abc, home: ignored}",
 		`{"apiVersion": "v1", "entries": {"amf": [{"version": "1.10", "urls": ["a\/amf.tgz"], "digest": "abc", "icon": "\ud83d\udce1"}]}}`,
 	} {
 		entries, err := Parse.Run(worker.Env{}, kdu.BlobOf([]byte(text)))

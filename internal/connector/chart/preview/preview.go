@@ -22,16 +22,23 @@ type Preview struct {
 	CRDs, Objects, Hooks []manifest.Manifest
 	Notes                string
 	Warnings             []string
+	// rendered is nil unless the request asks for it, and nothing is masked.
+	rendered *kdumgrv1.Rendered
 }
 
 // New returns the preview of a render, without the hooks that the request skips. req may be nil.
 func New(out render.Output, req *kdumgrv1.RenderRequest) *Preview {
 	p := &Preview{CRDs: out.CRDFiles, Objects: out.Manifest, Notes: out.Notes, Warnings: out.Warnings}
+	var hooks []*release.Hook
 	for _, hook := range out.Hooks {
 		if req.GetSkipHooks() || req.GetSkipTests() && slices.Contains(hook.Events, release.HookTest) {
 			continue
 		}
 		p.Hooks = append(p.Hooks, manifest.Manifest{Source: hook.Path, Text: hook.Manifest})
+		hooks = append(hooks, hook)
+	}
+	if req.GetIncludeRendered() && len(req.GetShowOnly()) == 0 {
+		p.rendered = Rendered(manifest.Join(slices.Concat(p.CRDs, p.Objects)), hooks, p.Notes)
 	}
 	return p
 }
@@ -44,6 +51,7 @@ func (p *Preview) Documents() ([]manifest.Document, error) {
 // Mask hides the masker's secrets. A document that holds a secret is masked as an object and encoded
 // again, because the secret may span lines in the YAML text. Other documents keep their formatting.
 func (p *Preview) Mask(masker *mask.Masker) error {
+	p.rendered = nil
 	p.Notes = masker.Text(p.Notes)
 	for i, warning := range p.Warnings {
 		p.Warnings[i] = masker.Text(warning)
@@ -103,6 +111,7 @@ func (p *Preview) Response(showOnly []string) (*kdumgrv1.RenderResponse, error) 
 		text = manifest.Join(selected)
 	}
 	out := &kdumgrv1.RenderResponse{Manifest: validUTF8(text), Manifests: map[string]string{}, Notes: validUTF8(p.Notes)}
+	out.Rendered = p.rendered
 	byFile := map[string][]manifest.Manifest{}
 	for _, m := range manifests {
 		byFile[pathInChart(m)] = append(byFile[pathInChart(m)], m)

@@ -88,8 +88,10 @@ func (c *loadedChart) runTemplates(env worker.Env, job Job) (map[string]string, 
 		return nil, valuesError(err)
 	}
 	finalValues, _ := renderValues["Values"].(chartutil.Values)
-	if err := c.checkSchemas(finalValues); err != nil {
-		return nil, err
+	if !req.GetSkipSchemaValidation() {
+		if err := c.checkSchemas(finalValues); err != nil {
+			return nil, err
+		}
 	}
 	var files map[string]string
 	if job.APIs == nil {

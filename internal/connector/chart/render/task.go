@@ -17,7 +17,8 @@ import (
 )
 
 // Request carries a job's values, release name, namespace, Kubernetes and API versions, and post_render.
-// Of its other fields, rendering reads only is_upgrade, subchart_notes and include_crds.
+// Of its other fields, rendering reads only is_upgrade, subchart_notes, include_crds, helm_values and
+// skip_schema_validation.
 type Request = worker.Message[*kdumgrv1.RenderRequest]
 
 // Job is the input of a render.
@@ -86,7 +87,11 @@ var CheckValues = worker.Task[Request, bool]{Name: "check values", Run: func(env
 
 // run fills in the output. It sets out.Secrets before any step whose error could quote a value.
 func run(env worker.Env, job Job, out *Output) error {
-	merged, err := values.Merge(job.Request.M.GetValues(), env.Limits.ValuesDepth)
+	mergeLayers, mergeValues := values.Merge, (*loadedChart).mergeValues
+	if job.Request.M.GetHelmValues() {
+		mergeLayers, mergeValues = values.MergeAsHelm, (*loadedChart).mergeValuesAsHelm
+	}
+	merged, err := mergeLayers(job.Request.M.GetValues(), env.Limits.ValuesDepth)
 	if err != nil {
 		return err
 	}
@@ -100,7 +105,10 @@ func run(env worker.Env, job Job, out *Output) error {
 	if err != nil {
 		return err
 	}
-	if err := c.mergeValues(merged.Values, job.Previous); err != nil {
+	if job.Previous.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_KEEP_IF_EMPTY && len(merged.Values) > 0 {
+		job.Previous.Policy = kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE
+	}
+	if err := mergeValues(c, merged.Values, job.Previous); err != nil {
 		return err
 	}
 	if err := c.collectCRDs(job, out); err != nil {

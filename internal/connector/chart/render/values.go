@@ -43,6 +43,38 @@ func (c *loadedChart) mergeValues(requested values.Values, previous Previous) er
 	return nil
 }
 
+// mergeValuesAsHelm is mergeValues with the results of `helm upgrade`.
+func (c *loadedChart) mergeValuesAsHelm(requested values.Values, previous Previous) error {
+	var reused values.Values
+	if len(previous.Values) > 0 && json.Unmarshal(previous.Values, &reused) != nil {
+		return errUnreadableValues
+	}
+	c.userValues = requested
+	switch previous.Policy {
+	case kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE:
+	case kdumgrv1.ValuesPolicy_VALUES_POLICY_KEEP_IF_EMPTY:
+		c.userValues = values.Copy(reused)
+	case kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE:
+		previousChart, err := decodeStoredChart(previous.Chart)
+		if err != nil {
+			return err
+		}
+		c.chart.Values, err = chartutil.CoalesceValues(previousChart, reused)
+		if err != nil {
+			return valuesError(err)
+		}
+		c.userValues = chartutil.CoalesceTables(requested, reused)
+	default:
+		c.userValues = chartutil.CoalesceTables(requested, reused)
+	}
+	if err := chartutil.ProcessDependenciesWithMerge(c.chart, c.userValues); err != nil {
+		return valuesError(err)
+	}
+	return nil
+}
+
+var errUnreadableValues = kdu.Errorf(kdu.ReleaseCorrupt, "the values in the release Secret cannot be read")
+
 // applyValuesPolicy returns the previous values that the policy keeps. For REUSE it also replaces the
 // chart's defaults with those of the previous chart.
 func (c *loadedChart) applyValuesPolicy(previous Previous) (values.Values, error) {
@@ -51,7 +83,7 @@ func (c *loadedChart) applyValuesPolicy(previous Previous) (values.Values, error
 	}
 	reused, err := values.FromJSON(previous.Values)
 	if err != nil {
-		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the values in the release Secret cannot be read")
+		return nil, errUnreadableValues
 	}
 	if previous.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
 		previousChart, err := decodeStoredChart(previous.Chart)

@@ -25,12 +25,19 @@ type Merged struct {
 	Warnings  []string
 }
 
+// applyFunc applies one layer to a tree.
+type applyFunc func(into Values, layer *kdumgrv1.ValuesLayer, warn func(string)) error
+
 // Merge applies the layers in order. Its warnings and errors name the layer, and never quote a value.
 func Merge(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int]) (Merged, error) {
+	return mergeWith(layers, depth, apply)
+}
+
+func mergeWith(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int], apply applyFunc) (Merged, error) {
 	merged := Merged{Values: Values{}}
 	for i, layer := range layers {
 		field := fmt.Sprintf("values[%d]", i)
-		if err := merged.add(layer, field); err != nil {
+		if err := merged.add(layer, field, apply); err != nil {
 			return Merged{}, kdu.FieldErrorf(kdu.InvalidValues, sourceField(field, layer), "%v", err)
 		}
 	}
@@ -45,7 +52,7 @@ func Merge(layers []*kdumgrv1.ValuesLayer, depth kdu.Limit[int]) (Merged, error)
 }
 
 // add applies one layer. field is the layer's name in warnings.
-func (m *Merged) add(layer *kdumgrv1.ValuesLayer, field string) error {
+func (m *Merged) add(layer *kdumgrv1.ValuesLayer, field string, apply applyFunc) error {
 	warn := func(warning string) { m.Warnings = append(m.Warnings, field+": "+warning) }
 	if err := apply(m.Values, layer, warn); err != nil {
 		return err

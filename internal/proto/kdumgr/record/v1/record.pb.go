@@ -39,8 +39,11 @@ type Cluster struct {
 	// The digest of the kubeconfig that kdumgr wrote to OSM's path in the file store. kdumgr deletes that file
 	// only if it still has this digest. Empty if the file is OSM's, even if kdumgr has overwritten it.
 	OwnKubeconfigDigest string `protobuf:"bytes,3,opt,name=own_kubeconfig_digest,json=ownKubeconfigDigest,proto3" json:"own_kubeconfig_digest,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Where the cluster was reached when this record was written. If the cluster has a kubeconfig in the file store,
+	// that file counts, and this field only helps to find the record. Unset in the records of the first release.
+	Endpoint      *Endpoint `protobuf:"bytes,4,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -94,6 +97,187 @@ func (x *Cluster) GetOwnKubeconfigDigest() string {
 	return ""
 }
 
+func (x *Cluster) GetEndpoint() *Endpoint {
+	if x != nil {
+		return x.Endpoint
+	}
+	return nil
+}
+
+// An API server's address, and how its certificate is checked.
+type Endpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The API server's URL.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// The name to expect in the API server's certificate, if it is not the URL's.
+	TlsServerName string `protobuf:"bytes,2,opt,name=tls_server_name,json=tlsServerName,proto3" json:"tls_server_name,omitempty"`
+	// The proxy's URL, without its login.
+	Proxy string `protobuf:"bytes,3,opt,name=proxy,proto3" json:"proxy,omitempty"`
+	// The CA certificates, as PEM text.
+	Ca []byte `protobuf:"bytes,4,opt,name=ca,proto3" json:"ca,omitempty"`
+	// Whether the certificate is not checked.
+	Insecure      bool `protobuf:"varint,5,opt,name=insecure,proto3" json:"insecure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Endpoint) Reset() {
+	*x = Endpoint{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Endpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Endpoint) ProtoMessage() {}
+
+func (x *Endpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
+func (*Endpoint) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Endpoint) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Endpoint) GetTlsServerName() string {
+	if x != nil {
+		return x.TlsServerName
+	}
+	return ""
+}
+
+func (x *Endpoint) GetProxy() string {
+	if x != nil {
+		return x.Proxy
+	}
+	return ""
+}
+
+func (x *Endpoint) GetCa() []byte {
+	if x != nil {
+		return x.Ca
+	}
+	return nil
+}
+
+func (x *Endpoint) GetInsecure() bool {
+	if x != nil {
+		return x.Insecure
+	}
+	return false
+}
+
+// The credentials that a caller has brought to ConnectCluster. The message's name is part of its sealed data,
+// so it must not change.
+type ClusterCredentials struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The SHA-256 of the credentials_id. The id itself is not stored here, so the record does not give access.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The cluster that the credentials lead to.
+	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// The only caller that may use the credentials.
+	Caller string `protobuf:"bytes,3,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The kubeconfig with which calls reach the cluster.
+	Kubeconfig string `protobuf:"bytes,4,opt,name=kubeconfig,proto3" json:"kubeconfig,omitempty"`
+	// When kdumgr found which cluster the credentials lead to.
+	CheckTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=check_time,json=checkTime,proto3" json:"check_time,omitempty"`
+	// Roughly when the credentials were last used. --credentials-retention counts from then.
+	UseTime       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=use_time,json=useTime,proto3" json:"use_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterCredentials) Reset() {
+	*x = ClusterCredentials{}
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterCredentials) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterCredentials) ProtoMessage() {}
+
+func (x *ClusterCredentials) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterCredentials.ProtoReflect.Descriptor instead.
+func (*ClusterCredentials) Descriptor() ([]byte, []int) {
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ClusterCredentials) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *ClusterCredentials) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *ClusterCredentials) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *ClusterCredentials) GetKubeconfig() string {
+	if x != nil {
+		return x.Kubeconfig
+	}
+	return ""
+}
+
+func (x *ClusterCredentials) GetCheckTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CheckTime
+	}
+	return nil
+}
+
+func (x *ClusterCredentials) GetUseTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UseTime
+	}
+	return nil
+}
+
 // An instance: a Helm release that kdumgr manages. The message's name is part of its sealed data, so it must
 // not change.
 type Instance struct {
@@ -110,7 +294,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[1]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -122,7 +306,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[1]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -135,7 +319,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{1}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Instance) GetInstance() *v1.Instance {
@@ -175,7 +359,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[2]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -187,7 +371,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[2]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -200,7 +384,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{2}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Revision) GetNumber() int32 {
@@ -240,7 +424,7 @@ type Repository struct {
 
 func (x *Repository) Reset() {
 	*x = Repository{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -252,7 +436,7 @@ func (x *Repository) String() string {
 func (*Repository) ProtoMessage() {}
 
 func (x *Repository) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[3]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -265,7 +449,7 @@ func (x *Repository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Repository.ProtoReflect.Descriptor instead.
 func (*Repository) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{3}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Repository) GetRepository() *v1.Repository {
@@ -310,7 +494,7 @@ type Chart struct {
 
 func (x *Chart) Reset() {
 	*x = Chart{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[4]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -322,7 +506,7 @@ func (x *Chart) String() string {
 func (*Chart) ProtoMessage() {}
 
 func (x *Chart) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[4]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -335,7 +519,7 @@ func (x *Chart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chart.ProtoReflect.Descriptor instead.
 func (*Chart) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Chart) GetDigest() string {
@@ -389,7 +573,7 @@ type ChartHold struct {
 
 func (x *ChartHold) Reset() {
 	*x = ChartHold{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +585,7 @@ func (x *ChartHold) String() string {
 func (*ChartHold) ProtoMessage() {}
 
 func (x *ChartHold) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[5]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +598,7 @@ func (x *ChartHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChartHold.ProtoReflect.Descriptor instead.
 func (*ChartHold) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ChartHold) GetName() string {
@@ -480,14 +664,16 @@ type Operation struct {
 	Installed bool `protobuf:"varint,15,opt,name=installed,proto3" json:"installed,omitempty"`
 	// Takes the place of `request` in the store if the first release of kdumgr must not run the operation. That
 	// release fails to list an operation whose `request` has a type that it does not know.
-	NewerRequest  *anypb.Any `protobuf:"bytes,16,opt,name=newer_request,json=newerRequest,proto3" json:"newer_request,omitempty"`
+	NewerRequest *anypb.Any `protobuf:"bytes,16,opt,name=newer_request,json=newerRequest,proto3" json:"newer_request,omitempty"`
+	// The request's credentials_id. It stays after the operation ends, because recovery needs it. It is secret.
+	CredentialsId string `protobuf:"bytes,17,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +685,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[6]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +698,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Operation) GetOperation() *v1.Operation {
@@ -640,6 +826,13 @@ func (x *Operation) GetNewerRequest() *anypb.Any {
 	return nil
 }
 
+func (x *Operation) GetCredentialsId() string {
+	if x != nil {
+		return x.CredentialsId
+	}
+	return ""
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -678,7 +871,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +883,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[7]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +896,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Member) GetStack() string {
@@ -733,7 +926,7 @@ type Stack struct {
 
 func (x *Stack) Reset() {
 	*x = Stack{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +938,7 @@ func (x *Stack) String() string {
 func (*Stack) ProtoMessage() {}
 
 func (x *Stack) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[8]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +951,7 @@ func (x *Stack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stack.ProtoReflect.Descriptor instead.
 func (*Stack) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Stack) GetStack() *v1.Stack {
@@ -786,7 +979,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[9]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +991,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_record_v1_record_proto_msgTypes[9]
+	mi := &file_kdumgr_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +1004,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_kdumgr_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Key) GetId() string {
@@ -825,11 +1018,29 @@ var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\x93\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\xcb\x01\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
 	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x122\n" +
-	"\x15own_kubeconfig_digest\x18\x03 \x01(\tR\x13ownKubeconfigDigest\"\x9c\x01\n" +
+	"\x15own_kubeconfig_digest\x18\x03 \x01(\tR\x13ownKubeconfigDigest\x126\n" +
+	"\bendpoint\x18\x04 \x01(\v2\x1a.kdumgr.record.v1.EndpointR\bendpoint\"\x8c\x01\n" +
+	"\bEndpoint\x12\x16\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\x12&\n" +
+	"\x0ftls_server_name\x18\x02 \x01(\tR\rtlsServerName\x12\x14\n" +
+	"\x05proxy\x18\x03 \x01(\tR\x05proxy\x12\x0e\n" +
+	"\x02ca\x18\x04 \x01(\fR\x02ca\x12\x1a\n" +
+	"\binsecure\x18\x05 \x01(\bR\binsecure\"\xef\x01\n" +
+	"\x12ClusterCredentials\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x16\n" +
+	"\x06caller\x18\x03 \x01(\tR\x06caller\x12\x1e\n" +
+	"\n" +
+	"kubeconfig\x18\x04 \x01(\tR\n" +
+	"kubeconfig\x129\n" +
+	"\n" +
+	"check_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckTime\x125\n" +
+	"\buse_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\auseTime\"\x9c\x01\n" +
 	"\bInstance\x12/\n" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x128\n" +
 	"\trevisions\x18\x02 \x03(\v2\x1a.kdumgr.record.v1.RevisionR\trevisions\x12%\n" +
@@ -856,7 +1067,7 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12;\n" +
 	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\xbb\x05\n" +
+	"createTime\"\xe2\x05\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
@@ -875,7 +1086,8 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"chart_hold\x18\x0e \x01(\tR\tchartHold\x12\x1c\n" +
 	"\tinstalled\x18\x0f \x01(\bR\tinstalled\x129\n" +
-	"\rnewer_request\x18\x10 \x01(\v2\x14.google.protobuf.AnyR\fnewerRequestB\b\n" +
+	"\rnewer_request\x18\x10 \x01(\v2\x14.google.protobuf.AnyR\fnewerRequest\x12%\n" +
+	"\x0ecredentials_id\x18\x11 \x01(\tR\rcredentialsIdB\b\n" +
 	"\x06result\"@\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05stack\x18\x01 \x01(\tR\x05stack\x12 \n" +
@@ -898,55 +1110,60 @@ func file_kdumgr_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_kdumgr_record_v1_record_proto_rawDescData
 }
 
-var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_kdumgr_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Cluster)(nil),               // 0: kdumgr.record.v1.Cluster
-	(*Instance)(nil),              // 1: kdumgr.record.v1.Instance
-	(*Revision)(nil),              // 2: kdumgr.record.v1.Revision
-	(*Repository)(nil),            // 3: kdumgr.record.v1.Repository
-	(*Chart)(nil),                 // 4: kdumgr.record.v1.Chart
-	(*ChartHold)(nil),             // 5: kdumgr.record.v1.ChartHold
-	(*Operation)(nil),             // 6: kdumgr.record.v1.Operation
-	(*Member)(nil),                // 7: kdumgr.record.v1.Member
-	(*Stack)(nil),                 // 8: kdumgr.record.v1.Stack
-	(*Key)(nil),                   // 9: kdumgr.record.v1.Key
-	(*v1.Cluster)(nil),            // 10: kdumgr.v1.Cluster
-	(*v1.Instance)(nil),           // 11: kdumgr.v1.Instance
-	(*Recipe)(nil),                // 12: kdumgr.record.v1.Recipe
-	(*v1.Repository)(nil),         // 13: kdumgr.v1.Repository
-	(*v1.Credentials)(nil),        // 14: kdumgr.v1.Credentials
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*v1.Operation)(nil),          // 16: kdumgr.v1.Operation
-	(*anypb.Any)(nil),             // 17: google.protobuf.Any
-	(*Journal)(nil),               // 18: kdumgr.record.v1.Journal
-	(*v1.Stack)(nil),              // 19: kdumgr.v1.Stack
-	(*v1.OperationEvent)(nil),     // 20: kdumgr.v1.OperationEvent
+	(*Endpoint)(nil),              // 1: kdumgr.record.v1.Endpoint
+	(*ClusterCredentials)(nil),    // 2: kdumgr.record.v1.ClusterCredentials
+	(*Instance)(nil),              // 3: kdumgr.record.v1.Instance
+	(*Revision)(nil),              // 4: kdumgr.record.v1.Revision
+	(*Repository)(nil),            // 5: kdumgr.record.v1.Repository
+	(*Chart)(nil),                 // 6: kdumgr.record.v1.Chart
+	(*ChartHold)(nil),             // 7: kdumgr.record.v1.ChartHold
+	(*Operation)(nil),             // 8: kdumgr.record.v1.Operation
+	(*Member)(nil),                // 9: kdumgr.record.v1.Member
+	(*Stack)(nil),                 // 10: kdumgr.record.v1.Stack
+	(*Key)(nil),                   // 11: kdumgr.record.v1.Key
+	(*v1.Cluster)(nil),            // 12: kdumgr.v1.Cluster
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*v1.Instance)(nil),           // 14: kdumgr.v1.Instance
+	(*Recipe)(nil),                // 15: kdumgr.record.v1.Recipe
+	(*v1.Repository)(nil),         // 16: kdumgr.v1.Repository
+	(*v1.Credentials)(nil),        // 17: kdumgr.v1.Credentials
+	(*v1.Operation)(nil),          // 18: kdumgr.v1.Operation
+	(*anypb.Any)(nil),             // 19: google.protobuf.Any
+	(*Journal)(nil),               // 20: kdumgr.record.v1.Journal
+	(*v1.Stack)(nil),              // 21: kdumgr.v1.Stack
+	(*v1.OperationEvent)(nil),     // 22: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
-	10, // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
-	11, // 1: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
-	2,  // 2: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
-	12, // 3: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
-	13, // 4: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
-	14, // 5: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
-	15, // 6: kdumgr.record.v1.Chart.use_time:type_name -> google.protobuf.Timestamp
-	15, // 7: kdumgr.record.v1.Chart.removal_time:type_name -> google.protobuf.Timestamp
-	15, // 8: kdumgr.record.v1.ChartHold.create_time:type_name -> google.protobuf.Timestamp
-	16, // 9: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
-	17, // 10: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	18, // 11: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
-	11, // 12: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
-	10, // 13: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	19, // 14: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
-	20, // 15: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
-	7,  // 16: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
-	17, // 17: kdumgr.record.v1.Operation.newer_request:type_name -> google.protobuf.Any
-	19, // 18: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
+	1,  // 1: kdumgr.record.v1.Cluster.endpoint:type_name -> kdumgr.record.v1.Endpoint
+	13, // 2: kdumgr.record.v1.ClusterCredentials.check_time:type_name -> google.protobuf.Timestamp
+	13, // 3: kdumgr.record.v1.ClusterCredentials.use_time:type_name -> google.protobuf.Timestamp
+	14, // 4: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
+	4,  // 5: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
+	15, // 6: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
+	16, // 7: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
+	17, // 8: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
+	13, // 9: kdumgr.record.v1.Chart.use_time:type_name -> google.protobuf.Timestamp
+	13, // 10: kdumgr.record.v1.Chart.removal_time:type_name -> google.protobuf.Timestamp
+	13, // 11: kdumgr.record.v1.ChartHold.create_time:type_name -> google.protobuf.Timestamp
+	18, // 12: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
+	19, // 13: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
+	20, // 14: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
+	14, // 15: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
+	12, // 16: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
+	21, // 17: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
+	22, // 18: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	9,  // 19: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
+	19, // 20: kdumgr.record.v1.Operation.newer_request:type_name -> google.protobuf.Any
+	21, // 21: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_record_proto_init() }
@@ -956,7 +1173,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 	}
 	file_kdumgr_record_v1_journal_proto_init()
 	file_kdumgr_record_v1_recipe_proto_init()
-	file_kdumgr_record_v1_record_proto_msgTypes[6].OneofWrappers = []any{
+	file_kdumgr_record_v1_record_proto_msgTypes[8].OneofWrappers = []any{
 		(*Operation_Instance)(nil),
 		(*Operation_Cluster)(nil),
 		(*Operation_Stack)(nil),
@@ -967,7 +1184,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_record_v1_record_proto_rawDesc), len(file_kdumgr_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,4 +1,4 @@
-package cli
+package client
 
 import (
 	"context"
@@ -29,12 +29,20 @@ var connectParams = grpc.ConnectParams{
 	MinConnectTimeout: connectTimeout,
 }
 
+// NoAnswerError says that the kdumgr server itself could not be reached. It does not say what to do about that, because each
+// program takes the address in its own way.
+type NoAnswerError struct{ Server, Cause string }
+
+func (e *NoAnswerError) Error() string {
+	return fmt.Sprintf("the server at %s does not answer: %s", e.Server, e.Cause)
+}
+
 // isServerUnavailable reports whether the kdumgr server itself is down for now, as opposed to a cluster or a repository.
 func isServerUnavailable(err error) bool {
 	if status.Code(err) != codes.Unavailable {
 		return false
 	}
-	info := errorInfo(err)
+	info := ErrorInfo(err)
 	switch {
 	case info == nil:
 		// The error is gRPC's own, so the call did not get an answer.
@@ -50,7 +58,7 @@ func isServerUnavailable(err error) bool {
 // retryDelay returns when to repeat a call for which the server has no memory, and false for any other outcome.
 func retryDelay(err error) (time.Duration, bool) {
 	for _, detail := range status.Convert(err).Details() {
-		if retry, ok := detail.(*errdetails.RetryInfo); ok && errorInfo(err).GetReason() == "MEMORY_FULL" {
+		if retry, ok := detail.(*errdetails.RetryInfo); ok && ErrorInfo(err).GetReason() == "MEMORY_FULL" {
 			return retry.GetRetryDelay().AsDuration(), true
 		}
 	}
@@ -74,12 +82,12 @@ func untilThereIsMemory(ctx context.Context, attempt func() error) error {
 	}
 }
 
-// retryWhileUnavailable repeats an attempt while the server is unavailable or has no memory for it, up to a timeout.
+// Retry repeats an attempt while the server is unavailable or has no memory for it, up to a timeout.
 // An attempt that reads a stream calls answered for each response, which restarts the timeout.
-func (s *session) retryWhileUnavailable(ctx context.Context, attempt func(answered func()) error) error {
+func (c *Client) Retry(ctx context.Context, attempt func(answered func()) error) error {
 	var unavailableSince time.Time
 	answered := func() {
-		s.serverAnswered.Store(true)
+		c.serverAnswered.Store(true)
 		unavailableSince = time.Time{}
 	}
 	for {
@@ -92,13 +100,11 @@ func (s *session) retryWhileUnavailable(ctx context.Context, attempt func(answer
 			unavailableSince = time.Now()
 		}
 		timeout := connectTimeout
-		if s.serverAnswered.Load() {
+		if c.serverAnswered.Load() {
 			timeout = restartTimeout
 		}
 		if time.Since(unavailableSince) > timeout {
-			return fmt.Errorf("the server at %s does not answer: %s; "+
-				"check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER",
-				s.connection.server, status.Convert(err).Message())
+			return &NoAnswerError{Server: c.settings.Server, Cause: status.Convert(err).Message()}
 		}
 		select {
 		case <-time.After(retryInterval):
@@ -109,17 +115,17 @@ func (s *session) retryWhileUnavailable(ctx context.Context, attempt func(answer
 }
 
 // retryInterceptor retries every unary call. That is safe for a change too, because the server deduplicates by its request id.
-func (s *session) retryInterceptor(
+func (c *Client) retryInterceptor(
 	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 ) error {
-	return s.retryWhileUnavailable(ctx, func(func()) error { return invoke(ctx, method, req, reply, conn, options...) })
+	return c.Retry(ctx, func(func()) error { return invoke(ctx, method, req, reply, conn, options...) })
 }
 
-// receive calls handle with each response of a stream. If the server becomes unavailable, receive opens the stream again.
-func receive[Resp any](
-	ctx context.Context, s *session, open func() (grpc.ServerStreamingClient[Resp], error), handle func(*Resp) error,
+// Receive calls handle with each response of a stream. If the server becomes unavailable, Receive opens the stream again.
+func Receive[Resp any](
+	ctx context.Context, c *Client, open func() (grpc.ServerStreamingClient[Resp], error), handle func(*Resp) error,
 ) error {
-	return s.retryWhileUnavailable(ctx, func(answered func()) error {
+	return c.Retry(ctx, func(answered func()) error {
 		stream, err := open()
 		if err != nil {
 			return err

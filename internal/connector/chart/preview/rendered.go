@@ -1,0 +1,54 @@
+package preview
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"helm.sh/helm/v3/pkg/release"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Rendered returns a chart's output as the API has it.
+func Rendered(manifest string, hooks []*release.Hook, notes string) *kdumgrv1.Rendered {
+	rendered := &kdumgrv1.Rendered{Manifest: validUTF8(manifest), Notes: validUTF8(notes)}
+	for _, hook := range hooks {
+		rendered.Hooks = append(rendered.Hooks, &kdumgrv1.RenderedHook{
+			Name: hook.Name, Kind: hook.Kind, Path: validUTF8(hook.Path), Manifest: validUTF8(hook.Manifest), Weight: int64(hook.Weight),
+			Events:            convertAll[string](hook.Events),
+			DeletePolicies:    convertAll[string](hook.DeletePolicies),
+			OutputLogPolicies: convertAll[string](hook.OutputLogPolicies),
+			Phase:             hook.LastRun.Phase.String(),
+			StartTime:         timestampUnlessZero(hook.LastRun.StartedAt.Time),
+			EndTime:           timestampUnlessZero(hook.LastRun.CompletedAt.Time),
+		})
+	}
+	return rendered
+}
+
+// HooksOf returns the hooks of a caller's output as Helm stores them, without their last runs.
+func HooksOf(rendered *kdumgrv1.Rendered) (hooks []*release.Hook) {
+	for _, hook := range rendered.GetHooks() {
+		hooks = append(hooks, &release.Hook{
+			Name: hook.GetName(), Kind: hook.GetKind(), Path: hook.GetPath(), Manifest: hook.GetManifest(), Weight: int(hook.GetWeight()),
+			Events:            convertAll[release.HookEvent](hook.GetEvents()),
+			DeletePolicies:    convertAll[release.HookDeletePolicy](hook.GetDeletePolicies()),
+			OutputLogPolicies: convertAll[release.HookOutputLogPolicy](hook.GetOutputLogPolicies()),
+		})
+	}
+	return hooks
+}
+
+func convertAll[To, From ~string](from []From) (to []To) {
+	for _, text := range from {
+		to = append(to, To(text))
+	}
+	return to
+}
+
+func timestampUnlessZero(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}

@@ -1,0 +1,98 @@
+package helmcli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+
+	"github.com/kdumgr/kdumgr/internal/client"
+)
+
+// systemSettingsFile is for a caller that controls the environment, and finds the program through a link.
+const systemSettingsFile = "/etc/kdumgr/kdumgr-helm.yaml"
+
+// settingsFile is the content of a settings file. The keys are the flags of the kdumgr command line.
+type settingsFile struct {
+	Server     string `yaml:"server"`
+	TLS        bool   `yaml:"tls"`
+	ServerCA   string `yaml:"server-ca"`
+	TokenFile  string `yaml:"token-file"`
+	ClientCert string `yaml:"client-cert"`
+	ClientKey  string `yaml:"client-key"`
+}
+
+// readSettings returns how to reach the server. A variable wins over the settings file.
+func readSettings() (client.Settings, error) {
+	file, err := findAndReadSettingsFile()
+	if err != nil {
+		return client.Settings{}, err
+	}
+	settings := client.Settings{
+		Server:    cmp.Or(os.Getenv("KDUMGR_SERVER"), file.Server, client.DefaultServer),
+		TLS:       file.TLS || isTrue("KDUMGR_TLS"),
+		CAFile:    cmp.Or(os.Getenv("KDUMGR_SERVER_CA"), file.ServerCA),
+		CertFile:  cmp.Or(os.Getenv("KDUMGR_CLIENT_CERT"), file.ClientCert),
+		KeyFile:   cmp.Or(os.Getenv("KDUMGR_CLIENT_KEY"), file.ClientKey),
+		Token:     os.Getenv("KDUMGR_TOKEN"),
+		TokenFile: os.Getenv("KDUMGR_TOKEN_FILE"),
+		ReadText:  readTextFile,
+	}
+	if settings.Token == "" && settings.TokenFile == "" {
+		settings.TokenFile = file.TokenFile
+	}
+	return settings, nil
+}
+
+// findAndReadSettingsFile reads the file that $KDUMGR_CONFIG names, or else the first that exists of the file beside the
+// program and the system's file.
+func findAndReadSettingsFile() (settingsFile, error) {
+	if path := os.Getenv("KDUMGR_CONFIG"); path != "" {
+		return readSettingsFile(path)
+	}
+	paths := []string{systemSettingsFile}
+	if program, err := os.Executable(); err == nil {
+		paths = []string{filepath.Join(filepath.Dir(program), filepath.Base(systemSettingsFile)), systemSettingsFile}
+	}
+	for _, path := range paths {
+		if file, err := readSettingsFile(path); !errors.Is(err, fs.ErrNotExist) {
+			return file, err
+		}
+	}
+	return settingsFile{}, nil
+}
+
+// readSettingsFile refuses unknown keys. A relative path in the file starts from the file's directory.
+func readSettingsFile(path string) (settingsFile, error) {
+	text, err := readTextFile(path)
+	if err != nil {
+		return settingsFile{}, fmt.Errorf("kdumgr's settings file: %w", err)
+	}
+	var file settingsFile
+	decoder := yamlv3.NewDecoder(strings.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
+		return settingsFile{}, fmt.Errorf("kdumgr's settings file %s must have lines such as `server: host:50051`, "+
+			"with the keys server, tls, server-ca, token-file, client-cert and client-key: %w", path, err)
+	}
+	for _, name := range []*string{&file.ServerCA, &file.TokenFile, &file.ClientCert, &file.ClientKey} {
+		if *name != "" && !filepath.IsAbs(*name) {
+			*name = filepath.Join(filepath.Dir(path), *name)
+		}
+	}
+	return file, nil
+}
+
+func readTextFile(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	return client.DecodeText(path, content)
+}

@@ -1,0 +1,10 @@
+// Package helmcli tests kdumgr-helm, mostly by running the same command lines through it and through Helm 3.
+package helmcli
+
+import (
+	"testing"
+
+	. "github.com/kdumgr/kdumgr/test/harness"
+)
+
+func TestMain(m *testing.M) { Main(m, 8) }
