@@ -21,6 +21,7 @@ var parts = []part{
 	{"first", "the first install of a server that has just started, against Helm", (*env).first},
 	{"starting", "Status straight after an install that does not wait, against Helm", (*env).starting},
 	{"ready", "an install that waits for its pods, against Helm", (*env).ready},
+	{"osm", "OSM's sequences of Helm commands through kdumgr-helm, against Helm", (*env).osm},
 	{"profile", "the processor time of each program during a call", (*env).profile},
 	{"throughput", "many installs at a time, against Helm", (*env).throughput},
 	{"records", "calls with 100 and with 10,000 recorded instances", (*env).records},
