@@ -28,6 +28,8 @@ type session struct {
 	// stdout is the only output of a command that succeeds. OSM would take any text on the standard error for the output.
 	stdout io.Writer
 	env    environment
+	// wordsByLayer has, for each values layer that the command sends, the words with which an error about that layer begins.
+	wordsByLayer []string
 
 	// client and connected are set at their first use, by server and cluster.
 	client    *client.Client
@@ -55,7 +57,7 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	_, _ = fmt.Fprintf(stderr, "Error: %v\n", explainUsage(err))
+	_, _ = fmt.Fprintf(stderr, "Error: %s\n", s.nameLayers(explainUsage(err).Error()))
 	if failed, ok := errors.AsType[*pluginError](err); ok {
 		return failed.exitCode
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -30,37 +31,55 @@ func (f *valueFlags) addFlags(flags *pflag.FlagSet) {
 
 // valueLayers returns the layers in Helm's order, which goes by the kind of flag and not by the order on the command line.
 func (s *session) valueLayers(f valueFlags) (layers []*kdumgrv1.ValuesLayer, _ error) {
+	add := func(helmsWords string, layer *kdumgrv1.ValuesLayer) {
+		layers, s.wordsByLayer = append(layers, layer), append(s.wordsByLayer, helmsWords)
+	}
 	for _, name := range f.files {
 		if strings.HasPrefix(name, "https://") || strings.HasPrefix(name, "http://") {
-			layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Url{Url: name}})
+			// The URL may contain a password, so the words leave it out.
+			add("--values", &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Url{Url: name}})
 			continue
 		}
 		text, err := s.readText(name)
 		if err != nil {
 			return nil, err
 		}
-		layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: text}})
+		add("failed to parse "+name, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: text}})
 	}
 	for _, text := range f.setJSON {
-		layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetJson{SetJson: text}})
+		add("failed parsing --set-json data", &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetJson{SetJson: text}})
 	}
 	for _, text := range f.set {
-		layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Set{Set: text}})
+		add("failed parsing --set data", &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Set{Set: text}})
 	}
 	for _, text := range f.setString {
-		layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetString{SetString: text}})
+		add("failed parsing --set-string data", &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetString{SetString: text}})
 	}
 	for _, text := range f.setFile {
+		const words = "failed parsing --set-file data"
 		inlined, err := s.inlineFiles(text)
 		if err != nil {
-			return nil, fmt.Errorf("failed parsing --set-file data: %w", err)
+			return nil, fmt.Errorf("%s: %w", words, err)
 		}
-		layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetString{SetString: inlined}})
+		add(words, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetString{SetString: inlined}})
 	}
 	for _, text := range f.setLiteral {
-		layers = append(layers, &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetLiteral{SetLiteral: text}})
+		add("failed parsing --set-literal data", &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_SetLiteral{SetLiteral: text}})
 	}
 	return layers, nil
+}
+
+var layerField = regexp.MustCompile(`values\[(\d+)\]\.(?:yaml|url|set\w*)\b`)
+
+// nameLayers replaces the API's name of a values layer, such as values[1].yaml, with words that name its file or its flag.
+func (s *session) nameLayers(message string) string {
+	return layerField.ReplaceAllStringFunc(message, func(field string) string {
+		i, err := strconv.Atoi(layerField.FindStringSubmatch(field)[1])
+		if err != nil || i >= len(s.wordsByLayer) {
+			return field
+		}
+		return s.wordsByLayer[i]
+	})
 }
 
 var (

@@ -46,7 +46,8 @@ func (f KubeFlags) DefaultNamespace() string {
 func (f KubeFlags) InlineKubeconfig(ctx context.Context) (string, error) {
 	config, err := f.clientConfig().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return "", errors.New("no cluster is configured: set KUBECONFIG, or use --kubeconfig or --kube-apiserver")
+		return "", errors.New("no cluster is configured: set KUBECONFIG, or use --kubeconfig or --kube-apiserver. " +
+			"In a kubeconfig, the current context must name one of the file's clusters")
 	}
 	if err != nil {
 		return "", err

@@ -120,3 +120,11 @@ func TestSignalCancelsAnInstall(t *testing.T) {
 	require.Contains(t, stderr.String(), "has been uninstalled due to atomic being set: context canceled")
 	require.Empty(t, f.History())
 }
+
+func TestErrorInValuesNamesItsFileOrFlag(t *testing.T) {
+	s := kdumgrShell(NewFixture(t))
+	s.run(`echo 'a: 1' > good.yaml; printf 'a:\n\tb: 1\n' > tabs.yaml`)
+	s.fails(`helm install nf ./nf -n $NS -f good.yaml -f tabs.yaml`, "failed to parse tabs.yaml: line 2: ")
+	s.fails(`helm template nf ./nf -f good.yaml --set-json b=1 --set a`, "failed parsing --set data: ")
+	s.fails(`helm upgrade --install nf ./nf -n $NS --set a=1 --set-json 'b={'`, "failed parsing --set-json data: ")
+}
