@@ -139,10 +139,15 @@ func mayBeReached(record *recordv1.Cluster, reached reachedCluster) bool {
 	return isCandidate(record, endpointOf(record), reached)
 }
 
-// isCandidate compares the UIDs or, if credentials may not read the UID, the addresses.
+// isCandidate compares the UIDs or, if credentials may not read the UID, the addresses. The CA alone does not make a
+// candidate, because sites that were made from one image share it.
 func isCandidate(record *recordv1.Cluster, endpoint connector.Endpoint, reached reachedCluster) bool {
 	if known, reported := record.GetKubeSystemUid(), reached.info.KubeSystemUID; known != "" && reported != "" {
 		return known == reported
+	}
+	// With the same CA, another name for the certificate still leads to the same server.
+	if endpoint.SameCA(reached.endpoint) {
+		endpoint.TLSServerName = reached.endpoint.TLSServerName
 	}
 	return endpoint.SameAddress(reached.endpoint)
 }

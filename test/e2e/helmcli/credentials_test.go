@@ -63,9 +63,11 @@ func TestOneClusterIsOneRecord(t *testing.T) {
 	require.NoError(t, errors.Join(errs...))
 	s.with("KUBECONFIG=", tackerFlags(f, adminToken(f))).run(`helm install nf ./nf -n $NS $AUTH`)
 	// These credentials may not read the cluster's UID, and those reach the cluster at another address.
-	for _, kubeconfig := range []string{f.NamespacedKubeconfig(), f.NewRecorder().Kubeconfig} {
+	limited := f.NamespacedKubeconfig()
+	for _, kubeconfig := range []string{limited, f.NewRecorder().Kubeconfig} {
 		require.Equal(t, "nf\n", s.with("KUBECONFIG="+f.WriteFile("config", []byte(kubeconfig))).run(`helm list -q -n $NS`))
 	}
+	s.with("KUBECONFIG=" + f.WriteFile("config", []byte(limited))).run(`helm list --kube-tls-server-name kubernetes`)
 	require.Len(t, clustersOf(f), 1)
 
 	f.ClusterID = clustersOf(f)[0]

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -307,6 +309,32 @@ func TestRollbackByHelmDuringAnUpgradeIsNotUndone(t *testing.T) {
 	require.Equal(t, "1 superseded, 2 failed, 3 deployed", f.History())
 	require.Equal(t, "old", f.ConfigMap("config")["value"])
 	require.EqualValues(t, 3, f.Instances()[0].GetRevision())
+}
+
+// An uninstall that reads the history just before an upgrade writes its revision sees only the earlier revision, and changes only that.
+func TestUpgradeFailsIfAnUninstallHasTakenTheEarlierRevision(t *testing.T) {
+	for name, uninstall := range map[string]func(secrets typedcorev1.SecretInterface, ctx context.Context, name string) error{
+		"begun": func(secrets typedcorev1.SecretInterface, ctx context.Context, name string) error {
+			patch := []byte(`{"metadata": {"labels": {"status": "uninstalling"}}}`)
+			return ErrOf(secrets.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
+		},
+		"ended": func(secrets typedcorev1.SecretInterface, ctx context.Context, name string) error {
+			return secrets.Delete(ctx, name, metav1.DeleteOptions{})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := NewFixture(t)
+			f.Install(f.ChartOf(ConfigMap))
+			gated := Chart(f.ChartOf(ConfigMap, LoadBalancer))
+			outcome := InBackground(func() error { return ErrOf(f.TryUpgrade(gated)) })
+			f.AwaitLoadBalancer()
+			require.NoError(t, uninstall(Env.Cluster.Client.CoreV1().Secrets(f.Namespace), f.Ctx, "sh.helm.release.v1."+f.Release+".v1"))
+			f.ReadyLoadBalancer()
+			f.RequireError(outcome(), codes.Aborted, kdu.ReleaseChanged, "revision 1")
+			require.Contains(t, f.History(), "2 failed")
+			require.Equal(t, kdumgrv1.InstanceState_INSTANCE_STATE_FAILED, f.Instances()[0].GetState())
+		})
+	}
 }
 
 func TestCorruptRecordIsNamed(t *testing.T) {
