@@ -45,6 +45,7 @@ func (f *optionFlags) registerRenderFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.options.ReplaceObjects, "replace-objects", false, "replace objects in place instead of patching them, like Helm's --force")
 	flags.BoolVar(&f.options.HelmValues, "helm-values", false, "treat numbers, nulls and earlier values exactly as Helm 3 does")
 	flags.BoolVar(&f.options.SkipSchemaValidation, "skip-schema-validation", false, "do not check the values against the chart's schema")
+	flags.BoolVar(&f.options.AlwaysRollBack, "always-roll-back", false, "undo a failed change with a new revision even if it wrote no object")
 	flags.BoolVar(&f.options.CleanupOnFailure, "cleanup-on-failure", false, "with --atomic=false, delete the objects that a failed upgrade added")
 	flags.StringToStringVar(&f.options.ReleaseLabels, "release-labels", nil, "labels for Helm's release Secret")
 	flags.BoolVar(&f.skipCRDs, "skip-crds", false, "do not create the chart's CRDs")

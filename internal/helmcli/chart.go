@@ -186,7 +186,7 @@ func (s *session) chartInRepository(chart *kdumgrv1.Chart, flags repos.Repositor
 	// As in Helm, the version comes from the index of the last `repo update`.
 	index, err := s.cachedIndex(repository)
 	if err != nil {
-		return flags, err
+		return flags, explain(err)
 	}
 	entry, err := index.Choose(name, chart.GetVersion(), chart.GetDevel())
 	if err != nil {
@@ -204,5 +204,5 @@ func (s *session) download(chart *kdumgrv1.Chart, withProvenance bool) (archive,
 		return nil, nil, err
 	}
 	archive, provenance, err = server.Download(s.ctx, &kdumgrv1.DownloadChartRequest{Chart: chart, IncludeProvenance: withProvenance})
-	return archive, provenance, explain(err)
+	return archive, provenance, explainChart(err, chart)
 }

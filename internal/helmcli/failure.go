@@ -17,6 +17,7 @@ import (
 const (
 	clusterUnreachable = "Kubernetes cluster unreachable"
 	nameInUse          = "cannot re-use a name that is still in use"
+	badRepository      = "looks like %q is not a valid chart repository or cannot be reached"
 	inProgress         = "another operation (install/upgrade/rollback) is in progress"
 )
 
@@ -41,6 +42,8 @@ var inHelmsTerms = strings.NewReplacer(
 	"set options.force_unlock", "roll the release back or uninstall it",
 	"set options.take_ownership", "use --take-ownership",
 	"set options.recreate_immutable to delete the object and create it again", "delete the object, so that it can be created again",
+	"set dependency_update", "use --dependency-update",
+	"credentials.username", "--username",
 	"options.release_labels", "--labels",
 	"options.description", "--description",
 	"options.max_history", "--history-max",
@@ -52,11 +55,14 @@ var inHelmsTerms = strings.NewReplacer(
 	"set_literal (--set-literal)", "--set-literal",
 )
 
+// subjectFields matches the request fields without which a message would not say what it is about.
+var subjectFields = regexp.MustCompile(`^(options\.|values|revision$|(chart\.)?credentials\.username$)`)
+
 // causeOf returns the server's message, with the reason and the operation under which an operator finds the failure.
 func causeOf(err error) string {
 	message := strings.TrimPrefix(status.Convert(err).Message(), blamedField(err)+": ")
-	if field := blamedField(err); strings.HasPrefix(field, "options.") || strings.HasPrefix(field, "values") {
-		message = field + ": " + message
+	if field := blamedField(err); subjectFields.MatchString(field) {
+		message = strings.TrimPrefix(field, "chart.") + ": " + message
 	}
 	reference := string(reasonOf(err))
 	if id := operationOf(err); id != "" {
@@ -110,6 +116,24 @@ func explain(err error) error {
 	return inHelmsWords(wordsByReason[reasonOf(err)], err)
 }
 
+// explainChart is explain for the error of a call that has a chart.
+func explainChart(err error, chart *kdumgrv1.Chart) error {
+	name, repository := chart.GetRef(), chart.GetRepositoryUrl()
+	switch why := reasonOf(err); {
+	case why == "INVALID_CHART" && strings.Contains(err.Error(), "missing from charts/"):
+		return inHelmsWords(dependenciesMissing, err)
+	case repository == "" || !strings.HasPrefix(blamedField(err), "chart"):
+		return explain(err)
+	case why == "VERSION_NOT_FOUND" && chart.GetVersion() != "":
+		return inHelmsWords(fmt.Sprintf("chart %q version %q not found in %s repository", name, chart.GetVersion(), repository), err)
+	case why == "VERSION_NOT_FOUND" || why == "CHART_NOT_FOUND":
+		return inHelmsWords(fmt.Sprintf("chart %q not found in %s repository", name, repository), err)
+	case why == "INVALID_REPOSITORY" || why == "SOURCE_DENIED" || why == "SOURCE_UNREACHABLE":
+		return inHelmsWords(fmt.Sprintf(badRepository, repository), err)
+	}
+	return explain(err)
+}
+
 var failedHook = regexp.MustCompile(`^(pre|post)-(install|upgrade) hook `)
 
 // explainDeployment is explain for the error of an install or an upgrade.
@@ -133,7 +157,7 @@ func (d *deployment) explain(err error) error {
 	case why == "OBJECT_NOT_OWNED":
 		return inHelmsWords("Unable to continue with update", err)
 	}
-	return explain(err)
+	return explainChart(err, d.source)
 }
 
 // withUndo puts before an error what --atomic has done about it.
@@ -148,6 +172,9 @@ func (d *deployment) withUndo(err error, undo kdumgrv1.UndoState) error {
 	case kdumgrv1.UndoState_UNDO_STATE_FAILED:
 		return fmt.Errorf("an error occurred while %s the release. original %s error: %w", doing, verb, err)
 	default:
+		if strings.Contains(err.Error(), "because no revision was ever deployed") {
+			return fmt.Errorf("unable to find a previously successful release when attempting to rollback. original upgrade error: %w", err)
+		}
 		return err
 	}
 }

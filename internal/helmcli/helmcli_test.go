@@ -95,6 +95,19 @@ func TestVariablesWinOverTheSettingsFile(t *testing.T) {
 	require.ErrorContains(t, err, "sever")
 }
 
+func TestTLSVariableIsTrueOrFalse(t *testing.T) {
+	t.Setenv("KDUMGR_CONFIG", writeFile(t, "settings.yaml", "tls: true"))
+	for value, want := range map[string]bool{"": true, "false": false, "TRUE": true} {
+		t.Setenv("KDUMGR_TLS", value)
+		settings, err := readSettings()
+		require.NoError(t, err)
+		require.Equal(t, want, settings.TLS, value)
+	}
+	t.Setenv("KDUMGR_TLS", "yes")
+	_, err := readSettings()
+	require.ErrorContains(t, err, "must be true or false")
+}
+
 func TestExampleSettingsFileIsValid(t *testing.T) {
 	file, err := readSettingsFile("../../deploy/kdumgr-helm.yaml")
 	require.NoError(t, err)

@@ -46,9 +46,9 @@ func (s *session) updateIndex(repository repos.Repository) (repos.Index, error) 
 func (s *session) cachedIndex(repository repos.Repository) (repos.Index, error) {
 	index, err := s.env.repositories().ReadIndex(repository.Name)
 	if errors.Is(err, fs.ErrNotExist) {
-		index, err = s.updateIndex(repository)
+		return s.updateIndex(repository)
 	}
-	return index, explain(err)
+	return index, err
 }
 
 // isServerFailure reports whether an error is about the kdumgr server, and says nothing of a repository.

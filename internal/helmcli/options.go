@@ -67,6 +67,7 @@ func (f changeFlags) options() *kdumgrv1.Options {
 		SkipWait:             !f.wait && !f.atomic,
 		SkipWaitForJobs:      !f.waitForJobs,
 		KeepOnFailure:        !f.atomic,
+		AlwaysRollBack:       f.atomic,
 		CleanupOnFailure:     f.cleanupOnFail,
 		SkipHooks:            f.noHooks,
 		SkipCreateNamespace:  !f.createNamespace,
@@ -78,6 +79,10 @@ func (f changeFlags) options() *kdumgrv1.Options {
 		ReleaseLabels:        f.labels,
 		MaxHistory:           new(max(f.maxHistory, 0)),
 		HelmValues:           true,
+	}
+	if f.maxHistory == 1 {
+		// Helm trims before it writes a revision, and spares the deployed one. So it keeps two.
+		options.MaxHistory = new(int32(2))
 	}
 	if f.skipCRDs {
 		options.Crds = kdumgrv1.CRDPolicy_CRD_POLICY_SKIP

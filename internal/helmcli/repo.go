@@ -70,7 +70,7 @@ func (s *session) addRepository(repository repos.Repository, forceUpdate bool) e
 		if _, err := s.updateIndex(repository); isServerFailure(err) {
 			return nil, explain(err)
 		} else if err != nil {
-			return nil, fmt.Errorf("looks like %q is not a valid chart repository or cannot be reached: %w", repository.URL, explain(err))
+			return nil, fmt.Errorf(badRepository+": %w", repository.URL, explain(err))
 		}
 		if i < 0 {
 			return append(all, repository), nil

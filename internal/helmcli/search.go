@@ -75,8 +75,12 @@ func (s *session) search(f searchFlags, keyword string) ([]searchRow, error) {
 	rows := []searchRow{}
 	for _, repository := range all {
 		index, err := s.cachedIndex(repository)
+		if isServerFailure(err) {
+			return nil, explain(err)
+		}
 		if err != nil {
-			return nil, fmt.Errorf("the repository %q has no cached index: %w", repository.Name, err)
+			// As in Helm, a repository whose index cannot be read does not hide the charts of the others.
+			continue
 		}
 		for name := range index {
 			found := matchingRows(repository.Name+"/"+name, index.Versions(name, allowed), pattern)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	yamlv3 "go.yaml.in/yaml/v3"
@@ -36,13 +37,19 @@ func readSettings() (client.Settings, error) {
 	}
 	settings := client.Settings{
 		Server:    cmp.Or(os.Getenv("KDUMGR_SERVER"), file.Server, client.DefaultServer),
-		TLS:       file.TLS || isTrue("KDUMGR_TLS"),
+		TLS:       file.TLS,
 		CAFile:    cmp.Or(os.Getenv("KDUMGR_SERVER_CA"), file.ServerCA),
 		CertFile:  cmp.Or(os.Getenv("KDUMGR_CLIENT_CERT"), file.ClientCert),
 		KeyFile:   cmp.Or(os.Getenv("KDUMGR_CLIENT_KEY"), file.ClientKey),
 		Token:     os.Getenv("KDUMGR_TOKEN"),
 		TokenFile: os.Getenv("KDUMGR_TOKEN_FILE"),
 		ReadText:  readTextFile,
+	}
+	if text := os.Getenv("KDUMGR_TLS"); text != "" {
+		settings.TLS, err = strconv.ParseBool(text)
+		if err != nil {
+			return client.Settings{}, fmt.Errorf("KDUMGR_TLS is %q, but must be true or false", text)
+		}
 	}
 	if settings.Token == "" && settings.TokenFile == "" {
 		settings.TokenFile = file.TokenFile

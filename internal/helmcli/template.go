@@ -98,7 +98,7 @@ func (s *session) render(f templateFlags, name, chartName string) (_ *kdumgrv1.R
 	if strings.HasPrefix(blamedField(err), "show_only") {
 		return nil, inHelmsWords("could not find template "+strings.Join(f.showOnly, " or ")+" in chart", err)
 	}
-	return resp, explain(err)
+	return resp, explainChart(err, req.GetChart())
 }
 
 var sourcePath = regexp.MustCompile(`(?m)^` + sourceLine + `(.+)$`)

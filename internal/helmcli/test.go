@@ -42,9 +42,10 @@ func (s *session) test(f testFlags, name string) error {
 	}
 	var results []*kdumgrv1.TestResult
 	var testErr error
-	if len(tests) > 0 {
+	// Without a filter, a test hook runs even if it is no Pod or Job.
+	if len(tests) > 0 || len(f.filters) == 0 && slices.ContainsFunc(r.Hooks, hook.isTest) {
 		results, testErr = s.runTests(f, name, tests)
-		if results == nil {
+		if results == nil && testErr != nil {
 			return testErr
 		}
 		r, err = s.readRelease(name, 0, releaseParts{})
@@ -91,7 +92,7 @@ func (s *session) runTests(f testFlags, name string, tests []string) ([]*kdumgrv
 		return nil, err
 	}
 	options := f.change.options()
-	options.Timeout = durationpb.New(operationTimeout(f.change.timeout * time.Duration(len(tests))))
+	options.Timeout = durationpb.New(operationTimeout(f.change.timeout * time.Duration(max(len(tests), 1))))
 	resp, err := c.Test(s.ctx, &kdumgrv1.TestRequest{
 		ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
 		Tests: tests, Options: options, RequestId: rand.Text(),

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -31,6 +32,11 @@ func (f *valueFlags) addFlags(flags *pflag.FlagSet) {
 
 // valueLayers returns the layers in Helm's order, which goes by the kind of flag and not by the order on the command line.
 func (s *session) valueLayers(f valueFlags) (layers []*kdumgrv1.ValuesLayer, _ error) {
+	for _, text := range slices.Concat(f.setJSON, f.set, f.setString, f.setLiteral) {
+		if key, _, _ := strings.Cut(text, "="); !utf8.ValidString(text) {
+			return nil, fmt.Errorf("the flag that sets %q is not UTF-8 text, and a release stores only such text", key)
+		}
+	}
 	add := func(helmsWords string, layer *kdumgrv1.ValuesLayer) {
 		layers, s.wordsByLayer = append(layers, layer), append(s.wordsByLayer, helmsWords)
 	}
@@ -123,5 +129,9 @@ func (s *session) readFileOrStdin(name string) ([]byte, error) {
 	if strings.TrimSpace(name) == "-" {
 		return io.ReadAll(s.stdin)
 	}
-	return os.ReadFile(name)
+	content, err := os.ReadFile(name)
+	if scheme, _, isURL := strings.Cut(name, "://"); err != nil && isURL {
+		return nil, fmt.Errorf("a %s:// URL is not supported here by kdumgr-helm: fetch the file first, and give its path", scheme)
+	}
+	return content, err
 }

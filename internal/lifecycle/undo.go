@@ -130,7 +130,8 @@ func undoHeal(context.Context) (string, error) {
 // rollBackToDeployed deploys the content of the last deployed revision again, as a new revision.
 func (c *change) rollBackToDeployed(ctx context.Context, noun string, initial *recordv1.Pass) (string, error) {
 	failed, deployed := c.forward(), c.release.Deployed()
-	if !failed.GetApplied() && sameRegistryCredentials(failed.GetRecipe(), inputsOf(c.instanceRecord, deployed)) {
+	changedNothing := !failed.GetApplied() && sameRegistryCredentials(failed.GetRecipe(), inputsOf(c.instanceRecord, deployed))
+	if changedNothing && !c.options.GetAlwaysRollBack() {
 		return "No object was changed", errNothingToUndo
 	}
 	if deployed == (connector.RevisionID{}) {

@@ -136,8 +136,11 @@ type Options struct {
 	// If a failed change is left in place, delete the objects that it has added to the release, except those that hold
 	// data. This is `helm --cleanup-on-fail`.
 	CleanupOnFailure bool `protobuf:"varint,21,opt,name=cleanup_on_failure,json=cleanupOnFailure,proto3" json:"cleanup_on_failure,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Undo a failed change with a new revision even if the change has written no object, so that the newest revision is a
+	// deployed one. `helm upgrade --atomic` does that. It has no effect with `keep_on_failure`.
+	AlwaysRollBack bool `protobuf:"varint,22,opt,name=always_roll_back,json=alwaysRollBack,proto3" json:"always_roll_back,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Options) Reset() {
@@ -317,11 +320,18 @@ func (x *Options) GetCleanupOnFailure() bool {
 	return false
 }
 
+func (x *Options) GetAlwaysRollBack() bool {
+	if x != nil {
+		return x.AlwaysRollBack
+	}
+	return false
+}
+
 var File_kdumgr_v1_options_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf5\a\n" +
+	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\x9f\b\n" +
 	"\aOptions\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12:\n" +
 	"\vstuck_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
@@ -348,7 +358,8 @@ const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"helmValues\x124\n" +
 	"\x16skip_schema_validation\x18\x13 \x01(\bR\x14skipSchemaValidation\x12L\n" +
 	"\x0erelease_labels\x18\x14 \x03(\v2%.kdumgr.v1.Options.ReleaseLabelsEntryR\rreleaseLabels\x12,\n" +
-	"\x12cleanup_on_failure\x18\x15 \x01(\bR\x10cleanupOnFailure\x1a@\n" +
+	"\x12cleanup_on_failure\x18\x15 \x01(\bR\x10cleanupOnFailure\x12(\n" +
+	"\x10always_roll_back\x18\x16 \x01(\bR\x0ealwaysRollBack\x1a@\n" +
 	"\x12ReleaseLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0e\n" +

@@ -50,9 +50,13 @@ func TestRepositories(t *testing.T) {
 		helm search repo UPF -l --devel -o yaml
 		helm search repo -r '\vvendor/nf\v' --version '<1.1' -o json
 		helm search repo absent
+		helm repo add damaged $REPO && echo '{' > .cache/helm/repository/damaged-index.yaml && helm search repo nf && helm repo rm damaged
 		helm search repo absent --fail-on-no-result !! no results found
 		helm show chart vendor/nf --devel
 		helm show chart vendor/nf --version 3 !! chart "nf" matching 3 not found in vendor index
+		helm template absent --repo $REPO !! chart "absent" not found in
+		helm pull nf --version 3 --repo $REPO !! chart "nf" version "3" not found in
+		helm install nf upf -n $NS --repo $REPO/absent !! INSTALLATION FAILED: looks like
 		helm show chart absent/nf !! repo absent not found
 		helm show chart amf !! non-absolute URLs should be in form of repo_name/path_to_chart, got: amf
 		helm pull vendor/nf --version '~1.0' --prov && cksum nf-*
@@ -108,6 +112,7 @@ dependencies:
 		mkdir core && echo "$CHART" > core/Chart.yaml
 		helm dependency update core !! no repository definition for @vendor
 		helm repo add vendor $ADDED
+		tar czf core.tgz core && helm template core.tgz !! An error occurred while checking for chart dependencies
 		helm install core ./core !! INSTALLATION FAILED: An error occurred while checking for chart dependencies
 		helm dep up core && cat core/Chart.lock && ls core/charts
 		helm dependency build core !! no repository definition for ` + unmanaged.URL + `

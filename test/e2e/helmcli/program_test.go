@@ -127,4 +127,6 @@ func TestErrorInValuesNamesItsFileOrFlag(t *testing.T) {
 	s.fails(`helm install nf ./nf -n $NS -f good.yaml -f tabs.yaml`, "failed to parse tabs.yaml: line 2: ")
 	s.fails(`helm template nf ./nf -f good.yaml --set-json b=1 --set a`, "failed parsing --set data: ")
 	s.fails(`helm upgrade --install nf ./nf -n $NS --set a=1 --set-json 'b={'`, "failed parsing --set-json data: ")
+	s.fails(`helm template ./nf --set city=$(printf 'Z\374rich')`, `the flag that sets "city" is not UTF-8 text`)
+	s.fails(`helm template ./nf -f secrets://values.yaml`, "a secrets:// URL is not supported")
 }

@@ -59,6 +59,7 @@ func TestValuesHaveHelmsMeaning(t *testing.T) {
 		echo 'only: this' | helm upgrade nf ./nf -n $NS -f -
 		echo '# nothing' | helm upgrade nf ./nf -n $NS -f -
 		helm upgrade nf ./nf -n $NS --reset-values --reuse-values --history-max 2
+		helm upgrade nf ./nf -n $NS --reuse-values --history-max 1
 		helm upgrade nf ./nf -n $NS --set replicaCount=many !! UPGRADE FAILED: values don't meet the specifications of the schema(s)
 		helm template nf ./nf --set-string replicaCount=1 --skip-schema-validation
 		helm upgrade nf ./nf -n $NS --set fail=true !! UPGRADE FAILED: execution error at (nf/templates/config.yaml
@@ -101,12 +102,15 @@ func TestFailuresAndWaits(t *testing.T) {
 	p.compare(`
 		helm install nf ./nf -n $NS --atomic --timeout 1s --set tag=missing !! INSTALLATION FAILED: release nf failed, and has been uninstalled due to atomic being set: context deadline exceeded
 		helm install nf ./nf -n $NS --set hook=fails !! INSTALLATION FAILED: failed pre-install:
+		helm upgrade -i nf ./nf -n $NS --atomic --set hook=fails !! UPGRADE FAILED: unable to find a previously successful release
 		helm uninstall nf -n $NS
 		helm install nf ./nf -n $NS --atomic --set job=creating
 		helm upgrade nf ./nf -n $NS --wait --wait-for-jobs --timeout 1s !! UPGRADE FAILED: context deadline exceeded
 		helm upgrade nf ./nf -n $NS --timeout 1ms --set tag=missing
 		helm upgrade nf ./nf -n $NS --set tag=2
 		helm upgrade nf ./nf -n $NS --set hook=fails !! UPGRADE FAILED: pre-upgrade hooks failed:
+		helm upgrade nf ./nf -n $NS --atomic --set hook=fails,replicaCount=5 !! UPGRADE FAILED: release nf failed, and has been rolled back due to atomic being set: pre-upgrade hooks failed:
+		helm get values nf -n $NS -o json
 		helm upgrade nf ./nf -n $NS --atomic --set port=70000,tag=2 !! UPGRADE FAILED: release nf failed, and has been rolled back due to atomic being set:
 		helm upgrade nf ./nf -n $NS --wait --timeout 1s --cleanup-on-fail --set extra=true,tag=missing !! UPGRADE FAILED: context deadline exceeded
 		helm history nf -n $NS | grep '^[0-9R]'`)
@@ -122,6 +126,9 @@ func TestInstallReplacesAFailedRelease(t *testing.T) {
 func TestTests(t *testing.T) {
 	newPair(NewFixture(t)).createNamespaces().compare(`
 		helm install plain ./nf -n $NS
+		helm test plain -n $NS
+		cp -r nf data && echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: data, annotations: {helm.sh/hook: test}}}' > data/templates/data.yaml
+		helm upgrade plain ./data -n $NS
 		helm test plain -n $NS
 		helm install nf ./nf -n $NS --set tests.first=fails,tests.second=ok
 		helm test nf -n $NS --filter name=second --logs
