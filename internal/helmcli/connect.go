@@ -12,6 +12,9 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
+// settingsError is a fault in the settings that say how to reach the kdumgr server.
+type settingsError struct{ error }
+
 // server returns the client of the kdumgr server. Commands that only read local files never call it.
 func (s *session) server() (*client.Client, error) {
 	if s.client != nil {
@@ -19,11 +22,11 @@ func (s *session) server() (*client.Client, error) {
 	}
 	settings, err := readSettings()
 	if err != nil {
-		return nil, err
+		return nil, settingsError{err}
 	}
 	s.client, err = client.New(settings)
 	if err != nil {
-		return nil, fmt.Errorf("kdumgr's settings: %w", err)
+		return nil, settingsError{fmt.Errorf("kdumgr's settings: %w", err)}
 	}
 	return s.client, nil
 }

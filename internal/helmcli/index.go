@@ -54,7 +54,8 @@ func (s *session) cachedIndex(repository repos.Repository) (repos.Index, error) 
 // isServerFailure reports whether an error is about the kdumgr server, and says nothing of a repository.
 func isServerFailure(err error) bool {
 	_, isSilent := errors.AsType[*client.NoAnswerError](err)
-	return isSilent || reasonOf(err) == "UNAUTHENTICATED" || reasonOf(err) == "FORBIDDEN"
+	_, isMisconfigured := errors.AsType[settingsError](err)
+	return isSilent || isMisconfigured || reasonOf(err) == "UNAUTHENTICATED" || reasonOf(err) == "FORBIDDEN"
 }
 
 // updateRepositories updates the indexes, and reports on each. As in Helm, a repository that is down is no error unless

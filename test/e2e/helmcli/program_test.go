@@ -130,3 +130,12 @@ func TestErrorInValuesNamesItsFileOrFlag(t *testing.T) {
 	s.fails(`helm template ./nf --set city=$(printf 'Z\374rich')`, `the flag that sets "city" is not UTF-8 text`)
 	s.fails(`helm template ./nf -f secrets://values.yaml`, "a secrets:// URL is not supported")
 }
+
+func TestSearchDoesNotTakeBadSettingsForABadRepository(t *testing.T) {
+	f := NewFixture(t)
+	web := f.NewWebServer(nil)
+	web.Publish("amf", "1.0.0")
+	s := kdumgrShell(f).with("REPO=" + web.URL)
+	s.run(`helm repo add vendor $REPO && rm .cache/helm/repository/vendor-index.yaml`)
+	s.fails(`KDUMGR_TLS=yes helm search repo`, "must be true or false")
+}
