@@ -91,7 +91,7 @@ func (c *Catalog) For(cluster kdu.ClusterID) *Scope {
 	return &Scope{Catalog: c, Cluster: cluster, renderer: c.renderPool.For(cluster), memory: c.Memory.NewReservation()}
 }
 
-// ForCredentials is For for a request that may run with its caller's own credentials. Such a caller needs no role on the
+// ForCredentials returns a new scope for a request that may run with its caller's own credentials. Such a caller needs no role on the
 // cluster, so the request gains nothing that belongs to the cluster or to all callers.
 func (c *Catalog) ForCredentials(cluster kdu.ClusterID, credentials kdu.CredentialsID) *Scope {
 	scope := c.For(cluster)

@@ -8,9 +8,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/kdumgr/kdumgr/internal/client"
-
 	"github.com/spf13/cobra"
+
+	"github.com/kdumgr/kdumgr/internal/client"
 )
 
 // Packer reads local charts as Helm does. The caller supplies it, because this package does not import Helm.

@@ -7,9 +7,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/kdumgr/kdumgr/internal/client"
-
 	"github.com/spf13/pflag"
+
+	"github.com/kdumgr/kdumgr/internal/client"
 )
 
 // connectionFlags say how to reach the server, and who is calling.

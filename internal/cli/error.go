@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/kdumgr/kdumgr/internal/client"
-
 	"google.golang.org/grpc/status"
 
+	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 

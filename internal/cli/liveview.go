@@ -10,11 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kdumgr/kdumgr/internal/client"
-
 	"golang.org/x/term"
 	"google.golang.org/grpc"
 
+	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 

@@ -3,10 +3,9 @@ package cli
 import (
 	"time"
 
-	"github.com/kdumgr/kdumgr/internal/client"
-
 	"google.golang.org/grpc"
 
+	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 

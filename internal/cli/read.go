@@ -35,7 +35,7 @@ func (s *session) historyCommand() *cobra.Command {
 }
 
 func (s *session) getCommands() *cobra.Command {
-	return newGroup("get", "Print an instance's values, manifest or notes",
+	return newGroup("get", "Print an instance's values, manifest, hooks or notes",
 		s.getValuesCommand(), s.getManifestCommand(), s.getHooksCommand(), s.getNotesCommand())
 }
 

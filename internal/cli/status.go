@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/kdumgr/kdumgr/internal/client"
-
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 

@@ -74,10 +74,10 @@ func (s *Service) findRecord(ctx context.Context, reached reachedCluster, fileSt
 // caller's own address first.
 func (s *Service) candidates(ctx context.Context, reached reachedCluster, records []*recordv1.Cluster, fileStoreID string,
 ) ([]candidate, error) {
-	records = slices.DeleteFunc(slices.Clone(records), func(record *recordv1.Cluster) bool {
-		return record.GetCluster().GetId() != fileStoreID && !mayBeReached(record, reached)
-	})
 	isOSMs := func(record *recordv1.Cluster) bool { return record.GetCluster().GetId() == fileStoreID }
+	records = slices.DeleteFunc(slices.Clone(records), func(record *recordv1.Cluster) bool {
+		return !isOSMs(record) && !mayBeReached(record, reached)
+	})
 	var unrecorded *recordv1.Cluster
 	if id, err := kdu.ParseClusterID(fileStoreID); err == nil && string(id) == fileStoreID {
 		if _, err := s.store.Cluster(ctx, id); kdu.Is(err, kdu.ClusterNotFound) {

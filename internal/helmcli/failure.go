@@ -136,7 +136,7 @@ func explainChart(err error, chart *kdumgrv1.Chart) error {
 
 var failedHook = regexp.MustCompile(`^(pre|post)-(install|upgrade) hook `)
 
-// explainDeployment is explain for the error of an install or an upgrade.
+// explain returns the error of an install or an upgrade as the user should read it.
 func (d *deployment) explain(err error) error {
 	hook := failedHook.FindStringSubmatch(status.Convert(err).Message())
 	switch why := reasonOf(err); {

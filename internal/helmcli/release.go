@@ -3,6 +3,7 @@ package helmcli
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -71,10 +72,9 @@ func newRelease(from *kdumgrv1.Release) (*release, error) {
 		},
 		Chart: json.RawMessage(from.GetChart()), Manifest: rendered.GetManifest(), Hooks: hooksOf(rendered), instance: instance,
 	}
-	for text, into := range map[*string]*chartValues{&from.Values: &r.Config, &from.AllValues: &r.allValues} {
-		if err := json.Unmarshal([]byte(cmp.Or(*text, "null")), into); err != nil {
-			return nil, fmt.Errorf("the release's values cannot be read: %w", err)
-		}
+	decode := func(text string, into *chartValues) error { return json.Unmarshal([]byte(cmp.Or(text, "null")), into) }
+	if err := errors.Join(decode(from.GetValues(), &r.Config), decode(from.GetAllValues(), &r.allValues)); err != nil {
+		return nil, fmt.Errorf("the release's values cannot be read: %w", err)
 	}
 	return r, nil
 }

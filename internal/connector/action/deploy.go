@@ -141,9 +141,8 @@ func (d *DeployPlan) Commit(ctx context.Context) error {
 	}
 	supersedeErr := r.state.Storage.Supersede(ctx, d.revision)
 	if kdu.Is(supersedeErr, kdu.ReleaseChanged) {
-		// An uninstall has begun that read the history before this revision was in it. It may have deleted any of the objects.
-		description := fmt.Sprintf("%s %q failed: %s", d.verb.noun, r.state.Target.Name, supersedeErr)
-		if err := r.setStatus(ctx, d.revision, helmrelease.StatusFailed, description, d.hookRuns()); err != nil {
+		// An uninstall read the history before this revision was written. That uninstall may have deleted any of the objects.
+		if err := r.setFailed(ctx, d.revision, d.verb, supersedeErr.Error(), d.hookRuns()); err != nil {
 			return err
 		}
 		return supersedeErr

@@ -39,6 +39,12 @@ func (r *Release) setStatus(ctx context.Context, revision *storage.Revision, sta
 	return r.state.Storage.Update(ctx, revision, status, description)
 }
 
+// setFailed is setStatus for a deployment that has failed. The description begins as Helm's does.
+func (r *Release) setFailed(ctx context.Context, revision *storage.Revision, v verb, cause string, runs []hooks.Run) error {
+	description := fmt.Sprintf("%s %q failed: %s", v.noun, r.state.Target.Name, cause)
+	return r.setStatus(ctx, revision, helmrelease.StatusFailed, description, runs)
+}
+
 // MarkFailed marks the revision of a failed deployment, spec.Earlier.Revision, as failed. It returns
 // ReleaseChanged if another tool has changed the release, which must then be left as it is.
 func (r *Release) MarkFailed(ctx context.Context, spec Spec, cause string) error {
@@ -55,8 +61,7 @@ func (r *Release) MarkFailed(ctx context.Context, spec Spec, cause string) error
 				return err
 			}
 		}
-		description := fmt.Sprintf("%s %q failed: %s", v.noun, r.state.Target.Name, cause)
-		if err := r.setStatus(ctx, revision, helmrelease.StatusFailed, description, r.hookRuns(spec.SkipHooks)); err != nil {
+		if err := r.setFailed(ctx, revision, v, cause, r.hookRuns(spec.SkipHooks)); err != nil {
 			return err
 		}
 	}

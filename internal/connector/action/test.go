@@ -11,6 +11,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/hooks"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/release"
 	"github.com/kdumgr/kdumgr/internal/connector/status"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -56,7 +57,7 @@ func (r *Release) RunTests(ctx context.Context, id release.RevisionID, names []s
 	runner.OnTestEnd = func(hook *helmrelease.Hook, items []*apply.Item, run hooks.Run) {
 		report(&kdumgrv1.TestResult{
 			Kind: hook.Kind, Name: items[0].Name, Passed: run.Failure == nil, Message: run.Failure.GetMessage(),
-			Log: r.testLog(ctx, items), StartTime: release.Timestamp(run.StartTime), EndTime: release.Timestamp(run.EndTime),
+			Log: r.testLog(ctx, items), StartTime: kube.Timestamp(run.StartTime), EndTime: kube.Timestamp(run.EndTime),
 		})
 	}
 	_, runErr := runner.Run(ctx, tests)

@@ -2,11 +2,10 @@ package release
 
 import (
 	"strings"
-	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -24,8 +23,8 @@ func (s *State) Describe(revision *storage.Revision, content *storage.Content) *
 		ChartName:    chart.Name,
 		ChartVersion: chart.Version,
 		AppVersion:   chart.AppVersion,
-		CreateTime:   Timestamp(content.Info.FirstDeployed.Time),
-		UpdateTime:   Timestamp(content.Info.LastDeployed.Time),
+		CreateTime:   kube.Timestamp(content.Info.FirstDeployed.Time),
+		UpdateTime:   kube.Timestamp(content.Info.LastDeployed.Time),
 	}
 }
 
@@ -35,12 +34,4 @@ func instanceState(status helmrelease.Status) kdumgrv1.InstanceState {
 		return kdumgrv1.InstanceState(state)
 	}
 	return kdumgrv1.InstanceState_INSTANCE_STATE_UNKNOWN
-}
-
-// Timestamp converts a time for the API. Helm writes the zero time for "never", which becomes nil.
-func Timestamp(t time.Time) *timestamppb.Timestamp {
-	if t.IsZero() {
-		return nil
-	}
-	return timestamppb.New(t)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/preview"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -28,7 +29,7 @@ func (s *State) Export(ctx context.Context, revision *storage.Revision, parts Pa
 	exported := &kdumgrv1.Release{
 		Instance:   s.Describe(revision, content),
 		Rendered:   preview.Rendered(content.Manifest, content.Hooks, content.Info.Notes),
-		DeleteTime: Timestamp(content.Info.Deleted.Time),
+		DeleteTime: kube.Timestamp(content.Info.Deleted.Time),
 	}
 	if !parts.RevealSecrets {
 		if err := s.AddSecrets(ctx, s.Client, revision); err != nil {

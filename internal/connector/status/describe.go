@@ -119,7 +119,7 @@ func addNewestRevision(status *kdumgrv1.StatusResponse, s *release.State) error 
 	for _, hook := range content.Hooks {
 		described := &kdumgrv1.Hook{
 			Kind: hook.Kind, Name: hook.Name, Weight: int32(hook.Weight), Phase: hook.LastRun.Phase.String(),
-			StartTime: release.Timestamp(hook.LastRun.StartedAt.Time), EndTime: release.Timestamp(hook.LastRun.CompletedAt.Time),
+			StartTime: kube.Timestamp(hook.LastRun.StartedAt.Time), EndTime: kube.Timestamp(hook.LastRun.CompletedAt.Time),
 		}
 		for _, event := range hook.Events {
 			described.Events = append(described.Events, event.String())

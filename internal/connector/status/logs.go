@@ -96,7 +96,7 @@ func (l *logSender) stream(ctx context.Context, c container, query *kube.LogQuer
 	var sendErr error
 	readErr := l.client.Log(ctx, *query, func(at time.Time, line string) error {
 		query.After = cmp.Or(at, query.After)
-		sendErr = l.sendResponse(c, &kdumgrv1.GetLogsResponse{Time: release.Timestamp(at), Line: line})
+		sendErr = l.sendResponse(c, &kdumgrv1.GetLogsResponse{Time: kube.Timestamp(at), Line: line})
 		return sendErr
 	})
 	switch {

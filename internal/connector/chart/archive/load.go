@@ -10,11 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kdumgr/kdumgr/internal/connector/chart/pack"
-
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
 
+	"github.com/kdumgr/kdumgr/internal/connector/chart/pack"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/pack"
-
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )

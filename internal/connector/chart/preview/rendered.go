@@ -1,11 +1,9 @@
 package preview
 
 import (
-	"time"
-
-	"google.golang.org/protobuf/types/known/timestamppb"
 	"helm.sh/helm/v3/pkg/release"
 
+	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -19,8 +17,8 @@ func Rendered(manifest string, hooks []*release.Hook, notes string) *kdumgrv1.Re
 			DeletePolicies:    convertAll[string](hook.DeletePolicies),
 			OutputLogPolicies: convertAll[string](hook.OutputLogPolicies),
 			Phase:             hook.LastRun.Phase.String(),
-			StartTime:         timestampUnlessZero(hook.LastRun.StartedAt.Time),
-			EndTime:           timestampUnlessZero(hook.LastRun.CompletedAt.Time),
+			StartTime:         kube.Timestamp(hook.LastRun.StartedAt.Time),
+			EndTime:           kube.Timestamp(hook.LastRun.CompletedAt.Time),
 		})
 	}
 	return rendered
@@ -44,11 +42,4 @@ func convertAll[To, From ~string](from []From) (to []To) {
 		to = append(to, To(text))
 	}
 	return to
-}
-
-func timestampUnlessZero(t time.Time) *timestamppb.Timestamp {
-	if t.IsZero() {
-		return nil
-	}
-	return timestamppb.New(t)
 }
