@@ -33,6 +33,7 @@ func (f *optionFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.options.TakeOwnership, "take-ownership", false, "take over existing objects that are not this release's")
 	flags.BoolVar(&f.options.RecreateImmutable, "recreate-immutable", false, "delete and recreate an object whose immutable field changes")
 	flags.Int32Var(&f.expectedRevision, "expected-revision", 0, "refuse the change unless this is the newest `revision`")
+	flags.BoolVar(&f.options.ForceConflicts, "force-conflicts", false, "with --apply-method=server-side, take over other managers' fields")
 	// Only some commands have --create-namespace. The others use its default.
 	f.createNamespace = true
 }
@@ -43,6 +44,7 @@ func (f *optionFlags) registerRenderFlags(flags *pflag.FlagSet) {
 	flags.Bool("wait-for-jobs", true, "has no effect, since --wait waits for Jobs by default; accepted as in Helm")
 	flags.BoolVar(&f.options.SkipWaitForJobs, "skip-wait-for-jobs", false, "wait for all objects except Jobs")
 	flags.BoolVar(&f.options.ReplaceObjects, "replace-objects", false, "replace objects in place instead of patching them, like Helm's --force")
+	flags.Int32Var(&f.options.HelmVersion, "helm-version", 0, "render as Helm 3 or as Helm 4 (default: the release's, or the server's)")
 	flags.BoolVar(&f.options.HelmValues, "helm-values", false, "treat numbers, nulls and earlier values exactly as Helm 3 does")
 	flags.BoolVar(&f.options.SkipSchemaValidation, "skip-schema-validation", false, "do not check the values against the chart's schema")
 	flags.BoolVar(&f.options.AlwaysRollBack, "always-roll-back", false, "undo a failed change with a new revision even if it wrote no object")

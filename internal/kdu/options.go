@@ -42,6 +42,9 @@ func (o Options) MaxHistory() int {
 	return int(o.GetMaxHistory())
 }
 
+// HelmVersion is the engine that the request asks for, or zero.
+func (o Options) HelmVersion() HelmVersion { return HelmVersion(o.GetHelmVersion()) }
+
 // Check returns InvalidArgument for the first option that is out of range.
 func (o Options) Check() error {
 	switch {
@@ -56,6 +59,12 @@ func (o Options) Check() error {
 	case len(o.GetDescription()) > maxDescriptionBytes:
 		return FieldErrorf(InvalidArgument, "options.description", "has %d bytes, and the limit is %d",
 			len(o.GetDescription()), maxDescriptionBytes)
+	}
+	if err := o.HelmVersion().Check("options.helm_version"); err != nil {
+		return err
+	}
+	if err := CheckEnum("options.apply_method", o.GetApplyMethod()); err != nil {
+		return err
 	}
 	return CheckEnum("options.crds", o.GetCrds())
 }

@@ -143,6 +143,7 @@ func (p Planner) renderUpgrade(ctx context.Context, content Content, spec Spec) 
 func (p Planner) renderRevision(ctx context.Context, v verb, content Content, spec Spec, previous render.Previous,
 ) (*DeployPlan, []manifest.Object, error) {
 	r, s := p.release, p.release.state
+	engine := p.helmVersion(previous.HelmVersion)
 	out, err := r.render(ctx, p.renderJob(v, content, spec, previous))
 	if err != nil {
 		return nil, nil, err
@@ -162,6 +163,7 @@ func (p Planner) renderRevision(ctx context.Context, v verb, content Content, sp
 	stored := storage.Content{
 		Info:     helmrelease.Info{Description: v.underway, Notes: out.Notes},
 		Manifest: manifest.Join(out.Manifest), Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
+		HelmVersion: engine, ApplyMethod: p.applyMethod(v, engine),
 	}
 	if given := content.Rendered; given != nil {
 		stored.Manifest, stored.Hooks, stored.Info.Notes = given.GetManifest(), preview.HooksOf(given), given.GetNotes()

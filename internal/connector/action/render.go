@@ -22,7 +22,7 @@ func (p Planner) previous(base *storage.Revision, content Content) (render.Previ
 	if err != nil {
 		return render.Previous{}, err
 	}
-	previous := render.Previous{Policy: content.ValuesPolicy, Values: stored.Values, Sensitive: s.SensitiveKeys()}
+	previous := render.Previous{Policy: content.ValuesPolicy, Values: stored.Values, Sensitive: s.SensitiveKeys(), HelmVersion: stored.HelmVersion}
 	if content.Archive == nil || content.ValuesPolicy == kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE {
 		previous.Chart, previous.Manifest = stored.Chart, stored.Manifest
 	}

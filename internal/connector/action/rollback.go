@@ -55,6 +55,7 @@ func (p Planner) Rollback(ctx context.Context, to int32, spec Spec) (*DeployPlan
 	err = d.newRevision(s.SensitiveKeys(), source.LookedUpSecrets(), storage.Content{
 		Info:     helmrelease.Info{Description: rollbackDescription(source.Number, spec, r.options), Notes: content.Info.Notes},
 		Manifest: content.Manifest, Hooks: storage.CopyHooks(content.Hooks), Chart: content.Chart, Values: content.Values,
+		HelmVersion: content.HelmVersion, ApplyMethod: p.rollbackApplyMethod(content, spec),
 	})
 	if err != nil {
 		return nil, err

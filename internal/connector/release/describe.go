@@ -23,6 +23,8 @@ func (s *State) Describe(revision *storage.Revision, content *storage.Content) *
 		ChartName:    chart.Name,
 		ChartVersion: chart.Version,
 		AppVersion:   chart.AppVersion,
+		HelmVersion:  int32(content.HelmVersion),
+		ApplyMethod:  content.ApplyMethod,
 		CreateTime:   kube.Timestamp(content.Info.FirstDeployed.Time),
 		UpdateTime:   kube.Timestamp(content.Info.LastDeployed.Time),
 	}

@@ -43,7 +43,10 @@ func (h *History) ForCache() (CachedHistory, error) {
 
 // withoutChart returns a copy that has only the name and the versions of the chart.
 func (c *Content) withoutChart() *Content {
-	small := &Content{Info: c.Info, Manifest: c.Manifest, Hooks: CopyHooks(c.Hooks), Values: c.Values, chartInfo: new(c.ChartInfo())}
+	small := &Content{
+		Info: c.Info, Manifest: c.Manifest, Hooks: CopyHooks(c.Hooks), Values: c.Values,
+		HelmVersion: c.HelmVersion, ApplyMethod: c.ApplyMethod, chartInfo: new(c.ChartInfo()),
+	}
 	// Encoding to JSON has replaced invalid UTF-8 in the stored notes. Do the same, so that the copy equals what a read returns.
 	small.Info.Notes = string([]rune(c.Info.Notes))
 	return small

@@ -30,7 +30,7 @@ const (
 
 // decodedFields returns pointers to the fields that are decoded, by their JSON names in Helm's release.Release.
 func (c *Content) decodedFields() map[string]any {
-	return map[string]any{"info": &c.Info, "manifest": &c.Manifest, "hooks": &c.Hooks}
+	return map[string]any{"info": &c.Info, "manifest": &c.Manifest, "hooks": &c.Hooks, applyMethodField: &c.storedApplyMethod}
 }
 
 func decode(secret *kube.Object) (*Content, error) {
@@ -99,6 +99,9 @@ func (r *Revision) marshal() ([][]byte, error) {
 	}
 	if len(content.Hooks) > 0 {
 		others["hooks"] = content.Hooks
+	}
+	if content.storedApplyMethod != "" {
+		others[applyMethodField] = content.storedApplyMethod
 	}
 	info, err := content.mergedInfo()
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // These labels identify the revisions that kdumgr wrote. `helm upgrade` copies labels to the next revision, so operationLabel
@@ -42,7 +43,12 @@ type Content struct {
 	Hooks    []*release.Hook
 	// Chart and Values stay in JSON, because most operations only copy them.
 	Chart, Values json.RawMessage
+	// HelmVersion is the engine that rendered the revision, and ApplyMethod is how its objects are written. Neither can be
+	// changed once the revision exists.
+	HelmVersion kdu.HelmVersion
+	ApplyMethod kdumgrv1.ApplyMethod
 
+	storedApplyMethod string
 	// stored has every field as it was read, including the fields that this package does not know.
 	stored    map[string]json.RawMessage
 	chartInfo *ChartInfo
@@ -79,6 +85,7 @@ func (r *Revision) Content() (*Content, error) {
 		return nil, kdu.Errorf(kdu.ReleaseCorrupt, "the release Secret %s/%s cannot be decoded (%v): restore or delete it",
 			r.secret.GetNamespace(), r.secret.GetName(), err)
 	}
+	r.readEngine(content)
 	r.content = content
 	return content, nil
 }
@@ -112,6 +119,7 @@ func (h *History) NewRevision(operation kdu.OperationID, content Content) *Revis
 		"owner": "helm", "name": h.name, "version": number, "createdAt": strconv.FormatInt(time.Now().Unix(), 10),
 		operationLabel: string(operation), revisionLabel: number,
 	})
+	content.recordEngine(labels)
 	secret := &kube.Object{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1"}}
 	secret.SetNamespace(h.namespace)
 	secret.SetName("sh.helm.release.v1." + h.name + ".v" + number)

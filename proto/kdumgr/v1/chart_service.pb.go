@@ -1576,8 +1576,10 @@ type RenderRequest struct {
 	SkipSchemaValidation bool `protobuf:"varint,19,opt,name=skip_schema_validation,json=skipSchemaValidation,proto3" json:"skip_schema_validation,omitempty"`
 	// Also return `rendered`.
 	IncludeRendered bool `protobuf:"varint,20,opt,name=include_rendered,json=includeRendered,proto3" json:"include_rendered,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The Helm whose engine renders the chart: 3 or 4. Defaults to the server's `--default-helm-version`.
+	HelmVersion   int32 `protobuf:"varint,21,opt,name=helm_version,json=helmVersion,proto3" json:"helm_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RenderRequest) Reset() {
@@ -1748,6 +1750,13 @@ func (x *RenderRequest) GetIncludeRendered() bool {
 		return x.IncludeRendered
 	}
 	return false
+}
+
+func (x *RenderRequest) GetHelmVersion() int32 {
+	if x != nil {
+		return x.HelmVersion
+	}
+	return 0
 }
 
 // The response of Render.
@@ -1965,7 +1974,7 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\x12include_provenance\x18\x02 \x01(\bR\x11includeProvenance\"X\n" +
 	"\x15DownloadChartResponse\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x12)\n" +
-	"\x10provenance_chunk\x18\x02 \x01(\fR\x0fprovenanceChunk\"\xe6\x05\n" +
+	"\x10provenance_chunk\x18\x02 \x01(\fR\x0fprovenanceChunk\"\x89\x06\n" +
 	"\rRenderRequest\x12&\n" +
 	"\x05chart\x18\x01 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12.\n" +
 	"\x06values\x18\x02 \x03(\v2\x16.kdumgr.v1.ValuesLayerR\x06values\x12\x12\n" +
@@ -1993,7 +2002,8 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\vhelm_values\x18\x12 \x01(\bR\n" +
 	"helmValues\x124\n" +
 	"\x16skip_schema_validation\x18\x13 \x01(\bR\x14skipSchemaValidation\x12)\n" +
-	"\x10include_rendered\x18\x14 \x01(\bR\x0fincludeRendered\"\xa9\x02\n" +
+	"\x10include_rendered\x18\x14 \x01(\bR\x0fincludeRendered\x12!\n" +
+	"\fhelm_version\x18\x15 \x01(\x05R\vhelmVersion\"\xa9\x02\n" +
 	"\x0eRenderResponse\x12\x1a\n" +
 	"\bmanifest\x18\x01 \x01(\tR\bmanifest\x12F\n" +
 	"\tmanifests\x18\x02 \x03(\v2(.kdumgr.v1.RenderResponse.ManifestsEntryR\tmanifests\x12\x12\n" +

@@ -135,7 +135,11 @@ type Instance struct {
 	// True if another tool installed the release, and kdumgr has neither adopted nor changed it.
 	Foreign bool `protobuf:"varint,14,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	// The stack that the instance belongs to, as `<cluster id>/<name>`. Empty if it belongs to no stack.
-	Stack         string `protobuf:"bytes,15,opt,name=stack,proto3" json:"stack,omitempty"`
+	Stack string `protobuf:"bytes,15,opt,name=stack,proto3" json:"stack,omitempty"`
+	// The Helm whose engine rendered the revision: 3 or 4.
+	HelmVersion int32 `protobuf:"varint,16,opt,name=helm_version,json=helmVersion,proto3" json:"helm_version,omitempty"`
+	// How the revision's objects were written.
+	ApplyMethod   ApplyMethod `protobuf:"varint,17,opt,name=apply_method,json=applyMethod,proto3,enum=kdumgr.v1.ApplyMethod" json:"apply_method,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,11 +279,25 @@ func (x *Instance) GetStack() string {
 	return ""
 }
 
+func (x *Instance) GetHelmVersion() int32 {
+	if x != nil {
+		return x.HelmVersion
+	}
+	return 0
+}
+
+func (x *Instance) GetApplyMethod() ApplyMethod {
+	if x != nil {
+		return x.ApplyMethod
+	}
+	return ApplyMethod_APPLY_METHOD_UNSPECIFIED
+}
+
 var File_kdumgr_v1_instance_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xef\x04\n" +
+	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/options.proto\"\xcd\x05\n" +
 	"\bInstance\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -301,7 +319,9 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\vupdate_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"updateTime\x12\x18\n" +
 	"\aforeign\x18\x0e \x01(\bR\aforeign\x12\x14\n" +
-	"\x05stack\x18\x0f \x01(\tR\x05stack\x1a9\n" +
+	"\x05stack\x18\x0f \x01(\tR\x05stack\x12!\n" +
+	"\fhelm_version\x18\x10 \x01(\x05R\vhelmVersion\x129\n" +
+	"\fapply_method\x18\x11 \x01(\x0e2\x16.kdumgr.v1.ApplyMethodR\vapplyMethod\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xd0\x02\n" +
@@ -336,17 +356,19 @@ var file_kdumgr_v1_instance_proto_goTypes = []any{
 	(*Instance)(nil),              // 1: kdumgr.v1.Instance
 	nil,                           // 2: kdumgr.v1.Instance.LabelsEntry
 	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(ApplyMethod)(0),              // 4: kdumgr.v1.ApplyMethod
 }
 var file_kdumgr_v1_instance_proto_depIdxs = []int32{
 	0, // 0: kdumgr.v1.Instance.state:type_name -> kdumgr.v1.InstanceState
 	2, // 1: kdumgr.v1.Instance.labels:type_name -> kdumgr.v1.Instance.LabelsEntry
 	3, // 2: kdumgr.v1.Instance.create_time:type_name -> google.protobuf.Timestamp
 	3, // 3: kdumgr.v1.Instance.update_time:type_name -> google.protobuf.Timestamp
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 4: kdumgr.v1.Instance.apply_method:type_name -> kdumgr.v1.ApplyMethod
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_instance_proto_init() }
@@ -354,6 +376,7 @@ func file_kdumgr_v1_instance_proto_init() {
 	if File_kdumgr_v1_instance_proto != nil {
 		return
 	}
+	file_kdumgr_v1_options_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -22,6 +22,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// How a revision's objects are written to the cluster.
+type ApplyMethod int32
+
+const (
+	// Not set.
+	ApplyMethod_APPLY_METHOD_UNSPECIFIED ApplyMethod = 0
+	// kdumgr computes a three-way patch, as Helm 3 does.
+	ApplyMethod_APPLY_METHOD_CLIENT_SIDE ApplyMethod = 1
+	// The API server merges the object, and records `helm` as the manager of its fields. This is Helm 4's default.
+	ApplyMethod_APPLY_METHOD_SERVER_SIDE ApplyMethod = 2
+)
+
+// Enum value maps for ApplyMethod.
+var (
+	ApplyMethod_name = map[int32]string{
+		0: "APPLY_METHOD_UNSPECIFIED",
+		1: "APPLY_METHOD_CLIENT_SIDE",
+		2: "APPLY_METHOD_SERVER_SIDE",
+	}
+	ApplyMethod_value = map[string]int32{
+		"APPLY_METHOD_UNSPECIFIED": 0,
+		"APPLY_METHOD_CLIENT_SIDE": 1,
+		"APPLY_METHOD_SERVER_SIDE": 2,
+	}
+)
+
+func (x ApplyMethod) Enum() *ApplyMethod {
+	p := new(ApplyMethod)
+	*p = x
+	return p
+}
+
+func (x ApplyMethod) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ApplyMethod) Descriptor() protoreflect.EnumDescriptor {
+	return file_kdumgr_v1_options_proto_enumTypes[0].Descriptor()
+}
+
+func (ApplyMethod) Type() protoreflect.EnumType {
+	return &file_kdumgr_v1_options_proto_enumTypes[0]
+}
+
+func (x ApplyMethod) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ApplyMethod.Descriptor instead.
+func (ApplyMethod) EnumDescriptor() ([]byte, []int) {
+	return file_kdumgr_v1_options_proto_rawDescGZIP(), []int{0}
+}
+
 // What a change does with the CRDs in a chart's `crds/` directories. These CRDs are never deleted.
 type CRDPolicy int32
 
@@ -64,11 +117,11 @@ func (x CRDPolicy) String() string {
 }
 
 func (CRDPolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_kdumgr_v1_options_proto_enumTypes[0].Descriptor()
+	return file_kdumgr_v1_options_proto_enumTypes[1].Descriptor()
 }
 
 func (CRDPolicy) Type() protoreflect.EnumType {
-	return &file_kdumgr_v1_options_proto_enumTypes[0]
+	return &file_kdumgr_v1_options_proto_enumTypes[1]
 }
 
 func (x CRDPolicy) Number() protoreflect.EnumNumber {
@@ -77,7 +130,7 @@ func (x CRDPolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CRDPolicy.Descriptor instead.
 func (CRDPolicy) EnumDescriptor() ([]byte, []int) {
-	return file_kdumgr_v1_options_proto_rawDescGZIP(), []int{0}
+	return file_kdumgr_v1_options_proto_rawDescGZIP(), []int{1}
 }
 
 // Settings for a change. By default, a change waits until its objects are ready, and is undone if it fails.
@@ -139,6 +192,16 @@ type Options struct {
 	// Undo a failed change with a new revision even if the change has written no object, so that the newest revision is a
 	// deployed one. `helm upgrade --atomic` does that. It has no effect with `keep_on_failure`.
 	AlwaysRollBack bool `protobuf:"varint,22,opt,name=always_roll_back,json=alwaysRollBack,proto3" json:"always_roll_back,omitempty"`
+	// The Helm whose engine renders the chart: 3 or 4. If unset, a release keeps the engine that made it, and a new
+	// release gets the server's `--default-helm-version`. A rollback and a heal render nothing, and ignore this field.
+	HelmVersion int32 `protobuf:"varint,23,opt,name=helm_version,json=helmVersion,proto3" json:"helm_version,omitempty"`
+	// How the objects are written. If unset, an upgrade or a scale uses the method of the release's newest revision, and a
+	// rollback or a heal that of the revision which it restores. A new release is applied server-side if Helm 4's engine
+	// renders it, and client-side otherwise.
+	ApplyMethod ApplyMethod `protobuf:"varint,24,opt,name=apply_method,json=applyMethod,proto3,enum=kdumgr.v1.ApplyMethod" json:"apply_method,omitempty"`
+	// Take over the fields that other managers have set to other values. Without this, a request whose `apply_method` is
+	// server-side fails on such a conflict. All other requests take the fields over anyway.
+	ForceConflicts bool `protobuf:"varint,25,opt,name=force_conflicts,json=forceConflicts,proto3" json:"force_conflicts,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -327,11 +390,32 @@ func (x *Options) GetAlwaysRollBack() bool {
 	return false
 }
 
+func (x *Options) GetHelmVersion() int32 {
+	if x != nil {
+		return x.HelmVersion
+	}
+	return 0
+}
+
+func (x *Options) GetApplyMethod() ApplyMethod {
+	if x != nil {
+		return x.ApplyMethod
+	}
+	return ApplyMethod_APPLY_METHOD_UNSPECIFIED
+}
+
+func (x *Options) GetForceConflicts() bool {
+	if x != nil {
+		return x.ForceConflicts
+	}
+	return false
+}
+
 var File_kdumgr_v1_options_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\x9f\b\n" +
+	"\x17kdumgr/v1/options.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa6\t\n" +
 	"\aOptions\x123\n" +
 	"\atimeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12:\n" +
 	"\vstuck_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
@@ -359,11 +443,18 @@ const file_kdumgr_v1_options_proto_rawDesc = "" +
 	"\x16skip_schema_validation\x18\x13 \x01(\bR\x14skipSchemaValidation\x12L\n" +
 	"\x0erelease_labels\x18\x14 \x03(\v2%.kdumgr.v1.Options.ReleaseLabelsEntryR\rreleaseLabels\x12,\n" +
 	"\x12cleanup_on_failure\x18\x15 \x01(\bR\x10cleanupOnFailure\x12(\n" +
-	"\x10always_roll_back\x18\x16 \x01(\bR\x0ealwaysRollBack\x1a@\n" +
+	"\x10always_roll_back\x18\x16 \x01(\bR\x0ealwaysRollBack\x12!\n" +
+	"\fhelm_version\x18\x17 \x01(\x05R\vhelmVersion\x129\n" +
+	"\fapply_method\x18\x18 \x01(\x0e2\x16.kdumgr.v1.ApplyMethodR\vapplyMethod\x12'\n" +
+	"\x0fforce_conflicts\x18\x19 \x01(\bR\x0eforceConflicts\x1a@\n" +
 	"\x12ReleaseLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0e\n" +
-	"\f_max_history*k\n" +
+	"\f_max_history*g\n" +
+	"\vApplyMethod\x12\x1c\n" +
+	"\x18APPLY_METHOD_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18APPLY_METHOD_CLIENT_SIDE\x10\x01\x12\x1c\n" +
+	"\x18APPLY_METHOD_SERVER_SIDE\x10\x02*k\n" +
 	"\tCRDPolicy\x12\x1a\n" +
 	"\x16CRD_POLICY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CRD_POLICY_CREATE\x10\x01\x12\x13\n" +
@@ -382,25 +473,27 @@ func file_kdumgr_v1_options_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_options_proto_rawDescData
 }
 
-var file_kdumgr_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_kdumgr_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_kdumgr_v1_options_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_kdumgr_v1_options_proto_goTypes = []any{
-	(CRDPolicy)(0),              // 0: kdumgr.v1.CRDPolicy
-	(*Options)(nil),             // 1: kdumgr.v1.Options
-	nil,                         // 2: kdumgr.v1.Options.ReleaseLabelsEntry
-	(*durationpb.Duration)(nil), // 3: google.protobuf.Duration
+	(ApplyMethod)(0),            // 0: kdumgr.v1.ApplyMethod
+	(CRDPolicy)(0),              // 1: kdumgr.v1.CRDPolicy
+	(*Options)(nil),             // 2: kdumgr.v1.Options
+	nil,                         // 3: kdumgr.v1.Options.ReleaseLabelsEntry
+	(*durationpb.Duration)(nil), // 4: google.protobuf.Duration
 }
 var file_kdumgr_v1_options_proto_depIdxs = []int32{
-	3, // 0: kdumgr.v1.Options.timeout:type_name -> google.protobuf.Duration
-	3, // 1: kdumgr.v1.Options.stuck_after:type_name -> google.protobuf.Duration
-	0, // 2: kdumgr.v1.Options.crds:type_name -> kdumgr.v1.CRDPolicy
-	3, // 3: kdumgr.v1.Options.wait_timeout:type_name -> google.protobuf.Duration
-	2, // 4: kdumgr.v1.Options.release_labels:type_name -> kdumgr.v1.Options.ReleaseLabelsEntry
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4, // 0: kdumgr.v1.Options.timeout:type_name -> google.protobuf.Duration
+	4, // 1: kdumgr.v1.Options.stuck_after:type_name -> google.protobuf.Duration
+	1, // 2: kdumgr.v1.Options.crds:type_name -> kdumgr.v1.CRDPolicy
+	4, // 3: kdumgr.v1.Options.wait_timeout:type_name -> google.protobuf.Duration
+	3, // 4: kdumgr.v1.Options.release_labels:type_name -> kdumgr.v1.Options.ReleaseLabelsEntry
+	0, // 5: kdumgr.v1.Options.apply_method:type_name -> kdumgr.v1.ApplyMethod
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_options_proto_init() }
@@ -414,7 +507,7 @@ func file_kdumgr_v1_options_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_options_proto_rawDesc), len(file_kdumgr_v1_options_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -19,6 +19,8 @@ type Previous struct {
 	// Manifest is needed only if the job has no archive.
 	Manifest  string
 	Sensitive values.Keys
+	// HelmVersion is the engine that rendered the revision.
+	HelmVersion kdu.HelmVersion
 }
 
 // mergeValues merges the request's values over the previous values that the policy keeps. It then removes
