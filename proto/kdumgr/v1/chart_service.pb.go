@@ -9,6 +9,7 @@ package kdumgrv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -1223,9 +1224,12 @@ type ListChartsRequest struct {
 	// The `https://` or `http://` URL under which `index.yaml` is served, or `oci://host`.
 	RepositoryUrl string `protobuf:"bytes,1,opt,name=repository_url,json=repositoryUrl,proto3" json:"repository_url,omitempty"`
 	// How to connect to the repository. The credentials of added repositories are never used.
-	Credentials   *Credentials `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Credentials *Credentials `protobuf:"bytes,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	// If set, the server sends a message with `heartbeat` whenever the stream has been silent for this long, so that a
+	// proxy keeps the stream open. The interval must be at least 1 s.
+	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,3,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ListChartsRequest) Reset() {
@@ -1272,11 +1276,20 @@ func (x *ListChartsRequest) GetCredentials() *Credentials {
 	return nil
 }
 
+func (x *ListChartsRequest) GetHeartbeatInterval() *durationpb.Duration {
+	if x != nil {
+		return x.HeartbeatInterval
+	}
+	return nil
+}
+
 // One message of the ListCharts stream.
 type ListChartsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next charts.
-	Charts        []*ListedChart `protobuf:"bytes,1,rep,name=charts,proto3" json:"charts,omitempty"`
+	Charts []*ListedChart `protobuf:"bytes,1,rep,name=charts,proto3" json:"charts,omitempty"`
+	// True for a message that only keeps the stream open, as `heartbeat_interval` asks. No other field is then set.
+	Heartbeat     bool `protobuf:"varint,2,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1316,6 +1329,13 @@ func (x *ListChartsResponse) GetCharts() []*ListedChart {
 		return x.Charts
 	}
 	return nil
+}
+
+func (x *ListChartsResponse) GetHeartbeat() bool {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return false
 }
 
 // One version of a chart in a repository's index.
@@ -1426,6 +1446,9 @@ type DownloadChartRequest struct {
 	Chart *Chart `protobuf:"bytes,1,opt,name=chart,proto3" json:"chart,omitempty"`
 	// Also return the provenance file. The call fails if there is none.
 	IncludeProvenance bool `protobuf:"varint,2,opt,name=include_provenance,json=includeProvenance,proto3" json:"include_provenance,omitempty"`
+	// If set, the server sends a message with `heartbeat` whenever the stream has been silent for this long, so that a
+	// proxy keeps the stream open. The interval must be at least 1 s.
+	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,3,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -1474,6 +1497,13 @@ func (x *DownloadChartRequest) GetIncludeProvenance() bool {
 	return false
 }
 
+func (x *DownloadChartRequest) GetHeartbeatInterval() *durationpb.Duration {
+	if x != nil {
+		return x.HeartbeatInterval
+	}
+	return nil
+}
+
 // One message of the DownloadChart stream.
 type DownloadChartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1481,8 +1511,10 @@ type DownloadChartResponse struct {
 	Chunk []byte `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	// The next chunk of the provenance file.
 	ProvenanceChunk []byte `protobuf:"bytes,2,opt,name=provenance_chunk,json=provenanceChunk,proto3" json:"provenance_chunk,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// True for a message that only keeps the stream open, as `heartbeat_interval` asks. No other field is then set.
+	Heartbeat     bool `protobuf:"varint,3,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DownloadChartResponse) Reset() {
@@ -1527,6 +1559,13 @@ func (x *DownloadChartResponse) GetProvenanceChunk() []byte {
 		return x.ProvenanceChunk
 	}
 	return nil
+}
+
+func (x *DownloadChartResponse) GetHeartbeat() bool {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return false
 }
 
 // The request of Render.
@@ -1855,7 +1894,7 @@ var File_kdumgr_v1_chart_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/v1/chart_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x17kdumgr/v1/release.proto\"\xec\x01\n" +
+	"\x1dkdumgr/v1/chart_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x17kdumgr/v1/release.proto\"\xec\x01\n" +
 	"\n" +
 	"Repository\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1954,12 +1993,14 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\x06readme\x18\x05 \x01(\tR\x06readme\x12\x12\n" +
 	"\x04crds\x18\x06 \x03(\tR\x04crds\x12\x16\n" +
 	"\x06images\x18\a \x03(\tR\x06images\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"t\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\xbe\x01\n" +
 	"\x11ListChartsRequest\x12%\n" +
 	"\x0erepository_url\x18\x01 \x01(\tR\rrepositoryUrl\x128\n" +
-	"\vcredentials\x18\x02 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\"D\n" +
+	"\vcredentials\x18\x02 \x01(\v2\x16.kdumgr.v1.CredentialsR\vcredentials\x12H\n" +
+	"\x12heartbeat_interval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\"b\n" +
 	"\x12ListChartsResponse\x12.\n" +
-	"\x06charts\x18\x01 \x03(\v2\x16.kdumgr.v1.ListedChartR\x06charts\"\xc6\x01\n" +
+	"\x06charts\x18\x01 \x03(\v2\x16.kdumgr.v1.ListedChartR\x06charts\x12\x1c\n" +
+	"\theartbeat\x18\x02 \x01(\bR\theartbeat\"\xc6\x01\n" +
 	"\vListedChart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1f\n" +
@@ -1968,13 +2009,15 @@ const file_kdumgr_v1_chart_service_proto_rawDesc = "" +
 	"\vdescription\x18\x04 \x01(\tR\vdescription\x12\x1a\n" +
 	"\bkeywords\x18\x05 \x03(\tR\bkeywords\x12\x12\n" +
 	"\x04urls\x18\x06 \x03(\tR\x04urls\x12\x16\n" +
-	"\x06digest\x18\a \x01(\tR\x06digest\"m\n" +
+	"\x06digest\x18\a \x01(\tR\x06digest\"\xb7\x01\n" +
 	"\x14DownloadChartRequest\x12&\n" +
 	"\x05chart\x18\x01 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12-\n" +
-	"\x12include_provenance\x18\x02 \x01(\bR\x11includeProvenance\"X\n" +
+	"\x12include_provenance\x18\x02 \x01(\bR\x11includeProvenance\x12H\n" +
+	"\x12heartbeat_interval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\"v\n" +
 	"\x15DownloadChartResponse\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\x12)\n" +
-	"\x10provenance_chunk\x18\x02 \x01(\fR\x0fprovenanceChunk\"\x89\x06\n" +
+	"\x10provenance_chunk\x18\x02 \x01(\fR\x0fprovenanceChunk\x12\x1c\n" +
+	"\theartbeat\x18\x03 \x01(\bR\theartbeat\"\x89\x06\n" +
 	"\rRenderRequest\x12&\n" +
 	"\x05chart\x18\x01 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12.\n" +
 	"\x06values\x18\x02 \x03(\v2\x16.kdumgr.v1.ValuesLayerR\x06values\x12\x12\n" +
@@ -2076,8 +2119,9 @@ var file_kdumgr_v1_chart_service_proto_goTypes = []any{
 	(*Credentials)(nil),              // 27: kdumgr.v1.Credentials
 	(*Chart)(nil),                    // 28: kdumgr.v1.Chart
 	(*ValuesLayer)(nil),              // 29: kdumgr.v1.ValuesLayer
-	(*PostRender)(nil),               // 30: kdumgr.v1.PostRender
-	(*Rendered)(nil),                 // 31: kdumgr.v1.Rendered
+	(*durationpb.Duration)(nil),      // 30: google.protobuf.Duration
+	(*PostRender)(nil),               // 31: kdumgr.v1.PostRender
+	(*Rendered)(nil),                 // 32: kdumgr.v1.Rendered
 }
 var file_kdumgr_v1_chart_service_proto_depIdxs = []int32{
 	0,  // 0: kdumgr.v1.Repository.origin:type_name -> kdumgr.v1.RepositoryOrigin
@@ -2094,36 +2138,38 @@ var file_kdumgr_v1_chart_service_proto_depIdxs = []int32{
 	29, // 11: kdumgr.v1.InspectChartRequest.values:type_name -> kdumgr.v1.ValuesLayer
 	12, // 12: kdumgr.v1.InspectChartResponse.metadata:type_name -> kdumgr.v1.ChartMetadata
 	27, // 13: kdumgr.v1.ListChartsRequest.credentials:type_name -> kdumgr.v1.Credentials
-	19, // 14: kdumgr.v1.ListChartsResponse.charts:type_name -> kdumgr.v1.ListedChart
-	28, // 15: kdumgr.v1.DownloadChartRequest.chart:type_name -> kdumgr.v1.Chart
-	28, // 16: kdumgr.v1.RenderRequest.chart:type_name -> kdumgr.v1.Chart
-	29, // 17: kdumgr.v1.RenderRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	30, // 18: kdumgr.v1.RenderRequest.post_render:type_name -> kdumgr.v1.PostRender
-	25, // 19: kdumgr.v1.RenderResponse.manifests:type_name -> kdumgr.v1.RenderResponse.ManifestsEntry
-	31, // 20: kdumgr.v1.RenderResponse.rendered:type_name -> kdumgr.v1.Rendered
-	2,  // 21: kdumgr.v1.ChartService.AddRepository:input_type -> kdumgr.v1.AddRepositoryRequest
-	4,  // 22: kdumgr.v1.ChartService.ListRepositories:input_type -> kdumgr.v1.ListRepositoriesRequest
-	6,  // 23: kdumgr.v1.ChartService.UpdateRepository:input_type -> kdumgr.v1.UpdateRepositoryRequest
-	8,  // 24: kdumgr.v1.ChartService.RemoveRepository:input_type -> kdumgr.v1.RemoveRepositoryRequest
-	10, // 25: kdumgr.v1.ChartService.UploadChart:input_type -> kdumgr.v1.UploadChartRequest
-	15, // 26: kdumgr.v1.ChartService.InspectChart:input_type -> kdumgr.v1.InspectChartRequest
-	17, // 27: kdumgr.v1.ChartService.ListCharts:input_type -> kdumgr.v1.ListChartsRequest
-	20, // 28: kdumgr.v1.ChartService.DownloadChart:input_type -> kdumgr.v1.DownloadChartRequest
-	22, // 29: kdumgr.v1.ChartService.Render:input_type -> kdumgr.v1.RenderRequest
-	3,  // 30: kdumgr.v1.ChartService.AddRepository:output_type -> kdumgr.v1.AddRepositoryResponse
-	5,  // 31: kdumgr.v1.ChartService.ListRepositories:output_type -> kdumgr.v1.ListRepositoriesResponse
-	7,  // 32: kdumgr.v1.ChartService.UpdateRepository:output_type -> kdumgr.v1.UpdateRepositoryResponse
-	9,  // 33: kdumgr.v1.ChartService.RemoveRepository:output_type -> kdumgr.v1.RemoveRepositoryResponse
-	11, // 34: kdumgr.v1.ChartService.UploadChart:output_type -> kdumgr.v1.UploadChartResponse
-	16, // 35: kdumgr.v1.ChartService.InspectChart:output_type -> kdumgr.v1.InspectChartResponse
-	18, // 36: kdumgr.v1.ChartService.ListCharts:output_type -> kdumgr.v1.ListChartsResponse
-	21, // 37: kdumgr.v1.ChartService.DownloadChart:output_type -> kdumgr.v1.DownloadChartResponse
-	23, // 38: kdumgr.v1.ChartService.Render:output_type -> kdumgr.v1.RenderResponse
-	30, // [30:39] is the sub-list for method output_type
-	21, // [21:30] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	30, // 14: kdumgr.v1.ListChartsRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	19, // 15: kdumgr.v1.ListChartsResponse.charts:type_name -> kdumgr.v1.ListedChart
+	28, // 16: kdumgr.v1.DownloadChartRequest.chart:type_name -> kdumgr.v1.Chart
+	30, // 17: kdumgr.v1.DownloadChartRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	28, // 18: kdumgr.v1.RenderRequest.chart:type_name -> kdumgr.v1.Chart
+	29, // 19: kdumgr.v1.RenderRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	31, // 20: kdumgr.v1.RenderRequest.post_render:type_name -> kdumgr.v1.PostRender
+	25, // 21: kdumgr.v1.RenderResponse.manifests:type_name -> kdumgr.v1.RenderResponse.ManifestsEntry
+	32, // 22: kdumgr.v1.RenderResponse.rendered:type_name -> kdumgr.v1.Rendered
+	2,  // 23: kdumgr.v1.ChartService.AddRepository:input_type -> kdumgr.v1.AddRepositoryRequest
+	4,  // 24: kdumgr.v1.ChartService.ListRepositories:input_type -> kdumgr.v1.ListRepositoriesRequest
+	6,  // 25: kdumgr.v1.ChartService.UpdateRepository:input_type -> kdumgr.v1.UpdateRepositoryRequest
+	8,  // 26: kdumgr.v1.ChartService.RemoveRepository:input_type -> kdumgr.v1.RemoveRepositoryRequest
+	10, // 27: kdumgr.v1.ChartService.UploadChart:input_type -> kdumgr.v1.UploadChartRequest
+	15, // 28: kdumgr.v1.ChartService.InspectChart:input_type -> kdumgr.v1.InspectChartRequest
+	17, // 29: kdumgr.v1.ChartService.ListCharts:input_type -> kdumgr.v1.ListChartsRequest
+	20, // 30: kdumgr.v1.ChartService.DownloadChart:input_type -> kdumgr.v1.DownloadChartRequest
+	22, // 31: kdumgr.v1.ChartService.Render:input_type -> kdumgr.v1.RenderRequest
+	3,  // 32: kdumgr.v1.ChartService.AddRepository:output_type -> kdumgr.v1.AddRepositoryResponse
+	5,  // 33: kdumgr.v1.ChartService.ListRepositories:output_type -> kdumgr.v1.ListRepositoriesResponse
+	7,  // 34: kdumgr.v1.ChartService.UpdateRepository:output_type -> kdumgr.v1.UpdateRepositoryResponse
+	9,  // 35: kdumgr.v1.ChartService.RemoveRepository:output_type -> kdumgr.v1.RemoveRepositoryResponse
+	11, // 36: kdumgr.v1.ChartService.UploadChart:output_type -> kdumgr.v1.UploadChartResponse
+	16, // 37: kdumgr.v1.ChartService.InspectChart:output_type -> kdumgr.v1.InspectChartResponse
+	18, // 38: kdumgr.v1.ChartService.ListCharts:output_type -> kdumgr.v1.ListChartsResponse
+	21, // 39: kdumgr.v1.ChartService.DownloadChart:output_type -> kdumgr.v1.DownloadChartResponse
+	23, // 40: kdumgr.v1.ChartService.Render:output_type -> kdumgr.v1.RenderResponse
+	32, // [32:41] is the sub-list for method output_type
+	23, // [23:32] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_chart_service_proto_init() }

@@ -9,6 +9,7 @@ package kdumgrv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -2819,9 +2820,12 @@ type WatchStatusRequest struct {
 	// Return sensitive values and the data of the release's Secrets unmasked.
 	RevealSecrets bool `protobuf:"varint,5,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	// Include `drift` in each status.
-	CheckDrift    bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CheckDrift bool `protobuf:"varint,6,opt,name=check_drift,json=checkDrift,proto3" json:"check_drift,omitempty"`
+	// If set, the server sends a message with `heartbeat` whenever the stream has been silent for this long, so that a
+	// proxy keeps the stream open. The interval must be at least 1 s.
+	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,7,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *WatchStatusRequest) Reset() {
@@ -2896,13 +2900,22 @@ func (x *WatchStatusRequest) GetCheckDrift() bool {
 	return false
 }
 
+func (x *WatchStatusRequest) GetHeartbeatInterval() *durationpb.Duration {
+	if x != nil {
+		return x.HeartbeatInterval
+	}
+	return nil
+}
+
 // The response of WatchStatus.
 type WatchStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The complete status. A client that reads slowly skips to the latest status.
 	Status *StatusResponse `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	// If the cluster is currently unreachable, the cause. `status` is then the last known status.
-	Stale         string `protobuf:"bytes,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale string `protobuf:"bytes,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	// True for a message that only keeps the stream open, as `heartbeat_interval` asks. No other field is then set.
+	Heartbeat     bool `protobuf:"varint,3,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2951,6 +2964,13 @@ func (x *WatchStatusResponse) GetStale() string {
 	return ""
 }
 
+func (x *WatchStatusResponse) GetHeartbeat() bool {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return false
+}
+
 // The request of GetLogs.
 type GetLogsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2974,6 +2994,14 @@ type GetLogsRequest struct {
 	RevealSecrets bool `protobuf:"varint,9,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
 	CredentialsId string `protobuf:"bytes,10,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// If set, the server sends a message with `heartbeat` whenever the stream has been silent for this long, so that a
+	// proxy keeps the stream open. The interval must be at least 1 s.
+	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,11,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
+	// Return only the lines that were written after this time.
+	AfterTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=after_time,json=afterTime,proto3" json:"after_time,omitempty"`
+	// Resumes a stream that broke. Each key is `<namespace>/<pod>/<container>`, and its value is the `time` of the last
+	// line received from that container. These containers send all their later lines, whatever `tail` and `after_time` are.
+	ResumeAfter   map[string]*timestamppb.Timestamp `protobuf:"bytes,13,rep,name=resume_after,json=resumeAfter,proto3" json:"resume_after,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3078,6 +3106,27 @@ func (x *GetLogsRequest) GetCredentialsId() string {
 	return ""
 }
 
+func (x *GetLogsRequest) GetHeartbeatInterval() *durationpb.Duration {
+	if x != nil {
+		return x.HeartbeatInterval
+	}
+	return nil
+}
+
+func (x *GetLogsRequest) GetAfterTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AfterTime
+	}
+	return nil
+}
+
+func (x *GetLogsRequest) GetResumeAfter() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.ResumeAfter
+	}
+	return nil
+}
+
 // The response of GetLogs.
 type GetLogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3092,7 +3141,9 @@ type GetLogsResponse struct {
 	// The log line, without its line break. A line longer than 64 KiB is truncated.
 	Line string `protobuf:"bytes,5,opt,name=line,proto3" json:"line,omitempty"`
 	// Set instead of `line` if this container's log cannot be read. It gives the reason.
-	Unavailable   string `protobuf:"bytes,6,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	Unavailable string `protobuf:"bytes,6,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	// True for a message that only keeps the stream open, as `heartbeat_interval` asks. No other field is then set.
+	Heartbeat     bool `protobuf:"varint,7,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3169,11 +3220,18 @@ func (x *GetLogsResponse) GetUnavailable() string {
 	return ""
 }
 
+func (x *GetLogsResponse) GetHeartbeat() bool {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return false
+}
+
 var File_kdumgr_v1_kdu_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x17kdumgr/v1/release.proto\x1a\x16kdumgr/v1/status.proto\"\x90\b\n" +
+	"\x1bkdumgr/v1/kdu_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x17kdumgr/v1/release.proto\x1a\x16kdumgr/v1/status.proto\"\x90\b\n" +
 	"\x0eInstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3445,7 +3503,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
 	"\rAdoptResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xd8\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xa2\x02\n" +
 	"\x12WatchStatusRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3454,10 +3512,12 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x10include_manifest\x18\x04 \x01(\bR\x0fincludeManifest\x12%\n" +
 	"\x0ereveal_secrets\x18\x05 \x01(\bR\rrevealSecrets\x12\x1f\n" +
 	"\vcheck_drift\x18\x06 \x01(\bR\n" +
-	"checkDrift\"^\n" +
+	"checkDrift\x12H\n" +
+	"\x12heartbeat_interval\x18\a \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\"|\n" +
 	"\x13WatchStatusResponse\x121\n" +
 	"\x06status\x18\x01 \x01(\v2\x19.kdumgr.v1.StatusResponseR\x06status\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\tR\x05stale\"\xb5\x02\n" +
+	"\x05stale\x18\x02 \x01(\tR\x05stale\x12\x1c\n" +
+	"\theartbeat\x18\x03 \x01(\bR\theartbeat\"\xe5\x04\n" +
 	"\x0eGetLogsRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3470,15 +3530,23 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\bprevious\x18\b \x01(\bR\bprevious\x12%\n" +
 	"\x0ereveal_secrets\x18\t \x01(\bR\rrevealSecrets\x12%\n" +
 	"\x0ecredentials_id\x18\n" +
-	" \x01(\tR\rcredentialsIdB\a\n" +
-	"\x05_tail\"\xc5\x01\n" +
+	" \x01(\tR\rcredentialsId\x12H\n" +
+	"\x12heartbeat_interval\x18\v \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x129\n" +
+	"\n" +
+	"after_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\tafterTime\x12M\n" +
+	"\fresume_after\x18\r \x03(\v2*.kdumgr.v1.GetLogsRequest.ResumeAfterEntryR\vresumeAfter\x1aZ\n" +
+	"\x10ResumeAfterEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01B\a\n" +
+	"\x05_tail\"\xe3\x01\n" +
 	"\x0fGetLogsResponse\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
 	"\x03pod\x18\x02 \x01(\tR\x03pod\x12\x1c\n" +
 	"\tcontainer\x18\x03 \x01(\tR\tcontainer\x12.\n" +
 	"\x04time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04line\x18\x05 \x01(\tR\x04line\x12 \n" +
-	"\vunavailable\x18\x06 \x01(\tR\vunavailable*T\n" +
+	"\vunavailable\x18\x06 \x01(\tR\vunavailable\x12\x1c\n" +
+	"\theartbeat\x18\a \x01(\bR\theartbeat*T\n" +
 	"\tNameReuse\x12\x1a\n" +
 	"\x16NAME_REUSE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NAME_REUSE_NEVER\x10\x01\x12\x15\n" +
@@ -3516,7 +3584,7 @@ func file_kdumgr_v1_kdu_service_proto_rawDescGZIP() []byte {
 }
 
 var file_kdumgr_v1_kdu_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kdumgr_v1_kdu_service_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_kdumgr_v1_kdu_service_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
 	(NameReuse)(0),                // 0: kdumgr.v1.NameReuse
 	(*InstallRequest)(nil),        // 1: kdumgr.v1.InstallRequest
@@ -3557,128 +3625,135 @@ var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
 	nil,                           // 36: kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
 	nil,                           // 37: kdumgr.v1.ListInstancesRequest.LabelsEntry
 	nil,                           // 38: kdumgr.v1.AdoptRequest.LabelsEntry
-	(*Chart)(nil),                 // 39: kdumgr.v1.Chart
-	(*ValuesLayer)(nil),           // 40: kdumgr.v1.ValuesLayer
-	(*Options)(nil),               // 41: kdumgr.v1.Options
-	(*RegistryCredential)(nil),    // 42: kdumgr.v1.RegistryCredential
-	(*PostRender)(nil),            // 43: kdumgr.v1.PostRender
-	(*Rendered)(nil),              // 44: kdumgr.v1.Rendered
-	(*Operation)(nil),             // 45: kdumgr.v1.Operation
-	(*Instance)(nil),              // 46: kdumgr.v1.Instance
-	(*Change)(nil),                // 47: kdumgr.v1.Change
-	(*Release)(nil),               // 48: kdumgr.v1.Release
-	(*Resource)(nil),              // 49: kdumgr.v1.Resource
-	(*Pod)(nil),                   // 50: kdumgr.v1.Pod
-	(*Service)(nil),               // 51: kdumgr.v1.Service
-	(*Event)(nil),                 // 52: kdumgr.v1.Event
-	(*Hook)(nil),                  // 53: kdumgr.v1.Hook
-	(*Drift)(nil),                 // 54: kdumgr.v1.Drift
-	(ValuesPolicy)(0),             // 55: kdumgr.v1.ValuesPolicy
-	(InstanceState)(0),            // 56: kdumgr.v1.InstanceState
-	(*TestResult)(nil),            // 57: kdumgr.v1.TestResult
-	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
+	nil,                           // 39: kdumgr.v1.GetLogsRequest.ResumeAfterEntry
+	(*Chart)(nil),                 // 40: kdumgr.v1.Chart
+	(*ValuesLayer)(nil),           // 41: kdumgr.v1.ValuesLayer
+	(*Options)(nil),               // 42: kdumgr.v1.Options
+	(*RegistryCredential)(nil),    // 43: kdumgr.v1.RegistryCredential
+	(*PostRender)(nil),            // 44: kdumgr.v1.PostRender
+	(*Rendered)(nil),              // 45: kdumgr.v1.Rendered
+	(*Operation)(nil),             // 46: kdumgr.v1.Operation
+	(*Instance)(nil),              // 47: kdumgr.v1.Instance
+	(*Change)(nil),                // 48: kdumgr.v1.Change
+	(*Release)(nil),               // 49: kdumgr.v1.Release
+	(*Resource)(nil),              // 50: kdumgr.v1.Resource
+	(*Pod)(nil),                   // 51: kdumgr.v1.Pod
+	(*Service)(nil),               // 52: kdumgr.v1.Service
+	(*Event)(nil),                 // 53: kdumgr.v1.Event
+	(*Hook)(nil),                  // 54: kdumgr.v1.Hook
+	(*Drift)(nil),                 // 55: kdumgr.v1.Drift
+	(ValuesPolicy)(0),             // 56: kdumgr.v1.ValuesPolicy
+	(InstanceState)(0),            // 57: kdumgr.v1.InstanceState
+	(*TestResult)(nil),            // 58: kdumgr.v1.TestResult
+	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 60: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
-	39, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
-	40, // 1: kdumgr.v1.InstallRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	41, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
+	40, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
+	41, // 1: kdumgr.v1.InstallRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	42, // 2: kdumgr.v1.InstallRequest.options:type_name -> kdumgr.v1.Options
 	33, // 3: kdumgr.v1.InstallRequest.labels:type_name -> kdumgr.v1.InstallRequest.LabelsEntry
 	34, // 4: kdumgr.v1.InstallRequest.namespace_labels:type_name -> kdumgr.v1.InstallRequest.NamespaceLabelsEntry
-	42, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
-	43, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
-	44, // 7: kdumgr.v1.InstallRequest.rendered:type_name -> kdumgr.v1.Rendered
+	43, // 5: kdumgr.v1.InstallRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	44, // 6: kdumgr.v1.InstallRequest.post_render:type_name -> kdumgr.v1.PostRender
+	45, // 7: kdumgr.v1.InstallRequest.rendered:type_name -> kdumgr.v1.Rendered
 	0,  // 8: kdumgr.v1.InstallRequest.name_reuse:type_name -> kdumgr.v1.NameReuse
-	45, // 9: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 10: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
-	47, // 11: kdumgr.v1.InstallResponse.changes:type_name -> kdumgr.v1.Change
-	48, // 12: kdumgr.v1.InstallResponse.release:type_name -> kdumgr.v1.Release
-	46, // 13: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
-	49, // 14: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
-	50, // 15: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
-	45, // 16: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
-	51, // 17: kdumgr.v1.StatusResponse.services:type_name -> kdumgr.v1.Service
-	52, // 18: kdumgr.v1.StatusResponse.events:type_name -> kdumgr.v1.Event
-	53, // 19: kdumgr.v1.StatusResponse.hooks:type_name -> kdumgr.v1.Hook
-	54, // 20: kdumgr.v1.StatusResponse.drift:type_name -> kdumgr.v1.Drift
-	39, // 21: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
-	40, // 22: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
-	41, // 23: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
+	46, // 9: kdumgr.v1.InstallResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 10: kdumgr.v1.InstallResponse.instance:type_name -> kdumgr.v1.Instance
+	48, // 11: kdumgr.v1.InstallResponse.changes:type_name -> kdumgr.v1.Change
+	49, // 12: kdumgr.v1.InstallResponse.release:type_name -> kdumgr.v1.Release
+	47, // 13: kdumgr.v1.StatusResponse.instance:type_name -> kdumgr.v1.Instance
+	50, // 14: kdumgr.v1.StatusResponse.resources:type_name -> kdumgr.v1.Resource
+	51, // 15: kdumgr.v1.StatusResponse.pods:type_name -> kdumgr.v1.Pod
+	46, // 16: kdumgr.v1.StatusResponse.operation:type_name -> kdumgr.v1.Operation
+	52, // 17: kdumgr.v1.StatusResponse.services:type_name -> kdumgr.v1.Service
+	53, // 18: kdumgr.v1.StatusResponse.events:type_name -> kdumgr.v1.Event
+	54, // 19: kdumgr.v1.StatusResponse.hooks:type_name -> kdumgr.v1.Hook
+	55, // 20: kdumgr.v1.StatusResponse.drift:type_name -> kdumgr.v1.Drift
+	40, // 21: kdumgr.v1.UpgradeRequest.chart:type_name -> kdumgr.v1.Chart
+	41, // 22: kdumgr.v1.UpgradeRequest.values:type_name -> kdumgr.v1.ValuesLayer
+	42, // 23: kdumgr.v1.UpgradeRequest.options:type_name -> kdumgr.v1.Options
 	35, // 24: kdumgr.v1.UpgradeRequest.labels:type_name -> kdumgr.v1.UpgradeRequest.LabelsEntry
 	36, // 25: kdumgr.v1.UpgradeRequest.namespace_labels:type_name -> kdumgr.v1.UpgradeRequest.NamespaceLabelsEntry
-	55, // 26: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
-	42, // 27: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
-	43, // 28: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
-	44, // 29: kdumgr.v1.UpgradeRequest.rendered:type_name -> kdumgr.v1.Rendered
-	45, // 30: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 31: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
-	47, // 32: kdumgr.v1.UpgradeResponse.changes:type_name -> kdumgr.v1.Change
-	48, // 33: kdumgr.v1.UpgradeResponse.release:type_name -> kdumgr.v1.Release
-	41, // 34: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
-	45, // 35: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 36: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
-	56, // 37: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
+	56, // 26: kdumgr.v1.UpgradeRequest.values_policy:type_name -> kdumgr.v1.ValuesPolicy
+	43, // 27: kdumgr.v1.UpgradeRequest.registry_credentials:type_name -> kdumgr.v1.RegistryCredential
+	44, // 28: kdumgr.v1.UpgradeRequest.post_render:type_name -> kdumgr.v1.PostRender
+	45, // 29: kdumgr.v1.UpgradeRequest.rendered:type_name -> kdumgr.v1.Rendered
+	46, // 30: kdumgr.v1.UpgradeResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 31: kdumgr.v1.UpgradeResponse.instance:type_name -> kdumgr.v1.Instance
+	48, // 32: kdumgr.v1.UpgradeResponse.changes:type_name -> kdumgr.v1.Change
+	49, // 33: kdumgr.v1.UpgradeResponse.release:type_name -> kdumgr.v1.Release
+	42, // 34: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
+	46, // 35: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 36: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
+	57, // 37: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
 	37, // 38: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
-	46, // 39: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
-	41, // 40: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
-	45, // 41: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 42: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
-	46, // 43: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
-	48, // 44: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
-	41, // 45: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
-	45, // 46: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 47: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
-	41, // 48: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
-	45, // 49: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 50: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
-	41, // 51: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
-	45, // 52: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 53: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
-	57, // 54: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
-	41, // 55: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
-	39, // 56: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
-	43, // 57: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
+	47, // 39: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
+	42, // 40: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
+	46, // 41: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 42: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
+	47, // 43: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
+	49, // 44: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
+	42, // 45: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
+	46, // 46: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 47: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
+	42, // 48: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
+	46, // 49: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 50: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
+	42, // 51: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
+	46, // 52: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 53: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
+	58, // 54: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
+	42, // 55: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
+	40, // 56: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
+	44, // 57: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
 	38, // 58: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
-	45, // 59: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
-	46, // 60: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
-	4,  // 61: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
-	58, // 62: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
-	1,  // 63: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
-	3,  // 64: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
-	5,  // 65: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
-	7,  // 66: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
-	9,  // 67: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
-	11, // 68: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
-	13, // 69: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
-	15, // 70: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
-	17, // 71: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
-	19, // 72: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
-	21, // 73: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
-	23, // 74: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
-	25, // 75: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
-	27, // 76: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
-	29, // 77: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
-	31, // 78: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
-	2,  // 79: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
-	4,  // 80: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
-	6,  // 81: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
-	8,  // 82: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
-	10, // 83: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
-	12, // 84: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
-	14, // 85: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
-	16, // 86: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
-	18, // 87: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
-	20, // 88: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
-	22, // 89: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
-	24, // 90: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
-	26, // 91: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
-	28, // 92: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
-	30, // 93: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
-	32, // 94: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
-	79, // [79:95] is the sub-list for method output_type
-	63, // [63:79] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	46, // 59: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 60: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
+	59, // 61: kdumgr.v1.WatchStatusRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	4,  // 62: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
+	59, // 63: kdumgr.v1.GetLogsRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	60, // 64: kdumgr.v1.GetLogsRequest.after_time:type_name -> google.protobuf.Timestamp
+	39, // 65: kdumgr.v1.GetLogsRequest.resume_after:type_name -> kdumgr.v1.GetLogsRequest.ResumeAfterEntry
+	60, // 66: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
+	60, // 67: kdumgr.v1.GetLogsRequest.ResumeAfterEntry.value:type_name -> google.protobuf.Timestamp
+	1,  // 68: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
+	3,  // 69: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
+	5,  // 70: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
+	7,  // 71: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
+	9,  // 72: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
+	11, // 73: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
+	13, // 74: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
+	15, // 75: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
+	17, // 76: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
+	19, // 77: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
+	21, // 78: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
+	23, // 79: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
+	25, // 80: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
+	27, // 81: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
+	29, // 82: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
+	31, // 83: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
+	2,  // 84: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
+	4,  // 85: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
+	6,  // 86: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
+	8,  // 87: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
+	10, // 88: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
+	12, // 89: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
+	14, // 90: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
+	16, // 91: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
+	18, // 92: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
+	20, // 93: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
+	22, // 94: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
+	24, // 95: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
+	26, // 96: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
+	28, // 97: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
+	30, // 98: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
+	32, // 99: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
+	84, // [84:100] is the sub-list for method output_type
+	68, // [68:84] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_kdu_service_proto_init() }
@@ -3701,7 +3776,7 @@ func file_kdumgr_v1_kdu_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_kdu_service_proto_rawDesc), len(file_kdumgr_v1_kdu_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

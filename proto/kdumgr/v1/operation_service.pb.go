@@ -9,6 +9,7 @@ package kdumgrv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -275,9 +276,12 @@ type WatchOperationRequest struct {
 	OperationId string `protobuf:"bytes,1,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	// Send only the events with a higher number than this. Use it to resume a watch. An operation keeps its last 200
 	// events.
-	AfterEvent    int32 `protobuf:"varint,2,opt,name=after_event,json=afterEvent,proto3" json:"after_event,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AfterEvent int32 `protobuf:"varint,2,opt,name=after_event,json=afterEvent,proto3" json:"after_event,omitempty"`
+	// If set, the server sends a message with `heartbeat` whenever the stream has been silent for this long, so that a
+	// proxy keeps the stream open. The interval must be at least 1 s.
+	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,3,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *WatchOperationRequest) Reset() {
@@ -324,6 +328,13 @@ func (x *WatchOperationRequest) GetAfterEvent() int32 {
 	return 0
 }
 
+func (x *WatchOperationRequest) GetHeartbeatInterval() *durationpb.Duration {
+	if x != nil {
+		return x.HeartbeatInterval
+	}
+	return nil
+}
+
 // One message of WatchOperation.
 type WatchOperationResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -331,7 +342,9 @@ type WatchOperationResponse struct {
 	Event *OperationEvent `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
 	// The operation in its current state. If the server has several events to send at once, only the last of those
 	// messages has this field.
-	Operation     *Operation `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
+	Operation *Operation `protobuf:"bytes,2,opt,name=operation,proto3" json:"operation,omitempty"`
+	// True for a message that only keeps the stream open, as `heartbeat_interval` asks. No other field is then set.
+	Heartbeat     bool `protobuf:"varint,3,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,6 +391,13 @@ func (x *WatchOperationResponse) GetOperation() *Operation {
 		return x.Operation
 	}
 	return nil
+}
+
+func (x *WatchOperationResponse) GetHeartbeat() bool {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return false
 }
 
 // The request of CancelOperation.
@@ -485,7 +505,7 @@ var File_kdumgr_v1_operation_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_service_proto_rawDesc = "" +
 	"\n" +
-	"!kdumgr/v1/operation_service.proto\x12\tkdumgr.v1\x1a\x19kdumgr/v1/operation.proto\"8\n" +
+	"!kdumgr/v1/operation_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19kdumgr/v1/operation.proto\"8\n" +
 	"\x13GetOperationRequest\x12!\n" +
 	"\foperation_id\x18\x01 \x01(\tR\voperationId\"J\n" +
 	"\x14GetOperationResponse\x122\n" +
@@ -504,14 +524,16 @@ const file_kdumgr_v1_operation_service_proto_rawDesc = "" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.kdumgr.v1.OperationR\n" +
 	"operations\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"[\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa5\x01\n" +
 	"\x15WatchOperationRequest\x12!\n" +
 	"\foperation_id\x18\x01 \x01(\tR\voperationId\x12\x1f\n" +
 	"\vafter_event\x18\x02 \x01(\x05R\n" +
-	"afterEvent\"}\n" +
+	"afterEvent\x12H\n" +
+	"\x12heartbeat_interval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\"\x9b\x01\n" +
 	"\x16WatchOperationResponse\x12/\n" +
 	"\x05event\x18\x01 \x01(\v2\x19.kdumgr.v1.OperationEventR\x05event\x122\n" +
-	"\toperation\x18\x02 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"X\n" +
+	"\toperation\x18\x02 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12\x1c\n" +
+	"\theartbeat\x18\x03 \x01(\bR\theartbeat\"X\n" +
 	"\x16CancelOperationRequest\x12!\n" +
 	"\foperation_id\x18\x01 \x01(\tR\voperationId\x12\x1b\n" +
 	"\tskip_undo\x18\x02 \x01(\bR\bskipUndo\"M\n" +
@@ -548,29 +570,31 @@ var file_kdumgr_v1_operation_service_proto_goTypes = []any{
 	(*Operation)(nil),               // 8: kdumgr.v1.Operation
 	(OperationKind)(0),              // 9: kdumgr.v1.OperationKind
 	(OperationState)(0),             // 10: kdumgr.v1.OperationState
-	(*OperationEvent)(nil),          // 11: kdumgr.v1.OperationEvent
+	(*durationpb.Duration)(nil),     // 11: google.protobuf.Duration
+	(*OperationEvent)(nil),          // 12: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_v1_operation_service_proto_depIdxs = []int32{
 	8,  // 0: kdumgr.v1.GetOperationResponse.operation:type_name -> kdumgr.v1.Operation
 	9,  // 1: kdumgr.v1.ListOperationsRequest.kind:type_name -> kdumgr.v1.OperationKind
 	10, // 2: kdumgr.v1.ListOperationsRequest.state:type_name -> kdumgr.v1.OperationState
 	8,  // 3: kdumgr.v1.ListOperationsResponse.operations:type_name -> kdumgr.v1.Operation
-	11, // 4: kdumgr.v1.WatchOperationResponse.event:type_name -> kdumgr.v1.OperationEvent
-	8,  // 5: kdumgr.v1.WatchOperationResponse.operation:type_name -> kdumgr.v1.Operation
-	8,  // 6: kdumgr.v1.CancelOperationResponse.operation:type_name -> kdumgr.v1.Operation
-	0,  // 7: kdumgr.v1.OperationService.GetOperation:input_type -> kdumgr.v1.GetOperationRequest
-	2,  // 8: kdumgr.v1.OperationService.ListOperations:input_type -> kdumgr.v1.ListOperationsRequest
-	4,  // 9: kdumgr.v1.OperationService.WatchOperation:input_type -> kdumgr.v1.WatchOperationRequest
-	6,  // 10: kdumgr.v1.OperationService.CancelOperation:input_type -> kdumgr.v1.CancelOperationRequest
-	1,  // 11: kdumgr.v1.OperationService.GetOperation:output_type -> kdumgr.v1.GetOperationResponse
-	3,  // 12: kdumgr.v1.OperationService.ListOperations:output_type -> kdumgr.v1.ListOperationsResponse
-	5,  // 13: kdumgr.v1.OperationService.WatchOperation:output_type -> kdumgr.v1.WatchOperationResponse
-	7,  // 14: kdumgr.v1.OperationService.CancelOperation:output_type -> kdumgr.v1.CancelOperationResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 4: kdumgr.v1.WatchOperationRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	12, // 5: kdumgr.v1.WatchOperationResponse.event:type_name -> kdumgr.v1.OperationEvent
+	8,  // 6: kdumgr.v1.WatchOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	8,  // 7: kdumgr.v1.CancelOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	0,  // 8: kdumgr.v1.OperationService.GetOperation:input_type -> kdumgr.v1.GetOperationRequest
+	2,  // 9: kdumgr.v1.OperationService.ListOperations:input_type -> kdumgr.v1.ListOperationsRequest
+	4,  // 10: kdumgr.v1.OperationService.WatchOperation:input_type -> kdumgr.v1.WatchOperationRequest
+	6,  // 11: kdumgr.v1.OperationService.CancelOperation:input_type -> kdumgr.v1.CancelOperationRequest
+	1,  // 12: kdumgr.v1.OperationService.GetOperation:output_type -> kdumgr.v1.GetOperationResponse
+	3,  // 13: kdumgr.v1.OperationService.ListOperations:output_type -> kdumgr.v1.ListOperationsResponse
+	5,  // 14: kdumgr.v1.OperationService.WatchOperation:output_type -> kdumgr.v1.WatchOperationResponse
+	7,  // 15: kdumgr.v1.OperationService.CancelOperation:output_type -> kdumgr.v1.CancelOperationResponse
+	12, // [12:16] is the sub-list for method output_type
+	8,  // [8:12] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_operation_service_proto_init() }
