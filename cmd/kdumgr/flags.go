@@ -28,6 +28,8 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.metricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz over plain HTTP on this `address`")
 	flags.BoolVar(&f.pprof, "pprof", false, "also serve Go's profiles on --metrics-listen, under /debug/pprof/")
 	flags.IntVar(&f.services.Renderers, "renderers", 8, "how many processes may read and render charts at a time")
+	flags.Int32Var((*int32)(&f.services.DefaultHelm), "default-helm-version", int32(kdu.Helm3),
+		"the Helm whose engine renders a new release, 3 or 4, unless the request names one")
 	f.services.MemoryBudget = 512 * kdu.MiB
 	flags.Var(&f.services.MemoryBudget, "memory-budget", "the memory that large charts, values and lookups may take together")
 	flags.IntVar(&f.services.CachedClusters, "cached-clusters", 4096, "how many clusters keep their connection and their discovery between calls")
@@ -83,6 +85,8 @@ func (f *serveFlags) check() error {
 		return errors.New("--max-operations, --workers and their limits per cluster must be 1 or more")
 	case f.services.CredentialsRetention < time.Second:
 		return errors.New("--credentials-retention must be 1s or more")
+	case f.services.DefaultHelm != kdu.Helm3 && f.services.DefaultHelm != kdu.Helm4:
+		return errors.New("--default-helm-version must be 3 or 4")
 	case f.services.Renderers < 1:
 		return errors.New("--renderers must be 1 or more")
 	case f.services.CachedClusters < 1:

@@ -29,6 +29,8 @@ type serviceSettings struct {
 	// CachedClusters is how many clusters keep their clients.
 	CachedClusters int
 	MemoryBudget   kdu.Bytes
+	// DefaultHelm is the engine for new releases.
+	DefaultHelm kdu.HelmVersion
 	// CredentialsRetention is how long a caller's own credentials are kept after their last use.
 	CredentialsRetention time.Duration
 }
@@ -39,6 +41,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	records, files := stores.records, stores.files
 	s.Catalog.Memory, s.Operations.Memory, s.Operations.CheckRoom = budget.Files, budget.Operations, stores.checkRoom
 	renderers := connector.NewRenderPool(s.Renderers, s.Catalog.Limits)
+	renderers.DefaultHelm = s.DefaultHelm
 	access := clusters.NewAccess(records, files, s.CredentialsRetention)
 	clients := connector.New(access.Read, renderers, s.KubeconfigPolicy, s.CachedClusters, metrics.Clusters.Contacted)
 	charts := catalog.New(s.Catalog, records, files, renderers, clients)

@@ -26,7 +26,7 @@ type Chart struct {
 	fetchProvenance func(context.Context, remote.Spool) (*kdu.Blob, error)
 }
 
-// CheckInstallable refuses a library chart, and a chart with missing dependencies.
+// CheckInstallable refuses a library chart, a chart with missing dependencies, and an unknown apiVersion.
 func (c Chart) CheckInstallable() error { return kdu.InField(c.field, c.summary.CheckInstallable()) }
 
 // fetchedChart is an archive that has not been checked yet, with what is known about its source.

@@ -26,6 +26,9 @@ func (c *Catalog) Render(ctx context.Context, req *kdumgrv1.RenderRequest, isVie
 	if err := kdu.CheckNamespace(req.GetNamespace()); err != nil {
 		return nil, err
 	}
+	if err := kdu.HelmVersion(req.GetHelmVersion()).Check("helm_version"); err != nil {
+		return nil, err
+	}
 	if err := connector.CheckPostRender(req.GetPostRender()); err != nil {
 		return nil, err
 	}

@@ -42,6 +42,7 @@ func (s *session) templateCommand() *cobra.Command {
 	flags.StringVar(&req.KubeVersion, "kube-version", "", "the Kubernetes `version` that templates see")
 	flags.StringSliceVarP(&req.ApiVersions, "api-versions", "a", nil, "more API `versions` for templates to see")
 	flags.StringArrayVarP(&req.ShowOnly, "show-only", "s", nil, "print only the output of the templates that match this `glob`")
+	flags.Int32Var(&req.HelmVersion, "helm-version", 0, "render as Helm 3 or as Helm 4 (default: the server's)")
 	flags.BoolVar(&req.IncludeCrds, "include-crds", false, "include the chart's CRDs")
 	flags.BoolVar(&req.SkipTests, "skip-tests", false, "leave out the chart's tests")
 	flags.BoolVar(&req.SkipHooks, "no-hooks", false, "leave out all hooks")

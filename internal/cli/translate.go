@@ -121,8 +121,8 @@ var (
 // wordsInRelayedText has the reasons whose messages repeat text from a chart, from values, from a cluster or from a repository,
 // without quotation marks. Such text could contain any word, so only the listed words are translated.
 var wordsInRelayedText = map[string][]string{
-	"TEMPLATE_ERROR":      nil,
-	"SCHEMA_VIOLATION":    nil,
+	"TEMPLATE_ERROR":      {"helm_version"},
+	"SCHEMA_VIOLATION":    {"helm_version"},
 	"INVALID_VALUES":      nil,
 	"POST_RENDER_FAILED":  nil,
 	"NOT_SCALABLE":        nil,

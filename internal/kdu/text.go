@@ -34,3 +34,11 @@ func Enumerate(items []string, separator string) string {
 	}
 	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:maxShown], separator), separator, len(items)-maxShown)
 }
+
+// ConvertStrings converts a list from one string type to another.
+func ConvertStrings[To, From ~string](from []From) (to []To) {
+	for _, text := range from {
+		to = append(to, To(text))
+	}
+	return to
+}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
@@ -21,6 +23,14 @@ type Helm struct {
 
 // Helms has both Helm CLIs, by name.
 var Helms = map[string]sandbox.Tool{"helm3": sandbox.Helm3, "helm4": sandbox.Helm4}
+
+// HelmOfEngine has both Helm CLIs, by the engine that stands for each.
+var HelmOfEngine = map[kdu.HelmVersion]sandbox.Tool{kdu.Helm3: sandbox.Helm3, kdu.Helm4: sandbox.Helm4}
+
+// Engine sets options.helm_version.
+func Engine(helm kdu.HelmVersion) Option {
+	return func(r *kdumgrv1.UpgradeRequest) { r.Options.HelmVersion = int32(helm) }
+}
 
 // Helm returns one of the Helm CLIs for the fixture's release.
 func (f *Fixture) Helm(tool sandbox.Tool) Helm { return Helm{f, tool, Env.Cluster.KubeconfigFile} }

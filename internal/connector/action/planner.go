@@ -70,7 +70,11 @@ func (p Planner) Install(ctx context.Context, content Content, spec Spec) (*Depl
 			return nil, err
 		}
 	}
-	d, objects, err := p.renderRevision(ctx, install, content, spec, render.Previous{})
+	out, err := p.release.render(ctx, p.renderJob(install, content, spec, render.Previous{}))
+	if err != nil {
+		return nil, err
+	}
+	d, objects, err := p.planRevision(ctx, install, content, spec, out)
 	if err != nil || content.RenderOnly {
 		return d, err
 	}
@@ -112,9 +116,30 @@ func mayInstallOver(newest *storage.Revision, reuse kdumgrv1.NameReuse, plannedN
 
 // Upgrade plans a release's next revision.
 func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*DeployPlan, error) {
-	d, objects, err := p.renderUpgrade(ctx, content, spec)
+	base, err := p.base()
+	if err != nil {
+		return nil, err
+	}
+	previous, err := p.previous(base, content)
+	if err != nil {
+		return nil, err
+	}
+	job := p.renderJob(upgrade, content, spec, previous)
+	out, err := p.release.render(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	d, objects, err := p.planRevision(ctx, upgrade, content, spec, out)
 	if err != nil || content.RenderOnly {
 		return d, err
+	}
+	deployed, err := base.Content()
+	if err != nil {
+		return nil, err
+	}
+	p.warnOfEngineChange(deployed, d.content)
+	if err := p.warnOfChangedNumbers(ctx, deployed, d.content, job); err != nil {
+		return nil, err
 	}
 	if err := d.compareAndCheck(ctx, objects); err != nil {
 		return nil, err
@@ -122,40 +147,21 @@ func (p Planner) Upgrade(ctx context.Context, content Content, spec Spec) (*Depl
 	return d, nil
 }
 
-func (p Planner) renderUpgrade(ctx context.Context, content Content, spec Spec) (*DeployPlan, []manifest.Object, error) {
-	base, err := p.base()
-	if err != nil {
-		return nil, nil, err
-	}
-	previous, err := p.previous(base, content)
-	if err != nil {
-		return nil, nil, err
-	}
-	d, objects, err := p.renderRevision(ctx, upgrade, content, spec, previous)
-	if err == nil && content.Archive == nil {
-		p.release.Reporter.Warn("the chart was taken from Helm's release Secret, which leaves out disabled subcharts: " +
-			"to enable a subchart, send the chart")
-	}
-	return d, objects, err
-}
-
-// renderRevision renders a revision. It returns the revision's objects, and a plan that has yet to compare them with the cluster.
-func (p Planner) renderRevision(ctx context.Context, v verb, content Content, spec Spec, previous render.Previous,
-) (*DeployPlan, []manifest.Object, error) {
+// planRevision makes a revision of a render. It returns the revision's objects, and a plan that has yet to compare them with the cluster.
+func (p Planner) planRevision(ctx context.Context, v verb, content Content, spec Spec, out rendered) (*DeployPlan, []manifest.Object, error) {
 	r, s := p.release, p.release.state
-	engine := p.helmVersion(previous.HelmVersion)
-	out, err := r.render(ctx, p.renderJob(v, content, spec, previous))
-	if err != nil {
-		return nil, nil, err
-	}
 	s.Masker.AddValues(out.Secrets...)
 	s.KnownSensitiveKeys = out.Sensitive
 	for _, warning := range out.Warnings {
 		r.Reporter.Warn(warning)
 	}
+	if v == upgrade && content.Archive == nil {
+		r.Reporter.Warn("the chart was taken from Helm's release Secret, which leaves out disabled subcharts: to enable a subchart, send the chart")
+	}
 
 	d := r.newDeployPlan(v, spec)
 	d.namespaceSpec = namespace.Spec{Labels: content.NamespaceLabels, Stack: content.Stack}
+	var err error
 	d.crds, err = r.planCRDs(ctx, out.CRDs)
 	if err != nil {
 		return nil, nil, err
@@ -163,7 +169,7 @@ func (p Planner) renderRevision(ctx context.Context, v verb, content Content, sp
 	stored := storage.Content{
 		Info:     helmrelease.Info{Description: v.underway, Notes: out.Notes},
 		Manifest: manifest.Join(out.Manifest), Hooks: out.Hooks, Chart: out.Chart, Values: out.Values,
-		HelmVersion: engine, ApplyMethod: p.applyMethod(v, engine),
+		HelmVersion: out.helmVersion, ApplyMethod: p.applyMethod(v, out.helmVersion),
 	}
 	if given := content.Rendered; given != nil {
 		stored.Manifest, stored.Hooks, stored.Info.Notes = given.GetManifest(), preview.HooksOf(given), given.GetNotes()

@@ -8,6 +8,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -49,6 +50,7 @@ func (p Planner) renderJob(v verb, content Content, spec Spec, previous render.P
 			Values:               content.Values,
 			PostRender:           spec.PostRender,
 			HelmValues:           r.options.GetHelmValues(),
+			HelmVersion:          int32(p.helmVersion(previous.HelmVersion)),
 			SkipSchemaValidation: r.options.GetSkipSchemaValidation(),
 		}),
 	}
@@ -58,7 +60,8 @@ func (p Planner) renderJob(v verb, content Content, spec Spec, previous render.P
 type rendered struct {
 	render.Output
 	// lookedUp has the Secrets that the templates read by name.
-	lookedUp []kube.Ref
+	lookedUp    []kube.Ref
+	helmVersion kdu.HelmVersion
 }
 
 // render runs a job in a worker. The worker has no credentials, so this process answers its lookups.
@@ -70,5 +73,5 @@ func (r *Release) render(ctx context.Context, job render.Job) (rendered, error) 
 	if err != nil {
 		return rendered{}, err
 	}
-	return rendered{out, lookups.namedSecrets}, nil
+	return rendered{out, lookups.namedSecrets, kdu.HelmVersion(job.Request.M.GetHelmVersion())}, nil
 }

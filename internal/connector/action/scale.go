@@ -2,19 +2,16 @@ package action
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
-	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Scale plans the upgrade that sets a resource's replica count in the values, and changes no other value
-// or default. archive is the deployed chart, or nil. It refuses a count that the chart ignores.
+// Scale plans the upgrade that sets a resource's replica count in the values, and changes nothing
+// that does not depend on the count. archive is the deployed chart, or nil. It refuses a count that the chart ignores.
 func (p Planner) Scale(ctx context.Context, archive *kdu.Blob, resource string, count int32, spec Spec) (*DeployPlan, error) {
 	s := p.release.state
 	base, err := p.base()
@@ -29,19 +26,24 @@ func (p Planner) Scale(ctx context.Context, archive *kdu.Blob, resource string, 
 	if err != nil {
 		return nil, err
 	}
-	d, objects, err := p.renderUpgrade(ctx, contentWithCount(archive, key, count), spec)
+	scaler, err := p.newScaler(ctx, base, archive, key, spec)
 	if err != nil {
 		return nil, err
 	}
+	out, err := scaler.render(ctx, count)
+	if err != nil {
+		return nil, err
+	}
+	d, objects, err := p.planRevision(ctx, upgrade, Content{Archive: archive}, spec, out)
+	if err != nil {
+		return nil, err
+	}
+	p.warnOfEngineChange(scaler.base, d.content)
 
-	deployed, err := s.Documents(base)
-	if err != nil {
-		return nil, err
-	}
-	planned, other := manifest.CountsOf(d.documents), manifest.CountsOf(deployed)
+	planned, other := manifest.CountsOf(d.documents), manifest.CountsOf(scaler.deployed)
 	if maps.Equal(planned, other) {
 		// Either the count is what it was, or the chart ignores it. Rendering another count tells which.
-		other, err = p.renderCounts(ctx, base, contentWithCount(archive, key, anotherCount(count)), spec)
+		other, err = scaler.renderCounts(ctx, anotherCount(count))
 		// A chart that refuses the other count does read the value. other is then nil.
 		if err != nil && !kdu.Is(err, kdu.SchemaViolation) && !kdu.Is(err, kdu.TemplateError) {
 			return nil, err
@@ -70,36 +72,12 @@ func (p Planner) Scale(ctx context.Context, archive *kdu.Blob, resource string, 
 	return d, nil
 }
 
-func contentWithCount(archive *kdu.Blob, key values.Path, count int32) Content {
-	// Nested maps around one number can always be encoded.
-	text, _ := json.Marshal(key.Tree(count))
-	layer := &kdumgrv1.ValuesLayer{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: string(text)}}
-	return Content{Archive: archive, ValuesPolicy: kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE, Values: []*kdumgrv1.ValuesLayer{layer}}
-}
-
 // anotherCount returns a different count that is not 0, because templates often treat 0 as unset.
 func anotherCount(count int32) int32 {
 	if count < 2 {
 		return 2
 	}
 	return count - 1
-}
-
-// renderCounts returns the replica counts that an upgrade with the content would have.
-func (p Planner) renderCounts(ctx context.Context, base *storage.Revision, content Content, spec Spec) (manifest.Counts, error) {
-	previous, err := p.previous(base, content)
-	if err != nil {
-		return nil, err
-	}
-	out, err := p.release.render(ctx, p.renderJob(upgrade, content, spec, previous))
-	if err != nil {
-		return nil, err
-	}
-	documents, err := manifest.ParseAll(out.Manifest)
-	if err != nil {
-		return nil, err
-	}
-	return manifest.CountsOf(documents), nil
 }
 
 // checkScaledToZero refuses a chart that treats a count of 0 as unset, as `default 1` does. planned has

@@ -16,14 +16,16 @@ import (
 // The functions in this file serve stacks, which write no revision for an app that has not changed, and
 // run their init chart's Jobs and Pods again for each revision.
 
-// HasDeployedValues reports whether the newest revision is deployed, and has the same values as the planned one.
+// HasDeployedValues reports whether the newest revision is deployed, and has the same values, engine and apply method as the
+// planned one.
 func (d *DeployPlan) HasDeployedValues() bool {
 	history := d.release.state.Storage
 	if history.Deployed() != history.Newest() {
 		return false
 	}
 	deployed, err := history.Deployed().Content()
-	return err == nil && bytes.Equal(deployed.Values, d.content.Values)
+	return err == nil && bytes.Equal(deployed.Values, d.content.Values) &&
+		deployed.HelmVersion == d.content.HelmVersion && deployed.ApplyMethod == d.content.ApplyMethod
 }
 
 // WaitForDeployed takes the place of Apply and Wait when the planned revision is not written. It waits

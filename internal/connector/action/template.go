@@ -16,7 +16,7 @@ import (
 // Template renders a chart as an install would, and has the cluster validate the objects, like
 // `helm template --validate`. It writes nothing.
 func Template(ctx context.Context, c release.Cluster, archive *kdu.Blob, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
-	job := renderer.TemplateJob(archive, req, c.Client.Config().Namespace)
+	job := renderer.TemplateJob(c.Renderer, archive, req, c.Client.Config().Namespace)
 	s := c.NewState(kdu.Target{Namespace: job.Request.M.GetNamespace()})
 	if err := s.Discover(ctx); err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	yamlv2 "go.yaml.in/yaml/v2"
+	"helm.sh/helm/v3/pkg/release"
 )
 
 // Manifest is YAML text from one file of a chart: one document of a rendered template, or a whole file in crds/.
@@ -54,4 +55,12 @@ func Write(documents []Document) ([]Manifest, error) {
 		manifests[i] = manifest
 	}
 	return manifests, nil
+}
+
+// OfHooks returns the manifest of each hook.
+func OfHooks(hooks []*release.Hook) (manifests []Manifest) {
+	for _, hook := range hooks {
+		manifests = append(manifests, Manifest{Source: hook.Path, Text: hook.Manifest})
+	}
+	return manifests
 }

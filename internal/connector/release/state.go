@@ -135,13 +135,18 @@ func (s *State) Documents(revision *storage.Revision) ([]manifest.Document, erro
 		documents, _ := s.Cache.parser.Parse(hook.Manifest, hook.Path)
 		s.Masker.AddSecrets(documents)
 	}
-	documents, err := s.Cache.parser.Parse(content.Manifest, "the manifest")
+	documents, err := s.Parse(content.Manifest)
 	if err != nil {
 		return nil, err
 	}
 	s.Masker.AddSecrets(documents)
 	s.documents[revision] = documents
 	return documents, nil
+}
+
+// Parse returns the objects in a manifest. They are shared with a cache, and must not be modified.
+func (s *State) Parse(text string) ([]manifest.Document, error) {
+	return s.Cache.parser.Parse(text, "the manifest")
 }
 
 // Objects returns a stored revision's objects with their API resources. Objects whose kind the

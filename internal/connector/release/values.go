@@ -22,7 +22,7 @@ func (s *State) AllValues(ctx context.Context, revision *storage.Revision, archi
 	if err != nil {
 		return nil, err
 	}
-	job := render.Job{Archive: archive, Previous: render.Previous{Chart: content.Chart, Values: content.Values}}
+	job := render.Job{Archive: archive, Previous: render.Previous{Chart: content.Chart, Values: content.Values, HelmVersion: content.HelmVersion}}
 	return renderer.AllValues(ctx, s.Renderer, job)
 }
 

@@ -24,34 +24,49 @@ func showOnly(patterns ...string) RenderOption {
 var publicCharts = []string{"bess-upf", "free5gc", "kube-prometheus-stack", "multicloud", "omec-sub-provision", "open5gs-amf",
 	"podinfo", "redis", "ueransim"}
 
-// A line that differs between two runs of Helm counts as generated, and is not compared.
 func TestRenderEqualsHelmTemplate(t *testing.T) {
 	t.Parallel()
 	for _, name := range Sample(t, 3, publicCharts) {
-		t.Run(name, func(t *testing.T) {
-			f := NewFixture(t).WithoutCluster()
-			archive := PublicChart(f, name)
-			byHelm := func() []string {
-				return strings.Split(f.Helm3().Run("template", f.WriteFile("chart.tgz", archive), "--kube-version=1.34.0",
-					"--include-crds"), "\n")
-			}
-			first, second := byHelm(), byHelm()
-			ours := strings.Split(f.Render(Archive(archive),
-				func(r *kdumgrv1.RenderRequest) { r.KubeVersion, r.IncludeCrds = "1.34.0", true }).GetManifest(), "\n")
-			require.Len(t, second, len(first))
-			generated := 0
-			for i, line := range first[:min(len(first), len(ours))] {
-				if line != second[i] {
-					generated++
-				} else {
-					require.Equal(t, line, ours[i], "line %d", i+1)
-				}
-			}
-			require.Len(t, ours, len(first))
-			require.Less(t, generated*20, len(ours))
-			t.Logf("compared %d lines, of which %d are generated", len(ours), generated)
-		})
+		for version := range HelmOfEngine {
+			t.Run(fmt.Sprint(name, " with Helm ", version), func(t *testing.T) {
+				f := NewFixture(t).WithoutCluster()
+				rendersAsHelm(f, version, PublicChart(f, name))
+			})
+		}
 	}
+}
+
+// spaceAtDocumentEnd matches what the Helm 4.2.0 CLI trims between two documents of one template. Later versions keep it, as
+// kdumgr's library does.
+var spaceAtDocumentEnd = regexp.MustCompile(`\s*\n---\n`)
+
+// A line that differs between two runs of Helm counts as generated, and is not compared.
+func rendersAsHelm(f *Fixture, version kdu.HelmVersion, archive []byte) {
+	lines := func(manifest string) []string {
+		if version == kdu.Helm4 {
+			manifest = spaceAtDocumentEnd.ReplaceAllString(manifest, "\n---\n")
+		}
+		return strings.Split(manifest, "\n")
+	}
+	byHelm := func() []string {
+		return lines(f.Helm(HelmOfEngine[version]).Run("template", f.WriteFile("chart.tgz", archive), "--kube-version=1.34.0", "--include-crds"))
+	}
+	first, second := byHelm(), byHelm()
+	ours := lines(f.Render(Archive(archive), func(r *kdumgrv1.RenderRequest) {
+		r.KubeVersion, r.IncludeCrds, r.HelmVersion = "1.34.0", true, int32(version)
+	}).GetManifest())
+	require.Len(f, second, len(first))
+	generated := 0
+	for i, line := range first[:min(len(first), len(ours))] {
+		if line != second[i] {
+			generated++
+		} else {
+			require.Equal(f, line, ours[i], "line %d", i+1)
+		}
+	}
+	require.Len(f, ours, len(first))
+	require.Less(f, generated*20, len(ours))
+	f.Logf("compared %d lines, of which %d are generated", len(ours), generated)
 }
 
 func mixedChart(f *Fixture) []byte {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
 	"github.com/kdumgr/kdumgr/test/sandbox"
@@ -27,7 +28,8 @@ type scenario struct {
 // scenariosFor returns what is tested with a chart.
 func scenariosFor(chart string) []scenario {
 	scenarios := []scenario{
-		{"installs as with Helm 3", installsAsWithHelm},
+		{"installs as with Helm 3", func(f *Fixture, archive []byte) { installsAsWithHelm(f, kdu.Helm3, archive) }},
+		{"installs as with Helm 4", func(f *Fixture, archive []byte) { installsAsWithHelm(f, kdu.Helm4, archive) }},
 		{"an upgrade that changes nothing writes only records", writesOnlyRecords},
 	}
 	if chart == "free5gc" {
@@ -63,14 +65,15 @@ func TestCharts(t *testing.T) {
 
 // installsAsWithHelm compares an install by kdumgr with one by Helm.
 // A value that differs between two installs by Helm counts as generated, and is not compared.
-func installsAsWithHelm(f *Fixture, archive []byte) {
+func installsAsWithHelm(f *Fixture, version kdu.HelmVersion, archive []byte) {
+	h := f.Helm(HelmOfEngine[version])
 	var byHelm [2]snapshot
 	for i := range byHelm {
-		f.Helm3().Install(archive, "--wait")
+		h.Install(archive, "--wait")
 		byHelm[i] = takeSnapshot(f)
-		f.Helm3().Run("uninstall", "--wait")
+		h.Run("uninstall", "--wait")
 	}
-	require.NotContains(f, fmt.Sprint(f.Install(archive).GetOperation().GetWarnings()), "does not have what the chart sets")
+	require.NotContains(f, fmt.Sprint(f.Install(archive, Engine(version)).GetOperation().GetWarnings()), "does not have what the chart sets")
 	ours := takeSnapshot(f)
 	require.True(f, f.Status().GetReady())
 	require.Empty(f, f.Drift())
@@ -240,6 +243,7 @@ items:
   metadata: {name: facts}
   data:
     release: {{ toJson .Release | quote }}
+    chart: {{ toJson .Chart | quote }}
     kube: {{ toJson .Capabilities.KubeVersion | quote }}
     helm3: "{{ semverCompare "^3" .Capabilities.HelmVersion.Version }}"
     apis: "{{ range list "v1" "apps/v1" "apps/v1/Deployment" "apps/v1/Scale"
@@ -250,10 +254,13 @@ items:
     clusterWide: {{ (lookup "v1" "Namespace" "ignored" "default").metadata.name }}
     absent: "{{ lookup "v1" "Secret" .Release.Namespace "absent" }} {{ lookup "v1" "Unheard" "" "x" }}"
     host: "{{ getHostByName "localhost" }}"`})
-	f.Helm3().Install(archive)
-	byHelm := f.ConfigMap("facts")
-	f.Helm3().Run("uninstall", "--wait")
-	f.Install(archive)
-	require.Equal(t, byHelm, f.ConfigMap("facts"))
-	require.Equal(t, "value", byHelm["listed"])
+	for version, tool := range HelmOfEngine {
+		f.Helm(tool).Install(archive)
+		byHelm := f.ConfigMap("facts")
+		f.Helm(tool).Run("uninstall", "--wait")
+		f.Install(archive, Engine(version))
+		require.Equal(t, byHelm, f.ConfigMap("facts"))
+		require.Equal(t, "value", byHelm["listed"])
+		f.Uninstall()
+	}
 }

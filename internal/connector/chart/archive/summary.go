@@ -13,6 +13,7 @@ import (
 // Summary identifies a chart, and tells whether it can be installed.
 type Summary struct {
 	Name, Version string
+	APIVersion    string
 	Library       bool
 	// Missing lists the dependencies in Chart.yaml that are not in charts/.
 	Missing []Dependency
@@ -38,7 +39,7 @@ var LoadSummary = worker.Task[*kdu.Blob, Summary]{Name: "load summary", Run: fun
 
 // Summarize returns a chart's summary.
 func Summarize(c *chart.Chart) Summary {
-	summary := Summary{Name: c.Name(), Version: c.Metadata.Version, Library: c.Metadata.Type == "library"}
+	summary := Summary{Name: c.Name(), Version: c.Metadata.Version, APIVersion: c.Metadata.APIVersion, Library: c.Metadata.Type == "library"}
 	for _, declared := range c.Metadata.Dependencies {
 		if slices.ContainsFunc(c.Dependencies(), func(subchart *chart.Chart) bool { return subchart.Name() == declared.Name }) {
 			continue
@@ -70,8 +71,18 @@ func applyLock(declared *chart.Dependency, lock *chart.Lock) Dependency {
 	return dependency
 }
 
-// CheckInstallable refuses a library chart, and a chart with missing dependencies.
+// CheckInstallable is CheckRenderable for a chart that a request names. It also refuses a format that kdumgr does not know. A
+// release that already has such a chart can still be scaled, because Helm 3 takes every format for v2.
 func (s Summary) CheckInstallable() error {
+	if s.APIVersion != chart.APIVersionV1 && s.APIVersion != chart.APIVersionV2 {
+		return kdu.Errorf(kdu.InvalidChart,
+			"Chart.yaml has the apiVersion %.80q, which kdumgr does not support: it supports charts of v1 and v2, with either Helm's engine", s.APIVersion)
+	}
+	return s.CheckRenderable()
+}
+
+// CheckRenderable refuses a library chart, and a chart with missing dependencies.
+func (s Summary) CheckRenderable() error {
 	var names []string
 	for _, missing := range s.Missing {
 		names = append(names, missing.Name)

@@ -34,7 +34,7 @@ func TestSummaryListsMissingDependencies(t *testing.T) {
 			test.files["Chart.yaml"] = needsDB
 			summary, err := LoadSummary.Run(defaultEnv, mustPack(t, test.files))
 			require.NoError(t, err)
-			require.Equal(t, Summary{Name: "amf", Version: "1.0.0", Missing: test.want}, summary)
+			require.Equal(t, Summary{Name: "amf", Version: "1.0.0", APIVersion: "v2", Missing: test.want}, summary)
 			if test.want == nil {
 				require.NoError(t, summary.CheckInstallable())
 				return

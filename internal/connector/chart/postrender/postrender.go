@@ -23,42 +23,66 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// Apply returns the changed objects, one per manifest. They keep their order and their sources.
-func Apply(manifests []manifest.Manifest, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Manifest, error) {
+// Apply returns the changed objects and hooks, one per manifest. They keep their sources, and the objects keep their order.
+func Apply(objects, hooks []manifest.Manifest, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Manifest, error) {
 	if proto.Size(changes) == 0 {
-		return manifests, nil
+		return slices.Concat(objects, hooks), nil
 	}
 	// Kustomize's YAML parser reads `on` and `0755` differently from Helm's. Parsing the objects and
 	// encoding them again gives Kustomize the values that Helm would apply.
-	documents, err := manifest.ParseAll(manifests)
+	documents, err := manifest.ParseAll(objects)
 	if err != nil {
 		return nil, err
-	}
-	if len(documents) == 0 {
-		return manifests, nil
 	}
 	if err := checkDistinct(documents); err != nil {
 		return nil, err
 	}
-	warnOfUnusedImages(manifest.Images(documents), changes.GetImages(), warn)
-	for _, document := range documents {
-		rewriteTree(document.Body.Object, "", escapeInObject)
-	}
-	escaped, err := manifest.Write(documents)
+	hookDocuments, err := manifest.ParseAll(hooks)
 	if err != nil {
 		return nil, err
 	}
-	objects := []byte(manifest.Join(escaped))
+	for _, hook := range hookDocuments {
+		addPlaceholderName(hook.Body)
+	}
+	documents = append(documents, hookDocuments...)
+	if len(documents) == 0 {
+		return objects, nil
+	}
+	warnOfUnusedImages(manifest.Images(documents), changes.GetImages(), len(hooks) > 0, warn)
+	for _, document := range documents {
+		rewriteTree(document.Body.Object, "", escapeInObject)
+	}
+	var changed []manifest.Document
+	for _, batch := range distinctBatches(documents) {
+		changedBatch, err := applyToBatch(batch, changes, warn)
+		if err != nil {
+			return nil, err
+		}
+		changed = append(changed, changedBatch...)
+		// The first batch has one object of each name, so its warnings are complete.
+		warn = func(string) {}
+	}
+	for _, document := range changed {
+		rewriteTree(document.Body.Object, "", unescape)
+		removePlaceholderName(document.Body)
+		addNodeSelector(document, changes.GetNodeSelector())
+	}
+	return manifest.Write(changed)
+}
+
+// applyToBatch runs Kustomize once. It returns the changed documents, except those without a source.
+func applyToBatch(documents []manifest.Document, changes *kdumgrv1.PostRender, warn func(string)) ([]manifest.Document, error) {
+	written, err := manifest.Write(documents)
+	if err != nil {
+		return nil, err
+	}
+	objects := []byte(manifest.Join(written))
 	changed, err := kustomize(objects, changes, warn)
 	if err != nil {
 		return nil, kustomizeError(err, objects, changes.GetPatches())
 	}
 	restoreSources(changed, documents)
-	for _, document := range changed {
-		rewriteTree(document.Body.Object, "", unescape)
-		addNodeSelector(document, changes.GetNodeSelector())
-	}
-	return manifest.Write(changed)
+	return slices.DeleteFunc(changed, func(document manifest.Document) bool { return document.Source == "" }), nil
 }
 
 // checkDistinct refuses duplicate objects. Kustomize would too, but with a less helpful message.
@@ -70,14 +94,18 @@ func checkDistinct(documents []manifest.Document) error {
 	return manifest.CheckDistinct(objects)
 }
 
-func warnOfUnusedImages(images []string, overrides []*kdumgrv1.ImageOverride, warn func(string)) {
+func warnOfUnusedImages(images []string, overrides []*kdumgrv1.ImageOverride, includesHooks bool, warn func(string)) {
+	searched := "objects, apart from hooks,"
+	if includesHooks {
+		searched = "objects and hooks"
+	}
 	for i, override := range overrides {
 		matches := func(image string) bool {
 			rest, ok := strings.CutPrefix(image, override.GetName())
 			return ok && (rest == "" || rest[0] == ':' || rest[0] == '@')
 		}
 		if !slices.ContainsFunc(images, matches) {
-			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's objects, apart from hooks, has an image of that name", i))
+			warn(fmt.Sprintf("post_render.images[%d]: none of the chart's %s has an image of that name", i, searched))
 		}
 	}
 }

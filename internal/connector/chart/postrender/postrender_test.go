@@ -34,7 +34,7 @@ func manifests(objects ...string) []manifest.Manifest {
 
 func mustApply(t *testing.T, changes *kdumgrv1.PostRender, objects ...string) (documents []manifest.Document, warnings []string) {
 	t.Helper()
-	rendered, err := Apply(manifests(objects...), changes, func(warning string) { warnings = append(warnings, warning) })
+	rendered, err := Apply(manifests(objects...), nil, changes, func(warning string) { warnings = append(warnings, warning) })
 	require.NoError(t, err)
 	documents, err = manifest.ParseAll(rendered)
 	require.NoError(t, err)
@@ -58,7 +58,7 @@ func valueAt(document manifest.Document, path string) any {
 }
 
 func TestNoChangesLeaveTheTextAsRendered(t *testing.T) {
-	rendered, err := Apply(manifests(deployment), &kdumgrv1.PostRender{}, nil)
+	rendered, err := Apply(manifests(deployment), nil, &kdumgrv1.PostRender{}, nil)
 	require.NoError(t, err)
 	require.Equal(t, manifests(deployment), rendered)
 }
@@ -120,7 +120,7 @@ func TestFailedPatchIsNamedButNotQuoted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			changes := &kdumgrv1.PostRender{Patches: []*kdumgrv1.Patch{{Patch: good}, bad, {Patch: good}}}
-			_, err := Apply(manifests(configMap), changes, func(string) {})
+			_, err := Apply(manifests(configMap), nil, changes, func(string) {})
 			require.Error(t, err)
 			require.Equal(t, kdu.PostRenderFailed, kdu.AsError(err).Reason)
 			require.Equal(t, "post_render.patches[1]", kdu.AsError(err).Field)
@@ -130,7 +130,7 @@ func TestFailedPatchIsNamedButNotQuoted(t *testing.T) {
 }
 
 func TestDuplicateObjectsAreRefusedWithTheirSources(t *testing.T) {
-	_, err := Apply(manifests(configMap, configMap), &kdumgrv1.PostRender{Labels: map[string]string{"a": "b"}}, nil)
+	_, err := Apply(manifests(configMap, configMap), nil, &kdumgrv1.PostRender{Labels: map[string]string{"a": "b"}}, nil)
 	require.ErrorContains(t, err, "a.yaml")
 	require.ErrorContains(t, err, "b.yaml")
 }

@@ -34,9 +34,9 @@ func New(out render.Output, req *kdumgrv1.RenderRequest) *Preview {
 		if req.GetSkipHooks() || req.GetSkipTests() && slices.Contains(hook.Events, release.HookTest) {
 			continue
 		}
-		p.Hooks = append(p.Hooks, manifest.Manifest{Source: hook.Path, Text: hook.Manifest})
 		hooks = append(hooks, hook)
 	}
+	p.Hooks = manifest.OfHooks(hooks)
 	if req.GetIncludeRendered() && len(req.GetShowOnly()) == 0 {
 		p.rendered = Rendered(manifest.Join(slices.Concat(p.CRDs, p.Objects)), hooks, p.Notes)
 	}

@@ -4,6 +4,7 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -13,9 +14,9 @@ func Rendered(manifest string, hooks []*release.Hook, notes string) *kdumgrv1.Re
 	for _, hook := range hooks {
 		rendered.Hooks = append(rendered.Hooks, &kdumgrv1.RenderedHook{
 			Name: hook.Name, Kind: hook.Kind, Path: validUTF8(hook.Path), Manifest: validUTF8(hook.Manifest), Weight: int64(hook.Weight),
-			Events:            convertAll[string](hook.Events),
-			DeletePolicies:    convertAll[string](hook.DeletePolicies),
-			OutputLogPolicies: convertAll[string](hook.OutputLogPolicies),
+			Events:            kdu.ConvertStrings[string](hook.Events),
+			DeletePolicies:    kdu.ConvertStrings[string](hook.DeletePolicies),
+			OutputLogPolicies: kdu.ConvertStrings[string](hook.OutputLogPolicies),
 			Phase:             hook.LastRun.Phase.String(),
 			StartTime:         kube.Timestamp(hook.LastRun.StartedAt.Time),
 			EndTime:           kube.Timestamp(hook.LastRun.CompletedAt.Time),
@@ -29,17 +30,10 @@ func HooksOf(rendered *kdumgrv1.Rendered) (hooks []*release.Hook) {
 	for _, hook := range rendered.GetHooks() {
 		hooks = append(hooks, &release.Hook{
 			Name: hook.GetName(), Kind: hook.GetKind(), Path: hook.GetPath(), Manifest: hook.GetManifest(), Weight: int(hook.GetWeight()),
-			Events:            convertAll[release.HookEvent](hook.GetEvents()),
-			DeletePolicies:    convertAll[release.HookDeletePolicy](hook.GetDeletePolicies()),
-			OutputLogPolicies: convertAll[release.HookOutputLogPolicy](hook.GetOutputLogPolicies()),
+			Events:            kdu.ConvertStrings[release.HookEvent](hook.GetEvents()),
+			DeletePolicies:    kdu.ConvertStrings[release.HookDeletePolicy](hook.GetDeletePolicies()),
+			OutputLogPolicies: kdu.ConvertStrings[release.HookOutputLogPolicy](hook.GetOutputLogPolicies()),
 		})
 	}
 	return hooks
-}
-
-func convertAll[To, From ~string](from []From) (to []To) {
-	for _, text := range from {
-		to = append(to, To(text))
-	}
-	return to
 }

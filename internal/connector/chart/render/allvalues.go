@@ -3,8 +3,7 @@ package render
 import (
 	"encoding/json"
 
-	"helm.sh/helm/v3/pkg/chartutil"
-
+	"github.com/kdumgr/kdumgr/internal/connector/chart/engine"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -15,10 +14,10 @@ import (
 var AllValues = worker.Task[Job, json.RawMessage]{Name: "all values", Run: allValues}
 
 func allValues(env worker.Env, job Job) (json.RawMessage, error) {
-	c := &loadedChart{}
+	c := &loadedChart{engine: engine.For(job.Previous.HelmVersion)}
 	var err error
 	if job.Archive != nil {
-		c, err = loadArchive(job.Archive, env.Limits, func(string) {})
+		c.chart, err = loadArchive(job.Archive, env.Limits, c.engine, func(string) {})
 	} else {
 		c.chart, err = decodeStoredChart(job.Previous.Chart)
 	}
@@ -31,11 +30,11 @@ func allValues(env worker.Env, job Job) (json.RawMessage, error) {
 		return nil, err
 	}
 	if job.Archive != nil {
-		if err := chartutil.ProcessDependenciesWithMerge(c.chart, values.Copy(userValues)); err != nil {
+		if err := c.engine.ProcessDependencies(c.chart, values.Copy(userValues)); err != nil {
 			return nil, valuesError(err)
 		}
 	}
-	all, err := chartutil.CoalesceValues(c.chart, userValues)
+	all, err := c.engine.Coalesce(c.chart, userValues)
 	if err != nil {
 		return nil, valuesError(err)
 	}

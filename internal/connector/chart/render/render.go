@@ -9,11 +9,9 @@ import (
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chartutil"
-	"helm.sh/helm/v3/pkg/engine"
-	"helm.sh/helm/v3/pkg/releaseutil"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/archive"
-	"github.com/kdumgr/kdumgr/internal/connector/chart/postrender"
+	"github.com/kdumgr/kdumgr/internal/connector/chart/engine"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/worker"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
@@ -36,22 +34,19 @@ func (c *loadedChart) render(env worker.Env, job Job, out *Output) error {
 		return err
 	}
 	out.Notes = c.extractNotes(files, req.GetSubchartNotes())
-	hooks, objects, err := releaseutil.SortManifests(files, nil, releaseutil.InstallOrder)
+	out.Hooks, out.Manifest, err = c.engine.Split(files)
 	if err != nil {
 		return invalidYAMLError(err)
 	}
-	out.Hooks = hooks
-	for _, object := range objects {
-		out.Manifest = append(out.Manifest, manifest.Manifest{Source: object.Name, Text: object.Content})
-		if archive.IsPlain(c.chart) {
-			values.WarnOfDuplicateKeys(object.Content, func(warning string) { out.warn("a document of " + object.Name + ", " + warning) })
+	if archive.IsPlain(c.chart) {
+		for _, object := range out.Manifest {
+			values.WarnOfDuplicateKeys(object.Text, func(warning string) { out.warn("a document of " + object.Source + ", " + warning) })
 		}
 	}
 	if c.chart.Metadata.Deprecated {
 		out.warn(fmt.Sprintf("the chart %s is deprecated", c.chart.Name()))
 	}
-	out.Manifest, err = postrender.Apply(out.Manifest, req.GetPostRender(), out.warn)
-	if err != nil {
+	if err := c.postRender(req.GetPostRender(), out); err != nil {
 		return err
 	}
 	if job.StackInit {
@@ -59,7 +54,7 @@ func (c *loadedChart) render(env worker.Env, job Job, out *Output) error {
 			return err
 		}
 	}
-	return checkOutputSize(env.Limits.Output, nil, out.Manifest)
+	return checkOutputSize(env.Limits.Output, nil, slices.Concat(out.Manifest, manifest.OfHooks(out.Hooks)))
 }
 
 func invalidYAMLError(err error) error {
@@ -73,33 +68,35 @@ func invalidYAMLError(err error) error {
 // runTemplates checks the values against the schemas, and returns the output of each template by its path.
 func (c *loadedChart) runTemplates(env worker.Env, job Job) (map[string]string, error) {
 	req := job.Request.M
-	capabilities, err := c.capabilities(job)
-	if err != nil {
+	in := engine.Input{
+		Name: req.GetName(), Namespace: req.GetNamespace(), Revision: job.Revision, IsUpgrade: req.GetIsUpgrade(),
+		KubeVersion: cmp.Or(req.GetKubeVersion(), clientKubeVersion),
+		// Both libraries list the same versions, because they share client-go.
+		APIVersions: chartutil.DefaultVersionSet,
+	}
+	if job.APIs != nil {
+		in.APIVersions = job.APIs.Names()
+		in.Lookups = &lookupProvider{apis: job.APIs, ask: env.Ask, answers: map[kube.Ref][]byte{}}
+		if req.GetKubeVersion() == "" {
+			in.Server = &job.APIs.Version
+		}
+	}
+	in.APIVersions = slices.Concat(in.APIVersions, req.GetApiVersions())
+	if err := c.checkKubeVersion(in); err != nil {
 		return nil, err
 	}
-	options := chartutil.ReleaseOptions{
-		Name: req.GetName(), Namespace: req.GetNamespace(), Revision: job.Revision,
-		IsInstall: !req.GetIsUpgrade(), IsUpgrade: req.GetIsUpgrade(),
-	}
-	// checkSchemas replaces Helm's check, which does not know our number types and quotes values in its errors.
-	const skipSchemas = true
-	renderValues, err := chartutil.ToRenderValuesWithSchemaValidation(c.chart, c.userValues, options, capabilities, skipSchemas)
+	var err error
+	in.Values, err = c.engine.Coalesce(c.chart, c.userValues)
 	if err != nil {
 		return nil, valuesError(err)
 	}
-	finalValues, _ := renderValues["Values"].(chartutil.Values)
+	// checkSchemas replaces Helm's check, which does not know our number types and quotes values in its errors.
 	if !req.GetSkipSchemaValidation() {
-		if err := c.checkSchemas(finalValues); err != nil {
+		if err := c.checkSchemas(in.Values); err != nil {
 			return nil, err
 		}
 	}
-	var files map[string]string
-	if job.APIs == nil {
-		files, err = engine.Render(c.chart, renderValues)
-	} else {
-		lookups := &lookupProvider{apis: job.APIs, ask: env.Ask, answers: map[kube.Ref][]byte{}}
-		files, err = engine.RenderWithClientProvider(c.chart, renderValues, lookups)
-	}
+	files, err := c.engine.Render(c.chart, in)
 	if err != nil {
 		return nil, kdu.Errorf(kdu.TemplateError, "the chart does not render: %v", err)
 	}
@@ -120,31 +117,21 @@ func checkOutputSize(limit kdu.Limit[kdu.Bytes], files map[string]string, manife
 	return nil
 }
 
-// capabilities returns the templates' .Capabilities. It refuses a Kubernetes version outside the chart's kubeVersion.
-func (c *loadedChart) capabilities(job Job) (*chartutil.Capabilities, error) {
-	req := job.Request.M
-	version, err := chartutil.ParseKubeVersion(cmp.Or(req.GetKubeVersion(), clientKubeVersion))
+// checkKubeVersion refuses a Kubernetes version outside the chart's kubeVersion.
+func (c *loadedChart) checkKubeVersion(in engine.Input) error {
+	version, err := c.engine.ParseKubeVersion(in.KubeVersion)
 	if err != nil {
-		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "kube_version", "%.80q is not a version such as 1.34.3", req.GetKubeVersion())
+		return kdu.FieldErrorf(kdu.InvalidArgument, "kube_version", "%.80q is not a version such as 1.34.3", in.KubeVersion)
 	}
 	versionOrigin := "it is rendered for"
-	if job.APIs != nil && req.GetKubeVersion() == "" {
-		version = &chartutil.KubeVersion{Version: job.APIs.Version.GitVersion, Major: job.APIs.Version.Major, Minor: job.APIs.Version.Minor}
-		versionOrigin = "the cluster runs"
+	if in.Server != nil {
+		version, versionOrigin = in.Server.GitVersion, "the cluster runs"
 	}
-	if required := c.chart.Metadata.KubeVersion; required != "" && !chartutil.IsCompatibleRange(required, version.Version) {
-		return nil, kdu.Errorf(kdu.IncompatibleCluster,
-			"the chart %s needs kubeVersion %s, but %s %s", c.chart.Name(), required, versionOrigin, version.Version)
+	if required := c.chart.Metadata.KubeVersion; required != "" && !chartutil.IsCompatibleRange(required, version) {
+		return kdu.Errorf(kdu.IncompatibleCluster,
+			"the chart %s needs kubeVersion %s, but %s %s", c.chart.Name(), required, versionOrigin, version)
 	}
-	apiVersions := chartutil.DefaultVersionSet
-	if job.APIs != nil {
-		apiVersions = job.APIs.Names()
-	}
-	return &chartutil.Capabilities{
-		KubeVersion: *version,
-		APIVersions: slices.Concat(apiVersions, req.GetApiVersions()),
-		HelmVersion: chartutil.DefaultCapabilities.HelmVersion,
-	}, nil
+	return nil
 }
 
 // extractNotes removes every NOTES.txt from files. It returns the chart's own notes, followed by those of

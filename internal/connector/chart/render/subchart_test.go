@@ -120,7 +120,7 @@ func TestSubchartsAreThoseThatHelmEnablesInAFreshChart(t *testing.T) {
 				require.NoError(t, err)
 				helmErr := chartutil.ProcessDependenciesWithMerge(fresh, switches)
 
-				ours, err := loadArchive(packed, defaultEnv.Limits, nil)
+				ours, err := loadChart(Job{Archive: packed}, defaultEnv.Limits, nil)
 				require.NoError(t, err)
 				err = ours.mergeValues(switches, Previous{})
 				if helmErr != nil {

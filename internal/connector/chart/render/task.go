@@ -4,6 +4,7 @@ package render
 
 import (
 	"encoding/json"
+	"time"
 
 	"helm.sh/helm/v3/pkg/release"
 
@@ -17,7 +18,7 @@ import (
 )
 
 // Request carries a job's values, release name, namespace, Kubernetes and API versions, and post_render.
-// Of its other fields, rendering reads only is_upgrade, subchart_notes, include_crds, helm_values and
+// Of its other fields, rendering reads only is_upgrade, subchart_notes, include_crds, helm_values, helm_version and
 // skip_schema_validation.
 type Request = worker.Message[*kdumgrv1.RenderRequest]
 
@@ -38,7 +39,13 @@ type Job struct {
 	StackInit bool
 	// ForStorage asks for Output.Chart and Output.Values.
 	ForStorage bool
+	// NumberTypes overrides the types of numbers in the merged values.
+	NumberTypes values.NumberTypes
+	// SkipAdvice saves the second render that finds out whether a chart that fails needs the other engine.
+	SkipAdvice bool
 }
+
+func (j Job) helmVersion() kdu.HelmVersion { return kdu.HelmVersion(j.Request.M.GetHelmVersion()) }
 
 // Blob returns the archive, for the worker to stream.
 func (j Job) Blob() *kdu.Blob { return j.Archive }
@@ -69,11 +76,13 @@ const maxErrorBytes = 1 << 20
 // Task renders a chart. Sensitive values are masked in its errors.
 var Task = worker.Task[Job, Output]{Name: "render", Run: func(env worker.Env, job Job) (Output, error) {
 	var out Output
+	start := time.Now()
 	if err := run(env, job, &out); err != nil {
+		advice := adviceOnEngine(env, job, err, time.Since(start))
 		var masker mask.Masker
 		masker.AddValues(out.Secrets...)
 		masked := kdu.AsError(err)
-		masked.Message = kdu.Shorten(masker.Text(masked.Message), maxErrorBytes)
+		masked.Message = kdu.Shorten(masker.Text(masked.Message), maxErrorBytes) + advice
 		return Output{}, masked
 	}
 	return out, nil
@@ -87,11 +96,7 @@ var CheckValues = worker.Task[Request, bool]{Name: "check values", Run: func(env
 
 // run fills in the output. It sets out.Secrets before any step whose error could quote a value.
 func run(env worker.Env, job Job, out *Output) error {
-	mergeLayers, mergeValues := values.Merge, (*loadedChart).mergeValues
-	if job.Request.M.GetHelmValues() {
-		mergeLayers, mergeValues = values.MergeAsHelm, (*loadedChart).mergeValuesAsHelm
-	}
-	merged, err := mergeLayers(job.Request.M.GetValues(), env.Limits.ValuesDepth)
+	merged, err := mergeLayers(job, env.Limits.ValuesDepth)
 	if err != nil {
 		return err
 	}
@@ -108,8 +113,15 @@ func run(env worker.Env, job Job, out *Output) error {
 	if job.Previous.Policy == kdumgrv1.ValuesPolicy_VALUES_POLICY_KEEP_IF_EMPTY && len(merged.Values) > 0 {
 		job.Previous.Policy = kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE
 	}
-	if err := mergeValues(c, merged.Values, job.Previous); err != nil {
+	mergeValues := c.mergeValues
+	if job.Request.M.GetHelmValues() {
+		mergeValues = c.mergeValuesAsHelm
+	}
+	if err := mergeValues(merged.Values, job.Previous); err != nil {
 		return err
+	}
+	if len(job.NumberTypes) > 0 {
+		c.userValues = job.NumberTypes.Apply(c.userValues)
 	}
 	if err := c.collectCRDs(job, out); err != nil {
 		return err

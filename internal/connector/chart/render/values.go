@@ -6,6 +6,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
+	"github.com/kdumgr/kdumgr/internal/connector/chart/engine"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -23,6 +24,14 @@ type Previous struct {
 	HelmVersion kdu.HelmVersion
 }
 
+// mergeLayers merges the request's own values.
+func mergeLayers(job Job, depth kdu.Limit[int]) (values.Merged, error) {
+	if job.Request.M.GetHelmValues() {
+		return values.MergeAsHelm(job.Request.M.GetValues(), depth, engine.For(job.helmVersion()).ReadValues)
+	}
+	return values.Merge(job.Request.M.GetValues(), depth)
+}
+
 // mergeValues merges the request's values over the previous values that the policy keeps. It then removes
 // the subcharts that the values disable.
 func (c *loadedChart) mergeValues(requested values.Values, previous Previous) error {
@@ -31,11 +40,11 @@ func (c *loadedChart) mergeValues(requested values.Values, previous Previous) er
 		return err
 	}
 	userValues := chartutil.MergeTables(values.Copy(requested), values.Copy(reused))
-	if err := chartutil.ProcessDependenciesWithMerge(c.chart, userValues); err != nil {
+	if err := c.engine.ProcessDependencies(c.chart, userValues); err != nil {
 		return valuesError(err)
 	}
 	if len(reused) > 0 {
-		defaults, err := chartutil.CoalesceValues(c.chart, nil)
+		defaults, err := c.engine.Coalesce(c.chart, nil)
 		if err != nil {
 			return valuesError(err)
 		}
@@ -61,7 +70,7 @@ func (c *loadedChart) mergeValuesAsHelm(requested values.Values, previous Previo
 		if err != nil {
 			return err
 		}
-		c.chart.Values, err = chartutil.CoalesceValues(previousChart, reused)
+		c.chart.Values, err = c.engine.Coalesce(previousChart, reused)
 		if err != nil {
 			return valuesError(err)
 		}
@@ -69,7 +78,7 @@ func (c *loadedChart) mergeValuesAsHelm(requested values.Values, previous Previo
 	default:
 		c.userValues = chartutil.CoalesceTables(requested, reused)
 	}
-	if err := chartutil.ProcessDependenciesWithMerge(c.chart, c.userValues); err != nil {
+	if err := c.engine.ProcessDependencies(c.chart, c.userValues); err != nil {
 		return valuesError(err)
 	}
 	return nil

@@ -28,6 +28,9 @@ func ServeWorker() {
 
 // Pool is a server's worker processes. It is safe for concurrent use.
 type Pool struct {
+	// DefaultHelm is the engine for new releases. It may be set before the first task.
+	DefaultHelm kdu.HelmVersion
+
 	workers   *worker.Pool
 	limits    kdu.Limits
 	summaries *lru.Cache[kdu.Digest, archive.Summary]
@@ -40,7 +43,7 @@ func NewPool(size int, limits kdu.Limits) *Pool {
 	// New fails only for a size below one.
 	summaries, _ := lru.New[kdu.Digest, archive.Summary](maxCachedSummaries)
 	charts := sizedlru.New[kdu.Digest, json.RawMessage](8 * kdu.MiB)
-	return &Pool{workers: worker.NewPool(size, limits), limits: limits, summaries: summaries, charts: charts}
+	return &Pool{DefaultHelm: kdu.Helm3, workers: worker.NewPool(size, limits), limits: limits, summaries: summaries, charts: charts}
 }
 
 // Share makes large tasks and lookups count towards a memory budget, and lets the clusters with the least load go first. It must

@@ -94,6 +94,15 @@ func (r Renderer) CheckValues(ctx context.Context, layers []*kdumgrv1.ValuesLaye
 	return err
 }
 
+// DefaultHelm returns the engine for a new release whose request names none. A request for Helm's treatment of values comes
+// from a caller that stands in for Helm 3, so it does not get the server's default.
+func (r Renderer) DefaultHelm(helmValues bool) kdu.HelmVersion {
+	if helmValues {
+		return kdu.Helm3
+	}
+	return r.pool.DefaultHelm
+}
+
 // LookupLimit returns how much the lookups of one render may read, and the pool to reserve that memory from.
 func (r Renderer) LookupLimit() (kdu.Limit[kdu.Bytes], *memory.Pool) {
 	return r.pool.limits.Lookup, r.pool.lookups

@@ -16,18 +16,19 @@ import (
 )
 
 // TemplateJob returns the job for a Render request, with the defaults of `helm template`.
-func TemplateJob(packed *kdu.Blob, req *kdumgrv1.RenderRequest, defaultNamespace string) render.Job {
+func TemplateJob(r Renderer, packed *kdu.Blob, req *kdumgrv1.RenderRequest, defaultNamespace string) render.Job {
 	req = proto.CloneOf(req)
 	req.Chart = nil // The worker gets the archive instead.
 	req.Name = cmp.Or(req.GetName(), "release-name")
 	req.Namespace = cmp.Or(req.GetNamespace(), defaultNamespace)
+	req.HelmVersion = cmp.Or(req.GetHelmVersion(), int32(r.DefaultHelm(req.GetHelmValues())))
 	return render.Job{Archive: packed, Request: worker.Wrap(req), Revision: 1}
 }
 
 // Template renders a chart without contacting a cluster, as `helm template` does. It masks secrets only
 // if the request names a cluster.
 func (r Renderer) Template(ctx context.Context, packed *kdu.Blob, req *kdumgrv1.RenderRequest) (*kdumgrv1.RenderResponse, error) {
-	out, err := Render(ctx, r, TemplateJob(packed, req, "default"), nil)
+	out, err := Render(ctx, r, TemplateJob(r, packed, req, "default"), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +62,7 @@ func AddRenderedSecrets(masker *mask.Masker, out render.Output) error {
 
 // Images returns the images that a chart would run with the values, and the warnings from rendering it.
 func (r Renderer) Images(ctx context.Context, packed *kdu.Blob, layers []*kdumgrv1.ValuesLayer) (images, warnings []string, err error) {
-	out, err := Render(ctx, r, TemplateJob(packed, &kdumgrv1.RenderRequest{Values: layers}, "default"), nil)
+	out, err := Render(ctx, r, TemplateJob(r, packed, &kdumgrv1.RenderRequest{Values: layers}, "default"), nil)
 	if err != nil {
 		return nil, nil, err
 	}

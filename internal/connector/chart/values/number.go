@@ -22,6 +22,8 @@ type (
 	wholeInt   int64
 )
 
+const smallestWithExponent = 1e6
+
 // exactNumber converts a JSON number to the type in the table above.
 func exactNumber(text json.Number) any {
 	whole, isInteger := new(big.Int).SetString(text.String(), 10)
@@ -35,7 +37,7 @@ func exactNumber(text json.Number) any {
 		return wholeInt(whole.Int64())
 	case math.IsInf(float, 0):
 		return text.String()
-	case size >= 1e6 && size < 1<<63 && float == math.Trunc(float):
+	case size >= smallestWithExponent && size < 1<<63 && float == math.Trunc(float):
 		return wholeFloat(float)
 	}
 	return float
@@ -69,15 +71,22 @@ func exactLeaf(_ Path, leaf any) any {
 
 // FromJSON parses the values that a revision stores. Empty text gives empty values.
 func FromJSON(text []byte) (Values, error) {
-	var tree Values
-	if len(text) > 0 {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.UseNumber()
-		if err := decoder.Decode(&tree); err != nil {
-			return nil, err
-		}
+	tree, err := decodeJSON(text)
+	if err != nil {
+		return nil, err
 	}
 	return Transform(tree, exactLeaf), nil
+}
+
+// decodeJSON leaves each number as a json.Number.
+func decodeJSON(text []byte) (tree Values, err error) {
+	if len(text) == 0 {
+		return nil, nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	err = decoder.Decode(&tree)
+	return tree, err
 }
 
 // ForSchema returns a copy whose numbers have types that the schema validator knows.

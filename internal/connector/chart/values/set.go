@@ -26,8 +26,18 @@ func applySetLiteral(into Values, text string) error {
 // leadingKey matches a key up to its '='. A backslash escapes the next character.
 var leadingKey = regexp.MustCompile(`(?s)^(?:[^=,\\]|\\.)+=`)
 
+// isJSONObject reports whether the text of a set_json layer is one object, as Helm 4 allows, and not a list of key=value.
+func isJSONObject(text string) bool {
+	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
+}
+
 // applySetJSON parses the JSON itself, because Helm's parser would round long numbers.
 func applySetJSON(into Values, text string) error {
+	if isJSONObject(text) {
+		tree, err := FromJSON([]byte(text))
+		overlay(into, tree)
+		return err
+	}
 	for text != "" {
 		assignment := leadingKey.FindString(text)
 		if assignment == "" {
