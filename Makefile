@@ -45,6 +45,7 @@ test: ## Run all tests with the race detector, and a sample of the exhaustive on
 
 test-full: ## Run make test with every crash point, public chart and property check, and then make chaos
 	KDUMGR_TEST_FULL=1 $(MAKE) test
+	KDUMGR_TEST_SERVER_SIDE=1 $(with_race) $(in_sandbox) $(race_test) ./test/e2e/exact
 	$(MAKE) chaos
 
 OPERATIONS = 1000

@@ -143,7 +143,7 @@ func (s *session) uninstallCommand() *cobra.Command {
 		return runOperation(s, req, s.Uninstall, func(resp *kdumgrv1.UninstallResponse) { s.printInstance(resp.GetInstance()) })
 	})
 	options.register(cmd.Flags())
-	hideFlags(cmd, "atomic", "history-max", "take-ownership", "recreate-immutable")
+	hideFlags(cmd, "atomic", "history-max", "take-ownership", "recreate-immutable", "apply-method", "force-conflicts")
 	cmd.Flags().BoolVar(&req.KeepHistory, "keep-history", false, "keep the revisions, so that a rollback can bring the instance back")
 	cmd.Flags().BoolVar(&req.DeleteNamespace, "delete-namespace", false,
 		"also delete the namespace, if kdumgr created it and no other release uses it")

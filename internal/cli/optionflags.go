@@ -33,6 +33,7 @@ func (f *optionFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.options.TakeOwnership, "take-ownership", false, "take over existing objects that are not this release's")
 	flags.BoolVar(&f.options.RecreateImmutable, "recreate-immutable", false, "delete and recreate an object whose immutable field changes")
 	flags.Int32Var(&f.expectedRevision, "expected-revision", 0, "refuse the change unless this is the newest `revision`")
+	flags.Var(enumFlag[kdumgrv1.ApplyMethod]{&f.options.ApplyMethod}, "apply-method", "client-side or server-side (default: the release's)")
 	flags.BoolVar(&f.options.ForceConflicts, "force-conflicts", false, "with --apply-method=server-side, take over other managers' fields")
 	// Only some commands have --create-namespace. The others use its default.
 	f.createNamespace = true

@@ -127,7 +127,7 @@ var wordsInRelayedText = map[string][]string{
 	"POST_RENDER_FAILED":  nil,
 	"NOT_SCALABLE":        nil,
 	"INVALID_CHART":       {"dependency_update"},
-	"INVALID_OBJECT":      {"strict", "keep_on_failure"},
+	"INVALID_OBJECT":      {"strict", "keep_on_failure", "apply_method"},
 	"APP_FAILED":          {"GetStack", "ApplyStack", "DeleteStack"},
 	"HOOK_FAILED":         deployAdvice,
 	"OBJECT_FAILED":       deployAdvice,

@@ -42,6 +42,7 @@ var inHelmsTerms = strings.NewReplacer(
 	"set options.force_unlock", "roll the release back or uninstall it",
 	"set options.take_ownership", "use --take-ownership",
 	"set options.recreate_immutable to delete the object and create it again", "delete the object, so that it can be created again",
+	", or set options.apply_method to client-side", "",
 	"set dependency_update", "use --dependency-update",
 	"credentials.username", "--username",
 	"options.release_labels", "--labels",

@@ -42,6 +42,7 @@ const (
 	ObjectNotOwned      Reason = "OBJECT_NOT_OWNED"
 	ObjectRefused       Reason = "OBJECT_REFUSED"
 	ImmutableField      Reason = "IMMUTABLE_FIELD"
+	FieldConflict       Reason = "FIELD_CONFLICT"
 	ChartNotKept        Reason = "CHART_NOT_KEPT"
 	ReleasePending      Reason = "RELEASE_PENDING"
 	ReleaseUninstalled  Reason = "RELEASE_UNINSTALLED"
@@ -103,7 +104,7 @@ func (r Reason) Code() codes.Code {
 		return codes.NotFound
 	case NameInUse:
 		return codes.AlreadyExists
-	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField,
+	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField, FieldConflict,
 		ChartNotKept, ReleasePending, ReleaseUninstalled, ReleaseCorrupt, HookFailed, ObjectFailed, Stuck,
 		InvalidRepository, DigestMismatch, NotVerified, NotScalable, ChartMismatch, TestFailed, AppFailed, NeverDeployed, WrongKey:
 		return codes.FailedPrecondition

@@ -125,6 +125,19 @@ func KeepOnFailure(r *kdumgrv1.UpgradeRequest) { r.Options.KeepOnFailure = true 
 // Strict sets options.strict.
 func Strict(r *kdumgrv1.UpgradeRequest) { r.Options.Strict = true }
 
+// ClientSide sets options.apply_method.
+func ClientSide(r *kdumgrv1.UpgradeRequest) {
+	r.Options.ApplyMethod = kdumgrv1.ApplyMethod_APPLY_METHOD_CLIENT_SIDE
+}
+
+// ServerSide sets options.apply_method.
+func ServerSide(r *kdumgrv1.UpgradeRequest) {
+	r.Options.ApplyMethod = kdumgrv1.ApplyMethod_APPLY_METHOD_SERVER_SIDE
+}
+
+// ForceConflicts sets options.force_conflicts.
+func ForceConflicts(r *kdumgrv1.UpgradeRequest) { r.Options.ForceConflicts = true }
+
 // Request returns a request for the fixture's release, with the options applied.
 func (f *Fixture) Request(opts []Option) *kdumgrv1.UpgradeRequest {
 	r := &kdumgrv1.UpgradeRequest{

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -13,9 +14,13 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// TryInstall calls Install with the archive.
+// TryInstall calls Install with the archive. If KDUMGR_TEST_SERVER_SIDE is set, the default apply method is server-side.
 func (f *Fixture) TryInstall(archive []byte, opts ...Option) (*kdumgrv1.InstallResponse, error) {
-	r := f.Request(append([]Option{Chart(archive)}, opts...))
+	defaults := []Option{Chart(archive)}
+	if os.Getenv("KDUMGR_TEST_SERVER_SIDE") != "" {
+		defaults = append(defaults, ServerSide, ForceConflicts)
+	}
+	r := f.Request(append(defaults, opts...))
 	return f.Server.Install(f.Ctx, &kdumgrv1.InstallRequest{
 		ClusterId: r.ClusterId, Namespace: r.Namespace, Name: r.Name, Chart: r.Chart, Values: r.Values, Options: r.Options,
 		Labels: r.Labels, NamespaceLabels: r.NamespaceLabels, RequestId: r.RequestId, Async: r.Async,

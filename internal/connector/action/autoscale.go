@@ -10,7 +10,11 @@ import (
 // keepAutoscaledCounts lets each workload that one of the revision's autoscalers targets keep its live replica count.
 func (d *DeployPlan) keepAutoscaledCounts() {
 	autoscalers := only(d.items, (*apply.Item).IsAutoscaler)
+	leaving := only(d.obsolete, (*apply.Item).IsAutoscaler)
 	for _, item := range d.items {
+		if item.AutoscalerAmong(slices.Concat(autoscalers, leaving)) != nil {
+			item.OverrideAutoscaler()
+		}
 		autoscaler := item.AutoscalerAmong(autoscalers)
 		if autoscaler == nil || item.Live == nil {
 			continue

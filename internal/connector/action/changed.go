@@ -15,11 +15,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
-// restartAnnotation is the annotation that `kubectl rollout restart` sets.
-const restartAnnotation = "kubectl.kubernetes.io/restartedAt"
-
 // findChanged adds the objects that a scale or a heal changes to the result. A scale waits only for
-// these; a heal also applies only these.
+// these; a heal also applies only these, and those whose fields have to move to server-side apply.
 func (d *DeployPlan) findChanged(ctx context.Context) error {
 	if err := apply.KeepAutoscaledReplicas(ctx, d.release.state.Client, slices.DeleteFunc(slices.Clone(d.items), d.isScaled)); err != nil {
 		return err
@@ -39,7 +36,8 @@ func (d *DeployPlan) findChanged(ctx context.Context) error {
 		}
 	}
 	if d.spec.Heal {
-		d.items = d.itemsToWaitFor()
+		changed := d.itemsToWaitFor()
+		d.items = only(d.items, func(item *apply.Item) bool { return slices.Contains(changed, item) || d.applier.NeedsFieldsMoved(item) })
 	}
 	return nil
 }
@@ -50,10 +48,7 @@ func differsFromLastRevision(item *apply.Item) bool {
 
 // needsWrite reports whether an object is missing, has drifted, or differs from an earlier revision's.
 func needsWrite(item *apply.Item, owner apply.Owner) bool {
-	if item.Live == nil || item.Live.GetDeletionTimestamp() != nil || len(owner.Drift(item)) > 0 {
-		return true
-	}
-	return slices.ContainsFunc(item.Originals, func(original *kube.Object) bool { return !reflect.DeepEqual(original, item.Body) })
+	return item.Live == nil || item.Live.GetDeletionTimestamp() != nil || len(owner.Drift(item)) > 0 || item.DiffersFromOriginals()
 }
 
 func (d *DeployPlan) isChanged(item *apply.Item) bool {
@@ -67,9 +62,9 @@ func (d *DeployPlan) itemsToWaitFor() []*apply.Item {
 	})
 }
 
-// IsNoop reports whether a heal has no object to write, and the newest revision is the deployed one.
+// IsNoop reports whether a heal has no object to restore, keeps the apply method, and the newest revision is the deployed one.
 func (d *DeployPlan) IsNoop() bool {
-	return len(d.items) == 0 && d.release.Newest() == d.release.Deployed()
+	return len(d.itemsToWaitFor()) == 0 && !d.changesMethod() && d.release.Newest() == d.release.Deployed()
 }
 
 // markForRestart sets the restart annotation on the pod templates of the named workloads. A name is
@@ -100,7 +95,7 @@ func markForRestart(items []*apply.Item, names []string, at time.Time) error {
 				return kdu.FieldErrorf(kdu.InvalidArgument, field,
 					"%s is paused or has the update strategy OnDelete, so a restart would replace no pod: delete its pods", item)
 			}
-			item.Set(at.UTC().Format(time.RFC3339Nano), "spec", "template", "metadata", "annotations", restartAnnotation)
+			item.MarkForRestart(at)
 		}
 	}
 	return nil

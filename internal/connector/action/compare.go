@@ -71,6 +71,7 @@ func (d *DeployPlan) setRevision(revision *storage.Revision) error {
 	d.release.expectKindsOf(documents)
 	d.revision, d.content, d.documents = revision, content, documents
 	d.result.Revision = release.IDOf(revision)
+	d.chooseMethod()
 	return nil
 }
 
@@ -109,6 +110,9 @@ func (d *DeployPlan) compare(ctx context.Context, objects []manifest.Object) err
 // compareAndCheck is compare for a change that a caller has asked for, and that has written nothing yet.
 func (d *DeployPlan) compareAndCheck(ctx context.Context, objects []manifest.Object) error {
 	if err := d.compare(ctx, objects); err != nil {
+		return err
+	}
+	if err := d.checkMethod(ctx); err != nil {
 		return err
 	}
 	d.notePreExisting()

@@ -95,7 +95,7 @@ func TestRestartMarksOnlyWorkloadsThatWouldReplaceTheirPods(t *testing.T) {
 		liveItem(t, kube.StatefulSets, "db", "spec: {updateStrategy: {type: OnDelete}, "+pods+"}"),
 	}
 	require.NoError(t, markForRestart(items, []string{"deployment/AMF"}, at))
-	stamp, _, _ := unstructured.NestedString(amf.Body.Object, "spec", "template", "metadata", "annotations", restartAnnotation)
+	stamp, _, _ := unstructured.NestedString(amf.Body.Object, "spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
 	require.Equal(t, "2026-01-02T03:04:05Z", stamp)
 	for _, name := range []string{"Deployment/paused", "StatefulSet/db", "Deployment/absent"} {
 		require.Equal(t, "restart[0]", kdu.AsError(markForRestart(items, []string{name}, at)).Field, name)

@@ -60,6 +60,11 @@ func (p Planner) Rollback(ctx context.Context, to int32, spec Spec) (*DeployPlan
 	if err != nil {
 		return nil, err
 	}
+	// As in Helm, the labels go back too. The request's own labels are for the change that it asked for.
+	d.revision.TakeLabelsOf(source)
+	if !spec.IsUndo {
+		d.revision.AddLabels(r.options.GetReleaseLabels())
+	}
 	objects, unserved, err := s.Objects(d.revision)
 	if err != nil {
 		return nil, err

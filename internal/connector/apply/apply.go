@@ -1,4 +1,4 @@
-// Package apply creates, patches and deletes a release's objects, checks who owns them, and finds their drift.
+// Package apply creates, patches, applies and deletes a release's objects, checks who owns them, and finds their drift.
 // It writes one kind after another, and the objects of one kind concurrently.
 package apply
 
@@ -27,6 +27,9 @@ type Applier struct {
 	// Replace makes an update send the whole object, and not a patch.
 	Replace bool
 	Mode    Mode
+	Method  Method
+	// FailOnConflict refuses to overwrite a field that another manager has set. Otherwise that gives a warning.
+	FailOnConflict bool
 	// Warn reports a warning to the caller. It may be called from several goroutines at once.
 	Warn func(string)
 

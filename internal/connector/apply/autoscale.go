@@ -36,6 +36,9 @@ func (i *Item) KeepLiveReplicas() {
 	}
 }
 
+// OverrideAutoscaler notes that overwriting the live replica count is intended, and so is no conflict.
+func (i *Item) OverrideAutoscaler() { i.overridesAutoscaler = true }
+
 // KeepAutoscaledReplicas calls KeepLiveReplicas for each item whose live object a HorizontalPodAutoscaler in the cluster targets.
 // The autoscaler need not belong to the release. An item whose count the chart changes is left as it is.
 func KeepAutoscaledReplicas(ctx context.Context, reader kube.Reader, items []*Item) error {

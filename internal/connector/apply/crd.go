@@ -71,7 +71,10 @@ func (a *Applier) CheckCRDUpdate(item *Item) error {
 // UpdateCRDs updates the live CRDs to the chart's definitions.
 func (a *Applier) UpdateCRDs(ctx context.Context, items []*Item) error {
 	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
-		return a.retryOnConflict(ctx, item, a.updateCRD)
+		if err := a.retryOnConflict(ctx, item, a.updateCRD); err != nil {
+			return err
+		}
+		return a.moveFields(ctx, item, item.Body)
 	})
 }
 

@@ -185,7 +185,7 @@ func (d DryRun) checkUpdate(ctx context.Context, result *DryRunResult) error {
 		return nil
 	}
 	if err == nil {
-		d.warnOfReply(item, patched)
+		d.warnOfReply(item, item.Live, patched)
 		*result = DryRunResult{Item: item, Before: item.Live, After: patched}
 		return nil
 	}

@@ -3,6 +3,8 @@ package apply
 import (
 	"context"
 	"fmt"
+	"reflect"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -32,6 +34,12 @@ type Item struct {
 
 	// autoscaled is set if the object keeps its live replica count.
 	autoscaled bool
+	// overridesAutoscaler is set if the chart's replica count is meant to take the place of an autoscaler's.
+	overridesAutoscaler bool
+	// restarted is set if Body has a restart annotation that the chart does not have.
+	restarted bool
+	// applied is set once Body has been written by a server-side apply.
+	applied bool
 	// postponed is set if a write has failed, and is to be tried again.
 	postponed *postponedWrite
 	// warnedFields has the paths of the fields about which there has been a warning.
@@ -66,6 +74,11 @@ func (i *Item) lastOriginal() *kube.Object {
 		return nil
 	}
 	return i.Originals[len(i.Originals)-1]
+}
+
+// DiffersFromOriginals reports whether any of the earlier revisions has the object in another form.
+func (i *Item) DiffersFromOriginals() bool {
+	return slices.ContainsFunc(i.Originals, func(original *kube.Object) bool { return !reflect.DeepEqual(original, i.Body) })
 }
 
 // HoldsData reports whether deleting the live object may lose data, or other people's objects.

@@ -67,6 +67,24 @@ func diff(from, to fields) patch {
 	return change
 }
 
+// appliedTo returns a map as it is after the patch. The result shares maps and lists with the patch and with the argument.
+func (p patch) appliedTo(before fields) fields {
+	after := make(fields, len(before))
+	maps.Copy(after, before)
+	for name, value := range p {
+		switch value := value.(type) {
+		case nil:
+			delete(after, name)
+		case fields:
+			inner, _ := before[name].(fields)
+			after[name] = patch(value).appliedTo(inner)
+		default:
+			after[name] = value
+		}
+	}
+	return after
+}
+
 // send patches an item's object, and returns the reply. The request carries the live object's resource version, so it
 // conflicts if the object has changed since it was read. An empty patch needs no request.
 func (p patch) send(ctx context.Context, client *kube.Client, item *Item, options kube.WriteOptions) (*kube.Object, error) {

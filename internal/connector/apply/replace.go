@@ -11,8 +11,17 @@ func (a *Applier) needsUpdate(item *Item, change patch) bool {
 	return a.Replace || len(change) > 0 || checkStaysHeadless(item) != nil
 }
 
-// sendUpdate patches or replaces an item's object, and returns the reply.
+// sendUpdate applies, patches or replaces an item's object, and returns the reply.
 func (a *Applier) sendUpdate(ctx context.Context, item *Item, change patch, options kube.WriteOptions) (*kube.Object, error) {
+	if err := a.checkConflicts(item, change); err != nil {
+		return nil, err
+	}
+	if a.canApply(item, change) {
+		// After a refusal, the patch finds out which fields cannot change, and whether they may stay.
+		if reply, err := a.applyToLive(ctx, item, a.desiredObject(item), change, options); !isInvalid(err) {
+			return reply, err
+		}
+	}
 	// The API server would accept a replacement that drops `clusterIP: None`, and keep the value. sendPatch refuses it.
 	if !a.Replace || checkStaysHeadless(item) != nil {
 		return a.sendPatch(ctx, item, change, options)

@@ -45,7 +45,10 @@ func (a *Applier) applyOne(ctx context.Context, item *Item) error {
 			return err
 		}
 	}
-	return a.retryOnConflict(ctx, item, a.createOrUpdate)
+	if err := a.retryOnConflict(ctx, item, a.createOrUpdate); err != nil || !a.NeedsFieldsMoved(item) {
+		return err
+	}
+	return a.moveFields(ctx, item, a.Owner.WithOwnership(item.Body))
 }
 
 func (a *Applier) createOrUpdate(ctx context.Context, item *Item) error {
@@ -92,15 +95,17 @@ func (a *Applier) update(ctx context.Context, item *Item) error {
 		a.Warn(item.String() + " is replaced instead of patched, because an edit of the live object conflicts with the release's manifest")
 		updated, err = a.Client.Update(ctx, item.Ref, a.replacement(item), kube.WriteOptions{})
 	}
+	before := item.Live
 	if err := item.recordWrite("update", updated, err); err != nil {
 		return a.recreate(ctx, item, err)
 	}
-	a.warnOfReply(item, updated)
+	a.warnOfReply(item, before, updated)
 	return nil
 }
 
-// warnOfReply warns of what the reply to a patch has differently from the chart.
-func (a *Applier) warnOfReply(item *Item, reply *kube.Object) {
+// warnOfReply warns of what the reply to a patch has differently from the chart, and of others' values that it has lost.
+func (a *Applier) warnOfReply(item *Item, before, reply *kube.Object) {
+	a.warnOfConflicts(item, before, reply)
 	a.warnIfNotStored(item, a.Owner.WithOwnership(item.Body), reply)
 	a.warnOfKeptAllocations(item, reply)
 }
@@ -126,16 +131,30 @@ func (a *Applier) patchFor(item *Item) patch {
 	for i, original := range item.Originals {
 		originals[i] = a.Owner.WithOwnership(original)
 	}
-	return newPatch(originals, a.Owner.WithOwnership(item.Body), item.Live)
+	change := newPatch(originals, a.Owner.WithOwnership(item.Body), item.Live)
+	// Drift takes a custom resource's list for one value, so a heal has to do the same.
+	if a.Method == ServerSide && a.Mode != Heal && newTyped(item.Body) == nil {
+		return keepingOthersItems(change, item.Live)
+	}
+	return change
 }
 
 func (a *Applier) create(ctx context.Context, item *Item, body *kube.Object) error {
-	created, err := a.Client.Create(ctx, item.Ref, withoutResourceVersion(body), kube.WriteOptions{Validation: a.Validation})
+	created, err := a.sendCreate(ctx, item, body)
 	if err := item.recordWrite("create", created, err); err != nil {
 		return err
 	}
 	a.warnIfNotStored(item, body, created)
 	return nil
+}
+
+func (a *Applier) sendCreate(ctx context.Context, item *Item, body *kube.Object) (*kube.Object, error) {
+	options := kube.WriteOptions{Validation: a.Validation}
+	// An undo runs hooks whose lists no plan has checked.
+	if a.Method == ServerSide && item.Name != "" && !item.restarted && (a.Mode != Undo || len(item.repeatedKeys()) == 0) {
+		return a.sendApply(ctx, item, appliable(body), nil, options)
+	}
+	return a.Client.Create(ctx, item.Ref, withoutResourceVersion(body), options)
 }
 
 // withoutResourceVersion returns a copy that the API server can create. A template that was made from the output of
@@ -157,7 +176,7 @@ func (i *Item) recordWrite(verb string, reply *kube.Object, err error) error {
 }
 
 func mayHaveTakenEffect(err error) bool {
-	return !kube.IsRefusal(err) && !kube.IsWebhookFailure(err) && !kdu.Is(err, kdu.ImmutableField)
+	return !kube.IsRefusal(err) && !kube.IsWebhookFailure(err) && !kdu.Is(err, kdu.ImmutableField) && !kdu.Is(err, kdu.FieldConflict)
 }
 
 // CreateIfAbsent creates the items without ownership metadata, as Helm creates hooks and CRDs. If an object already exists,
@@ -165,7 +184,8 @@ func mayHaveTakenEffect(err error) bool {
 func (a *Applier) CreateIfAbsent(ctx context.Context, items []*Item) error {
 	return a.forEachByKind(ctx, items, func(ctx context.Context, item *Item) error {
 		err := a.create(ctx, item, item.Body)
-		if apierrors.IsAlreadyExists(err) {
+		// An apply reports an existing object as a conflict.
+		if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
 			return a.readAgain(ctx, item)
 		}
 		return err

@@ -70,7 +70,7 @@ func (c *Client) classify(s *session, err error) error {
 		reason = kdu.NamespaceNotFound
 	case code == http.StatusUnprocessableEntity && SaysImmutable(message):
 		reason = kdu.ImmutableField
-	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusRequestEntityTooLarge:
+	case code == http.StatusBadRequest, code == http.StatusUnprocessableEntity, code == http.StatusRequestEntityTooLarge, IsSchemaMismatch(err):
 		reason = kdu.InvalidObject
 	case code == http.StatusTooManyRequests, code >= http.StatusInternalServerError:
 		reason = kdu.ClusterError
@@ -91,11 +91,18 @@ func isAbout(status metav1.Status, resource Resource) bool {
 	return status.Details != nil && status.Details.Kind == resource.Plural
 }
 
-// IsRefusal reports whether the API server answered with a 4xx status other than 429. Such a request had
-// no effect, and sending it again unchanged will not help.
+// IsRefusal reports whether the API server answered with a 4xx status other than 429, or with a schema mismatch.
+// Such a request had no effect, and sending it again unchanged will not help.
 func IsRefusal(err error) bool {
 	statusErr, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && statusErr.Status().Code/100 == 4 && statusErr.Status().Code != http.StatusTooManyRequests
+	return ok && statusErr.Status().Code/100 == 4 && statusErr.Status().Code != http.StatusTooManyRequests || IsSchemaMismatch(err)
+}
+
+// IsSchemaMismatch reports whether a server-side apply failed because the sent or the live object does not fit its kind's schema.
+// The API server answers that with the status 500, although another attempt would not help.
+func IsSchemaMismatch(err error) bool {
+	statusErr, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && strings.HasPrefix(statusErr.Status().Message, "failed to create typed ")
 }
 
 // SaysImmutable reports whether a message of the API server is about a field that cannot change.

@@ -89,6 +89,6 @@ func (s *retryState) shouldRetry(method string, err error, policy *RetryPolicy, 
 func isTemporary(method string, status *apierrors.StatusError) bool {
 	code := status.Status().Code
 	return code == http.StatusTooManyRequests ||
-		code >= http.StatusInternalServerError && code != http.StatusNotImplemented ||
+		code >= http.StatusInternalServerError && code != http.StatusNotImplemented && !IsSchemaMismatch(status) ||
 		method == http.MethodPost && apierrors.IsConflict(status)
 }

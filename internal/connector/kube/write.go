@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -15,9 +16,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/retry"
 )
 
-// fieldManager is the name that Helm uses. Helm 4 can move a release to server-side apply without conflicts
+// FieldManager is the name that Helm uses. Helm 4 can move a release to server-side apply without conflicts
 // only if this manager owns its fields.
-const fieldManager = "helm"
+const FieldManager = "helm"
 
 // MaxConflictRetries is how often a write is tried if it keeps conflicting. It is high because a controller
 // may update a workload's status many times a second.
@@ -66,15 +67,50 @@ func (c *Client) Patch(ctx context.Context, ref Ref, patchType types.PatchType, 
 	return c.write(ctx, http.MethodPatch, ref, string(patchType), patch, options)
 }
 
+// absentVersion is a resource version that no object has. An apply that carries it can create an object, but not change one.
+const absentVersion = "1"
+
+var quotas = Resource{Plural: "resourcequotas"}
+
+// Apply sends an object as a server-side apply that takes over other managers' fields. live is the object as it was read, or nil
+// if it was absent. If that is no longer so, Apply returns a conflict.
+func (c *Client) Apply(ctx context.Context, ref Ref, object, live *Object, options WriteOptions) (*Object, error) {
+	conditional := object.DeepCopy()
+	conditional.SetResourceVersion(absentVersion)
+	if live != nil {
+		// Without the UID, the apply would create an object that has been deleted.
+		conditional.SetUID(live.GetUID())
+		conditional.SetResourceVersion(live.GetResourceVersion())
+	}
+	body, err := json.Marshal(conditional.Object)
+	if err != nil {
+		return nil, err
+	}
+	// Like any create, an apply conflicts when other clients use the same quota at that moment.
+	isQuotaConflict := func(err error) bool {
+		status, answered := errors.AsType[*apierrors.StatusError](err)
+		return answered && apierrors.IsConflict(err) && isAbout(status.Status(), quotas) && ref.Resource.Plural != quotas.Plural
+	}
+	var reply *Object
+	err = retry.While(ctx, isQuotaConflict, func(ctx context.Context) (err error) {
+		reply, err = c.Patch(ctx, ref, types.ApplyYAMLPatchType, body, options)
+		return err
+	})
+	return reply, err
+}
+
 func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, opts WriteOptions) (*Object, error) {
 	return c.do(ctx, method, ref, func(req *rest.Request) {
 		if opts.DryRun {
 			req.Param("dryRun", metav1.DryRunAll)
 		}
+		if contentType == string(types.ApplyYAMLPatchType) {
+			req.Param("force", "true")
+		}
 		if opts.MetadataOnly {
 			req.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
 		}
-		req.Param("fieldManager", fieldManager).Param("fieldValidation", string(cmp.Or(opts.Validation, ValidationWarn)))
+		req.Param("fieldManager", FieldManager).Param("fieldValidation", string(cmp.Or(opts.Validation, ValidationWarn)))
 		req.SetHeader("Content-Type", contentType).Body(body)
 	})
 }

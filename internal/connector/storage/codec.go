@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
@@ -35,8 +36,7 @@ func (c *Content) decodedFields() map[string]any {
 
 func decode(secret *kube.Object) (*Content, error) {
 	data, _, _ := unstructured.NestedString(secret.Object, "data", "release")
-	zipped := base64.NewDecoder(base64.StdEncoding, base64.NewDecoder(base64.StdEncoding, bytes.NewBufferString(data)))
-	text, err := fastgzip.NewReader(zipped)
+	text, err := unzipIfZipped(base64.NewDecoder(base64.StdEncoding, base64.NewDecoder(base64.StdEncoding, bytes.NewBufferString(data))))
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +56,16 @@ func decode(secret *kube.Object) (*Content, error) {
 		return nil, errors.New("the data is not a Helm release")
 	}
 	return content, nil
+}
+
+// unzipIfZipped also accepts plain JSON, as Helm does. A release Secret that was repaired by hand may have that.
+func unzipIfZipped(data io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReader(data)
+	// An error here comes again with the first read.
+	if start, _ := buffered.Peek(2); string(start) != "\x1f\x8b" {
+		return buffered, nil
+	}
+	return fastgzip.NewReader(buffered)
 }
 
 // toSecret returns a copy of the revision's Secret with the current content, or ReleaseTooLarge if the data exceeds limit bytes.

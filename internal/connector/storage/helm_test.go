@@ -93,6 +93,19 @@ func readHistory(t *testing.T, server *kubetest.Server) *History {
 	return history
 }
 
+func TestReadsPlainJSON(t *testing.T) {
+	want, server := exampleRelease(), kubetest.NewServer(t)
+	secret := helmSecret(t, 1, release.StatusDeployed, want)
+	secret.Object["data"] = map[string]any{
+		"release": base64.StdEncoding.EncodeToString(base64.StdEncoding.AppendEncode(nil, marshalJSON(t, want))),
+	}
+	server.Set(secret)
+
+	content, err := readHistory(t, server).Deployed().Content()
+	require.NoError(t, err)
+	require.Equal(t, want.Manifest, content.Manifest)
+}
+
 func TestReadsWhatHelmWrote(t *testing.T) {
 	want, server := exampleRelease(), kubetest.NewServer(t)
 	server.Set(helmSecret(t, 1, release.StatusDeployed, want))

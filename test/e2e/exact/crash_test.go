@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
 )
 
@@ -42,7 +43,7 @@ spec:
       containers:
       - name: main
         image: "registry.invalid/nf:{{ .Values.tag | default 1 }}"
-        env: [{name: LEVEL, value: a}{{ if not $second }}, {name: LEVEL, value: b}{{ end }}]
+        env: [{name: LEVEL, value: a}{{ if and .Values.repeat (not $second) }}, {name: LEVEL, value: b}{{ end }}]
 ---
 {{- if $second }}
 {apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: main},
@@ -64,12 +65,16 @@ var freeNodePorts = func() chan int {
 type changingRelease struct {
 	*Fixture
 	port int
+	methods
 }
+
+// methods says whether the install is server-side, and whether the verb that is tested is.
+type methods struct{ installServerSide, verbServerSide bool }
 
 func (r changingRelease) install(second bool, opts ...Option) error {
 	archive := r.ChartOf(changingChart, ScaledDeployment("amf", "{{ .Values.amf.replicaCount }}"))
-	values := Set(fmt.Sprintf("second=%t,port=%d,amf.replicaCount=0", second, r.port))
-	return ErrOf(r.TryInstall(archive, append(opts, values, SkipWait)...))
+	values := Set(fmt.Sprintf("second=%t,port=%d,repeat=%t,amf.replicaCount=0", second, r.port, !r.verbServerSide))
+	return ErrOf(r.TryInstall(archive, append([]Option{values, methodOption(r.installServerSide), SkipWait}, opts...)...))
 }
 
 // installAndEdit installs the second form, and then changes it as the autoscaler and a person with kubectl would.
@@ -86,7 +91,11 @@ func (r changingRelease) requireFirstForm() {
 	require.Nil(r, r.Get("Service", "renamed"))
 	require.Equal(r, "None TCP UDP", query(r.Fixture, "Service", "sip", "{.spec.clusterIP} {.spec.ports[*].protocol}"))
 	require.Equal(r, "2", replicas(r.Fixture, "main"))
-	require.Equal(r, "LEVEL=a LEVEL=b", query(r.Fixture, deployments, "main", variables))
+	wantVariables := "LEVEL=a LEVEL=b"
+	if r.verbServerSide {
+		wantVariables = "LEVEL=a"
+	}
+	require.Equal(r, wantVariables, query(r.Fixture, deployments, "main", variables))
 	require.JSONEq(r, `[{"name": "work", "emptyDir": {}}]`, query(r.Fixture, deployments, "main", "{.spec.template.spec.volumes}"))
 	require.Contains(r, r.Get("ConfigMap", "plmn").GetAnnotations(), "helm.sh/hook")
 	require.Nil(r, r.Get("HorizontalPodAutoscaler.autoscaling", "main"))
@@ -108,7 +117,7 @@ func (r changingRelease) requireSecondForm(liveReplicas string) {
 type verb struct {
 	name    string
 	prepare func(changingRelease)
-	call    func(r changingRelease, requestID Option) error
+	call    func(r changingRelease, request Option) error
 	// check gets the error of call.
 	check   func(changingRelease, error)
 	history string
@@ -184,44 +193,71 @@ var verbs = []verb{{
 
 // play calls a verb and checks its result. It kills the server after so many writes, unless that number is 0, and returns the
 // number of writes that took effect.
-func (v verb) play(f *Fixture, crashAfter int) (writes int) {
+func (v verb) play(f *Fixture, m methods, crashAfter int) (writes int) {
 	data, killer := "--data-dir="+f.TempDir(), &Killer{}
 	if crashAfter > 0 {
 		f = f.OnServer(f.StartServer(data))
 	}
 	recorder := f.NewRecorderBehind(killer.Wrap)
-	r := changingRelease{f.RegisterCluster(recorder.Kubeconfig), <-freeNodePorts}
+	r := changingRelease{f.RegisterCluster(recorder.Kubeconfig), <-freeNodePorts, m}
 	defer func() { freeNodePorts <- r.port }()
 	v.prepare(r)
 	recorder.TakeWrites()
 
-	id := RequestID(f.Namespace)
+	request := func(req *kdumgrv1.UpgradeRequest) {
+		RequestID(f.Namespace)(req)
+		if m.verbServerSide && !m.installServerSide {
+			ServerSide(req)
+			ForceConflicts(req)
+		}
+	}
 	if crashAfter > 0 {
 		killer.Arm(r.Server, crashAfter, true)
-		require.Error(f, v.call(r, id))
+		require.Error(f, v.call(r, request))
 		require.ErrorContains(f, r.Server.Wait(), "killed")
 		r.Fixture = r.OnServer(f.StartServer(data))
 	}
 	defer r.Uninstall(SkipWait)
-	v.check(r, v.call(r, id))
+	v.check(r, v.call(r, request))
 	require.Equal(f, v.history, r.History())
 	require.Empty(f, r.Drift())
+	if r.Status().GetInstance().GetApplyMethod() == kdumgrv1.ApplyMethod_APPLY_METHOD_SERVER_SIDE {
+		requireApplied(r.Fixture, "Service", "a", "b", "sip")
+		requireApplied(r.Fixture, deployments, "main", "amf")
+		requireApplied(r.Fixture, "ConfigMap", "plmn")
+	} else {
+		require.False(f, m.installServerSide)
+	}
 	require.Nil(f, r.Get("Namespace", r.Namespace).GetDeletionTimestamp())
 	return len(recorder.TakeWrites())
+}
+
+// crashAtAnyWrite plays the verb without a crash, and then with a crash after each of a sample of its writes.
+func (v verb) crashAtAnyWrite(t *testing.T, m methods) {
+	var crashPoints []int
+	for write := range v.play(NewFixture(t), m, 0) {
+		crashPoints = append(crashPoints, write+1)
+	}
+	require.Greater(t, len(crashPoints), 3)
+	for _, write := range Sample(t, 1, crashPoints) {
+		t.Run(fmt.Sprint("after", write), func(t *testing.T) { v.play(NewFixture(t), m, write) })
+	}
 }
 
 func TestEachVerbIsExactAfterACrashAtAnyWrite(t *testing.T) {
 	t.Parallel()
 	for _, v := range verbs {
-		t.Run(v.name, func(t *testing.T) {
-			var crashPoints []int
-			for write := range v.play(NewFixture(t), 0) {
-				crashPoints = append(crashPoints, write+1)
-			}
-			require.Greater(t, len(crashPoints), 3)
-			for _, write := range Sample(t, 1, crashPoints) {
-				t.Run(fmt.Sprint("after", write), func(t *testing.T) { v.play(NewFixture(t), write) })
-			}
-		})
+		t.Run(v.name, func(t *testing.T) { v.crashAtAnyWrite(t, methods{}) })
+	}
+}
+
+func TestServerSideVerbIsExactAfterACrashAtAnyWrite(t *testing.T) {
+	t.Parallel()
+	for _, v := range Sample(t, 1, verbs) {
+		t.Run(v.name, func(t *testing.T) { v.crashAtAnyWrite(t, methods{installServerSide: true, verbServerSide: true}) })
+	}
+	// The first verb is the install, which moves nothing.
+	for _, v := range Sample(t, 1, verbs[1:]) {
+		t.Run(v.name+" that moves", func(t *testing.T) { v.crashAtAnyWrite(t, methods{verbServerSide: true}) })
 	}
 }

@@ -4,13 +4,18 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 )
 
 // object is a Kubernetes object, or a map inside one.
 type object = map[string]any
 
 // generator makes valid objects at random. It draws from small pools, so that two objects often share keys.
-type generator struct{ *rand.Rand }
+type generator struct {
+	*rand.Rand
+	// serverSide leaves out the repeated keys that server-side apply rejects.
+	serverSide bool
+}
 
 func (g generator) oneOf(choices ...any) any { return choices[g.IntN(len(choices))] }
 
@@ -31,6 +36,17 @@ func (g generator) repeated(item func() object) (items []any) {
 		items = append(items, item())
 	}
 	return items
+}
+
+// keyed is repeated for a list whose items server-side apply identifies by a key.
+func (g generator) keyed(key string, item func() object) []any {
+	seen := map[any]bool{}
+	return slices.DeleteFunc(g.repeated(item), func(item any) bool {
+		value := item.(object)[key]
+		repeats := seen[value]
+		seen[value] = true
+		return repeats && g.serverSide
+	})
 }
 
 // union returns the fields with one of the members beside them.
@@ -80,7 +96,7 @@ func (g generator) container(name string) object {
 	return object{
 		"name": name, "image": g.oneOf("registry.invalid/nf:1", "registry.invalid/nf:2", "registry.invalid/nf:latest"),
 		"args": g.some(0, "--fast", "--verbose"), "ports": g.ports(0, "containerPort"),
-		"env": g.repeated(func() object {
+		"env": g.keyed("name", func() object {
 			return g.union(object{"name": g.oneOf("LEVEL", "DNN", "URI")}, object{}, object{"value": g.oneOf("one", "two")},
 				object{"valueFrom": object{"fieldRef": object{"fieldPath": "metadata.name"}}},
 				object{"valueFrom": object{"secretKeyRef": object{"name": "db", "key": "uri", "optional": g.maybe(true)}}})
@@ -108,8 +124,8 @@ func (g generator) podSpec() object {
 		"containers": g.some(1, main, g.container("helper")), "initContainers": g.some(0, g.container("setup")),
 		"volumes":            append(g.some(0, volume("extra")), volume("work")),
 		"serviceAccountName": g.maybe("nf", "other"), "nodeSelector": object{"no-node-has": "this"},
-		"imagePullSecrets": g.repeated(func() object { return object{"name": g.oneOf("registry", "mirror")} }),
-		"hostAliases": g.repeated(func() object {
+		"imagePullSecrets": g.keyed("name", func() object { return object{"name": g.oneOf("registry", "mirror")} }),
+		"hostAliases": g.keyed("ip", func() object {
 			return object{"ip": g.oneOf("192.0.2.1", "192.0.2.2"), "hostnames": g.some(1, "amf", "smf")}
 		}),
 		"topologySpreadConstraints": g.some(0, spread("DoNotSchedule"), spread("ScheduleAnyway")),

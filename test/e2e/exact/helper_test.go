@@ -2,6 +2,8 @@ package exact
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +29,13 @@ var failFast = StuckAfter(time.Second)
 
 func recreateImmutable(r *kdumgrv1.UpgradeRequest) { r.Options.RecreateImmutable = true }
 
+func methodOption(serverSide bool) Option {
+	if serverSide {
+		return ServerSide
+	}
+	return ClientSide
+}
+
 // privateFile returns a file of a case in which the names that are global to the cluster are the test's own.
 func privateFile(f *Fixture, name string) string {
 	return strings.NewReplacer("cases.example.com", f.APIGroup(), "expandable", f.Namespace).Replace(f.CaseFile(name))
@@ -47,6 +56,26 @@ func query(f *Fixture, kind, name, template string) string {
 	var out strings.Builder
 	require.NoError(f, path.Execute(&out, object.Object))
 	return strings.TrimSpace(out.String())
+}
+
+// managedByHelm returns the fields that Helm manages, by the operation that has set them.
+func managedByHelm(live *unstructured.Unstructured) map[string]any {
+	entries, _, _ := unstructured.NestedSlice(live.Object, "metadata", "managedFields")
+	managed := map[string]any{}
+	for _, entry := range entries {
+		if entry, _ := entry.(map[string]any); entry["manager"] == "helm" {
+			managed[fmt.Sprint(entry["operation"])] = entry["fieldsV1"]
+		}
+	}
+	return managed
+}
+
+// requireApplied checks that Helm manages fields of a live object, and all of them by server-side apply.
+func requireApplied(f *Fixture, kind string, names ...string) {
+	f.Helper()
+	for _, name := range names {
+		require.Equal(f, []string{"Apply"}, slices.Collect(maps.Keys(managedByHelm(f.Get(kind, name)))), "%s %s", kind, name)
+	}
 }
 
 func imageTag(f *Fixture, deployment string) string {

@@ -49,7 +49,7 @@ const variables = "{range .spec.template.spec.containers[0].env[*]}{.name}={.val
 
 func TestRepeatedVariable(t *testing.T) {
 	f := NewFixture(t)
-	f.Install(f.CaseChart("duplicate-env"), SkipWait)
+	f.Install(f.CaseChart("duplicate-env"), ClientSide, SkipWait)
 	for _, step := range []struct{ extra, want string }{
 		{`["debug"]`, " LOG_LEVEL=debug"}, {`["trace"]`, " LOG_LEVEL=trace"}, {`["trace","info"]`, " LOG_LEVEL=trace LOG_LEVEL=info"}, {`[]`, ""},
 	} {
@@ -61,7 +61,7 @@ func TestRepeatedVariable(t *testing.T) {
 
 func TestWhatOthersAddedStaysBesideARepeatedKey(t *testing.T) {
 	f := NewFixture(t)
-	f.Install(f.CaseChart("duplicate-env"), Set("extra={debug}"), SkipWait)
+	f.Install(f.CaseChart("duplicate-env"), Set("extra={debug}"), ClientSide, SkipWait)
 	editContainer(f, "smf", func(container map[string]any) { appendTo(f, container, "env", "{name: PROXY, value: egress}") })
 	editPodSpec(f, "smf", func(spec map[string]any) {
 		appendTo(f, spec, "containers", "{name: sidecar, image: registry.invalid/mesh:1}")

@@ -23,37 +23,53 @@ func TestUpgradeEqualsInstallAndRollbackRestores(t *testing.T) {
 	for i := range rounds {
 		rounds[i] = uint64(i)
 	}
-	for _, round := range Sample(t, 1, rounds) {
-		t.Run(fmt.Sprint("round", round), func(t *testing.T) {
-			f := NewFixture(t)
-			f.Create(CRD(f.APIGroup()))
-			f.Resource("Widget." + f.APIGroup())
-			g := generator{rand.New(rand.NewPCG(Seed(), round))}
-			a, b := g.objects(objectsPerSort, f.APIGroup()), g.objects(objectsPerSort, f.APIGroup())
-			requireSame := func(step string, want, got map[string]object, from, to []object) {
-				for i, generated := range to {
-					key := keyOf(generated)
-					require.NotEmpty(t, want[key], key)
-					if diff := cmp.Diff(want[key], got[key]); diff != "" {
-						t.Errorf("%s of %s\nfrom %s\nto %s\n%s", step, key, toJSON(f, from[i]), toJSON(f, generated), diff)
-					}
-				}
+	for name, serverSide := range map[string][2]bool{
+		"client-side": {false, false}, "server-side": {true, true}, "to server-side": {false, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for _, round := range Sample(t, 1, rounds) {
+				t.Run(fmt.Sprint("round", round), func(t *testing.T) {
+					random := rand.New(rand.NewPCG(Seed(), round))
+					upgradeAndRollBack(NewFixture(t), generator{random, serverSide[0]}, generator{random, serverSide[1]})
+				})
 			}
-
-			f.Install(chartOf(f, a), SkipWait)
-			installedA := liveObjects(f, a)
-			require.NotContains(t, fmt.Sprint(warningsOf(f.Upgrade(Chart(chartOf(f, b)), SkipWait))), "does not have what the chart sets")
-			upgraded := liveObjects(f, b)
-			require.Empty(t, f.Drift())
-			f.Rollback(1, SkipWait)
-			requireSame("rollback", installedA, liveObjects(f, a), b, a)
-			f.Uninstall()
-
-			f.Install(chartOf(f, b), SkipWait)
-			requireSame("upgrade", liveObjects(f, b), upgraded, a, b)
-			f.Uninstall(SkipWait)
 		})
 	}
+}
+
+// upgradeAndRollBack checks one pair of charts, each of which has its generator's apply method.
+func upgradeAndRollBack(f *Fixture, first, second generator) {
+	f.Create(CRD(f.APIGroup()))
+	f.Resource("Widget." + f.APIGroup())
+	count := objectsPerSort
+	if second.serverSide && !Full() {
+		count /= 3
+	}
+	a, b := first.objects(count, f.APIGroup()), second.objects(count, f.APIGroup())
+	requireSame := func(step string, want, got map[string]object, from, to []object) {
+		for i, generated := range to {
+			key := keyOf(generated)
+			require.NotEmpty(f, want[key], key)
+			if diff := cmp.Diff(want[key], got[key]); diff != "" {
+				f.Errorf("%s of %s\nfrom %s\nto %s\n%s", step, key, toJSON(f, from[i]), toJSON(f, generated), diff)
+			}
+		}
+	}
+
+	f.Install(chartOf(f, a), methodOption(first.serverSide), SkipWait)
+	installedA := liveObjects(f, a, first.serverSide)
+	warnings := warningsOf(f.Upgrade(Chart(chartOf(f, b)), methodOption(second.serverSide), SkipWait))
+	require.NotContains(f, fmt.Sprint(warnings), "does not have what the chart sets")
+	upgraded := liveObjects(f, b, second.serverSide)
+	require.Empty(f, f.Drift())
+	f.Rollback(1, SkipWait)
+	requireSame("rollback", installedA, liveObjects(f, a, first.serverSide), b, a)
+	f.Uninstall()
+
+	f.Install(chartOf(f, b), methodOption(second.serverSide), SkipWait)
+	requireSame("upgrade", liveObjects(f, b, second.serverSide), upgraded, a, b)
+	f.Uninstall(SkipWait)
 }
 
 func chartOf(f *Fixture, objects []object) []byte {
@@ -73,7 +89,8 @@ func keyOf(fields object) string {
 }
 
 // liveObjects returns the live objects of the generated kinds by their keys, without what differs between any two installs.
-func liveObjects(f *Fixture, generated []object) map[string]object {
+// With serverSide, each also has the fields that Helm manages.
+func liveObjects(f *Fixture, generated []object, serverSide bool) map[string]object {
 	f.Helper()
 	var kinds []string
 	for _, fields := range generated {
@@ -85,7 +102,11 @@ func liveObjects(f *Fixture, generated []object) map[string]object {
 		list, err := f.Resource(kind).List(f.Ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/managed-by=Helm"})
 		require.NoError(f, err)
 		for _, item := range list.Items {
-			live[keyOf(item.Object)] = withoutAllocatedValues(item)
+			key, managed := keyOf(item.Object), managedByHelm(&item)
+			live[key] = withoutAllocatedValues(item)
+			if serverSide {
+				live[key]["managed"] = managed
+			}
 		}
 	}
 	return live
