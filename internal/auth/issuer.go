@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ const (
 	issuerTimeout = 10 * time.Second
 	// discoveryRetryDelay is how long a failed discovery is not tried again.
 	discoveryRetryDelay = 2 * time.Second
+	// maxLoggedBytes limits a logged error, which may quote an issuer's whole response.
+	maxLoggedBytes = 600
 )
 
 // issuer is an OIDC issuer in a policy file. It is not contacted until a token names it.
@@ -39,6 +42,8 @@ type issuer struct {
 	CA string
 	// TokenFile has a token that kdumgr sends to the issuer, because Kubernetes serves its keys only to authenticated clients.
 	TokenFile string `yaml:"token_file"`
+	// GroupsClaim is the name of the claim that has a token's groups. The default is "groups".
+	GroupsClaim string `yaml:"groups_claim"`
 
 	log    *slog.Logger
 	client *http.Client
@@ -107,26 +112,51 @@ func (i *issuer) getVerifier() (*oidc.IDTokenVerifier, error) {
 	if time.Since(i.failedAt) < discoveryRetryDelay {
 		return nil, i.discoveryErr
 	}
-	// The verifier refreshes its keys under this context, long after the call that first needed them has ended.
+	// The keys are fetched under this context, long after the call that first needed them has ended.
 	ctx := oidc.ClientContext(context.Background(), i.client)
-	config := &oidc.Config{ClientID: i.Audience}
-	if i.KeysURL != "" {
-		config.SupportedSigningAlgs = []string{oidc.RS256, oidc.RS384, oidc.RS512, oidc.PS256, oidc.ES256, oidc.ES384, oidc.ES512, oidc.EdDSA}
-		i.verifier = oidc.NewVerifier(i.URL, oidc.NewRemoteKeySet(ctx, i.KeysURL), config)
-		return i.verifier, nil
+	signing := signingSettings{KeysURL: i.KeysURL, Algorithms: signingAlgorithms}
+	if i.KeysURL == "" {
+		var err error
+		signing, err = discover(ctx, i.URL)
+		if err != nil {
+			i.discoveryErr, i.failedAt = i.errUnreachable(err), time.Now()
+			return nil, i.discoveryErr
+		}
 	}
-	provider, err := oidc.NewProvider(ctx, i.URL)
-	if err != nil {
-		i.discoveryErr, i.failedAt = i.errUnreachable(err), time.Now()
-		return nil, i.discoveryErr
+	keys := &expiringKeys{
+		newSet: func() oidc.KeySet { return oidc.NewRemoteKeySet(ctx, signing.KeysURL) }, log: i.log.With("issuer", i.URL),
 	}
-	i.verifier = provider.Verifier(config)
+	i.verifier = oidc.NewVerifier(i.URL, keys, &oidc.Config{ClientID: i.Audience, SupportedSigningAlgs: signing.Algorithms})
 	return i.verifier, nil
+}
+
+var signingAlgorithms = []string{
+	oidc.RS256, oidc.RS384, oidc.RS512, oidc.PS256, oidc.PS384, oidc.PS512, oidc.ES256, oidc.ES384, oidc.ES512, oidc.EdDSA,
+}
+
+// signingSettings are the part of an issuer's discovery document that says how its tokens are signed.
+type signingSettings struct {
+	KeysURL    string   `json:"jwks_uri"`
+	Algorithms []string `json:"id_token_signing_alg_values_supported"`
+}
+
+func discover(ctx context.Context, issuerURL string) (signingSettings, error) {
+	provider, err := oidc.NewProvider(ctx, issuerURL)
+	if err != nil {
+		return signingSettings{}, err
+	}
+	var signing signingSettings
+	if err := provider.Claims(&signing); err != nil {
+		return signingSettings{}, err
+	}
+	// An issuer may also list "none", or an algorithm with a shared secret.
+	signing.Algorithms = slices.DeleteFunc(signing.Algorithms, func(name string) bool { return !slices.Contains(signingAlgorithms, name) })
+	return signing, nil
 }
 
 // errUnreachable logs the cause and leaves it out of the error, because the caller is not authenticated yet.
 func (i *issuer) errUnreachable(cause error) error {
-	i.log.Warn("cannot fetch an issuer's keys", "issuer", i.URL, "error", kdu.Shorten(cause.Error(), 600))
+	i.log.Warn("cannot fetch an issuer's keys", "issuer", i.URL, "error", kdu.Shorten(cause.Error(), maxLoggedBytes))
 	return kdu.Errorf(kdu.IssuerUnreachable, "cannot fetch the keys of the token's issuer %s: the server's log says why", i.URL)
 }
 
@@ -137,15 +167,40 @@ func (i *issuer) verify(ctx context.Context, token string) (subject string, grou
 		return "", nil, err
 	}
 	verified, err := verifier.Verify(ctx, token)
-	// go-oidc has no error type for keys that cannot be fetched.
-	if err != nil && strings.Contains(err.Error(), "fetching keys") {
+	if isFetchError(err) {
 		return "", nil, i.errUnreachable(err)
 	}
 	if err != nil {
 		return "", nil, kdu.Errorf(kdu.Unauthenticated, "the token is not valid: %v", err)
 	}
-	var claims struct{ Groups []string }
-	// If the "groups" claim is not a list, the subject is in no group.
-	_ = verified.Claims(&claims)
-	return verified.Subject, claims.Groups, nil
+	return verified.Subject, groupsOf(i.groupsClaim(verified)), nil
+}
+
+// groupsClaim returns the value of the claim that has a token's groups, or nil.
+func (i *issuer) groupsClaim(token *oidc.IDToken) any {
+	// The claims of a verified token are a JSON object, so they can be decoded.
+	if i.GroupsClaim == "" {
+		// A struct's field also matches a claim that is written "Groups".
+		var claims struct{ Groups any }
+		_ = token.Claims(&claims)
+		return claims.Groups
+	}
+	var claims map[string]any
+	_ = token.Claims(&claims)
+	return claims[i.GroupsClaim]
+}
+
+// groupsOf reads a claim that is a list of groups or, as some issuers write a list of one, a single group.
+func groupsOf(claim any) []string {
+	items, isList := claim.([]any)
+	if !isList {
+		items = []any{claim}
+	}
+	var groups []string
+	for _, item := range items {
+		if group, ok := item.(string); ok {
+			groups = append(groups, group)
+		}
+	}
+	return groups
 }

@@ -11,9 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/term"
-	"google.golang.org/grpc"
 
-	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -90,10 +88,7 @@ func (v *liveView) close() {
 // watchStatus keeps the count of ready objects current. It ignores errors, because the view works without the count.
 func (v *liveView) watchStatus(ctx context.Context, op *kdumgrv1.Operation) {
 	req := &kdumgrv1.WatchStatusRequest{ClusterId: op.GetClusterId(), Namespace: op.GetNamespace(), Name: op.GetName()}
-	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchStatusResponse], error) {
-		return v.session.WatchStatus(ctx, req)
-	}
-	_ = client.Receive(ctx, v.session.Client, open, func(resp *kdumgrv1.WatchStatusResponse) error {
+	_ = v.session.followStatus(ctx, req, func(resp *kdumgrv1.WatchStatusResponse) error {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		v.status = resp.GetStatus()

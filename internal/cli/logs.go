@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"maps"
 	"time"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 
 	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -34,24 +32,15 @@ func (s *session) logsCommand() *cobra.Command {
 	return s.withInstance(cmd)
 }
 
-// streamLogs prints each line once, although the server sends the lines again after a reconnection.
+// streamLogs prints each line once, also across reconnections.
 func (s *session) streamLogs(req *kdumgrv1.GetLogsRequest, timestamps bool) error {
 	s.translator.target = targetOf(req)
-	// Both maps have a time for each container. lastPrinted is that of its latest line, and skipUntil is what lastPrinted was
-	// when the stream was opened. One map would not do: it would drop a line that has the same time as the line before.
-	lastPrinted, skipUntil := map[string]time.Time{}, map[string]time.Time{}
-	open := func() (grpc.ServerStreamingClient[kdumgrv1.GetLogsResponse], error) {
-		maps.Copy(skipUntil, lastPrinted)
-		return s.GetLogs(s.ctx, req)
-	}
-	return client.Receive(s.ctx, s.Client, open, func(resp *kdumgrv1.GetLogsResponse) error {
-		container, logged := resp.GetPod()+"/"+resp.GetContainer(), resp.GetTime().AsTime()
-		if resp.GetTime() != nil {
-			if !logged.After(skipUntil[container]) {
-				return nil
-			}
-			lastPrinted[container] = logged
+	position := newLogPosition(req)
+	return client.Receive(s.ctx, s.Client, s.GetLogs, position.nextRequest, func(resp *kdumgrv1.GetLogsResponse) error {
+		if !position.advance(resp) {
+			return nil
 		}
+		container, logged := resp.GetPod()+"/"+resp.GetContainer(), resp.GetTime().AsTime()
 		return s.print(resp, func() {
 			switch {
 			case resp.GetUnavailable() != "":

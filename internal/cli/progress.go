@@ -3,8 +3,6 @@ package cli
 import (
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -49,21 +47,14 @@ func (s *session) follow(op *kdumgrv1.Operation) (*kdumgrv1.Operation, error) {
 // watchOperation passes each event to the view once, also across reconnections.
 // It returns the latest state of the operation that it has seen, even with an error.
 func (s *session) watchOperation(op *kdumgrv1.Operation, view progressView) (*kdumgrv1.Operation, error) {
-	id := op.GetId()
-	var lastEvent int32
-	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchOperationResponse], error) {
-		return s.WatchOperation(s.ctx, &kdumgrv1.WatchOperationRequest{OperationId: id, AfterEvent: lastEvent})
-	}
-	err := client.Receive(s.ctx, s.Client, open, func(resp *kdumgrv1.WatchOperationResponse) error {
+	err := s.FollowOperation(s.ctx, op.GetId(), func(resp *kdumgrv1.WatchOperationResponse) {
 		if resp.GetOperation() != nil {
 			op = resp.GetOperation()
 		}
 		// The final event only repeats the outcome, which the command prints anyway.
 		if event := resp.GetEvent(); event != nil && op.GetEndTime() == nil {
-			lastEvent = event.GetNumber()
 			view.show(event)
 		}
-		return nil
 	})
 	return op, err
 }

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -30,6 +32,42 @@ func TestLogsPrintEachLineOnceAcrossAReconnection(t *testing.T) {
 		respond(first, sameTime, `pod: "p" container: "c" time {seconds: 2} line: "three"`,
 			`pod: "q" container: "c" time {seconds: 1} line: "other"`))
 	require.Equal(t, "p/c one\np/c two\np/c three\nq/c other\n", f.succeeds("logs north"))
+}
+
+var errResetByProxy = status.Error(codes.Internal, "stream terminated by RST_STREAM with error code: NO_ERROR")
+
+const heartbeat = "heartbeat: true"
+
+func TestLogsResumeAfterEachContainersLastLine(t *testing.T) {
+	f := newFixture(t)
+	const line, waiting = `namespace: "n" pod: "p" container: "c" time {seconds: 1} line: "one"`, `pod: "q" unavailable: "not started"`
+	f.on("GetLogs", reply{responses: []string{line, waiting, heartbeat}, err: errResetByProxy}, respond(heartbeat, waiting))
+	stdout, stderr, err := f.run("logs north -f --tail 5")
+	require.NoError(t, err)
+	require.Equal(t, "p/c one\n", stdout)
+	require.Equal(t, 1, strings.Count(stderr, "not started"))
+	requireMessage(t, `name: "north" follow: true tail: 5 heartbeat_interval {seconds: 2} resume_after {key: "n/p/c" value {seconds: 1}}`,
+		f.sent("GetLogs")[1])
+}
+
+func TestLogsWithoutATailKeepTheLinesBetweenTwoStreams(t *testing.T) {
+	f := newFixture(t)
+	start := time.Now()
+	f.on("GetLogs", reply{err: errResetByProxy},
+		respond(`pod: "p" container: "c" time {seconds: 1} line: "old"`, `pod: "p" container: "c" time {seconds: 9000000000} line: "new"`))
+	require.Equal(t, "p/c new\n", f.succeeds("logs north -f --tail 0"))
+	resumed := f.sent("GetLogs")[1].(*kdumgrv1.GetLogsRequest)
+	require.Nil(t, resumed.Tail)
+	require.WithinRange(t, resumed.GetAfterTime().AsTime(), start, time.Now())
+}
+
+func TestWatchedStatusShowsNeitherHeartbeatsNorARepeatAfterAReset(t *testing.T) {
+	f := newFixture(t)
+	const first, second = `status {instance {revision: 1}}`, `status {instance {revision: 2}}`
+	f.on("WatchStatus", respond(first, second))
+	want := f.succeeds("status north --watch -o json")
+	f.on("WatchStatus", reply{responses: []string{first, heartbeat}, err: errResetByProxy}, respond(first, heartbeat, second))
+	require.Equal(t, want, f.succeeds("status north --watch -o json"))
 }
 
 func TestSilentServerIsReportedWithWhereToSetItsAddress(t *testing.T) {

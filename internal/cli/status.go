@@ -2,11 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/client"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -31,12 +32,22 @@ func (s *session) statusCommand() *cobra.Command {
 	return s.withInstance(cmd)
 }
 
+// followStatus calls handle with each new status. It leaves out the copy with which a reopened stream begins.
+func (s *session) followStatus(ctx context.Context, req *kdumgrv1.WatchStatusRequest, handle func(*kdumgrv1.WatchStatusResponse) error) error {
+	var last *kdumgrv1.WatchStatusResponse
+	request := func() *kdumgrv1.WatchStatusRequest { return req }
+	return client.Receive(ctx, s.Client, s.WatchStatus, request, func(resp *kdumgrv1.WatchStatusResponse) error {
+		if proto.Equal(resp, last) {
+			return nil
+		}
+		last = resp
+		return handle(resp)
+	})
+}
+
 func (s *session) streamStatus(req *kdumgrv1.WatchStatusRequest) error {
 	s.translator.target = targetOf(req)
-	open := func() (grpc.ServerStreamingClient[kdumgrv1.WatchStatusResponse], error) {
-		return s.WatchStatus(s.ctx, req)
-	}
-	return client.Receive(s.ctx, s.Client, open, func(resp *kdumgrv1.WatchStatusResponse) error {
+	return s.followStatus(s.ctx, req, func(resp *kdumgrv1.WatchStatusResponse) error {
 		return s.print(resp, func() {
 			if s.terminalWidth() > 0 {
 				s.logf(eraseScreen)

@@ -48,27 +48,19 @@ func (c *Client) Upload(ctx context.Context, archive []byte) (*kdumgrv1.UploadCh
 
 // Download returns a remote chart's archive and, if the request asks for it, its provenance file.
 func (c *Client) Download(ctx context.Context, req *kdumgrv1.DownloadChartRequest) (archive, provenance []byte, _ error) {
-	open := func() (grpc.ServerStreamingClient[kdumgrv1.DownloadChartResponse], error) {
-		archive, provenance = nil, nil
-		return c.DownloadChart(ctx, req)
-	}
-	err := Receive(ctx, c, open, func(resp *kdumgrv1.DownloadChartResponse) error {
+	responses, err := receiveAll(ctx, c, c.DownloadChart, req)
+	for _, resp := range responses {
 		archive, provenance = append(archive, resp.GetChunk()...), append(provenance, resp.GetProvenanceChunk()...)
-		return nil
-	})
+	}
 	return archive, provenance, err
 }
 
 // Charts returns all that ListCharts streams, as one response.
 func (c *Client) Charts(ctx context.Context, req *kdumgrv1.ListChartsRequest, _ ...grpc.CallOption) (*kdumgrv1.ListChartsResponse, error) {
 	all := &kdumgrv1.ListChartsResponse{}
-	open := func() (grpc.ServerStreamingClient[kdumgrv1.ListChartsResponse], error) {
-		all.Charts = nil
-		return c.ListCharts(ctx, req)
-	}
-	err := Receive(ctx, c, open, func(resp *kdumgrv1.ListChartsResponse) error {
+	responses, err := receiveAll(ctx, c, c.ListCharts, req)
+	for _, resp := range responses {
 		all.Charts = append(all.Charts, resp.GetCharts()...)
-		return nil
-	})
+	}
 	return all, err
 }

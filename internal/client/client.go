@@ -1,5 +1,5 @@
 // Package client is what kdumgr's command-line programs share: the connection to the server, and the retries that carry a call
-// through the server's restart.
+// through the server's restart and a proxy's timeouts.
 package client
 
 import (
@@ -109,13 +109,13 @@ type Client struct {
 }
 
 // New returns a client, which the caller must close. gRPC dials the server only at the first call.
-func New(settings Settings) (*Client, error) {
+func New(settings Settings, options ...grpc.DialOption) (*Client, error) {
 	transport, err := settings.transportCredentials()
 	if err != nil {
 		return nil, err
 	}
 	c := &Client{settings: settings}
-	options := []grpc.DialOption{
+	options = append(options,
 		grpc.WithTransportCredentials(transport),
 		grpc.WithConnectParams(connectParams),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)),
@@ -124,7 +124,7 @@ func New(settings Settings) (*Client, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		// The server publishes no service config, and looking for one would cost each run a DNS query.
 		grpc.WithDisableServiceConfig(),
-	}
+	)
 	if settings.hasToken() {
 		// Report an unreadable token file now, before gRPC can wrap the error in a status.
 		if _, err := settings.readToken(); err != nil {

@@ -1,8 +1,12 @@
 package client
 
 import (
+	"context"
+
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/status"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // ErrorInfo returns the details that kdumgr's server attaches to its errors, or nil for any other error.
@@ -23,4 +27,23 @@ func BlamedField(grpcStatus *status.Status) string {
 		}
 	}
 	return ""
+}
+
+// withWholeMessage replaces a message that the server has shortened with that of the failed operation, if there is one.
+// It returns any other error, and nil, as it is.
+func (c *Client) withWholeMessage(ctx context.Context, err error) error {
+	info := ErrorInfo(err)
+	id := info.GetMetadata()["operation_id"]
+	if id == "" || info.GetMetadata()["shortened"] == "" {
+		return err
+	}
+	// If the operation cannot be read, the shortened message will do.
+	resp, _ := c.GetOperation(ctx, &kdumgrv1.GetOperationRequest{OperationId: id})
+	failure := resp.GetOperation().GetError()
+	if failure.GetReason() != info.GetReason() {
+		return err
+	}
+	whole := status.Convert(err).Proto()
+	whole.Message = failure.GetMessage()
+	return status.ErrorProto(whole)
 }

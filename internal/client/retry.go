@@ -2,9 +2,9 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -55,6 +55,22 @@ func isServerUnavailable(err error) bool {
 	}
 }
 
+// proxyMessages begin the statuses of calls that a proxy has ended. The codes of those statuses do not tell them from real
+// failures. Timeouts that come as UNAVAILABLE, such as nginx's 504, need no entry.
+var proxyMessages = []string{
+	// gRPC's words for a response that breaks off. nginx resets with INTERNAL_ERROR, and Envoy with NO_ERROR.
+	"stream terminated by RST_STREAM", "server closed the stream without sending trailers", "unexpected EOF",
+	// Envoy's words for a timeout before the response has begun.
+	"stream timeout", "downstream duration timeout", "upstream max stream duration reached",
+}
+
+// isEndedByProxy reports whether something between the client and the server has ended a call.
+func isEndedByProxy(err error) bool {
+	ended, isStatus := status.FromError(err)
+	return isStatus && ErrorInfo(err) == nil &&
+		slices.ContainsFunc(proxyMessages, func(start string) bool { return strings.HasPrefix(ended.Message(), start) })
+}
+
 // retryDelay returns when to repeat a call for which the server has no memory, and false for any other outcome.
 func retryDelay(err error) (time.Duration, bool) {
 	for _, detail := range status.Convert(err).Details() {
@@ -82,7 +98,7 @@ func untilThereIsMemory(ctx context.Context, attempt func() error) error {
 	}
 }
 
-// Retry repeats an attempt while the server is unavailable or has no memory for it, up to a timeout.
+// Retry repeats an attempt while the server is unavailable or has no memory for it, or a proxy ends it, up to a timeout.
 // An attempt that reads a stream calls answered for each response, which restarts the timeout.
 func (c *Client) Retry(ctx context.Context, attempt func(answered func()) error) error {
 	var unavailableSince time.Time
@@ -92,7 +108,7 @@ func (c *Client) Retry(ctx context.Context, attempt func(answered func()) error)
 	}
 	for {
 		err := untilThereIsMemory(ctx, func() error { return attempt(answered) })
-		if !isServerUnavailable(err) {
+		if !isServerUnavailable(err) && !isEndedByProxy(err) {
 			answered()
 			return err
 		}
@@ -118,30 +134,6 @@ func (c *Client) Retry(ctx context.Context, attempt func(answered func()) error)
 func (c *Client) retryInterceptor(
 	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 ) error {
-	return c.Retry(ctx, func(func()) error { return invoke(ctx, method, req, reply, conn, options...) })
-}
-
-// Receive calls handle with each response of a stream. If the server becomes unavailable, Receive opens the stream again.
-func Receive[Resp any](
-	ctx context.Context, c *Client, open func() (grpc.ServerStreamingClient[Resp], error), handle func(*Resp) error,
-) error {
-	return c.Retry(ctx, func(answered func()) error {
-		stream, err := open()
-		if err != nil {
-			return err
-		}
-		for {
-			resp, err := stream.Recv()
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
-			if err != nil {
-				return err
-			}
-			answered()
-			if err := handle(resp); err != nil {
-				return err
-			}
-		}
-	})
+	err := c.Retry(ctx, func(func()) error { return invoke(ctx, method, req, reply, conn, options...) })
+	return c.withWholeMessage(ctx, err)
 }

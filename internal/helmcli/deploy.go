@@ -65,7 +65,7 @@ type call struct {
 
 // deployResponse is the response of Install or Upgrade.
 type deployResponse interface {
-	GetOperation() *kdumgrv1.Operation
+	operationResponse
 	GetRelease() *kdumgrv1.Release
 }
 
@@ -108,11 +108,10 @@ func (d *deployment) run() (*release, error) {
 	return d.deploy()
 }
 
-// deploy runs the operation, and returns the new revision. If the server restarts, the client repeats the call,
-// and the request id makes that call join the same operation.
+// deploy runs the operation, and returns the new revision.
 func (d *deployment) deploy() (*release, error) {
 	requestID := rand.Text()
-	resp, err := d.send(d.ctx, call{requestID: requestID})
+	resp, err := d.await(requestID)
 	if err != nil && d.ctx.Err() != nil {
 		resp, err = d.cancel(requestID)
 	}
@@ -141,7 +140,14 @@ func (d *deployment) cancel(requestID string) (deployResponse, error) {
 	if _, err := d.cluster.CancelOperation(d.ctx, &kdumgrv1.CancelOperationRequest{OperationId: accepted.GetOperation().GetId()}); err != nil {
 		return nil, err
 	}
-	return d.send(d.ctx, call{requestID: requestID})
+	return d.await(requestID)
+}
+
+// await starts or joins the operation of a request id, and waits for its end.
+func (d *deployment) await(requestID string) (deployResponse, error) {
+	return runOperation(d.ctx, d.cluster, func(async bool) (deployResponse, error) {
+		return d.send(d.ctx, call{requestID: requestID, async: async})
+	})
 }
 
 func (d *deployment) send(ctx context.Context, c call) (deployResponse, error) {

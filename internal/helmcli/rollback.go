@@ -52,9 +52,12 @@ func (s *session) rollback(f changeFlags, name string, revision int32) error {
 	options := f.options()
 	// A rollback is how Helm's users free a release that a killed Helm has left pending.
 	options.ForceUnlock = true
-	_, err = c.Rollback(s.ctx, &kdumgrv1.RollbackRequest{
-		ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
-		Revision: revision, Previous: true, Options: options, RequestId: rand.Text(),
+	requestID := rand.Text()
+	_, err = runOperation(s.ctx, c, func(async bool) (*kdumgrv1.RollbackResponse, error) {
+		return c.Rollback(s.ctx, &kdumgrv1.RollbackRequest{
+			ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
+			Revision: revision, Previous: true, Options: options, RequestId: requestID, Async: async,
+		})
 	})
 	switch reasonOf(err) {
 	case "REVISION_NOT_FOUND":

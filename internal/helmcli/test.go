@@ -93,9 +93,12 @@ func (s *session) runTests(f testFlags, name string, tests []string) ([]*kdumgrv
 	}
 	options := f.change.options()
 	options.Timeout = durationpb.New(operationTimeout(f.change.timeout * time.Duration(max(len(tests), 1))))
-	resp, err := c.Test(s.ctx, &kdumgrv1.TestRequest{
-		ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
-		Tests: tests, Options: options, RequestId: rand.Text(),
+	requestID := rand.Text()
+	resp, err := runOperation(s.ctx, c, func(async bool) (*kdumgrv1.TestResponse, error) {
+		return c.Test(s.ctx, &kdumgrv1.TestRequest{
+			ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
+			Tests: tests, Options: options, RequestId: requestID, Async: async,
+		})
 	})
 	if reasonOf(err) != "TEST_FAILED" {
 		return resp.GetResults(), explain(err)

@@ -65,9 +65,12 @@ func (s *session) uninstall(f uninstallFlags, name string) error {
 	options := f.change.options()
 	// Helm uninstalls a release that a killed Helm has left pending.
 	options.ForceUnlock = true
-	resp, err := c.Uninstall(s.ctx, &kdumgrv1.UninstallRequest{
-		ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
-		KeepHistory: f.keepHistory, Options: options, RequestId: rand.Text(),
+	requestID := rand.Text()
+	resp, err := runOperation(s.ctx, c, func(async bool) (*kdumgrv1.UninstallResponse, error) {
+		return c.Uninstall(s.ctx, &kdumgrv1.UninstallRequest{
+			ClusterId: c.id, CredentialsId: c.credentialsID, Namespace: c.namespace, Name: name,
+			KeepHistory: f.keepHistory, Options: options, RequestId: requestID, Async: async,
+		})
 	})
 	if err != nil {
 		return explain(err)

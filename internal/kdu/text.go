@@ -8,8 +8,7 @@ import (
 // Mask replaces secret data in responses, errors and events.
 const Mask = "__MASKED__"
 
-// MaxMessageBytes limits an error's message. The message appears twice in a gRPC trailer, and by default clients accept
-// trailers of up to 8 KiB.
+// MaxMessageBytes limits an error's message. A gRPC status may have less of it, so that it fits into a proxy's buffer.
 const MaxMessageBytes = 2500
 
 // Shorten returns valid UTF-8 of at most limit bytes. It cuts from the middle, because errors tend

@@ -57,6 +57,14 @@ func (s *Service) GetLogs(ctx context.Context, req *kdumgrv1.GetLogsRequest, sen
 	if req.GetTail() < 0 {
 		return kdu.FieldErrorf(kdu.InvalidArgument, "tail", "%d is negative: leave it out for all lines", req.GetTail())
 	}
+	if after := req.GetAfterTime(); after != nil && !after.IsValid() {
+		return kdu.FieldErrorf(kdu.InvalidArgument, "after_time", "is not a valid time between the years 1 and 9999")
+	}
+	for container, last := range req.GetResumeAfter() {
+		if !last.IsValid() {
+			return kdu.FieldErrorf(kdu.InvalidArgument, "resume_after", "the time of %.200q is not valid: use that of its last line", container)
+		}
+	}
 	return s.operations.UntilShutdown(ctx, func(ctx context.Context) error {
 		found, err := s.locateForRead(ctx, req)
 		if err != nil {

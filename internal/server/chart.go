@@ -83,9 +83,9 @@ func (s chartService) Render(ctx context.Context, req *kdumgrv1.RenderRequest) (
 }
 
 func (s chartService) ListCharts(req *kdumgrv1.ListChartsRequest, stream kdumgrv1.ChartService_ListChartsServer) error {
-	return s.catalog.ListCharts(stream.Context(), req, stream.Send)
+	return withHeartbeats(req, stream, &kdumgrv1.ListChartsResponse{Heartbeat: true}, s.catalog.ListCharts)
 }
 
 func (s chartService) DownloadChart(req *kdumgrv1.DownloadChartRequest, stream kdumgrv1.ChartService_DownloadChartServer) error {
-	return s.catalog.DownloadChart(stream.Context(), req, stream.Send)
+	return withHeartbeats(req, stream, &kdumgrv1.DownloadChartResponse{Heartbeat: true}, s.catalog.DownloadChart)
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"encoding/base64"
 	"log/slog"
 	"math/rand/v2"
 	"time"
@@ -19,8 +20,15 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// maxViolationBytes limits the copy of the message in a field violation. The trailer has the whole message twice already.
-const maxViolationBytes = 300
+const (
+	// maxTrailerBytes lets a status pass nginx, whose buffer for headers has 4 KiB by default. The rest of that buffer is for
+	// the fields' names, the other fields, and the frames that open the connection.
+	maxTrailerBytes = 4<<10 - 256
+	// shorteningStep is how many bytes a message loses each time that its status does not fit.
+	shorteningStep = 50
+	// maxViolationBytes limits each text of a field violation. The trailer has the whole message twice already.
+	maxViolationBytes = 300
+)
 
 // errorInterceptor turns the error of each call into a gRPC status.
 type errorInterceptor struct {
@@ -60,13 +68,44 @@ func toStatus(ctx context.Context, log *slog.Logger, err error) error {
 		apiErr.Message = "internal error: see the server's log"
 	}
 	logging.AddFields(ctx, logging.Fields{"reason", string(apiErr.Reason)})
+	return fitIntoTrailer(apiErr).Err()
+}
 
-	info := &errdetails.ErrorInfo{Domain: "kdumgr", Reason: string(apiErr.Reason)}
+// fitIntoTrailer returns an error's status, with as much of the message as maxTrailerBytes allows.
+func fitIntoTrailer(apiErr *kdu.Error) *status.Status {
+	for limit := kdu.MaxMessageBytes; ; limit -= shorteningStep {
+		result := newStatus(apiErr, limit)
+		if trailerSize(result) <= maxTrailerBytes || limit <= shorteningStep {
+			return result
+		}
+	}
+}
+
+// trailerSize returns the size of the two values in which gRPC sends a status: the message, with %XX for each byte that is
+// not printable ASCII, and the whole status in base64. Both must have the same message, or Python's client refuses the details.
+func trailerSize(result *status.Status) int {
+	size := base64.RawStdEncoding.EncodedLen(proto.Size(result.Proto()))
+	for _, b := range []byte(result.Message()) {
+		if b < ' ' || b > '~' || b == '%' {
+			size += len("%XX")
+		} else {
+			size++
+		}
+	}
+	return size
+}
+
+// newStatus returns an error's status, with a message of at most messageLimit bytes.
+func newStatus(apiErr *kdu.Error, messageLimit int) *status.Status {
+	info := &errdetails.ErrorInfo{Domain: "kdumgr", Reason: string(apiErr.Reason), Metadata: map[string]string{}}
 	if apiErr.OperationID != "" {
-		info.Metadata = map[string]string{"operation_id": string(apiErr.OperationID)}
+		info.Metadata["operation_id"] = string(apiErr.OperationID)
 	}
 	if apiErr.Lasting && apiErr.OperationID == "" {
-		info.Metadata = map[string]string{"lasting": "true"}
+		info.Metadata["lasting"] = "true"
+	}
+	if len(apiErr.Message) > messageLimit {
+		info.Metadata["shortened"] = "true"
 	}
 	details := []protoadapt.MessageV1{info}
 	if apiErr.Reason.Code() == codes.ResourceExhausted && apiErr.OperationID == "" {
@@ -75,12 +114,13 @@ func toStatus(ctx context.Context, log *slog.Logger, err error) error {
 	}
 	if apiErr.Field != "" {
 		details = append(details, &errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{
-			{Field: apiErr.Field, Description: kdu.Shorten(apiErr.Message, maxViolationBytes)},
+			{Field: kdu.Shorten(apiErr.Field, maxViolationBytes), Description: kdu.Shorten(apiErr.Message, maxViolationBytes)},
 		}})
 	}
-	detailed, err := status.New(apiErr.Reason.Code(), kdu.Shorten(apiErr.Message, kdu.MaxMessageBytes)).WithDetails(details...)
+	plain := status.New(apiErr.Reason.Code(), kdu.Shorten(apiErr.Message, messageLimit))
+	detailed, err := plain.WithDetails(details...)
 	if err != nil {
-		return err
+		return plain
 	}
-	return detailed.Err()
+	return detailed
 }

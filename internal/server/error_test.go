@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -73,10 +74,25 @@ func TestErrorAfterTheCallerLeftIsACancellation(t *testing.T) {
 	require.Empty(t, log.String())
 }
 
-func TestLongErrorFitsTheDefaultLimitOfATrailer(t *testing.T) {
-	long := kdu.FieldErrorf(kdu.InvalidValues, "values[0]", "%s the cause", strings.Repeat("x", 100_000))
-	got := status.Convert(toStatus(t.Context(), slog.Default(), long))
-	require.True(t, strings.HasPrefix(got.Message(), "values[0]: ") && strings.HasSuffix(got.Message(), "the cause"))
-	// The trailer has the message, and the whole status once more in base64.
-	require.Less(t, len(got.Message())+proto.Size(got.Proto())*4/3, 8<<10)
+func TestLongErrorFitsIntoAProxysBufferWithItsPlaceAndCause(t *testing.T) {
+	for _, filler := range []string{"x", "%", "\n", "é", "界"} {
+		for _, field := range []string{"values[0]", "labels." + strings.Repeat("k", 10_000)} {
+			long := kdu.FieldErrorf(kdu.InvalidValues, field, "%s the cause", strings.Repeat(filler, 100_000))
+			long.OperationID = "0198c1c2-7a3b-7000-8000-0123456789ab"
+			got := status.Convert(toStatus(t.Context(), slog.Default(), long))
+			require.True(t, strings.HasPrefix(got.Message(), field[:9]) && strings.HasSuffix(got.Message(), "the cause"))
+			require.Equal(t, "true", got.Details()[0].(*errdetails.ErrorInfo).GetMetadata()["shortened"])
+			require.Greater(t, len(got.Message()), 600)
+			// The trailer has the message, escaped much as in a URL, and the whole status once more in base64.
+			escaped := strings.ReplaceAll(url.PathEscape(got.Message()), "%20", " ")
+			require.Less(t, len(escaped)+proto.Size(got.Proto())*4/3, 4<<10-200)
+		}
+	}
+}
+
+func TestErrorThatFitsIsNotShortened(t *testing.T) {
+	message := strings.Repeat("x", 1500)
+	got := status.Convert(toStatus(t.Context(), slog.Default(), kdu.Errorf(kdu.TemplateError, "%s", message)))
+	require.Equal(t, message, got.Message())
+	require.Empty(t, got.Details()[0].(*errdetails.ErrorInfo).GetMetadata())
 }

@@ -87,11 +87,11 @@ func (s kduService) Adopt(ctx context.Context, req *kdumgrv1.AdoptRequest) (*kdu
 }
 
 func (s kduService) WatchStatus(req *kdumgrv1.WatchStatusRequest, stream kdumgrv1.KDUService_WatchStatusServer) error {
-	return s.lifecycle.WatchStatus(stream.Context(), req, stream.Send)
+	return withHeartbeats(req, stream, &kdumgrv1.WatchStatusResponse{Heartbeat: true}, s.lifecycle.WatchStatus)
 }
 
 func (s kduService) GetLogs(req *kdumgrv1.GetLogsRequest, stream kdumgrv1.KDUService_GetLogsServer) error {
-	return s.lifecycle.GetLogs(stream.Context(), req, stream.Send)
+	return withHeartbeats(req, stream, &kdumgrv1.GetLogsResponse{Heartbeat: true}, s.lifecycle.GetLogs)
 }
 
 func (s kduService) History(ctx context.Context, req *kdumgrv1.HistoryRequest) (*kdumgrv1.HistoryResponse, error) {

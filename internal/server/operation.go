@@ -49,16 +49,22 @@ func (s operationService) ListOperations(ctx context.Context, req *kdumgrv1.List
 }
 
 func (s operationService) WatchOperation(req *kdumgrv1.WatchOperationRequest, stream kdumgrv1.OperationService_WatchOperationServer) error {
+	return withHeartbeats(req, stream, &kdumgrv1.WatchOperationResponse{Heartbeat: true}, s.sendEvents)
+}
+
+func (s operationService) sendEvents(
+	ctx context.Context, req *kdumgrv1.WatchOperationRequest, send func(*kdumgrv1.WatchOperationResponse) error,
+) error {
 	id, err := kdu.ParseOperationID(req.GetOperationId())
 	if err != nil {
 		return err
 	}
 	lastSent := req.GetAfterEvent()
-	return s.runner.Watch(stream.Context(), id, func(record *recordv1.Operation) error {
+	return s.runner.Watch(ctx, id, func(record *recordv1.Operation) error {
 		op := record.GetOperation()
 		unsent := slices.DeleteFunc(record.GetEvents(), func(event *kdumgrv1.OperationEvent) bool { return event.GetNumber() <= lastSent })
 		if len(unsent) == 0 && op.GetEndTime() != nil {
-			return stream.Send(&kdumgrv1.WatchOperationResponse{Operation: op})
+			return send(&kdumgrv1.WatchOperationResponse{Operation: op})
 		}
 		for i, event := range unsent {
 			resp := &kdumgrv1.WatchOperationResponse{Event: event}
@@ -66,7 +72,7 @@ func (s operationService) WatchOperation(req *kdumgrv1.WatchOperationRequest, st
 			if i == len(unsent)-1 {
 				resp.Operation = op
 			}
-			if err := stream.Send(resp); err != nil {
+			if err := send(resp); err != nil {
 				return err
 			}
 			lastSent = event.GetNumber()

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"net"
 	"os"
 	"strings"
 
@@ -40,13 +39,7 @@ func (s *Sandbox) StartMongod(ctx context.Context, args ...string) (*Process, st
 		return nil, "", err
 	}
 	address := "127.0.0.1:" + ports[0]
-	return process, address, process.Await(ctx, func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	})
+	return process, address, process.awaitListening(ctx, address)
 }
 
 // ReplicaSet is a MongoDB of three members.

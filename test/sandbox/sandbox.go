@@ -157,6 +157,17 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 	}
 }
 
+// awaitListening returns once the process accepts connections at an address.
+func (p *Process) awaitListening(ctx context.Context, address string) error {
+	return p.Await(ctx, func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
+
 // freePorts returns different loopback ports that nothing listens on.
 func freePorts(n int) ([]string, error) {
 	ports := make([]string, n)

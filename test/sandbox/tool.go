@@ -32,6 +32,7 @@ var (
 	scheduler         = Tool{"kube-scheduler", kubernetesPackage}
 	etcd              = Tool{"etcd", "etcd=3.4.16"}
 	mongod            = Tool{"mongod", "mongodb=8.0.23"}
+	nginx             = Tool{"nginx", "nginx=1.30.0"}
 	kwok              = Tool{program: "kwok"}
 
 	Helm3        = Tool{"helm", "kubernetes-helm=3.19.0"}

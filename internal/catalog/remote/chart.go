@@ -6,6 +6,10 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
+// chartAccept is the Accept header with which Helm downloads an archive and its provenance file. Without the header,
+// an API such as that of GitHub's release assets answers with a description of the file.
+const chartAccept = "application/gzip,application/octet-stream"
+
 // ResolvedChart is one version of a chart on a web server or in a registry. It has not been downloaded yet.
 type ResolvedChart struct {
 	Address Address
@@ -24,6 +28,7 @@ func (c *Client) ResolveChart(ctx context.Context, address Address, constraint V
 		return c.resolveInRegistry(ctx, address, constraint)
 	}
 	fetcher := func(fetch FetchRequest) func(context.Context, Spool) (*kdu.Blob, error) {
+		fetch.Accept = chartAccept
 		return func(ctx context.Context, spool Spool) (*kdu.Blob, error) {
 			file, err := c.Fetch(ctx, fetch, spool)
 			return file.Content, err

@@ -99,6 +99,11 @@ func (t credentialsTransport) RoundTrip(req *http.Request) (*http.Response, erro
 	if err != nil {
 		return nil, err
 	}
+	if pause := retryAfter(resp); pause > 0 {
+		// The response becomes an error here, because the OCI client's own errors have no headers.
+		_ = resp.Body.Close()
+		return nil, statusError{url: req.URL, code: resp.StatusCode, retryAfter: pause}
+	}
 	if redirectedElsewhere {
 		// Otherwise the other host could name a token service, and the OCI client would send the login there.
 		resp.Header.Del("Www-Authenticate")

@@ -9,7 +9,9 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"oras.land/oras-go/v2/content"
 	"oras.land/oras-go/v2/errdef"
 	"oras.land/oras-go/v2/registry/remote/auth"
@@ -23,10 +25,24 @@ import (
 type statusError struct {
 	url  *url.URL
 	code int
+	// retryAfter is the pause that the response asks for, or 0.
+	retryAfter time.Duration
 }
 
 func (e statusError) Error() string {
-	return fmt.Sprintf("%s answers %d %s", maskedURL(e.url), e.code, http.StatusText(e.code))
+	text := fmt.Sprintf("%s answers %d %s", maskedURL(e.url), e.code, http.StatusText(e.code))
+	if e.retryAfter > 0 {
+		text += fmt.Sprintf(", and asks for a pause: try again in %s", e.retryAfter)
+	}
+	return text
+}
+
+// Unwrap makes the backoff take the pause that the response asks for.
+func (e statusError) Unwrap() error {
+	if e.retryAfter == 0 {
+		return nil
+	}
+	return &backoff.RetryAfterError{Duration: e.retryAfter}
 }
 
 // classify converts the error of a request to an error for the caller, and reports whether a retry may succeed.
@@ -35,7 +51,7 @@ func classify(address Address, notFound kdu.Reason, err error) (apiErr *kdu.Erro
 		return apiErr, false
 	}
 	if response, ok := errors.AsType[*errcode.ErrorResponse](err); ok {
-		return classifyStatus(address, notFound, statusError{response.URL, response.StatusCode})
+		return classifyStatus(address, notFound, statusError{url: response.URL, code: response.StatusCode})
 	}
 	if status, ok := errors.AsType[statusError](err); ok {
 		return classifyStatus(address, notFound, status)
@@ -44,7 +60,7 @@ func classify(address Address, notFound kdu.Reason, err error) (apiErr *kdu.Erro
 	case errors.Is(err, errdef.ErrNotFound):
 		return kdu.Errorf(notFound, "the registry has no %s", address), false
 	case errors.Is(err, auth.ErrBasicCredentialNotFound):
-		return classifyStatus(address, notFound, statusError{address.url, http.StatusUnauthorized})
+		return classifyStatus(address, notFound, statusError{url: address.url, code: http.StatusUnauthorized})
 	case errors.Is(err, content.ErrMismatchedDigest), errors.Is(err, content.ErrTrailingData):
 		return kdu.Errorf(kdu.DigestMismatch, "the content that the registry sends for %s does not match its digest", address), false
 	}

@@ -22,6 +22,8 @@ type FetchRequest struct {
 	// Compressed turns off HTTP decompression. Some servers send a .tgz with Content-Encoding: gzip, and
 	// decompressing the file would change its digest.
 	Compressed bool
+	// Accept is the request's Accept header, if it needs one.
+	Accept string
 	// ETag is the ETag of the caller's cached copy, if there is one.
 	ETag string
 }
@@ -52,6 +54,9 @@ func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest, spool Spool)
 	if fetch.Compressed {
 		req.Header.Set("Accept-Encoding", "identity")
 	}
+	if fetch.Accept != "" {
+		req.Header.Set("Accept", fetch.Accept)
+	}
 	if fetch.ETag != "" {
 		req.Header.Set("If-None-Match", fetch.ETag)
 	}
@@ -65,7 +70,7 @@ func (c *Client) fetchOnce(ctx context.Context, fetch FetchRequest, spool Spool)
 	case resp.StatusCode == http.StatusNotModified && fetch.ETag != "":
 		return File{ETag: fetch.ETag, NotModified: true}, nil
 	case resp.StatusCode != http.StatusOK:
-		return File{}, statusError{resp.Request.URL, resp.StatusCode}
+		return File{}, statusError{url: resp.Request.URL, code: resp.StatusCode}
 	case resp.ContentLength > int64(fetch.Limit.Max):
 		return File{}, fetch.Limit.Exceeded(tooLarge)
 	}

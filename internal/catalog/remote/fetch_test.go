@@ -206,3 +206,25 @@ func TestUnusableCredentialsNameTheirField(t *testing.T) {
 	}
 	require.NoError(t, CheckCredentials("credentials", nil))
 }
+
+func TestChartIsDownloadedWithHelmsAcceptHeader(t *testing.T) {
+	url := serve(t, func(out http.ResponseWriter, req *http.Request) {
+		if req.URL.Path == "/assets/7" {
+			http.Redirect(out, req, "/storage", http.StatusFound)
+			return
+		}
+		_, _ = io.WriteString(out, req.Header.Get("Accept"))
+	})
+	chart, err := newTestClient().ResolveChart(t.Context(), mustParse(t, url+"/assets/7", nil), VersionConstraint{})
+	require.NoError(t, err)
+	for _, fetch := range []func(context.Context, Spool) (*kdu.Blob, error){chart.FetchArchive, chart.FetchProvenance} {
+		file, err := fetch(t.Context(), inMemory)
+		require.NoError(t, err)
+		sent, err := file.ReadAll(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "application/gzip,application/octet-stream", string(sent))
+	}
+	sent, err := fetchText(t, mustParse(t, url+"/index.yaml", nil))
+	require.NoError(t, err)
+	require.Empty(t, sent)
+}

@@ -3,27 +3,18 @@ package remote
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/Masterminds/semver/v3"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"oras.land/oras-go/v2"
 	"oras.land/oras-go/v2/content"
 	"oras.land/oras-go/v2/registry"
 	orasremote "oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
-)
-
-// The media types of the layers that `helm push` writes.
-const (
-	chartMediaType = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
-	// legacyChartMediaType is from Helm before 3.7.
-	legacyChartMediaType = "application/tar+gzip"
-	provenanceMediaType  = "application/vnd.cncf.helm.chart.provenance.v1.prov"
 )
 
 const maxTags = 100_000
@@ -85,7 +76,7 @@ func (c *Client) resolveInRegistry(ctx context.Context, address Address, constra
 	}
 	name := OCI + "://" + address.url.Host + "/" + repository.oras.Reference.Repository
 	tags, err := repository.listTags(ctx)
-	versions := SortVersions(tags, tagToVersion)
+	versions := SortVersions(versionTags(tags, constraint), tagToVersion)
 	switch {
 	case kdu.Is(err, kdu.SourceDenied) && tagIsKnown:
 		return ResolvedChart{}, kdu.Errorf(kdu.VersionNotFound,
@@ -96,7 +87,8 @@ func (c *Client) resolveInRegistry(ctx context.Context, address Address, constra
 		return ResolvedChart{}, kdu.Errorf(kdu.ChartNotFound, "the registry has no chart %s", name)
 	case len(versions) == 0:
 		return ResolvedChart{}, kdu.Errorf(kdu.VersionNotFound,
-			"%s has no tag that is a version: end the reference with a colon and one of the tags %s", name, kdu.Enumerate(tags, ", "))
+			"%s has no tag that is a version of the form 1.2.3: end the reference with a colon and one of the tags %s",
+			name, kdu.Enumerate(tags, ", "))
 	case pinned != "":
 		return ResolvedChart{}, versions.notFoundError(name, tagToVersion(pinned))
 	}
@@ -122,6 +114,16 @@ func (c *Client) openRepository(address Address) (ociRepository, error) {
 func versionToTag(version string) string { return strings.ReplaceAll(version, "+", "_") }
 func tagToVersion(tag string) string     { return strings.ReplaceAll(tag, "_", "+") }
 
+// versionTags returns the tags that a constraint chooses from. As in Helm, a tag such as 20240115, 2 or v1.2.3 counts
+// only if the constraint is that very text. A date or a build number would otherwise be the newest version.
+func versionTags(tags []string, constraint VersionConstraint) []string {
+	return slices.DeleteFunc(slices.Clone(tags), func(tag string) bool {
+		version := tagToVersion(tag)
+		_, err := semver.StrictNewVersion(version)
+		return err != nil && version != constraint.text
+	})
+}
+
 func (r ociRepository) listTags(ctx context.Context) ([]string, error) {
 	var tags []string
 	err := r.client.withRetry(ctx, r.address, kdu.ChartNotFound, func(ctx context.Context) error {
@@ -137,23 +139,13 @@ func (r ociRepository) listTags(ctx context.Context) ([]string, error) {
 	return tags, err
 }
 
-// resolve fetches the manifest for a tag or a digest.
+// resolve returns the chart that a tag or a digest names.
 func (r ociRepository) resolve(ctx context.Context, reference string) (ResolvedChart, error) {
-	var text []byte
-	err := r.client.withRetry(ctx, r.address, kdu.VersionNotFound, func(ctx context.Context) (err error) {
-		_, text, err = oras.FetchBytes(ctx, r.oras, reference, oras.DefaultFetchBytesOptions)
-		return err
-	})
+	manifest, err := r.findChartManifest(ctx, reference)
 	if err != nil {
 		return ResolvedChart{}, err
 	}
-	var manifest ocispec.Manifest
-	// Text that is not a manifest has no chart layer, which is reported next.
-	_ = json.Unmarshal(text, &manifest)
-	chartLayer, found := findLayer(manifest, chartMediaType, legacyChartMediaType)
-	if !found {
-		return ResolvedChart{}, kdu.Errorf(kdu.InvalidChart, "%s is not a Helm chart: it may be a container image", r.address)
-	}
+	chartLayer, _ := manifest.chartLayer()
 	chart := ResolvedChart{Address: r.address}
 	if digest, ok := kdu.ParseDigest(chartLayer.Digest.String()); ok {
 		chart.Digest = digest
@@ -165,22 +157,13 @@ func (r ociRepository) resolve(ctx context.Context, reference string) (ResolvedC
 		return r.fetchLayer(ctx, chartLayer, r.client.limits.Archive, spool)
 	}
 	chart.FetchProvenance = func(ctx context.Context, spool Spool) (*kdu.Blob, error) {
-		layer, found := findLayer(manifest, provenanceMediaType)
+		layer, found := manifest.findLayer(provenanceMediaType)
 		if !found {
 			return nil, kdu.Errorf(kdu.NotVerified, "%s was pushed without a provenance file", r.address)
 		}
 		return r.fetchLayer(ctx, layer, r.client.limits.File, spool)
 	}
 	return chart, nil
-}
-
-func findLayer(manifest ocispec.Manifest, mediaTypes ...string) (ocispec.Descriptor, bool) {
-	for _, layer := range manifest.Layers {
-		if slices.Contains(mediaTypes, layer.MediaType) && layer.Digest.Validate() == nil {
-			return layer, true
-		}
-	}
-	return ocispec.Descriptor{}, false
 }
 
 func (r ociRepository) fetchLayer(ctx context.Context, layer ocispec.Descriptor, limit kdu.Limit[kdu.Bytes], spool Spool,

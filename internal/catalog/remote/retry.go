@@ -2,6 +2,10 @@ package remote
 
 import (
 	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
@@ -16,7 +20,12 @@ const maxAttempts = 3
 func (c *Client) withRetry(ctx context.Context, address Address, notFound kdu.Reason, request func(context.Context) error) error {
 	fetchCtx, cancel := context.WithTimeout(ctx, c.limits.FetchTime.Max)
 	defer cancel()
+	deadline, _ := fetchCtx.Deadline()
 	isTemporary := func(err error) bool {
+		if status, ok := errors.AsType[statusError](err); ok && status.retryAfter >= time.Until(deadline) {
+			// No time would be left after the pause, so the caller learns of the pause at once.
+			return false
+		}
 		_, temporary := classify(address, notFound, err)
 		return temporary
 	}
@@ -34,4 +43,26 @@ func (c *Client) withRetry(ctx context.Context, address Address, notFound kdu.Re
 	}
 	apiErr, _ := classify(address, notFound, err)
 	return apiErr
+}
+
+// retryAfter returns the pause that a 429 or a 503 asks for in its Retry-After header, or else 0.
+func retryAfter(resp *http.Response) time.Duration {
+	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
+		return 0
+	}
+	header := resp.Header.Get("Retry-After")
+	// For a number that is too large, ParseUint returns the largest. 32 bits of seconds fit into a Duration.
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second
+	}
+	until, err := http.ParseTime(header)
+	if err != nil {
+		return 0
+	}
+	// The host's clock may differ from this server's.
+	now, err := http.ParseTime(resp.Header.Get("Date"))
+	if err != nil {
+		now = time.Now().Truncate(time.Second)
+	}
+	return max(until.Sub(now), 0)
 }

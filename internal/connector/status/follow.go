@@ -108,8 +108,9 @@ func (s *logStreams) update(ctx context.Context, containers []container, tail *i
 // followContainer streams one container run's log. A stream also ends when the API server restarts or
 // the kubelet finds it idle, so it is opened again for as long as the container is alive.
 func (l *logSender) followContainer(ctx context.Context, c container, tail *int32, alive *atomic.Bool) error {
-	query := c.logQuery()
-	query.Follow, query.Tail = true, tail
+	query := l.firstQuery(c, tail)
+	query.Follow = true
+	start := query.After
 	reportedUnavailable := false
 	for {
 		opened := time.Now()
@@ -127,10 +128,10 @@ func (l *logSender) followContainer(ctx context.Context, c container, tail *int3
 			return nil
 		}
 		// The next stream goes on from where this one ended, even if this one had no lines.
-		if query.After.IsZero() && unavailable == nil && tail != nil {
+		if query.After.Equal(start) && opened.After(start) && unavailable == nil && query.Tail != nil {
 			query.After = opened
 		}
-		if !query.After.IsZero() {
+		if !query.After.Equal(start) {
 			query.Tail = nil
 		}
 	}

@@ -81,13 +81,27 @@ func (l *logSender) sendLog(ctx context.Context, c container) error {
 	if why := c.whyNoLog(l.req.GetPrevious()); why != "" {
 		return l.sendResponse(c, &kdumgrv1.GetLogsResponse{Unavailable: why})
 	}
-	query := c.logQuery()
-	query.Tail, query.Previous = l.req.Tail, l.req.GetPrevious()
+	query := l.firstQuery(c, l.req.Tail)
+	query.Previous = l.req.GetPrevious()
 	unavailable, err := l.stream(ctx, c, &query)
 	if err != nil || unavailable == nil {
 		return err
 	}
 	return l.sendResponse(c, &kdumgrv1.GetLogsResponse{Unavailable: unavailable.Error()})
+}
+
+// firstQuery returns the query that starts a container's log where the request says.
+func (l *logSender) firstQuery(c container, tail *int32) kube.LogQuery {
+	query := c.logQuery()
+	if last, resumed := l.req.GetResumeAfter()[c.pod.Namespace+"/"+c.pod.Name+"/"+c.name]; resumed {
+		query.After = last.AsTime()
+		return query
+	}
+	query.Tail = tail
+	if l.req.GetAfterTime() != nil {
+		query.After = l.req.GetAfterTime().AsTime()
+	}
+	return query
 }
 
 // stream sends a query's lines, and advances query.After to the time of the last. unavailable is an

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -75,6 +76,13 @@ func TestLogsOfAnInstance(t *testing.T) {
 		slices.Delete(all, 2, 3))
 	require.Equal(t, "main: password hunter2", readLogs(f, &kdumgrv1.GetLogsRequest{RevealSecrets: true})[1])
 	require.Equal(t, []string{"main: four"}, readLogs(f, &kdumgrv1.GetLogsRequest{Container: "main", Tail: new(int32(1))}))
+	first, err := openLogs(f, &kdumgrv1.GetLogsRequest{Container: "main"}).Recv()
+	require.NoError(t, err)
+	require.Len(t, readLogs(f, &kdumgrv1.GetLogsRequest{Container: "main", AfterTime: first.GetTime()}), 3)
+	resumeAfter := map[string]*timestamppb.Timestamp{f.Namespace + "/" + pod + "/main": first.GetTime()}
+	require.Len(t, readLogs(f, &kdumgrv1.GetLogsRequest{Container: "main", Tail: new(int32(1)), ResumeAfter: resumeAfter}), 3)
+	f.RequireError(ErrOf(tryLogs(f, &kdumgrv1.GetLogsRequest{AfterTime: &timestamppb.Timestamp{Nanos: -1}})),
+		codes.InvalidArgument, kdu.InvalidArgument, "after_time")
 	require.Equal(t, []string{"main: it has not been restarted"}, readLogs(f, &kdumgrv1.GetLogsRequest{Pod: pod, Previous: true}))
 	f.RequireError(ErrOf(tryLogs(f, &kdumgrv1.GetLogsRequest{Container: "other"})), codes.NotFound, kdu.ContainerNotFound, pod+"/main")
 	f.RequireError(ErrOf(tryLogs(f.RegisterCluster(f.NamespacedKubeconfig()), &kdumgrv1.GetLogsRequest{})),
