@@ -53,7 +53,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 		Operations: runner,
 		Catalog:    charts,
 		Instances:  instances,
-		Clusters:   clusters.New(access, clients, charts, instances, runner),
+		Clusters:   clusters.New(access, clients, charts, instances, runner, log),
 		Stacks:     stack.New(instances, records, runner),
 		CheckRoom:  stores.checkRoom,
 		Stop: func() {

@@ -75,7 +75,7 @@ func (s *stores) open(ctx context.Context, f storeFlags, log *slog.Logger) error
 	s.closers = append(s.closers, s.records.Close)
 
 	if filesLocation != "" {
-		s.files, err = s.openFiles(ctx, filesLocation)
+		s.files, err = s.openFiles(ctx, filesLocation, log)
 		if err != nil {
 			return fmt.Errorf("--files: %w", err)
 		}
@@ -87,7 +87,7 @@ func (s *stores) open(ctx context.Context, f storeFlags, log *slog.Logger) error
 
 // openMongo sets both stores to one database.
 func (s *stores) openMongo(ctx context.Context, uri string, log *slog.Logger) error {
-	db, err := s.connect(ctx, uri, "kdumgr")
+	db, err := s.connect(ctx, uri, "kdumgr", log)
 	if err != nil {
 		return err
 	}
@@ -115,12 +115,12 @@ func (s *stores) openBolt(ctx context.Context, dataDirFlag string, log *slog.Log
 }
 
 // openFiles opens the file store in a directory, or at a MongoDB URI.
-func (s *stores) openFiles(ctx context.Context, location string) (*fsync.Store, error) {
+func (s *stores) openFiles(ctx context.Context, location string, log *slog.Logger) (*fsync.Store, error) {
 	if !strings.Contains(location, "://") {
 		return fsync.OpenDir(location)
 	}
 	// "files" is the database that OSM uses.
-	db, err := s.connect(ctx, location, "files")
+	db, err := s.connect(ctx, location, "files", log)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (s *stores) openFiles(ctx context.Context, location string) (*fsync.Store, 
 }
 
 // connect opens a connection to MongoDB, which s.close closes.
-func (s *stores) connect(ctx context.Context, uri, defaultDatabase string) (*mongo.Database, error) {
+func (s *stores) connect(ctx context.Context, uri, defaultDatabase string, log *slog.Logger) (*mongo.Database, error) {
 	db, err := mongodb.Connect(ctx, uri, defaultDatabase)
 	if err != nil {
 		return nil, err
@@ -140,6 +140,7 @@ func (s *stores) connect(ctx context.Context, uri, defaultDatabase string) (*mon
 		_ = db.Client().Disconnect(ctx)
 		return nil
 	})
+	mongodb.WarnIfUnsupported(ctx, db, log)
 	return db, nil
 }
 

@@ -102,6 +102,7 @@ func (s *Service) connect(ctx context.Context, req *kdumgrv1.ConnectClusterReque
 	if err := rights.CheckConnect(cluster); err != nil {
 		return nil, err
 	}
+	s.logIfUnsupported(ctx, cluster, reached.info)
 	if found.isNew {
 		// Using OSM's file for every caller is what InitCluster does, so it takes an admin.
 		found.record.Cluster.NeedsCredentials = !found.inFileStore || !rights.MayRegister(cluster)

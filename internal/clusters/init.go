@@ -92,6 +92,10 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 	if err := applyClusterInfo(record, info); err != nil {
 		return err
 	}
+	s.logIfUnsupported(ctx, id, info)
+	if info.VersionWarning != "" {
+		run.Warn(info.VersionWarning)
+	}
 	if err := ensureNamespace(ctx, run, cluster, req.GetNamespace()); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package clusters
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -30,15 +31,17 @@ type Service struct {
 	lifecycle  uninstaller
 	operations *operation.Runner
 	access     *Access
+	log        *slog.Logger
 }
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(access *Access, clients *connector.Connector, charts *catalog.Catalog,
-	instances *lifecycle.Service, runner *operation.Runner,
+	instances *lifecycle.Service, runner *operation.Runner, log *slog.Logger,
 ) *Service {
 	runner.RegisterParents(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER)
 	return &Service{
 		store: access.store, files: access.files, access: access, connector: clients, catalog: charts, lifecycle: instances, operations: runner,
+		log: log,
 	}
 }
 
@@ -56,6 +59,13 @@ func resultOf(record *recordv1.Operation) *kdumgrv1.Cluster {
 		return cluster
 	}
 	return &kdumgrv1.Cluster{Id: record.GetOperation().GetClusterId()}
+}
+
+// logIfUnsupported tells the server's operator of a cluster that is older than kdumgr supports.
+func (s *Service) logIfUnsupported(ctx context.Context, id kdu.ClusterID, info connector.ClusterInfo) {
+	if info.VersionWarning != "" {
+		s.log.WarnContext(ctx, info.VersionWarning, "cluster", id)
+	}
 }
 
 func accessOf(cluster *kdumgrv1.Cluster, kubeconfig string) connector.Access {

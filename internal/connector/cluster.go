@@ -36,6 +36,8 @@ func (c *Cluster) Close() { c.releases.Client.Close() }
 // ClusterInfo is what Probe finds out.
 type ClusterInfo struct {
 	Version string
+	// VersionWarning is set if kdumgr does not support that version.
+	VersionWarning string
 	// KubeSystemUID identifies the cluster. It is empty if the credentials may not read that namespace.
 	KubeSystemUID string
 	// Expiry is when the credentials expire, or zero if they do not say.
@@ -50,7 +52,7 @@ func (c *Cluster) Probe(ctx context.Context) (ClusterInfo, error) {
 	if err != nil {
 		return ClusterInfo{}, err
 	}
-	info := ClusterInfo{Version: apis.Version.GitVersion, Expiry: client.Config().Expiry}
+	info := ClusterInfo{Version: apis.Version.GitVersion, VersionWarning: apis.VersionWarning(), Expiry: client.Config().Expiry}
 	system, err := namespace.Get(ctx, client, "kube-system")
 	if err != nil {
 		return ClusterInfo{}, err

@@ -80,6 +80,12 @@ func (o osmGridFS) write(name, content string) { o.upload(name, content, "file")
 func (o osmGridFS) link(name, target string)   { o.upload(name, target, "sym") }
 func (o osmGridFS) files() []string            { return o.list(bson.M{"$ne": "dir"}) }
 
+// reverseSyncEmptyDisk does what OSM's reverse_sync does if OSM's disk has no file with the prefix.
+func (o osmGridFS) reverseSyncEmptyDisk(prefix string) {
+	_, err := o.db.Collection("fs.files").DeleteMany(o.Context(), bson.M{"filename": bson.M{"$regex": "^" + prefix}})
+	require.NoError(o, err)
+}
+
 func (o osmGridFS) list(kind bson.M) (lines []string) {
 	byName := options.Find().SetSort(bson.M{"filename": 1})
 	cursor, err := o.db.Collection("fs.files").Find(o.Context(), bson.M{"metadata.type": kind}, byName)
@@ -134,6 +140,28 @@ func TestGridFS(t *testing.T) {
 		chunks, err := other.db.Collection("fs.chunks").CountDocuments(t.Context(), bson.M{})
 		require.NoError(t, err)
 		require.EqualValues(t, 1, chunks)
+	})
+
+	t.Run("a kubeconfig that kdumgr created outlasts OSM's reverse_sync", func(t *testing.T) {
+		s, other := open(t)
+		own, err := s.PutKubeconfig(t.Context(), "edge10", []byte("ours"), "")
+		require.NoError(t, err)
+		other.reverseSyncEmptyDisk("edge1")
+		requirePlainKubeconfig(t, s, "edge10", "")
+		requireKubeconfig(t, s, "edge10", "ours")
+		require.NoError(t, s.RemoveKubeconfig(t.Context(), "edge10", own))
+		require.Empty(t, other.files())
+
+		// Once OSM has written the file, OSM may delete it.
+		own, err = s.PutKubeconfig(t.Context(), "edge2", []byte("ours"), "")
+		require.NoError(t, err)
+		other.write("edge2/.kube/config", "OSM's")
+		requireKubeconfig(t, s, "edge2", "OSM's")
+		_, err = s.PutKubeconfig(t.Context(), "edge2", []byte("rotated"), own)
+		require.NoError(t, err)
+		other.reverseSyncEmptyDisk("edge2")
+		_, err = s.Kubeconfig(t.Context(), "edge2")
+		require.True(t, kdu.Is(err, kdu.KubeconfigNotFound), err)
 	})
 }
 

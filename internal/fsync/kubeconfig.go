@@ -9,6 +9,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lease"
+	"github.com/kdumgr/kdumgr/internal/seal"
 )
 
 // A cluster's kubeconfig can be in two files, and the file that was written last is used:
@@ -16,6 +17,9 @@ import (
 //   - The plain file is at OSM's path. Both OSM and kdumgr may write it.
 //   - The sealed file is encrypted, and only kdumgr writes it. Its first line is the digest that the plain file had at
 //     the time, which shows whether OSM has replaced the plain file since.
+//
+// Without a key, the sealed file is not encrypted, and exists only in GridFS, as a copy of a plain file that kdumgr created. OSM's
+// reverse_sync deletes every file in a cluster's GridFS directory that OSM's own disk lacks, such as one that kdumgr has just written.
 //
 // kdumgr deletes the plain file only if kdumgr created it. The cluster's record therefore keeps the digest of a plain
 // file that kdumgr created, which the methods here take as ownDigest.
@@ -78,14 +82,18 @@ func (s *Store) PutKubeconfig(ctx context.Context, id kdu.ClusterID, kubeconfig 
 		}
 		plain = kubeconfig
 	}
-	if !hasKey {
+	if _, isGridFS := s.backend.(gridFS); !hasKey && !isGridFS {
 		return ownDigest, nil
+	}
+	if !hasKey && ownDigest != kdu.DigestOf(plain) {
+		// The plain file is OSM's to delete, and a copy of an earlier kubeconfig must not take its place then.
+		return ownDigest, s.removeSealed(ctx, id)
 	}
 	firstLine := []byte(kdu.DigestOf(plain) + "\n")
 	if err := s.writeSealed(ctx, sealedKubeconfigPath(id), slices.Concat(firstLine, kubeconfig)); err != nil {
 		return ownDigest, err
 	}
-	if s.shareKubeconfigs {
+	if !hasKey || s.shareKubeconfigs {
 		return ownDigest, nil
 	}
 	return ownDigest, s.removePlainIfOwn(ctx, id, ownDigest)
@@ -106,6 +114,10 @@ func (s *Store) RemoveKubeconfig(ctx context.Context, id kdu.ClusterID, ownDiges
 	if err := s.removePlainIfOwn(ctx, id, ownDigest); err != nil {
 		return err
 	}
+	return s.removeSealed(ctx, id)
+}
+
+func (s *Store) removeSealed(ctx context.Context, id kdu.ClusterID) error {
 	// The top two directories are shared with other clusters, so they stay.
 	return s.removeWithEmptyParents(ctx, pathPrefixes(sealedKubeconfigPath(id))[2:])
 }
@@ -152,18 +164,18 @@ func (s *Store) removeFileOrEmptyDir(ctx context.Context, name string) error {
 }
 
 // SealKubeconfig encrypts a kubeconfig that kdumgr stored before it had a key, and reports whether the plain file is now
-// gone. It does nothing if the plain file is OSM's. It also does nothing if a sealed file exists, because the plain file
+// gone. It does nothing if the plain file is OSM's. It also does nothing if an encrypted file exists, because the plain file
 // was then shared on purpose.
 func (s *Store) SealKubeconfig(ctx context.Context, id kdu.ClusterID, ownDigest kdu.Digest) (moved bool, err error) {
 	kubeconfig, err := s.Kubeconfig(ctx, id)
 	if err != nil {
 		return false, err
 	}
-	_, hasSealed, err := s.read(ctx, sealedKubeconfigPath(id))
+	stored, _, err := s.read(ctx, sealedKubeconfigPath(id))
 	if err != nil {
 		return false, err
 	}
-	if hasSealed || kdu.DigestOf(kubeconfig) != ownDigest {
+	if seal.KeyOf(stored) != "" || kdu.DigestOf(kubeconfig) != ownDigest {
 		return false, nil
 	}
 	if _, err := s.PutKubeconfig(ctx, id, kubeconfig, ownDigest); err != nil {

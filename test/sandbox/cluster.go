@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -36,7 +37,11 @@ func (s *Sandbox) StartCluster(ctx context.Context) (*Cluster, error) {
 	}
 	common := []string{"--kubeconfig=" + c.KubeconfigFile, "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=200", "--kube-api-burst=400"}
-	controllers, err := s.startTool(ctx, controllerManager, append(common,
+	if s.isKubernetesBefore(23) {
+		// These versions would also serve plain HTTP, on all addresses.
+		common = append(common, "--port=0")
+	}
+	controllers, err := s.startTool(ctx, s.kubernetes("kube-controller-manager"), append(common,
 		"--service-account-private-key-file="+c.keyFile,
 		"--root-ca-file="+c.certFile,
 		// With a shorter period, the controller marks the node and all its pods not ready on a busy machine, and the pods never recover.
@@ -45,7 +50,7 @@ func (s *Sandbox) StartCluster(ctx context.Context) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.startTool(ctx, scheduler, common...); err != nil {
+	if _, err := s.startTool(ctx, s.kubernetes("kube-scheduler"), common...); err != nil {
 		return nil, err
 	}
 	if err := s.startNode(ctx, c); err != nil {
@@ -57,7 +62,7 @@ func (s *Sandbox) StartCluster(ctx context.Context) (*Cluster, error) {
 // StartAPIServer runs etcd and the API server alone: a cluster that stores objects but has no controllers.
 func (s *Sandbox) StartAPIServer(ctx context.Context) (*Cluster, error) {
 	// Install the tools first. During an install, another program could take a port that has been chosen but not yet bound.
-	for _, tool := range []Tool{etcd, apiServer} {
+	for _, tool := range []Tool{etcd, s.kubernetes("kube-apiserver")} {
 		if _, err := tool.Path(ctx); err != nil {
 			return nil, err
 		}
@@ -86,10 +91,19 @@ func (s *Sandbox) StartAPIServer(ctx context.Context) (*Cluster, error) {
 		"--authorization-mode=RBAC", "--allow-privileged", "--kubelet-preferred-address-types=InternalIP",
 		// Service addresses are on loopback too, so that the API server stays on loopback even when it calls a chart's webhook.
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=127.100.0.0/16",
+	}
+	if !s.isKubernetesBefore(27) {
 		// This etcd cannot report watch progress, without which streamed lists hang.
-		"--feature-gates=WatchList=false",
+		c.apiServerArgs = append(c.apiServerArgs, "--feature-gates=WatchList=false")
+	}
+	if s.isKubernetesBefore(20) {
+		c.apiServerArgs = append(c.apiServerArgs, "--insecure-port=0")
 	}
 	return c, s.RunAPIServer(ctx, c)
+}
+
+func (s *Sandbox) isKubernetesBefore(minor uint) bool {
+	return version.MustParseGeneric(s.KubernetesVersion).LessThan(version.MajorMinor(1, minor))
 }
 
 // KillAPIServer ends a cluster's API server. RunAPIServer starts it again.
@@ -101,7 +115,7 @@ func (c *Cluster) KillAPIServer() {
 
 // RunAPIServer starts a cluster's API server, and returns once it is ready.
 func (s *Sandbox) RunAPIServer(ctx context.Context, c *Cluster) error {
-	process, err := s.startTool(ctx, apiServer, c.apiServerArgs...)
+	process, err := s.startTool(ctx, s.kubernetes("kube-apiserver"), c.apiServerArgs...)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ const IndexesOnly = "--notablescan"
 
 // StartMongo runs a standalone MongoDB, and returns its URI, which ends before the database's name.
 func (s *Sandbox) StartMongo(ctx context.Context, args ...string) (string, error) {
-	if _, err := mongod.Path(ctx); errors.Is(err, ErrNoInstaller) && hasDocker(ctx) {
+	if _, err := s.mongod().Path(ctx); errors.Is(err, ErrNoInstaller) && hasDocker(ctx) {
 		return s.startMongoInDocker(ctx, args)
 	}
 	_, address, err := s.StartMongod(ctx, args...)
@@ -33,7 +33,7 @@ func (s *Sandbox) StartMongod(ctx context.Context, args ...string) (*Process, st
 	if err != nil {
 		return nil, "", err
 	}
-	process, err := s.startTool(ctx, mongod, append(args, "--dbpath", data, "--bind_ip", "127.0.0.1", "--port", ports[0],
+	process, err := s.startTool(ctx, s.mongod(), append(args, "--dbpath", data, "--bind_ip", "127.0.0.1", "--port", ports[0],
 		"--nounixsocket", "--wiredTigerCacheSizeGB", "0.25", "--setParameter", "diagnosticDataCollectionEnabled=false")...)
 	if err != nil {
 		return nil, "", err

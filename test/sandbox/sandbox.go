@@ -24,6 +24,8 @@ const cleanupScript = `trap '' HUP INT TERM; cat >/dev/null; kill -s KILL -- "-$
 type Sandbox struct {
 	// Dir holds the processes' data and logs.
 	Dir string
+	// KubernetesVersion and MongoVersion are versions that conda-forge has. To try others, set them before starting anything.
+	KubernetesVersion, MongoVersion string
 	// toolEnv has more environment variables for the tools.
 	toolEnv []string
 
@@ -44,7 +46,7 @@ func New() (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{Dir: dir, groupLeader: exec.Command("sleep", "2147483647")}
+	s := &Sandbox{Dir: dir, KubernetesVersion: kubernetesVersion, MongoVersion: mongoVersion, groupLeader: exec.Command("sleep", "2147483647")}
 	s.groupLeader.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := s.groupLeader.Start(); err != nil {
 		return nil, errors.Join(err, os.Remove(dir))

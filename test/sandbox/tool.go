@@ -27,13 +27,9 @@ type Tool struct {
 
 // The tools.
 var (
-	apiServer         = Tool{"kube-apiserver", kubernetesPackage}
-	controllerManager = Tool{"kube-controller-manager", kubernetesPackage}
-	scheduler         = Tool{"kube-scheduler", kubernetesPackage}
-	etcd              = Tool{"etcd", "etcd=3.4.16"}
-	mongod            = Tool{"mongod", "mongodb=8.0.23"}
-	nginx             = Tool{"nginx", "nginx=1.30.0"}
-	kwok              = Tool{program: "kwok"}
+	etcd  = Tool{"etcd", "etcd=3.4.16"}
+	nginx = Tool{"nginx", "nginx=1.30.0"}
+	kwok  = Tool{program: "kwok"}
 
 	Helm3        = Tool{"helm", "kubernetes-helm=3.19.0"}
 	Helm4        = Tool{"helm", "kubernetes-helm=4.2.0"}
@@ -48,10 +44,18 @@ var (
 )
 
 const (
-	kubernetesPackage = "kubernetes-server=1.34.3"
+	kubernetesVersion = "1.34.3"
+	mongoVersion      = "8.0.23"
 	kwokModule        = "sigs.k8s.io/kwok"
 	kwokVersion       = "v0.8.0"
 )
+
+// kubernetes returns a program of the control plane, at the sandbox's version.
+func (s *Sandbox) kubernetes(program string) Tool {
+	return Tool{program, "kubernetes-server=" + s.KubernetesVersion}
+}
+
+func (s *Sandbox) mongod() Tool { return Tool{"mongod", "mongodb=" + s.MongoVersion} }
 
 // ErrNoInstaller says that a tool is missing and that nothing here can install it.
 var ErrNoInstaller = errors.New("the sandbox installs its programs from conda-forge: " +

@@ -16,6 +16,7 @@ import (
 // DryRun sends every write of the deployment, hooks included, as a server-side dry run, and returns the
 // changes. It takes the place of all the steps.
 func (d *DeployPlan) DryRun(ctx context.Context, revealSecrets bool) ([]*kdumgrv1.Change, error) {
+	d.release.warnIfClusterIsOld()
 	s := d.release.state
 	dryRun := apply.DryRun{Applier: d.applier, Served: s.ServedAPIs, OutdatedCRDs: d.crds.outdated}
 	prepared, err := d.dryRunPrepare(ctx, dryRun)

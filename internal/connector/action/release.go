@@ -107,6 +107,7 @@ func (r *Release) newApplier() *apply.Applier {
 	validation := kube.ValidationWarn
 	if r.options.GetStrict() {
 		validation = kube.ValidationStrict
+		r.warnIfClusterIsOld()
 	}
 	return &apply.Applier{
 		Client:            r.state.Client,

@@ -16,6 +16,9 @@ var unknownFieldWarning = regexp.MustCompile(`^unknown field "(.*)"$`)
 // warnIfNotStored compares the reply to a write with the desired object, and warns of the fields that the API server or a
 // webhook has dropped or changed. It leaves out the fields that already have a warning, and it quotes no values.
 func (a *Applier) warnIfNotStored(item *Item, desired, reply *kube.Object) {
+	for _, warning := range a.Client.MissingWarnings(desired, reply) {
+		a.Warn(item.String() + ": " + warning)
+	}
 	var paths []string
 	for _, difference := range differences(comparer{ignoreServerChanges: true, ignoreAddedItems: true}, desired, reply) {
 		unescaped := strings.ReplaceAll(difference.Path, `\.`, ".")

@@ -26,6 +26,8 @@ type APIs struct {
 	names map[string]bool
 	// failedGroups has the groups whose discovery failed, usually because their aggregated API server is down.
 	failedGroups map[string]bool
+	// groupReads is set if the cluster has no aggregated discovery.
+	groupReads groupReads
 }
 
 func (a *APIs) add(resource Resource) {

@@ -100,7 +100,7 @@ func (c *Client) renewCredentials(ctx context.Context, rejected *session, renewe
 	if err := c.Reload(ctx); err != nil {
 		return false
 	}
-	// client-go drops an exec plugin's token at a 401, so the plugin runs again. That is worth one try.
+	// pluginTransport drops a plugin's credential at a 401, so the plugin runs again. That is worth one try.
 	return c.session.Load() != rejected || rejected.config.ExecPlugin != nil && !renewedBefore
 }
 

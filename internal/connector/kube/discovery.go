@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -79,10 +78,10 @@ func (c *Client) Discover(ctx context.Context) (*APIs, error) {
 func (c *Client) readVersionAndAPIs(ctx context.Context, cached *APIs) (*APIs, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var apis *APIs
+	var core, named rootDocument
 	var reading errgroup.Group
 	reading.Go(func() (err error) {
-		apis, err = c.readAPIs(ctx, cached)
+		core, named, err = c.getRoots(ctx, cached)
 		return err
 	})
 	info, err := c.Version(ctx)
@@ -94,62 +93,46 @@ func (c *Client) readVersionAndAPIs(ctx context.Context, cached *APIs) (*APIs, e
 	if err := reading.Wait(); err != nil {
 		return nil, err
 	}
+	if core.notModified {
+		// This is the usual case: in one round trip, the cluster has confirmed that the cached APIs are current.
+		apis := *cached
+		apis.Version = info
+		return &apis, nil
+	}
+	apis := aggregatedAPIs(core, named)
 	apis.Version = info
+	if unread := slices.Concat(core.groupVersions, named.groupVersions); len(unread) > 0 {
+		return apis, c.readEachGroup(ctx, apis, unread, cached)
+	}
 	return apis, nil
 }
 
-// readAPIs usually takes one round trip, in which the cluster confirms that the cached APIs are current. cached may be nil.
-func (c *Client) readAPIs(ctx context.Context, cached *APIs) (*APIs, error) {
-	var etags discoveryETags
-	if cached != nil {
-		etags = cached.etags
-	}
-	core, named, err := c.getAggregated(ctx, etags)
-	if err != nil {
-		return nil, err
-	}
-	if core.notModified && named.notModified {
-		return new(*cached), nil
-	}
-	if core.notModified || named.notModified {
-		// The cached APIs cannot be split into the two documents, so download both.
-		return c.readAPIs(ctx, nil)
-	}
-
-	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, failedGroups: map[string]bool{}}
-	if core.groups == nil || named.groups == nil {
-		// Before Kubernetes 1.30, discovery takes a request for each group.
-		return apis, c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error { return apis.readEachGroup(ctx, s.discovery) })
-	}
-	apis.etags = discoveryETags{core: core.etag, named: named.etag}
-	sums := [2][sha256.Size]byte{core.sum, named.sum}
+// aggregatedAPIs returns the APIs that the two documents describe in full.
+func aggregatedAPIs(core, named rootDocument) *APIs {
+	complete := core.groups != nil && named.groups != nil
+	etags, sums := discoveryETags{core: core.etag, named: named.etag}, [2][sha256.Size]byte{core.sum, named.sum}
 	if shared, found := sharedAPIs.Get(sums); found {
-		shared.etags = apis.etags
-		return &shared, nil
+		shared.etags = etags
+		return &shared
 	}
+	apis := &APIs{kinds: map[schema.GroupKind][]Resource{}, names: map[string]bool{}, failedGroups: map[string]bool{}}
 	document := apidiscoveryv2.APIGroupDiscoveryList{Items: slices.Concat(core.groups, named.groups)}
 	groups, lists, failed := discovery.SplitGroupsAndResources(document)
 	for i := range groups.Groups {
 		apis.addGroup(&groups.Groups[i])
 	}
-	if err := apis.addLists(slices.Collect(maps.Values(lists)), failed); err != nil {
-		return nil, err
+	for groupVersion := range failed {
+		apis.failedGroups[groupVersion.Group] = true
 	}
-	const bytesPerName = 300
-	sharedAPIs.Put(sums, *apis, kdu.Bytes(bytesPerName*len(apis.names)))
-	return apis, nil
-}
-
-func (a *APIs) readEachGroup(ctx context.Context, client *discovery.DiscoveryClient) error {
-	groups, lists, err := discovery.ServerGroupsAndResourcesWithContext(ctx, client)
-	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
-	if err != nil && !partial {
-		return err
+	for groupVersion, list := range lists {
+		apis.addResources(groupVersion, list.APIResources)
 	}
-	for _, group := range groups {
-		a.addGroup(group)
+	if complete {
+		apis.etags = etags
+		const bytesPerName = 300
+		sharedAPIs.Put(sums, *apis, kdu.Bytes(bytesPerName*len(apis.names)))
 	}
-	return a.addLists(lists, failed)
+	return apis
 }
 
 func (a *APIs) addGroup(group *metav1.APIGroup) {
@@ -158,21 +141,11 @@ func (a *APIs) addGroup(group *metav1.APIGroup) {
 	}
 }
 
-func (a *APIs) addLists(lists []*metav1.APIResourceList, failed map[schema.GroupVersion]error) error {
-	for groupVersion := range failed {
-		a.failedGroups[groupVersion.Group] = true
-	}
-	for _, list := range lists {
-		groupVersion, err := schema.ParseGroupVersion(list.GroupVersion)
-		if err != nil {
-			return err
-		}
-		for _, resource := range list.APIResources {
-			a.names[list.GroupVersion+"/"+resource.Kind] = true
-			if isSubresource := strings.Contains(resource.Name, "/"); !isSubresource {
-				a.add(Resource{groupVersion.WithKind(resource.Kind), resource.Name, resource.Namespaced})
-			}
+func (a *APIs) addResources(groupVersion schema.GroupVersion, resources []metav1.APIResource) {
+	for _, resource := range resources {
+		a.names[groupVersion.String()+"/"+resource.Kind] = true
+		if isSubresource := strings.Contains(resource.Name, "/"); !isSubresource {
+			a.add(Resource{groupVersion.WithKind(resource.Kind), resource.Name, resource.Namespaced})
 		}
 	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -140,4 +141,22 @@ func TestRedirectIsNotFollowed(t *testing.T) {
 	_, err := client.Version(t.Context())
 	require.True(t, kdu.Is(err, kdu.ClusterUnreachable), err)
 	require.Equal(t, []string{"/version"}, log.take())
+}
+
+func TestBetaOfAggregatedDiscoveryIsUsed(t *testing.T) {
+	client, log := newTestClient(t, func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/version":
+			_, _ = io.WriteString(w, `{"gitVersion": "v1.29.4"}`)
+		case strings.Contains(r.Header.Get("Accept"), "g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList"):
+			_, _ = fmt.Fprintf(w, `{"apiVersion": "apidiscovery.k8s.io/v2beta1", "kind": "APIGroupDiscoveryList", "items": [%s]}`,
+				map[string]string{"/api": coreGroup, "/apis": appsGroup}[r.URL.Path])
+		default:
+			http.NotFound(w, r)
+		}
+	})
+	apis, err := client.Discover(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []Resource{Deployments, Pods}, apis.Namespaced())
+	require.Len(t, log.take(), 3)
 }

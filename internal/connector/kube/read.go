@@ -41,34 +41,6 @@ type List struct {
 // ErrTooLarge means that a list has more objects or bytes than its caller allows.
 var ErrTooLarge = errors.New("the list is too large")
 
-// pageSize is how many objects ListInPages asks for at a time.
-const pageSize = 100
-
-// ListInPages is like List, but reads a page at a time, and returns ErrTooLarge as soon as it has read more than maxBytes.
-// It tells onRead of the bytes as they arrive, and stops if onRead fails.
-func (c *Client) ListInPages(ctx context.Context, q Query, maxBytes kdu.Bytes, onRead func(kdu.Bytes) error) (List, error) {
-	var items []Object
-	var size kdu.Bytes
-	for q.maxItems = pageSize; size < maxBytes; {
-		q.maxBytes = maxBytes - size
-		page, err := c.list(ctx, q, "application/json", meter(onRead))
-		if err != nil {
-			return List{}, err
-		}
-		items, size = append(items, page.Raw.Items...), size+page.Size
-		if q.continueToken = page.Raw.GetContinue(); q.continueToken == "" {
-			page.Raw.Items = items
-			return newList(page.Raw, size), nil
-		}
-	}
-	return List{}, ErrTooLarge
-}
-
-// meter is a writer that only reports how much it is given.
-type meter func(kdu.Bytes) error
-
-func (m meter) Write(data []byte) (int, error) { return len(data), m(kdu.Bytes(len(data))) }
-
 func newList(raw *unstructured.UnstructuredList, size kdu.Bytes) List {
 	list := List{Raw: raw, Size: size}
 	for i := range raw.Items {
@@ -102,14 +74,19 @@ func (c *Client) List(ctx context.Context, q Query) (List, error) {
 
 // ListMetadata is like List, but the API server may send only the objects' metadata.
 func (c *Client) ListMetadata(ctx context.Context, q Query) (List, error) {
-	return c.list(ctx, q, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json", io.Discard)
+	return c.list(ctx, q, acceptMetadataList, io.Discard)
 }
+
+const acceptMetadataList = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 // list also writes the response to observer.
 func (c *Client) list(ctx context.Context, q Query, accept string, observer io.Writer) (List, error) {
 	maxBytes := cmp.Or(q.maxBytes, math.MaxInt64-1)
 	var body []byte
 	err := c.call(ctx, http.MethodGet, func(ctx context.Context, s *session) error {
+		if q.mayBeSlow() {
+			ctx = withProbe(ctx, s.probeURL(q))
+		}
 		stream, err := s.listRequest(q).SetHeader("Accept", accept).Stream(ctx)
 		if err != nil {
 			return err

@@ -5,24 +5,22 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	clienttransport "k8s.io/client-go/transport"
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube/kubeconfig"
 )
 
 // session holds everything that depends on one kubeconfig. A client replaces its session when the kubeconfig changes.
 type session struct {
-	access    kubeconfig.Access
-	config    *kubeconfig.Config
-	http      *http.Client
-	rest      *rest.RESTClient
-	discovery *discovery.DiscoveryClient
-	link      *link
-	apis      atomic.Pointer[APIs]
+	access kubeconfig.Access
+	config *kubeconfig.Config
+	http   *http.Client
+	rest   *rest.RESTClient
+	link   *link
+	apis   atomic.Pointer[APIs]
 }
 
 func newSession(access kubeconfig.Access, policy KubeconfigPolicy) (*session, error) {
@@ -36,9 +34,6 @@ func newSession(access kubeconfig.Access, policy KubeconfigPolicy) (*session, er
 	config.WarningHandlerWithContext = warningHandler{}
 	link := &link{}
 	config.Wrap(link.newTransport)
-	if parsed.ExecPlugin != nil {
-		config.Wrap(clienttransport.ResettableTokenSourceWrapTransport(clienttransport.NewCachedTokenSource(parsed.ExecPlugin)))
-	}
 	// With a proxy function set, client-go does not keep the transport in its global cache.
 	if config.Proxy == nil {
 		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
@@ -49,31 +44,34 @@ func newSession(access kubeconfig.Access, policy KubeconfigPolicy) (*session, er
 	if err != nil {
 		return nil, err
 	}
+	// As in kubectl, a token or a password in the kubeconfig takes the plugin's place.
+	if parsed.ExecPlugin != nil && config.BearerToken == "" && config.Username == "" {
+		httpClient.Transport = &pluginTransport{plugin: parsed.ExecPlugin, config: config, next: httpClient.Transport}
+	}
 	// Following a redirect would send the credentials to any host that the response names.
 	httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	restClient, err := rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
 	if err != nil {
 		return nil, err
 	}
-	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, err
-	}
-	return &session{access: access, config: parsed, http: httpClient, rest: restClient, discovery: discoveryClient, link: link}, nil
+	return &session{access: access, config: parsed, http: httpClient, rest: restClient, link: link}, nil
 }
 
 // request starts a request for an object, or for its collection if ref has no name. client-go's own retries are off.
 func (s *session) request(method string, ref Ref) *rest.Request {
-	root := []string{"/apis", ref.Resource.Group, ref.Resource.Version}
-	if ref.Resource.Group == "" {
-		root[0] = "/api"
-	}
-	req := s.rest.Verb(method).AbsPath(root...).MaxRetries(0).
+	req := s.rest.Verb(method).AbsPath(apiPath(ref.Resource.GroupVersion())...).MaxRetries(0).
 		NamespaceIfScoped(ref.Namespace, ref.Namespace != "").Resource(ref.Resource.Plural)
 	if ref.Name != "" {
 		req.Name(ref.Name)
 	}
 	return req
+}
+
+func apiPath(groupVersion schema.GroupVersion) []string {
+	if groupVersion.Group == "" {
+		return []string{"/api", groupVersion.Version}
+	}
+	return []string{"/apis", groupVersion.Group, groupVersion.Version}
 }
 
 // listRequest starts a list or a watch of the objects that a query selects.

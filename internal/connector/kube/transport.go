@@ -38,6 +38,7 @@ type transport struct {
 	// responses counts the responses, to tell a busy cluster from an unresponsive one.
 	responses atomic.Int64
 	link      *link
+	prober    *prober
 }
 
 // link is what a session knows of the way to its cluster.
@@ -58,7 +59,7 @@ func (c *Client) IsFar() bool {
 func (l *link) newTransport(next http.RoundTripper) http.RoundTripper {
 	sampled := func(req *http.Request) bool { return trace.SpanContextFromContext(req.Context()).IsSampled() }
 	traced := otelhttp.NewTransport(next, otelhttp.WithFilter(sampled))
-	return &transport{next: next, traced: traced, link: l, semaphore: make(chan struct{}, maxInFlight)}
+	return &transport{next: next, traced: traced, link: l, prober: newProber(next), semaphore: make(chan struct{}, maxInFlight)}
 }
 
 // RoundTrip times out only the wait for the response header. A large body on a slow link may take longer.
@@ -84,7 +85,13 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	timeout := time.AfterFunc(time.Until(deadline), func() { cancel(errNoResponse) })
 	defer timeout.Stop()
 	sent := time.Now()
-	onConnection := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected() }}
+	var hasConnection atomic.Bool
+	onConnection := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
+		connected()
+		hasConnection.Store(true)
+	}}
+	stopProbing := t.prober.extendWhileAnswering(req, timeout, hasConnection.Load)
+	defer stopProbing()
 	resp, err := t.traced.RoundTrip(req.WithContext(httptrace.WithClientTrace(ctx, onConnection)))
 	if err != nil {
 		if ctx.Err() != nil {

@@ -100,6 +100,11 @@ func (c *Client) Apply(ctx context.Context, ref Ref, object, live *Object, optio
 }
 
 func (c *Client) write(ctx context.Context, method string, ref Ref, contentType string, body []byte, opts WriteOptions) (*Object, error) {
+	if opts.DryRun {
+		if err := c.checkDryRun(); err != nil {
+			return nil, err
+		}
+	}
 	return c.do(ctx, method, ref, func(req *rest.Request) {
 		if opts.DryRun {
 			req.Param("dryRun", metav1.DryRunAll)

@@ -2,6 +2,7 @@ package release
 
 import (
 	"context"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
@@ -12,8 +13,12 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// maxConcurrentDecodes bounds memory: a release Secret may take several megabytes while it is decoded.
-const maxConcurrentDecodes = 8
+const (
+	// maxConcurrentDecodes bounds memory: a release Secret may take several megabytes while it is decoded.
+	maxConcurrentDecodes = 8
+	// maxListings is how often one call lists a cluster whose releases do not fit into memory at once.
+	maxListings = 8
+)
 
 // Summary is a release's newest revision.
 type Summary struct {
@@ -43,22 +48,13 @@ func (c Cluster) List(ctx context.Context, filter Filter, after string, limit in
 	if err != nil {
 		return nil, kdu.FieldErrorf(kdu.InvalidArgument, "label_selector", "%.300s", err.Error())
 	}
-	histories, err := storage.ListReleases(ctx, c.Client, within.Namespace)
+	page, err := c.selectReleases(ctx, within, selector, after, limit)
 	if within.Namespace == "" && kdu.Is(err, kdu.ClusterForbidden) {
-		histories, err = storage.ListReleases(ctx, c.Client, c.Client.Config().Namespace)
+		within.Namespace = c.Client.Config().Namespace
+		page, err = c.selectReleases(ctx, within, selector, after, limit)
 	}
 	if err != nil {
 		return nil, err
-	}
-	var page []*State
-	for _, history := range histories {
-		namespace, name := history.Release()
-		target := kdu.Target{Cluster: within.Cluster, Namespace: namespace, Name: name}
-		if target.Key() > after && len(page) < limit && selector.Matches(labels.Set(history.Newest().Labels())) {
-			s := c.NewState(target)
-			s.Storage = history
-			page = append(page, s)
-		}
 	}
 
 	summaries := make([]Summary, len(page))
@@ -71,6 +67,31 @@ func (c Cluster) List(ctx context.Context, filter Filter, after string, limit in
 		})
 	}
 	return summaries, group.Wait()
+}
+
+// selectReleases returns up to limit releases, with only the metadata of their Secrets.
+func (c Cluster) selectReleases(ctx context.Context, within kdu.Target, selector labels.Selector, after string, limit int) ([]*State, error) {
+	var page []*State
+	after = strings.TrimPrefix(after, string(within.Cluster)+"/")
+	for range maxListings {
+		histories, next, err := storage.ListReleases(ctx, c.Client, within.Namespace, after)
+		if err != nil {
+			return nil, err
+		}
+		for _, history := range histories {
+			if len(page) < limit && selector.Matches(labels.Set(history.Newest().Labels())) {
+				namespace, name := history.Release()
+				s := c.NewState(kdu.Target{Cluster: within.Cluster, Namespace: namespace, Name: name})
+				s.Storage = history
+				page = append(page, s)
+			}
+		}
+		if len(page) == limit || next == "" {
+			return page, nil
+		}
+		after = next
+	}
+	return nil, kdu.Errorf(kdu.LimitExceeded, "the cluster has too many release Secrets to search: name a namespace, or ask for a smaller page")
 }
 
 // summarize reads the newest release Secret, unless a cache has that version of it.

@@ -76,20 +76,6 @@ func (h *History) Equal(other *History) bool {
 	})
 }
 
-// Namespaces returns the namespaces that have a release with the name. It searches the namespace `within`, or all if that is empty.
-func Namespaces(ctx context.Context, client *kube.Client, within, name string) ([]string, error) {
-	list, err := client.ListMetadata(ctx, Query(within, name))
-	if err != nil {
-		return nil, err
-	}
-	var namespaces []string
-	for _, secret := range list.Objects {
-		namespaces = append(namespaces, secret.GetNamespace())
-	}
-	slices.Sort(namespaces)
-	return slices.Compact(namespaces), nil
-}
-
 // Release returns the release's namespace and name.
 func (h *History) Release() (namespace, name string) { return h.namespace, h.name }
 

@@ -40,6 +40,10 @@ func Connect(ctx context.Context, uri, defaultName string) (*mongo.Database, err
 	}
 	if err := client.Ping(ctx, nil); err != nil {
 		_ = client.Disconnect(ctx)
+		// The driver has no error type for a server that is too old, and names a version that is too old for kdumgr.
+		if strings.Contains(err.Error(), "wire version") {
+			err = fmt.Errorf("%w; kdumgr needs MongoDB %d or later", err, oldestSupported)
+		}
 		return nil, fmt.Errorf("connect to MongoDB at %s: %w", strings.Join(parsed.Hosts, ","), err)
 	}
 	return client.Database(cmp.Or(parsed.Database, defaultName)), nil

@@ -2,9 +2,14 @@ package exact
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -96,4 +101,34 @@ func TestResourceMovesToANewVersionOfTheChartsCRD(t *testing.T) {
 	f.Upgrade(next)
 	f.Rollback(1)
 	require.Empty(t, f.Drift())
+}
+
+func TestResourceAndItsCRDGoBeforeTheUninstallsWaitBegins(t *testing.T) {
+	f := NewFixture(t)
+	var uninstalling, listWasHeld atomic.Bool
+	gone := make(chan struct{})
+	f = f.RegisterCluster(f.Proxy(func(forward http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if uninstalling.Load() && r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/widgets") {
+				listWasHeld.Store(true)
+				select {
+				case <-gone:
+				case <-r.Context().Done():
+				}
+			}
+			forward.ServeHTTP(w, r)
+		})
+	}))
+	f.Install(f.ChartOf(CRD(f.APIGroup()), "{apiVersion: "+f.APIGroup()+"/v1, kind: Widget, metadata: {name: w, finalizers: [nf.test/hold]}}"))
+	widgets := f.Resource("Widget." + f.APIGroup())
+
+	uninstalling.Store(true)
+	uninstalled := InBackground(func() error { return ErrOf(f.TryUninstall()) })
+	f.Eventually("the wait lists the resource", listWasHeld.Load)
+	f.Patch("Widget."+f.APIGroup(), "w", "metadata: {finalizers: null}")
+	f.Eventually("the kind is no longer served", func() bool {
+		return apierrors.IsNotFound(ErrOf(widgets.List(f.Ctx, metav1.ListOptions{})))
+	})
+	close(gone)
+	require.NoError(t, uninstalled())
 }

@@ -40,8 +40,10 @@ type rule struct {
 	Command, Path string
 	Args          []pattern
 	Env           map[string]pattern
-	// Server and Proxy limit where the program's tokens are sent, because the tokens carry kdumgr's own identity.
+	// Server and Proxy limit where the program's credentials are sent, because those carry kdumgr's own identity.
 	Server, Proxy pattern
+	// Config is for the settings that provideClusterInfo passes on, which can steer a program as its arguments do.
+	Config pattern
 }
 
 // Allowlist is the content of the --allow-exec file. The zero value allows no program.
@@ -60,7 +62,7 @@ func ParseAllowlist(text []byte) (Allowlist, error) {
 	}
 	for i, r := range file.Programs {
 		if r.Command == "" || !filepath.IsAbs(r.Path) || r.Server.whole == nil {
-			return Allowlist{}, fmt.Errorf("programs[%d] needs a `command`, an absolute `path`, and a `server` to which its tokens may be sent", i)
+			return Allowlist{}, fmt.Errorf("programs[%d] needs a `command`, an absolute `path`, and a `server` to which its credentials may be sent", i)
 		}
 		if _, err := exec.LookPath(r.Path); err != nil {
 			return Allowlist{}, fmt.Errorf("programs[%d]: %w", i, err)
@@ -71,15 +73,15 @@ func ParseAllowlist(text []byte) (Allowlist, error) {
 
 // Permit returns the plugin that a kubeconfig asks for, if a rule allows it. The error continues a sentence whose
 // subject is the kubeconfig's `exec`. It quotes no argument and no variable's value, since those may be secret.
-func (a Allowlist) Permit(config *api.ExecConfig, cluster *api.Cluster, server string) (*Plugin, error) {
+func (a Allowlist) Permit(config *api.ExecConfig, cluster *api.Cluster) (*Plugin, error) {
 	refusal := fmt.Errorf("runs the program %.200q, which is not in the server's --allow-exec", config.Command)
 	for _, r := range a.rules {
 		if config.Command != r.Command && config.Command != r.Path {
 			continue
 		}
-		mismatch := r.mismatch(config, cluster, server)
+		mismatch := r.mismatch(config, cluster)
 		if mismatch == "" {
-			return newPlugin(r.Path, config, cluster, server)
+			return newPlugin(r, config, cluster)
 		}
 		refusal = fmt.Errorf("runs %q %s that the server's --allow-exec does not allow", r.Command, mismatch)
 	}
@@ -87,7 +89,7 @@ func (a Allowlist) Permit(config *api.ExecConfig, cluster *api.Cluster, server s
 }
 
 // mismatch names the first part of a kubeconfig that the rule does not allow. It returns "" if the rule allows everything.
-func (r rule) mismatch(config *api.ExecConfig, cluster *api.Cluster, server string) string {
+func (r rule) mismatch(config *api.ExecConfig, cluster *api.Cluster) string {
 	if !slices.EqualFunc(r.Args, config.Args, pattern.matches) {
 		return "with arguments"
 	}
@@ -96,12 +98,15 @@ func (r rule) mismatch(config *api.ExecConfig, cluster *api.Cluster, server stri
 			return fmt.Sprintf("with a value of the variable %.100q", variable.Name)
 		}
 	}
-	if !r.Server.matches(server) {
+	if !r.Server.matches(cluster.Server) {
 		return "for a `server`"
 	}
 	// A kubeconfig chooses its own certificate authority, so its proxy could impersonate the allowed server.
 	if cluster.ProxyURL != "" && !r.Proxy.matches(cluster.ProxyURL) {
 		return "for a proxy"
+	}
+	if settings := settingsOf(config, cluster); settings != nil && r.Config.whole != nil && !r.Config.matches(string(settings)) {
+		return "with settings in the cluster's extension " + settingsExtension
 	}
 	return ""
 }

@@ -56,7 +56,7 @@ func TestInvalidAllowlistIsRefused(t *testing.T) {
 func TestEmptyAllowlistAllowsNothing(t *testing.T) {
 	allowed, err := ParseAllowlist(nil)
 	require.NoError(t, err)
-	_, err = allowed.Permit(loginConfig(), &api.Cluster{}, testServer)
+	_, err = allowed.Permit(loginConfig(), &api.Cluster{Server: testServer})
 	require.ErrorContains(t, err, "--allow-exec")
 }
 
@@ -86,7 +86,7 @@ func TestKubeconfigMustMatchTheWholeRule(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := request{ExecConfig: loginConfig(), server: testServer}
 			c.edit(&r)
-			_, err := allowed.Permit(r.ExecConfig, &api.Cluster{ProxyURL: r.proxy}, r.server)
+			_, err := allowed.Permit(r.ExecConfig, &api.Cluster{Server: r.server, ProxyURL: r.proxy})
 			if c.refusal == "" {
 				require.NoError(t, err)
 				return
@@ -100,7 +100,7 @@ func TestKubeconfigMustMatchTheWholeRule(t *testing.T) {
 func permitScript(t *testing.T, script string) (plugin *Plugin, path string) {
 	t.Helper()
 	allowed, path := allowScript(t, script)
-	plugin, err := allowed.Permit(loginConfig(), &api.Cluster{}, testServer)
+	plugin, err := allowed.Permit(loginConfig(), &api.Cluster{Server: testServer})
 	require.NoError(t, err)
 	return plugin, path
 }
@@ -112,10 +112,10 @@ func TestPluginGetsItsArgumentsButNotTheServersSettings(t *testing.T) {
 	plugin, _ := permitScript(t, `cat <<END
 {"status": {"token": "$2 $PROFILE $REGION$KDUMGR_STORE$OTEL_EXPORTER_OTLP_HEADERS", "expirationTimestamp": "2040-01-01T00:00:00Z"}}
 END`)
-	token, err := plugin.Token()
+	credential, err := plugin.Credential()
 	require.NoError(t, err)
-	require.Equal(t, "edge lab north", token.AccessToken)
-	require.Equal(t, time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC), token.Expiry.UTC())
+	require.Equal(t, "edge lab north", credential.Token)
+	require.Equal(t, time.Date(2040, 1, 1, 0, 0, 0, 0, time.UTC), credential.expiry.UTC())
 }
 
 func TestFailedPluginsOutputIsNotQuoted(t *testing.T) {
@@ -125,7 +125,7 @@ func TestFailedPluginsOutputIsNotQuoted(t *testing.T) {
 		`echo '{"status": {}}'`:                  "ExecCredential",
 	} {
 		plugin, _ := permitScript(t, script)
-		_, err := plugin.Token()
+		_, err := plugin.Credential()
 		require.ErrorContains(t, err, want)
 		require.True(t, kdu.Is(err, kdu.CredentialsUnavailable))
 		require.NotContains(t, err.Error(), "hunter2")
@@ -135,7 +135,7 @@ func TestFailedPluginsOutputIsNotQuoted(t *testing.T) {
 func TestFailedPluginIsNotRunAgainAtOnce(t *testing.T) {
 	plugin, path := permitScript(t, `echo run >>"$0.log"; exit 1`)
 	for range 3 {
-		_, err := plugin.Token()
+		_, err := plugin.Credential()
 		require.Error(t, err)
 	}
 	log, err := os.ReadFile(path + ".log")

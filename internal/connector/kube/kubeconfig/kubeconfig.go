@@ -37,7 +37,7 @@ type Access struct {
 // Config is the chosen context of a kubeconfig.
 type Config struct {
 	REST *rest.Config
-	// ExecPlugin provides the bearer tokens. It is nil if the context has no plugin, or its server has no TLS.
+	// ExecPlugin provides bearer tokens or client certificates. It is nil if the context has no plugin, or its server has no TLS.
 	ExecPlugin *execplugin.Plugin
 	// Namespace is the context's namespace, or "default".
 	Namespace string
@@ -102,7 +102,7 @@ func Parse(access Access, plugins execplugin.Allowlist) (*Config, error) {
 	if user.Exec == nil {
 		return config, nil
 	}
-	plugin, err := plugins.Permit(user.Exec, cluster, restConfig.Host)
+	plugin, err := plugins.Permit(user.Exec, withOverrides(*cluster, access))
 	if err != nil {
 		return nil, invalid("`exec` of user %q %v%s", context.AuthInfo, err, useToken)
 	}
@@ -111,6 +111,11 @@ func Parse(access Access, plugins execplugin.Allowlist) (*Config, error) {
 		config.ExecPlugin = plugin
 	}
 	return config, nil
+}
+
+func withOverrides(cluster api.Cluster, access Access) *api.Cluster {
+	cluster.Server, cluster.TLSServerName = cmp.Or(access.Server, cluster.Server), cmp.Or(access.TLSServerName, cluster.TLSServerName)
+	return &cluster
 }
 
 // Parts of error messages.
