@@ -72,6 +72,9 @@ func (e *env) startServers() (servers []*sandbox.Server) {
 // startBuild uses the embedded store if database is empty.
 func (e *env) startBuild(b build, database string, flags ...string) *sandbox.Server {
 	all := []string{"--metrics-listen=127.0.0.1:0", "--pprof"}
+	if b.name == ownBuild {
+		all = append(all, fmt.Sprint("--default-helm-version=", e.helmVersion))
+	}
 	if database != "" {
 		all = append(all, "--mongo-uri="+e.mongo+database)
 	}

@@ -12,12 +12,15 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // settings are the flags, and the public charts.
 type settings struct {
 	only             []string
 	rounds, installs int
+	helmVersion      kdu.HelmVersion
 	soakTime         time.Duration
 	plot, profiles   string
 	podinfo, free5gc chart
@@ -36,6 +39,8 @@ func readSettings(args []string) (s settings, err error) {
 	flags.StringSliceVar(&s.only, "only", nil, usage)
 	flags.IntVar(&s.rounds, "rounds", 11, "how often each call is timed")
 	flags.IntVar(&s.installs, "installs", 1000, "how many installs the throughput is measured by")
+	flags.Int32Var((*int32)(&s.helmVersion), "helm-version", int32(kdu.Helm3),
+		"the engine of this checkout's server, 3 or 4; engine 4 applies server-side")
 	flags.DurationVar(&s.soakTime, "soak", 10*time.Minute, "how long the soak lasts")
 	flags.StringVar(&s.plot, "plot", "", "draw the calls' times into this SVG `file`")
 	flags.StringVar(&s.profiles, "profiles", "",
@@ -58,6 +63,8 @@ func readSettings(args []string) (s settings, err error) {
 		return s, fmt.Errorf("--only: unknown part %q: choose from %s", s.only[unknown], strings.Join(names, ", "))
 	case s.rounds <= 0 || s.installs <= 0 || s.soakTime <= 0:
 		return s, errors.New("--rounds, --installs and --soak must be above zero")
+	case s.helmVersion != kdu.Helm3 && s.helmVersion != kdu.Helm4:
+		return s, errors.New("--helm-version must be 3 or 4")
 	case s.plot != "" && !slices.Contains(s.only, "calls"):
 		return s, errors.New("--plot draws the part calls: add calls to --only")
 	}

@@ -46,7 +46,7 @@ func (f *optionFlags) registerRenderFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.options.SkipWaitForJobs, "skip-wait-for-jobs", false, "wait for all objects except Jobs")
 	flags.BoolVar(&f.options.ReplaceObjects, "replace-objects", false, "replace objects in place instead of patching them, like Helm's --force")
 	flags.Int32Var(&f.options.HelmVersion, "helm-version", 0, "render as Helm 3 or as Helm 4 (default: the release's, or the server's)")
-	flags.BoolVar(&f.options.HelmValues, "helm-values", false, "treat numbers, nulls and earlier values exactly as Helm 3 does")
+	flags.BoolVar(&f.options.HelmValues, "helm-values", false, "treat numbers, nulls and earlier values exactly as Helm does")
 	flags.BoolVar(&f.options.SkipSchemaValidation, "skip-schema-validation", false, "do not check the values against the chart's schema")
 	flags.BoolVar(&f.options.AlwaysRollBack, "always-roll-back", false, "undo a failed change with a new revision even if it wrote no object")
 	flags.BoolVar(&f.options.CleanupOnFailure, "cleanup-on-failure", false, "with --atomic=false, delete the objects that a failed upgrade added")

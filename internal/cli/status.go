@@ -64,13 +64,13 @@ func (s *session) streamStatus(req *kdumgrv1.WatchStatusRequest) error {
 func (s *session) printStatus(status *kdumgrv1.StatusResponse) {
 	s.printInstance(status.GetInstance())
 	s.printf("%s\n", describeReadiness(status))
-	if instance := status.GetInstance(); instance.GetHelmVersion() != 0 {
-		s.printf("rendered as by Helm %d, applied %s\n", instance.GetHelmVersion(), enumWord(instance.GetApplyMethod()))
-	}
 	if op := status.GetOperation(); op != nil {
 		s.printf("in progress: %s, operation %s\n", enumWord(op.GetKind()), op.GetId())
 	}
 	s.printTree(statusTree(status), "")
+	if instance := status.GetInstance(); instance.GetHelmVersion() != 0 {
+		s.printf("rendered as by Helm %d, applied %s\n", instance.GetHelmVersion(), enumWord(instance.GetApplyMethod()))
+	}
 	for _, event := range status.GetEvents() {
 		s.printf("%s %s/%s: %s: %s\n",
 			color.YellowString("event"), event.GetKind(), event.GetName(), oneLine(event.GetReason()), oneLine(event.GetMessage()))

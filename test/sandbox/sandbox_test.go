@@ -51,8 +51,8 @@ func TestNothingOutlivesTheSandboxsOwner(t *testing.T) {
 			require.NoError(t, err)
 			require.Contains(t, line, "kubeconfig: "+temp)
 			running := strings.Join(processesUsing(t, temp), "")
-			for _, tool := range []Tool{etcd, apiServer, controllerManager, scheduler, kwok, mongod} {
-				require.Contains(t, running, "/bin/"+tool.program+" ")
+			for _, program := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kwok", "mongod"} {
+				require.Contains(t, running, "/bin/"+program+" ")
 			}
 
 			require.NoError(t, syscall.Kill(-up.Process.Pid, signal))

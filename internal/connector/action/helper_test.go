@@ -46,6 +46,7 @@ func releaseWith(options *kdumgrv1.Options, statuses ...helmrelease.Status) (*Re
 		list.Objects = append(list.Objects, secret)
 	}
 	state := release.Cluster{}.NewState(kdu.Target{Cluster: "edge1", Namespace: "5g", Name: "core"})
+	state.APIs = &kube.APIs{}
 	state.Storage = storage.FromList(nil, "5g", "core", list)
 	op := &DryRunOperation{}
 	return newRelease(state, Request{Operation: op, Options: kdu.Options{Options: options}}), op

@@ -126,3 +126,10 @@ func (r *Release) newApplier() *apply.Applier {
 		},
 	}
 }
+
+// warnIfClusterIsOld tells a caller who relies on the cluster's validation if the cluster is too old to refuse unknown fields.
+func (r *Release) warnIfClusterIsOld() {
+	if warning := r.state.APIs.VersionWarning(); warning != "" {
+		r.Reporter.Warn(warning)
+	}
+}

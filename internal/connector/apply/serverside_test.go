@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -8,12 +10,13 @@ import (
 
 // managedFields returns the metadata of a live object that testOwner owns. Each entry is a manager, an operation and its fields.
 func managedFields(entries ...[3]string) string {
-	text := "metadata:\n  labels: {app.kubernetes.io/managed-by: Helm}\n" +
-		"  annotations: {meta.helm.sh/release-name: core, meta.helm.sh/release-namespace: edge}\n  managedFields:\n"
+	var text strings.Builder
+	text.WriteString("metadata:\n  labels: {app.kubernetes.io/managed-by: Helm}\n" +
+		"  annotations: {meta.helm.sh/release-name: core, meta.helm.sh/release-namespace: edge}\n  managedFields:\n")
 	for _, entry := range entries {
-		text += "  - {apiVersion: v1, manager: " + entry[0] + ", operation: " + entry[1] + ", fieldsV1: {" + entry[2] + "}}\n"
+		fmt.Fprintf(&text, "  - {apiVersion: v1, manager: %s, operation: %s, fieldsV1: {%s}}\n", entry[0], entry[1], entry[2])
 	}
-	return text
+	return text.String()
 }
 
 func applied(set string) [3]string { return [3]string{"helm", "Apply", set} }

@@ -18,7 +18,7 @@ const maxListedBytes = 16 * kdu.MiB
 // key after which to go on.
 // It reads only metadata: call LoadNewest before asking for the newest revision's content.
 func ListReleases(ctx context.Context, client *kube.Client, namespace, after string) (histories []*History, next string, err error) {
-	kept := &firstReleases{after: after, maxBytes: maxListedBytes, releases: map[string]listedSecrets{}}
+	kept := &lowestReleases{after: after, maxBytes: maxListedBytes, releases: map[string]listedSecrets{}}
 	err = eachSecretPage(ctx, client, kube.Query{Resource: kube.Secrets, Namespace: namespace, Labels: "owner=helm,name"}, kept.add)
 	if err != nil {
 		return nil, "", err
@@ -33,8 +33,8 @@ func ListReleases(ctx context.Context, client *kube.Client, namespace, after str
 	return histories, kept.last, nil
 }
 
-// firstReleases collects the Secrets of the releases whose keys sort first. It does not rely on the order of the pages.
-type firstReleases struct {
+// lowestReleases collects the Secrets of the releases whose keys sort first. It does not rely on the order of the pages.
+type lowestReleases struct {
 	// Keys up to after are left out. So are those beyond last, which is set once a release had to be dropped.
 	after, last    string
 	size, maxBytes kdu.Bytes
@@ -46,7 +46,7 @@ type listedSecrets struct {
 	size    kdu.Bytes
 }
 
-func (f *firstReleases) add(page kube.List) error {
+func (f *lowestReleases) add(page kube.List) error {
 	for _, secret := range page.Objects {
 		key := secret.GetNamespace() + "/" + secret.GetLabels()["name"]
 		if key <= f.after || f.last != "" && key > f.last {

@@ -24,7 +24,7 @@ func pageOf(letters string) kube.List {
 func TestReleasesThatDoNotFitAreLeftForTheNextListing(t *testing.T) {
 	var listings []map[string]int
 	for after := "5g/a"; after != ""; {
-		kept := &firstReleases{after: after, maxBytes: 4, releases: map[string]listedSecrets{}}
+		kept := &lowestReleases{after: after, maxBytes: 4, releases: map[string]listedSecrets{}}
 		for _, page := range []string{"eda", "cbb", "", "edc", "bf"} {
 			require.NoError(t, kept.add(pageOf(page)))
 		}
@@ -38,6 +38,6 @@ func TestReleasesThatDoNotFitAreLeftForTheNextListing(t *testing.T) {
 }
 
 func TestOneReleaseThatDoesNotFitIsTooLarge(t *testing.T) {
-	kept := &firstReleases{maxBytes: 2, releases: map[string]listedSecrets{}}
+	kept := &lowestReleases{maxBytes: 2, releases: map[string]listedSecrets{}}
 	require.ErrorIs(t, kept.add(pageOf("aaab")), kube.ErrTooLarge)
 }

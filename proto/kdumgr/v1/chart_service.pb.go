@@ -1609,7 +1609,7 @@ type RenderRequest struct {
 	RevealSecrets bool `protobuf:"varint,16,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
 	CredentialsId string `protobuf:"bytes,17,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
-	// Treat values exactly as Helm 3 does. See `Options.helm_values`.
+	// Treat values exactly as Helm does. See `Options.helm_values`.
 	HelmValues bool `protobuf:"varint,18,opt,name=helm_values,json=helmValues,proto3" json:"helm_values,omitempty"`
 	// Do not check the values against the chart's schema.
 	SkipSchemaValidation bool `protobuf:"varint,19,opt,name=skip_schema_validation,json=skipSchemaValidation,proto3" json:"skip_schema_validation,omitempty"`

@@ -177,9 +177,9 @@ type Options struct {
 	// Replace each existing object with the chart's, instead of patching it. The object keeps its UID, and loses the
 	// fields that others have added. This is `helm --force`.
 	ReplaceObjects bool `protobuf:"varint,17,opt,name=replace_objects,json=replaceObjects,proto3" json:"replace_objects,omitempty"`
-	// Treat values exactly as Helm 3 does. A number in YAML, in JSON or in an earlier revision is a float, so that
-	// 10000000 renders as 1e+07. Only the first document of a `yaml` layer counts, and earlier values are merged by
-	// Helm's rules for `null`.
+	// Treat values exactly as Helm does. A number in YAML, in JSON or in an earlier revision is a float, so that
+	// 10000000 renders as 1e+07. With Helm 3's engine, only the first document of a `yaml` layer counts. Earlier values are
+	// merged by Helm's rules for `null`. A new release gets Helm 3's engine, unless `helm_version` is set.
 	HelmValues bool `protobuf:"varint,18,opt,name=helm_values,json=helmValues,proto3" json:"helm_values,omitempty"`
 	// Do not check the values against the chart's schema.
 	SkipSchemaValidation bool `protobuf:"varint,19,opt,name=skip_schema_validation,json=skipSchemaValidation,proto3" json:"skip_schema_validation,omitempty"`

@@ -154,7 +154,9 @@ func TestScaleOfHelmsReleaseChangesOnlyTheCount(t *testing.T) {
 			h := f.Helm(tool)
 			installWithMixedNumbers(h)
 			require.Equal(t, "2e+08 200000000 8.99901e+19 8999010000000000123", f.ConfigMap("config")["rates"])
-			config, _, _ := strings.Cut(h.Run("get manifest")[strings.Index(h.Run("get manifest"), "kind: ConfigMap"):], "---")
+			_, config, _ := strings.Cut(h.Run("get manifest"), "kind: ConfigMap")
+			config, _, _ = strings.Cut(config, "---")
+			require.Contains(t, config, "rates")
 			template := f.Field("Deployment.apps", "main", "spec", "template")
 
 			for _, count := range []int32{3, 2} {

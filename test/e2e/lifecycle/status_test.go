@@ -25,6 +25,7 @@ func TestStatusDescribesTheRelease(t *testing.T) {
 		ClusterId: f.ClusterID, Namespace: f.Namespace, Name: "nf", Revision: 1, State: kdumgrv1.InstanceState_INSTANCE_STATE_DEPLOYED,
 		Description: "Install complete", ChartName: "nrf", ChartVersion: "0.1.0", AppVersion: "1.37.0",
 		ChartDigest: fmt.Sprintf("sha256:%x", sha256.Sum256(archive)), Labels: labels,
+		HelmVersion: 3, ApplyMethod: kdumgrv1.ApplyMethod_APPLY_METHOD_CLIENT_SIDE,
 		CreateTime: installed.GetCreateTime(), UpdateTime: installed.GetCreateTime(),
 	}, installed)
 	require.NotContains(t, f.Get("Deployment.apps", "nrf-nf").GetLabels(), "osm.etsi.org/ns-id")
