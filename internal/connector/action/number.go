@@ -14,28 +14,9 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/rerender"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
-	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // The functions in this file find out how a deployed revision rendered the numbers in its values.
-
-// renderAsDeployed renders a job that has the base revision's values, with the numbers' types as they were deployed. The
-// documents are nil if the chart fails with every type.
-func (p Planner) renderAsDeployed(ctx context.Context, base *storage.Content, job render.Job) (values.NumberTypes, []manifest.Document, error) {
-	types, err := p.findNumberTypes(ctx, job, p.wordsOf(base.Manifest, base.Hooks), values.WholeNumbers(base.Values))
-	if err != nil {
-		return nil, nil, err
-	}
-	out, err := p.renderWithTypes(ctx, job, types)
-	if kdu.Is(err, kdu.TemplateError) {
-		return nil, nil, nil
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	documents, err := p.release.state.Parse(manifest.Join(out.Manifest))
-	return types, documents, err
-}
 
 // warnOfChangedNumbers warns of each number that an upgrade keeps, and renders with another text than the base revision has.
 // job is the one that rendered planned.

@@ -22,11 +22,11 @@ func (p Planner) Scale(ctx context.Context, archive *kdu.Blob, resource string, 
 	if err != nil {
 		return nil, err
 	}
-	key, _, err := values.ReplicaCount(all, resource)
+	key, deployedCount, err := values.ReplicaCount(all, resource)
 	if err != nil {
 		return nil, err
 	}
-	scaler, err := p.newScaler(ctx, base, archive, key, spec)
+	scaler, err := p.newScaler(ctx, base, archive, key, deployedCount, spec)
 	if err != nil {
 		return nil, err
 	}

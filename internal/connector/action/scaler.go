@@ -22,11 +22,12 @@ type scaler struct {
 	base    *storage.Content
 	// job renders the base revision's chart and values, with the numbers' types as they were deployed.
 	job render.Job
-	// deployed has the base revision's objects, and before has the job's. before is nil if the job fails.
+	// deployed has the base revision's objects, and before has the job's with the deployed count. before is nil if that render fails.
 	deployed, before []manifest.Document
 }
 
-func (p Planner) newScaler(ctx context.Context, base *storage.Revision, archive *kdu.Blob, key values.Path, spec Spec) (*scaler, error) {
+func (p Planner) newScaler(ctx context.Context, base *storage.Revision, archive *kdu.Blob, key values.Path, deployedCount int32, spec Spec,
+) (*scaler, error) {
 	content := Content{Archive: archive, ValuesPolicy: kdumgrv1.ValuesPolicy_VALUES_POLICY_REUSE}
 	previous, err := p.previous(base, content)
 	if err != nil {
@@ -43,18 +44,34 @@ func (p Planner) newScaler(ctx context.Context, base *storage.Revision, archive 
 	if err != nil {
 		return nil, err
 	}
-	s.job.NumberTypes, s.before, err = p.renderAsDeployed(ctx, s.base, s.job)
+	s.job.NumberTypes, err = p.findNumberTypes(ctx, s.job, p.wordsOf(s.base.Manifest, s.base.Hooks), values.WholeNumbers(s.base.Values))
+	if err != nil {
+		return nil, err
+	}
+	// Both renders set the count, because setting any value of a subchart changes which of its nulls Helm 4 drops.
+	before, err := p.renderWithTypes(ctx, s.jobWithCount(deployedCount), s.job.NumberTypes)
+	if kdu.Is(err, kdu.TemplateError) {
+		return s, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.before, err = p.release.state.Parse(manifest.Join(before.Manifest))
 	return s, err
 }
 
-// render returns the deployed objects with the changes that a count makes to them. The hooks and the notes are rendered anew.
-func (s *scaler) render(ctx context.Context, count int32) (rendered, error) {
+func (s *scaler) jobWithCount(count int32) render.Job {
 	// Nested maps around one number can always be encoded.
 	text, _ := json.Marshal(s.key.Tree(count))
 	job := s.job
 	job.Request.M = proto.CloneOf(job.Request.M)
 	job.Request.M.Values = []*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Yaml{Yaml: string(text)}}}
-	out, err := s.release.render(ctx, job)
+	return job
+}
+
+// render returns the deployed objects with the changes that a count makes to them. The hooks and the notes are rendered anew.
+func (s *scaler) render(ctx context.Context, count int32) (rendered, error) {
+	out, err := s.release.render(ctx, s.jobWithCount(count))
 	if err != nil || s.before == nil {
 		return out, err
 	}

@@ -170,6 +170,25 @@ func TestScaleOfHelmsReleaseChangesOnlyTheCount(t *testing.T) {
 	}
 }
 
+func TestScaleOfASubchartKeepsItsNullsDropped(t *testing.T) {
+	f := NewFixture(t)
+	f.Install(f.Pack(Files{
+		"Chart.yaml":                       "{apiVersion: v2, name: test, version: 1.0.0, dependencies: [{name: amf, version: 1.0.0}]}",
+		"charts/amf/Chart.yaml":            "{apiVersion: v2, name: amf, version: 1.0.0}",
+		"charts/amf/values.yaml":           "{replicas: 1, config: {a: 1, b: }}",
+		"charts/amf/templates/config.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {config: {{ toJson .Values.config | quote }}}}`,
+		"charts/amf/templates/main.yaml":   strings.Replace(restartingDeployment, "test/", "test/charts/amf/", 1),
+	}), Engine(kdu.Helm4))
+	template := f.Field("Deployment.apps", "main", "spec", "template")
+
+	for _, count := range []int32{2, 1} {
+		f.Scale("amf", count)
+		require.Equal(t, fmt.Sprint(count), f.Field("Deployment.apps", "main", "spec", "replicas"))
+		require.Equal(t, `{"a":1}`, f.ConfigMap("config")["config"])
+		require.Equal(t, template, f.Field("Deployment.apps", "main", "spec", "template"))
+	}
+}
+
 func TestScaleKeepsWhatHelmsPostRendererDid(t *testing.T) {
 	f := NewFixture(t)
 	script := f.WriteFile("mirror.sh", []byte("#!/bin/sh\nsed s/main:1/mirror:1/\n"+
