@@ -38,13 +38,14 @@ func withOthersItems(v versions, managed, ours *fieldpath.Set, inList bool) any 
 		}
 		return target
 	case []any:
-		example, isKeyed := firstItemElement(managed)
+		live, _ := v.live.([]any)
+		key, isKeyed := listKeyOf(live, managed)
 		if !isKeyed {
 			return target
 		}
 		positions := map[string]int{}
 		for i, item := range target {
-			positions[itemElement(item, example).String()] = i
+			positions[key.elementOf(item).String()] = i
 		}
 		merged := slices.Clone(target)
 		// before has the items of others that come before each of the target's items.

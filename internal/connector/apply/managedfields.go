@@ -119,13 +119,13 @@ func (v versions) children(managed *fieldpath.Set) iter.Seq2[fieldpath.PathEleme
 				}
 			}
 		case []any:
-			example, isKeyed := firstItemElement(managed)
+			key, isKeyed := listKeyOf(live, managed)
 			if !isKeyed {
 				return
 			}
-			desired, target := indexItems(v.desired, example), indexItems(v.target, example)
+			desired, target := key.index(v.desired), key.index(v.target)
 			for _, item := range live {
-				element := itemElement(item, example)
+				element := key.elementOf(item)
 				if !yield(element, versions{desired[element.String()], target[element.String()], item}) {
 					return
 				}
@@ -134,7 +134,14 @@ func (v versions) children(managed *fieldpath.Set) iter.Seq2[fieldpath.PathEleme
 	}
 }
 
-func firstItemElement(managed *fieldpath.Set) (fieldpath.PathElement, bool) {
+// listKey tells how managedFields names the items of a list.
+type listKey struct {
+	// defaults has each field of the key, with the value that it has in an item that leaves it out. It is empty for a set.
+	defaults []value.Field
+}
+
+// listKeyOf returns the key of a live list, and false if nobody manages an item. managed has all managers' fields inside the list.
+func listKeyOf(live []any, managed *fieldpath.Set) (listKey, bool) {
 	var first fieldpath.PathElement
 	note := func(element fieldpath.PathElement) {
 		if first.Key == nil && first.Value == nil {
@@ -143,30 +150,49 @@ func firstItemElement(managed *fieldpath.Set) (fieldpath.PathElement, bool) {
 	}
 	managed.Members.Iterate(note)
 	managed.Children.Iterate(note)
-	return first, first.Key != nil || first.Value != nil
+	if first.Key == nil {
+		return listKey{}, first.Value != nil
+	}
+	var key listKey
+	for _, field := range *first.Key {
+		var fallback any
+		if field.Name == "protocol" {
+			fallback = "TCP"
+		}
+		key.defaults = append(key.defaults, value.Field{Name: field.Name, Value: value.NewValueInterface(fallback)})
+	}
+	// Only the CRD has a custom resource's defaults. But if an item is managed and a field of its key is not, that field was defaulted.
+	for _, item := range live {
+		element := key.elementOf(item)
+		for i, field := range key.defaults {
+			isManaged := managed.WithPrefix(element).Members.Has(fieldpath.FieldNameElement(field.Name))
+			if field.Value.IsNull() && managesWithin(managed, element) && !isManaged {
+				key.defaults[i].Value = (*element.Key)[i].Value
+			}
+		}
+	}
+	return key, true
 }
 
-// itemElement returns the name of a list's item. example is the name of another item of that list.
-func itemElement(item any, example fieldpath.PathElement) fieldpath.PathElement {
-	if example.Key == nil {
+// elementOf returns the name of a list's item.
+func (k listKey) elementOf(item any) fieldpath.PathElement {
+	if len(k.defaults) == 0 {
 		return fieldpath.ValueElement(value.NewValueInterface(item))
 	}
-	var key []value.Field
-	for _, field := range *example.Key {
-		part := fieldOf(item, field.Name)
-		if part == nil && field.Name == "protocol" {
-			part = "TCP"
+	key := slices.Clone(k.defaults)
+	for i, field := range key {
+		if part := fieldOf(item, field.Name); part != nil {
+			key[i].Value = value.NewValueInterface(part)
 		}
-		key = append(key, value.Field{Name: field.Name, Value: value.NewValueInterface(part)})
 	}
 	return fieldpath.KeyElement(key...)
 }
 
-func indexItems(list any, example fieldpath.PathElement) map[string]any {
+func (k listKey) index(list any) map[string]any {
 	items, _ := list.([]any)
 	index := make(map[string]any, len(items))
 	for _, item := range items {
-		index[itemElement(item, example).String()] = item
+		index[k.elementOf(item).String()] = item
 	}
 	return index
 }

@@ -32,8 +32,8 @@ func (a *Applier) canApply(item *Item, change patch) bool {
 // has all managers' fields inside the value, and others has those that Helm has not applied, or not alone.
 func applyReachesTarget(v versions, managed, others *fieldpath.Set) bool {
 	if items, isList := v.live.([]any); isList && len(items) > 0 {
-		example, isKeyed := firstItemElement(managed)
-		if !isKeyed || len(indexItems(items, example)) < len(items) {
+		key, isKeyed := listKeyOf(items, managed)
+		if !isKeyed || len(key.index(items)) < len(items) {
 			return false
 		}
 	}

@@ -155,6 +155,24 @@ func TestServerSideKeepsWhatOthersAdded(t *testing.T) {
 	require.Equal(t, "map[disk:ssd zone:a]", f.Field(deployments, "main", "spec", "template", "spec", "nodeSelector"))
 }
 
+func TestServerSideFindsAnItemWhoseKeyHasADefault(t *testing.T) {
+	f, recorder := recorded(t)
+	kind := "Widget." + f.APIGroup()
+	f.Create(strings.Replace(CRD(f.APIGroup()), "x-kubernetes-preserve-unknown-fields: true", `properties: {slices: {type: array,
+      x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [name, sst],
+      items: {type: object, required: [name], properties: {name: {type: string}, sst: {type: integer, default: 1}, sd: {type: string}}}}}`, 1))
+	f.Resource(kind)
+	f.Install(f.ChartOf("{apiVersion: "+f.APIGroup()+"/v1, kind: Widget, metadata: {name: w}, slices: [{name: embb, sd: ours}]}"), ServerSide)
+	editAsOther(f, kind, "w", "slices: [{name: embb, sd: edited}, {name: embb, sst: 2, sd: theirs}]")
+	requireFailure(f, ErrOf(f.TryUpgrade(ServerSide)), kdu.FieldConflict, `.slices[name="embb",sst=1].sd`)
+
+	requireWarning(f, warningsOf(f.Upgrade()), `.slices[name="embb",sst=1].sd`, `"editor"`)
+	require.Equal(t, "ours theirs", query(f, kind, "w", "{.slices[*].sd}"))
+	recorder.TakeWrites()
+	f.Upgrade()
+	require.Empty(t, recorder.TakeObjectWrites())
+}
+
 func TestServerSideChangeAfterARestartKeepsThePodTemplate(t *testing.T) {
 	f := NewFixture(t)
 	f.Install(f.ChartOf(ScaledDeployment("amf", "{{ .Values.amf.replicaCount }}")), ServerSide, Set("amf.replicaCount=0"))
