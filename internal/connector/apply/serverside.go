@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -95,12 +96,33 @@ func removeNulls(value any, inLists bool) {
 	}
 }
 
+// mayStoreNulls reports whether the item is a custom resource with a null that appliable would remove. A create stores such a null
+// if the CRD allows that, as in the values of a Flux HelmRelease, and else drops it. An apply would refuse it.
+func (i *Item) mayStoreNulls() bool {
+	if newTyped(i.Body) != nil || i.Is(kube.CRDs) {
+		return false
+	}
+	for name, value := range i.Body.Object {
+		if name != "metadata" && name != "status" && hasNulls(value) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasNulls does not go into lists.
+func hasNulls(value any) bool {
+	entries, _ := value.(fields)
+	return value == nil || slices.ContainsFunc(slices.Collect(maps.Values(entries)), hasNulls)
+}
+
 // applyToLive applies a desired object to an item's live object, and returns the reply. It changes desired.
 func (a *Applier) applyToLive(ctx context.Context, item *Item, desired *kube.Object, change patch, options kube.WriteOptions,
 ) (*kube.Object, error) {
 	live := item.Live
 	root := versions{desired.Object, change.appliedTo(live.Object), live.Object}
 	keepAddedKeys(root, managedBy(live, anyEntry))
+	keepStoredNulls(desired.Object, item.Body.Object, live.Object)
 	// The apply would reset a count that it has set before and now leaves out.
 	if item.autoscaled && specOf(desired) != nil && managedBy(live, managerEntry.isApplied).Has(replicasPath) {
 		specOf(desired)["replicas"] = replicasOf(live)
@@ -131,6 +153,21 @@ func keepAddedKeys(v versions, managed *fieldpath.Set) {
 			keepAddedKeys(child, managed.WithPrefix(element))
 		case len(desired) > 0:
 			maps.Copy(desired, runtime.DeepCopyJSON(target))
+		}
+	}
+}
+
+// keepStoredNulls puts back into a desired value those of the chart's nulls that the live value has too. If Helm 4 has applied
+// them, an apply without them would remove them.
+func keepStoredNulls(desired, chart, live any) {
+	desiredMap, isMap := desired.(fields)
+	chartMap, _ := chart.(fields)
+	liveMap, _ := live.(fields)
+	for name, value := range chartMap {
+		if liveValue, isStored := liveMap[name]; isMap && isStored && value == nil && liveValue == nil {
+			desiredMap[name] = nil
+		} else {
+			keepStoredNulls(desiredMap[name], value, liveValue)
 		}
 	}
 }

@@ -150,8 +150,9 @@ func (a *Applier) create(ctx context.Context, item *Item, body *kube.Object) err
 
 func (a *Applier) sendCreate(ctx context.Context, item *Item, body *kube.Object) (*kube.Object, error) {
 	options := kube.WriteOptions{Validation: a.Validation}
+	canApply := a.Method == ServerSide && item.Name != "" && !item.restarted && !item.mayStoreNulls()
 	// An undo runs hooks whose lists no plan has checked.
-	if a.Method == ServerSide && item.Name != "" && !item.restarted && (a.Mode != Undo || len(item.repeatedKeys()) == 0) {
+	if canApply && (a.Mode != Undo || len(item.repeatedKeys()) == 0) {
 		return a.sendApply(ctx, item, appliable(body), nil, options)
 	}
 	return a.Client.Create(ctx, item.Ref, withoutResourceVersion(body), options)

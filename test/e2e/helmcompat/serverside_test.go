@@ -90,6 +90,25 @@ func TestHelm4AppliesOverOurHookAndCRD(t *testing.T) {
 	require.Equal(t, "second", f.ConfigMap("hook")["version"])
 }
 
+func TestServerSideKeepsACustomResourcesNulls(t *testing.T) {
+	t.Parallel()
+	for name, install := range map[string]func(*Fixture, []byte){
+		"ours":     func(f *Fixture, archive []byte) { f.Install(archive, ServerSide, Set("tag=a")) },
+		"Helm 4's": func(f *Fixture, archive []byte) { f.Helm(sandbox.Helm4).Install(archive, "--set=tag=a") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := NewFixture(t)
+			kind := "Widget." + f.APIGroup()
+			f.Create(CRD(f.APIGroup()))
+			f.Resource(kind)
+			install(f, f.ChartOf("{apiVersion: "+f.APIGroup()+"/v1, kind: Widget, metadata: {name: w}, spec: {probe: null, tag: {{ .Values.tag }} }}"))
+			require.Equal(t, "map[probe:<nil> tag:a]", f.Field(kind, "w", "spec"))
+			f.Upgrade(Set("tag=b"))
+			require.Equal(t, "map[probe:<nil> tag:b]", f.Field(kind, "w", "spec"))
+		})
+	}
+}
+
 func TestRollbackAndUndoTakeTheTargetsLabels(t *testing.T) {
 	f := NewFixture(t)
 	label := func(key string) Option {
