@@ -34,6 +34,9 @@ func (p Planner) Scale(ctx context.Context, archive *kdu.Blob, resource string, 
 	if err != nil {
 		return nil, err
 	}
+	if err := p.keepDeployedHooks(ctx, scaler, deployedCount, out.Hooks); err != nil {
+		return nil, err
+	}
 	d, objects, err := p.planRevision(ctx, upgrade, Content{Archive: archive}, spec, out)
 	if err != nil {
 		return nil, err

@@ -3,8 +3,10 @@ package action
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 
 	"github.com/kdumgr/kdumgr/internal/connector/chart/render"
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
@@ -77,6 +79,23 @@ func (s *scaler) render(ctx context.Context, count int32) (rendered, error) {
 	}
 	out.Manifest, err = rerender.KeepDeployed(s.deployed, s.before, out.Manifest)
 	return out, err
+}
+
+// keepDeployedHooks gives newly rendered hooks what a post-renderer has done to the deployed ones. Only Helm 4 post-renders hooks.
+func (p Planner) keepDeployedHooks(ctx context.Context, s *scaler, deployedCount int32, hooks []*helmrelease.Hook) error {
+	if s.base.HelmVersion != kdu.Helm4 || slices.Equal(manifest.OfHooks(s.base.Hooks), manifest.OfHooks(hooks)) {
+		return nil
+	}
+	job := s.jobWithCount(deployedCount)
+	job.Revision, job.Request.M.IsUpgrade = 1, false
+	before, err := p.renderWithTypes(ctx, job, job.NumberTypes)
+	if kdu.Is(err, kdu.TemplateError) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return rerender.KeepDeployedHooks(s.base.Hooks, before.Hooks, hooks)
 }
 
 // renderCounts returns the replica counts that the objects would have with a count.

@@ -3,6 +3,7 @@ package helmcompat
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -199,6 +200,29 @@ func TestScaleKeepsWhatHelmsPostRendererDid(t *testing.T) {
 	f.RegisterCluster(recorder.Kubeconfig).Scale("", 2)
 	require.Equal(t, []string{"POST configmaps/hook", "PATCH deployments/main"}, recorder.TakeObjectWrites())
 	require.Contains(t, f.Field("Deployment.apps", "main", "spec", "template"), "mirror:1")
+}
+
+func TestScaleKeepsWhatHelm4sPostRendererDidToHooks(t *testing.T) {
+	f := NewFixture(t)
+	plugins := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(plugins, "mirror"), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(plugins, "mirror", "plugin.yaml"), []byte(`{apiVersion: v1, type: postrenderer/v1,
+  name: mirror, version: 1.0.0, runtime: subprocess, runtimeConfig: {platformCommand: [{command: sed, args: ["s/main:1/mirror:1/"]}]}}`), 0o600))
+	archive := f.Pack(Files{
+		"values.yaml":         "replicas: 1",
+		"templates/main.yaml": restartingDeployment,
+		"templates/config.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: "hook-{{ .Release.Revision }}", annotations: {helm.sh/hook: pre-upgrade}},
+  data: {image: "main:1", upgrade: "{{ .Release.IsUpgrade }}", replicas: "{{ .Values.replicas }}"}}`,
+	})
+	install := f.Helm(sandbox.Helm4).Command("install", f.WriteFile("chart.tgz", archive), "--create-namespace", "--post-renderer=mirror")
+	install.Env = append(install.Env, "HELM_PLUGINS="+plugins, "PATH="+os.Getenv("PATH"))
+	out, err := install.CombinedOutput()
+	require.NoError(t, err, string(out))
+
+	for _, count := range []int32{2, 3} {
+		f.Scale("", count)
+		require.Equal(t, map[string]string{"image": "mirror:1", "upgrade": "true", "replicas": fmt.Sprint(count)}, f.ConfigMap(fmt.Sprint("hook-", count)))
+	}
 }
 
 func TestUpgradeWarnsOfEachNumberWhoseTextChanges(t *testing.T) {
