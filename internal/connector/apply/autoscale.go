@@ -29,7 +29,9 @@ func (i *Item) AutoscalerAmong(items []*Item) *Item {
 
 // KeepLiveReplicas removes spec.replicas from an item, so that applying the item keeps the live object's count.
 func (i *Item) KeepLiveReplicas() {
-	i.autoscaled = true
+	if !i.autoscaled {
+		i.autoscaled, i.chartHasNoCount = true, replicasOf(i.Body) == nil
+	}
 	// The count leaves the originals too. Otherwise the three-way patch would delete it from the live object.
 	for _, object := range append(i.Originals, i.Body) {
 		unstructured.RemoveNestedField(object.Object, "spec", "replicas")

@@ -34,6 +34,8 @@ type Item struct {
 
 	// autoscaled is set if the object keeps its live replica count.
 	autoscaled bool
+	// chartHasNoCount is set if the object is autoscaled, and the chart leaves the replica count out.
+	chartHasNoCount bool
 	// overridesAutoscaler is set if the chart's replica count is meant to take the place of an autoscaler's.
 	overridesAutoscaler bool
 	// restarted is set if Body has a restart annotation that the chart does not have.

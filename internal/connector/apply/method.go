@@ -54,7 +54,13 @@ func (a *Applier) NeedsFieldsMoved(item *Item) bool {
 		return hasPatchedFields(item.Live)
 	}
 	// The chart may have added a field with the value that it has anyway.
-	return !isFullyApplied(item.Live) || !item.applied && !item.restarted && item.DiffersFromOriginals()
+	return !isFullyApplied(item.Live) || item.hasStaleCount() || !item.applied && !item.restarted && item.DiffersFromOriginals()
+}
+
+// hasStaleCount reports whether Helm's apply still manages a replica count that the chart has left to an autoscaler.
+// Helm 4's next apply would reset that count to 1.
+func (i *Item) hasStaleCount() bool {
+	return i.chartHasNoCount && i.Live != nil && managedBy(i.Live, managerEntry.isApplied).Has(replicasPath)
 }
 
 // moveFields gives the fields of an object that is up to date to the apply's entry, if the method needs that. desired is the
@@ -83,6 +89,9 @@ func (a *Applier) moveFields(ctx context.Context, item *Item, desired *kube.Obje
 	if err != nil {
 		return err
 	}
+	if item.hasStaleCount() {
+		return a.rewriteEntries(ctx, item, releasePatchedAndCount)
+	}
 	return a.rewriteEntries(ctx, item, releasePatched)
 }
 
@@ -94,6 +103,8 @@ const (
 	transferPatched patchedFieldsPolicy = iota
 	// releasePatched leaves those that the apply's entry lacks without a manager.
 	releasePatched
+	// releasePatchedAndCount also takes the replica count out of the apply's entry.
+	releasePatchedAndCount
 )
 
 func (a *Applier) rewriteEntries(ctx context.Context, item *Item, policy patchedFieldsPolicy) error {
@@ -132,7 +143,7 @@ func (a *Applier) writeMetadata(ctx context.Context, item *Item, write func(cont
 // withoutPatchedFields returns the patch that leaves only a restart in the entry of Helm's patches, and that
 // gives Helm's entries the live object's API version.
 func withoutPatchedFields(live *kube.Object, policy patchedFieldsPolicy) (patch, error) {
-	if !hasPatchedFields(live) && !isAppliedInOtherVersion(live) {
+	if !hasPatchedFields(live) && !isAppliedInOtherVersion(live) && policy != releasePatchedAndCount {
 		return nil, nil
 	}
 	patched, applied := managedBy(live, managerEntry.isPatched), managedBy(live, managerEntry.isApplied)
@@ -142,6 +153,9 @@ func withoutPatchedFields(live *kube.Object, policy patchedFieldsPolicy) (patch,
 	}
 	if policy == transferPatched {
 		applied = applied.Union(patched.Difference(restart))
+	}
+	if policy == releasePatchedAndCount {
+		applied = applied.Difference(fieldpath.NewSet(replicasPath))
 	}
 
 	entries := slices.DeleteFunc(slices.Clone(rawEntriesOf(live)), func(entry any) bool {

@@ -90,6 +90,15 @@ func TestHelm4AppliesOverOurHookAndCRD(t *testing.T) {
 	require.Equal(t, "second", f.ConfigMap("hook")["version"])
 }
 
+func TestHelm4KeepsTheCountThatWeLeftToAnAutoscaler(t *testing.T) {
+	f := NewFixture(t)
+	archive := f.CaseChart("hpa-takes-over")
+	f.Install(archive, ServerSide, SkipWait)
+	f.Upgrade(Set("hpa=true"), SkipWait)
+	f.Helm(sandbox.Helm4).Upgrade(archive, "--set=hpa=true,tag=2")
+	require.Equal(t, "5", f.Field("Deployment.apps", "amf", "spec", "replicas"))
+}
+
 func TestServerSideKeepsACustomResourcesNulls(t *testing.T) {
 	t.Parallel()
 	for name, install := range map[string]func(*Fixture, []byte){
