@@ -22,6 +22,8 @@ type Search struct {
 	err     error
 	// failures has the template errors that the search has tried to get past.
 	failures map[string]bool
+	// unproven has the paths that got their type only as one of a group.
+	unproven []string
 }
 
 // NewSearch returns a search among some numbers. render renders the chart with types. A TemplateError counts against those
@@ -55,6 +57,7 @@ func (s *Search) FindTypes() (values.NumberTypes, error) {
 	if best.failure == "" {
 		best = s.improve(best, s.floats, values.Float)
 		best = s.improve(best, s.ints, values.Int)
+		best = s.dropNeedless(best)
 	}
 	return best.types, s.err
 }
@@ -135,7 +138,24 @@ func (s *Search) improve(best attempt, paths []string, to values.NumberType) att
 	}
 	// A checksum over several numbers agrees only once they all have their types.
 	if all.failure == "" && all.missing.total() < best.missing.total() {
+		for _, path := range paths {
+			if len(paths) > 1 && best.types[path] == 0 {
+				s.unproven = append(s.unproven, path)
+			}
+		}
 		return all
+	}
+	return best
+}
+
+// dropNeedless takes the type from each unproven number that the attempt is as good without.
+func (s *Search) dropNeedless(best attempt) attempt {
+	for _, path := range s.unproven {
+		fewer := maps.Clone(best.types)
+		delete(fewer, path)
+		if tried := s.try(fewer, nil, values.Int); tried.failure == "" && tried.missing.total() <= best.missing.total() {
+			best = tried
+		}
 	}
 	return best
 }

@@ -88,6 +88,12 @@ func TestSearchCostFollowsTheNumbersThatMatter(t *testing.T) {
 	require.Less(t, search.renders, 30)
 }
 
+func TestSearchLeavesOutAnUnusedNumberBesideTwoThatMatterTogether(t *testing.T) {
+	types, err := newSearch(t, "{{ .n1 }}x{{ .n2 }}", manyNumbers(4), "1.000001e+06x1.000002e+06").FindTypes()
+	require.NoError(t, err)
+	require.Equal(t, values.NumberTypes{"n1": values.Float, "n2": values.Float}, types)
+}
+
 func TestSearchIsBoundedAndKeepsItsBest(t *testing.T) {
 	const text = "{{ range $key, $number := . }}{{ $key }}={{ $number }} {{ end }}"
 	stored, floats := manyNumbers(1000), values.NumberTypes{}
