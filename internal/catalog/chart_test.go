@@ -1,6 +1,11 @@
 package catalog
 
 import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,6 +31,25 @@ func TestEachFormOfReferenceFindsItsVersion(t *testing.T) {
 	f.requireVersion("4.0.0", "", byStorePath("pkg/amf"))
 	f.requireVersion("5.0.0", "", byStorePath("pkg/amf.tgz"))
 	f.requireVersion("6.0.0", "", &kdumgrv1.Chart{Files: map[string]string{"Chart.yaml": chartYAML("amf", "6.0.0")}})
+}
+
+func TestVersionMayNameATagThatIsNotTheChartsVersion(t *testing.T) {
+	f, archive := newFixture(t), amfArchive(t, "1.0.0")
+	manifest := fmt.Sprintf(`{"layers": [{"mediaType": "application/tar+gzip", "digest": %q, "size": %d}]}`,
+		kdu.DigestOf(archive), len(archive))
+	registry := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
+		content := map[string]string{"tags": `{"tags": ["20240115", "2.0.0"]}`, "manifests": manifest, "blobs": string(archive)}
+		out.Header().Set("Content-Type", "application/vnd.oci.image.manifest.v1+json")
+		_, _ = io.WriteString(out, content[path.Base(path.Dir(req.URL.Path))])
+	}))
+	t.Cleanup(registry.Close)
+	spec := byRef("oci://" + registry.Listener.Addr().String() + "/amf")
+	spec.Credentials, spec.Version = &kdumgrv1.Credentials{PlainHttp: true}, "20240115"
+	f.requireVersion("1.0.0", "", spec)
+
+	for _, spec.Version = range []string{"2.0.0", "^2"} {
+		require.ErrorContains(t, f.chartError("", spec), "the chart is amf 1.0.0")
+	}
 }
 
 func TestInvalidChartRequestNamesItsField(t *testing.T) {

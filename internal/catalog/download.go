@@ -130,7 +130,9 @@ func (s *Scope) fromAddress(ctx context.Context, address remote.Address, constra
 // download gets a chart's archive and checks its digest. If the scope may read a stored chart with that
 // digest, download uses the stored chart instead.
 func (s *Scope) download(ctx context.Context, resolved remote.ResolvedChart) (fetchedChart, error) {
-	chart := fetchedChart{source: resolved.Address, fileName: resolved.FileName, fetchProvenance: resolved.FetchProvenance}
+	chart := fetchedChart{
+		source: resolved.Address, chosenByVersion: resolved.NamedByTag, fileName: resolved.FileName, fetchProvenance: resolved.FetchProvenance,
+	}
 	if resolved.Digest != "" {
 		if stored, err := s.storedChart(ctx, resolved.Digest); err == nil {
 			chart.archive = stored

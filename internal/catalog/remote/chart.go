@@ -17,6 +17,8 @@ type ResolvedChart struct {
 	Digest kdu.Digest
 	// FileName is the name that the provenance file must give the archive. It is empty if any name will do.
 	FileName string
+	// NamedByTag is true if the requested version was a tag such as 20240115, which need not be the chart's own version.
+	NamedByTag bool
 
 	FetchArchive, FetchProvenance func(context.Context, Spool) (*kdu.Blob, error)
 }

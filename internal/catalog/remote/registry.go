@@ -96,7 +96,9 @@ func (c *Client) resolveInRegistry(ctx context.Context, address Address, constra
 	if err != nil {
 		return ResolvedChart{}, err
 	}
-	return repository.resolve(ctx, chosen.Item)
+	chart, err := repository.resolve(ctx, chosen.Item)
+	chart.NamedByTag = chosen.Item == constraint.text
+	return chart, err
 }
 
 func (c *Client) openRepository(address Address) (ociRepository, error) {
