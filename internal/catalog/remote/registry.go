@@ -85,6 +85,9 @@ func (c *Client) resolveInRegistry(ctx context.Context, address Address, constra
 		return ResolvedChart{}, err
 	case len(tags) == 0:
 		return ResolvedChart{}, kdu.Errorf(kdu.ChartNotFound, "the registry has no chart %s", name)
+	case len(versions) == 0 && tagIsKnown:
+		return ResolvedChart{}, kdu.Errorf(kdu.VersionNotFound,
+			"%s has no version %.80q: its tags are %s", name, cmp.Or(pinned, constraint.text), kdu.Enumerate(tags, ", "))
 	case len(versions) == 0:
 		return ResolvedChart{}, kdu.Errorf(kdu.VersionNotFound,
 			"%s has no tag that is a version of the form 1.2.3: end the reference with a colon and one of the tags %s",

@@ -114,6 +114,8 @@ func TestTagThatIsNoStrictVersionIsChosenOnlyByItsName(t *testing.T) {
 	}
 	_, err := pulledTag(t, serveRegistry(t, map[string]string{"42": helmLayer})+"/core/amf", "")
 	requireError(t, err, kdu.VersionNotFound, "one of the tags 42")
+	_, err = pulledTag(t, serveRegistry(t, map[string]string{"v1.0.0": helmLayer})+"/core/amf:v9.0.0", "")
+	requireError(t, err, kdu.VersionNotFound, `has no version "v9.0.0": its tags are v1.0.0`)
 }
 
 func TestChartIsFoundBehindAnIndex(t *testing.T) {
