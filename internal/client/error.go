@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"fmt"
+	"net/http"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/status"
@@ -27,6 +29,27 @@ func BlamedField(grpcStatus *status.Status) string {
 		}
 	}
 	return ""
+}
+
+// errorPages has the messages that replace a proxy's error pages, by their HTTP status.
+var errorPages = map[int]string{
+	http.StatusRequestEntityTooLarge: "a proxy refuses the request with 413 Request Entity Too Large: " +
+		"raise the proxy's limit, which is client_max_body_size in nginx",
+	http.StatusBadGateway: "a proxy reports 502 Bad Gateway",
+	http.StatusGatewayTimeout: "a proxy reports 504 Gateway Timeout. " +
+		"If the call is only slow, raise the proxy's timeout, which is grpc_read_timeout in nginx",
+}
+
+// withoutErrorPage replaces the message in which gRPC quotes the HTML of a proxy's error page. It returns any other error,
+// and nil, as it is.
+func withoutErrorPage(err error) error {
+	failed := status.Convert(err)
+	var httpStatus int
+	_, _ = fmt.Sscanf(failed.Message(), "unexpected HTTP status code received from server: %d", &httpStatus)
+	if message, found := errorPages[httpStatus]; found && ErrorInfo(err) == nil {
+		return status.Error(failed.Code(), message)
+	}
+	return err
 }
 
 // withWholeMessage replaces a message that the server has shortened with that of the failed operation, if there is one.

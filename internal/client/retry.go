@@ -107,7 +107,7 @@ func (c *Client) Retry(ctx context.Context, attempt func(answered func()) error)
 		unavailableSince = time.Time{}
 	}
 	for {
-		err := untilThereIsMemory(ctx, func() error { return attempt(answered) })
+		err := withoutErrorPage(untilThereIsMemory(ctx, func() error { return attempt(answered) }))
 		if !isServerUnavailable(err) && !isEndedByProxy(err) {
 			answered()
 			return err
