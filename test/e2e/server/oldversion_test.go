@@ -52,7 +52,7 @@ func TestOldKubernetesWithTheOldestMongoDB(t *testing.T) {
 			require.NotContains(t, f.Server.Log(), "MongoDB is older")
 
 			requireLifecycleWorks(f, cluster, archive)
-			requireLifecycleWorks(f, cluster, archive, Engine(kdu.Helm4))
+			requireLifecycleWorks(f.Named("applied"), cluster, archive, ServerSide)
 			requireUnknownFieldIsReported(f.Named("misspelt"), old.isSupported)
 		})
 	}
@@ -87,7 +87,9 @@ func requireUnknownFieldIsReported(f *Fixture, isSupported bool) {
 	archive := f.ChartOf(ConfigMap + "\ndataz: {a: b}")
 	rendered, renderErr := f.TryRender(Archive(archive), Validate)
 	planned := f.Install(archive, ValidateOnly)
+	_, applyErr := f.TryInstall(archive, Strict, ServerSide)
 	installed, installErr := f.TryInstall(archive, Strict)
+	f.RequireError(applyErr, kdu.InvalidObject.Code(), kdu.InvalidObject, "dataz")
 	require.Contains(f, fmt.Sprint(planned.GetWarnings()), "dataz")
 	if isSupported {
 		f.RequireError(renderErr, kdu.InvalidObject.Code(), kdu.InvalidObject, "dataz")
