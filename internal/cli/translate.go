@@ -156,6 +156,9 @@ var oneWordFields = []string{"devel", "force", "prune", "strict", "validate", "v
 // leadInReplacements change the word before a translated name to suit a command or a flag.
 var leadInReplacements = map[string]string{"call": "run", "Call": "Run", "set": "use", "Set": "Use"}
 
+// setsValue matches the words after a field that give it a value. In "set strict to refuse them", no value follows "to".
+var setsValue = regexp.MustCompile(`^ to (\d|client-side)`)
+
 // translateWords replaces the RPCs and the fields in a text, if isAllowed accepts them and they are outside quotation marks.
 func (t translator) translateWords(text string, isAllowed func(word string) bool) string {
 	tokens := tokenPattern.FindAllString(text, -1)
@@ -180,7 +183,9 @@ func (t translator) translateWords(text string, isAllowed func(word string) bool
 			continue
 		}
 		tokens[i] = strings.Replace(token, word, counterpart, 1)
-		if replacement, ok := leadInReplacements[leadIn]; ok {
+		// "set" also suits a flag that is given a value, as in "set --helm-version to 4".
+		hasValue := strings.EqualFold(leadIn, "set") && setsValue.MatchString(strings.Join(tokens[i+1:min(i+5, len(tokens))], ""))
+		if replacement, ok := leadInReplacements[leadIn]; ok && !hasValue {
 			tokens[i-wordStep] = replacement
 		}
 	}

@@ -50,6 +50,8 @@ func TestErrorNamesTheCommandInPlaceOfAnRPC(t *testing.T) {
 
 func TestErrorNamesTheFlagInPlaceOfAField(t *testing.T) {
 	for _, test := range []serverError{
+		{"upgrade a", "Upgrade", "TEMPLATE_ERROR", "", "set options.helm_version to 4", "set --helm-version to 4"},
+		{"upgrade a", "Upgrade", "INVALID_OBJECT", "", "set options.apply_method to client-side", "set --apply-method to client-side"},
 		{"upgrade a", "Upgrade", "RELEASE_PENDING", "", "wait, or set options.force_unlock", "wait, or use --force-unlock"},
 		{"upgrade a", "Upgrade", "STUCK", "", "It stays, as keep_on_failure asks", "It stays, as --atomic=false asks"},
 		{"template b", "Render", "SOURCE_UNREACHABLE", "", "send it in credentials.ca", "send it in --ca-file"},

@@ -43,6 +43,8 @@ var inHelmsTerms = strings.NewReplacer(
 	"set options.take_ownership", "use --take-ownership",
 	"set options.recreate_immutable to delete the object and create it again", "delete the object, so that it can be created again",
 	", or set options.apply_method to client-side", "",
+	"set options.helm_version to", "deploy it with the kdumgr command and --helm-version",
+	"set helm_version to", "use `kdumgr template` with --helm-version",
 	"set dependency_update", "use --dependency-update",
 	"credentials.username", "--username",
 	"options.release_labels", "--labels",

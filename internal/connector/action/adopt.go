@@ -61,7 +61,7 @@ func (p Planner) CheckAdoptable(ctx context.Context, archive *kdu.Blob, spec Spe
 		return err
 	}
 	if len(differing) > 0 {
-		r.Reporter.Warn("the next upgrade will change generated or post-rendered fields of " + kdu.Enumerate(differing, ", "))
+		r.Reporter.Warn("the next upgrade will change generated or post-rendered fields, or the text of numbers, in " + kdu.Enumerate(differing, ", "))
 	}
 	return nil
 }

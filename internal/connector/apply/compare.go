@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -252,8 +253,14 @@ func (c comparer) findByContent(item node, candidates []any) []Difference {
 	return missing
 }
 
+// allocatedField matches the fields of a Service that the API server fills in if they are empty, and that no write empties again.
+var allocatedField = regexp.MustCompile(`^\.spec\.(clusterIP|healthCheckNodePort|ports\[.*]\.nodePort)$`)
+
 func (c comparer) compareValue(n node) []Difference {
 	if reflect.DeepEqual(n.live, n.normalized) || c.ignoreServerChanges && (isDefaultedOrOmitted(n) || isCanonicalForm(n)) {
+		return nil
+	}
+	if n.normalized == nil && allocatedField.MatchString(n.path) {
 		return nil
 	}
 	if n.normalized == nil {

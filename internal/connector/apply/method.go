@@ -53,8 +53,9 @@ func (a *Applier) NeedsFieldsMoved(item *Item) bool {
 	case a.Method == LeavingServerSide:
 		return hasPatchedFields(item.Live)
 	}
-	// The chart may have added a field with the value that it has anyway.
-	return !isFullyApplied(item.Live) || item.hasStaleCount() || !item.applied && !item.restarted && item.DiffersFromOriginals()
+	// The chart may have added a field with the value that the live object has anyway.
+	mayHaveNewFields := !item.applied && !item.restarted && item.DiffersFromOriginals()
+	return mayHaveNewFields || !isFullyApplied(item.Live) || item.hasStaleCount()
 }
 
 // hasStaleCount reports whether Helm's apply still manages a replica count that the chart has left to an autoscaler.

@@ -27,7 +27,14 @@ func (a *Applier) applyKnownFields(ctx context.Context, item *Item, desired, liv
 		}
 	}
 	dryRun := kube.WriteOptions{Validation: options.Validation, DryRun: true}
-	_, err := a.Client.Create(kube.WithWarnings(ctx, noteUnknown), item.Ref, desired, dryRun)
+	created, err := a.Client.Create(kube.WithWarnings(ctx, noteUnknown), item.Ref, desired, dryRun)
+	if err != nil {
+		created = &kube.Object{}
+	}
+	// An old cluster sends no warnings.
+	for _, warning := range a.Client.MissingWarnings(desired, created) {
+		noteUnknown(warning)
+	}
 	if len(unknown) == 0 {
 		if apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) && !isAlreadyAllocated(err) {
 			return nil, err

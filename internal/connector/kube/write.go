@@ -86,13 +86,16 @@ func (c *Client) Apply(ctx context.Context, ref Ref, object, live *Object, optio
 	if err != nil {
 		return nil, err
 	}
-	// Like any create, an apply conflicts when other clients use the same quota at that moment.
-	isQuotaConflict := func(err error) bool {
+	// Like any create, an apply can conflict over something else than its object, such as a quota that other clients are using.
+	isOtherConflict := func(err error) bool {
 		status, answered := errors.AsType[*apierrors.StatusError](err)
-		return answered && apierrors.IsConflict(err) && isAbout(status.Status(), quotas) && ref.Resource.Plural != quotas.Plural
+		if !answered || !apierrors.IsConflict(err) || isAbout(status.Status(), ref.Resource) {
+			return false
+		}
+		return live == nil || isAbout(status.Status(), quotas)
 	}
 	var reply *Object
-	err = retry.While(ctx, isQuotaConflict, func(ctx context.Context) (err error) {
+	err = retry.While(ctx, isOtherConflict, func(ctx context.Context) (err error) {
 		reply, err = c.Patch(ctx, ref, types.ApplyYAMLPatchType, body, options)
 		return err
 	})

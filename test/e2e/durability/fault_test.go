@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,7 +23,7 @@ import (
 func TestPassingFaultsAreRetried(t *testing.T) {
 	t.Parallel()
 	type fault func(w http.ResponseWriter, r *http.Request, forward http.Handler)
-	lifecycle := func(f *Fixture, inject fault) []string {
+	lifecycle := func(f *Fixture, inject fault, opts ...Option) []string {
 		var armed atomic.Bool
 		var hit sync.Map
 		var faults atomic.Int32
@@ -41,7 +42,7 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 		f = f.RegisterCluster(recorder.Kubeconfig)
 		f.CreateNamespaceForPods()
 		armed.Store(true)
-		f.Install(f.ChartOf(crashChart), Set("value=one"))
+		f.Install(f.ChartOf(crashChart), append(opts, Set("value=one"))...)
 		require.Empty(f, f.Upgrade(Set("value=two")).GetOperation().GetWarnings())
 		require.Equal(f, "1 superseded, 2 deployed", f.History())
 		f.Uninstall()
@@ -49,8 +50,8 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 		require.Greater(f, faults.Load(), int32(30))
 		return recorder.TakeObjectWrites()
 	}
-	undisturbed := lifecycle(NewSerialFixture(t),
-		func(w http.ResponseWriter, r *http.Request, forward http.Handler) { forward.ServeHTTP(w, r) })
+	noFault := func(w http.ResponseWriter, r *http.Request, forward http.Handler) { forward.ServeHTTP(w, r) }
+	undisturbed, undisturbedServerSide := lifecycle(NewSerialFixture(t), noFault), lifecycle(NewSerialFixture(t), noFault, ServerSide)
 	for name, inject := range map[string]fault{
 		"500": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { WriteStatus(w, 500, "InternalError") },
 		"502": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
@@ -73,6 +74,10 @@ func TestPassingFaultsAreRetried(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { require.Equal(t, undisturbed, lifecycle(NewFixture(t), inject)) })
+		t.Run(name+" server-side", func(t *testing.T) {
+			// After a lost reply, kdumgr does not know whether its apply manages all the fields, and so applies the object again.
+			require.Equal(t, undisturbedServerSide, slices.Compact(lifecycle(NewFixture(t), inject, ServerSide)))
+		})
 	}
 }
 

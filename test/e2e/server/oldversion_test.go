@@ -87,19 +87,25 @@ func requireUnknownFieldIsReported(f *Fixture, isSupported bool) {
 	archive := f.ChartOf(ConfigMap + "\ndataz: {a: b}")
 	rendered, renderErr := f.TryRender(Archive(archive), Validate)
 	planned := f.Install(archive, ValidateOnly)
-	_, applyErr := f.TryInstall(archive, Strict, ServerSide)
+	applied, applyErr := f.TryInstall(archive, Strict, ServerSide)
+	if applyErr == nil {
+		f.Uninstall()
+	}
 	installed, installErr := f.TryInstall(archive, Strict)
-	f.RequireError(applyErr, kdu.InvalidObject.Code(), kdu.InvalidObject, "dataz")
 	require.Contains(f, fmt.Sprint(planned.GetWarnings()), "dataz")
 	if isSupported {
 		f.RequireError(renderErr, kdu.InvalidObject.Code(), kdu.InvalidObject, "dataz")
+		f.RequireError(applyErr, kdu.InvalidObject.Code(), kdu.InvalidObject, "dataz")
 		f.RequireError(installErr, kdu.InvalidObject.Code(), kdu.InvalidObject, "dataz")
 		require.NotContains(f, fmt.Sprint(planned.GetWarnings()), unsupportedCluster)
 		return
 	}
 	require.NoError(f, renderErr)
+	require.NoError(f, applyErr)
 	require.NoError(f, installErr)
-	for _, warnings := range [][]string{rendered.GetWarnings(), planned.GetWarnings(), installed.GetOperation().GetWarnings()} {
+	for _, warnings := range [][]string{
+		rendered.GetWarnings(), planned.GetWarnings(), applied.GetOperation().GetWarnings(), installed.GetOperation().GetWarnings(),
+	} {
 		require.Contains(f, fmt.Sprint(warnings), unsupportedCluster)
 		require.Contains(f, fmt.Sprint(warnings), "dataz")
 	}
