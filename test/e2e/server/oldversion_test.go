@@ -52,7 +52,7 @@ func TestOldKubernetesWithTheOldestMongoDB(t *testing.T) {
 			require.NotContains(t, f.Server.Log(), "MongoDB is older")
 
 			requireLifecycleWorks(f, cluster, archive)
-			requireLifecycleWorks(f.Named("applied"), cluster, archive, ServerSide)
+			requireLifecycleWorks(f, cluster, archive, Engine(kdu.Helm4))
 			requireUnknownFieldIsReported(f.Named("misspelt"), old.isSupported)
 		})
 	}
