@@ -45,6 +45,6 @@ func TestResealRefusesStoresThatCannotBeTheServers(t *testing.T) {
 	defer func() { require.NoError(t, s.close()) }()
 	require.ErrorContains(t, reseal(t.Context(), s, discardLog), "--data-dir")
 
-	require.NoError(t, s.records.PutCluster(t.Context(), &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge"}}))
+	require.NoError(t, s.records.CreateCluster(t.Context(), &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge"}}))
 	require.ErrorContains(t, reseal(t.Context(), s, discardLog), "--files")
 }

@@ -105,7 +105,7 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 		Operator: {
 			"Install", "Upgrade", "Uninstall", "Rollback", "Scale", "Heal", "Test", "Adopt", "UpdateRepository", "ApplyStack", "DeleteStack",
 		},
-		Admin: {"InitCluster", "ResetCluster", "AddRepository", "RemoveRepository"},
+		Admin: {"InitCluster", "LabelCluster", "ResetCluster", "AddRepository", "RemoveRepository"},
 	} {
 		for _, name := range names {
 			method := untested[name]

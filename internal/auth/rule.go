@@ -31,6 +31,7 @@ var (
 // The health service has no rules, because the server lets its calls through without authorization.
 var rules = map[string]rule{
 	kdumgrv1.ClusterService_InitCluster_FullMethodName:  adminWrite,
+	kdumgrv1.ClusterService_LabelCluster_FullMethodName: adminWrite,
 	kdumgrv1.ClusterService_ResetCluster_FullMethodName: adminWrite,
 	// The handler also requires the role on the cluster that it finds.
 	kdumgrv1.ClusterService_ConnectCluster_FullMethodName: {role: OwnCredentials, mutates: true, anyCluster: true},

@@ -12,9 +12,9 @@ import (
 )
 
 func (s *session) clusterCommands() *cobra.Command {
-	return newGroup("cluster", "Register, show and unregister clusters",
+	return newGroup("cluster", "Register, label, show and unregister clusters",
 		s.clusterAddCommand(), s.clusterConnectCommand(), s.clusterListCommand(),
-		s.clusterGetCommand(), s.clusterReleasesCommand(), s.clusterResetCommand())
+		s.clusterGetCommand(), s.clusterLabelCommand(), s.clusterReleasesCommand(), s.clusterResetCommand())
 }
 
 func (s *session) clusterAddCommand() *cobra.Command {
@@ -74,7 +74,8 @@ func (s *session) clusterListCommand() *cobra.Command {
 	cmd := s.newCommand("list", "List the registered clusters", cobra.NoArgs, func([]string) error {
 		return call(s, req, allPages(s.ListClusters), func(resp *kdumgrv1.ListClustersResponse) { s.printClusters(resp.GetClusters()...) })
 	})
-	cmd.Flags().StringToStringVarP(&req.Labels, "selector", "l", nil, "list only the clusters with these labels")
+	cmd.Flags().VarP(newSelectorFlag(&req.Selector, &req.Labels), "selector", "l",
+		"list only the clusters whose labels match, as in 'tier=edge,region in (north,south)'")
 	return cmd
 }
 

@@ -16,6 +16,7 @@ var commandForRPC = map[string]string{
 	"ConnectCluster": "cluster connect FILE",
 	"GetCluster":     "cluster get {cluster}",
 	"ListClusters":   "cluster list",
+	"LabelCluster":   "cluster label {cluster} KEY=VALUE",
 	"ListReleases":   "cluster releases {cluster}",
 	"ResetCluster":   "cluster reset {cluster}",
 

@@ -108,7 +108,14 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 			return err
 		}
 	}
-	if err := s.store.PutCluster(ctx, record); err != nil {
+	err = s.store.UpdateCluster(ctx, id, func(current *recordv1.Cluster) (*recordv1.Cluster, error) {
+		// LabelCluster takes no lock, and may have changed the labels during the probe.
+		if len(req.GetLabels()) == 0 {
+			record.Cluster.Labels = current.GetCluster().GetLabels()
+		}
+		return record, nil
+	})
+	if err != nil {
 		return err
 	}
 	s.connector.ReloadKubeconfig(ctx, id)

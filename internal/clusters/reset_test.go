@@ -39,7 +39,7 @@ func newFixture(t *testing.T) *fixture {
 	records, err := store.OpenBolt(filepath.Join(t.TempDir(), "kdumgr.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, records.Close()) })
-	require.NoError(t, records.PutCluster(t.Context(), &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge"}}))
+	require.NoError(t, records.CreateCluster(t.Context(), &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge"}}))
 	for i := range 10 {
 		instance := &kdumgrv1.Instance{ClusterId: "edge", Namespace: "core", Name: fmt.Sprint("nf", i)}
 		require.NoError(t, records.PutInstance(t.Context(), &recordv1.Instance{Instance: instance}))

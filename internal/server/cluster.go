@@ -44,13 +44,28 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
 		return nil, err
 	}
-	items, next, err := list[map[string]string, *recordv1.Cluster, *kdumgrv1.Cluster]{
-		find:     s.store.Clusters,
+	matches, err := clusters.Matcher(req.GetSelector())
+	if err != nil {
+		return nil, err
+	}
+	type filter struct {
+		labels   map[string]string
+		selector string
+	}
+	items, next, err := list[filter, *recordv1.Cluster, *kdumgrv1.Cluster]{
+		find: func(ctx context.Context, f filter, page store.Page) ([]*recordv1.Cluster, error) {
+			return s.store.Clusters(ctx, f.labels, page)
+		},
+		matches:  matches,
 		clusters: func(record *recordv1.Cluster) []kdu.ClusterID { return clusterList(record.GetCluster().GetId()) },
 		item:     (*recordv1.Cluster).GetCluster,
 		key:      (*kdumgrv1.Cluster).GetId,
-	}.page(ctx, req, req.GetLabels())
+	}.page(ctx, req, filter{req.GetLabels(), req.GetSelector()})
 	return &kdumgrv1.ListClustersResponse{Clusters: items, NextPageToken: next}, err
+}
+
+func (s clusterService) LabelCluster(ctx context.Context, req *kdumgrv1.LabelClusterRequest) (*kdumgrv1.LabelClusterResponse, error) {
+	return s.clusters.LabelCluster(ctx, req)
 }
 
 func (s clusterService) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {

@@ -27,6 +27,8 @@ type pageRequest interface {
 // list describes how to page through one kind of record.
 type list[Filter, Record, Item any] struct {
 	find func(context.Context, Filter, store.Page) ([]Record, error)
+	// matches checks the part of the filter that find cannot. It is nil if there is no such part.
+	matches func(Record) bool
 	// item returns the part of a record that the API shows.
 	item func(Record) Item
 	// key returns the value by which find orders its results.
@@ -90,6 +92,9 @@ func (l list[Filter, Record, Item]) findVisible(ctx context.Context, filter Filt
 			return nil, err
 		}
 		for _, record := range records {
+			if l.matches != nil && !l.matches(record) {
+				continue
+			}
 			if l.clusters == nil || caller.CanView(l.clusters(record)...) {
 				visible = append(visible, record)
 			}

@@ -7,9 +7,23 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// PutCluster creates or replaces a cluster's record.
-func (s *Store) PutCluster(ctx context.Context, rec *recordv1.Cluster) error {
-	return s.put(ctx, clusters, rec.GetCluster().GetId(), clusterTags(rec), rec)
+// UpdateCluster stores the record that change returns. change gets the stored record, or nil. If another write comes first,
+// change is called again.
+func (s *Store) UpdateCluster(ctx context.Context, id kdu.ClusterID, change func(*recordv1.Cluster) (*recordv1.Cluster, error)) error {
+	return s.update(ctx, clusters, string(id), func(stored document) (*document, error) {
+		var rec *recordv1.Cluster
+		if stored.exists() {
+			rec = &recordv1.Cluster{}
+			if err := s.decodeInto(rec, stored, ignoringUnknown); err != nil {
+				return nil, err
+			}
+		}
+		rec, err := change(rec)
+		if err != nil {
+			return nil, err
+		}
+		return s.encode(string(id), clusterTags(rec), rec)
+	})
 }
 
 func clusterTags(rec *recordv1.Cluster) tags {
@@ -49,8 +63,12 @@ func (s *Store) SimilarClusters(ctx context.Context, rec *recordv1.Cluster) ([]*
 
 // Cluster returns a cluster's record, or ClusterNotFound.
 func (s *Store) Cluster(ctx context.Context, id kdu.ClusterID) (*recordv1.Cluster, error) {
-	return get[recordv1.Cluster](ctx, s, clusters, string(id),
-		kdu.Errorf(kdu.ClusterNotFound, "cluster %q is not registered: call InitCluster first", id))
+	return get[recordv1.Cluster](ctx, s, clusters, string(id), ErrNoCluster(id))
+}
+
+// ErrNoCluster returns the ClusterNotFound error for an id.
+func ErrNoCluster(id kdu.ClusterID) error {
+	return kdu.Errorf(kdu.ClusterNotFound, "cluster %q is not registered: call InitCluster first", id)
 }
 
 // DeleteCluster deletes a cluster's record, if there is one.

@@ -26,7 +26,7 @@ func listingAllCrossesPages(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
 	for id, site := range map[string]string{"a": "edge", "b": "core", "c": "edge", "d": "edge", "e": "edge", "f": "core", "g": "edge"} {
 		cluster := &kdumgrv1.Cluster{Id: id, Labels: map[string]string{"site": site}}
-		require.NoError(t, s.PutCluster(ctx, &recordv1.Cluster{Cluster: cluster}))
+		require.NoError(t, s.CreateCluster(ctx, &recordv1.Cluster{Cluster: cluster}))
 	}
 	require.NoError(t, s.DeleteCluster(ctx, "d"))
 	keys := func(q query) (joined string) {

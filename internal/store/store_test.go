@@ -179,8 +179,11 @@ func recordsSurviveReopening(t *testing.T, open opener) {
 	var err error
 	op.Request, err = anypb.New(&kdumgrv1.InstallRequest{NamespaceLabels: map[string]string{"$oid": specialCharacters}})
 	require.NoError(t, err)
-	require.NoError(t, s.PutCluster(ctx, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", Context: "replaced"}}))
-	require.NoError(t, s.PutCluster(ctx, cluster))
+	require.NoError(t, s.CreateCluster(ctx, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: "edge1", Context: "replaced"}}))
+	require.NoError(t, s.UpdateCluster(ctx, "edge1", func(stored *recordv1.Cluster) (*recordv1.Cluster, error) {
+		require.Equal(t, "replaced", stored.GetCluster().GetContext())
+		return cluster, nil
+	}))
 	require.NoError(t, s.PutInstance(ctx, amf))
 	require.NoError(t, holder(s).Accept(ctx, op, ""))
 	require.NoError(t, s.Close())
@@ -242,7 +245,7 @@ func pagesAreStable(t *testing.T, open opener) {
 	for _, key := range []string{"2", "4", "6"} {
 		clusters = append(clusters, &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: key}})
 		newestFirst = append([]*recordv1.Operation{operation(key, key)}, newestFirst...)
-		require.NoError(t, s.PutCluster(ctx, clusters[len(clusters)-1]))
+		require.NoError(t, s.CreateCluster(ctx, clusters[len(clusters)-1]))
 		require.NoError(t, holder(s).Accept(ctx, newestFirst[0], ""))
 	}
 	// An odd key stands for a record that was deleted after the previous page was read.

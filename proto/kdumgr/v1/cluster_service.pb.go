@@ -409,7 +409,9 @@ type ListClustersRequest struct {
 	// The `next_page_token` of the previous page. The filters must be the same as for that page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only clusters that have all these labels.
-	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only clusters whose labels match this Kubernetes label selector, such as `tier=edge,region in (north,south)`.
+	Selector      string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -463,6 +465,13 @@ func (x *ListClustersRequest) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *ListClustersRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
 }
 
 // The response of ListClusters.
@@ -520,6 +529,116 @@ func (x *ListClustersResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The request of LabelCluster.
+type LabelClusterRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster to change.
+	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// The labels to add, or to give another value.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The keys of the labels to remove. A key that the cluster does not have is ignored.
+	Remove        []string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelClusterRequest) Reset() {
+	*x = LabelClusterRequest{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelClusterRequest) ProtoMessage() {}
+
+func (x *LabelClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelClusterRequest.ProtoReflect.Descriptor instead.
+func (*LabelClusterRequest) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *LabelClusterRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *LabelClusterRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *LabelClusterRequest) GetRemove() []string {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
+// The response of LabelCluster.
+type LabelClusterResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's record, with all its labels.
+	Cluster       *Cluster `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelClusterResponse) Reset() {
+	*x = LabelClusterResponse{}
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelClusterResponse) ProtoMessage() {}
+
+func (x *LabelClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelClusterResponse.ProtoReflect.Descriptor instead.
+func (*LabelClusterResponse) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *LabelClusterResponse) GetCluster() *Cluster {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
+}
+
 // The request of ResetCluster.
 type ResetClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -542,7 +661,7 @@ type ResetClusterRequest struct {
 
 func (x *ResetClusterRequest) Reset() {
 	*x = ResetClusterRequest{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +673,7 @@ func (x *ResetClusterRequest) String() string {
 func (*ResetClusterRequest) ProtoMessage() {}
 
 func (x *ResetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[8]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +686,7 @@ func (x *ResetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClusterRequest.ProtoReflect.Descriptor instead.
 func (*ResetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{8}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResetClusterRequest) GetClusterId() string {
@@ -631,7 +750,7 @@ type ResetClusterResponse struct {
 
 func (x *ResetClusterResponse) Reset() {
 	*x = ResetClusterResponse{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +762,7 @@ func (x *ResetClusterResponse) String() string {
 func (*ResetClusterResponse) ProtoMessage() {}
 
 func (x *ResetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[9]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +775,7 @@ func (x *ResetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClusterResponse.ProtoReflect.Descriptor instead.
 func (*ResetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{9}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResetClusterResponse) GetOperation() *Operation {
@@ -716,7 +835,7 @@ type ListReleasesRequest struct {
 
 func (x *ListReleasesRequest) Reset() {
 	*x = ListReleasesRequest{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[10]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +847,7 @@ func (x *ListReleasesRequest) String() string {
 func (*ListReleasesRequest) ProtoMessage() {}
 
 func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[10]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +860,7 @@ func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
 func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{10}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListReleasesRequest) GetPageSize() int32 {
@@ -799,7 +918,7 @@ type ListReleasesResponse struct {
 
 func (x *ListReleasesResponse) Reset() {
 	*x = ListReleasesResponse{}
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[11]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +930,7 @@ func (x *ListReleasesResponse) String() string {
 func (*ListReleasesResponse) ProtoMessage() {}
 
 func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[11]
+	mi := &file_kdumgr_v1_cluster_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +943,7 @@ func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
 func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
-	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{11}
+	return file_kdumgr_v1_cluster_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListReleasesResponse) GetReleases() []*Instance {
@@ -882,18 +1001,29 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\"B\n" +
 	"\x12GetClusterResponse\x12,\n" +
-	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"\xd0\x01\n" +
+	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"\xec\x01\n" +
 	"\x13ListClustersRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12B\n" +
-	"\x06labels\x18\x03 \x03(\v2*.kdumgr.v1.ListClustersRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x03 \x03(\v2*.kdumgr.v1.ListClustersRequest.LabelsEntryR\x06labels\x12\x1a\n" +
+	"\bselector\x18\x04 \x01(\tR\bselector\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
 	"\x14ListClustersResponse\x12.\n" +
 	"\bclusters\x18\x01 \x03(\v2\x12.kdumgr.v1.ClusterR\bclusters\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd5\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcb\x01\n" +
+	"\x13LabelClusterRequest\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12B\n" +
+	"\x06labels\x18\x02 \x03(\v2*.kdumgr.v1.LabelClusterRequest.LabelsEntryR\x06labels\x12\x16\n" +
+	"\x06remove\x18\x03 \x03(\tR\x06remove\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
+	"\x14LabelClusterResponse\x12,\n" +
+	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"\xd5\x01\n" +
 	"\x13ResetClusterRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12/\n" +
@@ -920,13 +1050,14 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\x0elabel_selector\x18\x06 \x01(\tR\rlabelSelector\"o\n" +
 	"\x14ListReleasesResponse\x12/\n" +
 	"\breleases\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\breleases\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xf3\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xc4\x04\n" +
 	"\x0eClusterService\x12L\n" +
 	"\vInitCluster\x12\x1d.kdumgr.v1.InitClusterRequest\x1a\x1e.kdumgr.v1.InitClusterResponse\x12U\n" +
 	"\x0eConnectCluster\x12 .kdumgr.v1.ConnectClusterRequest\x1a!.kdumgr.v1.ConnectClusterResponse\x12I\n" +
 	"\n" +
 	"GetCluster\x12\x1c.kdumgr.v1.GetClusterRequest\x1a\x1d.kdumgr.v1.GetClusterResponse\x12O\n" +
 	"\fListClusters\x12\x1e.kdumgr.v1.ListClustersRequest\x1a\x1f.kdumgr.v1.ListClustersResponse\x12O\n" +
+	"\fLabelCluster\x12\x1e.kdumgr.v1.LabelClusterRequest\x1a\x1f.kdumgr.v1.LabelClusterResponse\x12O\n" +
 	"\fResetCluster\x12\x1e.kdumgr.v1.ResetClusterRequest\x1a\x1f.kdumgr.v1.ResetClusterResponse\x12O\n" +
 	"\fListReleases\x12\x1e.kdumgr.v1.ListReleasesRequest\x1a\x1f.kdumgr.v1.ListReleasesResponseB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
@@ -942,7 +1073,7 @@ func file_kdumgr_v1_cluster_service_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_cluster_service_proto_rawDescData
 }
 
-var file_kdumgr_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_kdumgr_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_kdumgr_v1_cluster_service_proto_goTypes = []any{
 	(*InitClusterRequest)(nil),     // 0: kdumgr.v1.InitClusterRequest
 	(*InitClusterResponse)(nil),    // 1: kdumgr.v1.InitClusterResponse
@@ -952,47 +1083,54 @@ var file_kdumgr_v1_cluster_service_proto_goTypes = []any{
 	(*GetClusterResponse)(nil),     // 5: kdumgr.v1.GetClusterResponse
 	(*ListClustersRequest)(nil),    // 6: kdumgr.v1.ListClustersRequest
 	(*ListClustersResponse)(nil),   // 7: kdumgr.v1.ListClustersResponse
-	(*ResetClusterRequest)(nil),    // 8: kdumgr.v1.ResetClusterRequest
-	(*ResetClusterResponse)(nil),   // 9: kdumgr.v1.ResetClusterResponse
-	(*ListReleasesRequest)(nil),    // 10: kdumgr.v1.ListReleasesRequest
-	(*ListReleasesResponse)(nil),   // 11: kdumgr.v1.ListReleasesResponse
-	nil,                            // 12: kdumgr.v1.InitClusterRequest.LabelsEntry
-	nil,                            // 13: kdumgr.v1.ListClustersRequest.LabelsEntry
-	(*Operation)(nil),              // 14: kdumgr.v1.Operation
-	(*Cluster)(nil),                // 15: kdumgr.v1.Cluster
-	(*Instance)(nil),               // 16: kdumgr.v1.Instance
-	(*Change)(nil),                 // 17: kdumgr.v1.Change
+	(*LabelClusterRequest)(nil),    // 8: kdumgr.v1.LabelClusterRequest
+	(*LabelClusterResponse)(nil),   // 9: kdumgr.v1.LabelClusterResponse
+	(*ResetClusterRequest)(nil),    // 10: kdumgr.v1.ResetClusterRequest
+	(*ResetClusterResponse)(nil),   // 11: kdumgr.v1.ResetClusterResponse
+	(*ListReleasesRequest)(nil),    // 12: kdumgr.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),   // 13: kdumgr.v1.ListReleasesResponse
+	nil,                            // 14: kdumgr.v1.InitClusterRequest.LabelsEntry
+	nil,                            // 15: kdumgr.v1.ListClustersRequest.LabelsEntry
+	nil,                            // 16: kdumgr.v1.LabelClusterRequest.LabelsEntry
+	(*Operation)(nil),              // 17: kdumgr.v1.Operation
+	(*Cluster)(nil),                // 18: kdumgr.v1.Cluster
+	(*Instance)(nil),               // 19: kdumgr.v1.Instance
+	(*Change)(nil),                 // 20: kdumgr.v1.Change
 }
 var file_kdumgr_v1_cluster_service_proto_depIdxs = []int32{
-	12, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
-	14, // 1: kdumgr.v1.InitClusterResponse.operation:type_name -> kdumgr.v1.Operation
-	15, // 2: kdumgr.v1.InitClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	15, // 3: kdumgr.v1.ConnectClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	15, // 4: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	13, // 5: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
-	15, // 6: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
-	14, // 7: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
-	15, // 8: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	16, // 9: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
-	17, // 10: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
-	16, // 11: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
-	0,  // 12: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
-	2,  // 13: kdumgr.v1.ClusterService.ConnectCluster:input_type -> kdumgr.v1.ConnectClusterRequest
-	4,  // 14: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
-	6,  // 15: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
-	8,  // 16: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
-	10, // 17: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
-	1,  // 18: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
-	3,  // 19: kdumgr.v1.ClusterService.ConnectCluster:output_type -> kdumgr.v1.ConnectClusterResponse
-	5,  // 20: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
-	7,  // 21: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
-	9,  // 22: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
-	11, // 23: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
+	17, // 1: kdumgr.v1.InitClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	18, // 2: kdumgr.v1.InitClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	18, // 3: kdumgr.v1.ConnectClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	18, // 4: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	15, // 5: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
+	18, // 6: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
+	16, // 7: kdumgr.v1.LabelClusterRequest.labels:type_name -> kdumgr.v1.LabelClusterRequest.LabelsEntry
+	18, // 8: kdumgr.v1.LabelClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	17, // 9: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	18, // 10: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	19, // 11: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
+	20, // 12: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
+	19, // 13: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
+	0,  // 14: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
+	2,  // 15: kdumgr.v1.ClusterService.ConnectCluster:input_type -> kdumgr.v1.ConnectClusterRequest
+	4,  // 16: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
+	6,  // 17: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
+	8,  // 18: kdumgr.v1.ClusterService.LabelCluster:input_type -> kdumgr.v1.LabelClusterRequest
+	10, // 19: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
+	12, // 20: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
+	1,  // 21: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
+	3,  // 22: kdumgr.v1.ClusterService.ConnectCluster:output_type -> kdumgr.v1.ConnectClusterResponse
+	5,  // 23: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
+	7,  // 24: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
+	9,  // 25: kdumgr.v1.ClusterService.LabelCluster:output_type -> kdumgr.v1.LabelClusterResponse
+	11, // 26: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
+	13, // 27: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
+	21, // [21:28] is the sub-list for method output_type
+	14, // [14:21] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_cluster_service_proto_init() }
@@ -1011,7 +1149,7 @@ func file_kdumgr_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_cluster_service_proto_rawDesc), len(file_kdumgr_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	ClusterService_ConnectCluster_FullMethodName = "/kdumgr.v1.ClusterService/ConnectCluster"
 	ClusterService_GetCluster_FullMethodName     = "/kdumgr.v1.ClusterService/GetCluster"
 	ClusterService_ListClusters_FullMethodName   = "/kdumgr.v1.ClusterService/ListClusters"
+	ClusterService_LabelCluster_FullMethodName   = "/kdumgr.v1.ClusterService/LabelCluster"
 	ClusterService_ResetCluster_FullMethodName   = "/kdumgr.v1.ClusterService/ResetCluster"
 	ClusterService_ListReleases_FullMethodName   = "/kdumgr.v1.ClusterService/ListReleases"
 )
@@ -44,6 +45,9 @@ type ClusterServiceClient interface {
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
 	// Lists the registered clusters, sorted by id.
 	ListClusters(ctx context.Context, in *ListClustersRequest, opts ...grpc.CallOption) (*ListClustersResponse, error)
+	// Sets and removes some of a cluster's labels, and leaves the others. It does not contact the cluster, and is safe to
+	// repeat.
+	LabelCluster(ctx context.Context, in *LabelClusterRequest, opts ...grpc.CallOption) (*LabelClusterResponse, error)
 	// Unregisters a cluster, and deletes kdumgr's records of its instances, stacks and repositories. The kubeconfig is
 	// deleted too if kdumgr wrote it.
 	ResetCluster(ctx context.Context, in *ResetClusterRequest, opts ...grpc.CallOption) (*ResetClusterResponse, error)
@@ -100,6 +104,16 @@ func (c *clusterServiceClient) ListClusters(ctx context.Context, in *ListCluster
 	return out, nil
 }
 
+func (c *clusterServiceClient) LabelCluster(ctx context.Context, in *LabelClusterRequest, opts ...grpc.CallOption) (*LabelClusterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LabelClusterResponse)
+	err := c.cc.Invoke(ctx, ClusterService_LabelCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *clusterServiceClient) ResetCluster(ctx context.Context, in *ResetClusterRequest, opts ...grpc.CallOption) (*ResetClusterResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResetClusterResponse)
@@ -137,6 +151,9 @@ type ClusterServiceServer interface {
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	// Lists the registered clusters, sorted by id.
 	ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error)
+	// Sets and removes some of a cluster's labels, and leaves the others. It does not contact the cluster, and is safe to
+	// repeat.
+	LabelCluster(context.Context, *LabelClusterRequest) (*LabelClusterResponse, error)
 	// Unregisters a cluster, and deletes kdumgr's records of its instances, stacks and repositories. The kubeconfig is
 	// deleted too if kdumgr wrote it.
 	ResetCluster(context.Context, *ResetClusterRequest) (*ResetClusterResponse, error)
@@ -164,6 +181,9 @@ func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetCluster
 }
 func (UnimplementedClusterServiceServer) ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListClusters not implemented")
+}
+func (UnimplementedClusterServiceServer) LabelCluster(context.Context, *LabelClusterRequest) (*LabelClusterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LabelCluster not implemented")
 }
 func (UnimplementedClusterServiceServer) ResetCluster(context.Context, *ResetClusterRequest) (*ResetClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResetCluster not implemented")
@@ -264,6 +284,24 @@ func _ClusterService_ListClusters_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_LabelCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LabelClusterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).LabelCluster(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_LabelCluster_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).LabelCluster(ctx, req.(*LabelClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ClusterService_ResetCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ResetClusterRequest)
 	if err := dec(in); err != nil {
@@ -322,6 +360,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListClusters",
 			Handler:    _ClusterService_ListClusters_Handler,
+		},
+		{
+			MethodName: "LabelCluster",
+			Handler:    _ClusterService_LabelCluster_Handler,
 		},
 		{
 			MethodName: "ResetCluster",

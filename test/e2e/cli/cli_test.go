@@ -33,6 +33,8 @@ func TestCommandLineReachesEveryCall(t *testing.T) {
 	in := "-n " + f.Namespace
 	require.Contains(t, f.CLI("cluster add edge1 -l site=north --kubeconfig",
 		f.WriteFile("config", []byte(asPowerShellSaves(f, string(Env.Cluster.Kubeconfig))))), "site=north")
+	require.Contains(t, f.CLI("cluster label edge1 tier=edge"), "site=north,tier=edge")
+	require.NotContains(t, f.CLI("cluster list -l tier!=edge"), "edge1")
 	require.Contains(t, f.CLI("cluster list")+f.CLI("cluster get edge1"), "edge1")
 
 	out, log := f.CLIExits(0, "install north examples/nrf --set heartbeat=30", in)

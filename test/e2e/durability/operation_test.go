@@ -112,6 +112,10 @@ func TestListsPageAndFilter(t *testing.T) {
 	}
 	require.Equal(t, "a b|c", clusters(&kdumgrv1.ListClustersRequest{PageSize: 2}))
 	require.Equal(t, "a|c", clusters(&kdumgrv1.ListClustersRequest{PageSize: 1, Labels: map[string]string{"parity": "0"}}))
+	require.Equal(t, "a|c", clusters(&kdumgrv1.ListClustersRequest{PageSize: 1, Selector: "parity notin (1),!absent"}))
+	require.Empty(t, clusters(&kdumgrv1.ListClustersRequest{Selector: "parity!=0", Labels: map[string]string{"parity": "0"}}))
+	f.RequireError(ErrOf(f.Server.ListClusters(f.Ctx, &kdumgrv1.ListClustersRequest{Selector: "parity in 1"})),
+		codes.InvalidArgument, kdu.InvalidArgument, "is not a label selector")
 
 	instances := func(req *kdumgrv1.ListInstancesRequest) string {
 		return AllPages(f, func(token string) (items []string, next string, err error) {
