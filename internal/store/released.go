@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/kdumgr/kdumgr/compat"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -26,6 +27,18 @@ var ignorableFields = []protoreflect.FullName{
 	"kdumgr.record.v1.Journal.awaits_turn",
 	"kdumgr.record.v1.Pass.scaled",
 	"kdumgr.v1.Operation.kept_objects",
+}
+
+// isIgnorable reports whether the first release runs an operation correctly although it does not know one of its fields.
+func isIgnorable(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+	// That release has only Helm 3's engine and client-side apply.
+	switch field.FullName() {
+	case "kdumgr.v1.Instance.helm_version":
+		return kdu.HelmVersion(value.Int()) == kdu.Helm3
+	case "kdumgr.v1.Instance.apply_method":
+		return value.Enum() == kdumgrv1.ApplyMethod_APPLY_METHOD_CLIENT_SIDE.Number()
+	}
+	return slices.Contains(ignorableFields, field.FullName())
 }
 
 var firstProtos = sync.OnceValue(func() *protoregistry.Files {
@@ -55,7 +68,7 @@ func isInFirstRelease(message protoreflect.Message) bool {
 	}
 	known := firstReleaseHas(message.Descriptor())
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		if !slices.Contains(ignorableFields, field.FullName()) {
+		if !isIgnorable(field, value) {
 			known = known && firstReleaseHas(field) && valuesAreInFirstRelease(field, value)
 		}
 		return known

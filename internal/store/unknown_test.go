@@ -93,6 +93,16 @@ func TestFirstReleaseIsComparedFieldByField(t *testing.T) {
 	require.False(t, isInFirstRelease((&recordv1.Chart{HeldReaders: []string{"a"}}).ProtoReflect()))
 }
 
+func TestFirstReleaseMayFinishOnlyARevisionOfEngine3ThatIsAppliedClientSide(t *testing.T) {
+	deploying := func(helm kdu.HelmVersion, method kdumgrv1.ApplyMethod) *recordv1.Operation {
+		instance := &kdumgrv1.Instance{HelmVersion: int32(helm), ApplyMethod: method}
+		return &recordv1.Operation{Result: &recordv1.Operation_Instance{Instance: instance}}
+	}
+	require.False(t, needsNewerServer(deploying(kdu.Helm3, kdumgrv1.ApplyMethod_APPLY_METHOD_CLIENT_SIDE)))
+	require.True(t, needsNewerServer(deploying(kdu.Helm4, kdumgrv1.ApplyMethod_APPLY_METHOD_CLIENT_SIDE)))
+	require.True(t, needsNewerServer(deploying(kdu.Helm3, kdumgrv1.ApplyMethod_APPLY_METHOD_SERVER_SIDE)))
+}
+
 func firstReleaseCannotClaimNewerOperations(t *testing.T, s *Store) {
 	ctx, expiring := t.Context(), s.LeaseHolder("first", -time.Second)
 	claimableByFirstRelease := func() int64 {
