@@ -1,8 +1,6 @@
 package helmcompat
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -70,11 +68,11 @@ func installsAsWithHelm(f *Fixture, version kdu.HelmVersion, archive []byte) {
 	var byHelm [2]snapshot
 	for i := range byHelm {
 		h.Install(archive, "--wait")
-		byHelm[i] = takeSnapshot(f)
+		byHelm[i] = takeSnapshot(f, version)
 		h.Run("uninstall", "--wait")
 	}
 	require.NotContains(f, fmt.Sprint(f.Install(archive, Engine(version)).GetOperation().GetWarnings()), "does not have what the chart sets")
-	ours := takeSnapshot(f)
+	ours := takeSnapshot(f, version)
 	require.True(f, f.Status().GetReady())
 	require.Empty(f, f.Drift())
 	f.Uninstall()
@@ -89,57 +87,6 @@ func installsAsWithHelm(f *Fixture, version kdu.HelmVersion, archive []byte) {
 	f.Logf("compared %d values, of which %d are generated", len(ours), generated)
 	require.Less(f, generated*10, len(ours))
 	require.Equal(f, byHelm[0], ours)
-}
-
-// snapshot maps a path to a value, for each line of a release's record and each field of the release's live objects.
-type snapshot map[string]string
-
-func (shot snapshot) add(path string, value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		shot[path] = "map"
-		for key, inner := range value {
-			shot.add(path+"."+key, inner)
-		}
-	case []any:
-		shot[path] = "list"
-		for i, inner := range value {
-			shot.add(fmt.Sprintf("%s[%d]", path, i), inner)
-		}
-	default:
-		for i, line := range strings.Split(fmt.Sprintf("%T %[1]v", value), "\n") {
-			shot[fmt.Sprintf("%s:%d", path, i)] = line
-		}
-	}
-}
-
-func takeSnapshot(f *Fixture) snapshot {
-	f.Helper()
-	var record map[string]any
-	require.NoError(f, json.Unmarshal([]byte(f.Helm3().Run("status", "--output=json")), &record))
-	shot := snapshot{}
-	shot.add("record", record)
-	maps.DeleteFunc(shot, func(path, _ string) bool { return strings.HasPrefix(path, "record.labels") })
-
-	objects := manifestObjects(f)
-	require.NotEmpty(f, objects)
-	for _, object := range objects {
-		kind := object.GroupVersionKind().GroupKind().String()
-		live := f.InNamespace(cmp.Or(object.GetNamespace(), f.Namespace)).Get(kind, object.GetName())
-		require.NotNil(f, live, "%s %s", kind, object.GetName())
-		for _, entry := range live.GetManagedFields() {
-			if entry.Manager == "helm" {
-				shot.add(kind+"/"+object.GetName()+" is managed by helm", string(entry.Operation)+" "+entry.FieldsV1.String())
-			}
-		}
-		live.SetManagedFields(nil)
-		delete(live.Object, "status")
-		for _, field := range []string{"uid", "resourceVersion", "creationTimestamp"} {
-			unstructured.RemoveNestedField(live.Object, "metadata", field)
-		}
-		shot.add(kind+"/"+object.GetName(), live.Object)
-	}
-	return shot
 }
 
 // manifestObjects returns the objects in the release's manifest, as Helm reads it.

@@ -223,6 +223,7 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 	f.Uninstall()
 	require.NoError(f, ErrOf(f.Server.UpdateRepository(f.Ctx, &kdumgrv1.UpdateRepositoryRequest{ClusterId: f.ClusterID, Name: "vendor"})))
 	require.NoError(f, ErrOf(f.Server.RemoveRepository(f.Ctx, &kdumgrv1.RemoveRepositoryRequest{ClusterId: f.ClusterID, Name: "vendor"})))
+	require.NoError(f, ErrOf(f.Server.LabelCluster(f.Ctx, &kdumgrv1.LabelClusterRequest{ClusterId: f.ClusterID, Remove: []string{"site"}})))
 	require.NoError(f, ErrOf(f.Server.ListOperations(f.Ctx, &kdumgrv1.ListOperationsRequest{})))
 	require.NoError(f, ErrOf(f.TryReset(&kdumgrv1.ResetClusterRequest{UninstallInstances: true})))
 }
