@@ -34,6 +34,10 @@ const (
 	AddressNotFound     Reason = "ADDRESS_NOT_FOUND"
 	ValuesNotFound      Reason = "VALUES_NOT_FOUND"
 
+	SubscriptionNotFound Reason = "SUBSCRIPTION_NOT_FOUND"
+
+	CursorExpired Reason = "CURSOR_EXPIRED"
+
 	NameInUse Reason = "NAME_IN_USE"
 
 	DifferentCluster    Reason = "DIFFERENT_CLUSTER"
@@ -100,8 +104,10 @@ func (r Reason) Code() codes.Code {
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
 		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound,
-		StackNotFound, AddressNotFound, CredentialsNotFound:
+		StackNotFound, AddressNotFound, CredentialsNotFound, SubscriptionNotFound:
 		return codes.NotFound
+	case CursorExpired:
+		return codes.OutOfRange
 	case NameInUse:
 		return codes.AlreadyExists
 	case DifferentCluster, IncompatibleCluster, KindNotServed, ObjectNotOwned, ObjectRefused, ImmutableField, FieldConflict,

@@ -26,6 +26,7 @@ type Server struct {
 	*Process
 	kdumgrv1.ChartServiceClient
 	kdumgrv1.ClusterServiceClient
+	kdumgrv1.EventServiceClient
 	kdumgrv1.KDUServiceClient
 	kdumgrv1.OperationServiceClient
 	kdumgrv1.StackServiceClient
@@ -146,6 +147,7 @@ func (s *Server) Connect(options ...grpc.DialOption) (_ *Server, err error) {
 	}
 	server.ChartServiceClient = kdumgrv1.NewChartServiceClient(server.Conn)
 	server.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(server.Conn)
+	server.EventServiceClient = kdumgrv1.NewEventServiceClient(server.Conn)
 	server.KDUServiceClient = kdumgrv1.NewKDUServiceClient(server.Conn)
 	server.StackServiceClient = kdumgrv1.NewStackServiceClient(server.Conn)
 	server.OperationServiceClient = kdumgrv1.NewOperationServiceClient(server.Conn)

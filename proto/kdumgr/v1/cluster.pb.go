@@ -22,6 +22,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Whether kdumgr can reach a cluster.
+type ConnectionState int32
+
+const (
+	// The cluster has not been probed.
+	ConnectionState_CONNECTION_STATE_UNSPECIFIED ConnectionState = 0
+	// The cluster answers, and accepts the credentials.
+	ConnectionState_CONNECTION_STATE_ONLINE ConnectionState = 1
+	// The cluster does not answer, or answers only with errors.
+	ConnectionState_CONNECTION_STATE_OFFLINE ConnectionState = 2
+	// The cluster rejects the credentials, or kdumgr has no usable kubeconfig for it.
+	ConnectionState_CONNECTION_STATE_UNAUTHORIZED ConnectionState = 3
+)
+
+// Enum value maps for ConnectionState.
+var (
+	ConnectionState_name = map[int32]string{
+		0: "CONNECTION_STATE_UNSPECIFIED",
+		1: "CONNECTION_STATE_ONLINE",
+		2: "CONNECTION_STATE_OFFLINE",
+		3: "CONNECTION_STATE_UNAUTHORIZED",
+	}
+	ConnectionState_value = map[string]int32{
+		"CONNECTION_STATE_UNSPECIFIED":  0,
+		"CONNECTION_STATE_ONLINE":       1,
+		"CONNECTION_STATE_OFFLINE":      2,
+		"CONNECTION_STATE_UNAUTHORIZED": 3,
+	}
+)
+
+func (x ConnectionState) Enum() *ConnectionState {
+	p := new(ConnectionState)
+	*p = x
+	return p
+}
+
+func (x ConnectionState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ConnectionState) Descriptor() protoreflect.EnumDescriptor {
+	return file_kdumgr_v1_cluster_proto_enumTypes[0].Descriptor()
+}
+
+func (ConnectionState) Type() protoreflect.EnumType {
+	return &file_kdumgr_v1_cluster_proto_enumTypes[0]
+}
+
+func (x ConnectionState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ConnectionState.Descriptor instead.
+func (ConnectionState) EnumDescriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
 // A registered Kubernetes cluster. Its kubeconfig is never returned.
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -44,13 +101,15 @@ type Cluster struct {
 	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// When the cluster was first registered.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// When InitCluster last succeeded.
+	// When InitCluster last succeeded, or the labels last changed.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	// True if only ConnectCluster has recorded the cluster. kdumgr then has no credentials of its own for the cluster, so
 	// each call that contacts it needs a `credentials_id`, until InitCluster is called with its id.
 	NeedsCredentials bool `protobuf:"varint,11,opt,name=needs_credentials,json=needsCredentials,proto3" json:"needs_credentials,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Whether the cluster answers. Unset if kdumgr has not checked the cluster. Only GetCluster and ListClusters set it.
+	Connection    *Connection `protobuf:"bytes,12,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -160,11 +219,91 @@ func (x *Cluster) GetNeedsCredentials() bool {
 	return false
 }
 
+func (x *Cluster) GetConnection() *Connection {
+	if x != nil {
+		return x.Connection
+	}
+	return nil
+}
+
+// Whether kdumgr can reach a cluster, as its last probe has found.
+type Connection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The result of the last probe.
+	State ConnectionState `protobuf:"varint,1,opt,name=state,proto3,enum=kdumgr.v1.ConnectionState" json:"state,omitempty"`
+	// Why the cluster is not online.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// When the cluster last answered a probe or InitCluster, and accepted the credentials.
+	LastSeenTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=last_seen_time,json=lastSeenTime,proto3" json:"last_seen_time,omitempty"`
+	// When the cluster was last probed.
+	CheckTime     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=check_time,json=checkTime,proto3" json:"check_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connection) Reset() {
+	*x = Connection{}
+	mi := &file_kdumgr_v1_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connection) ProtoMessage() {}
+
+func (x *Connection) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connection.ProtoReflect.Descriptor instead.
+func (*Connection) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Connection) GetState() ConnectionState {
+	if x != nil {
+		return x.State
+	}
+	return ConnectionState_CONNECTION_STATE_UNSPECIFIED
+}
+
+func (x *Connection) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Connection) GetLastSeenTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastSeenTime
+	}
+	return nil
+}
+
+func (x *Connection) GetCheckTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CheckTime
+	}
+	return nil
+}
+
 var File_kdumgr_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17kdumgr/v1/cluster.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x04\n" +
+	"\x17kdumgr/v1/cluster.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x04\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x12kubernetes_version\x18\x02 \x01(\tR\x11kubernetesVersion\x12R\n" +
@@ -179,10 +318,25 @@ const file_kdumgr_v1_cluster_proto_rawDesc = "" +
 	"\vupdate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"updateTime\x12+\n" +
-	"\x11needs_credentials\x18\v \x01(\bR\x10needsCredentials\x1a9\n" +
+	"\x11needs_credentials\x18\v \x01(\bR\x10needsCredentials\x125\n" +
+	"\n" +
+	"connection\x18\f \x01(\v2\x15.kdumgr.v1.ConnectionR\n" +
+	"connection\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x01\n" +
+	"\n" +
+	"Connection\x120\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x1a.kdumgr.v1.ConnectionStateR\x05state\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12@\n" +
+	"\x0elast_seen_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\flastSeenTime\x129\n" +
+	"\n" +
+	"check_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckTime*\x91\x01\n" +
+	"\x0fConnectionState\x12 \n" +
+	"\x1cCONNECTION_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17CONNECTION_STATE_ONLINE\x10\x01\x12\x1c\n" +
+	"\x18CONNECTION_STATE_OFFLINE\x10\x02\x12!\n" +
+	"\x1dCONNECTION_STATE_UNAUTHORIZED\x10\x03B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_cluster_proto_rawDescOnce sync.Once
@@ -196,22 +350,29 @@ func file_kdumgr_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_cluster_proto_rawDescData
 }
 
-var file_kdumgr_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_kdumgr_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_kdumgr_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_kdumgr_v1_cluster_proto_goTypes = []any{
-	(*Cluster)(nil),               // 0: kdumgr.v1.Cluster
-	nil,                           // 1: kdumgr.v1.Cluster.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 2: google.protobuf.Timestamp
+	(ConnectionState)(0),          // 0: kdumgr.v1.ConnectionState
+	(*Cluster)(nil),               // 1: kdumgr.v1.Cluster
+	(*Connection)(nil),            // 2: kdumgr.v1.Connection
+	nil,                           // 3: kdumgr.v1.Cluster.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_cluster_proto_depIdxs = []int32{
-	2, // 0: kdumgr.v1.Cluster.credentials_expire_time:type_name -> google.protobuf.Timestamp
-	1, // 1: kdumgr.v1.Cluster.labels:type_name -> kdumgr.v1.Cluster.LabelsEntry
-	2, // 2: kdumgr.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
-	2, // 3: kdumgr.v1.Cluster.update_time:type_name -> google.protobuf.Timestamp
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 0: kdumgr.v1.Cluster.credentials_expire_time:type_name -> google.protobuf.Timestamp
+	3, // 1: kdumgr.v1.Cluster.labels:type_name -> kdumgr.v1.Cluster.LabelsEntry
+	4, // 2: kdumgr.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
+	4, // 3: kdumgr.v1.Cluster.update_time:type_name -> google.protobuf.Timestamp
+	2, // 4: kdumgr.v1.Cluster.connection:type_name -> kdumgr.v1.Connection
+	0, // 5: kdumgr.v1.Connection.state:type_name -> kdumgr.v1.ConnectionState
+	4, // 6: kdumgr.v1.Connection.last_seen_time:type_name -> google.protobuf.Timestamp
+	4, // 7: kdumgr.v1.Connection.check_time:type_name -> google.protobuf.Timestamp
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_cluster_proto_init() }
@@ -224,13 +385,14 @@ func file_kdumgr_v1_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_cluster_proto_rawDesc), len(file_kdumgr_v1_cluster_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   2,
+			NumEnums:      1,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_kdumgr_v1_cluster_proto_goTypes,
 		DependencyIndexes: file_kdumgr_v1_cluster_proto_depIdxs,
+		EnumInfos:         file_kdumgr_v1_cluster_proto_enumTypes,
 		MessageInfos:      file_kdumgr_v1_cluster_proto_msgTypes,
 	}.Build()
 	File_kdumgr_v1_cluster_proto = out.File

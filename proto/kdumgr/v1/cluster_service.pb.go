@@ -204,7 +204,10 @@ type ConnectClusterRequest struct {
 	Kubeconfig string `protobuf:"bytes,1,opt,name=kubeconfig,proto3" json:"kubeconfig,omitempty"`
 	// The id under which OSM may keep this cluster in the file store. It is ignored unless `<id>/.kube/config` there
 	// leads to the same cluster.
-	FileStoreId   string `protobuf:"bytes,2,opt,name=file_store_id,json=fileStoreId,proto3" json:"file_store_id,omitempty"`
+	FileStoreId string `protobuf:"bytes,2,opt,name=file_store_id,json=fileStoreId,proto3" json:"file_store_id,omitempty"`
+	// If kdumgr has no credentials of its own for the cluster, monitor the cluster with this kubeconfig. The kubeconfig is
+	// then kept until a later call replaces it, or the same caller calls without `monitor`.
+	Monitor       bool `protobuf:"varint,3,opt,name=monitor,proto3" json:"monitor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +254,13 @@ func (x *ConnectClusterRequest) GetFileStoreId() string {
 		return x.FileStoreId
 	}
 	return ""
+}
+
+func (x *ConnectClusterRequest) GetMonitor() bool {
+	if x != nil {
+		return x.Monitor
+	}
+	return false
 }
 
 // The response of ConnectCluster.
@@ -988,12 +998,13 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\x10_tls_server_name\"w\n" +
 	"\x13InitClusterResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12,\n" +
-	"\acluster\x18\x02 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"[\n" +
+	"\acluster\x18\x02 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"u\n" +
 	"\x15ConnectClusterRequest\x12\x1e\n" +
 	"\n" +
 	"kubeconfig\x18\x01 \x01(\tR\n" +
 	"kubeconfig\x12\"\n" +
-	"\rfile_store_id\x18\x02 \x01(\tR\vfileStoreId\"m\n" +
+	"\rfile_store_id\x18\x02 \x01(\tR\vfileStoreId\x12\x18\n" +
+	"\amonitor\x18\x03 \x01(\bR\amonitor\"m\n" +
 	"\x16ConnectClusterResponse\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12%\n" +
 	"\x0ecredentials_id\x18\x02 \x01(\tR\rcredentialsId\"2\n" +

@@ -103,6 +103,72 @@ func (InstanceState) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{0}
 }
 
+// The condition of an instance.
+type Condition int32
+
+const (
+	// Not set.
+	Condition_CONDITION_UNSPECIFIED Condition = 0
+	// All of the release's objects are ready.
+	Condition_CONDITION_HEALTHY Condition = 1
+	// An operation or a rollout is under way, or pods are starting.
+	Condition_CONDITION_PROGRESSING Condition = 2
+	// An object is not ready although no rollout is under way, a rollout has made no progress for two minutes, or a
+	// workload was scaled to 0 against the chart.
+	Condition_CONDITION_DEGRADED Condition = 3
+	// The release is gone from the cluster.
+	Condition_CONDITION_MISSING Condition = 4
+	// The cluster cannot be seen, its credentials may not read an object, or the last check is three intervals old.
+	Condition_CONDITION_UNKNOWN Condition = 5
+)
+
+// Enum value maps for Condition.
+var (
+	Condition_name = map[int32]string{
+		0: "CONDITION_UNSPECIFIED",
+		1: "CONDITION_HEALTHY",
+		2: "CONDITION_PROGRESSING",
+		3: "CONDITION_DEGRADED",
+		4: "CONDITION_MISSING",
+		5: "CONDITION_UNKNOWN",
+	}
+	Condition_value = map[string]int32{
+		"CONDITION_UNSPECIFIED": 0,
+		"CONDITION_HEALTHY":     1,
+		"CONDITION_PROGRESSING": 2,
+		"CONDITION_DEGRADED":    3,
+		"CONDITION_MISSING":     4,
+		"CONDITION_UNKNOWN":     5,
+	}
+)
+
+func (x Condition) Enum() *Condition {
+	p := new(Condition)
+	*p = x
+	return p
+}
+
+func (x Condition) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Condition) Descriptor() protoreflect.EnumDescriptor {
+	return file_kdumgr_v1_instance_proto_enumTypes[1].Descriptor()
+}
+
+func (Condition) Type() protoreflect.EnumType {
+	return &file_kdumgr_v1_instance_proto_enumTypes[1]
+}
+
+func (x Condition) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Condition.Descriptor instead.
+func (Condition) EnumDescriptor() ([]byte, []int) {
+	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{1}
+}
+
 // An instance of a network function: one Helm release in one namespace of one cluster.
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -139,7 +205,14 @@ type Instance struct {
 	// The Helm whose engine rendered the revision: 3 or 4.
 	HelmVersion int32 `protobuf:"varint,16,opt,name=helm_version,json=helmVersion,proto3" json:"helm_version,omitempty"`
 	// How the revision's objects were written.
-	ApplyMethod   ApplyMethod `protobuf:"varint,17,opt,name=apply_method,json=applyMethod,proto3,enum=kdumgr.v1.ApplyMethod" json:"apply_method,omitempty"`
+	ApplyMethod ApplyMethod `protobuf:"varint,17,opt,name=apply_method,json=applyMethod,proto3,enum=kdumgr.v1.ApplyMethod" json:"apply_method,omitempty"`
+	// What kdumgr last saw of the release in its cluster. ListInstances, Status and the calls that change an instance set
+	// it. Unset for a foreign release, and for an instance that was uninstalled with its history kept.
+	Observed *Observed `protobuf:"bytes,18,opt,name=observed,proto3" json:"observed,omitempty"`
+	// The caller whose operation wrote the revision. Empty if another tool wrote the revision.
+	Caller string `protobuf:"bytes,19,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The id of that operation.
+	OperationId   string `protobuf:"bytes,20,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,11 +366,123 @@ func (x *Instance) GetApplyMethod() ApplyMethod {
 	return ApplyMethod_APPLY_METHOD_UNSPECIFIED
 }
 
+func (x *Instance) GetObserved() *Observed {
+	if x != nil {
+		return x.Observed
+	}
+	return nil
+}
+
+func (x *Instance) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *Instance) GetOperationId() string {
+	if x != nil {
+		return x.OperationId
+	}
+	return ""
+}
+
+// What kdumgr last saw of a release in its cluster.
+type Observed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The release's condition.
+	Condition Condition `protobuf:"varint,1,opt,name=condition,proto3,enum=kdumgr.v1.Condition" json:"condition,omitempty"`
+	// The cause of the condition, in the words of Status. For a healthy instance that has drifted, what has drifted.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// Whether an object is missing from the cluster or differs from the release's manifest.
+	Drifted bool `protobuf:"varint,3,opt,name=drifted,proto3" json:"drifted,omitempty"`
+	// The revision that runs, whichever tool wrote it. If the condition is unknown, this is the last one that was seen.
+	Revision int32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The chart version of that revision.
+	ChartVersion string `protobuf:"bytes,5,opt,name=chart_version,json=chartVersion,proto3" json:"chart_version,omitempty"`
+	// When the release was last checked.
+	CheckTime     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=check_time,json=checkTime,proto3" json:"check_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Observed) Reset() {
+	*x = Observed{}
+	mi := &file_kdumgr_v1_instance_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Observed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Observed) ProtoMessage() {}
+
+func (x *Observed) ProtoReflect() protoreflect.Message {
+	mi := &file_kdumgr_v1_instance_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Observed.ProtoReflect.Descriptor instead.
+func (*Observed) Descriptor() ([]byte, []int) {
+	return file_kdumgr_v1_instance_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Observed) GetCondition() Condition {
+	if x != nil {
+		return x.Condition
+	}
+	return Condition_CONDITION_UNSPECIFIED
+}
+
+func (x *Observed) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Observed) GetDrifted() bool {
+	if x != nil {
+		return x.Drifted
+	}
+	return false
+}
+
+func (x *Observed) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Observed) GetChartVersion() string {
+	if x != nil {
+		return x.ChartVersion
+	}
+	return ""
+}
+
+func (x *Observed) GetCheckTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CheckTime
+	}
+	return nil
+}
+
 var File_kdumgr_v1_instance_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/options.proto\"\xcd\x05\n" +
+	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/options.proto\"\xb9\x06\n" +
 	"\bInstance\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -321,10 +506,21 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\aforeign\x18\x0e \x01(\bR\aforeign\x12\x14\n" +
 	"\x05stack\x18\x0f \x01(\tR\x05stack\x12!\n" +
 	"\fhelm_version\x18\x10 \x01(\x05R\vhelmVersion\x129\n" +
-	"\fapply_method\x18\x11 \x01(\x0e2\x16.kdumgr.v1.ApplyMethodR\vapplyMethod\x1a9\n" +
+	"\fapply_method\x18\x11 \x01(\x0e2\x16.kdumgr.v1.ApplyMethodR\vapplyMethod\x12/\n" +
+	"\bobserved\x18\x12 \x01(\v2\x13.kdumgr.v1.ObservedR\bobserved\x12\x16\n" +
+	"\x06caller\x18\x13 \x01(\tR\x06caller\x12!\n" +
+	"\foperation_id\x18\x14 \x01(\tR\voperationId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xd0\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x01\n" +
+	"\bObserved\x122\n" +
+	"\tcondition\x18\x01 \x01(\x0e2\x14.kdumgr.v1.ConditionR\tcondition\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
+	"\adrifted\x18\x03 \x01(\bR\adrifted\x12\x1a\n" +
+	"\brevision\x18\x04 \x01(\x05R\brevision\x12#\n" +
+	"\rchart_version\x18\x05 \x01(\tR\fchartVersion\x129\n" +
+	"\n" +
+	"check_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckTime*\xd0\x02\n" +
 	"\rInstanceState\x12\x1e\n" +
 	"\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17INSTANCE_STATE_DEPLOYED\x10\x01\x12\x19\n" +
@@ -335,7 +531,14 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\x19INSTANCE_STATE_SUPERSEDED\x10\x06\x12\x1f\n" +
 	"\x1bINSTANCE_STATE_UNINSTALLING\x10\a\x12\x1e\n" +
 	"\x1aINSTANCE_STATE_UNINSTALLED\x10\b\x12\x1a\n" +
-	"\x16INSTANCE_STATE_UNKNOWN\x10\tB3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
+	"\x16INSTANCE_STATE_UNKNOWN\x10\t*\x9e\x01\n" +
+	"\tCondition\x12\x19\n" +
+	"\x15CONDITION_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CONDITION_HEALTHY\x10\x01\x12\x19\n" +
+	"\x15CONDITION_PROGRESSING\x10\x02\x12\x16\n" +
+	"\x12CONDITION_DEGRADED\x10\x03\x12\x15\n" +
+	"\x11CONDITION_MISSING\x10\x04\x12\x15\n" +
+	"\x11CONDITION_UNKNOWN\x10\x05B3Z1github.com/kdumgr/kdumgr/proto/kdumgr/v1;kdumgrv1b\x06proto3"
 
 var (
 	file_kdumgr_v1_instance_proto_rawDescOnce sync.Once
@@ -349,26 +552,31 @@ func file_kdumgr_v1_instance_proto_rawDescGZIP() []byte {
 	return file_kdumgr_v1_instance_proto_rawDescData
 }
 
-var file_kdumgr_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_kdumgr_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_kdumgr_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_kdumgr_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_kdumgr_v1_instance_proto_goTypes = []any{
 	(InstanceState)(0),            // 0: kdumgr.v1.InstanceState
-	(*Instance)(nil),              // 1: kdumgr.v1.Instance
-	nil,                           // 2: kdumgr.v1.Instance.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
-	(ApplyMethod)(0),              // 4: kdumgr.v1.ApplyMethod
+	(Condition)(0),                // 1: kdumgr.v1.Condition
+	(*Instance)(nil),              // 2: kdumgr.v1.Instance
+	(*Observed)(nil),              // 3: kdumgr.v1.Observed
+	nil,                           // 4: kdumgr.v1.Instance.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(ApplyMethod)(0),              // 6: kdumgr.v1.ApplyMethod
 }
 var file_kdumgr_v1_instance_proto_depIdxs = []int32{
 	0, // 0: kdumgr.v1.Instance.state:type_name -> kdumgr.v1.InstanceState
-	2, // 1: kdumgr.v1.Instance.labels:type_name -> kdumgr.v1.Instance.LabelsEntry
-	3, // 2: kdumgr.v1.Instance.create_time:type_name -> google.protobuf.Timestamp
-	3, // 3: kdumgr.v1.Instance.update_time:type_name -> google.protobuf.Timestamp
-	4, // 4: kdumgr.v1.Instance.apply_method:type_name -> kdumgr.v1.ApplyMethod
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4, // 1: kdumgr.v1.Instance.labels:type_name -> kdumgr.v1.Instance.LabelsEntry
+	5, // 2: kdumgr.v1.Instance.create_time:type_name -> google.protobuf.Timestamp
+	5, // 3: kdumgr.v1.Instance.update_time:type_name -> google.protobuf.Timestamp
+	6, // 4: kdumgr.v1.Instance.apply_method:type_name -> kdumgr.v1.ApplyMethod
+	3, // 5: kdumgr.v1.Instance.observed:type_name -> kdumgr.v1.Observed
+	1, // 6: kdumgr.v1.Observed.condition:type_name -> kdumgr.v1.Condition
+	5, // 7: kdumgr.v1.Observed.check_time:type_name -> google.protobuf.Timestamp
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_instance_proto_init() }
@@ -382,8 +590,8 @@ func file_kdumgr_v1_instance_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kdumgr_v1_instance_proto_rawDesc), len(file_kdumgr_v1_instance_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   2,
+			NumEnums:      2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1142,9 +1142,15 @@ type ListInstancesRequest struct {
 	// Only instances that have all these labels.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Only instances whose chart has this name.
-	ChartName     string `protobuf:"bytes,8,opt,name=chart_name,json=chartName,proto3" json:"chart_name,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ChartName string `protobuf:"bytes,8,opt,name=chart_name,json=chartName,proto3" json:"chart_name,omitempty"`
+	// Only instances in one of these conditions.
+	Conditions []Condition `protobuf:"varint,9,rep,packed,name=conditions,proto3,enum=kdumgr.v1.Condition" json:"conditions,omitempty"`
+	// If true, only instances that have drifted. If false, only those that have not.
+	Drifted *bool `protobuf:"varint,10,opt,name=drifted,proto3,oneof" json:"drifted,omitempty"`
+	// Only instances on the clusters whose labels match this selector, in Kubernetes' syntax.
+	ClusterSelector string `protobuf:"bytes,11,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ListInstancesRequest) Reset() {
@@ -1229,6 +1235,27 @@ func (x *ListInstancesRequest) GetLabels() map[string]string {
 func (x *ListInstancesRequest) GetChartName() string {
 	if x != nil {
 		return x.ChartName
+	}
+	return ""
+}
+
+func (x *ListInstancesRequest) GetConditions() []Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *ListInstancesRequest) GetDrifted() bool {
+	if x != nil && x.Drifted != nil {
+		return *x.Drifted
+	}
+	return false
+}
+
+func (x *ListInstancesRequest) GetClusterSelector() string {
+	if x != nil {
+		return x.ClusterSelector
 	}
 	return ""
 }
@@ -3350,7 +3377,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	" \x01(\tR\rcredentialsId\"x\n" +
 	"\x11UninstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xf2\x02\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xfe\x03\n" +
 	"\x14ListInstancesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -3362,10 +3389,18 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05state\x18\x06 \x01(\x0e2\x18.kdumgr.v1.InstanceStateR\x05state\x12C\n" +
 	"\x06labels\x18\a \x03(\v2+.kdumgr.v1.ListInstancesRequest.LabelsEntryR\x06labels\x12\x1d\n" +
 	"\n" +
-	"chart_name\x18\b \x01(\tR\tchartName\x1a9\n" +
+	"chart_name\x18\b \x01(\tR\tchartName\x124\n" +
+	"\n" +
+	"conditions\x18\t \x03(\x0e2\x14.kdumgr.v1.ConditionR\n" +
+	"conditions\x12\x1d\n" +
+	"\adrifted\x18\n" +
+	" \x01(\bH\x00R\adrifted\x88\x01\x01\x12)\n" +
+	"\x10cluster_selector\x18\v \x01(\tR\x0fclusterSelector\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
+	"\n" +
+	"\b_drifted\"r\n" +
 	"\x15ListInstancesResponse\x121\n" +
 	"\tinstances\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\tinstances\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd1\x02\n" +
@@ -3644,9 +3679,10 @@ var file_kdumgr_v1_kdu_service_proto_goTypes = []any{
 	(*Drift)(nil),                 // 55: kdumgr.v1.Drift
 	(ValuesPolicy)(0),             // 56: kdumgr.v1.ValuesPolicy
 	(InstanceState)(0),            // 57: kdumgr.v1.InstanceState
-	(*TestResult)(nil),            // 58: kdumgr.v1.TestResult
-	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 60: google.protobuf.Timestamp
+	(Condition)(0),                // 58: kdumgr.v1.Condition
+	(*TestResult)(nil),            // 59: kdumgr.v1.TestResult
+	(*durationpb.Duration)(nil),   // 60: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 61: google.protobuf.Timestamp
 }
 var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
 	40, // 0: kdumgr.v1.InstallRequest.chart:type_name -> kdumgr.v1.Chart
@@ -3688,72 +3724,73 @@ var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
 	47, // 36: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
 	57, // 37: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
 	37, // 38: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
-	47, // 39: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
-	42, // 40: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
-	46, // 41: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 42: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
-	47, // 43: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
-	49, // 44: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
-	42, // 45: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
-	46, // 46: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 47: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
-	42, // 48: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
-	46, // 49: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 50: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
-	42, // 51: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
-	46, // 52: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 53: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
-	58, // 54: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
-	42, // 55: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
-	40, // 56: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
-	44, // 57: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
-	38, // 58: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
-	46, // 59: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 60: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
-	59, // 61: kdumgr.v1.WatchStatusRequest.heartbeat_interval:type_name -> google.protobuf.Duration
-	4,  // 62: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
-	59, // 63: kdumgr.v1.GetLogsRequest.heartbeat_interval:type_name -> google.protobuf.Duration
-	60, // 64: kdumgr.v1.GetLogsRequest.after_time:type_name -> google.protobuf.Timestamp
-	39, // 65: kdumgr.v1.GetLogsRequest.resume_after:type_name -> kdumgr.v1.GetLogsRequest.ResumeAfterEntry
-	60, // 66: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
-	60, // 67: kdumgr.v1.GetLogsRequest.ResumeAfterEntry.value:type_name -> google.protobuf.Timestamp
-	1,  // 68: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
-	3,  // 69: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
-	5,  // 70: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
-	7,  // 71: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
-	9,  // 72: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
-	11, // 73: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
-	13, // 74: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
-	15, // 75: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
-	17, // 76: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
-	19, // 77: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
-	21, // 78: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
-	23, // 79: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
-	25, // 80: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
-	27, // 81: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
-	29, // 82: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
-	31, // 83: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
-	2,  // 84: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
-	4,  // 85: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
-	6,  // 86: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
-	8,  // 87: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
-	10, // 88: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
-	12, // 89: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
-	14, // 90: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
-	16, // 91: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
-	18, // 92: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
-	20, // 93: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
-	22, // 94: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
-	24, // 95: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
-	26, // 96: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
-	28, // 97: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
-	30, // 98: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
-	32, // 99: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
-	84, // [84:100] is the sub-list for method output_type
-	68, // [68:84] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	58, // 39: kdumgr.v1.ListInstancesRequest.conditions:type_name -> kdumgr.v1.Condition
+	47, // 40: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
+	42, // 41: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
+	46, // 42: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 43: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
+	47, // 44: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
+	49, // 45: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
+	42, // 46: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
+	46, // 47: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 48: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
+	42, // 49: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
+	46, // 50: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 51: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
+	42, // 52: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
+	46, // 53: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 54: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
+	59, // 55: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
+	42, // 56: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
+	40, // 57: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
+	44, // 58: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
+	38, // 59: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
+	46, // 60: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 61: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
+	60, // 62: kdumgr.v1.WatchStatusRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	4,  // 63: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
+	60, // 64: kdumgr.v1.GetLogsRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	61, // 65: kdumgr.v1.GetLogsRequest.after_time:type_name -> google.protobuf.Timestamp
+	39, // 66: kdumgr.v1.GetLogsRequest.resume_after:type_name -> kdumgr.v1.GetLogsRequest.ResumeAfterEntry
+	61, // 67: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
+	61, // 68: kdumgr.v1.GetLogsRequest.ResumeAfterEntry.value:type_name -> google.protobuf.Timestamp
+	1,  // 69: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
+	3,  // 70: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
+	5,  // 71: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
+	7,  // 72: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
+	9,  // 73: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
+	11, // 74: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
+	13, // 75: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
+	15, // 76: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
+	17, // 77: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
+	19, // 78: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
+	21, // 79: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
+	23, // 80: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
+	25, // 81: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
+	27, // 82: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
+	29, // 83: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
+	31, // 84: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
+	2,  // 85: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
+	4,  // 86: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
+	6,  // 87: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
+	8,  // 88: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
+	10, // 89: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
+	12, // 90: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
+	14, // 91: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
+	16, // 92: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
+	18, // 93: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
+	20, // 94: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
+	22, // 95: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
+	24, // 96: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
+	26, // 97: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
+	28, // 98: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
+	30, // 99: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
+	32, // 100: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
+	85, // [85:101] is the sub-list for method output_type
+	69, // [69:85] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_kdu_service_proto_init() }
@@ -3768,6 +3805,7 @@ func file_kdumgr_v1_kdu_service_proto_init() {
 	file_kdumgr_v1_options_proto_init()
 	file_kdumgr_v1_release_proto_init()
 	file_kdumgr_v1_status_proto_init()
+	file_kdumgr_v1_kdu_service_proto_msgTypes[8].OneofWrappers = []any{}
 	file_kdumgr_v1_kdu_service_proto_msgTypes[18].OneofWrappers = []any{}
 	file_kdumgr_v1_kdu_service_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}

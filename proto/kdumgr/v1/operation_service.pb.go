@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -130,7 +131,13 @@ type ListOperationsRequest struct {
 	// Only operations of this kind.
 	Kind OperationKind `protobuf:"varint,6,opt,name=kind,proto3,enum=kdumgr.v1.OperationKind" json:"kind,omitempty"`
 	// Only operations in this state.
-	State         OperationState `protobuf:"varint,7,opt,name=state,proto3,enum=kdumgr.v1.OperationState" json:"state,omitempty"`
+	State OperationState `protobuf:"varint,7,opt,name=state,proto3,enum=kdumgr.v1.OperationState" json:"state,omitempty"`
+	// Only operations that the caller with this name has requested.
+	Caller string `protobuf:"bytes,8,opt,name=caller,proto3" json:"caller,omitempty"`
+	// Only operations that were accepted at this time or later.
+	SinceTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=since_time,json=sinceTime,proto3" json:"since_time,omitempty"`
+	// Only operations that were accepted before this time.
+	UntilTime     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=until_time,json=untilTime,proto3" json:"until_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +219,27 @@ func (x *ListOperationsRequest) GetState() OperationState {
 		return x.State
 	}
 	return OperationState_OPERATION_STATE_UNSPECIFIED
+}
+
+func (x *ListOperationsRequest) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *ListOperationsRequest) GetSinceTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SinceTime
+	}
+	return nil
+}
+
+func (x *ListOperationsRequest) GetUntilTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UntilTime
+	}
+	return nil
 }
 
 // The response of ListOperations.
@@ -505,11 +533,11 @@ var File_kdumgr_v1_operation_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_service_proto_rawDesc = "" +
 	"\n" +
-	"!kdumgr/v1/operation_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19kdumgr/v1/operation.proto\"8\n" +
+	"!kdumgr/v1/operation_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19kdumgr/v1/operation.proto\"8\n" +
 	"\x13GetOperationRequest\x12!\n" +
 	"\foperation_id\x18\x01 \x01(\tR\voperationId\"J\n" +
 	"\x14GetOperationResponse\x122\n" +
-	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\x83\x02\n" +
+	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\"\x91\x03\n" +
 	"\x15ListOperationsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -519,7 +547,13 @@ const file_kdumgr_v1_operation_service_proto_rawDesc = "" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12,\n" +
 	"\x04kind\x18\x06 \x01(\x0e2\x18.kdumgr.v1.OperationKindR\x04kind\x12/\n" +
-	"\x05state\x18\a \x01(\x0e2\x19.kdumgr.v1.OperationStateR\x05state\"v\n" +
+	"\x05state\x18\a \x01(\x0e2\x19.kdumgr.v1.OperationStateR\x05state\x12\x16\n" +
+	"\x06caller\x18\b \x01(\tR\x06caller\x129\n" +
+	"\n" +
+	"since_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tsinceTime\x129\n" +
+	"\n" +
+	"until_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\tuntilTime\"v\n" +
 	"\x16ListOperationsResponse\x124\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.kdumgr.v1.OperationR\n" +
@@ -570,31 +604,34 @@ var file_kdumgr_v1_operation_service_proto_goTypes = []any{
 	(*Operation)(nil),               // 8: kdumgr.v1.Operation
 	(OperationKind)(0),              // 9: kdumgr.v1.OperationKind
 	(OperationState)(0),             // 10: kdumgr.v1.OperationState
-	(*durationpb.Duration)(nil),     // 11: google.protobuf.Duration
-	(*OperationEvent)(nil),          // 12: kdumgr.v1.OperationEvent
+	(*timestamppb.Timestamp)(nil),   // 11: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),     // 12: google.protobuf.Duration
+	(*OperationEvent)(nil),          // 13: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_v1_operation_service_proto_depIdxs = []int32{
 	8,  // 0: kdumgr.v1.GetOperationResponse.operation:type_name -> kdumgr.v1.Operation
 	9,  // 1: kdumgr.v1.ListOperationsRequest.kind:type_name -> kdumgr.v1.OperationKind
 	10, // 2: kdumgr.v1.ListOperationsRequest.state:type_name -> kdumgr.v1.OperationState
-	8,  // 3: kdumgr.v1.ListOperationsResponse.operations:type_name -> kdumgr.v1.Operation
-	11, // 4: kdumgr.v1.WatchOperationRequest.heartbeat_interval:type_name -> google.protobuf.Duration
-	12, // 5: kdumgr.v1.WatchOperationResponse.event:type_name -> kdumgr.v1.OperationEvent
-	8,  // 6: kdumgr.v1.WatchOperationResponse.operation:type_name -> kdumgr.v1.Operation
-	8,  // 7: kdumgr.v1.CancelOperationResponse.operation:type_name -> kdumgr.v1.Operation
-	0,  // 8: kdumgr.v1.OperationService.GetOperation:input_type -> kdumgr.v1.GetOperationRequest
-	2,  // 9: kdumgr.v1.OperationService.ListOperations:input_type -> kdumgr.v1.ListOperationsRequest
-	4,  // 10: kdumgr.v1.OperationService.WatchOperation:input_type -> kdumgr.v1.WatchOperationRequest
-	6,  // 11: kdumgr.v1.OperationService.CancelOperation:input_type -> kdumgr.v1.CancelOperationRequest
-	1,  // 12: kdumgr.v1.OperationService.GetOperation:output_type -> kdumgr.v1.GetOperationResponse
-	3,  // 13: kdumgr.v1.OperationService.ListOperations:output_type -> kdumgr.v1.ListOperationsResponse
-	5,  // 14: kdumgr.v1.OperationService.WatchOperation:output_type -> kdumgr.v1.WatchOperationResponse
-	7,  // 15: kdumgr.v1.OperationService.CancelOperation:output_type -> kdumgr.v1.CancelOperationResponse
-	12, // [12:16] is the sub-list for method output_type
-	8,  // [8:12] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 3: kdumgr.v1.ListOperationsRequest.since_time:type_name -> google.protobuf.Timestamp
+	11, // 4: kdumgr.v1.ListOperationsRequest.until_time:type_name -> google.protobuf.Timestamp
+	8,  // 5: kdumgr.v1.ListOperationsResponse.operations:type_name -> kdumgr.v1.Operation
+	12, // 6: kdumgr.v1.WatchOperationRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	13, // 7: kdumgr.v1.WatchOperationResponse.event:type_name -> kdumgr.v1.OperationEvent
+	8,  // 8: kdumgr.v1.WatchOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	8,  // 9: kdumgr.v1.CancelOperationResponse.operation:type_name -> kdumgr.v1.Operation
+	0,  // 10: kdumgr.v1.OperationService.GetOperation:input_type -> kdumgr.v1.GetOperationRequest
+	2,  // 11: kdumgr.v1.OperationService.ListOperations:input_type -> kdumgr.v1.ListOperationsRequest
+	4,  // 12: kdumgr.v1.OperationService.WatchOperation:input_type -> kdumgr.v1.WatchOperationRequest
+	6,  // 13: kdumgr.v1.OperationService.CancelOperation:input_type -> kdumgr.v1.CancelOperationRequest
+	1,  // 14: kdumgr.v1.OperationService.GetOperation:output_type -> kdumgr.v1.GetOperationResponse
+	3,  // 15: kdumgr.v1.OperationService.ListOperations:output_type -> kdumgr.v1.ListOperationsResponse
+	5,  // 16: kdumgr.v1.OperationService.WatchOperation:output_type -> kdumgr.v1.WatchOperationResponse
+	7,  // 17: kdumgr.v1.OperationService.CancelOperation:output_type -> kdumgr.v1.CancelOperationResponse
+	14, // [14:18] is the sub-list for method output_type
+	10, // [10:14] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_operation_service_proto_init() }

@@ -41,9 +41,11 @@ type Cluster struct {
 	OwnKubeconfigDigest string `protobuf:"bytes,3,opt,name=own_kubeconfig_digest,json=ownKubeconfigDigest,proto3" json:"own_kubeconfig_digest,omitempty"`
 	// Where the cluster was reached when this record was written. If the cluster has a kubeconfig in the file store,
 	// that file counts, and this field only helps to find the record. Unset in the records of the first release.
-	Endpoint      *Endpoint `protobuf:"bytes,4,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Endpoint *Endpoint `protobuf:"bytes,4,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// Set if a caller has asked that the cluster be monitored with the caller's own credentials.
+	MonitorCredentials *MonitorCredentials `protobuf:"bytes,5,opt,name=monitor_credentials,json=monitorCredentials,proto3" json:"monitor_credentials,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -100,6 +102,13 @@ func (x *Cluster) GetOwnKubeconfigDigest() string {
 func (x *Cluster) GetEndpoint() *Endpoint {
 	if x != nil {
 		return x.Endpoint
+	}
+	return nil
+}
+
+func (x *Cluster) GetMonitorCredentials() *MonitorCredentials {
+	if x != nil {
+		return x.MonitorCredentials
 	}
 	return nil
 }
@@ -288,6 +297,8 @@ type Instance struct {
 	Revisions []*Revision `protobuf:"bytes,2,rep,name=revisions,proto3" json:"revisions,omitempty"`
 	// The keys of the values that were marked sensitive in any revision.
 	SensitiveKeys []string `protobuf:"bytes,3,rep,name=sensitive_keys,json=sensitiveKeys,proto3" json:"sensitive_keys,omitempty"`
+	// What the instance's events have said so far.
+	Reported      *Reported `protobuf:"bytes,4,opt,name=reported,proto3" json:"reported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +354,13 @@ func (x *Instance) GetSensitiveKeys() []string {
 	return nil
 }
 
+func (x *Instance) GetReported() *Reported {
+	if x != nil {
+		return x.Reported
+	}
+	return nil
+}
+
 // A revision that kdumgr wrote.
 type Revision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -352,7 +370,11 @@ type Revision struct {
 	// a different revision with the same number.
 	SecretUid string `protobuf:"bytes,2,opt,name=secret_uid,json=secretUid,proto3" json:"secret_uid,omitempty"`
 	// The revision's inputs.
-	Recipe        *Recipe `protobuf:"bytes,3,opt,name=recipe,proto3" json:"recipe,omitempty"`
+	Recipe *Recipe `protobuf:"bytes,3,opt,name=recipe,proto3" json:"recipe,omitempty"`
+	// The caller whose operation wrote the revision. Empty for an adopted revision, and in the first release's records.
+	Caller string `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The id of that operation.
+	OperationId   string `protobuf:"bytes,5,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -406,6 +428,20 @@ func (x *Revision) GetRecipe() *Recipe {
 		return x.Recipe
 	}
 	return nil
+}
+
+func (x *Revision) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *Revision) GetOperationId() string {
+	if x != nil {
+		return x.OperationId
+	}
+	return ""
 }
 
 // A chart repository that a caller added. The message's name is part of its sealed data, so it must not
@@ -1018,12 +1054,13 @@ var File_kdumgr_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\xcb\x01\n" +
+	"\x1dkdumgr/record/v1/record.proto\x12\x10kdumgr.record.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ekdumgr/record/v1/journal.proto\x1a\x1ekdumgr/record/v1/monitor.proto\x1a\x1dkdumgr/record/v1/recipe.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x1dkdumgr/v1/chart_service.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x18kdumgr/v1/instance.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x15kdumgr/v1/stack.proto\"\xa2\x02\n" +
 	"\aCluster\x12,\n" +
 	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\x12&\n" +
 	"\x0fkube_system_uid\x18\x02 \x01(\tR\rkubeSystemUid\x122\n" +
 	"\x15own_kubeconfig_digest\x18\x03 \x01(\tR\x13ownKubeconfigDigest\x126\n" +
-	"\bendpoint\x18\x04 \x01(\v2\x1a.kdumgr.record.v1.EndpointR\bendpoint\"\x8c\x01\n" +
+	"\bendpoint\x18\x04 \x01(\v2\x1a.kdumgr.record.v1.EndpointR\bendpoint\x12U\n" +
+	"\x13monitor_credentials\x18\x05 \x01(\v2$.kdumgr.record.v1.MonitorCredentialsR\x12monitorCredentials\"\x8c\x01\n" +
 	"\bEndpoint\x12\x16\n" +
 	"\x06server\x18\x01 \x01(\tR\x06server\x12&\n" +
 	"\x0ftls_server_name\x18\x02 \x01(\tR\rtlsServerName\x12\x14\n" +
@@ -1040,16 +1077,19 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"kubeconfig\x129\n" +
 	"\n" +
 	"check_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckTime\x125\n" +
-	"\buse_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\auseTime\"\x9c\x01\n" +
+	"\buse_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\auseTime\"\xd4\x01\n" +
 	"\bInstance\x12/\n" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x128\n" +
 	"\trevisions\x18\x02 \x03(\v2\x1a.kdumgr.record.v1.RevisionR\trevisions\x12%\n" +
-	"\x0esensitive_keys\x18\x03 \x03(\tR\rsensitiveKeys\"s\n" +
+	"\x0esensitive_keys\x18\x03 \x03(\tR\rsensitiveKeys\x126\n" +
+	"\breported\x18\x04 \x01(\v2\x1a.kdumgr.record.v1.ReportedR\breported\"\xae\x01\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
 	"\n" +
 	"secret_uid\x18\x02 \x01(\tR\tsecretUid\x120\n" +
-	"\x06recipe\x18\x03 \x01(\v2\x18.kdumgr.record.v1.RecipeR\x06recipe\"\x8f\x01\n" +
+	"\x06recipe\x18\x03 \x01(\v2\x18.kdumgr.record.v1.RecipeR\x06recipe\x12\x16\n" +
+	"\x06caller\x18\x04 \x01(\tR\x06caller\x12!\n" +
+	"\foperation_id\x18\x05 \x01(\tR\voperationId\"\x8f\x01\n" +
 	"\n" +
 	"Repository\x125\n" +
 	"\n" +
@@ -1125,45 +1165,49 @@ var file_kdumgr_record_v1_record_proto_goTypes = []any{
 	(*Stack)(nil),                 // 10: kdumgr.record.v1.Stack
 	(*Key)(nil),                   // 11: kdumgr.record.v1.Key
 	(*v1.Cluster)(nil),            // 12: kdumgr.v1.Cluster
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*v1.Instance)(nil),           // 14: kdumgr.v1.Instance
-	(*Recipe)(nil),                // 15: kdumgr.record.v1.Recipe
-	(*v1.Repository)(nil),         // 16: kdumgr.v1.Repository
-	(*v1.Credentials)(nil),        // 17: kdumgr.v1.Credentials
-	(*v1.Operation)(nil),          // 18: kdumgr.v1.Operation
-	(*anypb.Any)(nil),             // 19: google.protobuf.Any
-	(*Journal)(nil),               // 20: kdumgr.record.v1.Journal
-	(*v1.Stack)(nil),              // 21: kdumgr.v1.Stack
-	(*v1.OperationEvent)(nil),     // 22: kdumgr.v1.OperationEvent
+	(*MonitorCredentials)(nil),    // 13: kdumgr.record.v1.MonitorCredentials
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*v1.Instance)(nil),           // 15: kdumgr.v1.Instance
+	(*Reported)(nil),              // 16: kdumgr.record.v1.Reported
+	(*Recipe)(nil),                // 17: kdumgr.record.v1.Recipe
+	(*v1.Repository)(nil),         // 18: kdumgr.v1.Repository
+	(*v1.Credentials)(nil),        // 19: kdumgr.v1.Credentials
+	(*v1.Operation)(nil),          // 20: kdumgr.v1.Operation
+	(*anypb.Any)(nil),             // 21: google.protobuf.Any
+	(*Journal)(nil),               // 22: kdumgr.record.v1.Journal
+	(*v1.Stack)(nil),              // 23: kdumgr.v1.Stack
+	(*v1.OperationEvent)(nil),     // 24: kdumgr.v1.OperationEvent
 }
 var file_kdumgr_record_v1_record_proto_depIdxs = []int32{
 	12, // 0: kdumgr.record.v1.Cluster.cluster:type_name -> kdumgr.v1.Cluster
 	1,  // 1: kdumgr.record.v1.Cluster.endpoint:type_name -> kdumgr.record.v1.Endpoint
-	13, // 2: kdumgr.record.v1.ClusterCredentials.check_time:type_name -> google.protobuf.Timestamp
-	13, // 3: kdumgr.record.v1.ClusterCredentials.use_time:type_name -> google.protobuf.Timestamp
-	14, // 4: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
-	4,  // 5: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
-	15, // 6: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
-	16, // 7: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
-	17, // 8: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
-	13, // 9: kdumgr.record.v1.Chart.use_time:type_name -> google.protobuf.Timestamp
-	13, // 10: kdumgr.record.v1.Chart.removal_time:type_name -> google.protobuf.Timestamp
-	13, // 11: kdumgr.record.v1.ChartHold.create_time:type_name -> google.protobuf.Timestamp
-	18, // 12: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
-	19, // 13: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
-	20, // 14: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
-	14, // 15: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
-	12, // 16: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
-	21, // 17: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
-	22, // 18: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
-	9,  // 19: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
-	19, // 20: kdumgr.record.v1.Operation.newer_request:type_name -> google.protobuf.Any
-	21, // 21: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	13, // 2: kdumgr.record.v1.Cluster.monitor_credentials:type_name -> kdumgr.record.v1.MonitorCredentials
+	14, // 3: kdumgr.record.v1.ClusterCredentials.check_time:type_name -> google.protobuf.Timestamp
+	14, // 4: kdumgr.record.v1.ClusterCredentials.use_time:type_name -> google.protobuf.Timestamp
+	15, // 5: kdumgr.record.v1.Instance.instance:type_name -> kdumgr.v1.Instance
+	4,  // 6: kdumgr.record.v1.Instance.revisions:type_name -> kdumgr.record.v1.Revision
+	16, // 7: kdumgr.record.v1.Instance.reported:type_name -> kdumgr.record.v1.Reported
+	17, // 8: kdumgr.record.v1.Revision.recipe:type_name -> kdumgr.record.v1.Recipe
+	18, // 9: kdumgr.record.v1.Repository.repository:type_name -> kdumgr.v1.Repository
+	19, // 10: kdumgr.record.v1.Repository.credentials:type_name -> kdumgr.v1.Credentials
+	14, // 11: kdumgr.record.v1.Chart.use_time:type_name -> google.protobuf.Timestamp
+	14, // 12: kdumgr.record.v1.Chart.removal_time:type_name -> google.protobuf.Timestamp
+	14, // 13: kdumgr.record.v1.ChartHold.create_time:type_name -> google.protobuf.Timestamp
+	20, // 14: kdumgr.record.v1.Operation.operation:type_name -> kdumgr.v1.Operation
+	21, // 15: kdumgr.record.v1.Operation.request:type_name -> google.protobuf.Any
+	22, // 16: kdumgr.record.v1.Operation.journal:type_name -> kdumgr.record.v1.Journal
+	15, // 17: kdumgr.record.v1.Operation.instance:type_name -> kdumgr.v1.Instance
+	12, // 18: kdumgr.record.v1.Operation.cluster:type_name -> kdumgr.v1.Cluster
+	23, // 19: kdumgr.record.v1.Operation.stack:type_name -> kdumgr.v1.Stack
+	24, // 20: kdumgr.record.v1.Operation.events:type_name -> kdumgr.v1.OperationEvent
+	9,  // 21: kdumgr.record.v1.Operation.member:type_name -> kdumgr.record.v1.Member
+	21, // 22: kdumgr.record.v1.Operation.newer_request:type_name -> google.protobuf.Any
+	23, // 23: kdumgr.record.v1.Stack.stack:type_name -> kdumgr.v1.Stack
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_record_proto_init() }
@@ -1172,6 +1216,7 @@ func file_kdumgr_record_v1_record_proto_init() {
 		return
 	}
 	file_kdumgr_record_v1_journal_proto_init()
+	file_kdumgr_record_v1_monitor_proto_init()
 	file_kdumgr_record_v1_recipe_proto_init()
 	file_kdumgr_record_v1_record_proto_msgTypes[8].OneofWrappers = []any{
 		(*Operation_Instance)(nil),
