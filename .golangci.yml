@@ -63,6 +63,8 @@ linters:
             - github.com/kdumgr/kdumgr/internal/auth
             - github.com/kdumgr/kdumgr/internal/stack
             - github.com/kdumgr/kdumgr/internal/clusters
+            - &events github.com/kdumgr/kdumgr/internal/events
+            - &monitor github.com/kdumgr/kdumgr/internal/monitor
             - &lifecycle github.com/kdumgr/kdumgr/internal/lifecycle
             - &catalog github.com/kdumgr/kdumgr/internal/catalog
             - &operation github.com/kdumgr/kdumgr/internal/operation
@@ -92,6 +94,7 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - *monitor
             - *catalog
             - *operation
             - &connector github.com/kdumgr/kdumgr/internal/connector
@@ -112,7 +115,17 @@ linters:
           files: ["**/internal/clusters/**", "!$test"]
           list-mode: lax
           deny: *ours
-          allow: [*lifecycle, *catalog, *operation, *connector, *fsync, *store, *lease, *retry, *records, *kdu, *api]
+          allow: [*lifecycle, *monitor, *catalog, *operation, *connector, *fsync, *store, *lease, *retry, *records, *kdu, *api]
+        monitor:
+          files: ["**/internal/monitor/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*connector, &replica github.com/kdumgr/kdumgr/internal/replica, *store, *lru, *retry, *records, *kdu, *api]
+        events-and-replica:
+          files: ["**/internal/events/**", "**/internal/replica/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*store, *retry, *records, *kdu, *api]
         catalog:
           files: ["**/internal/catalog/**"]
           list-mode: lax

@@ -1,16 +1,19 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/connector"
+	"github.com/kdumgr/kdumgr/internal/events"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/operation"
+	"github.com/kdumgr/kdumgr/internal/replica"
 	"github.com/kdumgr/kdumgr/internal/server"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
@@ -48,6 +51,8 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner := operation.New(s.Operations, records, log, metrics)
 	renderers.Share(budget, runner.Load)
 	instances := lifecycle.New(records, files, clients, charts, runner)
+	eventLog := events.NewLog(records, s.Operations.Retention)
+	replicas := replica.NewSet(records, s.Operations.LeaseTTL)
 	services := server.Services{
 		Store:      records,
 		Operations: runner,
@@ -55,10 +60,12 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 		Instances:  instances,
 		Clusters:   clusters.New(access, clients, charts, instances, runner, log),
 		Stacks:     stack.New(instances, records, runner),
+		Events:     eventLog,
 		CheckRoom:  stores.checkRoom,
 		Stop: func() {
 			runner.Close()
 			renderers.Close()
+			leave(replicas)
 		},
 	}
 
@@ -67,9 +74,19 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner.Register(services.Stacks.Handlers())
 	runner.Start()
 	runner.Every(min(s.Operations.LeaseTTL, maxRecoveryInterval), instances.RecoverPendingReleases)
+	runner.Every(replicas.HeartbeatInterval(), replicas.Heartbeat)
+	runner.Every(events.Pause, eventLog.Publish)
+	runner.Every(events.Pause, eventLog.Poll)
 	runner.Every(time.Second, records.RecordCurrentKey)
 	runner.Every(time.Second, adjustGarbageCollector)
 	runner.Every(charts.SweepInterval(), charts.SweepCharts)
 	runner.Every(access.SweepInterval(), services.Clusters.SweepCredentials)
 	return services
+}
+
+// leave hands this server's share of the background work over. If the store does not answer, the others wait for the heartbeat's end.
+func leave(replicas *replica.Set) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = replicas.Leave(ctx)
 }

@@ -74,6 +74,8 @@ func (g grant) covers(cluster kdu.ClusterID) bool {
 type Caller struct {
 	Name   string
 	grants []grant
+	// token is set if the caller has brought an OIDC token.
+	token tokenClaims
 }
 
 // Anonymous is the caller on a server that has no policy. It may do everything.

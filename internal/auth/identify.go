@@ -47,30 +47,36 @@ func (p *Policy) identifyByCertificate(certificate *x509.Certificate) (Caller, e
 	return Caller{}, kdu.Errorf(kdu.Unauthenticated, "the policy has no caller for a certificate with the names %.200q", names)
 }
 
-// identifyByOIDC gives a token's subject the grants of its own entry and of all its groups. A subject without
-// an entry of its own is named "<entry of its first group>/<subject>", so that a group's members can be told apart.
 func (p *Policy) identifyByOIDC(ctx context.Context, issuer *issuer, token string) (Caller, error) {
 	subject, groups, err := issuer.verify(ctx, token)
 	if err != nil {
 		return Caller{}, err
 	}
-	var caller Caller
+	caller := p.callerWithClaims(tokenClaims{issuer.URL, subject, groups})
+	if caller.Name == "" {
+		return Caller{}, kdu.Errorf(kdu.Unauthenticated,
+			"the policy has no caller for the subject %.200q of the issuer %s, or for any of the subject's groups", subject, issuer.URL)
+	}
+	return caller, nil
+}
+
+// callerWithClaims gives a token's subject the grants of its own entry and of all its groups. A subject without
+// an entry of its own is named "<entry of its first group>/<subject>", so that a group's members can be told apart.
+// If no entry applies, the caller has no name.
+func (p *Policy) callerWithClaims(token tokenClaims) Caller {
+	caller := Caller{token: token}
 	for _, entry := range p.Callers {
-		isSubject := entry.OIDC.Subject != "" && entry.OIDC.Subject == subject
-		isMember := entry.OIDC.Group != "" && slices.Contains(groups, entry.OIDC.Group)
-		if entry.OIDC.Issuer != issuer.URL || !isSubject && !isMember {
+		isSubject := entry.OIDC.Subject != "" && entry.OIDC.Subject == token.subject
+		isMember := entry.OIDC.Group != "" && slices.Contains(token.groups, entry.OIDC.Group)
+		if entry.OIDC.Issuer != token.issuer || !isSubject && !isMember {
 			continue
 		}
 		caller.grants = append(caller.grants, entry.Grants...)
 		if isSubject {
 			caller.Name = entry.Name
 		} else if caller.Name == "" {
-			caller.Name = entry.Name + "/" + subject
+			caller.Name = entry.Name + "/" + token.subject
 		}
 	}
-	if caller.Name == "" {
-		return Caller{}, kdu.Errorf(kdu.Unauthenticated,
-			"the policy has no caller for the subject %.200q of the issuer %s, or for any of the subject's groups", subject, issuer.URL)
-	}
-	return caller, nil
+	return caller
 }

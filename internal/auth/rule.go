@@ -61,6 +61,13 @@ var rules = map[string]rule{
 	kdumgrv1.OperationService_WatchOperation_FullMethodName:  viewerRead,
 	kdumgrv1.OperationService_ListOperations_FullMethodName:  viewerRead,
 
+	kdumgrv1.EventService_ListEvents_FullMethodName:  viewerRead,
+	kdumgrv1.EventService_WatchEvents_FullMethodName: viewerRead,
+	// The handlers keep each caller to its own subscriptions.
+	kdumgrv1.EventService_CreateSubscription_FullMethodName: {role: Operator, mutates: true, anyCluster: true},
+	kdumgrv1.EventService_DeleteSubscription_FullMethodName: {role: Operator, mutates: true, anyCluster: true},
+	kdumgrv1.EventService_ListSubscriptions_FullMethodName:  viewerRead,
+
 	kdumgrv1.ChartService_AddRepository_FullMethodName:    adminWrite,
 	kdumgrv1.ChartService_RemoveRepository_FullMethodName: adminWrite,
 	kdumgrv1.ChartService_UpdateRepository_FullMethodName: operatorWrite,

@@ -29,9 +29,10 @@ func (s *Service) LabelCluster(ctx context.Context, req *kdumgrv1.LabelClusterRe
 		}
 		resp.Cluster = record.GetCluster()
 		labels := changedLabels(record.GetCluster().GetLabels(), req)
-		if !maps.Equal(labels, record.GetCluster().GetLabels()) {
-			record.Cluster.Labels, record.Cluster.UpdateTime = labels, timestamppb.Now()
+		if maps.Equal(labels, record.GetCluster().GetLabels()) {
+			return nil, nil
 		}
+		record.Cluster.Labels, record.Cluster.UpdateTime = labels, timestamppb.Now()
 		return record, kdu.CheckLabels(labels)
 	})
 	if err != nil {

@@ -170,4 +170,5 @@ func (c *change) finish(ctx context.Context, verbErr error) error {
 func (c *change) markUnchanged() {
 	c.forward().useExistingRevision(c.release.Deployed())
 	c.run.Record.GetOperation().Unchanged = true
+	c.run.NoteNothingChanged()
 }

@@ -92,11 +92,23 @@ func (s *Service) saveRecovered(ctx context.Context, target kdu.Target, before *
 	if recovered.GetRevision() == recorded.GetRevision() {
 		recovered.ChartDigest = recorded.GetChartDigest()
 	}
-	return s.store.UpdateInstance(ctx, target, func(record *recordv1.Instance) bool {
-		if !proto.Equal(record, before) {
-			return false
+	return s.store.UpdateInstance(ctx, target, func(record *recordv1.Instance) ([]*recordv1.Event, bool) {
+		// Checks write the record too.
+		recovered.Observed = record.GetInstance().GetObserved()
+		if !proto.Equal(withoutChecks(record), withoutChecks(before)) {
+			return nil, false
 		}
 		record.Instance = recovered
-		return true
+		return nil, true
 	})
+}
+
+// withoutChecks returns a copy of the record that has only what operations write.
+func withoutChecks(record *recordv1.Instance) *recordv1.Instance {
+	record = proto.CloneOf(record)
+	record.Reported = nil
+	if record.Instance != nil {
+		record.Instance.Observed = nil
+	}
+	return record
 }

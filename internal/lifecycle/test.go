@@ -34,6 +34,7 @@ func (s *Service) resolveTest(ctx context.Context, req *kdumgrv1.TestRequest, ta
 
 // test is the operation: choose the revision, and run its test hooks. There is nothing to undo.
 func (c *change) test(ctx context.Context, req *kdumgrv1.TestRequest) error {
+	c.run.NoteNothingChanged()
 	p := c.forward()
 	// A server that resumes the operation tests the same revision. The phase is never set, so testing a
 	// release that another tool installed does not make it an instance.

@@ -42,6 +42,7 @@ func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.Uninstall
 	p := c.forward()
 	if c.notOwnedByStack() {
 		c.run.Warn(c.target.String() + " no longer belongs to the stack, and stays")
+		c.run.NoteNothingChanged()
 		return nil
 	}
 	if resumed := p.revision().UID != ""; resumed {
@@ -50,6 +51,9 @@ func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.Uninstall
 	if !c.release.Exists() {
 		if c.stackApp == nil {
 			c.run.Warn("there was no " + c.target.String())
+		}
+		if c.instanceRecord.GetInstance() == nil && !req.GetDeleteNamespace() {
+			c.run.NoteNothingChanged()
 		}
 		c.setResult(instanceWithoutRevision(c.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
 		return c.dropPullSecrets(nil)(ctx)

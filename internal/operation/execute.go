@@ -134,8 +134,8 @@ func (r *Run) callHandler(ctx context.Context) (err error) {
 // markNeedsRecovery notes that the handler may have left a pending revision, which must be marked failed later.
 func (r *Run) markNeedsRecovery() { r.Record.Unsettled = true }
 
-// end stores the outcome and unlocks the target, in one write. It drops the request and the journal, which may
-// hold secrets.
+// end stores the outcome and its event, and unlocks the target, in one write. It drops the request and the journal, which
+// may hold secrets.
 func (r *Run) end(handlerErr error) error {
 	if err := r.lease.Check(); err != nil {
 		return err
@@ -148,7 +148,7 @@ func (r *Run) end(handlerErr error) error {
 
 	r.ending.Store(true)
 	err := r.save(func(ctx context.Context) error {
-		return r.runner.leases.End(ctx, r.Record, r.epoch, now.Add(r.runner.settings.Retention))
+		return r.runner.leases.End(ctx, r.Record, r.epoch, now.Add(r.runner.settings.Retention), r.endEvents()...)
 	})
 	if err != nil {
 		return err

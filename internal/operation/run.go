@@ -37,6 +37,8 @@ type Run struct {
 	skipUndo atomic.Bool
 	// abandoned is set before the handler is called.
 	abandoned bool
+	// changedNothing is set by the handler.
+	changedNothing bool
 	// ending is set just before the outcome is stored. That write removes the lease from the store, which the
 	// heartbeat must not mistake for a takeover.
 	ending atomic.Bool

@@ -39,12 +39,19 @@ func (s operationService) ListOperations(ctx context.Context, req *kdumgrv1.List
 	if err := kdu.CheckEnum("state", req.GetState()); err != nil {
 		return nil, err
 	}
+	filter := store.OperationFilter{Target: target, Kind: req.GetKind(), State: req.GetState(), Caller: req.GetCaller()}
+	if filter.Since, err = parseTime("since_time", req.GetSinceTime()); err != nil {
+		return nil, err
+	}
+	if filter.Until, err = parseTime("until_time", req.GetUntilTime()); err != nil {
+		return nil, err
+	}
 	operations, next, err := list[store.OperationFilter, *recordv1.Operation, *kdumgrv1.Operation]{
 		find:     s.store.Operations,
 		clusters: auth.OperationClusters,
 		item:     (*recordv1.Operation).GetOperation,
 		key:      (*kdumgrv1.Operation).GetId,
-	}.page(ctx, req, store.OperationFilter{Target: target, Kind: req.GetKind(), State: req.GetState()})
+	}.page(ctx, req, filter)
 	return &kdumgrv1.ListOperationsResponse{Operations: operations, NextPageToken: next}, err
 }
 

@@ -7,6 +7,9 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -139,4 +142,15 @@ func parseTargetFilter(req kdu.InstanceRef) (kdu.Target, error) {
 		return kdu.Target{}, err
 	}
 	return kdu.Target{Cluster: cluster, Namespace: req.GetNamespace(), Name: req.GetName()}, nil
+}
+
+// parseTime reads a list request's time. It returns the zero time if the field is not set.
+func parseTime(field string, at *timestamppb.Timestamp) (time.Time, error) {
+	if at == nil {
+		return time.Time{}, nil
+	}
+	if !at.IsValid() {
+		return time.Time{}, kdu.FieldErrorf(kdu.InvalidArgument, field, "is not a valid time between the years 1 and 9999")
+	}
+	return at.AsTime(), nil
 }

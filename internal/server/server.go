@@ -20,6 +20,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
+	"github.com/kdumgr/kdumgr/internal/events"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/operation"
@@ -60,6 +61,7 @@ type Services struct {
 	Instances  *lifecycle.Service
 	Clusters   *clusters.Service
 	Stacks     *stack.Service
+	Events     *events.Log
 	// CheckRoom returns an error while the disk of either store is full.
 	CheckRoom func() error
 	// Stop refuses new changes, and hands the running operations over to the next server. Serve calls it before
@@ -138,5 +140,8 @@ func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc
 	kdumgrv1.RegisterOperationServiceServer(api, operationService{runner: services.Operations, store: records})
 	kdumgrv1.RegisterChartServiceServer(api, chartService{catalog: services.Catalog})
 	kdumgrv1.RegisterStackServiceServer(api, stackService{stacks: services.Stacks, store: records})
+	kdumgrv1.RegisterEventServiceServer(api, eventService{
+		log: services.Events, store: records, runner: services.Operations, directory: auth.Directory{Policy: settings.Policy},
+	})
 	return server
 }

@@ -49,7 +49,7 @@ func OpenBolt(path string) (*Store, error) {
 	if err := b.update(b.prepare); err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare %s: %w", path, err), db.Close())
 	}
-	return &Store{db: b}, nil
+	return newStore(b), nil
 }
 
 // prepare creates the buckets and the indexes, and reads the active operations. Their leases count as expired: this process has
@@ -147,6 +147,9 @@ func (b *boltDB) find(ctx context.Context, in collection, q query) (docs []docum
 			if err != nil {
 				return err
 			}
+			if doc.Deleted || q.Unexpired && doc.Expires.Before(time.Now()) {
+				continue
+			}
 			if docs = append(docs, doc); len(docs) >= q.Limit {
 				break
 			}
@@ -190,10 +193,12 @@ func boltDelete(tx *bbolt.Tx, in collection, key []byte) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		updateIndex(tx, in, indexKeys(in, doc), nil),
-		tx.Bucket([]byte(in)).Delete(key),
-		tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)))
+	if in == operations {
+		if err := tx.Bucket(byRequest.bucket()).Delete([]byte(doc.Request)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(updateIndex(tx, in, indexKeys(in, doc), nil), tx.Bucket([]byte(in)).Delete(key))
 }
 
 func (b *boltDB) checkRoom() error { return b.disk.CheckRoom() }

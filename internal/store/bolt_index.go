@@ -1,14 +1,11 @@
 package store
 
 import (
-	"bytes"
-	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -16,12 +13,12 @@ import (
 )
 
 // Each collection has an index bucket, whose keys are a prefix followed by a document's key. A document has an entry for each of
-// its tags, and one for its expiry.
+// its tags, one for its expiry, and one for its outbox.
 
 var (
 	metaBucket = []byte("meta")
 	// indexedKey has the id of the last transaction that kept the indexes up to date. The first release of kdumgr does not.
-	indexedKey = []byte("indexed")
+	indexedKey = []byte("indexed.2")
 )
 
 // anyTag is the tag under which a query without tags finds the documents that are not tombstones.
@@ -43,6 +40,9 @@ func indexKeys(in collection, doc document) (keys []string) {
 	if !doc.Expires.IsZero() {
 		keys = append(keys, expiryPrefix(doc.Expires)+doc.Key)
 	}
+	if len(doc.Outbox) > 0 {
+		keys = append(keys, outboxPrefix+doc.Key)
+	}
 	if doc.Deleted {
 		return keys
 	}
@@ -52,8 +52,17 @@ func indexKeys(in collection, doc document) (keys []string) {
 	// An operation never becomes a tombstone.
 	if in != operations {
 		keys = append(keys, tagPrefix(anyTag)+doc.Key)
+	} else if tags(doc.Tags).value("caller") == "" {
+		keys = append(keys, tagPrefix(callerTag(recordedCaller(doc)))+doc.Key)
 	}
 	return keys
+}
+
+// recordedCaller returns the caller of an operation that the first release wrote, or "" if the record cannot be read.
+func recordedCaller(doc document) string {
+	var record struct{ Operation struct{ Caller string } }
+	_ = json.Unmarshal(doc.Record, &record)
+	return record.Operation.Caller
 }
 
 func updateIndex(tx *bbolt.Tx, in collection, before, after []string) error {
@@ -117,71 +126,4 @@ func expiredKeys(tx *bbolt.Tx, in collection, before time.Time, limit int) (keys
 		keys = append(keys, string(entry[len(end):]))
 	}
 	return keys
-}
-
-// keyCursor moves over the document keys that follow one prefix.
-type keyCursor struct {
-	cursor     *bbolt.Cursor
-	prefix     string
-	descending bool
-}
-
-// from returns the first key, in the cursor's direction, that is beyond a key or, if inclusive, is that key. An empty key stands
-// for the start. from returns "" at the end.
-func (c keyCursor) from(key string, inclusive bool) string {
-	target := []byte(c.prefix + key)
-	if c.descending && key == "" {
-		// No key has this byte, because keys are UTF-8.
-		target = append(target, 0xff)
-	}
-	found, _ := c.cursor.Seek(target)
-	switch isTarget := bytes.Equal(found, target); {
-	case isTarget && inclusive:
-	case c.descending && found == nil:
-		found, _ = c.cursor.Last()
-	case c.descending:
-		found, _ = c.cursor.Prev()
-	case isTarget:
-		found, _ = c.cursor.Next()
-	}
-	rest, hasPrefix := strings.CutPrefix(string(found), c.prefix)
-	if !hasPrefix {
-		return ""
-	}
-	return rest
-}
-
-// matchingKeys yields the keys that a query selects, in its order. Each tag's cursor skips ahead to where the others are, so the
-// rarest tag decides the cost.
-func matchingKeys(ctx context.Context, tx *bbolt.Tx, in collection, q query) iter.Seq[string] {
-	var cursors []keyCursor
-	for _, t := range q.Tags {
-		cursors = append(cursors, keyCursor{tx.Bucket(indexBucket(in)).Cursor(), tagPrefix(t), q.Descending})
-	}
-	switch {
-	case len(cursors) > 0:
-	case in == operations:
-		cursors = []keyCursor{{tx.Bucket([]byte(in)).Cursor(), "", q.Descending}}
-	default:
-		cursors = []keyCursor{{tx.Bucket(indexBucket(in)).Cursor(), tagPrefix(anyTag), q.Descending}}
-	}
-	return func(yield func(string) bool) {
-		// agreed counts the cursors in a row that have the candidate. With none, the candidate is the last key yielded.
-		candidate, agreed := q.After, 0
-		for i := 0; ctx.Err() == nil; i = (i + 1) % len(cursors) {
-			next := cursors[i].from(candidate, agreed > 0)
-			if next == "" {
-				return
-			}
-			if next != candidate {
-				candidate, agreed = next, 0
-			}
-			if agreed++; agreed == len(cursors) {
-				if !yield(candidate) {
-					return
-				}
-				agreed = 0
-			}
-		}
-	}
 }

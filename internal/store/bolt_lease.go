@@ -105,7 +105,7 @@ func (b *boltDB) save(_ context.Context, doc document, epoch int64) error {
 		stored.Format, stored.Tags, stored.Sequence, stored.Newer = doc.Format, doc.Tags, doc.Sequence, doc.Newer
 		stored.Record, stored.Sealed = doc.Record, doc.Sealed
 		if !doc.Expires.IsZero() {
-			stored.Expires, stored.Lock, stored.Lease = doc.Expires, "", leaseState{}
+			stored.Expires, stored.Lock, stored.Lease, stored.Outbox = doc.Expires, "", leaseState{}, doc.Outbox
 		}
 		return true
 	})

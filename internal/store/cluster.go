@@ -7,8 +7,8 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 )
 
-// UpdateCluster stores the record that change returns. change gets the stored record, or nil. If another write comes first,
-// change is called again.
+// UpdateCluster stores the record that change returns. change gets the stored record, or nil, and returns nil to write
+// nothing. If another write comes first, change is called again.
 func (s *Store) UpdateCluster(ctx context.Context, id kdu.ClusterID, change func(*recordv1.Cluster) (*recordv1.Cluster, error)) error {
 	return s.update(ctx, clusters, string(id), func(stored document) (*document, error) {
 		var rec *recordv1.Cluster
@@ -19,7 +19,7 @@ func (s *Store) UpdateCluster(ctx context.Context, id kdu.ClusterID, change func
 			}
 		}
 		rec, err := change(rec)
-		if err != nil {
+		if err != nil || rec == nil {
 			return nil, err
 		}
 		return s.encode(string(id), clusterTags(rec), rec)
@@ -84,4 +84,16 @@ func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Pag
 // AllClusters returns every cluster's record.
 func (s *Store) AllClusters(ctx context.Context) ([]*recordv1.Cluster, error) {
 	return findAll[recordv1.Cluster](ctx, s, clusters, query{})
+}
+
+// ClusterIDs returns the id of every cluster, in their order.
+func (s *Store) ClusterIDs(ctx context.Context) ([]kdu.ClusterID, error) {
+	var ids []kdu.ClusterID
+	for doc, err := range s.allDocuments(ctx, clusters, query{TagsOnly: true}) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, kdu.ClusterID(doc.Key))
+	}
+	return ids, nil
 }

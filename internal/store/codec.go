@@ -96,6 +96,9 @@ func (s *Store) decodeInto(rec proto.Message, doc document, options protojson.Un
 		}
 		proto.Merge(rec, secret)
 	}
+	if event, ok := rec.(*recordv1.Event); ok && event.Event != nil {
+		event.Event.Cursor = doc.Key
+	}
 	if op, ok := rec.(*recordv1.Operation); ok {
 		if op.NewerRequest != nil {
 			op.Request, op.NewerRequest = op.NewerRequest, nil

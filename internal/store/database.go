@@ -21,9 +21,14 @@ const (
 	chartHolds   collection = "chart_holds"
 	sealingKeys  collection = "keys"
 	credentials  collection = "credentials"
+	checks       collection = "checks"
+	events       collection = "events"
+	replicas     collection = "replicas"
 )
 
-var allCollections = []collection{clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys, credentials}
+var allCollections = []collection{
+	clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys, credentials, checks, events, replicas,
+}
 
 // index is a field of an operation's document that has a unique index.
 type index string
@@ -47,10 +52,12 @@ type document struct {
 	Deleted bool `json:"deleted,omitempty" bson:"deleted,omitempty"`
 	// Expires is when Store.Expire may delete the document. Zero means never.
 	Expires time.Time `json:"expires,omitzero" bson:"expires,omitempty"`
+	// Outbox has the events of the record's changes that have no cursor yet, oldest first. See outbox.go.
+	Outbox []outboxEntry `json:"outbox,omitempty" bson:"outbox,omitempty"`
 
 	// Only operations have the remaining fields.
 
-	// Request is the operation's RequestKey.
+	// Request is the operation's RequestKey. An event has its id here.
 	Request string `json:"request,omitempty" bson:"request,omitempty"`
 	// Lock is the key of the operation's target. Lock and Lease are removed when the operation ends.
 	Lock   string     `json:"lock,omitempty" bson:"lock,omitempty"`
@@ -93,7 +100,19 @@ func (l leaseState) IsZero() bool { return l.Epoch == 0 }
 // query selects the documents that have all of Tags, in the order of their keys. It never selects a tombstone.
 type query struct {
 	Page
-	Tags       []tag
+	Tags []tag
+	// AnyOf has groups of tags. A document must have at least one tag of each group.
+	AnyOf []tags
+	// Keys, if set, has the only keys to select, in ascending order. It cannot be combined with tags or Descending.
+	Keys []string
+	// Until, if set, is the key before which the list ends.
+	Until string
+	// Caller, if set, selects the operations of one caller, including those that the first release wrote without that tag.
+	Caller string
+	// Unexpired leaves out the documents that Store.Expire may delete.
+	Unexpired bool
+	// TagsOnly lets the database return only each document's Key and Tags.
+	TagsOnly   bool
 	Descending bool
 }
 
@@ -112,6 +131,10 @@ type database interface {
 	compareAndSwap(ctx context.Context, in collection, doc document, oldWriter string) error
 	// expire deletes the documents whose Expires is before the given time.
 	expire(ctx context.Context, in collection, before time.Time) error
+	// findOutboxes returns up to limit documents whose outbox is not empty. Only Key and Outbox need to be set.
+	findOutboxes(ctx context.Context, in collection, limit int) ([]document, error)
+	// publish appends the events, in their order, except those that it has appended before. It takes them out of their outboxes.
+	publish(ctx context.Context, pending []pendingEvent) error
 	ping(ctx context.Context) error
 	// checkRoom returns an error if the disk is full.
 	checkRoom() error
@@ -125,7 +148,7 @@ type database interface {
 	// or Request.
 	accept(ctx context.Context, doc document, ttl time.Duration) error
 	// save writes an operation's record and tags. It returns errConflict if the stored lease has another epoch, or the
-	// stored Sequence is higher. If doc.Expires is set, save also removes the lock and the lease.
+	// stored Sequence is higher. If doc.Expires is set, save also removes the lock and the lease, and writes the outbox.
 	save(ctx context.Context, doc document, epoch int64) error
 	// renew makes the given operations' leases last for ttl from now. It skips leases that have another owner.
 	renew(ctx context.Context, owner string, keys []string, ttl time.Duration) error

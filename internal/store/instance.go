@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"iter"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -14,10 +15,38 @@ type InstanceFilter struct {
 	State     kdumgrv1.InstanceState
 	ChartName string
 	Labels    map[string]string
+	// Drifted selects only the instances that have drifted.
+	Drifted bool
+	// Clusters, if it is not nil, has the only clusters whose instances to select.
+	Clusters []kdu.ClusterID
+	// Conditions selects the instances that are stored with one of these conditions, and also all instances on OrClusters.
+	Conditions []kdumgrv1.Condition
+	OrClusters []kdu.ClusterID
 }
 
 func (f InstanceFilter) tags() tags {
-	return targetTags(f.Target).labels(f.Labels).text("chart", f.ChartName).enum("state", f.State)
+	all := targetTags(f.Target).labels(f.Labels).text("chart", f.ChartName).enum("state", f.State)
+	if f.Drifted {
+		all = append(all, driftedTag)
+	}
+	return all
+}
+
+const driftedTag tag = "drifted"
+
+func (f InstanceFilter) query(page Page) query {
+	q := query{Page: page, Tags: f.tags()}
+	if f.Clusters != nil {
+		q.AnyOf = append(q.AnyOf, tagForEach("cluster", f.Clusters))
+	}
+	if len(f.Conditions) > 0 {
+		group := tagForEach("cluster", f.OrClusters)
+		for _, condition := range f.Conditions {
+			group = group.enum("condition", condition)
+		}
+		q.AnyOf = append(q.AnyOf, group)
+	}
+	return q
 }
 
 func targetTags(t kdu.Target) tags {
@@ -31,8 +60,9 @@ func (s *Store) instanceDocument(rec *recordv1.Instance) (*document, error) {
 		State:     instance.GetState(),
 		ChartName: instance.GetChartName(),
 		Labels:    instance.GetLabels(),
+		Drifted:   instance.GetObserved().GetDrifted(),
 	}
-	return s.encode(filter.Key(), filter.tags(), rec)
+	return s.encode(filter.Key(), filter.tags().enum("condition", instance.GetObserved().GetCondition()), rec)
 }
 
 // PutInstance creates or replaces an instance's record.
@@ -41,9 +71,10 @@ func (s *Store) PutInstance(ctx context.Context, rec *recordv1.Instance) error {
 	return s.update(ctx, instances, key, func(document) (*document, error) { return s.instanceDocument(rec) })
 }
 
-// UpdateInstance calls mutate with an instance's record, which is empty if there is none, and stores the record if mutate returns true.
-// It needs no lock on the instance: if another write comes first, mutate is called again with the new record.
-func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, mutate func(*recordv1.Instance) bool) error {
+// UpdateInstance calls mutate with an instance's record, which is empty if there is none, and stores the record together with
+// the events if mutate says so. It needs no lock on the instance: if another write comes first, mutate is called again with the new record.
+func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, mutate func(*recordv1.Instance) (_ []*recordv1.Event, write bool),
+) error {
 	return s.update(ctx, instances, target.Key(), func(stored document) (*document, error) {
 		rec := &recordv1.Instance{}
 		if stored.exists() {
@@ -51,10 +82,15 @@ func (s *Store) UpdateInstance(ctx context.Context, target kdu.Target, mutate fu
 				return nil, err
 			}
 		}
-		if !mutate(rec) {
+		reported, write := mutate(rec)
+		if !write {
 			return nil, nil
 		}
-		return s.instanceDocument(rec)
+		doc, err := s.instanceDocument(rec)
+		if err != nil {
+			return nil, err
+		}
+		return doc, doc.addEvents(reported)
 	})
 }
 
@@ -71,10 +107,27 @@ func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
 
 // Instances lists instances. Page.After is the Key of an instance's Target.
 func (s *Store) Instances(ctx context.Context, filter InstanceFilter, page Page) ([]*recordv1.Instance, error) {
-	return find[recordv1.Instance](ctx, s, instances, query{Page: page, Tags: filter.tags()})
+	return find[recordv1.Instance](ctx, s, instances, filter.query(page))
 }
 
 // AllInstances returns every instance that the filter selects, in the order of their keys.
 func (s *Store) AllInstances(ctx context.Context, filter InstanceFilter) ([]*recordv1.Instance, error) {
-	return findAll[recordv1.Instance](ctx, s, instances, query{Tags: filter.tags()})
+	return findAll[recordv1.Instance](ctx, s, instances, filter.query(Page{}))
+}
+
+// EachInstance yields the instances that the filter selects, without holding more than a few in memory. The sequence ends after
+// an error.
+func (s *Store) EachInstance(ctx context.Context, filter InstanceFilter) iter.Seq2[*recordv1.Instance, error] {
+	const pageSize = 32
+	return func(yield func(*recordv1.Instance, error) bool) {
+		for doc, err := range s.allDocuments(ctx, instances, filter.query(Page{Limit: pageSize})) {
+			var rec *recordv1.Instance
+			if err == nil {
+				rec, err = decodeForList[recordv1.Instance](s, doc)
+			}
+			if !yield(rec, err) || err != nil {
+				return
+			}
+		}
+	}
 }

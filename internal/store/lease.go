@@ -61,12 +61,17 @@ func (h *LeaseHolder) Save(ctx context.Context, rec *recordv1.Operation, epoch E
 }
 
 // End is like Save, but the same write also unlocks the target and removes the lease. The record is kept until expires.
-func (h *LeaseHolder) End(ctx context.Context, rec *recordv1.Operation, epoch Epoch, expires time.Time) error {
+// The write also stores the events.
+func (h *LeaseHolder) End(ctx context.Context, rec *recordv1.Operation, epoch Epoch, expires time.Time, events ...*recordv1.Event) error {
 	doc, err := h.store.operationDocument(rec)
 	if err != nil {
 		return err
 	}
 	doc.Expires = expires
+	if err := doc.addEvents(events); err != nil {
+		return err
+	}
+	defer h.store.signalIfUnpublished(*doc)
 	err = h.store.db.save(ctx, *doc, int64(epoch))
 	if errors.Is(err, errConflict) {
 		return kdu.ErrSuspended

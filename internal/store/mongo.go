@@ -21,9 +21,12 @@ type mongoDocument struct {
 	Unknown bson.M   `bson:",inline"`
 }
 
+const callerPath = "record.operation.caller"
+
 // OpenMongo returns a store in db, and creates its indexes. The caller must disconnect db's client.
 func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 	byTag := mongo.IndexModel{Keys: bson.D{{Key: "tags", Value: 1}, {Key: "_id", Value: 1}}}
+	byCaller := mongo.IndexModel{Keys: bson.D{{Key: callerPath, Value: 1}, {Key: "_id", Value: 1}}}
 	sparse := func(field index, unique bool) mongo.IndexModel {
 		return mongo.IndexModel{Keys: bson.M{string(field): 1}, Options: options.Index().SetUnique(unique).SetSparse(true)}
 	}
@@ -34,15 +37,21 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 		charts:       {byTag, sparse("expires", false)},
 		chartHolds:   {byTag, sparse("expires", false)},
 		sealingKeys:  {sparse("expires", false)},
-		instances:    {byTag, sparse("expires", false)},
+		instances:    {byTag, sparse("expires", false), sparse(outboxID, false)},
+		checks:       {sparse("expires", false), sparse(outboxID, false)},
+		events:       {byTag, sparse("expires", false), sparse(byRequest, true)},
+		replicas:     {sparse("expires", false)},
 		repositories: {byTag, sparse("expires", false)},
-		operations:   {byTag, sparse("expires", false), sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true)},
+		operations: {
+			byTag, byCaller, sparse("expires", false), sparse(outboxID, false),
+			sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true),
+		},
 	} {
 		if _, err := db.Collection(string(in)).Indexes().CreateMany(ctx, indexes); err != nil {
 			return nil, fmt.Errorf("create the indexes of MongoDB collection %s.%s: %w", db.Name(), in, err)
 		}
 	}
-	return &Store{db: mongoDB{db}}, nil
+	return newStore(mongoDB{db}), nil
 }
 
 // toMongo parses the record as plain JSON. MongoDB's extended JSON would give a special meaning to a key such as "$date".
@@ -98,18 +107,38 @@ func decodeOne(result *mongo.SingleResult) (document, error) {
 }
 
 func (m mongoDB) find(ctx context.Context, in collection, q query) ([]document, error) {
-	filter := bson.M{"deleted": bson.M{"$ne": true}}
-	afterOperator, order := "$gt", 1
+	order := 1
 	if q.Descending {
-		afterOperator, order = "$lt", -1
+		order = -1
 	}
-	if q.After != "" {
-		filter["_id"] = bson.M{afterOperator: q.After}
+	opts := options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit))
+	if q.TagsOnly {
+		opts.SetProjection(bson.M{"tags": true})
 	}
-	if len(q.Tags) > 0 {
-		filter["tags"] = bson.M{"$all": q.Tags}
+	return m.findMany(ctx, in, mongoFilter(q), opts)
+}
+
+func mongoFilter(q query) bson.M {
+	conditions := []bson.M{{"deleted": bson.M{"$ne": true}}}
+	addIf := func(isSet bool, field, operator string, value any) {
+		if isSet {
+			conditions = append(conditions, bson.M{field: bson.M{operator: value}})
+		}
 	}
-	return m.findMany(ctx, in, filter, options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit)))
+	after, until := "$gt", "$lt"
+	if q.Descending {
+		after, until = until, after
+	}
+	addIf(q.After != "", "_id", after, q.After)
+	addIf(q.Until != "", "_id", until, q.Until)
+	addIf(len(q.Keys) > 0, "_id", "$in", q.Keys)
+	addIf(len(q.Tags) > 0, "tags", "$all", q.Tags)
+	for _, group := range q.AnyOf {
+		addIf(true, "tags", "$in", append(tags{}, group...))
+	}
+	addIf(q.Caller != "", callerPath, "$eq", q.Caller)
+	addIf(q.Unexpired, "expires", "$gte", time.Now())
+	return bson.M{"$and": conditions}
 }
 
 func (m mongoDB) findMany(ctx context.Context, in collection, filter bson.M, opts *options.FindOptionsBuilder) ([]document, error) {

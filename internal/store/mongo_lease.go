@@ -55,6 +55,9 @@ func (m mongoDB) save(ctx context.Context, doc document, epoch int64) error {
 	switch {
 	case !doc.Expires.IsZero():
 		fields["expires"], update["$unset"] = doc.Expires, bson.M{"lock": true, "lease": true, "newer": true}
+		if len(doc.Outbox) > 0 {
+			fields["outbox"] = doc.Outbox
+		}
 	case doc.Newer:
 		fields["newer"], fields["lease.until"] = true, never
 		delete(update, "$unset")

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,6 +20,9 @@ type OperationFilter struct {
 	State kdumgrv1.OperationState
 	// NeedsRecovery selects the operations that have ended but may have left a pending revision in their cluster.
 	NeedsRecovery bool
+	Caller        string
+	// Since and Until bound the time at which the operation was accepted, to the millisecond. Until itself is left out.
+	Since, Until time.Time
 }
 
 func (f OperationFilter) tags() tags {
@@ -28,6 +33,24 @@ func (f OperationFilter) tags() tags {
 	return all
 }
 
+func (f OperationFilter) query(page Page) query {
+	q := query{Page: page, Tags: f.tags(), Caller: f.Caller, Descending: true}
+	if !f.Until.IsZero() && (q.After == "" || firstIDAt(f.Until) < q.After) {
+		q.After = firstIDAt(f.Until)
+	}
+	if !f.Since.IsZero() {
+		q.Until = firstIDAt(f.Since)
+	}
+	return q
+}
+
+// firstIDAt returns a key that sorts just before the ids of the operations that were accepted at a time. An id is a UUID of
+// version 7, which begins with the milliseconds since 1970.
+func firstIDAt(at time.Time) string {
+	digits := fmt.Sprintf("%012x", max(at.UnixMilli(), 0))
+	return digits[:8] + "-" + digits[8:]
+}
+
 func (s *Store) operationDocument(rec *recordv1.Operation) (*document, error) {
 	op := rec.GetOperation()
 	filter := OperationFilter{Target: kdu.TargetOf(op), Kind: op.GetKind(), State: op.GetState(), NeedsRecovery: rec.GetUnsettled()}
@@ -36,7 +59,7 @@ func (s *Store) operationDocument(rec *recordv1.Operation) (*document, error) {
 		rec = proto.CloneOf(rec)
 		rec.Request, rec.NewerRequest = nil, rec.GetRequest()
 	}
-	doc, err := s.encode(op.GetId(), filter.tags(), rec)
+	doc, err := s.encode(op.GetId(), filter.tags().text("caller", op.GetCaller()), rec)
 	if err != nil {
 		return nil, err
 	}
@@ -116,12 +139,12 @@ func (s *Store) MarkRecovered(ctx context.Context, id kdu.OperationID) error {
 
 // Operations lists operations, newest first. Page.After is an operation's id.
 func (s *Store) Operations(ctx context.Context, filter OperationFilter, page Page) ([]*recordv1.Operation, error) {
-	return find[recordv1.Operation](ctx, s, operations, query{Page: page, Tags: filter.tags(), Descending: true})
+	return find[recordv1.Operation](ctx, s, operations, filter.query(page))
 }
 
 // AllOperations returns every operation that the filter selects, newest first.
 func (s *Store) AllOperations(ctx context.Context, filter OperationFilter) ([]*recordv1.Operation, error) {
-	return findAll[recordv1.Operation](ctx, s, operations, query{Tags: filter.tags(), Descending: true})
+	return findAll[recordv1.Operation](ctx, s, operations, filter.query(Page{}))
 }
 
 // ActiveOperations returns operations that have not ended, within a cluster, a namespace or a name. It

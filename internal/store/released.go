@@ -26,6 +26,9 @@ var ignorableFields = []protoreflect.FullName{
 	"kdumgr.record.v1.Operation.installed",
 	"kdumgr.record.v1.Journal.awaits_turn",
 	"kdumgr.record.v1.Pass.scaled",
+	"kdumgr.v1.Instance.caller",
+	"kdumgr.v1.Instance.observed",
+	"kdumgr.v1.Instance.operation_id",
 	"kdumgr.v1.Operation.kept_objects",
 }
 

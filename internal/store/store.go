@@ -1,5 +1,5 @@
-// Package store keeps the records of clusters, instances, stacks, operations, repositories and charts, in MongoDB or
-// in an embedded bbolt file. A record is a proto message from internal/proto. A document is a record as it is stored,
+// Package store keeps the records of clusters, instances, stacks, operations, events, repositories and charts, in MongoDB
+// or in an embedded bbolt file. A record is a proto message from internal/proto. A document is a record as it is stored,
 // with the fields that the database needs to find it and to order its writes. docs/server.md describes the documents.
 package store
 
@@ -21,9 +21,12 @@ import (
 
 // Store reads and writes records. It is safe for concurrent use.
 type Store struct {
-	db   database
-	keys seal.Keys
+	db          database
+	keys        seal.Keys
+	unpublished chan struct{}
 }
+
+func newStore(db database) *Store { return &Store{db: db, unpublished: make(chan struct{}, 1)} }
 
 // Close closes the bbolt file. It leaves a MongoDB client connected.
 func (s *Store) Close() error { return s.db.close() }
@@ -39,11 +42,13 @@ func (s *Store) CheckRoom() error {
 	return nil
 }
 
-// Expire deletes the operations whose retention is over, and the tombstones that are no longer needed.
+// Expire deletes the operations and events whose retention is over, and the tombstones that are no longer needed.
 func (s *Store) Expire(ctx context.Context) error {
-	var errs []error
+	errs := []error{s.expireEvents(ctx, time.Now())}
 	for _, in := range allCollections {
-		errs = append(errs, s.db.expire(ctx, in, time.Now()))
+		if in != events {
+			errs = append(errs, s.db.expire(ctx, in, time.Now()))
+		}
 	}
 	return unavailable(errors.Join(errs...))
 }
@@ -90,6 +95,7 @@ func (s *Store) tryUpdate(ctx context.Context, in collection, key string, change
 			return err
 		}
 	}
+	keepOutbox(stored, doc)
 	doc.Writer = rand.Text()
 	if held := lease.FromContext(ctx); held != nil {
 		if err := held.Check(); err != nil {
@@ -101,6 +107,7 @@ func (s *Store) tryUpdate(ctx context.Context, in collection, key string, change
 	if errors.Is(err, errConflict) {
 		return err
 	}
+	s.signalIfUnpublished(*doc)
 	return unavailable(err)
 }
 

@@ -15,6 +15,7 @@ type tag string
 // knownTagNames has the name of each tag that this server writes.
 var knownTagNames = []string{
 	"name", "namespace", "cluster", "chart", "state", "kind", "scope", "reader", "held", "unsettled", "uid", "server", "caller",
+	"type", "condition", "drifted",
 }
 
 func (t tag) isKnown() bool {
@@ -31,6 +32,16 @@ func (t tags) text(name, value string) tags {
 	}
 	return append(t, tag(name+"="+value))
 }
+
+// tagForEach returns a tag with the same name for each of the values.
+func tagForEach[T ~string](name string, values []T) (all tags) {
+	for _, value := range values {
+		all = all.text(name, string(value))
+	}
+	return all
+}
+
+func callerTag(name string) tag { return tag("caller=" + name) }
 
 // value returns the value of the first tag with a name, or "".
 func (t tags) value(name string) string {

@@ -134,7 +134,7 @@ type ListOperationsRequest struct {
 	State OperationState `protobuf:"varint,7,opt,name=state,proto3,enum=kdumgr.v1.OperationState" json:"state,omitempty"`
 	// Only operations that the caller with this name has requested.
 	Caller string `protobuf:"bytes,8,opt,name=caller,proto3" json:"caller,omitempty"`
-	// Only operations that were accepted at this time or later.
+	// Only operations that were accepted at this time or later. Times are compared to the millisecond.
 	SinceTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=since_time,json=sinceTime,proto3" json:"since_time,omitempty"`
 	// Only operations that were accepted before this time.
 	UntilTime     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=until_time,json=untilTime,proto3" json:"until_time,omitempty"`

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -224,6 +225,8 @@ type Replica struct {
 	Tasks []string `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	// When the record was written, on the server's own clock.
 	HeartbeatTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=heartbeat_time,json=heartbeatTime,proto3" json:"heartbeat_time,omitempty"`
+	// How long the server may be silent before it counts as dead.
+	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,13 +282,22 @@ func (x *Replica) GetHeartbeatTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Replica) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
 // An event.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The part that the API returns. The cursor is not stored here, because it is the document's key.
 	Event *v1.ActivityEvent `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
-	// The clusters on which a caller must be a viewer to see the event.
-	ClusterIds    []string `protobuf:"bytes,2,rep,name=cluster_ids,json=clusterIds,proto3" json:"cluster_ids,omitempty"`
+	// The clusters, besides the event's own, on which a caller must be a viewer to see the event.
+	OtherClusterIds []string `protobuf:"bytes,2,rep,name=other_cluster_ids,json=otherClusterIds,proto3" json:"other_cluster_ids,omitempty"`
+	// When the event got its cursor.
+	PublishTime   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=publish_time,json=publishTime,proto3" json:"publish_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,9 +339,16 @@ func (x *Event) GetEvent() *v1.ActivityEvent {
 	return nil
 }
 
-func (x *Event) GetClusterIds() []string {
+func (x *Event) GetOtherClusterIds() []string {
 	if x != nil {
-		return x.ClusterIds
+		return x.OtherClusterIds
+	}
+	return nil
+}
+
+func (x *Event) GetPublishTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PublishTime
 	}
 	return nil
 }
@@ -511,7 +530,7 @@ var File_kdumgr_record_v1_monitor_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_monitor_proto_rawDesc = "" +
 	"\n" +
-	"\x1ekdumgr/record/v1/monitor.proto\x12\x10kdumgr.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x15kdumgr/v1/event.proto\x1a\x18kdumgr/v1/instance.proto\"\xc8\x01\n" +
+	"\x1ekdumgr/record/v1/monitor.proto\x12\x10kdumgr.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/cluster.proto\x1a\x15kdumgr/v1/event.proto\x1a\x18kdumgr/v1/instance.proto\"\xc8\x01\n" +
 	"\fClusterCheck\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x125\n" +
@@ -527,15 +546,16 @@ const file_kdumgr_record_v1_monitor_proto_rawDesc = "" +
 	"\frevision_uid\x18\x03 \x01(\tR\vrevisionUid\">\n" +
 	"\x12MonitorCredentials\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\tR\x06caller\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"r\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\x9f\x01\n" +
 	"\aReplica\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05tasks\x18\x02 \x03(\tR\x05tasks\x12A\n" +
-	"\x0eheartbeat_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rheartbeatTime\"X\n" +
+	"\x0eheartbeat_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rheartbeatTime\x12+\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\xa2\x01\n" +
 	"\x05Event\x12.\n" +
-	"\x05event\x18\x01 \x01(\v2\x18.kdumgr.v1.ActivityEventR\x05event\x12\x1f\n" +
-	"\vcluster_ids\x18\x02 \x03(\tR\n" +
-	"clusterIds\"\x81\x02\n" +
+	"\x05event\x18\x01 \x01(\v2\x18.kdumgr.v1.ActivityEventR\x05event\x12*\n" +
+	"\x11other_cluster_ids\x18\x02 \x03(\tR\x0fotherClusterIds\x12=\n" +
+	"\fpublish_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\vpublishTime\"\x81\x02\n" +
 	"\fSubscription\x12;\n" +
 	"\fsubscription\x18\x01 \x01(\v2\x17.kdumgr.v1.SubscriptionR\fsubscription\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x12\x16\n" +
@@ -576,22 +596,25 @@ var file_kdumgr_record_v1_monitor_proto_goTypes = []any{
 	(*v1.Connection)(nil),         // 7: kdumgr.v1.Connection
 	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 	(v1.Condition)(0),             // 9: kdumgr.v1.Condition
-	(*v1.ActivityEvent)(nil),      // 10: kdumgr.v1.ActivityEvent
-	(*v1.Subscription)(nil),       // 11: kdumgr.v1.Subscription
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*v1.ActivityEvent)(nil),      // 11: kdumgr.v1.ActivityEvent
+	(*v1.Subscription)(nil),       // 12: kdumgr.v1.Subscription
 }
 var file_kdumgr_record_v1_monitor_proto_depIdxs = []int32{
 	7,  // 0: kdumgr.record.v1.ClusterCheck.connection:type_name -> kdumgr.v1.Connection
 	8,  // 1: kdumgr.record.v1.ClusterCheck.round_time:type_name -> google.protobuf.Timestamp
 	9,  // 2: kdumgr.record.v1.Reported.condition:type_name -> kdumgr.v1.Condition
 	8,  // 3: kdumgr.record.v1.Replica.heartbeat_time:type_name -> google.protobuf.Timestamp
-	10, // 4: kdumgr.record.v1.Event.event:type_name -> kdumgr.v1.ActivityEvent
-	11, // 5: kdumgr.record.v1.Subscription.subscription:type_name -> kdumgr.v1.Subscription
-	6,  // 6: kdumgr.record.v1.Subscription.creator:type_name -> kdumgr.record.v1.Identity
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	10, // 4: kdumgr.record.v1.Replica.ttl:type_name -> google.protobuf.Duration
+	11, // 5: kdumgr.record.v1.Event.event:type_name -> kdumgr.v1.ActivityEvent
+	8,  // 6: kdumgr.record.v1.Event.publish_time:type_name -> google.protobuf.Timestamp
+	12, // 7: kdumgr.record.v1.Subscription.subscription:type_name -> kdumgr.v1.Subscription
+	6,  // 8: kdumgr.record.v1.Subscription.creator:type_name -> kdumgr.record.v1.Identity
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_monitor_proto_init() }
