@@ -13,6 +13,8 @@ import (
 	"github.com/kdumgr/kdumgr/internal/operation"
 )
 
+const minMonitorInterval = 100 * time.Millisecond
+
 // serveFlags are the flags of `kdumgr serve`.
 type serveFlags struct {
 	listen, metricsListen string
@@ -37,6 +39,8 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 		"remove a stored chart that nothing needs this long after its last use (default never)")
 	flags.DurationVar(&f.services.CredentialsRetention, "credentials-retention", 24*time.Hour,
 		"forget the credentials that a caller has brought this long after their last use")
+	flags.DurationVar(&f.services.MonitorInterval, "monitor-interval", time.Minute,
+		"how often each cluster is probed and its instances are checked; 0 for never")
 	flags.StringVar(&f.services.Catalog.StableURL, "stable-repo-url", "https://charts.helm.sh/stable",
 		"the `URL` of the built-in repository named stable")
 	f.stores.add(flags)
@@ -49,7 +53,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 func addOperationFlags(flags *pflag.FlagSet, o *operation.Settings) {
 	flags.DurationVar(&o.LeaseTTL, "lease-ttl", 15*time.Second,
 		"how long a server that has stopped responding keeps its operations before another server resumes them")
-	flags.DurationVar(&o.Retention, "operation-retention", 30*24*time.Hour, "how long an ended operation and its request id are kept")
+	flags.DurationVar(&o.Retention, "operation-retention", 30*24*time.Hour, "how long an ended operation, its request id and each event are kept")
 	flags.IntVar(&o.Queue.Total, "max-operations", 4000, "how many unfinished operations this server may have before it refuses changes")
 	flags.IntVar(&o.Queue.PerCluster, "max-operations-per-cluster", 500, "like --max-operations, but for each cluster")
 	flags.IntVar(&o.Workers.Total, "workers", 128, "how many operations work at a time; operations that are waiting do not count")
@@ -85,6 +89,8 @@ func (f *serveFlags) check() error {
 		return errors.New("--max-operations, --workers and their limits per cluster must be 1 or more")
 	case f.services.CredentialsRetention < time.Second:
 		return errors.New("--credentials-retention must be 1s or more")
+	case f.services.MonitorInterval != 0 && f.services.MonitorInterval < minMonitorInterval:
+		return fmt.Errorf("--monitor-interval must be %s or more, or 0 for no monitoring", minMonitorInterval)
 	case f.services.DefaultHelm != kdu.Helm3 && f.services.DefaultHelm != kdu.Helm4:
 		return errors.New("--default-helm-version must be 3 or 4")
 	case f.services.Renderers < 1:

@@ -12,10 +12,12 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/memory"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/replica"
 	"github.com/kdumgr/kdumgr/internal/server"
 	"github.com/kdumgr/kdumgr/internal/stack"
+	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
@@ -36,6 +38,8 @@ type serviceSettings struct {
 	DefaultHelm kdu.HelmVersion
 	// CredentialsRetention is how long a caller's own credentials are kept after their last use.
 	CredentialsRetention time.Duration
+	// MonitorInterval is the time between two checks of a cluster, or 0 for no checks.
+	MonitorInterval time.Duration
 }
 
 // startServices connects the server's parts, and starts to resume the operations that other servers have left.
@@ -50,16 +54,18 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	charts := catalog.New(s.Catalog, records, files, renderers, clients)
 	runner := operation.New(s.Operations, records, log, metrics)
 	renderers.Share(budget, runner.Load)
-	instances := lifecycle.New(records, files, clients, charts, runner)
+	replicas := newReplicaSet(s, records)
+	checks := monitor.New(monitor.Settings{Interval: s.MonitorInterval, IsBusy: runner.IsWorking}, records, clients, replicas, log)
+	instances := lifecycle.New(records, files, clients, charts, runner, checks)
 	eventLog := events.NewLog(records, s.Operations.Retention)
-	replicas := replica.NewSet(records, s.Operations.LeaseTTL)
 	services := server.Services{
 		Store:      records,
 		Operations: runner,
 		Catalog:    charts,
 		Instances:  instances,
-		Clusters:   clusters.New(access, clients, charts, instances, runner, log),
+		Clusters:   clusters.New(access, clients, charts, instances, runner, checks, log),
 		Stacks:     stack.New(instances, records, runner),
+		Monitor:    checks,
 		Events:     eventLog,
 		CheckRoom:  stores.checkRoom,
 		Stop: func() {
@@ -75,6 +81,9 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner.Start()
 	runner.Every(min(s.Operations.LeaseTTL, maxRecoveryInterval), instances.RecoverPendingReleases)
 	runner.Every(replicas.HeartbeatInterval(), replicas.Heartbeat)
+	if s.MonitorInterval > 0 {
+		runner.Every(s.MonitorInterval, checks.Run)
+	}
 	runner.Every(events.Pause, eventLog.Publish)
 	runner.Every(events.Pause, eventLog.Poll)
 	runner.Every(time.Second, records.RecordCurrentKey)
@@ -82,6 +91,16 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner.Every(charts.SweepInterval(), charts.SweepCharts)
 	runner.Every(access.SweepInterval(), services.Clusters.SweepCredentials)
 	return services
+}
+
+// newReplicaSet returns the set in which this server takes its share of the background work.
+func newReplicaSet(s serviceSettings, records *store.Store) *replica.Set {
+	if s.MonitorInterval == 0 {
+		return replica.NewSet(records, s.Operations.LeaseTTL)
+	}
+	// Another server must take the checks over before their results expire.
+	const minTTL = 3 * time.Second
+	return replica.NewSet(records, min(s.Operations.LeaseTTL, max(s.MonitorInterval, minTTL)), monitor.Task)
 }
 
 // leave hands this server's share of the background work over. If the store does not answer, the others wait for the heartbeat's end.

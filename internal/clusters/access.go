@@ -29,6 +29,9 @@ func (a *Access) SweepInterval() time.Duration { return min(a.retention/8, 10*ti
 
 // Read is the connector's AccessSource. It returns a registered cluster's kubeconfig and overrides, or a caller's own kubeconfig.
 func (a *Access) Read(ctx context.Context, id kdu.ClusterID, credentials kdu.CredentialsID) (connector.Access, error) {
+	if credentials == kdu.MonitorCredentials {
+		return a.readForMonitor(ctx, id)
+	}
 	if credentials != kdu.ClusterCredentials {
 		record, err := a.useCredentials(ctx, credentials)
 		return connector.Access{Kubeconfig: record.GetKubeconfig()}, err

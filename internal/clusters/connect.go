@@ -50,6 +50,9 @@ func (s *Service) ConnectCluster(ctx context.Context, req *kdumgrv1.ConnectClust
 	if err := rights.CheckConnect(idOf(record)); err != nil {
 		return nil, err
 	}
+	if err := s.setMonitoring(ctx, record, id, req.GetMonitor()); err != nil {
+		return nil, err
+	}
 	return &kdumgrv1.ConnectClusterResponse{Cluster: record.GetCluster(), CredentialsId: string(id)}, nil
 }
 

@@ -55,8 +55,16 @@ func (s *Service) makeRoomForCredentials(ctx context.Context, cluster kdu.Cluste
 	return nil
 }
 
-// deleteUnlessNeeded deletes credentials, unless an unfinished operation runs with them. An operation that waits sends no request.
+// deleteUnlessNeeded deletes credentials, unless their cluster is monitored with them, or an unfinished operation runs with them.
+// An operation that waits sends no request.
 func (s *Service) deleteUnlessNeeded(ctx context.Context, record *recordv1.ClusterCredentials) error {
+	cluster, err := s.store.Cluster(ctx, kdu.ClusterID(record.GetClusterId()))
+	if err != nil && !kdu.Is(err, kdu.ClusterNotFound) {
+		return err
+	}
+	if cluster.GetMonitorCredentials().GetKey() == record.GetKey() {
+		return nil
+	}
 	usesThem := func(op *recordv1.Operation) bool {
 		return store.CredentialsKey(kdu.CredentialsID(op.GetCredentialsId())) == record.GetKey()
 	}

@@ -120,7 +120,7 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 	}
 	s.connector.ReloadKubeconfig(ctx, id)
 	run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
-	return nil
+	return s.monitor.NoteRegistered(ctx, record, info.Expiry)
 }
 
 // checkInitRequest returns the request's cluster id, which is empty if the server is to generate it.
@@ -161,7 +161,7 @@ func applyRequest(record *recordv1.Cluster, id kdu.ClusterID, req *kdumgrv1.Init
 		record = &recordv1.Cluster{Cluster: &kdumgrv1.Cluster{Id: string(id), CreateTime: now}}
 	}
 	cluster := record.GetCluster()
-	cluster.UpdateTime, cluster.NeedsCredentials = now, false
+	cluster.UpdateTime, cluster.NeedsCredentials, record.MonitorCredentials = now, false, nil
 	// The overrides are optional fields, so that a request can clear one with an empty text.
 	if req.Context != nil {
 		cluster.Context = req.GetContext()

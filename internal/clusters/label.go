@@ -4,8 +4,6 @@ import (
 	"context"
 	"maps"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -32,7 +30,7 @@ func (s *Service) LabelCluster(ctx context.Context, req *kdumgrv1.LabelClusterRe
 		if maps.Equal(labels, record.GetCluster().GetLabels()) {
 			return nil, nil
 		}
-		record.Cluster.Labels, record.Cluster.UpdateTime = labels, timestamppb.Now()
+		record.Cluster.Labels = labels
 		return record, kdu.CheckLabels(labels)
 	})
 	if err != nil {

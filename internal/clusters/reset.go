@@ -144,6 +144,9 @@ func (s *Service) unregister(ctx context.Context, run *operation.Run, record *re
 	if err := s.files.RemoveKubeconfig(ctx, id, kdu.Digest(record.GetOwnKubeconfigDigest())); err != nil {
 		return err
 	}
+	if err := s.store.DeleteCheck(ctx, id); err != nil {
+		return err
+	}
 	defer s.connector.Disconnect(id)
 	return s.store.DeleteCluster(ctx, id)
 }

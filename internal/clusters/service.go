@@ -10,6 +10,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -31,17 +32,18 @@ type Service struct {
 	lifecycle  uninstaller
 	operations *operation.Runner
 	access     *Access
+	monitor    *monitor.Monitor
 	log        *slog.Logger
 }
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(access *Access, clients *connector.Connector, charts *catalog.Catalog,
-	instances *lifecycle.Service, runner *operation.Runner, log *slog.Logger,
+	instances *lifecycle.Service, runner *operation.Runner, checks *monitor.Monitor, log *slog.Logger,
 ) *Service {
 	runner.RegisterParents(kdumgrv1.OperationKind_OPERATION_KIND_RESET_CLUSTER)
 	return &Service{
 		store: access.store, files: access.files, access: access, connector: clients, catalog: charts, lifecycle: instances, operations: runner,
-		log: log,
+		monitor: checks, log: log,
 	}
 }
 

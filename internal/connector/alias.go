@@ -54,6 +54,10 @@ type (
 	ReleaseFilter = release.Filter
 	// StatusRequest says what a status should include.
 	StatusRequest = status.Request
+	// StatusReport is a status, with what kdumgr's records need to know of it.
+	StatusReport = status.Report
+	// Observation is a release's condition and drift at one moment.
+	Observation = status.Observation
 	// Watch follows a release and its objects.
 	Watch = status.Watch
 	// Snapshot is what a Watch knows at one moment.

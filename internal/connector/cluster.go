@@ -63,6 +63,12 @@ func (c *Cluster) Probe(ctx context.Context) (ClusterInfo, error) {
 	return info, nil
 }
 
+// Ping is like Probe, but sends one small request, and gives up when ctx ends.
+func (c *Cluster) Ping(ctx context.Context) error { return c.releases.Client.Ping(ctx) }
+
+// CredentialsExpiry returns when the kubeconfig's credentials expire, or zero if they do not say.
+func (c *Cluster) CredentialsExpiry() time.Time { return c.releases.Client.Config().Expiry }
+
 // KubeconfigForFileStore returns the kubeconfig in the form that is written to the file store.
 func (c *Cluster) KubeconfigForFileStore() ([]byte, error) {
 	return c.releases.Client.Config().ForFileStore()
@@ -113,9 +119,14 @@ func (c *Cluster) NamespacesWith(ctx context.Context, name string) ([]string, er
 	return c.releases.NamespacesWith(ctx, name)
 }
 
-// Status reads a release and its objects. It also returns the id of the newest revision.
-func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusRequest) (*kdumgrv1.StatusResponse, RevisionID, error) {
-	return status.Get(ctx, c.releases, target, req)
+// Status reads a release and its objects.
+func (c *Cluster) Status(ctx context.Context, target kdu.Target, req StatusRequest, withObservation bool) (StatusReport, error) {
+	return status.Get(ctx, c.releases, target, req, withObservation)
+}
+
+// Check observes a release's condition and drift. withPods also reads the pods of the workloads that are ready.
+func (c *Cluster) Check(ctx context.Context, target kdu.Target, withPods bool) (Observation, error) {
+	return status.Check(ctx, c.releases, target, withPods)
 }
 
 // Watch starts to watch a release until ctx ends. The caller must close the watch.

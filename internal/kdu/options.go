@@ -9,10 +9,12 @@ import (
 const (
 	defaultTimeout      = 300 * time.Second
 	maxTimeout          = 24 * time.Hour
-	defaultStuckAfter   = 120 * time.Second
 	defaultMaxHistory   = 10
 	maxDescriptionBytes = 1024
 )
+
+// DefaultStuckAfter is the default of options.stuck_after. It is also how long a rollout may stall before its instance is degraded.
+const DefaultStuckAfter = 120 * time.Second
 
 // Options wraps a request's options and applies their defaults. The wrapped message may be nil.
 type Options struct{ *kdumgrv1.Options }
@@ -29,7 +31,7 @@ func (o Options) Timeout() time.Duration {
 // operation fails. Zero means that only the timeout ends the wait.
 func (o Options) StuckAfter() time.Duration {
 	if o.GetStuckAfter() == nil {
-		return defaultStuckAfter
+		return DefaultStuckAfter
 	}
 	return o.GetStuckAfter().AsDuration()
 }

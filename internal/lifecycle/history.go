@@ -24,7 +24,25 @@ func (s *Service) History(ctx context.Context, req *kdumgrv1.HistoryRequest, pag
 			revisions = append(revisions, addRecordFields(history.Describe(id, req.GetRevealSecrets()), record, id))
 		}
 	}
-	return revisions, nil
+	return revisions, s.addCallers(ctx, revisions)
+}
+
+// addCallers looks up the callers that the instance's record lacks, as after an uninstall or with the first release's records.
+func (s *Service) addCallers(ctx context.Context, revisions []*kdumgrv1.Instance) error {
+	for _, revision := range revisions {
+		if revision.GetCaller() != "" || revision.GetOperationId() == "" {
+			continue
+		}
+		op, err := s.store.Operation(ctx, kdu.OperationID(revision.GetOperationId()))
+		if err != nil && !kdu.Is(err, kdu.OperationNotFound) {
+			return err
+		}
+		// Whoever may write to the cluster can put any operation's id on a release Secret.
+		if kdu.TargetOf(op.GetOperation()) == kdu.TargetOf(revision) {
+			revision.Caller = op.GetOperation().GetCaller()
+		}
+	}
+	return nil
 }
 
 // RevisionKey returns a page key that sorts in the order of the revision numbers.

@@ -25,6 +25,14 @@ func idOf(revision *recordv1.Revision) connector.RevisionID {
 	return connector.RevisionID{Number: revision.GetNumber(), UID: revision.GetSecretUid()}
 }
 
+// recordedRevision returns the record's entry for a revision, or nil.
+func recordedRevision(record *recordv1.Instance, id connector.RevisionID) *recordv1.Revision {
+	if i := slices.IndexFunc(record.GetRevisions(), func(r *recordv1.Revision) bool { return idOf(r) == id }); i >= 0 {
+		return record.GetRevisions()[i]
+	}
+	return nil
+}
+
 // inputsOf returns a revision's inputs. A revision that `helm` wrote has no archive, and takes the other
 // inputs from the last revision before it that kdumgr wrote.
 func inputsOf(record *recordv1.Instance, id connector.RevisionID) *revisionInputs {
@@ -63,6 +71,7 @@ func updateInputs(record *recordv1.Instance, journal *recordv1.Journal, inCluste
 			continue
 		}
 		written := &recordv1.Revision{Number: pass.GetRevision(), SecretUid: pass.GetSecretUid(), Recipe: pass.GetRecipe()}
+		written.Caller = recordedRevision(&recordv1.Instance{Revisions: revisions}, idOf(written)).GetCaller()
 		revisions = slices.DeleteFunc(revisions, func(r *recordv1.Revision) bool { return idOf(r) == idOf(written) })
 		revisions = append(revisions, written)
 	}

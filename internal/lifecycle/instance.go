@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -35,9 +37,12 @@ func (c *change) setResult(instance *kdumgrv1.Instance) {
 	c.run.Record.Result = &recordv1.Operation_Instance{Instance: instance}
 }
 
-// saveInstance makes the instance's record match the release, and deletes it if the release is gone. A
+// saveInstance is saveInstanceAs for an operation that goes on.
+func (c *change) saveInstance(ctx context.Context) error { return c.saveInstanceAs(ctx, c.inProgress) }
+
+// saveInstanceAs makes the instance's record match the release, and deletes it if the release is gone. A
 // release that another tool installed gets a record only once kdumgr has changed or adopted it.
-func (c *change) saveInstance(ctx context.Context) error {
+func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Observation) error {
 	records := c.service.store
 	if !c.release.Exists() {
 		return c.retryStore(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.target) })
@@ -54,13 +59,37 @@ func (c *change) saveInstance(ctx context.Context) error {
 		return err
 	}
 	updateInputs(c.instanceRecord, c.journal, c.release.Revisions())
+	c.noteCaller()
 	addRecordFields(instance, c.instanceRecord, c.release.Newest())
 	instance.Foreign = false
 	instance.Stack = cmp.Or(c.stackApp.GetStack(), instance.GetStack())
 	c.instanceRecord.Instance = instance
 	c.instanceRecord.SensitiveKeys = c.release.SensitiveKeys()
-	c.setResult(instance)
-	return c.retryStore(ctx, func(ctx context.Context) error { return records.PutInstance(ctx, c.instanceRecord) })
+	seen := observe()
+	defer func() { c.setResult(c.instanceRecord.GetInstance()) }()
+	return c.retryStore(ctx, func(ctx context.Context) error { return c.putInstance(ctx, seen) })
+}
+
+// putInstance stores the instance's record with an observation. A check may have written the record since the operation read it, so
+// what was observed before is taken from the store.
+func (c *change) putInstance(ctx context.Context, seen connector.Observation) error {
+	record := c.instanceRecord
+	return c.service.store.UpdateInstance(ctx, c.target, func(stored *recordv1.Instance) ([]*recordv1.Event, bool) {
+		record.Instance.Observed, record.Reported = stored.GetInstance().GetObserved(), stored.GetReported()
+		events := c.service.monitor.Apply(record, seen, c.run.Record.GetOperation())
+		proto.Reset(stored)
+		proto.Merge(stored, record)
+		return events, true
+	})
+}
+
+// noteCaller names the operation's caller in the record of each revision that the operation has written.
+func (c *change) noteCaller() {
+	for _, revision := range c.instanceRecord.GetRevisions() {
+		if c.release.OwnRevision(revision.GetNumber()) == idOf(revision) {
+			revision.Caller = c.run.Record.GetOperation().GetCaller()
+		}
+	}
 }
 
 // addRecordFields completes an instance that was read from a revision with the fields that only kdumgr's
@@ -69,6 +98,7 @@ func addRecordFields(instance *kdumgrv1.Instance, record *recordv1.Instance, rev
 	instance.Labels = record.GetInstance().GetLabels()
 	instance.Stack = record.GetInstance().GetStack()
 	instance.ChartDigest = inputsOf(record, revision).GetChartDigest()
+	instance.Caller = recordedRevision(record, revision).GetCaller()
 	instance.Foreign = record.GetInstance() == nil
 	return instance
 }

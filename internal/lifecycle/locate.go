@@ -87,8 +87,9 @@ func errNamespaceRequired(target kdu.Target, namespaces []string) error {
 
 // located is the instance that a request to read names.
 type located struct {
-	target  kdu.Target
-	cluster *connector.Cluster
+	target      kdu.Target
+	cluster     *connector.Cluster
+	credentials kdu.CredentialsID
 	// record is empty if there is none.
 	record *recordv1.Instance
 }
@@ -106,7 +107,8 @@ func (s *Service) locateForRead(ctx context.Context, req kdu.InstanceRef) (locat
 	if err != nil {
 		return located{}, err
 	}
-	return located{target: target, cluster: cluster.WithSensitiveKeys(record.GetSensitiveKeys()), record: record}, nil
+	cluster = cluster.WithSensitiveKeys(record.GetSensitiveKeys())
+	return located{target: target, cluster: cluster, credentials: kdu.CredentialsOf(req), record: record}, nil
 }
 
 // activeOperation returns the operation that is changing a target, or nil.

@@ -90,7 +90,7 @@ func (s *Service) saveRecovered(ctx context.Context, target kdu.Target, before *
 	recorded := before.GetInstance()
 	recovered.Labels = recorded.GetLabels()
 	if recovered.GetRevision() == recorded.GetRevision() {
-		recovered.ChartDigest = recorded.GetChartDigest()
+		recovered.ChartDigest, recovered.Caller = recorded.GetChartDigest(), recorded.GetCaller()
 	}
 	return s.store.UpdateInstance(ctx, target, func(record *recordv1.Instance) ([]*recordv1.Event, bool) {
 		// Checks write the record too.

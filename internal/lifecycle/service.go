@@ -6,6 +6,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/fsync"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lru"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -18,15 +19,17 @@ type Service struct {
 	connector   *connector.Connector
 	catalog     *catalog.Catalog
 	operations  *operation.Runner
+	monitor     *monitor.Monitor
 	watches     sharedWatches
 	newReleases *lru.Cache[kdu.OperationID, *kdumgrv1.Release]
 }
 
 // New returns a service that submits its operations to the runner. The runner must be given its Handlers.
 func New(records *store.Store, files *fsync.Store, clusters *connector.Connector, charts *catalog.Catalog, runner *operation.Runner,
+	checks *monitor.Monitor,
 ) *Service {
 	return &Service{
-		store: records, files: files, connector: clusters, catalog: charts, operations: runner,
+		store: records, files: files, connector: clusters, catalog: charts, operations: runner, monitor: checks,
 		watches:     sharedWatches{byTarget: map[kdu.Target]*sharedWatch{}},
 		newReleases: lru.New[kdu.OperationID, *kdumgrv1.Release](newReleaseBytes),
 	}

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -23,7 +24,13 @@ func (s *Service) status(ctx context.Context, found located, req connector.Statu
 	if err != nil {
 		return nil, err
 	}
-	status, newest, err := found.cluster.Status(ctx, found.target, req)
+	refreshes := found.record.GetInstance() != nil && active == nil
+	report, err := found.cluster.Status(ctx, found.target, req, refreshes)
+	var observed *kdumgrv1.Observed
+	if refreshes {
+		observed = s.refresh(ctx, found, report.Observation, err)
+	}
+	status, newest := report.Status, report.Newest
 	if kdu.Is(err, kdu.InstanceNotFound) && mayInstall(active) {
 		// The install has not written its revision yet.
 		pending := instanceWithoutRevision(found.target, kdumgrv1.InstanceState_INSTANCE_STATE_PENDING_INSTALL)
@@ -39,6 +46,7 @@ func (s *Service) status(ctx context.Context, found located, req connector.Statu
 		}
 	}
 	addStoredState(status, newest, found.record, active)
+	status.Instance.Observed = cmp.Or(observed, found.record.GetInstance().GetObserved())
 	return status, nil
 }
 

@@ -52,6 +52,10 @@ func (c *change) test(ctx context.Context, req *kdumgrv1.TestRequest) error {
 	if err := c.release.RunTests(ctx, p.revision(), req.GetTests(), c.addTestResult); err != nil {
 		return kdu.FromContextError(ctx, err, "running the tests")
 	}
+	if c.instanceRecord.GetInstance() != nil {
+		// A test saves no instance. Its result does not depend on this write, and the next check makes up for a failure.
+		_ = c.saveObservation(ctx, c.check(ctx))
+	}
 	return testFailure(c.run.Record.GetOperation().GetTestResults())
 }
 

@@ -20,6 +20,8 @@ func (s *Service) WatchStatus(ctx context.Context, req *kdumgrv1.WatchStatusRequ
 		if err != nil {
 			return err
 		}
+		// The time of a check would make each message differ from the last.
+		first.Instance.Observed = nil
 		last := &kdumgrv1.WatchStatusResponse{Status: first}
 		if err := send(last); err != nil {
 			return err

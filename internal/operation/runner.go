@@ -115,6 +115,9 @@ func New(settings Settings, records *store.Store, log *slog.Logger, metrics *tel
 // Load returns how many unfinished operations this server has for a cluster.
 func (r *Runner) Load(cluster kdu.ClusterID) int { return r.queue.Load(cluster) }
 
+// IsWorking reports whether any of this server's operations is doing more than waiting.
+func (r *Runner) IsWorking() bool { return r.workers.IsInUse() }
+
 // RegisterParents names kinds of operations that have children. It must be called before Start.
 func (r *Runner) RegisterParents(kinds ...kdumgrv1.OperationKind) {
 	r.parentKinds = append(r.parentKinds, kinds...)

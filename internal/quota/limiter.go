@@ -108,6 +108,13 @@ func (l *Limiter) IsWanted(cluster kdu.ClusterID) bool {
 	return false
 }
 
+// IsInUse reports whether any slot is held.
+func (l *Limiter) IsInUse() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.occupied > 0
+}
+
 // change edits a cluster's share, and then grants the slots that are free.
 func (l *Limiter) change(cluster kdu.ClusterID, edit func(*share)) {
 	l.mu.Lock()

@@ -24,6 +24,8 @@ import (
 // Task is background work that is divided among the servers that offer to do it.
 type Task string
 
+const heartbeatsPerTTL = 5
+
 // maxClockSkew is how far apart the servers' clocks may be before a running server is overlooked until its next heartbeat.
 const maxClockSkew = time.Minute
 
@@ -38,6 +40,8 @@ type Set struct {
 	others map[string]sighting
 	// syncTime is when the last successful heartbeat began.
 	syncTime time.Time
+	// joinTime is when this server began to write heartbeats, or began again after it had been cut off.
+	joinTime time.Time
 }
 
 // sighting is another server's last heartbeat.
@@ -56,7 +60,7 @@ func NewSet(records *store.Store, ttl time.Duration, tasks ...Task) *Set {
 func (s *Set) ID() string { return s.id }
 
 // HeartbeatInterval is how often to call Heartbeat.
-func (s *Set) HeartbeatInterval() time.Duration { return s.ttl / 5 }
+func (s *Set) HeartbeatInterval() time.Duration { return s.ttl / heartbeatsPerTTL }
 
 // Heartbeat tells the other servers that this server is running, and learns which of them are.
 func (s *Set) Heartbeat(ctx context.Context) error {
@@ -85,6 +89,9 @@ func (s *Set) note(records []*recordv1.Replica, now time.Time) {
 	defer s.mu.Unlock()
 	// After an outage of the store, the others have had no chance to write either.
 	wasCutOff := now.Sub(s.syncTime) > s.ttl
+	if wasCutOff {
+		s.joinTime = now
+	}
 	others := map[string]sighting{}
 	for _, record := range records {
 		earlier, known := s.others[record.GetId()]
@@ -139,7 +146,12 @@ func (s *Set) Owns(task Task, key string) bool {
 	// This is rendezvous hashing: the server with the highest hash of its id and the key wins.
 	rank := func(id string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(id+"/"+key))) }
 	for id, other := range s.others {
-		if s.isRunning(other) && slices.Contains(other.record.GetTasks(), string(task)) && rank(id) > rank(s.id) {
+		if !s.isRunning(other) || !slices.Contains(other.record.GetTasks(), string(task)) {
+			continue
+		}
+		// The other server goes on with this server's keys until its next heartbeat.
+		mayNotKnowYet := time.Since(s.joinTime) < 2*other.record.GetTtl().AsDuration()/heartbeatsPerTTL
+		if mayNotKnowYet || rank(id) > rank(s.id) {
 			return false
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -16,6 +17,7 @@ type clusterService struct {
 	kdumgrv1.UnimplementedClusterServiceServer
 	clusters  *clusters.Service
 	lifecycle *lifecycle.Service
+	monitor   *monitor.Monitor
 	store     *store.Store
 }
 
@@ -37,7 +39,22 @@ func (s clusterService) GetCluster(ctx context.Context, req *kdumgrv1.GetCluster
 		return nil, err
 	}
 	record, err := s.store.Cluster(ctx, id)
-	return &kdumgrv1.GetClusterResponse{Cluster: record.GetCluster()}, err
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.GetClusterResponse{Cluster: record.GetCluster()}, s.addConnections(ctx, record.GetCluster())
+}
+
+func (s clusterService) addConnections(ctx context.Context, items ...*kdumgrv1.Cluster) error {
+	ids := make([]kdu.ClusterID, len(items))
+	for i, cluster := range items {
+		ids[i] = kdu.ClusterID(cluster.GetId())
+	}
+	view, err := s.monitor.ViewOf(ctx, ids...)
+	for i, cluster := range items {
+		cluster.Connection = view.Connection(ids[i])
+	}
+	return err
 }
 
 func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClustersRequest) (*kdumgrv1.ListClustersResponse, error) {
@@ -61,7 +78,10 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 		item:     (*recordv1.Cluster).GetCluster,
 		key:      (*kdumgrv1.Cluster).GetId,
 	}.page(ctx, req, filter{req.GetLabels(), req.GetSelector()})
-	return &kdumgrv1.ListClustersResponse{Clusters: items, NextPageToken: next}, err
+	if err != nil {
+		return nil, err
+	}
+	return &kdumgrv1.ListClustersResponse{Clusters: items, NextPageToken: next}, s.addConnections(ctx, items...)
 }
 
 func (s clusterService) LabelCluster(ctx context.Context, req *kdumgrv1.LabelClusterRequest) (*kdumgrv1.LabelClusterResponse, error) {

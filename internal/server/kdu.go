@@ -5,7 +5,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	"github.com/kdumgr/kdumgr/internal/store"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -13,7 +13,7 @@ import (
 type kduService struct {
 	kdumgrv1.UnimplementedKDUServiceServer
 	lifecycle *lifecycle.Service
-	store     *store.Store
+	monitor   *monitor.Monitor
 }
 
 func (s kduService) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
@@ -43,14 +43,21 @@ func (s kduService) ListInstances(ctx context.Context, req *kdumgrv1.ListInstanc
 	if err := kdu.CheckEnum("state", req.GetState()); err != nil {
 		return nil, err
 	}
-	instances, next, err := list[store.InstanceFilter, *recordv1.Instance, *kdumgrv1.Instance]{
-		find: s.store.Instances,
-		clusters: func(record *recordv1.Instance) []kdu.ClusterID {
-			return clusterList(record.GetInstance().GetClusterId())
+	records := store.InstanceFilter{Target: target, State: req.GetState(), ChartName: req.GetChartName(), Labels: req.GetLabels()}
+	filter := monitor.Filter{Records: records, Conditions: req.GetConditions(), Drifted: req.Drifted, ClusterSelector: req.GetClusterSelector()}
+	found, err := s.monitor.NewList(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	instances, next, err := list[string, *kdumgrv1.Instance, *kdumgrv1.Instance]{
+		find: func(ctx context.Context, _ string, page store.Page) ([]*kdumgrv1.Instance, error) {
+			return found.Candidates(ctx, page)
 		},
-		item: (*recordv1.Instance).GetInstance,
-		key:  instanceKey,
-	}.page(ctx, req, store.InstanceFilter{Target: target, State: req.GetState(), ChartName: req.GetChartName(), Labels: req.GetLabels()})
+		matches:  found.Matches,
+		clusters: func(instance *kdumgrv1.Instance) []kdu.ClusterID { return clusterList(instance.GetClusterId()) },
+		item:     identity[*kdumgrv1.Instance],
+		key:      instanceKey,
+	}.page(ctx, req, filter.String())
 	return &kdumgrv1.ListInstancesResponse{Instances: instances, NextPageToken: next}, err
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/events"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/memory"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	"github.com/kdumgr/kdumgr/internal/operation"
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -61,6 +62,7 @@ type Services struct {
 	Instances  *lifecycle.Service
 	Clusters   *clusters.Service
 	Stacks     *stack.Service
+	Monitor    *monitor.Monitor
 	Events     *events.Log
 	// CheckRoom returns an error while the disk of either store is full.
 	CheckRoom func() error
@@ -135,8 +137,10 @@ func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc
 	api := budgetedRegistrar{
 		server: server, pool: settings.Memory, log: log, measuring: telemetryInterceptor{metrics: settings.Metrics}, authenticating: authorizing,
 	}
-	kdumgrv1.RegisterClusterServiceServer(api, clusterService{clusters: services.Clusters, lifecycle: services.Instances, store: records})
-	kdumgrv1.RegisterKDUServiceServer(api, kduService{lifecycle: services.Instances, store: records})
+	kdumgrv1.RegisterClusterServiceServer(api, clusterService{
+		clusters: services.Clusters, lifecycle: services.Instances, monitor: services.Monitor, store: records,
+	})
+	kdumgrv1.RegisterKDUServiceServer(api, kduService{lifecycle: services.Instances, monitor: services.Monitor})
 	kdumgrv1.RegisterOperationServiceServer(api, operationService{runner: services.Operations, store: records})
 	kdumgrv1.RegisterChartServiceServer(api, chartService{catalog: services.Catalog})
 	kdumgrv1.RegisterStackServiceServer(api, stackService{stacks: services.Stacks, store: records})

@@ -75,6 +75,10 @@ func (r *stackRun) end(ctx context.Context, onSuccess kdumgrv1.StackState, failu
 		r.stack.State = onSuccess
 		toStore = withoutRemovedApps(r.stack)
 	}
+	isChanged := func(app *kdumgrv1.StackApp) bool { return app.GetOutcome() != unchanged && app.GetOutcome() != kept }
+	if onSuccess == kdumgrv1.StackState_STACK_STATE_APPLIED && !slices.ContainsFunc(allApps(r.stack), isChanged) {
+		r.run.NoteNothingChanged()
+	}
 
 	// The result is stored even if the operation was cancelled.
 	ctx, cancel := lease.Detach(ctx, time.Time{})

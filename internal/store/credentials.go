@@ -31,7 +31,12 @@ func (s *Store) PutCredentials(ctx context.Context, rec *recordv1.ClusterCredent
 
 // Credentials returns the record of a caller's credentials, or ErrNoCredentials.
 func (s *Store) Credentials(ctx context.Context, id kdu.CredentialsID) (*recordv1.ClusterCredentials, error) {
-	return get[recordv1.ClusterCredentials](ctx, s, credentials, CredentialsKey(id), ErrNoCredentials)
+	return s.CredentialsByKey(ctx, CredentialsKey(id))
+}
+
+// CredentialsByKey is Credentials for the result of CredentialsKey.
+func (s *Store) CredentialsByKey(ctx context.Context, key string) (*recordv1.ClusterCredentials, error) {
+	return get[recordv1.ClusterCredentials](ctx, s, credentials, key, ErrNoCredentials)
 }
 
 // AllCredentials yields the credentials of a cluster and a caller. Either may be empty, which selects all. The sequence ends

@@ -35,6 +35,9 @@ const RepoRoot = "../../.."
 // slowRenders gives a render more time, since the race detector and the other tests slow it down.
 const slowRenders = "--max-render-time=3m"
 
+// noMonitoring applies unless a test gives --monitor-interval, since many tests count or disturb the requests of one operation.
+const noMonitoring = "KDUMGR_MONITOR_INTERVAL=0"
+
 // noExitDelay stops a program that was built with the race detector from sleeping for a second before it exits.
 const noExitDelay = "GORACE=atexit_sleep_ms=0"
 
@@ -122,7 +125,7 @@ var StartEnv = sync.OnceValue(func() error {
 })
 
 func startServer(ctx context.Context, binary string, env, args []string) (*sandbox.Server, error) {
-	return Env.Sandbox.StartKdumgrWith(ctx, binary, append([]string{noExitDelay}, env...), append([]string{slowRenders}, args...)...)
+	return Env.Sandbox.StartKdumgrWith(ctx, binary, append([]string{noExitDelay, noMonitoring}, env...), append([]string{slowRenders}, args...)...)
 }
 
 // StopServer ends a server gracefully. It returns an error if the server has logged a data race, an internal error or a panic.

@@ -63,6 +63,12 @@ func KeepAutoscaledReplicas(ctx context.Context, reader kube.Reader, items []*It
 	return nil
 }
 
+// IsAutoscaled reports whether a HorizontalPodAutoscaler in the cluster targets the item.
+func (i *Item) IsAutoscaled(ctx context.Context, reader kube.Reader) (bool, error) {
+	list, err := reader.List(ctx, kube.Query{Resource: kube.Autoscalers, Namespace: i.Namespace})
+	return slices.ContainsFunc(list.Objects, i.isTargetOf), err
+}
+
 func replicasOf(object *kube.Object) any { return specOf(object)["replicas"] }
 
 // Replicas returns the chart's count and the live count. Each is -1 if it is not set.

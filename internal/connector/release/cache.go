@@ -19,6 +19,8 @@ type Cache struct {
 	parser    manifest.Parser
 	histories *lru.Cache[kdu.Target, storage.CachedHistory]
 	listed    *lru.Cache[kdu.Target, listedRelease]
+	packed    *lru.Cache[kdu.Target, packedHistory]
+	matching  *lru.Cache[kdu.Target, ObjectVersions]
 }
 
 // NewCache returns an empty cache.
@@ -27,6 +29,8 @@ func NewCache() Cache {
 		parser:    manifest.NewParser(parsedManifestBytes),
 		histories: lru.New[kdu.Target, storage.CachedHistory](cachedHistoryBytes),
 		listed:    lru.New[kdu.Target, listedRelease](listedReleaseBytes),
+		packed:    lru.New[kdu.Target, packedHistory](packedHistoryBytes),
+		matching:  lru.New[kdu.Target, ObjectVersions](matchingObjectBytes),
 	}
 }
 

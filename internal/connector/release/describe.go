@@ -25,6 +25,7 @@ func (s *State) Describe(revision *storage.Revision, content *storage.Content) *
 		AppVersion:   chart.AppVersion,
 		HelmVersion:  int32(content.HelmVersion),
 		ApplyMethod:  content.ApplyMethod,
+		OperationId:  string(revision.OperationID()),
 		CreateTime:   kube.Timestamp(content.Info.FirstDeployed.Time),
 		UpdateTime:   kube.Timestamp(content.Info.LastDeployed.Time),
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 
+	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/connector/release"
@@ -64,7 +65,7 @@ func addHealth(ctx context.Context, status *kdumgrv1.StatusResponse, live liveSt
 	group.SetLimit(kube.Concurrency)
 	for i, item := range live.items {
 		if item.ForbiddenErr != nil {
-			status.Resources[i] = health.Unknown(item.ForbiddenErr).Resource(item.Ref)
+			status.Resources[i] = resultOf(item, health.FindNothing).Resource(item.Ref)
 			continue
 		}
 		if item.Is(kube.Services) && item.Live != nil {
@@ -73,7 +74,7 @@ func addHealth(ctx context.Context, status *kdumgrv1.StatusResponse, live liveSt
 		group.Go(func() error {
 			lister := health.Lister{Reader: live.reader}
 			find := lister.Finder(ctx)
-			result := health.Ready(item.State(), find)
+			result := resultOf(item, find)
 			status.Resources[i] = result.Resource(item.Ref)
 			if !result.Ready() {
 				events[i] = health.WarningEvents(item.State(), find)
@@ -90,12 +91,23 @@ func addHealth(ctx context.Context, status *kdumgrv1.StatusResponse, live liveSt
 	status.Pods = slices.Concat(pods...)
 	status.Events = slices.Concat(events...)
 	status.Events = status.Events[:min(len(status.Events), maxEvents)]
-	for _, document := range live.unserved {
-		missing := health.Missing("the cluster no longer serves its kind")
-		status.Resources = append(status.Resources, missing.Resource(document.UnresolvedRef()))
-	}
+	status.Resources = append(status.Resources, unservedResources(live)...)
 	status.Ready = isReady(live.release.Storage, status.Resources)
 	return nil
+}
+
+func resultOf(item *apply.Item, find health.Finder) health.Result {
+	if item.ForbiddenErr != nil {
+		return health.Unknown(item.ForbiddenErr)
+	}
+	return health.Ready(item.State(), find)
+}
+
+func unservedResources(live liveState) (resources []*kdumgrv1.Resource) {
+	for _, document := range live.unserved {
+		resources = append(resources, health.Missing("the cluster no longer serves its kind").Resource(document.UnresolvedRef()))
+	}
+	return resources
 }
 
 // isReady reports whether a revision is deployed, no change is under way, and every resource is ready.

@@ -41,7 +41,8 @@ func desiredRevision(history *storage.History) *storage.Revision {
 }
 
 // getLiveState reads the objects of a release that exists. With an error, it returns what it has read so far.
-func getLiveState(ctx context.Context, s *release.State, reader kube.MergingReader) (liveState, error) {
+// withPods reads the pods at the same time.
+func getLiveState(ctx context.Context, s *release.State, reader kube.MergingReader, withPods bool) (liveState, error) {
 	live := liveState{release: s, reader: reader, desired: map[kube.ID]manifest.Object{}}
 	if !s.Installed() {
 		return live, nil
@@ -73,7 +74,7 @@ func getLiveState(ctx context.Context, s *release.State, reader kube.MergingRead
 		related = append(related, health.WorkloadQueries(health.ObjectState{Ref: object.Ref, Object: object.Body})...)
 	}
 	reader.Expect(append(apply.Queries(live.items), related...)...)
-	if batch, ok := reader.(*kube.Batch); ok {
+	if batch, ok := reader.(*kube.Batch); ok && withPods {
 		wait := prefetch(ctx, batch, related, expectsUnreadyPods(s))
 		defer wait()
 	}

@@ -39,7 +39,7 @@ func Logs(ctx context.Context, c release.Cluster, target kdu.Target, req *kdumgr
 	if !s.Exists() {
 		return s.ErrNotFound()
 	}
-	live, err := getLiveState(ctx, s, s.Client.NewBatch())
+	live, err := getLiveState(ctx, s, s.Client.NewBatch(), true)
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (w *Watch) callIfExists(ctx context.Context, use func(liveState) error) err
 	if err != nil || !s.Exists() {
 		return err
 	}
-	live, err := getLiveState(ctx, s, w.cache)
+	live, err := getLiveState(ctx, s, w.cache, true)
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,7 @@ type Cluster struct {
 	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// When the cluster was first registered.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// When InitCluster last succeeded, or the labels last changed.
+	// When InitCluster last succeeded.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	// True if only ConnectCluster has recorded the cluster. kdumgr then has no credentials of its own for the cluster, so
 	// each call that contacts it needs a `credentials_id`, until InitCluster is called with its id.

@@ -105,7 +105,9 @@ type Reported struct {
 	// Whether the event instance.drifted has been recorded for the present drift.
 	Drifted bool `protobuf:"varint,2,opt,name=drifted,proto3" json:"drifted,omitempty"`
 	// The UID of the newest release Secret that has been seen. Another tool's revision with a different UID is new.
-	RevisionUid   string `protobuf:"bytes,3,opt,name=revision_uid,json=revisionUid,proto3" json:"revision_uid,omitempty"`
+	RevisionUid string `protobuf:"bytes,3,opt,name=revision_uid,json=revisionUid,proto3" json:"revision_uid,omitempty"`
+	// Whether the release has been healthy since that revision was written.
+	WasHealthy    bool `protobuf:"varint,4,opt,name=was_healthy,json=wasHealthy,proto3" json:"was_healthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -159,6 +161,13 @@ func (x *Reported) GetRevisionUid() string {
 		return x.RevisionUid
 	}
 	return ""
+}
+
+func (x *Reported) GetWasHealthy() bool {
+	if x != nil {
+		return x.WasHealthy
+	}
+	return false
 }
 
 // The credentials with which a cluster that has none of its own is monitored.
@@ -539,11 +548,13 @@ const file_kdumgr_record_v1_monitor_proto_rawDesc = "" +
 	"connection\x129\n" +
 	"\n" +
 	"round_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\troundTime\x12'\n" +
-	"\x0fexpiry_reported\x18\x04 \x01(\bR\x0eexpiryReported\"{\n" +
+	"\x0fexpiry_reported\x18\x04 \x01(\bR\x0eexpiryReported\"\x9c\x01\n" +
 	"\bReported\x122\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x14.kdumgr.v1.ConditionR\tcondition\x12\x18\n" +
 	"\adrifted\x18\x02 \x01(\bR\adrifted\x12!\n" +
-	"\frevision_uid\x18\x03 \x01(\tR\vrevisionUid\">\n" +
+	"\frevision_uid\x18\x03 \x01(\tR\vrevisionUid\x12\x1f\n" +
+	"\vwas_healthy\x18\x04 \x01(\bR\n" +
+	"wasHealthy\">\n" +
 	"\x12MonitorCredentials\x12\x16\n" +
 	"\x06caller\x18\x01 \x01(\tR\x06caller\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\"\x9f\x01\n" +

@@ -372,9 +372,7 @@ type Revision struct {
 	// The revision's inputs.
 	Recipe *Recipe `protobuf:"bytes,3,opt,name=recipe,proto3" json:"recipe,omitempty"`
 	// The caller whose operation wrote the revision. Empty for an adopted revision, and in the first release's records.
-	Caller string `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
-	// The id of that operation.
-	OperationId   string `protobuf:"bytes,5,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
+	Caller        string `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,13 +431,6 @@ func (x *Revision) GetRecipe() *Recipe {
 func (x *Revision) GetCaller() string {
 	if x != nil {
 		return x.Caller
-	}
-	return ""
-}
-
-func (x *Revision) GetOperationId() string {
-	if x != nil {
-		return x.OperationId
 	}
 	return ""
 }
@@ -1082,14 +1073,13 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\binstance\x18\x01 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x128\n" +
 	"\trevisions\x18\x02 \x03(\v2\x1a.kdumgr.record.v1.RevisionR\trevisions\x12%\n" +
 	"\x0esensitive_keys\x18\x03 \x03(\tR\rsensitiveKeys\x126\n" +
-	"\breported\x18\x04 \x01(\v2\x1a.kdumgr.record.v1.ReportedR\breported\"\xae\x01\n" +
+	"\breported\x18\x04 \x01(\v2\x1a.kdumgr.record.v1.ReportedR\breported\"\x8b\x01\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
 	"\n" +
 	"secret_uid\x18\x02 \x01(\tR\tsecretUid\x120\n" +
 	"\x06recipe\x18\x03 \x01(\v2\x18.kdumgr.record.v1.RecipeR\x06recipe\x12\x16\n" +
-	"\x06caller\x18\x04 \x01(\tR\x06caller\x12!\n" +
-	"\foperation_id\x18\x05 \x01(\tR\voperationId\"\x8f\x01\n" +
+	"\x06caller\x18\x04 \x01(\tR\x06caller\"\x8f\x01\n" +
 	"\n" +
 	"Repository\x125\n" +
 	"\n" +
