@@ -147,7 +147,7 @@ func TestChaos(t *testing.T) {
 }
 
 func (c *chaos) start(i int) {
-	server := c.StartServer("--mongo-uri="+c.mongo.URI+"chaos", "--lease-ttl="+ShortLease.String())
+	server := c.StartServer("--mongo-uri="+c.mongo.URI+"chaos", "--lease-ttl="+ShortLease.String(), MonitorEvery(2*time.Second))
 	c.replicas[i].Store(server)
 	c.started = append(c.started, server)
 }

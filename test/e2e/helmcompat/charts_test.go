@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -29,6 +30,7 @@ func scenariosFor(chart string) []scenario {
 		{"installs as with Helm 3", func(f *Fixture, archive []byte) { installsAsWithHelm(f, kdu.Helm3, archive) }},
 		{"installs as with Helm 4", func(f *Fixture, archive []byte) { installsAsWithHelm(f, kdu.Helm4, archive) }},
 		{"an upgrade that changes nothing writes only records", writesOnlyRecords},
+		{"gives no alarm at rest", givesNoAlarmAtRest},
 	}
 	if chart == "free5gc" {
 		scenarios = append(scenarios, scenario{"is the core of a stack", runsAsStackWithRadio}, scenario{"scales its AMF", scalesItsAMF})
@@ -87,6 +89,16 @@ func installsAsWithHelm(f *Fixture, version kdu.HelmVersion, archive []byte) {
 	f.Logf("compared %d values, of which %d are generated", len(ours), generated)
 	require.Less(f, generated*10, len(ours))
 	require.Equal(f, byHelm[0], ours)
+}
+
+func givesNoAlarmAtRest(f *Fixture, archive []byte) {
+	f = f.OnServer(f.StartServer(MonitorEvery(time.Second))).WithOwnClusterID()
+	f.Install(archive)
+	f.AwaitChecks(3)
+	require.Empty(f, f.AwaitObserved(Healthy, false).GetMessage())
+	events, _ := f.MonitorEvents()
+	require.Empty(f, events)
+	f.Uninstall()
 }
 
 // manifestObjects returns the objects in the release's manifest, as Helm reads it.
