@@ -119,8 +119,9 @@ func (s *Service) register(ctx context.Context, run *operation.Run, req *kdumgrv
 		return err
 	}
 	s.connector.ReloadKubeconfig(ctx, id)
+	record.Cluster.Connection, err = s.monitor.NoteRegistered(ctx, record, info.Expiry)
 	run.Record.Result = &recordv1.Operation_Cluster{Cluster: record.GetCluster()}
-	return s.monitor.NoteRegistered(ctx, record, info.Expiry)
+	return err
 }
 
 // checkInitRequest returns the request's cluster id, which is empty if the server is to generate it.

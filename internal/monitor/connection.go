@@ -92,9 +92,11 @@ func (m *Monitor) ping(ctx context.Context, cluster *connector.Cluster) error {
 	return cluster.Ping(ctx)
 }
 
-// NoteRegistered records that InitCluster has just reached a cluster.
-func (m *Monitor) NoteRegistered(ctx context.Context, record *recordv1.Cluster, expiry time.Time) error {
-	return m.saveProbe(ctx, record, probeResult{at: time.Now(), state: online, expiry: expiry}, nil)
+// NoteRegistered records that InitCluster has just reached a cluster, and returns the cluster's connection.
+func (m *Monitor) NoteRegistered(ctx context.Context, record *recordv1.Cluster, expiry time.Time) (*kdumgrv1.Connection, error) {
+	now := timestamppb.Now()
+	err := m.saveProbe(ctx, record, probeResult{at: now.AsTime(), state: online, expiry: expiry}, nil)
+	return &kdumgrv1.Connection{State: online, LastSeenTime: now, CheckTime: now}, err
 }
 
 // saveProbe stores a probe's result with its events. roundTime is nil unless all the cluster's instances have been checked.

@@ -85,7 +85,11 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 }
 
 func (s clusterService) LabelCluster(ctx context.Context, req *kdumgrv1.LabelClusterRequest) (*kdumgrv1.LabelClusterResponse, error) {
-	return s.clusters.LabelCluster(ctx, req)
+	resp, err := s.clusters.LabelCluster(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return resp, s.addConnections(ctx, resp.GetCluster())
 }
 
 func (s clusterService) ResetCluster(ctx context.Context, req *kdumgrv1.ResetClusterRequest) (*kdumgrv1.ResetClusterResponse, error) {

@@ -34,10 +34,18 @@ func filtersAgreeWithAScan(t *testing.T, open opener) {
 	for range 200 {
 		q := query{Tags: randomTags(3), Descending: random.IntN(2) == 0}
 		q.Limit, q.After = 1+random.IntN(10), []string{"", fmt.Sprint(random.IntN(50))}[random.IntN(2)]
+		q.Until = []string{"", fmt.Sprint(random.IntN(50))}[random.IntN(2)]
+		for range random.IntN(3) {
+			q.AnyOf = append(q.AnyOf, randomTags(2))
+		}
 		var want, got []string
 		for key, has := range stored {
 			beyond := q.After == "" || q.Descending && key < q.After || !q.Descending && key > q.After
-			if beyond && !slices.ContainsFunc(q.Tags, func(wanted tag) bool { return !slices.Contains(has, wanted) }) {
+			within := q.Until == "" || q.Descending && key > q.Until || !q.Descending && key < q.Until
+			missesGroup := slices.ContainsFunc(q.AnyOf, func(group tags) bool {
+				return !slices.ContainsFunc(group, func(wanted tag) bool { return slices.Contains(has, wanted) })
+			})
+			if beyond && within && !missesGroup && !slices.ContainsFunc(q.Tags, func(wanted tag) bool { return !slices.Contains(has, wanted) }) {
 				want = append(want, key)
 			}
 		}

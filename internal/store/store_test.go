@@ -76,6 +76,29 @@ func TestMongo(t *testing.T) {
 		require.InDelta(t, len(found), cost.Keys, 1)
 	})
 
+	t.Run("a list by condition reads little more than it returns", func(t *testing.T) {
+		s := newDatabase(t)()
+		for i := range 300 {
+			rec := instance(fmt.Sprint("edge", i/3), "core", fmt.Sprint("nf-", i), nil)
+			rec.Instance.Observed = &kdumgrv1.Observed{Condition: kdumgrv1.Condition_CONDITION_HEALTHY}
+			if i%100 == 99 {
+				rec.Instance.Observed.Condition = kdumgrv1.Condition_CONDITION_DEGRADED
+			}
+			require.NoError(t, s.PutInstance(t.Context(), rec))
+		}
+		db := s.db.(mongoDB).db
+		require.NoError(t, db.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
+		filter := InstanceFilter{Conditions: []kdumgrv1.Condition{kdumgrv1.Condition_CONDITION_DEGRADED}, OrClusters: []kdu.ClusterID{"edge7"}}
+		found, err := s.Instances(t.Context(), filter, Page{Limit: 50})
+		require.NoError(t, err)
+		require.Len(t, found, 6)
+		var cost struct {
+			Documents int `bson:"docsExamined"`
+		}
+		require.NoError(t, db.Collection("system.profile").FindOne(t.Context(), bson.M{"command.find": "instances"}).Decode(&cost))
+		require.Equal(t, len(found), cost.Documents)
+	})
+
 	t.Run("the first release cannot claim what it would mishandle", func(t *testing.T) {
 		firstReleaseCannotClaimNewerOperations(t, newDatabase(t)())
 	})
@@ -120,6 +143,9 @@ func runConformanceSuite(t *testing.T, newDatabase func(*testing.T) opener) {
 		"filters agree with a scan":                     filtersAgreeWithAScan,
 		"unknown fields survive a rewrite":              unknownFieldsSurviveARewrite,
 		"unknown operations are listed and not claimed": unknownOperationsAreListedAndNotClaimed,
+		"an event outlasts later writes of its record":  eventOutlastsLaterWritesOfItsRecord,
+		"each event gets one cursor, with no gap":       eachEventGetsOneCursorWithNoGap,
+		"cursors go on after all events have expired":   cursorsGoOnAfterAllEventsHaveExpired,
 		"a newer format is refused":                     newerFormatIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })

@@ -24,7 +24,7 @@ func unknownFieldsSurviveARewrite(t *testing.T, open opener) {
 	amf := instance("edge1", "core", "amf", nil)
 	key := kdu.TargetOf(amf.GetInstance()).Key()
 	require.NoError(t, s.db.compareAndSwap(ctx, instances, document{
-		Key: key, Writer: "newer", Format: format, Tags: []tag{"label:old=1", "condition=degraded"},
+		Key: key, Writer: "newer", Format: format, Tags: []tag{"label:old=1", "future=yes"},
 		Record: []byte(`{"monitor": {"checks": 12345678901234567}, "instance": {"name": "amf", "labels": {"old": "1"}, "engine": "HELM_4"}}`),
 		Sealed: keys.Seal([]byte(`{"token": "hunter2", "revisions": [{"number": 1, "by": "ada"}, {"number": 2, "by": "bob"}]}`),
 			sealLocation(amf, key)),
@@ -40,7 +40,7 @@ func unknownFieldsSurviveARewrite(t *testing.T, open opener) {
 	secret, err := keys.Open(doc.Sealed, sealLocation(amf, key))
 	require.NoError(t, err)
 	require.JSONEq(t, `{"token": "hunter2", "revisions": [{"number": 2, "secret_uid": "u", "by": "bob"}, {"number": 3}]}`, string(secret))
-	require.Contains(t, doc.Tags, tag("condition=degraded"))
+	require.Contains(t, doc.Tags, tag("future=yes"))
 	require.NotContains(t, doc.Tags, tag("label:old=1"))
 }
 

@@ -106,7 +106,8 @@ type Cluster struct {
 	// True if only ConnectCluster has recorded the cluster. kdumgr then has no credentials of its own for the cluster, so
 	// each call that contacts it needs a `credentials_id`, until InitCluster is called with its id.
 	NeedsCredentials bool `protobuf:"varint,11,opt,name=needs_credentials,json=needsCredentials,proto3" json:"needs_credentials,omitempty"`
-	// Whether the cluster answers. Unset if kdumgr has not checked the cluster. Only GetCluster and ListClusters set it.
+	// Whether the cluster answers. Unset if kdumgr has not checked the cluster. ConnectCluster and ResetCluster do not
+	// set it.
 	Connection    *Connection `protobuf:"bytes,12,opt,name=connection,proto3" json:"connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -66,6 +66,24 @@ func TestEmbeddedStoreGoesBackToTheFirstReleaseAndForwardAgain(t *testing.T) {
 	require.Len(t, listed.GetOperations(), 3)
 }
 
+func TestDataOfTheFirstReleaseIsMonitored(t *testing.T) {
+	f := NewFixture(t)
+	data, chart := "--data-dir="+f.TempDir(), f.ChartOf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ .Release.Name }}"}}`)
+	f = f.OnServer(f.StartServerOf(firstReleaseBinary(f), data)).WithOwnClusterID()
+	f.Install(chart)
+	f.Named("changed").Install(chart)
+	require.NoError(t, StopServer(f.Server))
+	f.Named("changed").Helm3().Upgrade(chart)
+
+	f = f.OnServer(f.StartServer(data, MonitorEvery(time.Second)))
+	require.Equal(t, "changed", f.AwaitMonitorEvents("instance.changed")[0].GetName())
+	require.EqualValues(t, 1, f.AwaitObserved(Healthy, false).GetRevision())
+	require.EqualValues(t, 2, f.Named("changed").AwaitObserved(Healthy, false).GetRevision())
+	history, err := f.Server.History(f.Ctx, &kdumgrv1.HistoryRequest{ClusterId: f.ClusterID, Name: f.Release})
+	require.NoError(t, err)
+	require.Equal(t, kdu.Anonymous, history.GetRevisions()[0].GetCaller())
+}
+
 func TestReplicasOfTheFirstReleaseAndThisOneTakeOverFromEachOther(t *testing.T) {
 	f := NewFixture(t)
 	binaries := []string{firstReleaseBinary(f), Env.Binary}

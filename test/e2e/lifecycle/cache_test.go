@@ -224,6 +224,7 @@ func TestRememberedStatusEqualsOneReadAfresh(t *testing.T) {
 		status, err := through.Server.Status(f.Ctx,
 			&kdumgrv1.StatusRequest{ClusterId: f.ClusterID, Namespace: f.Namespace, Name: f.Release, IncludeManifest: true})
 		require.NoError(t, err)
+		status.Instance.Observed.CheckTime = nil
 		statuses = append(statuses, status)
 	}
 	require.NotContains(t, statuses[0].GetNotes(), "a-long-password")

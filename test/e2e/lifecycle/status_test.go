@@ -20,17 +20,21 @@ func TestStatusDescribesTheRelease(t *testing.T) {
 	f := NewFixture(t)
 	archive := f.ExampleChart()
 	labels := map[string]string{"osm.etsi.org/ns-id": "7"}
-	installed := f.Install(archive, Set("replicaCount=2"), func(r *kdumgrv1.UpgradeRequest) { r.Labels = labels }).GetInstance()
+	resp := f.Install(archive, Set("replicaCount=2"), func(r *kdumgrv1.UpgradeRequest) { r.Labels = labels })
+	installed := resp.GetInstance()
 	RequireProtosEqual(t, &kdumgrv1.Instance{
 		ClusterId: f.ClusterID, Namespace: f.Namespace, Name: "nf", Revision: 1, State: kdumgrv1.InstanceState_INSTANCE_STATE_DEPLOYED,
 		Description: "Install complete", ChartName: "nrf", ChartVersion: "0.1.0", AppVersion: "1.37.0",
 		ChartDigest: fmt.Sprintf("sha256:%x", sha256.Sum256(archive)), Labels: labels,
 		HelmVersion: 3, ApplyMethod: kdumgrv1.ApplyMethod_APPLY_METHOD_CLIENT_SIDE,
-		CreateTime: installed.GetCreateTime(), UpdateTime: installed.GetCreateTime(),
+		CreateTime: installed.GetCreateTime(), UpdateTime: installed.GetCreateTime(), Caller: "anonymous", OperationId: resp.GetOperation().GetId(),
+		Observed: &kdumgrv1.Observed{Condition: Healthy, Revision: 1, ChartVersion: "0.1.0", CheckTime: installed.GetObserved().GetCheckTime()},
 	}, installed)
 	require.NotContains(t, f.Get("Deployment.apps", "nrf-nf").GetLabels(), "osm.etsi.org/ns-id")
 
 	status := f.Status()
+	require.Less(t, installed.GetObserved().GetCheckTime().AsTime(), status.GetInstance().GetObserved().GetCheckTime().AsTime())
+	status.Instance.Observed.CheckTime = installed.GetObserved().GetCheckTime()
 	RequireProtosEqual(t, installed, status.GetInstance())
 	RequireProtosEqual(t, []*kdumgrv1.Instance{installed}, f.Instances())
 	require.True(t, status.GetReady())

@@ -86,8 +86,8 @@ func TestWhatTheCredentialsMayNotReadIsUnknownAndNotBroken(t *testing.T) {
 	awaitUnknown("configmaps")
 	allow("configmaps, deployments")
 	awaitUnknown("secrets")
-	_, types := f.MonitorEvents()
-	require.Empty(t, types)
+	// The service account's token lasts an hour.
+	f.AwaitMonitorEvents("cluster.credentials_expiring")
 }
 
 func TestEventsQuoteNeitherValuesNorSecrets(t *testing.T) {

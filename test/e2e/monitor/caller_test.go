@@ -25,7 +25,7 @@ func TestHistoryAndOperationsSayWhoDidWhat(t *testing.T) {
 	shiftChange := timestamppb.Now()
 	night.Upgrade(Set("value=2"))
 	f.Helm3().Upgrade(chart)
-	_, err := night.TryUpgrade(Chart(chart), Set("broken=true"))
+	_, err := night.TryUpgrade(Chart(chart), Set("broken=true,value=3"))
 	require.Error(t, err)
 	require.NoError(t, ErrOf(day.TryAdopt()))
 	night.WithOwnClusterID()

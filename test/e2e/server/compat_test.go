@@ -117,6 +117,23 @@ func (s savedStore) write() {
 	require.NoError(s, os.CopyFS(s.dir+"/data", os.DirFS(s.data)))
 }
 
+// dropUnchecked requires that each instance which was saved without a condition is listed as unknown, and removes that from the response.
+func dropUnchecked(f *Fixture, saved, resp proto.Message) {
+	field := resp.ProtoReflect().Descriptor().Fields().ByName("instances")
+	if field == nil {
+		return
+	}
+	before, now := saved.ProtoReflect().Get(field).List(), resp.ProtoReflect().Get(field).List()
+	observed := field.Message().Fields().ByName("observed")
+	for i := range min(before.Len(), now.Len()) {
+		if instance := now.Get(i).Message(); !before.Get(i).Message().Has(observed) {
+			condition := instance.Get(observed).Message().Get(observed.Message().Fields().ByName("condition"))
+			require.Equal(f, Unknown.Number(), condition.Enum())
+			instance.Clear(observed)
+		}
+	}
+}
+
 // open starts the current server on a copy of the stores.
 func (s savedStore) open() {
 	if s.data == "" {
@@ -130,8 +147,14 @@ func (s savedStore) open() {
 	s.callLists(func(file string, resp proto.Message) {
 		want := resp.ProtoReflect().New().Interface()
 		require.NoError(s, protojson.Unmarshal([]byte(s.ReadAll(filepath.Join(s.dir, file))), want))
+		dropUnchecked(s.Fixture, want, resp)
 		require.True(s, proto.Equal(want, resp), "%s is now %s", file, protojson.Format(resp))
 	})
+	all, err := s.Server.ListOperations(s.Ctx, &kdumgrv1.ListOperationsRequest{ClusterId: "edge1"})
+	require.NoError(s, err)
+	byCaller, err := s.Server.ListOperations(s.Ctx, &kdumgrv1.ListOperationsRequest{ClusterId: "edge1", Caller: kdu.Anonymous})
+	require.NoError(s, err)
+	RequireProtosEqual(s.T, all, byCaller)
 	instances := s.InNamespace("").Instances()
 	require.Len(s, instances, 4)
 	for _, instance := range instances {
