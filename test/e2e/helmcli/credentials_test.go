@@ -210,8 +210,8 @@ func TestCredentialsAreSealedAndForgotten(t *testing.T) {
 		require.NotContains(t, f.DumpDatabase(f.Namespace), secret)
 	}
 
-	// Asking with the credentials would count as their use. Only a record of credentials has this field.
-	kept := func() int { return strings.Count(f.DumpDatabase(f.Namespace), "check_time") }
+	// Asking with the credentials would count as their use. Only a record of credentials has a text field "key", as BSON spells it.
+	kept := func() int { return strings.Count(f.DumpDatabase(f.Namespace), "\x02key\x00") }
 	require.Equal(t, 2, kept())
 	f.StartReplica(keys, "--credentials-retention=1s")
 	f.Eventually("only the waiting install's credentials are left", func() bool { return kept() == 1 })

@@ -68,7 +68,8 @@ func TestInitClusterAgainRotatesAndKeepsOmittedFields(t *testing.T) {
 
 	second := f.InitCluster(&kdumgrv1.InitClusterRequest{ClusterId: f.ClusterID, Kubeconfig: recorder.Kubeconfig})
 	require.True(t, second.GetUpdateTime().AsTime().After(first.GetUpdateTime().AsTime()))
-	second.UpdateTime = first.GetUpdateTime()
+	require.Less(t, first.GetConnection().GetLastSeenTime().AsTime(), second.GetConnection().GetLastSeenTime().AsTime())
+	second.UpdateTime, second.Connection = first.GetUpdateTime(), first.GetConnection()
 	RequireProtosEqual(t, first, second)
 	require.Zero(t, recorder.Count(), "the override of the server is kept")
 
