@@ -47,10 +47,10 @@ type session struct {
 func Commands(packer Packer) []*cobra.Command {
 	s := &session{packer: packer}
 	return []*cobra.Command{
-		s.clusterCommands(), s.repoCommands(), s.stackCommands(), s.operationCommands(),
+		s.clusterCommands(), s.repoCommands(), s.stackCommands(), s.operationCommands(), s.subscriptionCommands(),
 		s.installCommand(), s.upgradeCommand(), s.diffCommand(), s.uninstallCommand(),
 		s.rollbackCommand(), s.scaleCommand(), s.healCommand(), s.testCommand(), s.adoptCommand(),
-		s.statusCommand(), s.listCommand(), s.historyCommand(), s.getCommands(), s.logsCommand(),
+		s.statusCommand(), s.listCommand(), s.historyCommand(), s.getCommands(), s.logsCommand(), s.eventsCommand(),
 		s.templateCommand(), s.showCommands(), s.uploadCommand(), s.pullCommand(),
 	}
 }

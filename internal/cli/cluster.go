@@ -35,7 +35,7 @@ func (s *session) clusterAddCommand() *cobra.Command {
 		req.Context = s.optionalFlag("kube-context")
 		req.Server = s.optionalFlag("kube-apiserver")
 		req.TlsServerName = s.optionalFlag("kube-tls-server-name")
-		return runOperation(s, req, s.InitCluster, func(resp *kdumgrv1.InitClusterResponse) { s.printClusters(resp.GetCluster()) })
+		return runOperation(s, req, s.InitCluster, func(resp *kdumgrv1.InitClusterResponse) { s.printCluster(resp.GetCluster()) })
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfigFile, "kubeconfig", "",
@@ -59,20 +59,26 @@ func (s *session) optionalFlag(name string) *string {
 
 func (s *session) clusterConnectCommand() *cobra.Command {
 	const short = "Show which cluster a kubeconfig leads to, and record the cluster if it is new, as kdumgr-helm does"
-	return s.newCommand("connect FILE", short, cobra.ExactArgs(1), func(args []string) error {
+	req := &kdumgrv1.ConnectClusterRequest{}
+	cmd := s.newCommand("connect FILE", short, cobra.ExactArgs(1), func(args []string) error {
 		kubeconfig, err := s.readText(args[0])
 		if err != nil {
 			return err
 		}
-		req := &kdumgrv1.ConnectClusterRequest{Kubeconfig: kubeconfig}
-		return call(s, req, s.ConnectCluster, func(resp *kdumgrv1.ConnectClusterResponse) { s.printClusters(resp.GetCluster()) })
+		req.Kubeconfig = kubeconfig
+		return call(s, req, s.ConnectCluster, func(resp *kdumgrv1.ConnectClusterResponse) { s.printCluster(resp.GetCluster()) })
 	})
+	cmd.Flags().BoolVar(&req.Monitor, "monitor", false,
+		"if the cluster is not registered, have the server keep the kubeconfig and check the cluster with it")
+	return cmd
 }
 
 func (s *session) clusterListCommand() *cobra.Command {
 	req := &kdumgrv1.ListClustersRequest{}
-	cmd := s.newCommand("list", "List the registered clusters", cobra.NoArgs, func([]string) error {
-		return call(s, req, allPages(s.ListClusters), func(resp *kdumgrv1.ListClustersResponse) { s.printClusters(resp.GetClusters()...) })
+	cmd := s.newCommand("list", "List the registered clusters, and which are offline", cobra.NoArgs, func([]string) error {
+		return call(s, req, allPages(s.ListClusters), func(resp *kdumgrv1.ListClustersResponse) {
+			s.printClustersWithConnection(resp.GetClusters()...)
+		})
 	})
 	cmd.Flags().VarP(newSelectorFlag(&req.Selector, &req.Labels), "selector", "l",
 		"list only the clusters whose labels match, as in 'tier=edge,region in (north,south)'")
@@ -82,7 +88,7 @@ func (s *session) clusterListCommand() *cobra.Command {
 func (s *session) clusterGetCommand() *cobra.Command {
 	cmd := s.newCommand("get ID", "Show a registered cluster", cobra.ExactArgs(1), func(args []string) error {
 		req := &kdumgrv1.GetClusterRequest{ClusterId: args[0]}
-		return call(s, req, s.GetCluster, func(resp *kdumgrv1.GetClusterResponse) { s.printClusters(resp.GetCluster()) })
+		return call(s, req, s.GetCluster, func(resp *kdumgrv1.GetClusterResponse) { s.printClustersWithConnection(resp.GetCluster()) })
 	})
 	cmd.ValidArgsFunction = s.completeFrom(s.clusterIDs)
 	return cmd
@@ -92,7 +98,9 @@ func (s *session) clusterReleasesCommand() *cobra.Command {
 	const short = "List the Helm releases in a cluster, whoever installed them"
 	cmd := s.newCommand("releases ID", short, cobra.ExactArgs(1), func(args []string) error {
 		req := &kdumgrv1.ListReleasesRequest{ClusterId: args[0], Namespace: s.namespace}
-		return call(s, req, allPages(s.ListReleases), func(resp *kdumgrv1.ListReleasesResponse) { s.printInstances(resp.GetReleases()) })
+		return call(s, req, allPages(s.ListReleases), func(resp *kdumgrv1.ListReleasesResponse) {
+			printTable(s, releaseHeadings, resp.GetReleases(), releaseCells)
+		})
 	})
 	cmd.ValidArgsFunction = s.completeFrom(s.clusterIDs)
 	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "list only the releases in this `namespace`")
@@ -119,16 +127,29 @@ func (s *session) clusterResetCommand() *cobra.Command {
 	return s.withOperationFlags(cmd)
 }
 
-func (s *session) printClusters(clusters ...*kdumgrv1.Cluster) {
-	printTable(s, "ID KUBERNETES CREDENTIALS-EXPIRE LABELS", clusters, func(cluster *kdumgrv1.Cluster) []string {
-		var labels []string
-		for _, key := range slices.Sorted(maps.Keys(cluster.GetLabels())) {
-			labels = append(labels, key+"="+cluster.GetLabels()[key])
-		}
-		expires := localTime(cluster.GetCredentialsExpireTime())
-		if cluster.GetNeedsCredentials() {
-			expires = "(callers bring their own)"
-		}
-		return []string{cluster.GetId(), cluster.GetKubernetesVersion(), expires, strings.Join(labels, ",")}
+const clusterHeadings = "ID KUBERNETES CREDENTIALS-EXPIRE LABELS"
+
+func clusterCells(cluster *kdumgrv1.Cluster) []string {
+	var labels []string
+	for _, key := range slices.Sorted(maps.Keys(cluster.GetLabels())) {
+		labels = append(labels, key+"="+cluster.GetLabels()[key])
+	}
+	expires := localTime(cluster.GetCredentialsExpireTime())
+	if cluster.GetNeedsCredentials() {
+		expires = "(callers bring their own)"
+	}
+	return []string{cluster.GetId(), cluster.GetKubernetesVersion(), expires, strings.Join(labels, ",")}
+}
+
+// printCluster is for the responses that do not have the cluster's connection.
+func (s *session) printCluster(cluster *kdumgrv1.Cluster) {
+	printTable(s, clusterHeadings, []*kdumgrv1.Cluster{cluster}, clusterCells)
+}
+
+func (s *session) printClustersWithConnection(clusters ...*kdumgrv1.Cluster) {
+	printTable(s, clusterHeadings+" CONNECTION LAST-SEEN CAUSE", clusters, func(cluster *kdumgrv1.Cluster) []string {
+		connection := cluster.GetConnection()
+		return append(clusterCells(cluster),
+			enumWord(connection.GetState()), localTime(connection.GetLastSeenTime()), shortCause(connection.GetMessage()))
 	})
 }

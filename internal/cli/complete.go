@@ -55,3 +55,13 @@ func (s *session) instanceNames() []string {
 	}
 	return names
 }
+
+// subscriptionNames ignores errors, which a shell completion has no way to show.
+func (s *session) subscriptionNames() []string {
+	resp, _ := allPages(s.ListSubscriptions)(s.ctx, &kdumgrv1.ListSubscriptionsRequest{})
+	var names []string
+	for _, subscription := range resp.GetSubscriptions() {
+		names = append(names, subscription.GetName())
+	}
+	return names
+}

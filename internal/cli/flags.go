@@ -50,11 +50,14 @@ func (f *documentFlag) readInto(s *session, req proto.Message) error {
 	return doc.decodeField(doc.root, req.ProtoReflect(), fieldNamed(req, f.field))
 }
 
-// enumFlag is a flag that takes one of an enum's words.
-type enumFlag[E interface {
+// apiEnum is one of the API's enums.
+type apiEnum interface {
 	~int32
 	protoreflect.Enum
-}] struct{ value *E }
+}
+
+// enumFlag is a flag that takes one of an enum's words.
+type enumFlag[E apiEnum] struct{ value *E }
 
 func (f enumFlag[E]) String() string { return enumWord(*f.value) }
 func (enumFlag[E]) Type() string     { return "word" }
@@ -66,5 +69,29 @@ func (f enumFlag[E]) Set(text string) error {
 		return errors.New("use one of " + listEnumWords(enum))
 	}
 	*f.value = E(number)
+	return nil
+}
+
+// enumListFlag is a flag that takes several of an enum's words, with commas between them or by being repeated.
+type enumListFlag[E apiEnum] struct{ values *[]E }
+
+func (enumListFlag[E]) Type() string { return "words" }
+
+func (f enumListFlag[E]) String() string {
+	var words []string
+	for _, value := range *f.values {
+		words = append(words, enumWord(value))
+	}
+	return strings.Join(words, ",")
+}
+
+func (f enumListFlag[E]) Set(text string) error {
+	for word := range strings.SplitSeq(text, ",") {
+		var value E
+		if err := (enumFlag[E]{&value}).Set(strings.TrimSpace(word)); err != nil {
+			return err
+		}
+		*f.values = append(*f.values, value)
+	}
 	return nil
 }

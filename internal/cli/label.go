@@ -24,7 +24,7 @@ func (s *session) clusterLabelCommand() *cobra.Command {
 				return fmt.Errorf("%q is not a label: write KEY=VALUE to set a label, or KEY- to remove one", arg)
 			}
 		}
-		return call(s, req, s.LabelCluster, func(resp *kdumgrv1.LabelClusterResponse) { s.printClusters(resp.GetCluster()) })
+		return call(s, req, s.LabelCluster, func(resp *kdumgrv1.LabelClusterResponse) { s.printCluster(resp.GetCluster()) })
 	})
 	cmd.ValidArgsFunction = s.completeFrom(s.clusterIDs)
 	return cmd

@@ -23,11 +23,20 @@ func (s *session) operationListCommand() *cobra.Command {
 	const short = "List the latest operations, or those of one instance or stack"
 	cmd := s.newCommand("list [NAME]", short, cobra.MaximumNArgs(1), func(args []string) error {
 		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, optionalArg(args, 0)
-		return call(s, req, s.ListOperations, func(resp *kdumgrv1.ListOperationsResponse) { s.printOperations(resp.GetOperations()...) })
+		return call(s, req, s.ListOperations, func(resp *kdumgrv1.ListOperationsResponse) {
+			s.printOperations(resp.GetOperations()...)
+			// A list for a period would otherwise look complete.
+			if req.GetSinceTime() != nil && resp.GetNextPageToken() != "" {
+				s.warn("this period has older operations too: raise --max, or use --until")
+			}
+		})
 	})
 	cmd.Flags().Int32VarP(&req.PageSize, "max", "m", 20, "how many operations to list")
 	cmd.Flags().Var(enumFlag[kdumgrv1.OperationState]{&req.State}, "state", "list only the operations in this state, such as failed")
 	cmd.Flags().Var(enumFlag[kdumgrv1.OperationKind]{&req.Kind}, "kind", "list only the operations of this kind, such as upgrade")
+	cmd.Flags().StringVar(&req.Caller, "caller", "", "list only the operations that the caller with this `name` has requested")
+	cmd.Flags().Var(timeFlag{&req.SinceTime}, "since", "list only the operations from this time on, such as 2h or '2026-03-01 14:30'")
+	cmd.Flags().Var(timeFlag{&req.UntilTime}, "until", "list only the operations before this time")
 	return s.withClusterAndNamespace(cmd)
 }
 
@@ -88,10 +97,10 @@ func (s *session) waitForState(op *kdumgrv1.Operation, wanted ...kdumgrv1.Operat
 }
 
 func (s *session) printOperations(operations ...*kdumgrv1.Operation) {
-	printTable(s, "ID KIND CLUSTER TARGET STATE CREATED REASON", operations, func(op *kdumgrv1.Operation) []string {
+	printTable(s, "ID KIND CLUSTER TARGET STATE CREATED REASON CALLER", operations, func(op *kdumgrv1.Operation) []string {
 		return []string{
 			op.GetId(), enumWord(op.GetKind()), op.GetClusterId(), namespacedName(op.GetNamespace(), op.GetName()),
-			enumWord(op.GetState()), localTime(op.GetCreateTime()), op.GetError().GetReason(),
+			enumWord(op.GetState()), localTime(op.GetCreateTime()), op.GetError().GetReason(), op.GetCaller(),
 		}
 	})
 }

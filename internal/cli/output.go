@@ -2,14 +2,12 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode"
 
@@ -133,20 +131,6 @@ func sanitize(text string) string {
 
 // oneLine sanitizes text, and replaces each run of white space with one space.
 func oneLine(text string) string { return strings.Join(strings.Fields(sanitize(text)), " ") }
-
-// printTable prints a row for each item. headings has the columns' names, with spaces between them. An empty cell shows "-".
-func printTable[T any](s *session, headings string, items []T, row func(T) []string) {
-	writer := tabwriter.NewWriter(s.stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(writer, strings.ReplaceAll(headings, " ", "\t"))
-	for _, item := range items {
-		cells := row(item)
-		for i, cell := range cells {
-			cells[i] = cmp.Or(oneLine(cell), "-")
-		}
-		_, _ = fmt.Fprintln(writer, strings.Join(cells, "\t"))
-	}
-	_ = writer.Flush()
-}
 
 // localTime returns "" for a time that is not set.
 func localTime(timestamp *timestamppb.Timestamp) string {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,9 +21,9 @@ func TestListPrintsEveryPageAsOneTable(t *testing.T) {
 		respond(`instances `+north+` next_page_token: "2"`),
 		respond(`instances {name: "two\nlines\033[2J" stack: "onap" update_time `+noon+`}`))
 	require.Equal(t, ""+
-		"CLUSTER  NAMESPACE  NAME           REVISION  STATE     CHART      UPDATED              MANAGED-BY\n"+
-		"edge1    core       north          2         deployed  nrf-0.1.0  -                    kdumgr\n"+
-		"-        -          two lines\ufffd[2J  0         -         -          2026-03-01 12:00:00  stack onap\n",
+		"CLUSTER  NAMESPACE  NAME           REVISION  STATE     CHART      UPDATED              MANAGED-BY  CONDITION  DRIFTED  CHECKED  CAUSE\n"+
+		"edge1    core       north          2         deployed  nrf-0.1.0  -                    kdumgr      -          -        -        -\n"+
+		"-        -          two lines\ufffd[2J  0         -         -          2026-03-01 12:00:00  stack onap  -          -        -        -\n",
 		f.succeeds("list"))
 	requireMessage(t, `page_token: "2"`, f.sent("ListInstances")[1])
 }
@@ -86,4 +87,35 @@ func TestOnlyFailedTestsShowTheirLogsUnlessAsked(t *testing.T) {
 	f.on("Test", respond(`results: [{kind: "Pod" name: "a" passed: true log: "fine\n"}, {kind: "Job" name: "b" log: "broken\n"}]`))
 	require.Equal(t, "passed Pod/a\nfailed Job/b\n    broken\n", f.succeeds("test north"))
 	require.Equal(t, "passed Pod/a\n    fine\nfailed Job/b\n    broken\n", f.succeeds("test north --logs"))
+}
+
+func TestStatusShowsTheConditionUnlessAllIsWell(t *testing.T) {
+	f := newFixture(t)
+	for observed, want := range map[string]string{
+		`condition: CONDITION_HEALTHY`:                                 "",
+		`condition: CONDITION_HEALTHY drifted: true message: "edited"`: "condition: healthy, drifted: edited\n",
+		`condition: CONDITION_DEGRADED message: "scaled\nto 0"`:        "condition: degraded: scaled to 0\n",
+	} {
+		f.on("Status", respond(`ready: true instance {observed {`+observed+`}}`))
+		_, afterReadiness, _ := strings.Cut(f.succeeds("status north"), "ready: 0 of 0 objects\n")
+		require.Equal(t, want, afterReadiness)
+	}
+}
+
+func TestHistoryAndOperationsShowTheCaller(t *testing.T) {
+	f := newFixture(t)
+	f.on("History", respond(`revisions {revision: 1 caller: "alice" description: "Install complete"}`))
+	require.Regexp(t, `CALLER  DESCRIPTION\n1 .* alice   Install complete\n$`, f.succeeds("history north"))
+	f.on("ListOperations", respond(`operations {id: "op1" caller: "alice"}`))
+	require.Regexp(t, `CALLER\nop1 .* alice\n$`, f.succeeds("operation list"))
+}
+
+func TestOperationsOfAPeriodWarnIfTheyAreIncomplete(t *testing.T) {
+	f := newFixture(t)
+	f.on("ListOperations", respond(`next_page_token: "2"`))
+	for line, warns := range map[string]bool{"operation list": false, "operation list --since 1h": true} {
+		_, stderr, err := f.run(line)
+		require.NoError(t, err)
+		require.Equal(t, warns, strings.Contains(stderr, "raise --max"), line)
+	}
 }

@@ -9,24 +9,6 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-func (s *session) listCommand() *cobra.Command {
-	req := &kdumgrv1.ListInstancesRequest{}
-	var allNamespaces bool
-	cmd := s.newCommand("list", "List the instances that kdumgr manages", cobra.NoArgs, func([]string) error {
-		req.ClusterId = s.cluster
-		if !allNamespaces {
-			req.Namespace = s.namespace
-		}
-		return call(s, req, allPages(s.ListInstances), func(resp *kdumgrv1.ListInstancesResponse) { s.printInstances(resp.GetInstances()) })
-	})
-	flags := cmd.Flags()
-	flags.StringToStringVarP(&req.Labels, "selector", "l", nil, "list only the instances with these labels")
-	flags.StringVar(&req.ChartName, "chart", "", "list only the instances of the chart with this `name`")
-	flags.Var(enumFlag[kdumgrv1.InstanceState]{&req.State}, "state", "list only the instances in this state, such as deployed or failed")
-	flags.BoolVarP(&allNamespaces, "all-namespaces", "A", false, "list all namespaces; this is the default without --namespace")
-	return s.withClusterAndNamespace(cmd)
-}
-
 func (s *session) historyCommand() *cobra.Command {
 	return s.withInstance(s.newCommand("history NAME", "List an instance's revisions", cobra.ExactArgs(1), func(args []string) error {
 		req := &kdumgrv1.HistoryRequest{ClusterId: s.cluster, Namespace: s.namespace, Name: args[0]}
@@ -110,35 +92,17 @@ func (s *session) printInstance(instance *kdumgrv1.Instance) {
 	s.printf("\n")
 }
 
-func (s *session) printInstances(instances []*kdumgrv1.Instance) {
-	printTable(s, "CLUSTER NAMESPACE NAME REVISION STATE CHART UPDATED MANAGED-BY", instances, func(instance *kdumgrv1.Instance) []string {
-		return []string{
-			instance.GetClusterId(), instance.GetNamespace(), instance.GetName(), fmt.Sprint(instance.GetRevision()),
-			enumWord(instance.GetState()), chartAndVersion(instance), localTime(instance.GetUpdateTime()), managedBy(instance),
-		}
-	})
-}
-
 func (s *session) printHistory(resp *kdumgrv1.HistoryResponse) {
-	printTable(s, "REVISION UPDATED STATE CHART DESCRIPTION", resp.GetRevisions(), func(revision *kdumgrv1.Instance) []string {
+	printTable(s, "REVISION UPDATED STATE CHART CALLER DESCRIPTION", resp.GetRevisions(), func(revision *kdumgrv1.Instance) []string {
 		return []string{
 			fmt.Sprint(revision.GetRevision()), localTime(revision.GetUpdateTime()), enumWord(revision.GetState()),
-			chartAndVersion(revision), revision.GetDescription(),
+			chartAndVersion(revision), revision.GetCaller(), revision.GetDescription(),
 		}
 	})
-}
-
-func managedBy(instance *kdumgrv1.Instance) string {
-	switch {
-	case instance.GetForeign():
-		return "helm"
-	case instance.GetStack() != "":
-		return "stack " + instance.GetStack()
-	default:
-		return "kdumgr"
-	}
 }
 
 func chartAndVersion(instance *kdumgrv1.Instance) string {
-	return strings.Trim(instance.GetChartName()+"-"+instance.GetChartVersion(), "-")
+	return joinChartAndVersion(instance.GetChartName(), instance.GetChartVersion())
 }
+
+func joinChartAndVersion(chart, version string) string { return strings.Trim(chart+"-"+version, "-") }

@@ -70,6 +70,14 @@ func TestWatchedStatusShowsNeitherHeartbeatsNorARepeatAfterAReset(t *testing.T) 
 	require.Equal(t, want, f.succeeds("status north --watch -o json"))
 }
 
+func TestWatchedStatusIsNotRepeatedForANewCheckTime(t *testing.T) {
+	f := newFixture(t)
+	f.on("WatchStatus",
+		reply{responses: []string{`status {instance {observed {check_time {seconds: 1}}}}`}, err: errResetByProxy},
+		respond(`status {instance {observed {check_time {seconds: 2}}}}`))
+	require.Equal(t, 1, strings.Count(f.succeeds("status north --watch -o json"), "check_time"))
+}
+
 func TestSilentServerIsReportedWithWhereToSetItsAddress(t *testing.T) {
 	s := &session{ctx: t.Context()}
 	err := s.explain(&client.NoAnswerError{Server: "kdumgr.test:50051", Cause: "connection refused"})

@@ -37,10 +37,15 @@ func (s *session) followStatus(ctx context.Context, req *kdumgrv1.WatchStatusReq
 	var last *kdumgrv1.WatchStatusResponse
 	request := func() *kdumgrv1.WatchStatusRequest { return req }
 	return client.Receive(ctx, s.Client, s.WatchStatus, request, func(resp *kdumgrv1.WatchStatusResponse) error {
-		if proto.Equal(resp, last) {
+		// A new check that has found the same is no new status.
+		current := proto.CloneOf(resp)
+		if observed := current.GetStatus().GetInstance().GetObserved(); observed != nil {
+			observed.CheckTime = nil
+		}
+		if proto.Equal(current, last) {
 			return nil
 		}
-		last = resp
+		last = current
 		return handle(resp)
 	})
 }
@@ -64,6 +69,7 @@ func (s *session) streamStatus(req *kdumgrv1.WatchStatusRequest) error {
 func (s *session) printStatus(status *kdumgrv1.StatusResponse) {
 	s.printInstance(status.GetInstance())
 	s.printf("%s\n", describeReadiness(status))
+	s.printCondition(status.GetInstance().GetObserved())
 	if op := status.GetOperation(); op != nil {
 		s.printf("in progress: %s, operation %s\n", enumWord(op.GetKind()), op.GetId())
 	}
@@ -85,6 +91,21 @@ func (s *session) printStatus(status *kdumgrv1.StatusResponse) {
 				object, oneLine(field.GetPath()), cmp.Or(field.GetLive(), "absent"), field.GetWanted())
 		}
 	}
+}
+
+// printCondition prints nothing for a healthy instance that has not drifted, of which the readiness says all.
+func (s *session) printCondition(observed *kdumgrv1.Observed) {
+	if observed == nil || observed.GetCondition() == kdumgrv1.Condition_CONDITION_HEALTHY && !observed.GetDrifted() {
+		return
+	}
+	line := color.YellowString(cmp.Or(enumWord(observed.GetCondition()), "unknown"))
+	if observed.GetDrifted() {
+		line += ", drifted"
+	}
+	if observed.GetMessage() != "" {
+		line += ": " + oneLine(observed.GetMessage())
+	}
+	s.printf("condition: %s\n", line)
 }
 
 func describeReadiness(status *kdumgrv1.StatusResponse) string {

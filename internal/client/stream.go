@@ -82,3 +82,14 @@ func (c *Client) FollowOperation(ctx context.Context, id string, handle func(*kd
 			return nil
 		})
 }
+
+// FollowEvents calls handle with each event after the request's cursor. It passes each event once, also across reconnections.
+// Without a cursor, an event is lost if it is recorded while the stream reconnects before its first event.
+func (c *Client) FollowEvents(ctx context.Context, req *kdumgrv1.WatchEventsRequest, handle func(*kdumgrv1.WatchEventsResponse) error) error {
+	next := proto.CloneOf(req)
+	return Receive(ctx, c, c.WatchEvents, func() *kdumgrv1.WatchEventsRequest { return proto.CloneOf(next) },
+		func(resp *kdumgrv1.WatchEventsResponse) error {
+			next.AfterCursor = resp.GetEvent().GetCursor()
+			return handle(resp)
+		})
+}
