@@ -2,3 +2,5 @@
 server: kdumgr.example:50051
 server-ca: ca.crt
 token-file: token
+# With true, the server keeps the kubeconfig of each cluster, and checks the cluster and its releases with it.
+monitor: false

@@ -24,7 +24,8 @@ func (s *session) server() (*client.Client, error) {
 	if err != nil {
 		return nil, settingsError{err}
 	}
-	s.client, err = client.New(settings)
+	s.monitor = settings.monitor
+	s.client, err = client.New(settings.Settings)
 	if err != nil {
 		return nil, settingsError{fmt.Errorf("kdumgr's settings: %w", err)}
 	}
@@ -69,7 +70,7 @@ func (s *session) connectCluster(server *client.Client) (*kdumgrv1.ConnectCluste
 		return nil, fmt.Errorf("%s: %w", clusterUnreachable, err)
 	}
 	resp, err := server.ConnectCluster(s.ctx, &kdumgrv1.ConnectClusterRequest{
-		Kubeconfig: kubeconfig, FileStoreId: fileStoreID(cmp.Or(s.env.kube.Kubeconfig, os.Getenv("KUBECONFIG"))),
+		Kubeconfig: kubeconfig, FileStoreId: fileStoreID(cmp.Or(s.env.kube.Kubeconfig, os.Getenv("KUBECONFIG"))), Monitor: s.monitor,
 	})
 	if reasonOf(err) == "INVALID_KUBECONFIG" || reasonOf(err) == "CLUSTER_FORBIDDEN" {
 		return nil, inHelmsWords(clusterUnreachable, err)

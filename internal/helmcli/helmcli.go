@@ -34,6 +34,8 @@ type session struct {
 	// client and connected are set at their first use, by server and cluster.
 	client    *client.Client
 	connected *kdumgrv1.ConnectClusterResponse
+	// monitor is the setting of that name. It is read together with the settings of client.
+	monitor bool
 }
 
 // Run runs a Helm command line, and returns its exit code.

@@ -108,6 +108,22 @@ func TestTLSVariableIsTrueOrFalse(t *testing.T) {
 	require.ErrorContains(t, err, "must be true or false")
 }
 
+func TestMonitorIsOffUnlessASettingTurnsItOn(t *testing.T) {
+	for _, test := range []struct {
+		file, variable string
+		want           bool
+	}{{"", "", false}, {"monitor: true", "", true}, {"", "true", true}, {"monitor: true", "false", false}} {
+		t.Setenv("KDUMGR_CONFIG", writeFile(t, "settings.yaml", test.file))
+		t.Setenv("KDUMGR_MONITOR", test.variable)
+		settings, err := readSettings()
+		require.NoError(t, err)
+		require.Equal(t, test.want, settings.monitor, test)
+	}
+	t.Setenv("KDUMGR_MONITOR", "yes")
+	_, err := readSettings()
+	require.ErrorContains(t, err, `KDUMGR_MONITOR is "yes"`)
+}
+
 func TestExampleSettingsFileIsValid(t *testing.T) {
 	file, err := readSettingsFile("../../deploy/kdumgr-helm.yaml")
 	require.NoError(t, err)

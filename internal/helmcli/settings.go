@@ -19,7 +19,7 @@ import (
 // systemSettingsFile is for a caller that controls the environment, and finds the program through a link.
 const systemSettingsFile = "/etc/kdumgr/kdumgr-helm.yaml"
 
-// settingsFile is the content of a settings file. The keys are the flags of the kdumgr command line.
+// settingsFile is the content of a settings file. The keys are flags of the kdumgr command line.
 type settingsFile struct {
 	Server     string `yaml:"server"`
 	TLS        bool   `yaml:"tls"`
@@ -27,17 +27,24 @@ type settingsFile struct {
 	TokenFile  string `yaml:"token-file"`
 	ClientCert string `yaml:"client-cert"`
 	ClientKey  string `yaml:"client-key"`
+	Monitor    bool   `yaml:"monitor"`
 }
 
-// readSettings returns how to reach the server. A variable wins over the settings file.
-func readSettings() (client.Settings, error) {
+// serverSettings say how to reach the server, and what to ask of it.
+type serverSettings struct {
+	client.Settings
+	// monitor has the server keep the caller's kubeconfig, and check the cluster with it.
+	monitor bool
+}
+
+// readSettings returns the settings in effect. A variable wins over the settings file.
+func readSettings() (serverSettings, error) {
 	file, err := findAndReadSettingsFile()
 	if err != nil {
-		return client.Settings{}, err
+		return serverSettings{}, err
 	}
 	settings := client.Settings{
 		Server:    cmp.Or(os.Getenv("KDUMGR_SERVER"), file.Server, client.DefaultServer),
-		TLS:       file.TLS,
 		CAFile:    cmp.Or(os.Getenv("KDUMGR_SERVER_CA"), file.ServerCA),
 		CertFile:  cmp.Or(os.Getenv("KDUMGR_CLIENT_CERT"), file.ClientCert),
 		KeyFile:   cmp.Or(os.Getenv("KDUMGR_CLIENT_KEY"), file.ClientKey),
@@ -45,16 +52,31 @@ func readSettings() (client.Settings, error) {
 		TokenFile: os.Getenv("KDUMGR_TOKEN_FILE"),
 		ReadText:  readTextFile,
 	}
-	if text := os.Getenv("KDUMGR_TLS"); text != "" {
-		settings.TLS, err = strconv.ParseBool(text)
-		if err != nil {
-			return client.Settings{}, fmt.Errorf("KDUMGR_TLS is %q, but must be true or false", text)
-		}
-	}
 	if settings.Token == "" && settings.TokenFile == "" {
 		settings.TokenFile = file.TokenFile
 	}
-	return settings, nil
+	settings.TLS, err = boolVariable("KDUMGR_TLS", file.TLS)
+	if err != nil {
+		return serverSettings{}, err
+	}
+	monitor, err := boolVariable("KDUMGR_MONITOR", file.Monitor)
+	if err != nil {
+		return serverSettings{}, err
+	}
+	return serverSettings{settings, monitor}, nil
+}
+
+// boolVariable returns the value of an environment variable, or ifUnset if the variable is unset or empty.
+func boolVariable(name string, ifUnset bool) (bool, error) {
+	text := os.Getenv(name)
+	if text == "" {
+		return ifUnset, nil
+	}
+	value, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%s is %q, but must be true or false", name, text)
+	}
+	return value, nil
 }
 
 // findAndReadSettingsFile reads the file that $KDUMGR_CONFIG names, or else the first that exists of the file beside the
@@ -86,7 +108,7 @@ func readSettingsFile(path string) (settingsFile, error) {
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
 		return settingsFile{}, fmt.Errorf("kdumgr's settings file %s must have lines such as `server: host:50051`, "+
-			"with the keys server, tls, server-ca, token-file, client-cert and client-key: %w", path, err)
+			"with the keys server, tls, server-ca, token-file, client-cert, client-key and monitor: %w", path, err)
 	}
 	for _, name := range []*string{&file.ServerCA, &file.TokenFile, &file.ClientCert, &file.ClientKey} {
 		if *name != "" && !filepath.IsAbs(*name) {
