@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,13 +21,14 @@ const (
 	demoNamespace = "kdumgr-demo"
 	demoName      = "core"
 	demoChart     = "examples/nrf"
+	demoInstance  = "cluster_id=" + demoCluster + " namespace=" + demoNamespace + " name=" + demoName
 )
 
 func demoCommand() *cobra.Command {
 	var kubeconfigFile string
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Install, upgrade and uninstall an example network function",
+		Short: "Install, upgrade, break, heal and uninstall an example network function",
 		Args:  cobra.NoArgs,
 		RunE:  inSandbox(func(ctx context.Context, box *sandbox.Sandbox) error { return demo(ctx, box, kubeconfigFile) }),
 	}
@@ -43,18 +45,19 @@ func demo(ctx context.Context, box *sandbox.Sandbox, kubeconfigFile string) erro
 	if err != nil {
 		return err
 	}
-	fmt.Println("Building and starting kdumgr serve")
+	const checkOften = "--monitor-interval=1s"
+	fmt.Println("Building and starting kdumgr serve " + checkOften)
 	binary, err := box.BuildKdumgr(ctx)
 	if err != nil {
 		return err
 	}
-	server, err := box.StartKdumgr(ctx, binary)
+	server, err := box.StartKdumgr(ctx, binary, checkOften)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = server.Conn.Close() }()
 
-	for _, call := range demoCalls(ctx, server, string(kubeconfig), archive) {
+	for _, call := range demoCalls(ctx, server, binary, kubeconfig, archive) {
 		fmt.Printf("\n> %s\n", call.request)
 		start := time.Now()
 		answer, err := call.do()
@@ -89,22 +92,21 @@ type demoCall struct {
 	do      func() (answer string, err error)
 }
 
-func demoCalls(ctx context.Context, server *sandbox.Server, kubeconfig string, archive []byte) []demoCall {
+func demoCalls(ctx context.Context, server *sandbox.Server, binary string, kubeconfig, archive []byte) []demoCall {
 	const heartbeat, replicas = "heartbeat=30", "replicaCount=3"
 	set := func(text string) []*kdumgrv1.ValuesLayer {
 		return []*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Set{Set: text}}}
 	}
-	instance := fmt.Sprintf("cluster_id=%s namespace=%s name=%s", demoCluster, demoNamespace, demoName)
-	readStatus := demoCall{"Status " + instance, func() (string, error) {
+	readStatus := demoCall{"Status " + demoInstance, func() (string, error) {
 		resp, err := server.Status(ctx, &kdumgrv1.StatusRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
 		return describeStatus(resp), err
 	}}
-	return []demoCall{
+	deploy := []demoCall{
 		{"InitCluster cluster_id=" + demoCluster + " kubeconfig=...", func() (string, error) {
-			resp, err := server.InitCluster(ctx, &kdumgrv1.InitClusterRequest{ClusterId: demoCluster, Kubeconfig: kubeconfig})
+			resp, err := server.InitCluster(ctx, &kdumgrv1.InitClusterRequest{ClusterId: demoCluster, Kubeconfig: string(kubeconfig)})
 			return "registered; Kubernetes " + resp.GetCluster().GetKubernetesVersion(), err
 		}},
-		{"Install " + instance + " chart=" + demoChart + " set=" + heartbeat, func() (string, error) {
+		{"Install " + demoInstance + " chart=" + demoChart + " set=" + heartbeat, func() (string, error) {
 			resp, err := server.Install(ctx, &kdumgrv1.InstallRequest{
 				ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName, Values: set(heartbeat),
 				Chart: &kdumgrv1.Chart{Source: &kdumgrv1.Chart_Archive{Archive: archive}},
@@ -112,17 +114,18 @@ func demoCalls(ctx context.Context, server *sandbox.Server, kubeconfig string, a
 			return describeInstance(resp.GetInstance()), err
 		}},
 		readStatus,
-		{"Upgrade " + instance + " set=" + replicas, func() (string, error) {
+		{"Upgrade " + demoInstance + " set=" + replicas, func() (string, error) {
 			resp, err := server.Upgrade(ctx,
 				&kdumgrv1.UpgradeRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName, Values: set(replicas)})
 			return describeInstance(resp.GetInstance()), err
 		}},
 		readStatus,
-		{"Uninstall " + instance, func() (string, error) {
-			resp, err := server.Uninstall(ctx, &kdumgrv1.UninstallRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
-			return describeInstance(resp.GetInstance()), err
-		}},
 	}
+	uninstall := demoCall{"Uninstall " + demoInstance, func() (string, error) {
+		resp, err := server.Uninstall(ctx, &kdumgrv1.UninstallRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
+		return describeInstance(resp.GetInstance()), err
+	}}
+	return slices.Concat(deploy, faultCalls(ctx, server, binary, kubeconfig), []demoCall{uninstall})
 }
 
 func describeInstance(i *kdumgrv1.Instance) string {
