@@ -86,7 +86,7 @@ func (s *session) eventsUpTo(limit int32) rpc[*kdumgrv1.ListEventsRequest, *kdum
 // followEvents prints the events that a request lists, and then each later event that its filters match.
 func (s *session) followEvents(req *kdumgrv1.ListEventsRequest, limit int32) error {
 	s.translator.target = targetOf(req)
-	listed, err := s.eventsUpTo(limit)(s.ctx, req)
+	listed, err := s.eventsBeforeWatch(req, limit)
 	if err != nil {
 		return err
 	}
@@ -113,4 +113,13 @@ func (s *session) followEvents(req *kdumgrv1.ListEventsRequest, limit int32) err
 		s.logf("To go on from here, use --after %s\n", shellWord(oneLine(cursor)))
 	}
 	return err
+}
+
+// eventsBeforeWatch returns the events to print first, and the cursor at which the watch takes over.
+func (s *session) eventsBeforeWatch(req *kdumgrv1.ListEventsRequest, limit int32) (*kdumgrv1.ListEventsResponse, error) {
+	if req.GetAfterCursor() != "" && req.GetSinceTime() == nil {
+		// A watch fails if events after the cursor have expired. A list would leave them out silently.
+		return &kdumgrv1.ListEventsResponse{LatestCursor: req.GetAfterCursor()}, nil
+	}
+	return s.eventsUpTo(limit)(s.ctx, req)
 }

@@ -85,4 +85,5 @@ func TestExpiredCursorEndsTheCommandAndNamesItsFlag(t *testing.T) {
 	f := newFixture(t)
 	f.on("WatchEvents", refuse(codes.OutOfRange, "CURSOR_EXPIRED", "after_cursor", "after_cursor: later events have expired"))
 	require.Equal(t, "--after: later events have expired (CURSOR_EXPIRED)", f.fails("events -f --after 1"))
+	require.Equal(t, "1", f.firstSent("WatchEvents").(*kdumgrv1.WatchEventsRequest).GetAfterCursor())
 }

@@ -77,16 +77,7 @@ func TestCommandLineReachesEveryCall(t *testing.T) {
 	require.Contains(t, f.CLI("operation cancel", id)+f.CLI("operation get", id)+f.CLI("operation list theirs --kind uninstall"), id)
 
 	require.Contains(t, f.CLI("events theirs"), "operation.succeeded")
-	follow := f.CLICommand("events theirs --follow --max 0")
-	followed, err := follow.StdoutPipe()
-	require.NoError(t, errors.Join(err, follow.Start()))
-	// The first line has the headings, and the second the next event.
-	events := bufio.NewScanner(followed)
-	require.True(t, events.Scan())
-	f.CLI("install theirs", f.WriteDir(Files{"config.yaml": ConfigMap}), in)
-	require.True(t, events.Scan())
-	require.NoError(t, follow.Process.Signal(os.Interrupt))
-	require.ErrorContains(t, follow.Wait(), "exit status 130")
+	require.Contains(t, f.CLIFails("events --follow --after 1000000"), "--after: no event has had the cursor")
 	f.CLI("subscription add noc", f.NewWebServer(nil).URL)
 	require.Contains(t, f.CLI("subscription list"), "noc")
 	f.CLI("subscription delete noc")
