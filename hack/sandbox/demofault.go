@@ -32,44 +32,55 @@ func faultCalls(ctx context.Context, server *sandbox.Server, binary string, kube
 			return strings.ReplaceAll("\n"+strings.TrimSpace(string(output)), "\n", "\n    "), nil
 		}}
 	}
+	// cursor is the latest one before the fault.
+	var cursor string
 	return []demoCall{
 		{"Somebody scales the Deployment " + demoDeployment + " to 0, without kdumgr", func() (string, error) {
-			return scaleToZeroAndAwaitEvent(ctx, server, kubeconfig)
+			before, err := server.ListEvents(ctx, &kdumgrv1.ListEventsRequest{})
+			if err != nil {
+				return "", err
+			}
+			cursor = before.GetLatestCursor()
+			if err := scaleToZero(ctx, kubeconfig); err != nil {
+				return "", err
+			}
+			return awaitEvent(ctx, server, cursor, "instance.degraded")
 		}},
 		command("list"),
 		{"Heal " + demoInstance, func() (string, error) {
 			resp, err := server.Heal(ctx, &kdumgrv1.HealRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
-			return describeInstance(resp.GetInstance()), err
+			if err != nil {
+				return "", err
+			}
+			recovery, err := awaitEvent(ctx, server, cursor, "instance.healthy")
+			return describeInstance(resp.GetInstance()) + "; " + recovery, err
 		}},
 		command("events " + demoName),
 	}
 }
 
-func scaleToZeroAndAwaitEvent(ctx context.Context, server *sandbox.Server, kubeconfig []byte) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
+func scaleToZero(ctx context.Context, kubeconfig []byte) error {
 	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	if err != nil {
-		return "", err
+		return err
 	}
 	cluster, err := kubernetes.NewForConfig(config)
 	if err != nil {
-		return "", err
-	}
-	before, err := server.ListEvents(ctx, &kdumgrv1.ListEventsRequest{})
-	if err != nil {
-		return "", err
+		return err
 	}
 	_, err = cluster.AppsV1().Deployments(demoNamespace).
 		Patch(ctx, demoDeployment, types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{})
-	if err != nil {
-		return "", err
-	}
-	events, err := server.WatchEvents(ctx,
-		&kdumgrv1.WatchEventsRequest{AfterCursor: before.GetLatestCursor(), Types: []string{"instance.degraded"}})
+	return err
+}
+
+// awaitEvent waits for the first event of a type after a cursor, and describes that event.
+func awaitEvent(ctx context.Context, server *sandbox.Server, cursor, eventType string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	events, err := server.WatchEvents(ctx, &kdumgrv1.WatchEventsRequest{AfterCursor: cursor, Types: []string{eventType}})
 	if err != nil {
 		return "", err
 	}
 	resp, err := events.Recv()
-	return "kdumgr reports " + resp.GetEvent().GetType() + ": " + resp.GetEvent().GetMessage(), err
+	return "kdumgr reports " + eventType + ": " + resp.GetEvent().GetMessage(), err
 }

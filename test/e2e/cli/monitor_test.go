@@ -45,12 +45,12 @@ func TestCommandLineShowsABrokenInstanceAndAnOfflineSite(t *testing.T) {
 	awaitOutput(f, "list --condition degraded,missing --drifted", ` degraded +yes +\d+s +.*main`)
 	require.Regexp(t, `condition: degraded, drifted: .*main`, f.CLI("status", f.Release))
 	require.NotContains(t, f.CLI("list --drifted=false")+f.CLI("list --cluster-selector tier!=edge"), f.Namespace)
-	require.Contains(t, f.CLIFails("list --cluster-selector tier=(("), "--cluster-selector: ")
+	require.Contains(t, f.CLIFails("list --cluster-selector tier=(("), "--cluster-selector is not a label selector")
 
 	down.Store(true)
 	awaitOutput(f, "cluster list", `tier=edge +offline +\d{4}-\d\d-\d\d \S+ +\w`)
 	require.Regexp(t, ` 1 +deployed .* unknown `, f.CLI("list"))
-	require.Regexp(t, `^TIME .*\n.* instance.degraded .*\n.* cluster.offline .*\n$`, f.CLI("events --type instance.degraded,cluster.*"))
+	awaitOutput(f, "events --type instance.degraded,cluster.*", `^TIME .*\n.* instance.degraded .*\n.* cluster.offline .*\n$`)
 	require.Regexp(t, `^TIME .*\n.* cluster.offline .*\n$`, f.CLI("events --max 1"))
 	require.Contains(t, f.CLIFails("events --type instance.ill"), "--type")
 	require.Contains(t, f.CLIFails("events --after nonsense"), "--after")
@@ -92,7 +92,7 @@ func TestFollowedEventsHaveNoGapThroughARestart(t *testing.T) {
 	require.False(t, lines.Scan(), lines.Text())
 	require.ErrorContains(t, follow.Wait(), "exit status 130")
 	f.Named("first").Uninstall()
-	require.Regexp(t, `^TIME .*\n.*/first .*\n$`, f.CLI("events", regexp.MustCompile(`--after \S+`).FindString(log.String())))
+	awaitOutput(f, "events "+regexp.MustCompile(`--after \S+`).FindString(log.String()), `^TIME .*\n.*/first .*\n$`)
 }
 
 func TestSubscriptionIsAddedListedAndDeleted(t *testing.T) {

@@ -50,8 +50,9 @@ func readTranscript(f *Fixture, page string) []step {
 // progressLine matches what a terminal shows only while a command runs. The pages leave those lines out.
 var progressLine = regexp.MustCompile(`(?m)^\d\d:\d\d:\d\d .*\n`)
 
-// varyingText matches what differs from run to run: dates with times, IP addresses, and the generated endings of pods' names.
-var varyingText = regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|\b\d+\.\d+\.\d+\.\d+\b|-[b-z2-9]{6,10}-[b-z2-9]{5}\b`)
+// varyingText matches what differs from run to run: dates with times, IP addresses, the generated endings of pods' names, and
+// the age of a check with its column's padding.
+var varyingText = regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|\b\d+\.\d+\.\d+\.\d+\b|-[b-z2-9]{6,10}-[b-z2-9]{5}\b|\b\d+s {2,}`)
 
 func withoutVaryingText(output string) string {
 	return varyingText.ReplaceAllString(strings.TrimSpace(output), "…")
