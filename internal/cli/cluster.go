@@ -141,7 +141,7 @@ func clusterCells(cluster *kdumgrv1.Cluster) []string {
 	return []string{cluster.GetId(), cluster.GetKubernetesVersion(), expires, strings.Join(labels, ",")}
 }
 
-// printCluster is for the responses that do not have the cluster's connection.
+// printCluster prints the result of a change to a cluster's record, which is not about the connection.
 func (s *session) printCluster(cluster *kdumgrv1.Cluster) {
 	printTable(s, clusterHeadings, []*kdumgrv1.Cluster{cluster}, clusterCells)
 }

@@ -10,13 +10,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	. "github.com/kdumgr/kdumgr/test/harness"
 )
-
-const checkOften = "--monitor-interval=1s"
 
 // awaitOutput repeats a command until its output matches a pattern.
 func awaitOutput(f *Fixture, command, pattern string) {
@@ -28,7 +27,7 @@ func awaitOutput(f *Fixture, command, pattern string) {
 func TestCommandLineShowsABrokenInstanceAndAnOfflineSite(t *testing.T) {
 	f := NewFixture(t)
 	var down atomic.Bool
-	f = f.OnServer(f.StartServer(checkOften)).RegisterCluster(f.Proxy(func(forward http.Handler) http.Handler {
+	f = f.OnServer(f.StartServer(MonitorEvery(500 * time.Millisecond))).RegisterCluster(f.Proxy(func(forward http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if down.Load() {
 				WriteStatus(w, http.StatusServiceUnavailable, "ServiceUnavailable")
