@@ -60,7 +60,8 @@ linters:
           list-mode: lax
           deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
           allow:
-            - github.com/kdumgr/kdumgr/internal/auth
+            - github.com/kdumgr/kdumgr/internal/webhook
+            - &auth github.com/kdumgr/kdumgr/internal/auth
             - github.com/kdumgr/kdumgr/internal/stack
             - github.com/kdumgr/kdumgr/internal/clusters
             - &events github.com/kdumgr/kdumgr/internal/events
@@ -142,6 +143,11 @@ linters:
             - *records
             - *kdu
             - *api
+        webhook:
+          files: ["**/internal/webhook/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*auth, *events, *store, *egress, *lru, *retry, *records, *kdu, *api]
         operation:
           files: ["**/internal/operation/**"]
           list-mode: lax

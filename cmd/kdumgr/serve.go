@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/server"
@@ -56,6 +57,7 @@ func serve(ctx context.Context, f serveFlags, flags *pflag.FlagSet) error {
 		return err
 	}
 	f.services.KubeconfigPolicy, f.services.Catalog.Egress = kubeconfigPolicy, kubeconfigPolicy.Egress
+	f.services.Directory = auth.Directory{Policy: settings.Policy}
 
 	listener, err := server.Listen(f.listen, f.auth.allowsRemote())
 	if err != nil {

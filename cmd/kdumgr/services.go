@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -19,6 +20,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
+	"github.com/kdumgr/kdumgr/internal/webhook"
 )
 
 // maxRecoveryInterval is the longest time between two searches for revisions that were left pending.
@@ -29,6 +31,8 @@ type serviceSettings struct {
 	Operations       operation.Settings
 	Catalog          catalog.Settings
 	KubeconfigPolicy connector.KubeconfigPolicy
+	// Directory has the present roles of those who have created subscriptions.
+	Directory auth.Directory
 	// Renderers is how many worker processes there may be.
 	Renderers int
 	// CachedClusters is how many clusters keep their clients.
@@ -58,6 +62,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	checks := monitor.New(monitor.Settings{Interval: s.MonitorInterval, IsBusy: runner.IsWorking}, records, clients, replicas, log)
 	instances := lifecycle.New(records, files, clients, charts, runner, checks)
 	eventLog := events.NewLog(records, s.Operations.Retention)
+	webhooks := webhook.New(records, eventLog, replicas, s.Directory, s.Catalog.Egress)
 	services := server.Services{
 		Store:      records,
 		Operations: runner,
@@ -67,9 +72,11 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 		Stacks:     stack.New(instances, records, runner),
 		Monitor:    checks,
 		Events:     eventLog,
+		Webhooks:   webhooks,
 		CheckRoom:  stores.checkRoom,
 		Stop: func() {
 			runner.Close()
+			webhooks.Close()
 			renderers.Close()
 			leave(replicas)
 		},
@@ -86,6 +93,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	}
 	runner.Every(events.Pause, eventLog.Publish)
 	runner.Every(events.Pause, eventLog.Poll)
+	runner.Every(webhook.Pause, webhooks.Assign)
 	runner.Every(time.Second, records.RecordCurrentKey)
 	runner.Every(time.Second, adjustGarbageCollector)
 	runner.Every(charts.SweepInterval(), charts.SweepCharts)

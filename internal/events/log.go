@@ -151,6 +151,11 @@ func (l *Log) Follow(ctx context.Context, after store.Cursor, handle func(*recor
 	}
 }
 
+// HasExpired reports whether an event is older than the retention. Next returns such an event until the store has deleted it.
+func (l *Log) HasExpired(event *recordv1.Event) bool {
+	return time.Since(event.GetPublishTime().AsTime()) > l.retention
+}
+
 // Clusters returns the clusters on which a caller must be a viewer to see an event.
 func Clusters(event *recordv1.Event) []kdu.ClusterID {
 	return append(kdu.ConvertStrings[kdu.ClusterID](event.GetOtherClusterIds()), kdu.ClusterID(event.GetEvent().GetClusterId()))

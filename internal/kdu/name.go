@@ -149,6 +149,16 @@ func CheckName(name string) error {
 	return nil
 }
 
+const maxRequestIDBytes = 256
+
+// CheckRequestID validates a request's request_id, which may be empty.
+func CheckRequestID(id string) error {
+	if len(id) > maxRequestIDBytes {
+		return FieldErrorf(InvalidArgument, "request_id", "has %d bytes, and the limit is %d", len(id), maxRequestIDBytes)
+	}
+	return nil
+}
+
 // ParseOperationID validates a request's operation_id.
 func ParseOperationID(text string) (OperationID, error) {
 	if text == "" {

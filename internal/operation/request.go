@@ -11,8 +11,6 @@ import (
 	"github.com/kdumgr/kdumgr/internal/store"
 )
 
-const maxRequestIDBytes = 256
-
 // Request is any API request that starts an operation.
 type Request interface {
 	proto.Message
@@ -50,12 +48,7 @@ func requestKey(caller, requestID string, requested kdu.Target) store.RequestKey
 }
 
 // CheckRequestID refuses a request id that Submit would refuse. It is for dry runs.
-func CheckRequestID(req Request) error {
-	if size := len(req.GetRequestId()); size > maxRequestIDBytes {
-		return kdu.FieldErrorf(kdu.InvalidArgument, "request_id", "has %d bytes, and the limit is %d", size, maxRequestIDBytes)
-	}
-	return nil
-}
+func CheckRequestID(req Request) error { return kdu.CheckRequestID(req.GetRequestId()) }
 
 // hashContent hashes a request's type and fields. It leaves out async, which only says whether the caller waits,
 // and cluster_id, which has two spellings (see kdu.ParseClusterID) and is part of the key.

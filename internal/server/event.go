@@ -12,6 +12,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/operation"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/webhook"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -21,6 +22,7 @@ type eventService struct {
 	store     *store.Store
 	runner    *operation.Runner
 	directory auth.Directory
+	webhooks  *webhook.Service
 }
 
 // eventRequest is a request to list or to watch events.

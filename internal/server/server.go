@@ -28,6 +28,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/stack"
 	"github.com/kdumgr/kdumgr/internal/store"
 	"github.com/kdumgr/kdumgr/internal/telemetry"
+	"github.com/kdumgr/kdumgr/internal/webhook"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -64,6 +65,7 @@ type Services struct {
 	Stacks     *stack.Service
 	Monitor    *monitor.Monitor
 	Events     *events.Log
+	Webhooks   *webhook.Service
 	// CheckRoom returns an error while the disk of either store is full.
 	CheckRoom func() error
 	// Stop refuses new changes, and hands the running operations over to the next server. Serve calls it before
@@ -146,6 +148,7 @@ func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc
 	kdumgrv1.RegisterStackServiceServer(api, stackService{stacks: services.Stacks, store: records})
 	kdumgrv1.RegisterEventServiceServer(api, eventService{
 		log: services.Events, store: records, runner: services.Operations, directory: auth.Directory{Policy: settings.Policy},
+		webhooks: services.Webhooks,
 	})
 	return server
 }

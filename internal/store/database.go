@@ -24,10 +24,13 @@ const (
 	checks       collection = "checks"
 	events       collection = "events"
 	replicas     collection = "replicas"
+
+	subscriptions collection = "subscriptions"
 )
 
 var allCollections = []collection{
 	clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys, credentials, checks, events, replicas,
+	subscriptions,
 }
 
 // index is a field of an operation's document that has a unique index.

@@ -25,6 +25,8 @@ func secretFields(rec proto.Message) []protoreflect.Name {
 		return []protoreflect.Name{"revisions"}
 	case *recordv1.Repository:
 		return []protoreflect.Name{"url", "credentials"}
+	case *recordv1.Subscription:
+		return []protoreflect.Name{"url", "secret"}
 	}
 	return nil
 }
@@ -82,9 +84,10 @@ func (s *Store) RecordCurrentKey(ctx context.Context) error {
 	})
 }
 
-// Empty reports whether the store has no clusters, operations, repositories or charts, as when no caller has ever used it.
+// Empty reports whether the store has no clusters, operations, repositories, charts or subscriptions, as when no caller has
+// ever used it.
 func (s *Store) Empty(ctx context.Context) (bool, error) {
-	for _, in := range []collection{clusters, operations, repositories, charts} {
+	for _, in := range []collection{clusters, operations, repositories, charts, subscriptions} {
 		docs, err := s.db.find(ctx, in, query{Page: Page{Limit: 1}})
 		if err != nil {
 			return false, unavailable(err)
@@ -136,6 +139,9 @@ func (s *Store) Reseal(ctx context.Context) error {
 		return err
 	}
 	if err := reseal[recordv1.ClusterCredentials](ctx, s, credentials); err != nil {
+		return err
+	}
+	if err := reseal[recordv1.Subscription](ctx, s, subscriptions); err != nil {
 		return err
 	}
 	return reseal[recordv1.Operation](ctx, s, operations)

@@ -38,6 +38,10 @@ func fillPlaceholder(rec proto.Message, doc document) bool {
 		rec.Stack = &kdumgrv1.Stack{ClusterId: first, Name: rest}
 	case *recordv1.Repository:
 		rec.Repository = &kdumgrv1.Repository{ClusterId: first, Name: rest}
+	case *recordv1.Subscription:
+		rec.Subscription = &kdumgrv1.Subscription{
+			Name: doc.Key, Caller: tag("caller"), LastError: "this server cannot read the subscription's record: ask a newer kdumgr",
+		}
 	case *recordv1.Operation:
 		rec.Operation = &kdumgrv1.Operation{
 			Id: doc.Key, ClusterId: tag("cluster"), Namespace: tag("namespace"), Name: tag("name"),
