@@ -94,13 +94,14 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 	untested := apiMethods()
 	for _, name := range []string{
 		"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart", "ConnectCluster", "ListCharts", "DownloadChart",
+		"CreateSubscription", "ListSubscriptions", "DeleteSubscription",
 	} {
 		delete(untested, name) // These name no cluster, and have their own tests.
 	}
 	for needed, names := range map[Role][]string{
 		Viewer: {
 			"GetCluster", "ListReleases", "Status", "WatchStatus", "ListInstances", "History", "GetValues", "GetScale", "GetLogs",
-			"ListOperations", "ListRepositories", "InspectChart", "Render", "GetStack", "ListStacks", "GetRelease",
+			"ListOperations", "ListRepositories", "InspectChart", "Render", "GetStack", "ListStacks", "GetRelease", "ListEvents", "WatchEvents",
 		},
 		Operator: {
 			"Install", "Upgrade", "Uninstall", "Rollback", "Scale", "Heal", "Test", "Adopt", "UpdateRepository", "ApplyStack", "DeleteStack",
@@ -184,6 +185,9 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		"OSM's form of an id": {&kdumgrv1.InstallRequest{ClusterId: "lab:edge"}, operator("edge"), operator("lab*"), kdu.Forbidden},
 		"list of all":         {&kdumgrv1.ListClustersRequest{}, viewer("edge"), "", kdu.Forbidden},
 		"upload":              {&kdumgrv1.UploadChartRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
+		"subscribe":           {&kdumgrv1.CreateSubscriptionRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
+		"unsubscribe":         {&kdumgrv1.DeleteSubscriptionRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
+		"subscriptions":       {&kdumgrv1.ListSubscriptionsRequest{}, viewer("edge"), "", kdu.Forbidden},
 		"generated id":        {&kdumgrv1.InitClusterRequest{}, admin("*"), admin("**"), kdu.Forbidden},
 		"add global":          {&kdumgrv1.AddRepositoryRequest{}, admin("*"), admin("edge"), kdu.Forbidden},
 		"update global":       {&kdumgrv1.UpdateRepositoryRequest{}, admin("*"), operator("*"), kdu.Forbidden},

@@ -133,25 +133,32 @@ func (l *Log) read(ctx context.Context, after store.Cursor) (found []*recordv1.E
 // Follow calls handle with each event after a cursor, until ctx ends or handle fails. It returns CursorExpired instead of leaving
 // an event out. The cursor 0 stands for the oldest event that is kept.
 func (l *Log) Follow(ctx context.Context, after store.Cursor, handle func(*recordv1.Event) error) error {
-	for {
-		batch, err := l.Next(ctx, after)
+	for read := after; ; {
+		batch, err := l.Next(ctx, read)
 		if err != nil {
 			return err
 		}
 		for _, event := range batch {
-			if after != 0 && store.CursorOf(event) != after+1 {
+			read = store.CursorOf(event)
+			// An expired event may still be in one server's memory, but all servers must give the same answer.
+			expired := l.HasExpired(event)
+			if after == 0 && expired {
+				continue
+			}
+			if expired || after != 0 && read != after+1 {
 				return kdu.FieldErrorf(kdu.CursorExpired, "after_cursor", "some events after %s are older than the server's "+
 					"--operation-retention, and are gone: list the instances and the clusters again, and watch without a cursor", after)
 			}
 			if err := handle(event); err != nil {
 				return err
 			}
-			after = store.CursorOf(event)
+			after = read
 		}
 	}
 }
 
-// HasExpired reports whether an event is older than the retention. Next returns such an event until the store has deleted it.
+// HasExpired reports whether an event is older than the retention. Next returns such an event for as long as the store or
+// the memory has it.
 func (l *Log) HasExpired(event *recordv1.Event) bool {
 	return time.Since(event.GetPublishTime().AsTime()) > l.retention
 }

@@ -73,7 +73,12 @@ func listEvents(f *Fixture, req *kdumgrv1.ListEventsRequest) []*event {
 func awaitLog(f *Fixture, count int) (all []*event) {
 	f.Helper()
 	f.Eventually("the events are listed", func() bool {
-		all = listEvents(f, &kdumgrv1.ListEventsRequest{PageSize: 1000})
+		all = nil
+		AllPages(f, func(token string) ([]string, string, error) {
+			resp, err := f.Server.ListEvents(f.Ctx, &kdumgrv1.ListEventsRequest{PageToken: token})
+			all = append(all, resp.GetEvents()...)
+			return nil, resp.GetNextPageToken(), err
+		})
 		return len(all) >= count
 	})
 	return all

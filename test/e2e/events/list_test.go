@@ -22,9 +22,10 @@ func TestOperationsAreListedAndWatched(t *testing.T) {
 		failures := watch(f, &kdumgrv1.WatchEventsRequest{ClusterId: "b", Types: []string{"operation.failed", "operation.cancelled"}})
 		f = register(f, "a", "b")
 		installed := f.Install(f.ChartOf(ConfigMap)).GetOperation()
-		// None of these three calls changes anything.
-		f.Upgrade()
+		// None of these calls changes anything.
 		f.Heal()
+		f.Named("absent").Uninstall()
+		require.NoError(f, ErrOf(f.TryTest()))
 		f.Upgrade(Set("value=planned"), ValidateOnly)
 		require.Error(f, ErrOf(f.TryUpgrade(Chart(f.ChartOf(`{{ fail "broken" }}`)))))
 		held := f.Named("held").Install(f.ChartOf(LoadBalancer), Async).GetOperation().GetId()
@@ -96,7 +97,7 @@ func requireFiltersAndPages(f *Fixture, all []*event) {
 
 func TestExpiredEventsAreNeitherListedNorDelivered(t *testing.T) {
 	onBothStores(t, func(f *Fixture, store []string) {
-		f = start(f, store, "--operation-retention=3s")
+		f = start(f, store, "--operation-retention=2s")
 		receiver := subscribe(f, &kdumgrv1.CreateSubscriptionRequest{Name: "noc"})
 		receiver.Answer(http.StatusServiceUnavailable)
 		live := watch(f, &kdumgrv1.WatchEventsRequest{})
@@ -105,12 +106,7 @@ func TestExpiredEventsAreNeitherListedNorDelivered(t *testing.T) {
 		f.Eventually("the events have expired", func() bool { return len(listEvents(f, &kdumgrv1.ListEventsRequest{})) == 0 })
 		awaitState(f, 0, "the receiver answered 503 Service Unavailable")
 
-		// An event is deleted a little after it has expired, and until then a watcher still gets it.
-		var err error
-		f.Eventually("a watch finds a gap", func() bool {
-			err = ErrOf(watch(f, &kdumgrv1.WatchEventsRequest{AfterCursor: old[0].GetCursor()}).stream.Recv())
-			return err != nil
-		})
+		_, err := watch(f, &kdumgrv1.WatchEventsRequest{AfterCursor: old[0].GetCursor()}).drain()
 		require.Equal(f, "after_cursor", f.RequireError(err, codes.OutOfRange, kdu.CursorExpired, "--operation-retention").Field)
 
 		// Cursors go on from the expired events, and a watcher that has seen all of those has missed nothing.

@@ -61,7 +61,7 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 	id := f.WithToken("root").Install(f.Pack(nil)).GetOperation().GetId()
 	reading := regexp.MustCompile(`^(Get|List|Watch|Status|History|Render|InspectChart|DownloadChart|ServerReflectionInfo)`)
 	operating := regexp.MustCompile(`^(Install|Upgrade|Uninstall|Rollback|Scale|Heal|Test|Adopt|` +
-		`Cancel|Upload|UpdateRepository|ApplyStack|DeleteStack)`)
+		`Cancel|Upload|UpdateRepository|ApplyStack|DeleteStack|CreateSubscription|DeleteSubscription)`)
 	methods := MethodsOf(append(APIFiles(), grpc_reflection_v1.File_grpc_reflection_v1_reflection_proto)...)
 	require.Greater(t, len(methods), 30)
 	for _, method := range methods {

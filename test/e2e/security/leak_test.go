@@ -1,14 +1,18 @@
 package security
 
 import (
+	"bufio"
 	"context"
 	"encoding/base64"
 	"fmt"
+	"io"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -81,7 +85,7 @@ func TestPlantedSecretComesOutNowhere(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			f := NewStackFixture(t)
 			dir, database, spans := t.TempDir(), f.Namespace, f.NewCollector()
-			args := []string{MetricsFlag, "--data-dir=" + dir, "--key-file=" + f.WriteFile("keys", []byte(seal.NewKey())),
+			args := []string{MetricsFlag, MonitorEvery(500 * time.Millisecond), "--data-dir=" + dir, "--key-file=" + f.WriteFile("keys", []byte(seal.NewKey())),
 				"--auth-file=" + f.WriteFile("policy",
 					fmt.Appendf(nil, `callers: [{name: root, token_sha256: %q, grants: [{role: admin, clusters: ["*"]}]}]`,
 						auth.HashToken(marker)))}
@@ -95,12 +99,18 @@ func TestPlantedSecretComesOutNowhere(t *testing.T) {
 				require.Contains(t, all, "kdumgr-sealed-1")
 				require.False(t, hasMarker(all), "the stores have the marker")
 			}
+			receiver := subscribeWithMarker(f)
 			plantEverywhere(f, checkStores)
+			webhookBodies := readAllEvents(f, receiver)
+			checkStores()
+			require.NoError(t, ErrOf(f.Server.DeleteSubscription(f.Ctx, &kdumgrv1.DeleteSubscriptionRequest{Name: "noc"})))
 
 			_, metrics := f.Monitor("/metrics")
 			require.NoError(t, StopServer(server))
 			require.NotEmpty(t, spans.Spans())
-			places := map[string]string{"the log": server.Log(), "the metrics": metrics, "the traces": fmt.Sprint(spans.Spans())}
+			places := map[string]string{
+				"the log": server.Log(), "the metrics": metrics, "the traces": fmt.Sprint(spans.Spans()), "the webhook": webhookBodies,
+			}
 			for _, method := range MethodsOf(APIFiles()...) {
 				require.True(t, responses.succeeded[PathOf(method)], "%s has not succeeded", method.Name())
 				places[string(method.Name())] = responses.responses[PathOf(method)]
@@ -115,7 +125,51 @@ func TestPlantedSecretComesOutNowhere(t *testing.T) {
 	}
 }
 
-// plantEverywhere calls every method with the marker in each secret field, both so that the call succeeds and so that
+// subscribeWithMarker creates the subscription "noc", and one whose receiver fails. Both have the marker in each secret field.
+func subscribeWithMarker(f *Fixture) *Receiver {
+	create := func(name, url, secret string) error {
+		url = strings.Replace(url, "://", "://user:"+marker+"@", 1) + "/?signature=" + marker
+		return ErrOf(f.Server.CreateSubscription(f.Ctx, &kdumgrv1.CreateSubscriptionRequest{Name: name, Url: url, Secret: secret}))
+	}
+	receiver, secret := f.NewReceiver(), "whsec_"+base64.StdEncoding.EncodeToString([]byte(marker))
+	quoting := f.ListenTCP(func(conn net.Conn) {
+		requestLine, _ := bufio.NewReader(conn).ReadString('\n')
+		_, _ = io.WriteString(conn, requestLine+"\r\n")
+	})
+	require.NoError(f, create("noc", receiver.URL, secret))
+	require.NoError(f, create("quoting", "http://"+quoting, secret))
+	require.Error(f, create("bad", receiver.URL, marker))
+	require.Error(f, create("bad", "http://[", secret))
+	return receiver
+}
+
+// readAllEvents lists and watches every event so far, and returns the bodies with which the receiver has got them.
+func readAllEvents(f *Fixture, receiver *Receiver) string {
+	listed, err := f.Server.ListEvents(f.Ctx, &kdumgrv1.ListEventsRequest{PageSize: 1000})
+	require.NoError(f, err)
+	require.Contains(f, listed.String(), "operation.failed")
+	require.Contains(f, listed.String(), "instance.degraded")
+	require.Contains(f, listed.String(), "instance.drifted")
+	ctx, cancel := context.WithCancel(f.Ctx)
+	defer cancel()
+	stream, err := f.Server.WatchEvents(ctx, &kdumgrv1.WatchEventsRequest{AfterCursor: "0"})
+	require.NoError(f, err)
+	for range listed.GetEvents() {
+		require.NoError(f, ErrOf(stream.Recv()))
+	}
+	f.Eventually("one receiver has all events, and the other has failed", func() bool {
+		resp, err := f.Server.ListSubscriptions(f.Ctx, &kdumgrv1.ListSubscriptionsRequest{})
+		require.NoError(f, err)
+		return len(receiver.Accepted()) >= len(listed.GetEvents()) && resp.GetSubscriptions()[1].GetLastError() != ""
+	})
+	var bodies strings.Builder
+	for _, delivery := range receiver.Deliveries() {
+		fmt.Fprintf(&bodies, "%s\n", delivery.Body)
+	}
+	return bodies.String()
+}
+
+// plantEverywhere calls every other method with the marker in each secret field, both so that the call succeeds and so that
 // it fails. It calls checkStores at the moments when the stores hold the most secrets.
 func plantEverywhere(f *Fixture, checkStores func()) {
 	failed := func(errs ...error) {
@@ -215,6 +269,11 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 	require.NoError(f, ErrOf(download.Recv()))
 	f.Heal()
 	f.DeleteStack()
+	crashing := f.InNamespace(f.Namespace + "-crashing")
+	crashing.Install(f.ChartOf(Deployment, `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: "{{ .Values.value }}"}}`), secret)
+	crashing.Patch("Secret", "db", "stringData: {a: "+marker+"3}")
+	crashing.CrashPod("the password " + marker + " is wrong")
+	crashing.AwaitObserved(Degraded, true)
 	foreign := f.Named("foreign")
 	foreign.Helm3().Install(f.ChartOf(`{apiVersion: v1, kind: Secret, metadata: {name: theirs}, stringData: {a: "{{ .Values.a }}"}}`),
 		"--set", "a="+marker)
