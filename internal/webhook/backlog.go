@@ -16,9 +16,8 @@ import (
 )
 
 const (
-	// One call reads at most maxBlocks blocks of blockSize events, for all its subscriptions together.
+	// blockSize is how many events are read at a time.
 	blockSize = 250
-	maxBlocks = 40
 	// tallyBytes is roughly what a tally takes in the cache.
 	tallyBytes = 2 * kdu.KiB
 )
@@ -46,7 +45,7 @@ func (s *Service) Describe(ctx context.Context, records ...*recordv1.Subscriptio
 	}
 	// The shortest counts come first, so that a long one does not use up their blocks.
 	byWorkLeft := func(a, b *recordv1.Subscription) int { return cmp.Compare(tallies[b].until, tallies[a].until) }
-	blocks := eventBlocks{store: s.store, read: map[store.Cursor][]*recordv1.Event{}}
+	blocks := eventBlocks{store: s.store, limit: s.limits.blocks, read: map[store.Cursor][]*recordv1.Event{}}
 	for _, record := range slices.SortedFunc(slices.Values(records), byWorkLeft) {
 		tallies[record], err = s.countOn(ctx, record, tallies[record], blocks, latest)
 		if err != nil {
@@ -117,14 +116,15 @@ func (s *Service) countOn(ctx context.Context, record *recordv1.Subscription, co
 // different cursors share them.
 type eventBlocks struct {
 	store *store.Store
+	limit int
 	read  map[store.Cursor][]*recordv1.Event
 }
 
-// after returns some of the events that follow a cursor. It returns none if that would take more than maxBlocks.
+// after returns some of the events that follow a cursor. It returns none if that would exceed the limit.
 func (b eventBlocks) after(ctx context.Context, cursor store.Cursor) (_ []*recordv1.Event, err error) {
 	start := cursor - cursor%blockSize
 	block, found := b.read[start]
-	if !found && len(b.read) < maxBlocks {
+	if !found && len(b.read) < b.limit {
 		if block, err = b.store.EventsAfter(ctx, start, blockSize); err != nil {
 			return nil, err
 		}

@@ -14,11 +14,7 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const (
-	maxSubscriptions          = 1000
-	maxSubscriptionsPerCaller = 200
-	maxClusterIDs             = 1000
-)
+const maxClusterIDs = 1000
 
 // Create stores a subscription to the events that are published from now on. For a repeated request, it returns the
 // subscription that the first copy has created.
@@ -135,15 +131,15 @@ func findEarlierCopy(own []*recordv1.Subscription, requested *recordv1.Subscript
 
 // checkLimits takes the number of subscriptions that the caller has.
 func (s *Service) checkLimits(ctx context.Context, own int) error {
-	if own >= maxSubscriptionsPerCaller {
-		return kdu.Errorf(kdu.LimitExceeded, "a caller may have at most %d subscriptions: delete one first", maxSubscriptionsPerCaller)
+	if own >= s.limits.perCaller {
+		return kdu.Errorf(kdu.LimitExceeded, "a caller may have at most %d subscriptions: delete one first", s.limits.perCaller)
 	}
 	all, err := s.store.SubscriptionReplicas(ctx)
 	if err != nil {
 		return err
 	}
-	if len(all) >= maxSubscriptions {
-		return kdu.Errorf(kdu.LimitExceeded, "all callers together may have at most %d subscriptions: delete one first", maxSubscriptions)
+	if len(all) >= s.limits.total {
+		return kdu.Errorf(kdu.LimitExceeded, "all callers together may have at most %d subscriptions: delete one first", s.limits.total)
 	}
 	return nil
 }

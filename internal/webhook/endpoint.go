@@ -9,12 +9,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/kdumgr/kdumgr/internal/egress"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -38,7 +38,13 @@ type endpoint struct {
 	timeout   time.Duration
 }
 
-func newEndpoint(record *recordv1.Subscription, policy egress.Policy) (*endpoint, error) {
+// network is egress.Policy, or a test's stand-in that opens no connection.
+type network interface {
+	Dial(ctx context.Context, network, address string) (net.Conn, error)
+	Proxy(choose func(*http.Request) (*url.URL, error)) func(*http.Request) (*url.URL, error)
+}
+
+func newEndpoint(record *recordv1.Subscription, policy network) (*endpoint, error) {
 	signer, err := parseSecret(record.GetSecret())
 	if err != nil {
 		return nil, err

@@ -26,6 +26,16 @@ type Replicas interface {
 	IsRunning(id string) bool
 }
 
+// limits are fixed, except in tests.
+type limits struct {
+	// total and perCaller limit the subscriptions.
+	total, perCaller int
+	// blocks is how many blocks of events one count of backlogs may read, for all its subscriptions together.
+	blocks int
+}
+
+var defaultLimits = limits{total: 1000, perCaller: 200, blocks: 40}
+
 // Service manages subscriptions and delivers their events. It is safe for concurrent use.
 type Service struct {
 	store     *store.Store
@@ -33,6 +43,7 @@ type Service struct {
 	replicas  Replicas
 	directory auth.Directory
 	egress    egress.Policy
+	limits    limits
 
 	// creating keeps concurrent calls of Create within the limits.
 	creating sync.Mutex
@@ -46,10 +57,10 @@ type Service struct {
 // New returns a service. The server must keep calling Assign, and call Close in the end.
 func New(records *store.Store, log *events.Log, replicas Replicas, directory auth.Directory, policy egress.Policy) *Service {
 	return &Service{
-		store: records, log: log, replicas: replicas, directory: directory, egress: policy,
+		store: records, log: log, replicas: replicas, directory: directory, egress: policy, limits: defaultLimits,
 		changed: make(chan struct{}, 1),
 		running: map[store.SubscriptionID]*delivery{},
-		tallies: lru.New[store.SubscriptionID, tally](2 * maxSubscriptions * tallyBytes),
+		tallies: lru.New[store.SubscriptionID, tally](2 * kdu.Bytes(defaultLimits.total) * tallyBytes),
 	}
 }
 
