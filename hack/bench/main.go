@@ -34,6 +34,7 @@ var parts = []part{
 	{"dead", "an install on a healthy cluster beside 300 dead ones", (*env).dead},
 	{"stack", "a stack of 50 apps and one of 500", (*env).stack},
 	{"embedded", "calls on an empty embedded store and on one with a long history", (*env).embedded},
+	{"webhooks", "the delay of events at 50 webhooks beside 50 dead ones", (*env).webhooks},
 	{"watchers", "200 WatchStatus streams on one release", (*env).watchers},
 	{"sites", "Status over 2,000 clusters, twice", (*env).sites},
 }
