@@ -31,7 +31,9 @@ func (e *env) webhooks() {
 	alone := e.startServer("alone")
 	e.besideDeadReceivers("MongoDB", alone, alone)
 	stop(alone)
-	e.besideDeadReceivers("MongoDB, events of another replica", e.startServer("shared"), e.startServer("shared"))
+	// The recording server starts second. Otherwise it would claim the subscriptions of a replica that it has not yet heard of.
+	delivering := e.startServer("shared")
+	e.besideDeadReceivers("MongoDB, events of another replica", e.startServer("shared"), delivering)
 }
 
 // besideDeadReceivers has one server record the events, and another, which may be the same, deliver them.

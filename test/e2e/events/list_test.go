@@ -97,7 +97,7 @@ func requireFiltersAndPages(f *Fixture, all []*event) {
 
 func TestExpiredEventsAreNeitherListedNorDelivered(t *testing.T) {
 	onBothStores(t, func(f *Fixture, store []string) {
-		f = start(f, store, "--operation-retention=2s")
+		f = start(f, store, "--operation-retention=3s")
 		receiver := subscribe(f, &kdumgrv1.CreateSubscriptionRequest{Name: "noc"})
 		receiver.Answer(http.StatusServiceUnavailable)
 		live := watch(f, &kdumgrv1.WatchEventsRequest{})
