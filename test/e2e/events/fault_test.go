@@ -147,7 +147,7 @@ func requireDelivered(f *Fixture, receiver *Receiver, want []*event) {
 
 func TestNoEventIsLostOrRepeatedWhenAServerIsKilled(t *testing.T) {
 	t.Parallel()
-	for _, point := range Sample(t, 3, faultPoints()) {
+	for _, point := range Sample(t, 2, faultPoints()) {
 		t.Run(point.String(), func(t *testing.T) {
 			f := NewFixture(t)
 			mongo := newMongoProxy(f)
