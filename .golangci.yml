@@ -121,7 +121,7 @@ linters:
           files: ["**/internal/monitor/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, &replica github.com/kdumgr/kdumgr/internal/replica, *store, *lru, *retry, *records, *kdu, *api]
+          allow: [*connector, &replica github.com/kdumgr/kdumgr/internal/replica, *store, *telemetry, *lru, *retry, *records, *kdu, *api]
         events-and-replica:
           files: ["**/internal/events/**", "**/internal/replica/**"]
           list-mode: lax

@@ -64,6 +64,7 @@ func serve(ctx context.Context, f serveFlags, flags *pflag.FlagSet) error {
 		return err
 	}
 	if f.metricsListen != "" {
+		f.services.ServesMetrics = true
 		settings.MetricsListener, err = net.Listen("tcp", f.metricsListen)
 		if err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)

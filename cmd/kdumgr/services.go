@@ -44,6 +44,8 @@ type serviceSettings struct {
 	CredentialsRetention time.Duration
 	// MonitorInterval is the time between two checks of a cluster, or 0 for no checks.
 	MonitorInterval time.Duration
+	// ServesMetrics is whether Prometheus can scrape this server.
+	ServesMetrics bool
 }
 
 // startServices connects the server's parts, and starts to resume the operations that other servers have left.
@@ -59,7 +61,8 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner := operation.New(s.Operations, records, log, metrics)
 	renderers.Share(budget, runner.Load)
 	replicas := newReplicaSet(s, records)
-	checks := monitor.New(monitor.Settings{Interval: s.MonitorInterval, IsBusy: runner.IsWorking}, records, clients, replicas, log)
+	checks := monitor.New(monitor.Settings{Interval: s.MonitorInterval, IsBusy: runner.IsWorking, Metrics: metrics},
+		records, clients, replicas, log)
 	instances := lifecycle.New(records, files, clients, charts, runner, checks)
 	eventLog := events.NewLog(records, s.Operations.Retention)
 	webhooks := webhook.New(records, eventLog, replicas, s.Directory, s.Catalog.Egress)
@@ -81,6 +84,8 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 			leave(replicas)
 		},
 	}
+	metrics.MonitorInterval.Set(s.MonitorInterval.Seconds())
+	reportTotals(metrics, replicas, checks)
 
 	runner.Register(services.Instances.Handlers())
 	runner.Register(services.Clusters.Handlers())
@@ -103,12 +108,16 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 
 // newReplicaSet returns the set in which this server takes its share of the background work.
 func newReplicaSet(s serviceSettings, records *store.Store) *replica.Set {
+	var tasks []replica.Task
+	if s.ServesMetrics {
+		tasks = append(tasks, totalsTask)
+	}
 	if s.MonitorInterval == 0 {
-		return replica.NewSet(records, s.Operations.LeaseTTL)
+		return replica.NewSet(records, s.Operations.LeaseTTL, tasks...)
 	}
 	// Another server must take the checks over before their results expire.
 	const minTTL = 3 * time.Second
-	return replica.NewSet(records, min(s.Operations.LeaseTTL, max(s.MonitorInterval, minTTL)), monitor.Task)
+	return replica.NewSet(records, min(s.Operations.LeaseTTL, max(s.MonitorInterval, minTTL)), append(tasks, monitor.Task)...)
 }
 
 // leave hands this server's share of the background work over. If the store does not answer, the others wait for the heartbeat's end.

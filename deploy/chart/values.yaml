@@ -37,6 +37,11 @@ service:
   port: 50051
   annotations: {}
 
+# Objects for the Prometheus Operator, whose CRDs must be installed. `labels` are those by which your Prometheus selects them.
+# The PodMonitor scrapes each server, and the PrometheusRule has the alerts of monitoring/alerts.yaml.
+podMonitor: {enabled: false, labels: {}}
+prometheusRule: {enabled: false, labels: {}}
+
 serviceAccount:
   # Use these annotations for a cloud's workload identity. The server needs no permissions in the cluster that it runs in.
   annotations: {}

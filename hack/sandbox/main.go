@@ -53,7 +53,7 @@ func main() {
 
 var tools = map[string]sandbox.Tool{
 	"buf": sandbox.Buf, "golangci-lint": sandbox.GolangciLint, "grpcurl": sandbox.Grpcurl, "helm3": sandbox.Helm3, "helm4": sandbox.Helm4,
-	"kubectl": sandbox.Kubectl,
+	"kubectl": sandbox.Kubectl, "promtool": sandbox.Promtool,
 }
 
 // inSandbox runs a command in a new sandbox, which is closed when the command returns or is interrupted.

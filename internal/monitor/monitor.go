@@ -4,7 +4,7 @@
 //   - schedule.go starts each cluster's round, and round.go carries it out.
 //   - connection.go probes a cluster, and stores its connection.
 //   - state.go decides what an observation changes, and which events that gives. Status and operations use it too, by refresh.go.
-//   - view.go combines an instance's record with its cluster's last round, for those who read.
+//   - view.go combines an instance's record with its cluster's last round, for those who read. count.go adds them up.
 package monitor
 
 import (
@@ -17,6 +17,7 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/replica"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -39,6 +40,8 @@ type Settings struct {
 	Interval time.Duration
 	// IsBusy reports whether the server is doing callers' work, for which checks wait a little.
 	IsBusy func() bool
+	// Metrics counts the rounds. Only Run needs it.
+	Metrics *telemetry.Metrics
 }
 
 // Monitor checks clusters and instances. It is safe for concurrent use.

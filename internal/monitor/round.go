@@ -31,11 +31,17 @@ const (
 // errClusterLost ends a round whose cluster has stopped answering. The next round's probe reports that.
 var errClusterLost = errors.New("the cluster has stopped answering")
 
+// errNotMonitored ends a round before it has begun.
+var errNotMonitored = errors.New("the cluster is not monitored")
+
 // round probes a cluster and checks its instances. If nothing has changed, its only write is the time of the round.
 func (m *Monitor) round(ctx context.Context, id kdu.ClusterID) error {
 	record, err := m.store.Cluster(ctx, id)
-	if err != nil || !IsMonitored(record) {
+	if err != nil {
 		return err
+	}
+	if !IsMonitored(record) {
+		return errNotMonitored
 	}
 	checks, err := m.store.ChecksOf(ctx, id)
 	if err != nil {

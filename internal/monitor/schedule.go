@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/retry"
+	"github.com/kdumgr/kdumgr/internal/telemetry"
 )
 
 // listsPerInterval is how often the clusters are listed in one interval, so that a new cluster soon has its first round.
@@ -64,15 +66,24 @@ func dueBetween(ids []kdu.ClusterID, from, until time.Time, interval time.Durati
 
 // startRound does nothing while the cluster's last round is still going on.
 func (m *Monitor) startRound(ctx context.Context, rounds *sync.WaitGroup, id kdu.ClusterID) {
+	metrics := m.settings.Metrics
 	if _, inRound := m.inRound.LoadOrStore(id, true); inRound {
+		metrics.Rounds.WithLabelValues(telemetry.RoundSkipped).Inc()
 		return
 	}
 	rounds.Go(func() {
 		defer m.inRound.Delete(id)
-		if err := m.round(ctx, id); err != nil && !kdu.Is(err, kdu.ClusterNotFound) {
-			m.logFailure(ctx, id, err)
-		} else {
+		start := time.Now()
+		err := m.round(ctx, id)
+		switch {
+		case err == nil:
 			m.failing.Store(false)
+			metrics.Rounds.WithLabelValues(telemetry.RoundCompleted).Inc()
+			metrics.RoundSeconds.WithLabelValues().Observe(time.Since(start).Seconds())
+		case errors.Is(err, errNotMonitored) || kdu.Is(err, kdu.ClusterNotFound):
+		default:
+			m.logFailure(ctx, id, err)
+			metrics.Rounds.WithLabelValues(telemetry.RoundFailed).Inc()
 		}
 	})
 }

@@ -114,8 +114,9 @@ type query struct {
 	Caller string
 	// Unexpired leaves out the documents that Store.Expire may delete.
 	Unexpired bool
-	// TagsOnly lets the database return only each document's Key and Tags.
+	// TagsOnly lets the database return only each document's Key and Tags, and the field at ExtraPath if that is set.
 	TagsOnly   bool
+	ExtraPath  string
 	Descending bool
 }
 

@@ -114,7 +114,11 @@ func (m mongoDB) find(ctx context.Context, in collection, q query) ([]document, 
 	}
 	opts := options.Find().SetSort(bson.M{"_id": order}).SetLimit(int64(q.Limit))
 	if q.TagsOnly {
-		opts.SetProjection(bson.M{"tags": true})
+		projection := bson.M{"tags": true}
+		if q.ExtraPath != "" {
+			projection[q.ExtraPath] = true
+		}
+		opts.SetProjection(projection)
 	}
 	return m.findMany(ctx, in, mongoFilter(q), opts)
 }

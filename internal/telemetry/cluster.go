@@ -21,8 +21,8 @@ var (
 // Registered returns the records of all registered clusters.
 type Registered func(context.Context) ([]*recordv1.Cluster, error)
 
-// Clusters collects the metrics of each registered cluster. It learns from the requests that the server makes anyway,
-// and never probes a cluster.
+// Clusters collects the metrics of each registered cluster. It learns from this server's own requests, which include
+// the probes of the clusters that this server monitors.
 type Clusters struct {
 	registered Registered
 

@@ -16,6 +16,13 @@ const (
 	LeaseLapsed = "lease_lapsed"
 )
 
+// The values of the label "outcome" of Metrics.Rounds. A round that finds its cluster down is completed.
+const (
+	RoundCompleted = "completed"
+	RoundFailed    = "failed"
+	RoundSkipped   = "skipped"
+)
+
 // Metrics are one server's Prometheus metrics. docs/monitoring.md lists them.
 type Metrics struct {
 	Registry *prometheus.Registry
@@ -25,6 +32,10 @@ type Metrics struct {
 	// Queued counts the operations that wait for a worker slot, and Unfinished all that this server holds.
 	Queued, Unfinished prometheus.Gauge
 	Clusters           *Clusters
+
+	Rounds          *prometheus.CounterVec
+	RoundSeconds    *prometheus.HistogramVec
+	MonitorInterval prometheus.Gauge
 }
 
 // NewMetrics creates the metrics in a registry of their own. registered is called at each scrape.
@@ -57,5 +68,11 @@ func NewMetrics(registered Registered) *Metrics {
 	m.RecoveryFailures = counter("kdumgr_recovery_failures_total", "Failed attempts to mark a pending revision failed.", "reason")
 	m.Queued = gauge("kdumgr_operations_queued", "Operations that wait for a worker.")
 	m.Unfinished = gauge("kdumgr_operations_unfinished", "Operations that this server holds.")
+	m.Rounds = counter("kdumgr_monitor_rounds_total", "Rounds of monitoring that were this server's turn.", "outcome")
+	for _, outcome := range []string{RoundCompleted, RoundFailed, RoundSkipped} {
+		m.Rounds.WithLabelValues(outcome)
+	}
+	m.RoundSeconds = histogram("kdumgr_monitor_round_duration_seconds", "How long the completed rounds took.")
+	m.MonitorInterval = gauge("kdumgr_monitor_interval_seconds", "This server's --monitor-interval.")
 	return m
 }

@@ -41,6 +41,8 @@ var (
 	Mongorestore = Tool{"mongorestore", Mongodump.condaPackage}
 	Buf          = Tool{"buf", "buf=1.66.0"}
 	GolangciLint = Tool{"golangci-lint", "golangci-lint=2.12.2"}
+	Prometheus   = Tool{"prometheus", "prometheus=2.34.0"}
+	Promtool     = Tool{"promtool", Prometheus.condaPackage}
 )
 
 const (
