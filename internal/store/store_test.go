@@ -146,6 +146,7 @@ func runConformanceSuite(t *testing.T, newDatabase func(*testing.T) opener) {
 		"an event outlasts later writes of its record":  eventOutlastsLaterWritesOfItsRecord,
 		"each event gets one cursor, with no gap":       eachEventGetsOneCursorWithNoGap,
 		"cursors go on after all events have expired":   cursorsGoOnAfterAllEventsHaveExpired,
+		"summaries agree with the records":              summariesAgreeWithTheRecords,
 		"a newer format is refused":                     newerFormatIsRefused,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newDatabase(t)) })

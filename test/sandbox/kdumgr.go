@@ -156,13 +156,21 @@ func (s *Server) Connect(options ...grpc.DialOption) (_ *Server, err error) {
 
 var monitoringLine = regexp.MustCompile(`msg=monitoring address=(\S+)`)
 
-// Monitor returns the status and the body of a path on the server's --metrics-listen.
-func (s *Server) Monitor(ctx context.Context, path string) (code int, body string, err error) {
+func (s *Server) metricsAddress() (string, error) {
 	match := monitoringLine.FindStringSubmatch(s.Log())
 	if match == nil {
-		return 0, "", errors.New("the server has no --metrics-listen")
+		return "", errors.New("the server has no --metrics-listen")
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+match[1]+path, nil)
+	return match[1], nil
+}
+
+// Monitor returns the status and the body of a path on the server's --metrics-listen.
+func (s *Server) Monitor(ctx context.Context, path string) (code int, body string, err error) {
+	address, err := s.metricsAddress()
+	if err != nil {
+		return 0, "", err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
 	if err != nil {
 		return 0, "", err
 	}

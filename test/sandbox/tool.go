@@ -27,9 +27,10 @@ type Tool struct {
 
 // The tools.
 var (
-	etcd  = Tool{"etcd", "etcd=3.4.16"}
-	nginx = Tool{"nginx", "nginx=1.30.0"}
-	kwok  = Tool{program: "kwok"}
+	etcd       = Tool{"etcd", "etcd=3.4.16"}
+	nginx      = Tool{"nginx", "nginx=1.30.0"}
+	prometheus = Tool{"prometheus", "prometheus=2.34.0"}
+	kwok       = Tool{program: "kwok"}
 
 	Helm3        = Tool{"helm", "kubernetes-helm=3.19.0"}
 	Helm4        = Tool{"helm", "kubernetes-helm=4.2.0"}
@@ -41,8 +42,7 @@ var (
 	Mongorestore = Tool{"mongorestore", Mongodump.condaPackage}
 	Buf          = Tool{"buf", "buf=1.66.0"}
 	GolangciLint = Tool{"golangci-lint", "golangci-lint=2.12.2"}
-	Prometheus   = Tool{"prometheus", "prometheus=2.34.0"}
-	Promtool     = Tool{"promtool", Prometheus.condaPackage}
+	Promtool     = Tool{"promtool", prometheus.condaPackage}
 )
 
 const (
