@@ -21,7 +21,7 @@ import (
 // Tool is a program at a pinned version, installed on first use into the user's cache.
 type Tool struct {
 	program string
-	// condaPackage is the conda-forge package and its version. It is empty for kwok, which is built with Go.
+	// condaPackage is the conda-forge package and its version. It is empty for kwok and promtool, which are built with Go.
 	condaPackage string
 }
 
@@ -42,7 +42,7 @@ var (
 	Mongorestore = Tool{"mongorestore", Mongodump.condaPackage}
 	Buf          = Tool{"buf", "buf=1.66.0"}
 	GolangciLint = Tool{"golangci-lint", "golangci-lint=2.12.2"}
-	Promtool     = Tool{"promtool", prometheus.condaPackage}
+	Promtool     = Tool{program: "promtool"}
 )
 
 const (
@@ -50,6 +50,9 @@ const (
 	mongoVersion      = "8.0.23"
 	kwokModule        = "sigs.k8s.io/kwok"
 	kwokVersion       = "v0.8.0"
+	prometheusModule  = "github.com/prometheus/prometheus"
+	// promtoolVersion is the module's version for Prometheus 3.13.5.
+	promtoolVersion = "v0.313.5"
 )
 
 // kubernetes returns a program of the control plane, at the sandbox's version.
@@ -80,8 +83,11 @@ func (t Tool) prefix(ctx context.Context) (string, error) {
 		cache = filepath.Join(userCache, "kdumgr", "tools")
 	}
 	name, install := strings.Replace(t.condaPackage, "=", "-", 1), t.installFromConda
-	if t == kwok {
+	switch t {
+	case kwok:
 		name, install = "kwok-"+kwokVersion, installKwok
+	case Promtool:
+		name, install = "promtool-"+promtoolVersion, installPromtool
 	}
 	prefix := filepath.Join(cache, name)
 	installed := filepath.Join(prefix, ".installed")
@@ -126,24 +132,46 @@ func (t Tool) installFromConda(ctx context.Context, prefix string) error {
 func installKwok(ctx context.Context, prefix string) error {
 	fmt.Fprintf(os.Stderr, "Building kwok %s into %s. This happens once, and takes about 2 minutes on two cores.\n", kwokVersion, prefix)
 	defer reportProgress("building kwok")()
-	goCommand := func(args ...string) ([]byte, error) {
-		cmd := exec.CommandContext(ctx, "go", args...)
-		cmd.Dir = filepath.Dir(prefix)
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(prefix, "bin"))
-		return output(cmd)
-	}
-	if _, err := goCommand("install", kwokModule+"/cmd/kwok@"+kwokVersion); err != nil {
+	if _, err := runGo(ctx, prefix, "install", kwokModule+"/cmd/kwok@"+kwokVersion); err != nil {
 		return err
 	}
-	described, err := goCommand("mod", "download", "-json", kwokModule+"@"+kwokVersion)
+	source, err := downloadModule(ctx, prefix, kwokModule+"@"+kwokVersion)
 	if err != nil {
 		return err
 	}
-	var module struct{ Dir string }
-	if err := json.Unmarshal(described, &module); err != nil {
+	return os.CopyFS(filepath.Join(prefix, "stage"), os.DirFS(filepath.Join(source, "kustomize", "stage")))
+}
+
+// installPromtool builds promtool, which conda-forge's package of Prometheus does not have.
+func installPromtool(ctx context.Context, prefix string) error {
+	fmt.Fprintf(os.Stderr, "Building promtool %s into %s. This happens once, and takes some minutes.\n", promtoolVersion, prefix)
+	defer reportProgress("building promtool")()
+	source, err := downloadModule(ctx, prefix, prometheusModule+"@"+promtoolVersion)
+	if err != nil {
 		return err
 	}
-	return os.CopyFS(filepath.Join(prefix, "stage"), os.DirFS(filepath.Join(module.Dir, "kustomize", "stage")))
+	// The module has a replace directive, so it can be built only from its own directory. The tag leaves out the clouds' libraries.
+	_, err = runGo(ctx, prefix, "-C", source, "install", "-tags=remove_all_sd", "-ldflags=-w", "./cmd/promtool")
+	return err
+}
+
+// downloadModule returns the directory with the source of a module, which is given as path@version.
+func downloadModule(ctx context.Context, prefix, module string) (string, error) {
+	text, err := runGo(ctx, prefix, "mod", "download", "-json", module)
+	if err != nil {
+		return "", err
+	}
+	var described struct{ Dir string }
+	err = json.Unmarshal(text, &described)
+	return described.Dir, err
+}
+
+// runGo runs the go command outside this module. It installs programs into prefix/bin.
+func runGo(ctx context.Context, prefix string, args ...string) ([]byte, error) {
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Dir = filepath.Dir(prefix)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOBIN="+filepath.Join(prefix, "bin"))
+	return output(cmd)
 }
 
 // reportProgress prints the elapsed time every 15 seconds, until stop is called.
