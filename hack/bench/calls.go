@@ -52,8 +52,10 @@ func (s *samples) add(counts bool, took time.Duration) {
 	}
 }
 
-// requests returns how many requests each verb sends to the cluster with the server, Helm 3 and Helm 4, once their caches are warm.
-func (e *env) requests(server *sandbox.Server, c chart) [][3]int64 {
+// requests returns how many requests each verb sends to the cluster with kdumgr, Helm 3 and Helm 4, once their caches are warm.
+func (e *env) requests(c chart) [][3]int64 {
+	server := e.startServer(e.uniqueName("requests"), noMonitoring)
+	defer stop(server)
 	counts, counter := make([][3]int64, len(verbs)), e.newCounter()
 	for i, t := range e.tools([]*sandbox.Server{server}, e.kubeconfig(counter.url)) {
 		for range 2 {
@@ -77,7 +79,7 @@ func (e *env) calls() {
 	var comparisons, coldComparisons []comparison
 	table(title+", in ms", "Call", "Chart", "Link", "kdumgr", "Helm 3", "Helm 4", "Requests", "Ratio", "Goal")
 	for _, c := range []chart{e.podinfo, e.free5gc} {
-		requests := e.requests(servers[0], c)
+		requests := e.requests(c)
 		for _, route := range e.routes() {
 			warm, cold := e.timeVerbs(servers, c, route)
 			for j, v := range verbs {

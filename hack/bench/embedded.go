@@ -12,18 +12,23 @@ import (
 
 // embeddedServer returns a server whose embedded store has one real instance, and so many copies with ten ended operations each.
 func (e *env) embeddedServer(copies int) kdumgr {
+	return e.filledEmbeddedServer(func(records *store.Store) { e.fill(records, copies, 10) })
+}
+
+// filledEmbeddedServer returns a server whose embedded store has one real instance, and what fill has added.
+func (e *env) filledEmbeddedServer(fill func(*store.Store)) kdumgr {
 	// Each write waits for the disk, so the store is filled in memory and then copied.
 	inMemory, onDisk := must(os.MkdirTemp("/dev/shm", "kdumgr-bench")), must(os.MkdirTemp(e.box.Dir, ""))
 	defer func() { check(os.RemoveAll(inMemory)) }()
-	k := e.register(e.startServer("", "--data-dir="+inMemory), e.cluster.Kubeconfig)
+	k := e.register(e.startServer("", "--data-dir="+inMemory, noMonitoring), e.cluster.Kubeconfig)
 	k.install(release{chart: e.podinfo, namespace: e.uniqueName("podinfo"), set: noPods})
 	stop(k.Server)
 	records := must(store.OpenBolt(filepath.Join(inMemory, "kdumgr.db")))
-	e.fill(records, copies, 10)
+	fill(records)
 	check(records.Close())
 	check(os.CopyFS(onDisk, os.DirFS(inMemory)))
 	syscall.Sync()
-	k.Server = e.startServer("", "--data-dir="+onDisk)
+	k.Server = e.startServer("", "--data-dir="+onDisk, noMonitoring)
 	return k
 }
 

@@ -56,6 +56,10 @@ func (e *env) uniqueName(stem string) string { return fmt.Sprint(stem, "-", e.se
 // builds returns this checkout's binary, and then those of --compare.
 func (e *env) builds() []build { return append([]build{{ownBuild, e.binary}}, e.compared...) }
 
+// noMonitoring is for the servers whose requests, bytes or connections are counted, and for those whose records are made up.
+// Only startServer may be given it, since a compared build may not have the flag.
+const noMonitoring = "--monitor-interval=0"
+
 // startServer starts this checkout's binary.
 func (e *env) startServer(database string, flags ...string) *sandbox.Server {
 	return e.startBuild(e.builds()[0], database, flags...)
@@ -117,6 +121,8 @@ func (e *env) routes() []route {
 type counter struct {
 	url                    string
 	requests, writes, open atomic.Int64
+	// secretReads counts the reads of Secrets that ask for more than metadata.
+	secretReads atomic.Int64
 }
 
 func (e *env) newCounter() *counter {
@@ -124,8 +130,12 @@ func (e *env) newCounter() *counter {
 	c.url = must(e.cluster.NewProxy(func(forward http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			c.requests.Add(1)
-			if req.Method != http.MethodGet && !strings.Contains(req.URL.Path, "/secrets") {
+			isRead, ofSecrets := req.Method == http.MethodGet, strings.Contains(req.URL.Path, "/secrets")
+			if !isRead && !ofSecrets {
 				c.writes.Add(1)
+			}
+			if isRead && ofSecrets && !strings.Contains(req.Header.Get("Accept"), "PartialObjectMetadata") {
+				c.secretReads.Add(1)
 			}
 			c.open.Add(1)
 			defer c.open.Add(-1)

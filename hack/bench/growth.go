@@ -50,7 +50,7 @@ func (e *env) records() {
 	var servers []kdumgr
 	for _, count := range []int{100, 10_000} {
 		database := e.uniqueName("records")
-		server := e.startServer(database)
+		server := e.startServer(database, noMonitoring)
 		k := e.register(server, e.cluster.Kubeconfig)
 		k.install(fresh())
 		db := must(mongodb.Connect(e.ctx, e.mongo, database))

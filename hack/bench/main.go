@@ -37,6 +37,9 @@ var parts = []part{
 	{"webhooks", "the delay of events at 50 webhooks beside 50 dead ones", (*env).webhooks},
 	{"watchers", "200 WatchStatus streams on one release", (*env).watchers},
 	{"sites", "Status over 2,000 clusters, twice", (*env).sites},
+	{"monitor", "monitoring 1,000 clusters with 3 instances each, and calls meanwhile", (*env).monitor},
+	{"rounds", "the requests and bytes of one round of monitoring", (*env).roundCosts},
+	{"conditions", "ListInstances by condition, and a scrape, among 10,000 instances", (*env).conditions},
 }
 
 func main() {

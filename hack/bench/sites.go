@@ -10,13 +10,13 @@ import (
 func (e *env) sites() {
 	const count, goal = 2000, 500
 	kubeconfig, link := e.link(e.cluster.Config.Host, 0)
-	registrar, clusters := e.startServer("sites"), make([]kdumgr, count)
+	registrar, clusters := e.startServer("sites", noMonitoring), make([]kdumgr, count)
 	inParallel(count, 4, func(i int) { clusters[i] = e.register(registrar, kubeconfig) })
 	r := release{chart: e.podinfo, namespace: e.uniqueName("podinfo"), wait: true}
 	clusters[0].install(r)
 	stop(registrar)
 
-	server := e.startServer("sites")
+	server := e.startServer("sites", noMonitoring)
 	table("Status over 2,000 clusters in order, on a new server", "Pass", "Each call, ms", "New connections", "Goal", "Peak memory", "Goal")
 	for pass, allowed := range []int64{count, 0} {
 		var times samples
@@ -36,7 +36,7 @@ func (e *env) sites() {
 
 func (e *env) watchers() {
 	counter := e.newCounter()
-	k := e.register(e.startServer("watchers"), e.kubeconfig(counter.url))
+	k := e.register(e.startServer("watchers", noMonitoring), e.kubeconfig(counter.url))
 	r := release{chart: e.free5gc, namespace: e.uniqueName("free5gc"), wait: true}
 	k.install(r)
 	table("WatchStatus streams on one release of free5gc", "Streams", "Watches on the API server", "Goal", "Memory")

@@ -73,7 +73,7 @@ func (e *env) soak() {
 const closedConnectionTime = 35 * time.Second
 
 func (e *env) clusters() {
-	server, counter := e.startServer("clusters", "--cached-clusters=128"), e.newCounter()
+	server, counter := e.startServer("clusters", "--cached-clusters=128", noMonitoring), e.newCounter()
 	kubeconfig, link := e.link(counter.url, 0)
 	table("Registered clusters, each used for one install; the memory is its peak on the way", resourceColumns...)
 	var idleSince time.Time

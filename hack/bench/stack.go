@@ -10,7 +10,7 @@ import (
 
 func (e *env) stack() {
 	link := must(e.box.NewLink(strings.Trim(strings.TrimPrefix(e.mongo, "mongodb:"), "/"), 0))
-	k := e.register(e.startServer("", "--mongo-uri=mongodb://"+link.Address()+"/stack"), e.cluster.Kubeconfig)
+	k := e.register(e.startServer("", "--mongo-uri=mongodb://"+link.Address()+"/stack", noMonitoring), e.cluster.Kubeconfig)
 	archive := chartOf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {text: {{ .Values.text }} }}`, 0).archive
 	type cost struct {
 		time  time.Duration

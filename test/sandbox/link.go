@@ -15,8 +15,8 @@ type Link struct {
 	oneWay   time.Duration
 	// Open is the number of open connections.
 	Open atomic.Int32
-	// Accepted counts all connections so far, and Sent the bytes that their clients have sent.
-	Accepted, Sent atomic.Int64
+	// Accepted counts all connections so far. Sent and Received count their clients' bytes.
+	Accepted, Sent, Received atomic.Int64
 }
 
 // NewLink returns a proxy to a loopback address that adds roundTrip to each round trip. The proxy lasts as long as the sandbox.
@@ -57,7 +57,7 @@ func (l *Link) connect(client net.Conn) {
 	}
 	var both sync.WaitGroup
 	both.Go(func() { l.copyDelayed(client, upstream, &l.Sent) })
-	l.copyDelayed(upstream, client, new(atomic.Int64))
+	l.copyDelayed(upstream, client, &l.Received)
 	both.Wait()
 }
 
