@@ -32,6 +32,7 @@ func (e *env) monitor() {
 	reachable := e.installSites(registrar, e.kubeconfig(proxy.URL()), e.kubeconfig(counter.url))
 	caller := e.register(registrar, e.cluster.Kubeconfig)
 	stop(registrar)
+	expect(e.instanceWrites(db) >= monitoredClusters*instancesOfEach, "MongoDB has not counted the installs' writes")
 	outage.Reads.Store(true)
 
 	// Rounds load the API server for any other server too, so the calls are timed before and after them. The faster time counts.
@@ -151,7 +152,10 @@ func (e *env) longestGap(records *store.Store, ids []kdu.ClusterID, work func())
 }
 
 // instanceWrites returns how many writes MongoDB has counted in the collection of instances.
-func (e *env) instanceWrites(db *mongo.Database) int64 {
+func (e *env) instanceWrites(db *mongo.Database) (sum int64) {
 	top := must(db.Client().Database("admin").RunCommand(e.ctx, bson.M{"top": 1}).Raw())
-	return must(top.LookupErr("totals", db.Name()+".instances", "writeLock", "count")).AsInt64()
+	for _, kind := range []string{"insert", "update", "remove"} {
+		sum += must(top.LookupErr("totals", db.Name()+".instances", kind, "count")).AsInt64()
+	}
+	return sum
 }

@@ -23,7 +23,7 @@ func (c roundCost) eachSince(earlier roundCost, rounds float64) roundCost {
 func (c roundCost) minus(other roundCost) roundCost { return c.eachSince(other, 1) }
 
 func (c roundCost) String() string {
-	return fmt.Sprintf("%.3g | %.1f kB | %.1f kB | %.3g | %.3g", c.requests, c.sent/1000, c.received/1000, c.downloads, c.writes)
+	return fmt.Sprintf("%.3g | %.2f kB | %.1f kB | %.3g | %.3g", c.requests, c.sent/1000, c.received/1000, c.downloads, c.writes)
 }
 
 func (e *env) roundCosts() {
