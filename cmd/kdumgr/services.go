@@ -85,7 +85,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 		},
 	}
 	metrics.MonitorInterval.Set(s.MonitorInterval.Seconds())
-	reportTotals(metrics, replicas, checks)
+	reportTotals(metrics, replicas, checks, webhooks)
 
 	runner.Register(services.Instances.Handlers())
 	runner.Register(services.Clusters.Handlers())

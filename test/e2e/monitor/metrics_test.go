@@ -58,11 +58,16 @@ func TestMetricsCountWhatTheListsShow(t *testing.T) {
 			}
 		})
 	}))
+	receiver := f.NewReceiver()
+	receiver.Answer(http.StatusBadGateway)
+	_, err := f.Server.CreateSubscription(f.Ctx,
+		&kdumgrv1.CreateSubscriptionRequest{Name: "noc", Url: receiver.URL, Types: []string{"operation.succeeded"}})
+	require.NoError(t, err)
 	f.Install(f.ChartOf(ConfigMap), Set("value=1"))
 	gone, kept := f.Named("gone"), f.Named("kept")
 	gone.Install(f.Pack(nil))
 	kept.Install(f.Pack(nil))
-	_, err := f.Server.Uninstall(f.Ctx,
+	_, err = f.Server.Uninstall(f.Ctx,
 		&kdumgrv1.UninstallRequest{ClusterId: f.ClusterID, Namespace: f.Namespace, Name: kept.Release, KeepHistory: true})
 	require.NoError(t, err)
 	f.Delete("Secret", "sh.helm.release.v1.gone.v1")
@@ -72,6 +77,9 @@ func TestMetricsCountWhatTheListsShow(t *testing.T) {
 		`kdumgr_clusters{state="online"}`: 1,
 	}, f)
 	require.Len(t, f.Instances(), 3)
+	f.Eventually("the events of the four operations wait", func() bool {
+		return f.Metric("kdumgr_webhook_backlog_events") == 4 && f.Metric("kdumgr_webhook_failing_subscriptions") == 1
+	})
 
 	for code, state := range map[int32]string{http.StatusUnauthorized: "unauthorized", http.StatusServiceUnavailable: "offline"} {
 		status.Store(code)
