@@ -45,8 +45,14 @@ func awaitCounts(wanted map[string]int, servers ...*Fixture) {
 
 func TestMetricsCountWhatTheListsShow(t *testing.T) {
 	f := NewFixture(t)
+	f = f.OnServer(f.StartServer(MonitorEvery(interval), MetricsFlag))
+	receiver := f.NewReceiver()
+	receiver.Answer(http.StatusBadGateway)
+	_, err := f.Server.CreateSubscription(f.Ctx,
+		&kdumgrv1.CreateSubscriptionRequest{Name: "noc", Url: receiver.URL, Types: []string{"operation.succeeded"}})
+	require.NoError(t, err)
 	var status atomic.Int32
-	f = f.OnServer(f.StartServer(MonitorEvery(interval), MetricsFlag)).RegisterCluster(f.Proxy(func(forward http.Handler) http.Handler {
+	f = f.RegisterCluster(f.Proxy(func(forward http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			switch status.Load() {
 			case http.StatusUnauthorized:
@@ -58,11 +64,6 @@ func TestMetricsCountWhatTheListsShow(t *testing.T) {
 			}
 		})
 	}))
-	receiver := f.NewReceiver()
-	receiver.Answer(http.StatusBadGateway)
-	_, err := f.Server.CreateSubscription(f.Ctx,
-		&kdumgrv1.CreateSubscriptionRequest{Name: "noc", Url: receiver.URL, Types: []string{"operation.succeeded"}})
-	require.NoError(t, err)
 	f.Install(f.ChartOf(ConfigMap), Set("value=1"))
 	gone, kept := f.Named("gone"), f.Named("kept")
 	gone.Install(f.Pack(nil))
@@ -77,8 +78,8 @@ func TestMetricsCountWhatTheListsShow(t *testing.T) {
 		`kdumgr_clusters{state="online"}`: 1,
 	}, f)
 	require.Len(t, f.Instances(), 3)
-	f.Eventually("the events of the four operations wait", func() bool {
-		return f.Metric("kdumgr_webhook_backlog_events") == 4 && f.Metric("kdumgr_webhook_failing_subscriptions") == 1
+	f.Eventually("the events of the registration and of the four changes wait", func() bool {
+		return f.Metric("kdumgr_webhook_backlog_events") == 5 && f.Metric("kdumgr_webhook_failing_subscriptions") == 1
 	})
 
 	for code, state := range map[int32]string{http.StatusUnauthorized: "unauthorized", http.StatusServiceUnavailable: "offline"} {
