@@ -50,12 +50,8 @@ func NewLog(records *store.Store, retention time.Duration) *Log {
 
 // Publish gives their cursors to the events that have none, and then waits until there may be more.
 func (l *Log) Publish(ctx context.Context) error {
-	found, err := l.store.PublishEvents(ctx, l.retention)
+	found, err := l.publishBatch(ctx)
 	if found && err == nil {
-		select {
-		case l.published <- struct{}{}:
-		default:
-		}
 		return nil
 	}
 	select {
@@ -64,6 +60,26 @@ func (l *Log) Publish(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	return err
+}
+
+func (l *Log) publishBatch(ctx context.Context) (found bool, _ error) {
+	found, err := l.store.PublishEvents(ctx, l.retention)
+	if found && err == nil {
+		select {
+		case l.published <- struct{}{}:
+		default:
+		}
+	}
+	return found, err
+}
+
+// Latest returns the newest event's cursor. It first publishes the events that wait, so that a caller who has seen a change
+// finds its event at or before that cursor.
+func (l *Log) Latest(ctx context.Context) (store.Cursor, error) {
+	if _, err := l.publishBatch(ctx); err != nil {
+		return 0, err
+	}
+	return l.store.LatestCursor(ctx)
 }
 
 // Poll waits until there may be new events, and reads them once for all who wait. With nobody waiting, it reads nothing.

@@ -43,7 +43,7 @@ func (s eventService) parseEventFilter(ctx context.Context, req eventRequest) (f
 	if filter.After, err = store.ParseCursor("after_cursor", cmp.Or(req.GetAfterCursor(), "0")); err != nil {
 		return filter, err
 	}
-	if filter.Last, err = s.store.LatestCursor(ctx); err != nil {
+	if filter.Last, err = s.log.Latest(ctx); err != nil {
 		return filter, err
 	}
 	if filter.After > filter.Last {

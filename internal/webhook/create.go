@@ -35,7 +35,7 @@ func (s *Service) Create(ctx context.Context, caller auth.Caller, req *kdumgrv1.
 	if err := s.checkLimits(ctx, len(own)); err != nil {
 		return nil, err
 	}
-	latest, err := s.store.LatestCursor(ctx)
+	latest, err := s.log.Latest(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,8 @@ func TestOperationsAreListedAndWatched(t *testing.T) {
 		f.AwaitEnd(held)
 		f.Uninstall()
 
-		all := awaitLog(f, 6)
+		// The list has the event of the call that has just returned.
+		all := listEvents(f, &kdumgrv1.ListEventsRequest{})
 		require.Equal(f, "a operation.succeeded, b operation.succeeded, b/nf operation.succeeded, b/nf operation.failed, "+
 			"b/held operation.cancelled, b/nf operation.succeeded", summarize(all))
 		RequireProtosEqual(f.T, &event{

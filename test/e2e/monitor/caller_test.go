@@ -15,10 +15,10 @@ import (
 
 func TestHistoryAndOperationsSayWhoDidWhat(t *testing.T) {
 	f := NewFixture(t)
-	policy := "callers:\n"
-	for _, name := range []string{"day", "night"} {
-		policy += fmt.Sprintf("- {name: %s, token_sha256: %s, grants: [{role: admin, clusters: ['*']}]}\n", name, auth.HashToken(name))
+	admin := func(name string) string {
+		return fmt.Sprintf("- {name: %s, token_sha256: %s, grants: [{role: admin, clusters: ['*']}]}\n", name, auth.HashToken(name))
 	}
+	policy := "callers:\n" + admin("day") + admin("night")
 	day := f.StartReplica("--auth-file=" + f.WriteFile("policy.yaml", []byte(policy))).WithToken("day").WithOwnClusterID()
 	night, chart := day.WithToken("night"), f.ChartOf(Breakable)
 	day.Install(chart)
