@@ -10,6 +10,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/events"
+	"github.com/kdumgr/kdumgr/internal/fleet"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/memory"
@@ -31,7 +32,7 @@ type serviceSettings struct {
 	Operations       operation.Settings
 	Catalog          catalog.Settings
 	KubeconfigPolicy connector.KubeconfigPolicy
-	// Directory has the present roles of those who have created subscriptions.
+	// Directory has the present roles of those who have created subscriptions or have applied fleets.
 	Directory auth.Directory
 	// Renderers is how many worker processes there may be.
 	Renderers int
@@ -66,6 +67,10 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	instances := lifecycle.New(records, files, clients, charts, runner, checks)
 	eventLog := events.NewLog(records, s.Operations.Retention)
 	webhooks := webhook.New(records, eventLog, replicas, s.Directory, s.Catalog.Egress)
+	fleets := fleet.New(fleet.Parts{
+		Store: records, Files: files, Catalog: charts, Lifecycle: instances, Operations: runner, Monitor: checks, Replicas: replicas,
+		Directory: s.Directory, Log: log,
+	})
 	services := server.Services{
 		Store:      records,
 		Operations: runner,
@@ -73,6 +78,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 		Instances:  instances,
 		Clusters:   clusters.New(access, clients, charts, instances, runner, checks, log),
 		Stacks:     stack.New(instances, records, runner),
+		Fleets:     fleets,
 		Monitor:    checks,
 		Events:     eventLog,
 		Webhooks:   webhooks,
@@ -99,6 +105,8 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 	runner.Every(events.Pause, eventLog.Publish)
 	runner.Every(events.Pause, eventLog.Poll)
 	runner.Every(webhook.Pause, webhooks.Assign)
+	runner.Every(time.Second, fleets.Run)
+	runner.Every(time.Hour, records.SweepFleetSpecs)
 	runner.Every(time.Second, records.RecordCurrentKey)
 	runner.Every(time.Second, adjustGarbageCollector)
 	runner.Every(charts.SweepInterval(), charts.SweepCharts)
@@ -108,7 +116,7 @@ func startServices(s serviceSettings, stores *stores, budget memory.Budget, log 
 
 // newReplicaSet returns the set in which this server takes its share of the background work.
 func newReplicaSet(s serviceSettings, records *store.Store) *replica.Set {
-	var tasks []replica.Task
+	tasks := []replica.Task{fleet.Task}
 	if s.ServesMetrics {
 		tasks = append(tasks, totalsTask)
 	}

@@ -25,6 +25,8 @@ var (
 	chartRead     = rule{role: Viewer, anyCluster: true, orOwnCredentials: true}
 	operatorWrite = rule{role: Operator, mutates: true}
 	adminWrite    = rule{role: Admin, mutates: true}
+
+	operatorWriteAnywhere = rule{role: Operator, mutates: true, anyCluster: true}
 )
 
 // rules has the rule of each method, by its full gRPC name. A method without a rule is refused.
@@ -64,8 +66,8 @@ var rules = map[string]rule{
 	kdumgrv1.EventService_ListEvents_FullMethodName:  viewerRead,
 	kdumgrv1.EventService_WatchEvents_FullMethodName: viewerRead,
 	// The handlers keep each caller to its own subscriptions.
-	kdumgrv1.EventService_CreateSubscription_FullMethodName: {role: Operator, mutates: true, anyCluster: true},
-	kdumgrv1.EventService_DeleteSubscription_FullMethodName: {role: Operator, mutates: true, anyCluster: true},
+	kdumgrv1.EventService_CreateSubscription_FullMethodName: operatorWriteAnywhere,
+	kdumgrv1.EventService_DeleteSubscription_FullMethodName: operatorWriteAnywhere,
 	kdumgrv1.EventService_ListSubscriptions_FullMethodName:  viewerRead,
 
 	kdumgrv1.ChartService_AddRepository_FullMethodName:    adminWrite,
@@ -82,6 +84,20 @@ var rules = map[string]rule{
 	kdumgrv1.StackService_DeleteStack_FullMethodName: operatorWrite,
 	kdumgrv1.StackService_GetStack_FullMethodName:    viewerRead,
 	kdumgrv1.StackService_ListStacks_FullMethodName:  viewerRead,
+
+	// The handlers require the role on all the cluster ids that a fleet may select.
+	kdumgrv1.FleetService_ApplyFleet_FullMethodName:         operatorWriteAnywhere,
+	kdumgrv1.FleetService_ApproveWave_FullMethodName:        operatorWriteAnywhere,
+	kdumgrv1.FleetService_PauseFleet_FullMethodName:         operatorWriteAnywhere,
+	kdumgrv1.FleetService_ResumeFleet_FullMethodName:        operatorWriteAnywhere,
+	kdumgrv1.FleetService_HoldSite_FullMethodName:           operatorWriteAnywhere,
+	kdumgrv1.FleetService_RollbackFleet_FullMethodName:      operatorWriteAnywhere,
+	kdumgrv1.FleetService_DeleteFleet_FullMethodName:        operatorWriteAnywhere,
+	kdumgrv1.FleetService_GetFleet_FullMethodName:           viewerRead,
+	kdumgrv1.FleetService_ListFleets_FullMethodName:         viewerRead,
+	kdumgrv1.FleetService_WatchFleet_FullMethodName:         viewerRead,
+	kdumgrv1.FleetService_ListSites_FullMethodName:          viewerRead,
+	kdumgrv1.FleetService_ListFleetRevisions_FullMethodName: viewerRead,
 
 	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      viewerRead,
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: viewerRead,

@@ -29,6 +29,9 @@ type Chart struct {
 // CheckInstallable refuses a library chart, a chart with missing dependencies, and an unknown apiVersion.
 func (c Chart) CheckInstallable() error { return kdu.InField(c.field, c.summary.CheckInstallable()) }
 
+// NameAndVersion returns what Chart.yaml says.
+func (c Chart) NameAndVersion() (name, version string) { return c.summary.Name, c.summary.Version }
+
 // fetchedChart is an archive that has not been checked yet, with what is known about its source.
 type fetchedChart struct {
 	archive   *kdu.Blob

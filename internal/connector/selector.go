@@ -24,6 +24,9 @@ func ParseSelector(field, text string) (Selector, error) {
 	return Selector{parsed}, nil
 }
 
+// EverySelector returns the selector that matches all labels.
+func EverySelector() Selector { return Selector{labels.Everything()} }
+
 // Matches reports whether a record with the labels is selected.
 func (s Selector) Matches(recordLabels map[string]string) bool {
 	return s.parsed.Matches(labels.Set(recordLabels))

@@ -181,5 +181,10 @@ func (l *Log) HasExpired(event *recordv1.Event) bool {
 
 // Clusters returns the clusters on which a caller must be a viewer to see an event.
 func Clusters(event *recordv1.Event) []kdu.ClusterID {
-	return append(kdu.ConvertStrings[kdu.ClusterID](event.GetOtherClusterIds()), kdu.ClusterID(event.GetEvent().GetClusterId()))
+	clusters := kdu.ConvertStrings[kdu.ClusterID](event.GetOtherClusterIds())
+	// A fleet's own event has no cluster, and its other clusters are patterns.
+	if own := event.GetEvent().GetClusterId(); own != "" {
+		clusters = append(clusters, kdu.ClusterID(own))
+	}
+	return clusters
 }

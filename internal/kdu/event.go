@@ -26,12 +26,22 @@ const (
 	ClusterOffline      EventType = "cluster.offline"
 	ClusterOnline       EventType = "cluster.online"
 	CredentialsExpiring EventType = "cluster.credentials_expiring"
+
+	FleetStarted          EventType = "fleet.started"
+	FleetWaveSucceeded    EventType = "fleet.wave_succeeded"
+	FleetAwaitingApproval EventType = "fleet.awaiting_approval"
+	FleetApproved         EventType = "fleet.approved"
+	FleetPaused           EventType = "fleet.paused"
+	FleetResumed          EventType = "fleet.resumed"
+	FleetHalted           EventType = "fleet.halted"
+	FleetCompleted        EventType = "fleet.completed"
 )
 
 var eventTypes = []EventType{
 	OperationSucceeded, OperationFailed, OperationCancelled,
 	InstanceDegraded, InstanceHealthy, InstanceMissing, InstanceDrifted, InstanceChanged,
 	ClusterOffline, ClusterOnline, CredentialsExpiring,
+	FleetStarted, FleetWaveSucceeded, FleetAwaitingApproval, FleetApproved, FleetPaused, FleetResumed, FleetHalted, FleetCompleted,
 }
 
 // ParseEventTypes returns the types that a request's field "types" names, sorted and each of them once. A pattern such as

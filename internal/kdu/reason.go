@@ -35,6 +35,7 @@ const (
 	ValuesNotFound      Reason = "VALUES_NOT_FOUND"
 
 	SubscriptionNotFound Reason = "SUBSCRIPTION_NOT_FOUND"
+	FleetNotFound        Reason = "FLEET_NOT_FOUND"
 
 	CursorExpired Reason = "CURSOR_EXPIRED"
 
@@ -104,7 +105,7 @@ func (r Reason) Code() codes.Code {
 		return codes.InvalidArgument
 	case ClusterNotFound, KubeconfigNotFound, InstanceNotFound, NamespaceNotFound, OperationNotFound,
 		RepositoryNotFound, ChartNotFound, VersionNotFound, ValuesNotFound, RevisionNotFound, ContainerNotFound,
-		StackNotFound, AddressNotFound, CredentialsNotFound, SubscriptionNotFound:
+		StackNotFound, AddressNotFound, CredentialsNotFound, SubscriptionNotFound, FleetNotFound:
 		return codes.NotFound
 	case CursorExpired:
 		return codes.OutOfRange

@@ -21,8 +21,8 @@ type change struct {
 	target      kdu.Target
 	credentials kdu.CredentialsID
 	options     kdu.Options
-	// stackApp is set if a stack asks for the change.
-	stackApp *recordv1.Member
+	// member is set if a stack or a fleet asks for the change.
+	member *recordv1.Member
 	// chart is the digest of the request's chart, if it has one. A dry run does not store the chart,
 	// and has it in archive.
 	chart   kdu.Digest
@@ -53,6 +53,7 @@ func handler[R changeRequest](s *Service, verb func(*change, context.Context, R)
 		if err := c.open(ctx); err != nil {
 			return err
 		}
+		c.warnIfBypassingFleet()
 		if err := c.finish(ctx, verb(c, ctx, req)); err != nil {
 			return err
 		}
@@ -67,7 +68,7 @@ func (s *Service) newChange(run *operation.Run, options kdu.Options) *change {
 		journal.Change = &recordv1.Pass{}
 	}
 	return &change{
-		service: s, run: run, target: run.Target(), options: options, stackApp: run.Record.GetMember(),
+		service: s, run: run, target: run.Target(), options: options, member: run.Record.GetMember(),
 		chart: kdu.Digest(run.Record.GetChartDigest()), journal: journal, credentials: kdu.CredentialsID(run.Record.GetCredentialsId()),
 	}
 }
@@ -154,6 +155,7 @@ func (c *change) finish(ctx context.Context, verbErr error) error {
 			c.release.Reporter.Warn(err.Error())
 		}
 	}
+	c.noteWritesForFleet()
 	// An outage of the store cannot fail the operation. If it outlasts the lease, another server resumes.
 	ctx, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()

@@ -34,7 +34,7 @@ func (s *Service) SubmitChildUninstall(ctx context.Context, child Child, target 
 // submitChild returns the id of a child that is accepted now, or was accepted before the parent was resumed.
 func submitChild[R changeRequest](ctx context.Context, s *Service, child Child, kind kdumgrv1.OperationKind, req R, resolve resolveFunc[R],
 ) (kdu.OperationID, error) {
-	record, err := submitSpec(ctx, s, operation.Spec{Kind: kind, Parent: child.Parent, StackApp: child.StackApp}, req, resolve)
+	record, err := submitSpec(ctx, s, operation.Spec{Kind: kind, Parent: child.Parent, Member: child.StackApp}, req, resolve)
 	if kdu.Is(err, kdu.RequestIDReused) {
 		// The earlier request may differ from this one, if an address from another app has changed since.
 		return kdu.AsError(err).OperationID, nil

@@ -24,13 +24,18 @@ type DryRunResult struct {
 	Warnings []string
 	// Release takes the place of Changes for render_only.
 	Release *kdumgrv1.Release
-	// Installs is whether there is no release yet. Unchanged is whether a stack would leave the release as it is.
+	// Installs is whether there is no release yet. Unchanged is whether a stack or a fleet would leave the release as it is.
 	Installs, Unchanged bool
+	// Adopts is whether a stack or a fleet would take the release over. LostValues then has the keys of the values that would go.
+	Adopts     bool
+	LostValues []string
+	// Target has the release's namespace.
+	Target kdu.Target
 }
 
 // dryRun resolves and plans a change as its operation would, and has the cluster validate the writes. It
-// takes no lock and stores nothing, not even the chart. stackApp is set if a stack asks.
-func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *recordv1.Member,
+// takes no lock and stores nothing, not even the chart. member is set if a stack or a fleet asks.
+func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, member *recordv1.Member,
 	resolve resolveFunc[R], plan func(*change, context.Context, R) (*connector.DeployPlan, error),
 ) (DryRunResult, error) {
 	target, err := checkRequest(req)
@@ -47,11 +52,11 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "planning")
 	}
 	defer r.close()
-	c, op, err := s.openDryRun(ctx, r.target, kdu.CredentialsOf(req), stackApp, optionsOf(req))
+	c, op, err := s.openDryRun(ctx, r.target, kdu.CredentialsOf(req), member, optionsOf(req))
 	if err != nil {
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "reading the release")
 	}
-	if err := c.checkOwnedByStack(); err != nil {
+	if err := c.checkMayChange(); err != nil {
 		return DryRunResult{}, err
 	}
 	if r.chart.Archive != nil {
@@ -62,8 +67,11 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 	if err != nil {
 		return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
 	}
-	result := DryRunResult{Installs: !c.release.Installed()}
-	result.Unchanged = !result.Installs && c.isUnchangedStackApp(deployment)
+	result := DryRunResult{Installs: !c.release.Installed(), Target: r.target}
+	if member != nil && !result.Installs && !belongsTo(c.instanceRecord.GetInstance(), member) {
+		result.Adopts, result.LostValues = true, deployment.LostValues()
+	}
+	result.Unchanged = !result.Installs && c.isUnchangedMember(deployment)
 	if req.GetRenderOnly() {
 		result.Release, err = deployment.Export(ctx, req.GetIncludeAllValues())
 	} else if !result.Unchanged {
@@ -76,13 +84,13 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, stackApp *r
 	return result, nil
 }
 
-// DryRunUninstall returns what an uninstall would delete, and its warnings. stackApp is set if a stack asks.
-func (s *Service) DryRunUninstall(ctx context.Context, stackApp *recordv1.Member, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
-	c, op, err := s.openDryRun(ctx, target, kdu.ClusterCredentials, stackApp, kdu.Options{})
+// DryRunUninstall returns what an uninstall would delete, and its warnings. member is set if a stack or a fleet asks.
+func (s *Service) DryRunUninstall(ctx context.Context, member *recordv1.Member, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
+	c, op, err := s.openDryRun(ctx, target, kdu.ClusterCredentials, member, kdu.Options{})
 	if err != nil {
 		return nil, nil, err
 	}
-	if !c.release.Exists() || c.notOwnedByStack() {
+	if !c.release.Exists() || c.findsForeignRelease() {
 		return nil, nil, nil
 	}
 	if err := c.release.Planner().CheckUnlocked(); err != nil {
@@ -97,11 +105,11 @@ func (s *Service) DryRunUninstall(ctx context.Context, stackApp *recordv1.Member
 }
 
 // openDryRun returns a change that has no operation, and a journal that is never saved.
-func (s *Service) openDryRun(ctx context.Context, target kdu.Target, credentials kdu.CredentialsID, stackApp *recordv1.Member,
+func (s *Service) openDryRun(ctx context.Context, target kdu.Target, credentials kdu.CredentialsID, member *recordv1.Member,
 	options kdu.Options,
 ) (*change, *connector.DryRunOperation, error) {
 	c := &change{
-		service: s, target: target, credentials: credentials, options: options, stackApp: stackApp,
+		service: s, target: target, credentials: credentials, options: options, member: member,
 		journal: &recordv1.Journal{Change: &recordv1.Pass{}},
 	}
 	op := &connector.DryRunOperation{}

@@ -85,9 +85,9 @@ func updateInputs(record *recordv1.Instance, journal *recordv1.Journal, inCluste
 // chooseContent returns the chart and the values that a request asks for, and puts the new revision's inputs
 // into the journal, where spec finds them. Inputs that the request leaves out are taken from base.
 func (c *change) chooseContent(ctx context.Context, req contentRequest, base *revisionInputs) (connector.Content, error) {
-	if c.stackApp != nil {
+	if c.member != nil {
 		// A stack's request is complete, so nothing is inherited.
-		base = &revisionInputs{Environment: c.stackApp.GetEnvironment()}
+		base = &revisionInputs{Environment: c.member.GetEnvironment()}
 	}
 	p := c.forward()
 	p.Recipe = withOverrides(base, c.chart, req.GetPostRender(), req.GetRegistryCredentials())
@@ -96,7 +96,7 @@ func (c *change) chooseContent(ctx context.Context, req contentRequest, base *re
 		return connector.Content{}, err
 	}
 	return connector.Content{
-		Archive: archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels(), Stack: c.stackApp.GetStack(),
+		Archive: archive, Values: req.GetValues(), NamespaceLabels: req.GetNamespaceLabels(), Stack: c.member.GetStack(),
 		Rendered: req.GetRendered(), RenderOnly: req.GetRenderOnly(),
 	}, nil
 }

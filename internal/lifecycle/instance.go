@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
@@ -62,7 +61,9 @@ func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Ob
 	c.noteCaller()
 	addRecordFields(instance, c.instanceRecord, c.release.Newest())
 	instance.Foreign = false
-	instance.Stack = cmp.Or(c.stackApp.GetStack(), instance.GetStack())
+	if c.member != nil {
+		instance.Stack, instance.Fleet = c.member.GetStack(), c.member.GetFleet()
+	}
 	c.instanceRecord.Instance = instance
 	c.instanceRecord.SensitiveKeys = c.release.SensitiveKeys()
 	seen := observe()
@@ -75,6 +76,10 @@ func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Ob
 func (c *change) putInstance(ctx context.Context, seen connector.Observation) error {
 	record := c.instanceRecord
 	return c.service.store.UpdateInstance(ctx, c.target, func(stored *recordv1.Instance) ([]*recordv1.Event, bool) {
+		// A fleet that is deleted without an uninstall lets go of its instances without their locks.
+		if c.member == nil && stored.GetInstance() != nil {
+			record.Instance.Fleet = stored.GetInstance().GetFleet()
+		}
 		record.Instance.Observed, record.Reported = stored.GetInstance().GetObserved(), stored.GetReported()
 		events := c.service.monitor.Apply(record, seen, c.run.Record.GetOperation())
 		proto.Reset(stored)
@@ -96,7 +101,7 @@ func (c *change) noteCaller() {
 // record has, and returns it.
 func addRecordFields(instance *kdumgrv1.Instance, record *recordv1.Instance, revision connector.RevisionID) *kdumgrv1.Instance {
 	instance.Labels = record.GetInstance().GetLabels()
-	instance.Stack = record.GetInstance().GetStack()
+	instance.Stack, instance.Fleet = record.GetInstance().GetStack(), record.GetInstance().GetFleet()
 	instance.ChartDigest = inputsOf(record, revision).GetChartDigest()
 	instance.Caller = recordedRevision(record, revision).GetCaller()
 	instance.Foreign = record.GetInstance() == nil

@@ -78,6 +78,7 @@ func (s *Service) recoverOperation(ctx context.Context, ended *recordv1.Operatio
 	if recovered != nil {
 		// An install that never learnt that its revision was written has left no record.
 		recovered.Stack = cmp.Or(before.GetInstance().GetStack(), ended.GetMember().GetStack())
+		recovered.Fleet = cmp.Or(before.GetInstance().GetFleet(), ended.GetMember().GetFleet())
 		if err := s.saveRecovered(ctx, target, before, recovered); err != nil {
 			return err
 		}

@@ -61,20 +61,8 @@ func (s *Service) resolveInstance(ctx context.Context, req changeRequest, target
 
 // resolveContent checks a request's content, and downloads its values and its chart.
 func (s *Service) resolveContent(ctx context.Context, req contentRequest, target kdu.Target) (resolved, error) {
-	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
+	if err := checkContent(req); err != nil {
 		return resolved{}, err
-	}
-	if err := connector.CheckNamespaceLabels(req.GetNamespaceLabels()); err != nil {
-		return resolved{}, err
-	}
-	if err := connector.CheckPostRender(req.GetPostRender()); err != nil {
-		return resolved{}, err
-	}
-	if err := connector.CheckRegistryCredentials(req.GetRegistryCredentials()); err != nil {
-		return resolved{}, err
-	}
-	if size := kdu.Bytes(proto.Size(req.GetRendered())); size > maxRenderedBytes {
-		return resolved{}, kdu.FieldErrorf(kdu.LimitExceeded, "rendered", "has %s, and the limit is %s", size, maxRenderedBytes)
 	}
 	scope := s.catalog.ForCredentials(target.Cluster, kdu.CredentialsOf(req))
 	if err := scope.ResolveValues(ctx, req.GetValues()); err != nil {
@@ -82,6 +70,25 @@ func (s *Service) resolveContent(ctx context.Context, req contentRequest, target
 		return resolved{}, err
 	}
 	return resolveChart(ctx, scope, req.GetChart(), target)
+}
+
+func checkContent(req contentRequest) error {
+	if err := kdu.CheckLabels(req.GetLabels()); err != nil {
+		return err
+	}
+	if err := connector.CheckNamespaceLabels(req.GetNamespaceLabels()); err != nil {
+		return err
+	}
+	if err := connector.CheckPostRender(req.GetPostRender()); err != nil {
+		return err
+	}
+	if err := connector.CheckRegistryCredentials(req.GetRegistryCredentials()); err != nil {
+		return err
+	}
+	if size := kdu.Bytes(proto.Size(req.GetRendered())); size > maxRenderedBytes {
+		return kdu.FieldErrorf(kdu.LimitExceeded, "rendered", "has %s, and the limit is %s", size, maxRenderedBytes)
+	}
+	return nil
 }
 
 // resolveChart downloads the chart, unless source is nil, and refuses one that cannot be installed. After an error, it

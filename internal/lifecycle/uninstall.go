@@ -40,8 +40,8 @@ func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) 
 
 func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
 	p := c.forward()
-	if c.notOwnedByStack() {
-		c.run.Warn(c.target.String() + " no longer belongs to the stack, and stays")
+	if c.findsForeignRelease() {
+		c.run.Warn(c.target.String() + " no longer belongs to the " + ownerKind(c.member) + ", and stays")
 		c.run.NoteNothingChanged()
 		return nil
 	}
@@ -49,7 +49,7 @@ func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.Uninstall
 		return c.removeRelease(ctx, p, req.GetKeepHistory())
 	}
 	if !c.release.Exists() {
-		if c.stackApp == nil {
+		if c.member == nil {
 			c.run.Warn("there was no " + c.target.String())
 		}
 		if c.instanceRecord.GetInstance() == nil && !req.GetDeleteNamespace() {

@@ -38,7 +38,7 @@ func (s *Service) resolveUpgrade(ctx context.Context, req *kdumgrv1.UpgradeReque
 
 // upgrade is the operation: plan or resume, deploy, and roll back on failure.
 func (c *change) upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) error {
-	if err := c.checkOwnedByStack(); err != nil {
+	if err := c.checkMayChange(); err != nil {
 		return err
 	}
 	if c.upgradeInstalls(req) {
@@ -48,7 +48,7 @@ func (c *change) upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) erro
 	if err != nil {
 		return c.undo(ctx, err, c.undoUpgrade)
 	}
-	if !c.forward().revisionWritten() && c.isUnchangedStackApp(plan) {
+	if !c.forward().revisionWritten() && c.isUnchangedMember(plan) {
 		if err := c.keepDeployedRevision(ctx, plan); err != nil {
 			return kdu.FromContextError(ctx, err, "checking the unchanged app")
 		}

@@ -31,7 +31,8 @@ const (
 	expiryNotice = 14 * 24 * time.Hour
 )
 
-func isDown(connection *kdumgrv1.Connection) bool {
+// IsDown reports whether a cluster cannot be reached, or cannot be logged in to.
+func IsDown(connection *kdumgrv1.Connection) bool {
 	return connection.GetState() == offline || connection.GetState() == unauthorized
 }
 
@@ -87,7 +88,7 @@ func (m *Monitor) probeOnce(ctx context.Context, record *recordv1.Cluster) (prob
 }
 
 func (m *Monitor) ping(ctx context.Context, cluster *connector.Cluster) error {
-	ctx, cancel := context.WithTimeout(ctx, min(max(m.settings.Interval*3/4, minPingTimeout), maxPingTimeout))
+	ctx, cancel := context.WithTimeout(ctx, min(max(cmp.Or(m.settings.Interval, time.Minute)*3/4, minPingTimeout), maxPingTimeout))
 	defer cancel()
 	return cluster.Ping(ctx)
 }
@@ -120,7 +121,7 @@ func applyProbe(check *recordv1.ClusterCheck, result probeResult) (events []*rec
 	report := func(kind kdu.EventType, message string) {
 		events = append(events, &recordv1.Event{Event: kdu.NewEvent(kind, kdu.Target{Cluster: kdu.ClusterID(check.GetClusterId())}, message)})
 	}
-	wasDown := isDown(connection)
+	wasDown := IsDown(connection)
 	connection.State, connection.Message, connection.CheckTime = result.state, result.message, timestamppb.New(result.at)
 	if result.state != online {
 		if !wasDown {

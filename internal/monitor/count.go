@@ -47,7 +47,7 @@ func (m *Monitor) Count(ctx context.Context) (telemetry.MonitorTotals, error) {
 func (v View) checkAge(cluster *kdumgrv1.Cluster) time.Duration {
 	check := v.checks[kdu.ClusterID(cluster.GetId())]
 	last := cmp.Or(check.GetRoundTime(), cluster.GetCreateTime())
-	if isDown(check.GetConnection()) {
+	if IsDown(check.GetConnection()) {
 		last = check.GetConnection().GetCheckTime()
 	}
 	// A record that only a newer server can read has no time.

@@ -47,7 +47,7 @@ func (m *Monitor) round(ctx context.Context, id kdu.ClusterID) error {
 	if err != nil {
 		return err
 	}
-	wasDown := isDown(checks[id].GetConnection())
+	wasDown := IsDown(checks[id].GetConnection())
 	m.yield(ctx)
 	result, err := m.probe(ctx, record, wasDown)
 	if err != nil {

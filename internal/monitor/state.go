@@ -60,6 +60,9 @@ func (s state) next(seen connector.Observation, confirm damping) (state, []*reco
 	t.updateDrift(confirm)
 	t.updateCondition(confirm)
 	t.reportAlarms()
+	for _, event := range t.events {
+		event.Event.Fleet = s.instance.GetFleet()
+	}
 	after.instance.Observed, after.reported = t.observed, t.reported
 	return after, t.events
 }

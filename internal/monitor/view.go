@@ -50,7 +50,7 @@ func (v View) Observed(instance *kdumgrv1.Instance) *kdumgrv1.Observed {
 	}
 	checkTime, connection := observed.GetCheckTime().AsTime(), check.GetConnection()
 	switch {
-	case isDown(connection) && !checkTime.After(connection.GetCheckTime().AsTime()):
+	case IsDown(connection) && !checkTime.After(connection.GetCheckTime().AsTime()):
 		observed.Condition, observed.Message = unknown, connection.GetMessage()
 	case observed.GetCheckTime() == nil:
 		observed.Condition, observed.Message = unknown, "the instance has not been checked yet"
@@ -69,5 +69,5 @@ func (v View) hasExpired(checkTime time.Time) bool {
 // mayOverrule reports whether a cluster's instances may be unknown although their records say something else, or nothing.
 func (v View) mayOverrule(id kdu.ClusterID) bool {
 	check := v.checks[id]
-	return isDown(check.GetConnection()) || check.GetRoundTime() == nil || v.hasExpired(check.GetRoundTime().AsTime())
+	return IsDown(check.GetConnection()) || check.GetRoundTime() == nil || v.hasExpired(check.GetRoundTime().AsTime())
 }

@@ -36,8 +36,8 @@ type Spec struct {
 	Warnings []string
 	// Parent is the operation that starts this one, if any.
 	Parent kdu.OperationID
-	// StackApp is set if the parent is a stack's operation, and says which stack the instance belongs to.
-	StackApp *recordv1.Member
+	// Member is set if a stack or a fleet asks for the operation, and says which.
+	Member *recordv1.Member
 }
 
 // Submit accepts a request as an operation, and returns the operation's record. If the request id has been seen
@@ -239,13 +239,14 @@ func newRecord(req Request, identity requestIdentity, spec Spec) (*recordv1.Oper
 			Undo:       kdumgrv1.UndoState_UNDO_STATE_NOT_ATTEMPTED,
 			CreateTime: timestamppb.New(now),
 			ParentId:   string(spec.Parent),
+			Fleet:      spec.Member.GetFleet(),
 			Warnings:   spec.Warnings[:min(len(spec.Warnings), maxWarnings)],
 		},
 		Request:       request,
 		RequestHash:   identity.hash,
 		ChartDigest:   string(spec.Chart),
 		ChartHold:     spec.ChartHold,
-		Member:        spec.StackApp,
+		Member:        spec.Member,
 		CredentialsId: string(kdu.CredentialsOf(req)),
 		Journal:       &recordv1.Journal{Deadline: timestamppb.New(now.Add(spec.Timeout))},
 	}

@@ -34,7 +34,7 @@ func (r *Run) endEvents() []*recordv1.Event {
 		}
 		event = kdu.NewEvent(kdu.OperationFailed, r.target, message+describeUndo(op))
 	}
-	event.OperationId, event.Caller = op.GetId(), op.GetCaller()
+	event.OperationId, event.Caller, event.Fleet = op.GetId(), op.GetCaller(), op.GetFleet()
 	return []*recordv1.Event{{Event: event, OtherClusterIds: otherClusters(r.Record)}}
 }
 

@@ -36,7 +36,7 @@ func identify(caller string, req Request, requested kdu.Target) (requestIdentity
 	if err := CheckRequestID(req); err != nil {
 		return requestIdentity{}, err
 	}
-	hash, err := hashContent(req)
+	hash, err := HashContent(req)
 	if err != nil {
 		return requestIdentity{}, err
 	}
@@ -50,9 +50,9 @@ func requestKey(caller, requestID string, requested kdu.Target) store.RequestKey
 // CheckRequestID refuses a request id that Submit would refuse. It is for dry runs.
 func CheckRequestID(req Request) error { return kdu.CheckRequestID(req.GetRequestId()) }
 
-// hashContent hashes a request's type and fields. It leaves out async, which only says whether the caller waits,
+// HashContent hashes a request's type and fields. It leaves out async, which only says whether the caller waits,
 // and cluster_id, which has two spellings (see kdu.ParseClusterID) and is part of the key.
-func hashContent(req Request) (string, error) {
+func HashContent(req proto.Message) (string, error) {
 	message := req.ProtoReflect()
 	content := message.New()
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {

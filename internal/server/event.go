@@ -28,6 +28,7 @@ type eventService struct {
 // eventRequest is a request to list or to watch events.
 type eventRequest interface {
 	kdu.InstanceRef
+	GetFleet() string
 	GetTypes() []string
 	GetAfterCursor() string
 }
@@ -37,6 +38,7 @@ func (s eventService) parseEventFilter(ctx context.Context, req eventRequest) (f
 	if filter.Target, err = parseTargetFilter(req); err != nil {
 		return filter, err
 	}
+	filter.Fleet = req.GetFleet()
 	if filter.Types, err = kdu.ParseEventTypes(req.GetTypes()); err != nil {
 		return filter, err
 	}

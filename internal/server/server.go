@@ -21,6 +21,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/catalog"
 	"github.com/kdumgr/kdumgr/internal/clusters"
 	"github.com/kdumgr/kdumgr/internal/events"
+	"github.com/kdumgr/kdumgr/internal/fleet"
 	"github.com/kdumgr/kdumgr/internal/lifecycle"
 	"github.com/kdumgr/kdumgr/internal/memory"
 	"github.com/kdumgr/kdumgr/internal/monitor"
@@ -63,6 +64,7 @@ type Services struct {
 	Instances  *lifecycle.Service
 	Clusters   *clusters.Service
 	Stacks     *stack.Service
+	Fleets     *fleet.Service
 	Monitor    *monitor.Monitor
 	Events     *events.Log
 	Webhooks   *webhook.Service
@@ -146,6 +148,7 @@ func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc
 	kdumgrv1.RegisterOperationServiceServer(api, operationService{runner: services.Operations, store: records})
 	kdumgrv1.RegisterChartServiceServer(api, chartService{catalog: services.Catalog})
 	kdumgrv1.RegisterStackServiceServer(api, stackService{stacks: services.Stacks, store: records})
+	kdumgrv1.RegisterFleetServiceServer(api, fleetService{Service: services.Fleets})
 	kdumgrv1.RegisterEventServiceServer(api, eventService{
 		log: services.Events, store: records, runner: services.Operations, directory: auth.Directory{Policy: settings.Policy},
 		webhooks: services.Webhooks,

@@ -116,7 +116,7 @@ func (w chartSweep) endHold(ctx context.Context, digest kdu.Digest, hold string)
 	return w.store.DropChartHold(ctx, digest, hold, w.removeFile)
 }
 
-// chartsInUse returns the charts that an unfinished operation, a stack or a kept revision needs. It reads the operations first,
+// chartsInUse returns the charts that an unfinished operation, a stack, a fleet or a kept revision needs. It reads the operations first,
 // because an operation writes its instance or its stack before it ends.
 func (s *Store) chartsInUse(ctx context.Context) (map[kdu.Digest]bool, error) {
 	inUse := map[kdu.Digest]bool{}
@@ -127,7 +127,7 @@ func (s *Store) chartsInUse(ctx context.Context) (map[kdu.Digest]bool, error) {
 		{operations, query{Tags: OperationFilter{State: kdumgrv1.OperationState_OPERATION_STATE_PENDING}.tags()}},
 		{operations, query{Tags: OperationFilter{State: kdumgrv1.OperationState_OPERATION_STATE_RUNNING}.tags()}},
 		{operations, query{Tags: OperationFilter{NeedsRecovery: true}.tags()}},
-		{stacks, query{}}, {instances, query{}},
+		{stacks, query{}}, {fleetSpecs, query{}}, {instances, query{}},
 	} {
 		for doc, err := range s.allDocuments(ctx, source.in, source.q) {
 			if err != nil {
@@ -155,6 +155,8 @@ func chartsOf(rec proto.Message) (digests []string) {
 		return []string{rec.GetChartDigest()}
 	case *recordv1.Stack:
 		return rec.GetChartDigests()
+	case *recordv1.FleetSpec:
+		return []string{rec.GetChartDigest()}
 	case *recordv1.Instance:
 		for _, revision := range rec.GetRevisions() {
 			digests = append(digests, revision.GetRecipe().GetChartDigest())

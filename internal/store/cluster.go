@@ -88,12 +88,18 @@ func (s *Store) AllClusters(ctx context.Context) ([]*recordv1.Cluster, error) {
 
 // ClusterIDs returns the id of every cluster, in their order.
 func (s *Store) ClusterIDs(ctx context.Context) ([]kdu.ClusterID, error) {
-	var ids []kdu.ClusterID
+	keys, err := s.allKeys(ctx, clusters, nil)
+	return kdu.ConvertStrings[kdu.ClusterID](keys), err
+}
+
+// ClusterLabels returns the labels of every cluster. That costs far less than reading the records.
+func (s *Store) ClusterLabels(ctx context.Context) (map[kdu.ClusterID]map[string]string, error) {
+	labels := map[kdu.ClusterID]map[string]string{}
 	for doc, err := range s.allDocuments(ctx, clusters, query{TagsOnly: true}) {
 		if err != nil {
 			return nil, err
 		}
-		ids = append(ids, kdu.ClusterID(doc.Key))
+		labels[kdu.ClusterID(doc.Key)] = tags(doc.Tags).toLabels()
 	}
-	return ids, nil
+	return labels, nil
 }

@@ -26,11 +26,14 @@ const (
 	replicas     collection = "replicas"
 
 	subscriptions collection = "subscriptions"
+	fleets        collection = "fleets"
+	fleetSpecs    collection = "fleet_specs"
+	sites         collection = "sites"
 )
 
 var allCollections = []collection{
 	clusters, instances, operations, repositories, stacks, charts, chartHolds, sealingKeys, credentials, checks, events, replicas,
-	subscriptions,
+	subscriptions, fleets, fleetSpecs, sites,
 }
 
 // index is a field of an operation's document that has a unique index.

@@ -27,6 +27,10 @@ func secretFields(rec proto.Message) []protoreflect.Name {
 		return []protoreflect.Name{"url", "credentials"}
 	case *recordv1.Subscription:
 		return []protoreflect.Name{"url", "secret"}
+	case *recordv1.Fleet:
+		return []protoreflect.Name{"requests"}
+	case *recordv1.FleetSpec:
+		return []protoreflect.Name{"request"}
 	}
 	return nil
 }
@@ -84,10 +88,10 @@ func (s *Store) RecordCurrentKey(ctx context.Context) error {
 	})
 }
 
-// Empty reports whether the store has no clusters, operations, repositories, charts or subscriptions, as when no caller has
+// Empty reports whether the store has no clusters, operations, repositories, charts, subscriptions or fleets, as when no caller has
 // ever used it.
 func (s *Store) Empty(ctx context.Context) (bool, error) {
-	for _, in := range []collection{clusters, operations, repositories, charts, subscriptions} {
+	for _, in := range []collection{clusters, operations, repositories, charts, subscriptions, fleets} {
 		docs, err := s.db.find(ctx, in, query{Page: Page{Limit: 1}})
 		if err != nil {
 			return false, unavailable(err)
@@ -142,6 +146,12 @@ func (s *Store) Reseal(ctx context.Context) error {
 		return err
 	}
 	if err := reseal[recordv1.Subscription](ctx, s, subscriptions); err != nil {
+		return err
+	}
+	if err := reseal[recordv1.Fleet](ctx, s, fleets); err != nil {
+		return err
+	}
+	if err := reseal[recordv1.FleetSpec](ctx, s, fleetSpecs); err != nil {
 		return err
 	}
 	return reseal[recordv1.Operation](ctx, s, operations)

@@ -42,26 +42,29 @@ func cursorOfKey(key string) Cursor {
 // EventFilter selects events by the fields that are set.
 type EventFilter struct {
 	kdu.Target
+	Fleet string
 	Types []kdu.EventType
 	// The events' cursors are above After, and at most Last.
 	After, Last Cursor
 	NewestFirst bool
 }
 
+func (f EventFilter) tags() tags { return targetTags(f.Target).text("fleet", f.Fleet) }
+
 // Matches reports whether an event has the filter's target and one of its types.
 func (f EventFilter) Matches(event *kdumgrv1.ActivityEvent) bool {
 	own := eventTags(event)
-	hasTarget := !slices.ContainsFunc(targetTags(f.Target), func(wanted tag) bool { return !slices.Contains(own, wanted) })
+	hasTarget := !slices.ContainsFunc(f.tags(), func(wanted tag) bool { return !slices.Contains(own, wanted) })
 	return hasTarget && (len(f.Types) == 0 || slices.Contains(f.Types, kdu.EventType(event.GetType())))
 }
 
 func eventTags(event *kdumgrv1.ActivityEvent) tags {
-	return targetTags(kdu.TargetOf(event)).text("type", event.GetType())
+	return EventFilter{Target: kdu.TargetOf(event), Fleet: event.GetFleet()}.tags().text("type", event.GetType())
 }
 
 // Events lists the events that have not expired. Page.After is a cursor's text.
 func (s *Store) Events(ctx context.Context, filter EventFilter, page Page) ([]*recordv1.Event, error) {
-	q := query{Page: page, Tags: targetTags(filter.Target), Descending: filter.NewestFirst, Unexpired: true}
+	q := query{Page: page, Tags: filter.tags(), Descending: filter.NewestFirst, Unexpired: true}
 	if len(filter.Types) > 0 {
 		q.AnyOf = []tags{tagForEach("type", filter.Types)}
 	}

@@ -14,6 +14,7 @@ type InstanceFilter struct {
 	kdu.Target
 	State     kdumgrv1.InstanceState
 	ChartName string
+	Fleet     string
 	Labels    map[string]string
 	// Drifted selects only the instances that have drifted.
 	Drifted bool
@@ -25,7 +26,7 @@ type InstanceFilter struct {
 }
 
 func (f InstanceFilter) tags() tags {
-	all := targetTags(f.Target).labels(f.Labels).text("chart", f.ChartName).enum("state", f.State)
+	all := targetTags(f.Target).labels(f.Labels).text("chart", f.ChartName).enum("state", f.State).text("fleet", f.Fleet)
 	if f.Drifted {
 		all = append(all, driftedTag)
 	}
@@ -59,6 +60,7 @@ func (s *Store) instanceDocument(rec *recordv1.Instance) (*document, error) {
 		Target:    kdu.TargetOf(instance),
 		State:     instance.GetState(),
 		ChartName: instance.GetChartName(),
+		Fleet:     instance.GetFleet(),
 		Labels:    instance.GetLabels(),
 		Drifted:   instance.GetObserved().GetDrifted(),
 	}

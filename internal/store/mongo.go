@@ -43,6 +43,9 @@ func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
 		replicas:      {sparse("expires", false)},
 		repositories:  {byTag, sparse("expires", false)},
 		subscriptions: {byTag, sparse("expires", false)},
+		fleets:        {byTag, sparse("expires", false), sparse(outboxID, false)},
+		fleetSpecs:    {byTag, sparse("expires", false)},
+		sites:         {byTag, sparse("expires", false)},
 		operations: {
 			byTag, byCaller, sparse("expires", false), sparse(outboxID, false),
 			sparse("lease.owner", false), sparse(byLock, true), sparse(byRequest, true),

@@ -17,7 +17,7 @@ import (
 // events, and takes it out of the outbox. A server may die between any two of those writes.
 
 // withOutbox has the collections whose documents may have an outbox.
-var withOutbox = []collection{operations, instances, checks}
+var withOutbox = []collection{operations, instances, checks, fleets}
 
 // publishBatchSize is how many documents of each collection one call of PublishEvents reads.
 const publishBatchSize = 200

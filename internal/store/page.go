@@ -73,3 +73,28 @@ func findAll[R any, P record[R]](ctx context.Context, s *Store, in collection, q
 	}
 	return records, nil
 }
+
+// allKeys returns the keys of the documents that have the tags.
+func (s *Store) allKeys(ctx context.Context, in collection, with tags) (keys []string, _ error) {
+	for doc, err := range s.allDocuments(ctx, in, query{Tags: with, TagsOnly: true}) {
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, doc.Key)
+	}
+	return keys, nil
+}
+
+// deleteAll deletes the records that have the tags.
+func (s *Store) deleteAll(ctx context.Context, in collection, with tags) error {
+	keys, err := s.allKeys(ctx, in, with)
+	if err != nil {
+		return err
+	}
+	for _, key := range keys {
+		if err := s.delete(ctx, in, key); err != nil {
+			return err
+		}
+	}
+	return nil
+}

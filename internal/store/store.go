@@ -1,4 +1,4 @@
-// Package store keeps the records of clusters, instances, stacks, operations, events, subscriptions, repositories and charts,
+// Package store keeps the records of clusters, instances, stacks, fleets, operations, events, subscriptions, repositories and charts,
 // in MongoDB or in an embedded bbolt file. A record is a proto message from internal/proto. A document is a record as it is
 // stored, with the fields that the database needs to find it and to order its writes. docs/server.md describes the documents.
 package store

@@ -15,7 +15,7 @@ type tag string
 // knownTagNames has the name of each tag that this server writes.
 var knownTagNames = []string{
 	"name", "namespace", "cluster", "chart", "state", "kind", "scope", "reader", "held", "unsettled", "uid", "server", "caller",
-	"type", "condition", "drifted",
+	"type", "condition", "drifted", "fleet",
 }
 
 func (t tag) isKnown() bool {
@@ -71,4 +71,16 @@ func (t tags) labels(labels map[string]string) tags {
 		t = append(t, tag("label:"+key+"="+labels[key]))
 	}
 	return t
+}
+
+// toLabels is the inverse of labels.
+func (t tags) toLabels() map[string]string {
+	labels := map[string]string{}
+	for _, candidate := range t {
+		if label, found := strings.CutPrefix(string(candidate), "label:"); found {
+			key, value, _ := strings.Cut(label, "=")
+			labels[key] = value
+		}
+	}
+	return labels
 }

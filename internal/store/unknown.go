@@ -24,7 +24,7 @@ func emptyRecord(in collection) proto.Message {
 		clusters: &recordv1.Cluster{}, instances: &recordv1.Instance{}, operations: &recordv1.Operation{}, stacks: &recordv1.Stack{},
 		repositories: &recordv1.Repository{}, charts: &recordv1.Chart{}, chartHolds: &recordv1.ChartHold{}, sealingKeys: &recordv1.Key{},
 		credentials: &recordv1.ClusterCredentials{}, checks: &recordv1.ClusterCheck{}, events: &recordv1.Event{}, replicas: &recordv1.Replica{},
-		subscriptions: &recordv1.Subscription{},
+		subscriptions: &recordv1.Subscription{}, fleets: &recordv1.Fleet{}, fleetSpecs: &recordv1.FleetSpec{}, sites: &recordv1.Site{},
 	}[in]
 }
 

@@ -27,6 +27,7 @@ type Server struct {
 	kdumgrv1.ChartServiceClient
 	kdumgrv1.ClusterServiceClient
 	kdumgrv1.EventServiceClient
+	kdumgrv1.FleetServiceClient
 	kdumgrv1.KDUServiceClient
 	kdumgrv1.OperationServiceClient
 	kdumgrv1.StackServiceClient
@@ -147,6 +148,7 @@ func (s *Server) Connect(options ...grpc.DialOption) (_ *Server, err error) {
 	}
 	server.ChartServiceClient = kdumgrv1.NewChartServiceClient(server.Conn)
 	server.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(server.Conn)
+	server.FleetServiceClient = kdumgrv1.NewFleetServiceClient(server.Conn)
 	server.EventServiceClient = kdumgrv1.NewEventServiceClient(server.Conn)
 	server.KDUServiceClient = kdumgrv1.NewKDUServiceClient(server.Conn)
 	server.StackServiceClient = kdumgrv1.NewStackServiceClient(server.Conn)

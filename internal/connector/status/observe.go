@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/kdumgr/kdumgr/internal/connector/apply"
 	"github.com/kdumgr/kdumgr/internal/connector/health"
 	"github.com/kdumgr/kdumgr/internal/connector/release"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
@@ -35,6 +34,8 @@ type Observation struct {
 	// MayCrashAgain is set if a healthy release has a container that may only be between two crashes.
 	MayCrashAgain bool
 
+	// Restarts is the sum of the containers' restart counts. It is set only if the pods were asked for.
+	Restarts int32
 	// DriftKnown is false while the objects are being changed.
 	DriftKnown bool
 	// Drift names the objects and the fields that have drifted, without their values. It is empty if there is no drift.
@@ -90,8 +91,10 @@ func (o observer) observe(ctx context.Context) (Observation, error) {
 		}
 	}
 	conclude(&observation, found, now.Sub(newest.Info.LastDeployed.Time))
-	if len(found) == 0 && o.withPods {
-		observation.MayCrashAgain = o.hasJustCrashed(find, now)
+	if o.withPods {
+		pods := o.pods(find)
+		observation.Restarts = countRestarts(pods)
+		observation.MayCrashAgain = len(found) == 0 && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return health.HasJustCrashed(pod, now) })
 	}
 	if lister.Err != nil {
 		return Observation{}, lister.Err
@@ -140,10 +143,20 @@ func (o observer) unreadyObjects(find health.Finder, now time.Time) (found []pro
 	return found
 }
 
-func (o observer) hasJustCrashed(find health.Finder, now time.Time) bool {
-	return slices.ContainsFunc(o.live.items, func(item *apply.Item) bool {
-		return slices.ContainsFunc(health.Pods(item.State(), find), func(pod *corev1.Pod) bool { return health.HasJustCrashed(pod, now) })
-	})
+func (o observer) pods(find health.Finder) (pods []*corev1.Pod) {
+	for _, item := range o.live.items {
+		pods = append(pods, health.Pods(item.State(), find)...)
+	}
+	return pods
+}
+
+func countRestarts(pods []*corev1.Pod) (restarts int32) {
+	for _, pod := range pods {
+		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			restarts += container.RestartCount
+		}
+	}
+	return restarts
 }
 
 func (o observer) mask(ctx context.Context, observation *Observation) error {

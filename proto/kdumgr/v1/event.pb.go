@@ -34,9 +34,11 @@ type ActivityEvent struct {
 	Time *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
 	// What has happened: `operation.succeeded`, `operation.failed`, `operation.cancelled`, `instance.degraded`,
 	// `instance.healthy`, `instance.missing`, `instance.drifted`, `instance.changed`, `cluster.offline`,
-	// `cluster.online` or `cluster.credentials_expiring`. Later servers may add types.
+	// `cluster.online`, `cluster.credentials_expiring`, `fleet.started`, `fleet.wave_succeeded`,
+	// `fleet.awaiting_approval`, `fleet.approved`, `fleet.paused`, `fleet.resumed`, `fleet.halted` or `fleet.completed`.
+	// Later servers may add types.
 	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
-	// The cluster that the event is about.
+	// The cluster that the event is about. Empty for an event of a whole fleet.
 	ClusterId string `protobuf:"bytes,5,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The namespace of the instance that the event is about, if any.
 	Namespace string `protobuf:"bytes,6,opt,name=namespace,proto3" json:"namespace,omitempty"`

@@ -43,7 +43,9 @@ type ListEventsRequest struct {
 	// Only events from this time on.
 	SinceTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since_time,json=sinceTime,proto3" json:"since_time,omitempty"`
 	// List the newest event first.
-	NewestFirst   bool `protobuf:"varint,9,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	NewestFirst bool `protobuf:"varint,9,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	// Only events of this fleet, and of the operations that it has started.
+	Fleet         string `protobuf:"bytes,10,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +143,13 @@ func (x *ListEventsRequest) GetNewestFirst() bool {
 	return false
 }
 
+func (x *ListEventsRequest) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
 // The response of ListEvents.
 type ListEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -222,8 +231,10 @@ type WatchEventsRequest struct {
 	// If set, the server sends a message with `heartbeat` whenever the stream has been silent for this long, so that a
 	// proxy keeps the stream open. The interval must be at least 1 s.
 	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,6,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Only events of this fleet, and of the operations that it has started.
+	Fleet         string `protobuf:"bytes,7,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEventsRequest) Reset() {
@@ -296,6 +307,13 @@ func (x *WatchEventsRequest) GetHeartbeatInterval() *durationpb.Duration {
 		return x.HeartbeatInterval
 	}
 	return nil
+}
+
+func (x *WatchEventsRequest) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
 }
 
 // One message of WatchEvents.
@@ -688,7 +706,7 @@ var File_kdumgr_v1_event_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_event_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/v1/event_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/event.proto\"\xb7\x02\n" +
+	"\x1dkdumgr/v1/event_service.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/event.proto\"\xcd\x02\n" +
 	"\x11ListEventsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -701,11 +719,13 @@ const file_kdumgr_v1_event_service_proto_rawDesc = "" +
 	"\fafter_cursor\x18\a \x01(\tR\vafterCursor\x129\n" +
 	"\n" +
 	"since_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tsinceTime\x12!\n" +
-	"\fnewest_first\x18\t \x01(\bR\vnewestFirst\"\x93\x01\n" +
+	"\fnewest_first\x18\t \x01(\bR\vnewestFirst\x12\x14\n" +
+	"\x05fleet\x18\n" +
+	" \x01(\tR\x05fleet\"\x93\x01\n" +
 	"\x12ListEventsResponse\x120\n" +
 	"\x06events\x18\x01 \x03(\v2\x18.kdumgr.v1.ActivityEventR\x06events\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12#\n" +
-	"\rlatest_cursor\x18\x03 \x01(\tR\flatestCursor\"\xe8\x01\n" +
+	"\rlatest_cursor\x18\x03 \x01(\tR\flatestCursor\"\xfe\x01\n" +
 	"\x12WatchEventsRequest\x12!\n" +
 	"\fafter_cursor\x18\x01 \x01(\tR\vafterCursor\x12\x1d\n" +
 	"\n" +
@@ -713,7 +733,8 @@ const file_kdumgr_v1_event_service_proto_rawDesc = "" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x14\n" +
 	"\x05types\x18\x05 \x03(\tR\x05types\x12H\n" +
-	"\x12heartbeat_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\"c\n" +
+	"\x12heartbeat_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12\x14\n" +
+	"\x05fleet\x18\a \x01(\tR\x05fleet\"c\n" +
 	"\x13WatchEventsResponse\x12.\n" +
 	"\x05event\x18\x01 \x01(\v2\x18.kdumgr.v1.ActivityEventR\x05event\x12\x1c\n" +
 	"\theartbeat\x18\x02 \x01(\bR\theartbeat\"\xaf\x01\n" +

@@ -212,7 +212,9 @@ type Instance struct {
 	// The caller whose operation wrote the revision. Empty if another tool wrote the revision.
 	Caller string `protobuf:"bytes,19,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The id of that operation.
-	OperationId   string `protobuf:"bytes,20,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
+	OperationId string `protobuf:"bytes,20,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
+	// The fleet that the instance belongs to. Empty if it belongs to no fleet.
+	Fleet         string `protobuf:"bytes,21,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +389,13 @@ func (x *Instance) GetOperationId() string {
 	return ""
 }
 
+func (x *Instance) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
 // What kdumgr last saw of a release in its cluster.
 type Observed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -482,7 +491,7 @@ var File_kdumgr_v1_instance_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/options.proto\"\xb9\x06\n" +
+	"\x18kdumgr/v1/instance.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17kdumgr/v1/options.proto\"\xcf\x06\n" +
 	"\bInstance\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -509,7 +518,8 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\fapply_method\x18\x11 \x01(\x0e2\x16.kdumgr.v1.ApplyMethodR\vapplyMethod\x12/\n" +
 	"\bobserved\x18\x12 \x01(\v2\x13.kdumgr.v1.ObservedR\bobserved\x12\x16\n" +
 	"\x06caller\x18\x13 \x01(\tR\x06caller\x12!\n" +
-	"\foperation_id\x18\x14 \x01(\tR\voperationId\x1a9\n" +
+	"\foperation_id\x18\x14 \x01(\tR\voperationId\x12\x14\n" +
+	"\x05fleet\x18\x15 \x01(\tR\x05fleet\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x01\n" +

@@ -286,7 +286,9 @@ type Operation struct {
 	Apps []*StackApp `protobuf:"bytes,20,rep,name=apps,proto3" json:"apps,omitempty"`
 	// For Uninstall: the objects that stay because of their annotation `helm.sh/resource-policy`, each as `Kind/name`.
 	// At most 1,000 are listed.
-	KeptObjects   []string `protobuf:"bytes,21,rep,name=kept_objects,json=keptObjects,proto3" json:"kept_objects,omitempty"`
+	KeptObjects []string `protobuf:"bytes,21,rep,name=kept_objects,json=keptObjects,proto3" json:"kept_objects,omitempty"`
+	// The fleet that started this operation, if any.
+	Fleet         string `protobuf:"bytes,22,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -468,6 +470,13 @@ func (x *Operation) GetKeptObjects() []string {
 	return nil
 }
 
+func (x *Operation) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
 // A progress report from an operation.
 type OperationEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -645,7 +654,7 @@ var File_kdumgr_v1_operation_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/error.proto\x1a\x15kdumgr/v1/stack.proto\x1a\x16kdumgr/v1/status.proto\"\xc7\x06\n" +
+	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/error.proto\x1a\x15kdumgr/v1/stack.proto\x1a\x16kdumgr/v1/status.proto\"\xdd\x06\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.kdumgr.v1.OperationKindR\x04kind\x12/\n" +
@@ -672,7 +681,8 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\tparent_id\x18\x12 \x01(\tR\bparentId\x12\x1c\n" +
 	"\tunchanged\x18\x13 \x01(\bR\tunchanged\x12'\n" +
 	"\x04apps\x18\x14 \x03(\v2\x13.kdumgr.v1.StackAppR\x04apps\x12!\n" +
-	"\fkept_objects\x18\x15 \x03(\tR\vkeptObjects\"\xa1\x01\n" +
+	"\fkept_objects\x18\x15 \x03(\tR\vkeptObjects\x12\x14\n" +
+	"\x05fleet\x18\x16 \x01(\tR\x05fleet\"\xa1\x01\n" +
 	"\x0eOperationEvent\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +

@@ -681,7 +681,7 @@ type Operation struct {
 	// Counts the saves of this record. The store refuses a lower number, so a save that timed out cannot arrive
 	// late and overwrite a newer one.
 	Sequence int64 `protobuf:"varint,10,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// Set if a stack's operation started this operation.
+	// Set if a stack's operation, or a fleet, started this operation.
 	Member *Member `protobuf:"bytes,12,opt,name=member,proto3" json:"member,omitempty"`
 	// The W3C traceparent of the call that started the operation, if the call was traced.
 	TraceParent string `protobuf:"bytes,13,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
@@ -694,8 +694,12 @@ type Operation struct {
 	NewerRequest *anypb.Any `protobuf:"bytes,16,opt,name=newer_request,json=newerRequest,proto3" json:"newer_request,omitempty"`
 	// The request's credentials_id. It stays after the operation ends, because recovery needs it. It is secret.
 	CredentialsId string `protobuf:"bytes,17,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Whether the operation may have written to the cluster. It is set when the operation ends.
+	Wrote bool `protobuf:"varint,18,opt,name=wrote,proto3" json:"wrote,omitempty"`
+	// Whether it may have changed one of the release's objects. It is set when the operation ends.
+	ChangedObjects bool `protobuf:"varint,19,opt,name=changed_objects,json=changedObjects,proto3" json:"changed_objects,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Operation) Reset() {
@@ -860,6 +864,20 @@ func (x *Operation) GetCredentialsId() string {
 	return ""
 }
 
+func (x *Operation) GetWrote() bool {
+	if x != nil {
+		return x.Wrote
+	}
+	return false
+}
+
+func (x *Operation) GetChangedObjects() bool {
+	if x != nil {
+		return x.ChangedObjects
+	}
+	return false
+}
+
 type isOperation_Result interface {
 	isOperation_Result()
 }
@@ -885,13 +903,17 @@ func (*Operation_Cluster) isOperation_Result() {}
 
 func (*Operation_Stack) isOperation_Result() {}
 
-// Says that an instance belongs to a stack.
+// Says that an instance belongs to a stack or to a fleet.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The stack, as `<cluster id>/<name>`.
 	Stack string `protobuf:"bytes,1,opt,name=stack,proto3" json:"stack,omitempty"`
 	// Whether the instance is the stack's `init`, as opposed to one of its apps.
-	Environment   bool `protobuf:"varint,2,opt,name=environment,proto3" json:"environment,omitempty"`
+	Environment bool `protobuf:"varint,2,opt,name=environment,proto3" json:"environment,omitempty"`
+	// The fleet, if the instance is a site of one. `stack` is then empty.
+	Fleet string `protobuf:"bytes,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// Whether to take over a release that belongs to no stack and no fleet.
+	Adopt         bool `protobuf:"varint,4,opt,name=adopt,proto3" json:"adopt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -936,6 +958,20 @@ func (x *Member) GetStack() string {
 func (x *Member) GetEnvironment() bool {
 	if x != nil {
 		return x.Environment
+	}
+	return false
+}
+
+func (x *Member) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *Member) GetAdopt() bool {
+	if x != nil {
+		return x.Adopt
 	}
 	return false
 }
@@ -1097,7 +1133,7 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12;\n" +
 	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\xe2\x05\n" +
+	"createTime\"\xa1\x06\n" +
 	"\tOperation\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12.\n" +
 	"\arequest\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\arequest\x12!\n" +
@@ -1117,11 +1153,15 @@ const file_kdumgr_record_v1_record_proto_rawDesc = "" +
 	"chart_hold\x18\x0e \x01(\tR\tchartHold\x12\x1c\n" +
 	"\tinstalled\x18\x0f \x01(\bR\tinstalled\x129\n" +
 	"\rnewer_request\x18\x10 \x01(\v2\x14.google.protobuf.AnyR\fnewerRequest\x12%\n" +
-	"\x0ecredentials_id\x18\x11 \x01(\tR\rcredentialsIdB\b\n" +
-	"\x06result\"@\n" +
+	"\x0ecredentials_id\x18\x11 \x01(\tR\rcredentialsId\x12\x14\n" +
+	"\x05wrote\x18\x12 \x01(\bR\x05wrote\x12'\n" +
+	"\x0fchanged_objects\x18\x13 \x01(\bR\x0echangedObjectsB\b\n" +
+	"\x06result\"l\n" +
 	"\x06Member\x12\x14\n" +
 	"\x05stack\x18\x01 \x01(\tR\x05stack\x12 \n" +
-	"\venvironment\x18\x02 \x01(\bR\venvironment\"T\n" +
+	"\venvironment\x18\x02 \x01(\bR\venvironment\x12\x14\n" +
+	"\x05fleet\x18\x03 \x01(\tR\x05fleet\x12\x14\n" +
+	"\x05adopt\x18\x04 \x01(\bR\x05adopt\"T\n" +
 	"\x05Stack\x12&\n" +
 	"\x05stack\x18\x01 \x01(\v2\x10.kdumgr.v1.StackR\x05stack\x12#\n" +
 	"\rchart_digests\x18\x02 \x03(\tR\fchartDigests\"\x15\n" +

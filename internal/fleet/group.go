@@ -1,0 +1,80 @@
+package fleet
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+const (
+	// maxDiffBytes keeps a plan, and the memory that it takes, well within one gRPC message.
+	maxDiffBytes = 16 * kdu.MiB
+	// minLabelBytes is the length from which a label's text is looked for in a diff. A shorter one would match too much.
+	minLabelBytes = 3
+)
+
+// grouper puts the sites that would change in the same way together. The zero value is empty.
+type grouper struct {
+	groups map[[sha256.Size]byte]*kdumgrv1.SiteGroup
+	size   kdu.Bytes
+}
+
+// groupKey is the same for two sites whose diffs add and remove the same lines of the same objects. The lines around those, the
+// namespaces and the sites' own label values may differ.
+func groupKey(own *kdumgrv1.SiteGroup, labelValues []string) [sha256.Size]byte {
+	var pairs []string
+	for i, text := range labelValues {
+		if len(text) >= minLabelBytes {
+			pairs = append(pairs, text, fmt.Sprintf("\x00%d", i))
+		}
+	}
+	withoutLabels := strings.NewReplacer(pairs...)
+	text := fmt.Appendf(nil, "%s %q\n", own.GetAction(), own.GetLostValues())
+	for _, change := range own.GetChanges() {
+		text = fmt.Appendf(text, "%s %s %q %t\n", change.GetAction(), change.GetKind(), withoutLabels.Replace(change.GetName()), change.GetRecreate())
+		for line := range strings.Lines(change.GetDiff()) {
+			isHeader := strings.HasPrefix(line, "+++") || strings.HasPrefix(line, "---")
+			if isChange := line[0] == '+' || line[0] == '-'; isChange && !isHeader {
+				if namespace := change.GetNamespace(); strings.Contains(line, "namespace: ") && namespace != "" {
+					line = strings.ReplaceAll(line, "namespace: "+namespace, "namespace: ")
+				}
+				text = append(text, withoutLabels.Replace(line)...)
+			}
+		}
+	}
+	return sha256.Sum256(text)
+}
+
+// add adds a site with its own plan. A group shows the plan of its site with the first id.
+func (g *grouper) add(key [sha256.Size]byte, id string, own *kdumgrv1.SiteGroup) {
+	if g.groups == nil {
+		g.groups = map[[sha256.Size]byte]*kdumgrv1.SiteGroup{}
+	}
+	group := g.groups[key]
+	switch {
+	case group == nil:
+		if g.size += kdu.Bytes(proto.Size(own)); g.size > maxDiffBytes {
+			own.Changes, own.Warnings, own.DiffsOmitted = nil, nil, true
+		}
+		group, g.groups[key] = own, own
+	case id < group.GetClusterIds()[0] && !group.GetDiffsOmitted():
+		group.Changes, group.Warnings = own.GetChanges(), own.GetWarnings()
+	}
+	at, _ := slices.BinarySearch(group.GetClusterIds(), id)
+	group.ClusterIds = slices.Insert(group.ClusterIds, at, id)
+}
+
+// sorted returns the groups, largest first.
+func (g *grouper) sorted() []*kdumgrv1.SiteGroup {
+	return slices.SortedFunc(maps.Values(g.groups), func(a, b *kdumgrv1.SiteGroup) int {
+		return cmp.Or(cmp.Compare(len(b.GetClusterIds()), len(a.GetClusterIds())), cmp.Compare(a.GetClusterIds()[0], b.GetClusterIds()[0]))
+	})
+}

@@ -1,0 +1,288 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+const (
+	// postponement is how long a site waits after a change that could not start.
+	postponement = 3 * time.Second
+	// maxDrops is how often a revision may cut a site off before the site has failed for good.
+	maxDrops = 2
+	// A soak has about four checks, within these bounds on their distance.
+	minCheckInterval = time.Second
+	maxCheckInterval = 30 * time.Second
+	// droppedCheckInterval is how often a site that has dropped is looked for.
+	droppedCheckInterval = 5 * time.Second
+)
+
+// Result is how a change has ended.
+type Result int
+
+// The results.
+const (
+	Succeeded Result = iota + 1
+	Failed
+	// Offline means that the cluster gave no answer before the change's first write.
+	Offline
+	// Dropped means that the cluster stopped answering after that.
+	Dropped
+	// NotStarted means that the change did nothing, and can be tried again soon, as when the instance is busy.
+	NotStarted
+)
+
+// Outcome is what a change has done.
+type Outcome struct {
+	Result Result
+	// Wrote is whether the cluster got any write, and Changed whether an object did.
+	Wrote, Changed         bool
+	Namespace, OperationID string
+	// Message is the error, and Summary its reason.
+	Message, Summary string
+}
+
+// Check is the result of a health check of a site's release, pods included.
+type Check struct {
+	// Time is when the check began.
+	Time      time.Time
+	Reachable bool
+	Condition kdumgrv1.Condition
+	// Restarts is the sum of the containers' restart counts.
+	Restarts         int32
+	Message, Summary string
+}
+
+// applyOutcomes ends the changes that have an outcome.
+func (s *state) applyOutcomes() {
+	s.fleet.Changes = slices.DeleteFunc(s.fleet.Changes, func(change *recordv1.SiteChange) bool {
+		outcome, ended := s.Outcomes[change.GetSerial()]
+		if !ended {
+			return false
+		}
+		site := s.byID[change.GetClusterId()]
+		site.change = nil
+		// The site's record has the outcome already if a server died before it had written the fleet's.
+		if site.Site.GetLastSerial() < change.GetSerial() {
+			s.applyOutcome(site, change, outcome)
+		}
+		if change.GetKind() == deploy || change.GetKind() == test {
+			s.widenIfProven(site)
+		}
+		return true
+	})
+}
+
+func (s *state) applyOutcome(site *site, change *recordv1.SiteChange, outcome Outcome) {
+	record, now := s.edit(site), timestamppb.New(s.Now)
+	record.LastSerial, record.Namespace = change.GetSerial(), cmp.Or(record.GetNamespace(), outcome.Namespace)
+	record.OfflineTime, record.PostponedUntil, record.PostponedBecause = nil, nil, ""
+	switch kind := change.GetKind(); {
+	case outcome.Result == NotStarted:
+		record.PostponedUntil, record.PostponedBecause = timestamppb.New(s.Now.Add(postponement)), outcome.Message
+	case kind == test:
+		s.applyTest(record.GetAttempt(), outcome)
+	case outcome.Result == Offline, outcome.Result == Dropped && kind != deploy:
+		record.OfflineTime = now
+	case kind == deploy:
+		s.applyDeployment(site, change, outcome)
+	case kind == heal:
+		if s.Now.Sub(record.GetHealTime().AsTime()) > 2*maxHealBackoff {
+			record.Heals = 0
+		}
+		record.Heals, record.HealTime = record.GetHeals()+1, now
+	case outcome.Result == Succeeded:
+		site.forgotten = true
+	default:
+		record.Attempt = &recordv1.Attempt{Change: change, Wrote: true, OperationId: outcome.OperationID}
+		s.fail(record.GetAttempt(), "the uninstall failed: "+outcome.Message, outcome.Summary)
+	}
+}
+
+func (s *state) applyDeployment(site *site, change *recordv1.SiteChange, outcome Outcome) {
+	record, earlier := site.Site, site.attempt()
+	attempt := &recordv1.Attempt{Change: change, Wrote: outcome.Wrote, Changed: outcome.Changed, OperationId: outcome.OperationID}
+	// What an earlier attempt has written stays until an attempt succeeds.
+	attempt.Wrote = attempt.GetWrote() || earlier.GetWrote() && earlier.GetChange().GetRevision() > record.GetRevision()
+	if earlier.GetChange().GetRevision() == change.GetRevision() {
+		attempt.Changed, attempt.Drops = attempt.GetChanged() || earlier.GetChanged(), earlier.GetDrops()
+	}
+	record.Attempt = attempt
+	switch outcome.Result {
+	case Succeeded:
+		record.Revision, record.Inputs, record.ContentKey = change.GetRevision(), change.GetInputs(), s.revision(change.GetRevision()).GetContentKey()
+		if change.GetTest() {
+			s.enter(attempt, testingPhase)
+		} else {
+			s.startSoak(attempt)
+		}
+	case Dropped:
+		s.drop(attempt, outcome.Message)
+	default:
+		// The change has undone itself, so what it changed proves nothing.
+		attempt.Changed = false
+		s.fail(attempt, outcome.Message, outcome.Summary)
+	}
+}
+
+func (s *state) applyTest(attempt *recordv1.Attempt, outcome Outcome) {
+	if attempt.GetPhase() != testingPhase {
+		return
+	}
+	attempt.OperationId = cmp.Or(outcome.OperationID, attempt.GetOperationId())
+	switch outcome.Result {
+	case Succeeded:
+		s.startSoak(attempt)
+	case Offline, Dropped:
+		s.drop(attempt, outcome.Message)
+	default:
+		s.fail(attempt, outcome.Message, outcome.Summary)
+	}
+}
+
+func (s *state) enter(attempt *recordv1.Attempt, phase recordv1.AttemptPhase) {
+	attempt.Phase, attempt.PhaseTime = phase, timestamppb.New(s.Now)
+	attempt.Message, attempt.Summary, attempt.Restarts = "", "", nil
+}
+
+func (s *state) startSoak(attempt *recordv1.Attempt) {
+	if attempt.GetChange().GetSoak().AsDuration() > 0 {
+		s.enter(attempt, soaking)
+	} else {
+		s.enter(attempt, passed)
+	}
+}
+
+func (s *state) fail(attempt *recordv1.Attempt, message, summary string) {
+	const maxMessageBytes = 1000
+	s.enter(attempt, failed)
+	attempt.Message, attempt.Summary = kdu.Shorten(message, maxMessageBytes), summary
+}
+
+func (s *state) drop(attempt *recordv1.Attempt, cause string) {
+	attempt.Drops++
+	if attempt.GetDrops() >= maxDrops {
+		s.fail(attempt, "the site has stopped answering during this change again: "+cause, "it stopped answering again")
+		return
+	}
+	s.fail(attempt, "the site stopped answering during its change, and counts as failed until it is back and healthy: "+cause, "it stopped answering")
+	attempt.Phase = droppedInChange
+}
+
+// widenIfProven lets a wave use its max_parallel once one of its sites has really changed, is ready, and has passed its tests.
+func (s *state) widenIfProven(site *site) {
+	attempt := site.attempt()
+	revision := s.revision(attempt.GetChange().GetRevision())
+	if revision != nil && attempt.GetChanged() && (attempt.GetPhase() == soaking || attempt.GetPhase() == passed) {
+		editWave(revision, attempt.GetChange().GetWave()).Widened = true
+	}
+}
+
+// applyChecks moves the sites on that are in their soak, or that have dropped.
+func (s *state) applyChecks() {
+	for _, site := range s.sites {
+		check, attempt := site.Check, site.attempt()
+		if check == nil || site.change != nil || !needsChecks(attempt) || check.Time.Before(attempt.GetPhaseTime().AsTime()) {
+			continue
+		}
+		if attempt.GetPhase() == soaking {
+			s.applySoakCheck(site, check)
+		} else if check.Reachable {
+			s.applyReturn(site, check)
+		}
+	}
+}
+
+func needsChecks(attempt *recordv1.Attempt) bool {
+	return attempt.GetPhase() == soaking || attempt.GetPhase() == droppedInChange || attempt.GetPhase() == droppedInSoak
+}
+
+func soakEnd(attempt *recordv1.Attempt) time.Time {
+	return attempt.GetPhaseTime().AsTime().Add(attempt.GetChange().GetSoak().AsDuration())
+}
+
+func (s *state) applySoakCheck(site *site, check *Check) {
+	attempt := site.attempt()
+	hasBaseline := attempt.Restarts != nil
+	switch {
+	case !check.Reachable:
+		attempt = s.edit(site).GetAttempt()
+		s.fail(attempt, "the site stopped answering during its soak, and counts as failed until it is back and healthy: "+check.Message,
+			"it stopped answering")
+		attempt.Phase = droppedInSoak
+	case check.Condition == kdumgrv1.Condition_CONDITION_DEGRADED, check.Condition == kdumgrv1.Condition_CONDITION_MISSING:
+		s.fail(s.edit(site).GetAttempt(), "the site broke during its soak: "+check.Message, "it broke during its soak: "+check.Summary)
+	case hasBaseline && check.Restarts > attempt.GetRestarts():
+		s.fail(s.edit(site).GetAttempt(), "a container restarted during the soak", "a container restarted during the soak")
+	case !hasBaseline && !check.Time.Before(soakEnd(attempt)):
+		// No server has watched the soak, so nothing is known of the restarts during it.
+		attempt = s.edit(site).GetAttempt()
+		attempt.PhaseTime, attempt.Restarts = timestamppb.New(check.Time), new(check.Restarts)
+	case check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY && !check.Time.Before(soakEnd(attempt)):
+		s.enter(s.edit(site).GetAttempt(), passed)
+	case !hasBaseline || check.Restarts < attempt.GetRestarts() && check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY:
+		// The sum falls if a pod is replaced.
+		s.edit(site).GetAttempt().Restarts = new(check.Restarts)
+	}
+}
+
+// applyReturn ends the failure of a site that has dropped, if it is healthy now. A first install that was cut off may have left nothing.
+func (s *state) applyReturn(site *site, check *Check) {
+	wasInSoak, isMissing := site.attempt().GetPhase() == droppedInSoak, check.Condition == kdumgrv1.Condition_CONDITION_MISSING
+	switch {
+	case check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY, isMissing && !wasInSoak:
+		record := s.edit(site)
+		record.Returned = site.serial()
+		if wasInSoak {
+			s.enter(record.GetAttempt(), soaking)
+		} else {
+			s.enter(record.GetAttempt(), returned)
+		}
+	case check.Condition == kdumgrv1.Condition_CONDITION_DEGRADED, isMissing:
+		const back = "the site stopped answering, and is back but not healthy: "
+		if attempt := site.attempt(); attempt.GetSummary() != back+check.Summary {
+			attempt = s.edit(site).GetAttempt()
+			attempt.Message, attempt.Summary = back+check.Message, back+check.Summary
+		}
+	}
+}
+
+func (s *state) isCheckDue(site *site) bool {
+	attempt := site.attempt()
+	if site.change != nil || site.Unregistered || !needsChecks(attempt) {
+		return false
+	}
+	if site.Check == nil || site.Check.Time.Before(attempt.GetPhaseTime().AsTime()) {
+		return true
+	}
+	since := s.Now.Sub(site.Check.Time)
+	if attempt.GetPhase() != soaking {
+		return since >= droppedCheckInterval
+	}
+	endedSinceCheck := site.Check.Time.Before(soakEnd(attempt)) && !s.Now.Before(soakEnd(attempt))
+	return endedSinceCheck || since >= min(max(attempt.GetChange().GetSoak().AsDuration()/4, minCheckInterval), maxCheckInterval)
+}
+
+// forgetSites drops what the fleet knows of the clusters that are gone, and the serial numbers that no attempt has any more.
+func (s *state) forgetSites() {
+	serials := map[int64]bool{}
+	for _, site := range s.sites {
+		if site.Unregistered && site.Site != nil && site.change == nil {
+			site.forgotten = true
+		}
+		if site.forgotten {
+			site.Site = nil
+		}
+		serials[site.serial()] = true
+	}
+	isGone := func(serial int64) bool { return !serials[serial] }
+	s.fleet.Retry, s.newest().Accepted = slices.DeleteFunc(s.fleet.Retry, isGone), slices.DeleteFunc(s.newest().Accepted, isGone)
+	s.fleet.Held = slices.DeleteFunc(s.fleet.Held, func(id string) bool { return s.byID[id] == nil || s.byID[id].Unregistered })
+}

@@ -1,0 +1,191 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// Short names for the phases of an attempt, and for the kinds of changes.
+const (
+	testingPhase    = recordv1.AttemptPhase_ATTEMPT_PHASE_TESTING
+	soaking         = recordv1.AttemptPhase_ATTEMPT_PHASE_SOAKING
+	passed          = recordv1.AttemptPhase_ATTEMPT_PHASE_PASSED
+	failed          = recordv1.AttemptPhase_ATTEMPT_PHASE_FAILED
+	droppedInChange = recordv1.AttemptPhase_ATTEMPT_PHASE_DROPPED_IN_CHANGE
+	droppedInSoak   = recordv1.AttemptPhase_ATTEMPT_PHASE_DROPPED_IN_SOAK
+	returned        = recordv1.AttemptPhase_ATTEMPT_PHASE_RETURNED
+
+	deploy    = recordv1.SiteChangeKind_SITE_CHANGE_KIND_DEPLOY
+	test      = recordv1.SiteChangeKind_SITE_CHANGE_KIND_TEST
+	heal      = recordv1.SiteChangeKind_SITE_CHANGE_KIND_HEAL
+	uninstall = recordv1.SiteChangeKind_SITE_CHANGE_KIND_UNINSTALL
+)
+
+// site is a cluster during a decision.
+type site struct {
+	Cluster
+	// place is the site's placement in the newest revision.
+	place Placement
+	// change is the change that is under way, or nil.
+	change *recordv1.SiteChange
+	// edited is set once Site is a copy that the decision has changed.
+	edited, forgotten bool
+}
+
+// edit returns the site's record for changing.
+func (s *state) edit(site *site) *recordv1.Site {
+	if !site.edited {
+		site.Site = proto.CloneOf(cmp.Or(site.Site, &recordv1.Site{FleetUid: s.fleet.GetUid(), ClusterId: string(site.ID)}))
+		site.edited = true
+	}
+	return site.Site
+}
+
+func (site *site) attempt() *recordv1.Attempt { return site.Site.GetAttempt() }
+
+func (site *site) serial() int64 { return site.attempt().GetChange().GetSerial() }
+
+// isOffline reports whether the site's cluster is down, or has not been seen since it gave a change no answer.
+func (site *site) isOffline() bool {
+	state, offlineTime := site.Connection.GetState(), site.Site.GetOfflineTime()
+	isDown := state == kdumgrv1.ConnectionState_CONNECTION_STATE_OFFLINE || state == kdumgrv1.ConnectionState_CONNECTION_STATE_UNAUTHORIZED
+	return isDown || offlineTime != nil && !site.Connection.GetLastSeenTime().AsTime().After(offlineTime.AsTime())
+}
+
+// mayHaveRelease reports whether the fleet has written to the site's cluster.
+func (site *site) mayHaveRelease() bool {
+	return site.Site.GetRevision() != 0 || site.attempt().GetWrote()
+}
+
+func (s *state) isHeld(site *site) bool {
+	_, held := slices.BinarySearch(s.fleet.GetHeld(), string(site.ID))
+	return held
+}
+
+// hasFailed reports whether the site's last attempt has failed, and is not to be made again.
+func (s *state) hasFailed(site *site) bool {
+	phase := site.attempt().GetPhase()
+	return (phase == failed || phase == droppedInChange || phase == droppedInSoak) && !slices.Contains(s.fleet.GetRetry(), site.serial())
+}
+
+// goal is a revision, as it applies to one site.
+type goal struct {
+	revision *recordv1.FleetRevision
+	spec     *Spec
+	place    Placement
+}
+
+func (s *state) newestGoal(site *site) goal { return goal{s.newest(), s.spec(), site.place} }
+
+func (g goal) wave() waveSpec { return g.spec.waves[g.place.waveIndex] }
+
+// isAttempted reports whether the site's last attempt was at the goal.
+func (site *site) isAttempted(g goal) bool {
+	change := site.attempt().GetChange()
+	return change.GetKind() == deploy && change.GetRevision() == numberOf(g.revision) && sameInputs(change.GetInputs(), g.place.Inputs)
+}
+
+// runs reports whether the site has the goal's chart and values. For a rollback that includes a site which never left them.
+func (site *site) runs(g goal) bool {
+	record := site.Site
+	if record.GetRevision() == 0 || !sameInputs(record.GetInputs(), g.place.Inputs) {
+		return false
+	}
+	wasTouchedSince := site.attempt().GetWrote() && site.attempt().GetChange().GetRevision() > record.GetRevision()
+	neverLeft := isRollback(g.revision) && record.GetContentKey() == g.revision.GetContentKey() && !wasTouchedSince
+	return record.GetRevision() == numberOf(g.revision) || neverLeft
+}
+
+// progress is how far a site is from a goal.
+type progress int
+
+const (
+	// toDo means that the site needs a deployment.
+	toDo progress = iota
+	changing
+	inSoak
+	done
+	// blocked means that the site has failed, or that its labels or its caller's roles allow no change.
+	blocked
+)
+
+func (s *state) progressOf(site *site, g goal) progress {
+	phase := site.attempt().GetPhase()
+	switch attempted := site.isAttempted(g); {
+	case site.change != nil && site.change.GetKind() != heal, attempted && phase == testingPhase:
+		return changing
+	case attempted && s.hasFailed(site):
+		return blocked
+	case attempted && phase == soaking:
+		return inSoak
+	case site.runs(g) && (!attempted || phase == passed) && g.place.Problem == "":
+		return done
+	case s.problemOf(site, g) != "":
+		return blocked
+	}
+	return toDo
+}
+
+// problemOf returns why a site cannot be changed for a goal, whatever its cluster would say.
+func (s *state) problemOf(site *site, g goal) string {
+	if identity := g.revision.GetIdentity(); !s.MayOperate(identity, site.ID) {
+		return fmt.Sprintf("the caller %q no longer has the role operator on this cluster: apply the fleet as a caller who has", identity.GetName())
+	}
+	return g.place.Problem
+}
+
+// goalOf returns the newest revision that admits a selected site. It is never one before a revision that was tried on the site.
+func (s *state) goalOf(site *site) (_ goal, found bool) {
+	oldest := max(site.Site.GetRevision(), site.attempt().GetChange().GetRevision())
+	// withdrawnAfter is set once a rollback has been passed: the revisions between its target and itself admit nobody.
+	withdrawnAfter := int32(math.MaxInt32)
+	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
+		number := numberOf(revision)
+		if number < oldest {
+			break
+		}
+		g := goal{revision, s.Specs[number], site.place}
+		if revision != s.newest() {
+			g.place = g.spec.Place(site.ID, site.Labels)
+		}
+		if number <= withdrawnAfter && g.place.Selected && admits(revision, g.place.Wave) {
+			return g, true
+		}
+		if isRollback(revision) {
+			withdrawnAfter = min(withdrawnAfter, revision.GetRevision().GetRollbackTo())
+		}
+	}
+	return goal{}, false
+}
+
+// admits reports whether a revision may go to the sites of a wave. The unfinished wave of a superseded revision admits nobody: that
+// revision may have been replaced because it is bad, and no budget would stop it any more.
+func admits(revision *recordv1.FleetRevision, wave string) bool {
+	state := progressOfWave(revision, wave).GetState()
+	switch outcomeOf(revision) {
+	case complete:
+		return true
+	case inProgress:
+		return isRollback(revision) || state == waveRunning || state == waveSucceeded || state == waveSkipped
+	case superseded:
+		return state == waveSucceeded
+	default:
+		return false
+	}
+}
+
+// opensAt returns when a site's window next allows a change, which may be now.
+func (s *state) opensAt(g goal) time.Time {
+	if g.spec.window == nil {
+		return s.Now
+	}
+	return g.spec.window.nextOpen(s.Now, g.place.zone)
+}

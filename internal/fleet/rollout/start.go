@@ -1,0 +1,222 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+)
+
+// A site's second heal waits for minHealBackoff, and each further one twice as long as the last.
+const (
+	minHealBackoff = 10 * time.Second
+	maxHealBackoff = time.Hour
+)
+
+// startChanges adds the changes that may start now to the fleet's record.
+func (s *state) startChanges() {
+	if s.fleet.Deletion != nil {
+		s.startUninstalls()
+		return
+	}
+	// Tests are a part of a change that has begun, so neither a pause nor a halt holds them back.
+	for _, site := range s.sites {
+		if attempt := site.attempt(); attempt.GetPhase() == testingPhase && site.change == nil && !s.isPostponed(site) {
+			deployed := attempt.GetChange()
+			s.start(site, &recordv1.SiteChange{Kind: test, Revision: deployed.GetRevision(), Wave: deployed.GetWave(), Caller: deployed.GetCaller()})
+		}
+	}
+	if s.fleet.GetPaused() {
+		return
+	}
+	s.startDeployments()
+	s.startUninstalls()
+	s.startHeals()
+}
+
+func (s *state) start(site *site, change *recordv1.SiteChange) {
+	s.fleet.LastSerial++
+	change.Serial, change.ClusterId, change.Time = s.fleet.GetLastSerial(), string(site.ID), timestamppb.New(s.Now)
+	s.fleet.Changes, site.change = append(s.fleet.Changes, change), change
+}
+
+func (s *state) isPostponed(site *site) bool {
+	return site.Site.GetPostponedUntil().AsTime().After(s.Now)
+}
+
+// isFree reports whether nothing about the site itself keeps a change from starting.
+func (s *state) isFree(site *site) bool {
+	return site.change == nil && site.attempt().GetPhase() != testingPhase && !s.isHeld(site) && !site.isOffline() && !s.isPostponed(site)
+}
+
+// deployAt returns when a goal may next be deployed.
+func (s *state) deployAt(g goal) time.Time {
+	if isRollback(g.revision) && outcomeOf(g.revision) != complete {
+		return s.Now
+	}
+	return s.opensAt(g)
+}
+
+// load is the changes that are under way, tests included.
+type load struct {
+	total int
+	// byWave counts the deployments and tests of each revision's waves.
+	byWave map[waveKey]int
+}
+
+type waveKey struct {
+	revision int32
+	wave     string
+}
+
+func (s *state) load() load {
+	l := load{byWave: map[waveKey]int{}}
+	for _, site := range s.sites {
+		change := site.change
+		if change == nil && site.attempt().GetPhase() == testingPhase {
+			change = site.attempt().GetChange()
+		}
+		if change != nil {
+			l.total++
+		}
+		if change.GetKind() == deploy || change.GetKind() == test {
+			l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+		}
+	}
+	return l
+}
+
+func (s *state) startDeployments() {
+	l, sites := s.load(), s.selected()
+	// The sites that are tried again go first, since they are the likeliest to fail again.
+	slices.SortStableFunc(sites, func(a, b *site) int { return cmp.Compare(s.retryRank(a), s.retryRank(b)) })
+	widest := slices.MaxFunc(s.spec().waves, func(a, b waveSpec) int { return cmp.Compare(a.maxParallel(), b.maxParallel()) }).maxParallel()
+	for _, site := range sites {
+		if l.total >= widest {
+			return
+		}
+		if !s.isFree(site) {
+			continue
+		}
+		g, admitted := s.goalOf(site)
+		if !admitted || s.progressOf(site, g) != toDo || !s.hasRoom(g, l) || s.deployAt(g).After(s.Now) {
+			continue
+		}
+		change := &recordv1.SiteChange{
+			Kind: deploy, Revision: numberOf(g.revision), Wave: g.place.Wave, Caller: g.revision.GetIdentity().GetName(), Inputs: g.place.Inputs,
+		}
+		if !isRollback(g.revision) {
+			change.Test, change.Soak = g.wave().GetTest(), g.wave().GetSoak()
+		}
+		s.start(site, change)
+		l.total++
+		l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+	}
+}
+
+func (s *state) retryRank(site *site) int {
+	if site.attempt().GetPhase() == returned || slices.Contains(s.fleet.GetRetry(), site.serial()) {
+		return 0
+	}
+	return 1
+}
+
+// hasRoom reports whether one more site may start for a goal. A wave has one site at a time until one has proven the revision.
+func (s *state) hasRoom(g goal, l load) bool {
+	if l.total >= g.wave().maxParallel() {
+		return false
+	}
+	if isRollback(g.revision) || progressOfWave(g.revision, g.place.Wave).GetWidened() {
+		return true
+	}
+	if outcomeOf(g.revision) == inProgress {
+		return l.byWave[waveKey{numberOf(g.revision), g.place.Wave}] == 0
+	}
+	// A revision that has ended cannot halt. But one that completed without changing any site has proven nothing.
+	if slices.ContainsFunc(g.revision.GetWaves(), (*recordv1.WaveProgress).GetWidened) {
+		return true
+	}
+	for key := range l.byWave {
+		if key.revision == numberOf(g.revision) {
+			return false
+		}
+	}
+	return len(s.failures(g.revision)) < g.spec.maxFailures()
+}
+
+// toUninstall reports whether a site is to lose its release, because the fleet is being deleted or has been pruned.
+func (s *state) toUninstall(site *site) bool {
+	if site.Unregistered || !site.mayHaveRelease() {
+		return false
+	}
+	if s.fleet.Deletion != nil {
+		return s.fleet.GetDeletion().GetUninstall()
+	}
+	return outcomeOf(s.newest()) == complete && !site.place.Selected && slices.Contains(s.newest().GetPrune(), string(site.ID))
+}
+
+// uninstaller returns the caller in whose name sites are uninstalled.
+func (s *state) uninstaller() *recordv1.Identity {
+	return cmp.Or(s.fleet.GetDeletion().GetIdentity(), s.newest().GetIdentity())
+}
+
+// cannotUninstall reports whether a site's uninstall needs a caller to act first.
+func (s *state) cannotUninstall(site *site) bool {
+	return s.isHeld(site) || site.attempt().GetChange().GetKind() == uninstall && s.hasFailed(site) || !s.MayOperate(s.uninstaller(), site.ID)
+}
+
+// uninstallAt returns when a site may next be uninstalled. Only a prune keeps to the window.
+func (s *state) uninstallAt(site *site) time.Time {
+	if s.fleet.Deletion != nil {
+		return s.Now
+	}
+	return s.opensAt(s.newestGoal(site))
+}
+
+func (s *state) startUninstalls() {
+	// A site that is selected again is no longer to be pruned, even if it later leaves once more.
+	s.newest().Prune = slices.DeleteFunc(s.newest().Prune, func(id string) bool {
+		return s.byID[id] == nil || s.byID[id].place.Selected || !s.byID[id].mayHaveRelease()
+	})
+	for _, site := range s.sites {
+		isFree := site.change == nil && !site.isOffline() && !s.isPostponed(site)
+		if s.toUninstall(site) && isFree && !s.cannotUninstall(site) && len(s.fleet.GetChanges()) < s.newestGoal(site).wave().maxParallel() &&
+			!s.uninstallAt(site).After(s.Now) {
+			s.start(site, &recordv1.SiteChange{Kind: uninstall, Revision: numberOf(s.newest()), Caller: s.uninstaller().GetName()})
+		}
+	}
+}
+
+func (s *state) isDeleted() bool {
+	return s.fleet.Deletion != nil && len(s.fleet.GetChanges()) == 0 && !slices.ContainsFunc(s.sites, s.toUninstall)
+}
+
+func (s *state) startHeals() {
+	if !s.spec().Request.GetHealDrift() {
+		return
+	}
+	for _, site := range s.selected() {
+		g := s.newestGoal(site)
+		// A check from before the last heal says nothing about its result.
+		hasDrifted := site.Observed.GetDrifted() && site.Observed.GetCheckTime().AsTime().After(site.Site.GetHealTime().AsTime())
+		if !hasDrifted || !s.isFree(site) || s.progressOf(site, g) != done || s.problemOf(site, g) != "" {
+			continue
+		}
+		const maxDoublings = 10
+		backoff := min(minHealBackoff<<min(max(site.Site.GetHeals()-1, 0), maxDoublings), maxHealBackoff)
+		if s.Now.Sub(site.Site.GetHealTime().AsTime()) >= backoff && len(s.fleet.GetChanges()) < g.wave().maxParallel() && !s.opensAt(g).After(s.Now) {
+			s.start(site, &recordv1.SiteChange{Kind: heal, Revision: numberOf(g.revision), Caller: g.revision.GetIdentity().GetName()})
+		}
+	}
+}
+
+// hasWork reports whether a site would be changed if it could be reached.
+func (s *state) hasWork(site *site) bool {
+	if s.toUninstall(site) {
+		return true
+	}
+	return s.fleet.Deletion == nil && site.place.Selected && s.progressOf(site, s.newestGoal(site)) == toDo
+}

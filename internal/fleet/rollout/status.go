@@ -1,0 +1,138 @@
+package rollout
+
+import (
+	"fmt"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// status is a fleet's state, and what the fleet is waiting for.
+type status struct {
+	state   kdumgrv1.FleetState
+	reason  kdumgrv1.WaitReason
+	wave    string
+	message string
+}
+
+func (s *state) describeState() {
+	current, fleet := s.status(), s.fleet.GetFleet()
+	fleet.State, fleet.WaitingFor, fleet.Wave, fleet.Message = current.state, current.reason, current.wave, current.message
+}
+
+func (s *state) status() status {
+	revision := s.newest()
+	switch {
+	case s.fleet.Deletion != nil:
+		deleting, _ := s.uninstallStatus()
+		deleting.state = kdumgrv1.FleetState_FLEET_STATE_DELETING
+		return deleting
+	case outcomeOf(revision) == halted:
+		return status{state: kdumgrv1.FleetState_FLEET_STATE_HALTED, wave: s.runningWave().nameOrEmpty(), message: revision.GetRevision().GetMessage()}
+	case s.fleet.GetPaused():
+		return status{state: kdumgrv1.FleetState_FLEET_STATE_PAUSED, wave: s.runningWave().nameOrEmpty(), message: "no further site starts until the fleet is resumed"}
+	case outcomeOf(revision) == complete:
+		return s.completeStatus()
+	case isRollback(revision):
+		back := s.tallyOf(s.selected()).status(s.spec().maxOfflinePercent())
+		back.message = fmt.Sprintf("rolling back to revision %d: %s", revision.GetRevision().GetRollbackTo(), back.message)
+		return back
+	}
+	if w := s.runningWave(); w != nil {
+		running := s.tallyOf(w.sites).status(s.spec().maxOfflinePercent())
+		running.wave, running.message = w.name, "wave "+w.name+": "+running.message
+		return running
+	}
+	if w := s.nextWave(); w != nil && w.spec.needsApproval() && approverOf(revision, w.name) == "" {
+		return status{kdumgrv1.FleetState_FLEET_STATE_AWAITING_APPROVAL, kdumgrv1.WaitReason_WAIT_REASON_APPROVAL, w.name, "wave " + w.name + " needs an approval"}
+	}
+	return status{state: kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT, reason: kdumgrv1.WaitReason_WAIT_REASON_SITES, message: "starting the next wave"}
+}
+
+// runningWave returns the first wave that has started, has not ended and has sites, or nil.
+func (s *state) runningWave() *wave {
+	for _, w := range s.waves {
+		if s.stateOf(w) == waveRunning && s.tallyOf(w.sites).total > 0 {
+			return w
+		}
+	}
+	return nil
+}
+
+func (w *wave) nameOrEmpty() string {
+	if w == nil {
+		return ""
+	}
+	return w.name
+}
+
+// status describes sites that are being rolled out to.
+func (t tally) status(maxOfflinePercent int) status {
+	current := status{state: kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT, reason: kdumgrv1.WaitReason_WAIT_REASON_SITES}
+	current.message = fmt.Sprintf("%d of %d sites have passed", t.done, t.total)
+	switch {
+	case t.changing+t.waiting > 0:
+		current.message += fmt.Sprintf(", and %d are being changed", t.changing)
+	case t.outsideWindow > 0:
+		current.reason = kdumgrv1.WaitReason_WAIT_REASON_WINDOW
+		current.message += fmt.Sprintf(", and %d wait for their window, of which the first opens at %s", t.outsideWindow, formatTime(t.windowOpens))
+	case t.soaking > 0:
+		current.reason = kdumgrv1.WaitReason_WAIT_REASON_SOAK
+		current.message += fmt.Sprintf(", and %d are in their soak until %s", t.soaking, formatTime(t.soakEnds))
+	case t.offline > 0:
+		current.reason = kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES
+		current.message += fmt.Sprintf(", and %d are offline; at least one must pass, and at most %d%% may be offline", t.offline, maxOfflinePercent)
+	}
+	return current
+}
+
+func (s *state) completeStatus() status {
+	revision := s.newest()
+	if because := revision.GetAutomaticBecause(); because != "" {
+		message := fmt.Sprintf("rolled back to revision %d, because %s", revision.GetRevision().GetRollbackTo(), because)
+		return status{state: kdumgrv1.FleetState_FLEET_STATE_HALTED, message: message}
+	}
+	if pruning, goesOn := s.uninstallStatus(); goesOn {
+		pruning.state = kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT
+		return pruning
+	}
+	t := s.tallyOf(s.selected())
+	current := status{state: kdumgrv1.FleetState_FLEET_STATE_COMPLETE, message: fmt.Sprintf("%d of %d sites are current", t.done+t.soaking, t.total)}
+	if t.offline > 0 {
+		current.message += fmt.Sprintf("; %d are offline, and catch up when they are back", t.offline)
+	}
+	if t.blocked > 0 {
+		current.message += fmt.Sprintf("; %d have failed", t.blocked)
+	}
+	return current
+}
+
+// uninstallStatus describes the sites that are to be uninstalled. goesOn is false if none of them can be, without help.
+func (s *state) uninstallStatus() (_ status, goesOn bool) {
+	var t tally
+	for _, site := range s.sites {
+		switch {
+		case site.change != nil && (s.fleet.Deletion != nil || site.change.GetKind() == uninstall):
+			t.changing++
+		case !s.toUninstall(site):
+		case s.cannotUninstall(site):
+			t.blocked++
+		case site.isOffline():
+			t.offline++
+		default:
+			t.addWaiting(s.uninstallAt(site), s.Now)
+		}
+	}
+	switch {
+	case t.changing+t.waiting > 0:
+		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_SITES, message: fmt.Sprintf("%d sites are left to uninstall", t.changing+t.waiting)}, true
+	case t.outsideWindow > 0:
+		message := fmt.Sprintf("%d sites are to be uninstalled in their window, of which the first opens at %s", t.outsideWindow, formatTime(t.windowOpens))
+		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_WINDOW, message: message}, true
+	case t.blocked > 0:
+		message := fmt.Sprintf("%d sites are held or cannot be uninstalled, and %d are offline", t.blocked, t.offline)
+		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_OPERATOR, message: message}, false
+	case t.offline > 0:
+		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES, message: fmt.Sprintf("%d offline sites are left to uninstall", t.offline)}, false
+	}
+	return status{reason: kdumgrv1.WaitReason_WAIT_REASON_SITES, message: "deleting the fleet's records"}, false
+}

@@ -1,0 +1,129 @@
+package fleet
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/kdumgr/kdumgr/internal/auth"
+	"github.com/kdumgr/kdumgr/internal/fleet/rollout"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/monitor"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// specKeys identifies a revision's spec.
+type specKeys struct{ spec, content string }
+
+// specsOf returns the spec of each of a fleet's revisions.
+func (s *Service) specsOf(ctx context.Context, record *recordv1.Fleet) (map[int32]*rollout.Spec, error) {
+	specs := map[int32]*rollout.Spec{}
+	for _, revision := range record.GetRevisions() {
+		spec, err := s.loadSpec(ctx, specKeys{revision.GetSpecKey(), revision.GetContentKey()})
+		if err != nil {
+			return nil, err
+		}
+		specs[revision.GetRevision().GetRevision()] = spec
+	}
+	return specs, nil
+}
+
+func (s *Service) loadSpec(ctx context.Context, keys specKeys) (*rollout.Spec, error) {
+	if spec, cached := s.specs.Get(keys); cached {
+		return spec, nil
+	}
+	stored, err := s.Store.FleetSpec(ctx, keys.spec)
+	if err != nil {
+		return nil, err
+	}
+	req := stored.GetRequest()
+	if keys.content != keys.spec {
+		earlier, err := s.Store.FleetSpec(ctx, keys.content)
+		if err != nil {
+			return nil, err
+		}
+		req = rollout.WithContentOf(req, earlier.GetRequest())
+	}
+	spec, err := rollout.Compile(req)
+	if err != nil {
+		return nil, err
+	}
+	s.specs.Put(keys, spec, kdu.Bytes(2*proto.Size(req)))
+	return spec, nil
+}
+
+// surroundings is what the store says about a fleet's clusters, apart from the sites' records.
+type surroundings struct {
+	labels   map[kdu.ClusterID]map[string]string
+	view     monitor.View
+	observed map[kdu.ClusterID]*kdumgrv1.Observed
+}
+
+func (s *Service) loadSurroundings(ctx context.Context, name string) (surroundings, error) {
+	found := surroundings{observed: map[kdu.ClusterID]*kdumgrv1.Observed{}}
+	var err error
+	if found.labels, err = s.Store.ClusterLabels(ctx); err != nil {
+		return found, err
+	}
+	if found.view, err = s.Monitor.ViewOfAll(ctx); err != nil {
+		return found, err
+	}
+	for record, err := range s.Store.EachInstance(ctx, store.InstanceFilter{Fleet: name}) {
+		if err != nil {
+			return found, err
+		}
+		found.observed[kdu.ClusterID(record.GetInstance().GetClusterId())] = found.view.Observed(record.GetInstance())
+	}
+	return found, nil
+}
+
+// siteRecords has the records of a fleet's sites.
+type siteRecords map[kdu.ClusterID]*recordv1.Site
+
+func (s *Service) loadSites(ctx context.Context, record *recordv1.Fleet) (siteRecords, error) {
+	records, err := s.Store.Sites(ctx, record.GetUid())
+	sites := siteRecords{}
+	for _, site := range records {
+		sites[kdu.ClusterID(site.GetClusterId())] = site
+	}
+	return sites, err
+}
+
+// loadWorld reads all that a decision about a fleet needs, except for the outcomes of operations and checks.
+func (s *Service) loadWorld(ctx context.Context, record *recordv1.Fleet) (rollout.World, error) {
+	specs, err := s.specsOf(ctx, record)
+	if err != nil {
+		return rollout.World{}, err
+	}
+	sites, err := s.loadSites(ctx, record)
+	if err != nil {
+		return rollout.World{}, err
+	}
+	around, err := s.loadSurroundings(ctx, record.GetFleet().GetName())
+	return s.newWorld(record, specs, sites, around), err
+}
+
+func (s *Service) newWorld(record *recordv1.Fleet, specs map[int32]*rollout.Spec, sites siteRecords, around surroundings) rollout.World {
+	w := rollout.World{Fleet: record, Specs: specs, Now: time.Now()}
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(around.labels)), maps.Keys(sites))
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		labels, isRegistered := around.labels[id]
+		w.Clusters = append(w.Clusters, rollout.Cluster{
+			ID: id, Unregistered: !isRegistered, Labels: labels, Connection: around.view.Connection(id), Site: sites[id], Observed: around.observed[id],
+		})
+	}
+	callers := map[*recordv1.Identity]auth.Caller{}
+	w.MayOperate = func(identity *recordv1.Identity, id kdu.ClusterID) bool {
+		if _, known := callers[identity]; !known {
+			callers[identity] = s.Directory.Caller(identity)
+		}
+		return callers[identity].HasRole(auth.Operator, id)
+	}
+	return w
+}
