@@ -45,15 +45,15 @@ const (
 )
 
 // stepOf returns "" for a write that has no part in an event, such as a heartbeat.
-func stepOf(w write, eventType string) step {
-	switch hasOutbox := strings.Contains(w.text, "outbox"); {
-	case w.collection == "events":
+func stepOf(w MongoWrite, eventType string) step {
+	switch hasOutbox := strings.Contains(w.Text, "outbox"); {
+	case w.Collection == "events":
 		return insertEvent
-	case w.collection == "subscriptions" && strings.Contains(w.text, "last_delivery_time"):
+	case w.Collection == "subscriptions" && strings.Contains(w.Text, "last_delivery_time"):
 		return saveProgress
-	case hasOutbox && strings.Contains(w.text, "$pull"):
+	case hasOutbox && strings.Contains(w.Text, "$pull"):
 		return clearOutbox
-	case hasOutbox && strings.Contains(w.text, eventType):
+	case hasOutbox && strings.Contains(w.Text, eventType):
 		return saveChange
 	default:
 		return ""
@@ -81,7 +81,7 @@ func faultPoints() (points []faultPoint) {
 }
 
 // causeWithFault causes a change, and returns once the fault has happened at the point.
-func causeWithFault(f *Fixture, prepared change, point faultPoint, mongo *mongoProxy, receiver *Receiver, fault func()) {
+func causeWithFault(f *Fixture, prepared change, point faultPoint, mongo *MongoProxy, receiver *Receiver, fault func()) {
 	f.Helper()
 	var happened atomic.Bool
 	once := sync.OnceFunc(func() {
@@ -89,7 +89,7 @@ func causeWithFault(f *Fixture, prepared change, point faultPoint, mongo *mongoP
 		happened.Store(true)
 	})
 	hasChanged := false
-	mongo.arm(&trap{after: point.after, fault: once, matches: func(w write) bool {
+	mongo.Arm(&MongoTrap{After: point.after, Fault: once, Matches: func(w MongoWrite) bool {
 		current := stepOf(w, prepared.caused)
 		hasChanged = hasChanged || current == saveChange
 		return hasChanged && current == point.step
@@ -150,8 +150,8 @@ func TestNoEventIsLostOrRepeatedWhenAServerIsKilled(t *testing.T) {
 	for _, point := range Sample(t, 2, faultPoints()) {
 		t.Run(point.String(), func(t *testing.T) {
 			f := NewFixture(t)
-			mongo := newMongoProxy(f)
-			victim := startReplica(f, mongo.uri)
+			mongo := f.NewMongoProxy()
+			victim := startReplica(f, mongo.URI)
 			prepared := preparations[point.change](victim)
 			earlier := awaitLog(victim, 1)
 			watching := watch(victim, &kdumgrv1.WatchEventsRequest{})
@@ -179,16 +179,16 @@ func TestNoEventIsLostOrRepeatedInAnOutageOfMongoDB(t *testing.T) {
 	for _, point := range Sample(t, 1, faultPoints()) {
 		t.Run(point.String(), func(t *testing.T) {
 			f := NewFixture(t)
-			mongo := newMongoProxy(f)
-			first, second := startReplica(f, mongo.uri), startReplica(f, mongo.uri)
+			mongo := f.NewMongoProxy()
+			first, second := startReplica(f, mongo.URI), startReplica(f, mongo.URI)
 			prepared := preparations[point.change](first)
 			earlier := awaitLog(first, 1)
 			watchers := []watcher{watch(first, &kdumgrv1.WatchEventsRequest{}), watch(second, &kdumgrv1.WatchEventsRequest{})}
 			receiver := subscribe(second, &kdumgrv1.CreateSubscriptionRequest{Name: "noc"})
-			causeWithFault(f, prepared, point, mongo, receiver, func() { mongo.down.Store(true) })
+			causeWithFault(f, prepared, point, mongo, receiver, func() { mongo.Down.Store(true) })
 			// The outage outlasts every lease and heartbeat.
 			time.Sleep(leaseTTL + leaseTTL/4)
-			mongo.down.Store(false)
+			mongo.Down.Store(false)
 			awaitStore(first, second)
 
 			want := revertAndFinish(first, prepared, len(earlier))

@@ -1,4 +1,4 @@
-package events
+package harness
 
 import (
 	"encoding/binary"
@@ -11,42 +11,41 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
-
-	. "github.com/kdumgr/kdumgr/test/harness"
 )
 
-// write is a command that changes a collection.
-type write struct {
-	collection string
-	// text has the command's bytes, in which its keys and strings can be found.
-	text string
+// MongoWrite is a command that changes a collection.
+type MongoWrite struct {
+	Collection string
+	// Text has the command's bytes, in which its keys and strings can be found.
+	Text string
 }
 
-// trap is a fault at the first write that matches.
-type trap struct {
-	// matches is called for one write at a time.
-	matches func(write) bool
-	// after is whether the write takes effect. Its sender gets no reply in either case.
-	after bool
-	fault func()
+// MongoTrap is a fault at the first write that matches.
+type MongoTrap struct {
+	// Matches is called for one write at a time.
+	Matches func(MongoWrite) bool
+	// After is whether the write takes effect. Its sender gets no reply in either case.
+	After bool
+	Fault func()
 }
 
-// mongoProxy is a TCP proxy in front of the sandbox's MongoDB.
-type mongoProxy struct {
-	// uri ends before the database's name.
-	uri string
-	// down makes the proxy close each connection that is used.
-	down atomic.Bool
+// MongoProxy is a TCP proxy in front of the sandbox's MongoDB.
+type MongoProxy struct {
+	// URI ends before the database's name.
+	URI string
+	// Down makes the proxy close each connection that is used.
+	Down atomic.Bool
 
 	mu   sync.Mutex
-	trap *trap
+	trap *MongoTrap
 }
 
-func newMongoProxy(f *Fixture) *mongoProxy {
+// NewMongoProxy starts a proxy that forwards everything.
+func (f *Fixture) NewMongoProxy() *MongoProxy {
 	target, err := url.Parse(Env.MongoURI)
 	require.NoError(f, err)
-	p := &mongoProxy{}
-	p.uri = "mongodb://" + f.ListenTCP(func(client net.Conn) {
+	p := &MongoProxy{}
+	p.URI = "mongodb://" + f.ListenTCP(func(client net.Conn) {
 		if mongod, err := net.Dial("tcp", target.Host); err == nil {
 			p.forward(client, mongod)
 		}
@@ -54,33 +53,34 @@ func newMongoProxy(f *Fixture) *mongoProxy {
 	return p
 }
 
-func (p *mongoProxy) arm(next *trap) {
+// Arm sets the trap for a later write.
+func (p *MongoProxy) Arm(next *MongoTrap) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.trap = next
 }
 
 // takeTrap returns the trap, and removes it, if a request matches it.
-func (p *mongoProxy) takeTrap(request []byte) (matched *trap) {
+func (p *MongoProxy) takeTrap(request []byte) (matched *MongoTrap) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if w, isWrite := parseWrite(request); isWrite && p.trap != nil && p.trap.matches(w) {
+	if w, isWrite := parseWrite(request); isWrite && p.trap != nil && p.trap.Matches(w) {
 		matched, p.trap = p.trap, nil
 	}
 	return matched
 }
 
-func (p *mongoProxy) forward(client, mongod net.Conn) {
+func (p *MongoProxy) forward(client, mongod net.Conn) {
 	// The driver's monitor gets many replies to one request, so replies have their own goroutine.
-	var atNextReply atomic.Pointer[trap]
+	var atNextReply atomic.Pointer[MongoTrap]
 	var replies sync.WaitGroup
 	replies.Go(func() {
 		defer func() { _ = client.Close() }()
-		p.copyMessages(mongod, client, func([]byte) *trap { return atNextReply.Load() })
+		p.copyMessages(mongod, client, func([]byte) *MongoTrap { return atNextReply.Load() })
 	})
-	p.copyMessages(client, mongod, func(request []byte) *trap {
+	p.copyMessages(client, mongod, func(request []byte) *MongoTrap {
 		matched := p.takeTrap(request)
-		if matched == nil || !matched.after {
+		if matched == nil || !matched.After {
 			return matched
 		}
 		atNextReply.Store(matched)
@@ -91,14 +91,14 @@ func (p *mongoProxy) forward(client, mongod net.Conn) {
 }
 
 // copyMessages ends at the first message for which trapOf returns a trap. That message is dropped.
-func (p *mongoProxy) copyMessages(from, to net.Conn, trapOf func(message []byte) *trap) {
+func (p *MongoProxy) copyMessages(from, to net.Conn, trapOf func(message []byte) *MongoTrap) {
 	for {
 		message, err := readMessage(from)
-		if err != nil || p.down.Load() {
+		if err != nil || p.Down.Load() {
 			return
 		}
 		if matched := trapOf(message); matched != nil {
-			matched.fault()
+			matched.Fault()
 			return
 		}
 		if _, err := to.Write(message); err != nil {
@@ -119,14 +119,14 @@ func readMessage(from io.Reader) ([]byte, error) {
 }
 
 // parseWrite reads an OP_MSG. The first element of its document has the command's name and the collection.
-func parseWrite(message []byte) (_ write, isWrite bool) {
+func parseWrite(message []byte) (_ MongoWrite, isWrite bool) {
 	const opCodeAt, documentAt, opMsg = 12, 21, 2013
 	if binary.LittleEndian.Uint32(message[opCodeAt:]) != opMsg {
-		return write{}, false
+		return MongoWrite{}, false
 	}
 	command := bson.Raw(message[documentAt:]).Index(0)
 	if !slices.Contains([]string{"insert", "update", "findAndModify", "delete"}, command.Key()) {
-		return write{}, false
+		return MongoWrite{}, false
 	}
-	return write{collection: command.Value().StringValue(), text: string(message)}, true
+	return MongoWrite{Collection: command.Value().StringValue(), Text: string(message)}, true
 }

@@ -1,0 +1,137 @@
+package fleet
+
+import (
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+	. "github.com/kdumgr/kdumgr/test/harness"
+)
+
+func (e *edge) hold(id string, held bool) {
+	e.Helper()
+	require.NoError(e, ErrOf(e.Server.HoldSite(e.Ctx, &kdumgrv1.HoldSiteRequest{Name: e.Release, ClusterId: id, Held: held})))
+}
+
+func (e *edge) resume() {
+	e.Helper()
+	require.NoError(e, ErrOf(e.Server.ResumeFleet(e.Ctx, &kdumgrv1.ResumeFleetRequest{Name: e.Release})))
+}
+
+func TestPauseHoldAndResume(t *testing.T) {
+	e := newEdge(t, Breakable)
+	e.addSite("a")
+	held := e.addSite("b")
+	e.addSite("c")
+	e.rollOut(set("value=1"))
+	require.True(t, e.apply(set("value=1")).GetUnchanged())
+
+	e.hold("b", true)
+	require.NoError(t, ErrOf(e.Server.PauseFleet(e.Ctx, &kdumgrv1.PauseFleetRequest{Name: e.Release})))
+	resp := e.apply(set("value=2"), "overrides: [{cluster_ids: [a], values: [{set: broken=true}]}]")
+	require.Equal(t, kdumgrv1.FleetState_FLEET_STATE_PAUSED, resp.GetFleet().GetState())
+	require.Contains(t, resp.GetWarnings()[0], "paused")
+	e.resume()
+	e.awaitState(halted)
+	require.Equal(t, "a FAILED 1, b HELD 1, c WAITING 1", e.sites())
+
+	e.resume()
+	e.awaitState(complete)
+	require.Equal(t, "a FAILED 1, b HELD 1, c CURRENT 2", e.sites())
+	require.Equal(t, "1", held.value())
+	e.hold("b", false)
+	e.awaitSites("a FAILED 1, b CURRENT 2, c CURRENT 2")
+}
+
+func TestRestartInTheSoakRollsTheFleetBack(t *testing.T) {
+	e := newEdge(t, ConfigMap, Deployment)
+	canary := e.addSite("c", "canary=true")
+	e.addSite("s")
+	e.rollOut(set("value=1"))
+	e.apply(set("value=2"), "rollout: {on_failure: FAILURE_POLICY_ROLLBACK, waves: [{name: canary, selector: canary, soak: 12s}]}")
+	e.awaitReason(kdumgrv1.WaitReason_WAIT_REASON_SOAK)
+	canary.AwaitChecks(1)
+	canary.SetPodState(true, "restartCount: 1, state: {running: {}}")
+
+	fleet := e.awaitState(halted)
+	require.Contains(t, fleet.GetMessage(), "rolled back to revision 1")
+	require.Contains(t, fleet.GetMessage(), "a container restarted")
+	require.Equal(t, "c CURRENT 3, s CURRENT 3", e.sites())
+	require.Equal(t, "1", canary.value())
+}
+
+func TestSiteThatDropsDuringItsChangeHaltsUntilItIsBack(t *testing.T) {
+	e := newEdge(t, Deployment)
+	dropping, other := e.addSite("a"), e.addSite("b")
+	e.rollOut()
+	other.TakeWrites()
+	dropping.dropsAtWrite.Store(true)
+	e.apply(set("tag=2"), "options: {timeout: 4s}")
+	require.Contains(t, e.awaitState(halted).GetMessage(), "stopped answering")
+	require.Empty(t, other.TakeWrites())
+
+	dropping.offline.Store(false)
+	e.awaitState(complete)
+	require.Equal(t, "a CURRENT 2, b CURRENT 2", e.sites())
+}
+
+func TestDirectChangeLastsUntilTheNextRevisionAndDriftIsHealed(t *testing.T) {
+	e := newEdge(t, ConfigMap)
+	s := e.addSite("a")
+	e.rollOut(set("value=1"), "heal_drift: true")
+	s.Patch("ConfigMap", "config", "data: {value: edited}")
+	e.Eventually("the drift is healed", func() bool { return s.value() == "1" })
+
+	var direct *kdumgrv1.UpgradeResponse
+	e.Eventually("the heal has ended", func() bool {
+		var err error
+		direct, err = s.TryUpgrade(Set("value=direct"))
+		return err == nil
+	})
+	require.Contains(t, direct.GetOperation().GetWarnings()[0], "belongs to the fleet")
+	require.Equal(t, e.Release, direct.GetInstance().GetFleet())
+	s.AwaitChecks(2)
+	require.Equal(t, "direct", s.value())
+
+	rival := e.plan("name: rival", "release_name: "+e.Release, "adopt: true").GetFailing()
+	require.Contains(t, rival[0].GetError().GetMessage(), "belongs to the fleet "+e.Release)
+	e.rollOut(set("value=1"))
+	require.Equal(t, "1", s.value())
+}
+
+func TestOnlyPruneAndDeleteUninstall(t *testing.T) {
+	e := newEdge(t, ConfigMap)
+	staying, leaving := e.addSite("a"), e.addSite("b")
+	e.rollOut(set("value=1"))
+	leaving.label("tier=core")
+	e.rollOut(set("value=2"))
+	require.Equal(t, "a CURRENT 2, b UNSELECTED 1", e.sites())
+	require.Equal(t, "1", leaving.value())
+	require.Equal(t, []string{"UNINSTALL b"}, groups(e.plan(set("value=2"), "prune: true")))
+	e.rollOut(set("value=2"), "prune: true")
+	require.Equal(t, "a CURRENT 2", e.sites())
+	require.Empty(t, leaving.History())
+
+	watch, err := e.Server.WatchFleet(e.Ctx, &kdumgrv1.WatchFleetRequest{Name: e.Release})
+	require.NoError(t, err)
+	require.NoError(t, ErrOf(watch.Recv()))
+	require.NoError(t, ErrOf(e.Server.DeleteFleet(e.Ctx, &kdumgrv1.DeleteFleetRequest{Name: e.Release})))
+	for err == nil {
+		_, err = watch.Recv()
+	}
+	require.ErrorIs(t, err, io.EOF)
+	e.RequireError(ErrOf(e.Server.GetFleet(e.Ctx, &kdumgrv1.GetFleetRequest{Name: e.Release})), codes.NotFound, kdu.FleetNotFound)
+	require.Empty(t, staying.Instances()[0].GetFleet())
+	require.Equal(t, "2", staying.value())
+
+	e.rollOut(set("value=2"), "adopt: true")
+	require.Equal(t, e.Release, staying.Instances()[0].GetFleet())
+	resp, err := e.Server.DeleteFleet(e.Ctx, &kdumgrv1.DeleteFleetRequest{Name: e.Release, Uninstall: true})
+	require.NoError(t, err)
+	require.Nil(t, resp.GetFleet())
+	require.Empty(t, staying.History())
+}
