@@ -32,7 +32,8 @@ e2e_alone = ./test/e2e/timing ./test/e2e/chaos
 e2e_together = $(filter-out $(e2e_alone),$(patsubst %/main_test.go,%,$(wildcard ./test/e2e/*/main_test.go)))
 
 # The tests build and start programs, which Go's test cache cannot know of, so -count=1 turns the cache off.
-race_test = go test $(race) -count=1 -timeout=60m $(TESTFLAGS)
+# Only test-full runs the tests whose names begin with TestSlow.
+race_test = go test $(race) -count=1 -timeout=60m $(if $(KDUMGR_TEST_FULL),,-skip '^TestSlow') $(TESTFLAGS)
 in_sandbox = go run $(race) ./hack/sandbox run --
 
 test-unit: ## Run the tests that need only Go

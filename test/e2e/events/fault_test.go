@@ -206,10 +206,7 @@ func awaitStore(replicas ...*Fixture) {
 	}
 }
 
-func TestNoEventIsLostOrRepeatedInAnElection(t *testing.T) {
-	if !Full() {
-		t.Skip("this test starts three MongoDB servers, so only make test-full runs it")
-	}
+func TestSlowNoEventIsLostOrRepeatedInAnElection(t *testing.T) {
 	f := NewSerialFixture(t)
 	set, err := sandbox.ForTest(t).StartReplicaSet(f.Ctx)
 	sandbox.Require(t, err)
