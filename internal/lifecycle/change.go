@@ -157,7 +157,7 @@ func (c *change) finish(ctx context.Context, verbErr error) error {
 	// An outage of the store cannot fail the operation. If it outlasts the lease, another server resumes.
 	ctx, cancel := lease.Detach(ctx, time.Time{})
 	defer cancel()
-	if err := c.saveInstanceAs(ctx, func() connector.Observation { return c.finalObservation(ctx, verbErr) }); err != nil {
+	if err := c.saveFinalInstance(ctx, verbErr); err != nil {
 		c.release.Reporter.Warn("the instance's record is out of date: " + err.Error())
 	}
 	if verbErr != nil {

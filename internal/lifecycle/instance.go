@@ -40,6 +40,19 @@ func (c *change) setResult(instance *kdumgrv1.Instance) {
 // saveInstance is saveInstanceAs for an operation that goes on.
 func (c *change) saveInstance(ctx context.Context) error { return c.saveInstanceAs(ctx, c.inProgress) }
 
+// saveFinalInstance is saveInstanceAs for an operation that ends. An operation that has failed on a missing release, and has
+// written nothing, keeps the record. Otherwise a failed repair would take a broken instance off the lists.
+func (c *change) saveFinalInstance(ctx context.Context, verbErr error) error {
+	observe := func() connector.Observation { return c.finalObservation(ctx, verbErr) }
+	recorded := c.instanceRecord.GetInstance()
+	shouldExist := recorded != nil && recorded.GetState() != kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED &&
+		c.run.Record.GetOperation().GetKind() != kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL
+	if verbErr != nil && shouldExist && !c.release.Exists() && !c.forward().started() {
+		return c.retryStore(ctx, func(ctx context.Context) error { return c.saveObservation(ctx, observe()) })
+	}
+	return c.saveInstanceAs(ctx, observe)
+}
+
 // saveInstanceAs makes the instance's record match the release, and deletes it if the release is gone. A
 // release that another tool installed gets a record only once kdumgr has changed or adopted it.
 func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Observation) error {

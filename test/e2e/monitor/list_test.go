@@ -51,6 +51,21 @@ func TestStatusAndOperationsRefreshTheList(t *testing.T) {
 		"instance.changed", "instance.missing", "instance.healthy")
 }
 
+func TestMissingInstanceStaysListedWhenItsRepairFails(t *testing.T) {
+	f := NewFixture(t).WithOwnClusterID()
+	chart := f.ChartOf(ConfigMap)
+	f.Install(chart, Set("value=1"))
+	f.Helm3().Run("uninstall")
+
+	f.RequireError(ErrOf(f.TryHeal(nil)), codes.NotFound, kdu.InstanceNotFound)
+	require.Equal(t, Missing, f.Observed().GetCondition())
+	f.RequireError(ErrOf(f.TryUpgrade()), codes.NotFound, kdu.InstanceNotFound)
+	require.Equal(t, Missing, f.Observed().GetCondition())
+
+	f.Install(chart, Set("value=1"))
+	f.AwaitMonitorEvents("instance.missing", "instance.healthy")
+}
+
 func TestInstancesAreFilteredByConditionDriftAndCluster(t *testing.T) {
 	for _, store := range []string{"embedded", "mongodb"} {
 		t.Run(store, func(t *testing.T) {
