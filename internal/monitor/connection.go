@@ -44,6 +44,8 @@ type probeResult struct {
 	// cluster and expiry are set if the cluster is online. expiry is zero if the credentials do not say when they expire.
 	cluster *connector.Cluster
 	expiry  time.Time
+	// hadCheck is whether the cluster had the record of a check before the probe.
+	hadCheck bool
 }
 
 // probe finds out whether a cluster is online. A cluster that was online must fail twice, half an interval apart. An error is the
@@ -101,7 +103,12 @@ func (m *Monitor) NoteRegistered(ctx context.Context, record *recordv1.Cluster, 
 
 // saveProbe stores a probe's result with its events. roundTime is nil unless all the cluster's instances have been checked.
 func (m *Monitor) saveProbe(ctx context.Context, record *recordv1.Cluster, result probeResult, roundTime *timestamppb.Timestamp) error {
-	return m.store.UpdateCheck(ctx, kdu.ClusterID(record.GetCluster().GetId()), func(check *recordv1.ClusterCheck) []*recordv1.Event {
+	update := m.store.UpdateCheck
+	if result.hadCheck {
+		// If the record is gone now, the cluster was reset during the round, or is no longer monitored.
+		update = m.store.UpdateExistingCheck
+	}
+	return update(ctx, kdu.ClusterID(record.GetCluster().GetId()), func(check *recordv1.ClusterCheck) []*recordv1.Event {
 		check.RoundTime = cmp.Or(roundTime, check.GetRoundTime())
 		if check.Connection == nil {
 			check.Connection = &kdumgrv1.Connection{LastSeenTime: record.GetCluster().GetUpdateTime()}

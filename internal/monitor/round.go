@@ -53,6 +53,7 @@ func (m *Monitor) round(ctx context.Context, id kdu.ClusterID) error {
 	if err != nil {
 		return err
 	}
+	result.hadCheck = checks[id] != nil
 	// A cluster's return is recorded ahead of what is then found on it.
 	if result.state != online || wasDown {
 		if err := m.saveProbe(ctx, record, result, nil); err != nil || result.state != online {

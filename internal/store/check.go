@@ -11,7 +11,21 @@ import (
 // UpdateCheck calls mutate with the record of a cluster's last check, which has only the cluster's id if there is none. It stores
 // the record together with the events that mutate returns. If another write comes first, mutate is called again.
 func (s *Store) UpdateCheck(ctx context.Context, id kdu.ClusterID, mutate func(*recordv1.ClusterCheck) []*recordv1.Event) error {
+	return s.update(ctx, checks, string(id), s.changeCheck(id, mutate))
+}
+
+// UpdateExistingCheck is UpdateCheck, but does nothing if the cluster has no record of a check.
+func (s *Store) UpdateExistingCheck(ctx context.Context, id kdu.ClusterID, mutate func(*recordv1.ClusterCheck) []*recordv1.Event) error {
 	return s.update(ctx, checks, string(id), func(stored document) (*document, error) {
+		if !stored.exists() {
+			return nil, nil
+		}
+		return s.changeCheck(id, mutate)(stored)
+	})
+}
+
+func (s *Store) changeCheck(id kdu.ClusterID, mutate func(*recordv1.ClusterCheck) []*recordv1.Event) func(document) (*document, error) {
+	return func(stored document) (*document, error) {
 		rec := &recordv1.ClusterCheck{ClusterId: string(id)}
 		if stored.exists() {
 			if err := s.decodeInto(rec, stored, ignoringUnknown); err != nil {
@@ -24,7 +38,7 @@ func (s *Store) UpdateCheck(ctx context.Context, id kdu.ClusterID, mutate func(*
 			return nil, err
 		}
 		return doc, doc.addEvents(reported)
-	})
+	}
 }
 
 // Checks has the last check of each cluster that has had one.

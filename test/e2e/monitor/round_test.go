@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"fmt"
 	"maps"
 	"net/http"
 	"path"
@@ -20,6 +21,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/store/mongodb"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
+	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
 // requestLog has the requests that pass a proxy, as "GET secrets". A request for only metadata ends in " metadata".
@@ -124,6 +126,27 @@ func TestOldResultsAreUnknownAndNothingIsReportedMissing(t *testing.T) {
 	cutOff.Store(false)
 	f.AwaitObserved(Healthy, false)
 	f.AwaitMonitorEvents("cluster.offline", "cluster.online")
+}
+
+func TestProbeThatOutlastsTheResetOfItsClusterReportsNothing(t *testing.T) {
+	f := NewFixture(t)
+	var outage sandbox.Outage
+	f = monitored(f, f.Proxy(outage.Wrap))
+	outage.Reads.Store(true)
+	f.AwaitMonitorEvents("cluster.offline")
+	awaitHeld := func(count int64) {
+		f.Eventually(fmt.Sprint(count, " probes are held"), func() bool { return outage.Held.Load() == count })
+	}
+	awaitHeld(0)
+	awaitHeld(1)
+	require.NoError(t, ErrOf(f.TryReset(&kdumgrv1.ResetClusterRequest{})))
+	awaitHeld(0)
+
+	// A cluster has one round at a time, so the held probe's round has ended once there is a later one.
+	f.InitCluster(&kdumgrv1.InitClusterRequest{ClusterId: f.ClusterID, Kubeconfig: adminKubeconfig()})
+	since := time.Now()
+	f.Eventually("a round has passed", func() bool { return f.Connection().GetCheckTime().AsTime().After(since) })
+	f.AwaitMonitorEvents("cluster.offline")
 }
 
 func TestClusterWithACallersCredentialsIsMonitoredOnlyOnRequest(t *testing.T) {
