@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -120,7 +122,7 @@ func (m *Monitor) checkInstance(ctx context.Context, cluster *connector.Cluster,
 func (m *Monitor) observe(ctx context.Context, cluster *connector.Cluster, record *recordv1.Instance) (connector.Observation, error) {
 	checkCtx, cancel := context.WithTimeout(ctx, max(m.settings.Interval, minCheckTimeout))
 	defer cancel()
-	seen, err := Check(checkCtx, cluster, record)
+	seen, err := m.safeCheck(checkCtx, cluster, record)
 	if ctx.Err() != nil {
 		return seen, ctx.Err()
 	}
@@ -131,6 +133,17 @@ func (m *Monitor) observe(ctx context.Context, cluster *connector.Cluster, recor
 		return seen, errClusterLost
 	}
 	return ObservationOf(kdu.FromContextError(checkCtx, err, "checking the release")), nil
+}
+
+// safeCheck fails the check, and not the server, if the check panics. Each server that took the cluster over would panic too.
+func (m *Monitor) safeCheck(ctx context.Context, cluster *connector.Cluster, record *recordv1.Instance) (_ connector.Observation, err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = fmt.Errorf("panic: %v\n%s", recovered, debug.Stack())
+			m.log.ErrorContext(ctx, "a check has failed", "instance", kdu.TargetOf(record.GetInstance()).Key(), "error", err)
+		}
+	}()
+	return Check(ctx, cluster, record)
 }
 
 // Check reads an instance's release and its objects.
