@@ -40,15 +40,21 @@ func (c *change) setResult(instance *kdumgrv1.Instance) {
 // saveInstance is saveInstanceAs for an operation that goes on.
 func (c *change) saveInstance(ctx context.Context) error { return c.saveInstanceAs(ctx, c.inProgress) }
 
-// saveFinalInstance is saveInstanceAs for an operation that ends. An operation that has failed on a missing release, and has
-// written nothing, keeps the record. Otherwise a failed repair would take a broken instance off the lists.
+// saveFinalInstance is saveInstanceAs for an operation that ends. An operation that has failed on a missing release keeps the
+// record. Otherwise a failed repair would take a broken instance off the lists.
 func (c *change) saveFinalInstance(ctx context.Context, verbErr error) error {
 	observe := func() connector.Observation { return c.finalObservation(ctx, verbErr) }
 	recorded := c.instanceRecord.GetInstance()
 	shouldExist := recorded != nil && recorded.GetState() != kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED &&
 		c.run.Record.GetOperation().GetKind() != kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL
-	if verbErr != nil && shouldExist && !c.release.Exists() && !c.forward().started() {
+	switch {
+	case verbErr == nil || !shouldExist || c.release.Exists():
+	case !c.forward().started():
 		return c.retryStore(ctx, func(ctx context.Context) error { return c.saveObservation(ctx, observe()) })
+	case c.instanceRecord.GetReported().GetCondition() == kdumgrv1.Condition_CONDITION_MISSING:
+		// An install was undone. The record has that install's pending revision by now.
+		recorded.State = kdumgrv1.InstanceState_INSTANCE_STATE_FAILED
+		return c.retryStore(ctx, func(ctx context.Context) error { return c.putInstance(ctx, observe()) })
 	}
 	return c.saveInstanceAs(ctx, observe)
 }

@@ -61,6 +61,8 @@ func TestMissingInstanceStaysListedWhenItsRepairFails(t *testing.T) {
 	require.Equal(t, Missing, f.Observed().GetCondition())
 	f.RequireError(ErrOf(f.TryUpgrade()), codes.NotFound, kdu.InstanceNotFound)
 	require.Equal(t, Missing, f.Observed().GetCondition())
+	require.Error(t, ErrOf(f.TryInstall(f.ChartOf(Breakable), Set("broken=true"))))
+	require.Equal(t, Missing, f.Observed().GetCondition())
 
 	f.Install(chart, Set("value=1"))
 	f.AwaitMonitorEvents("instance.missing", "instance.healthy")
