@@ -61,6 +61,7 @@ linters:
           deny: &ours [{pkg: github.com/kdumgr/kdumgr, desc: not a layer below this one}]
           allow:
             - github.com/kdumgr/kdumgr/internal/webhook
+            - &fleet github.com/kdumgr/kdumgr/internal/fleet
             - &auth github.com/kdumgr/kdumgr/internal/auth
             - github.com/kdumgr/kdumgr/internal/stack
             - github.com/kdumgr/kdumgr/internal/clusters
@@ -122,6 +123,17 @@ linters:
           list-mode: lax
           deny: *ours
           allow: [*connector, &replica github.com/kdumgr/kdumgr/internal/replica, *store, *telemetry, *lru, *retry, *records, *kdu, *api]
+        fleet:
+          files: ["**/internal/fleet/*.go"]
+          list-mode: lax
+          deny: *ours
+          allow: [*fleet, *auth, *lifecycle, *monitor, *replica, *catalog, *operation, *connector, *fsync, *store, *lru, *retry, *records, *kdu, *api]
+        # The decisions of a rollout may read neither a store nor a cluster. They use the connector only for its label selectors.
+        rollout:
+          files: ["**/internal/fleet/rollout/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*fleet, *connector, *lru, *records, *kdu, *api]
         events-and-replica:
           files: ["**/internal/events/**", "**/internal/replica/**"]
           list-mode: lax

@@ -95,6 +95,8 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 	for _, name := range []string{
 		"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart", "ConnectCluster", "ListCharts", "DownloadChart",
 		"CreateSubscription", "ListSubscriptions", "DeleteSubscription",
+		"ApplyFleet", "GetFleet", "ListFleets", "WatchFleet", "ListSites", "ApproveWave", "PauseFleet", "ResumeFleet", "HoldSite", "RollbackFleet",
+		"ListFleetRevisions", "DeleteFleet",
 	} {
 		delete(untested, name) // These name no cluster, and have their own tests.
 	}
@@ -188,6 +190,9 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		"subscribe":           {&kdumgrv1.CreateSubscriptionRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
 		"unsubscribe":         {&kdumgrv1.DeleteSubscriptionRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
 		"subscriptions":       {&kdumgrv1.ListSubscriptionsRequest{}, viewer("edge"), "", kdu.Forbidden},
+		"apply a fleet":       {&kdumgrv1.ApplyFleetRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
+		"hold a site":         {&kdumgrv1.HoldSiteRequest{ClusterId: "edge"}, operator("edge"), operator("lab"), kdu.Forbidden},
+		"read a fleet":        {&kdumgrv1.GetFleetRequest{}, viewer("edge"), "", kdu.Forbidden},
 		"generated id":        {&kdumgrv1.InitClusterRequest{}, admin("*"), admin("**"), kdu.Forbidden},
 		"add global":          {&kdumgrv1.AddRepositoryRequest{}, admin("*"), admin("edge"), kdu.Forbidden},
 		"update global":       {&kdumgrv1.UpdateRepositoryRequest{}, admin("*"), operator("*"), kdu.Forbidden},

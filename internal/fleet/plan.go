@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/fleet/rollout"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/monitor"
@@ -96,8 +95,8 @@ func (p *planner) addSite(ctx context.Context, site rollout.SitePreview) error {
 	return nil
 }
 
-// inspect lists a site as drifted if it is, and returns what it has seen.
-func (p *planner) inspect(ctx context.Context, site rollout.SitePreview, target kdu.Target) (connector.Observation, error) {
+// noteDrift lists a site as drifted if it is.
+func (p *planner) noteDrift(ctx context.Context, site rollout.SitePreview, target kdu.Target) error {
 	seen, reachable, err := p.Monitor.Inspect(ctx, target)
 	if err == nil && !reachable {
 		err = kdu.Errorf(kdu.ClusterUnreachable, "%s", seen.Message)
@@ -105,12 +104,12 @@ func (p *planner) inspect(ctx context.Context, site rollout.SitePreview, target 
 	if seen.Drift != "" {
 		p.list(&p.plan.Drifted, site)
 	}
-	return seen, err
+	return err
 }
 
 func (p *planner) addCurrent(ctx context.Context, site rollout.SitePreview) error {
 	if site.Site.GetRevision() != 0 {
-		if _, err := p.inspect(ctx, site, siteOf(p.spec.Request, site.ID, site.Site).Target); err != nil {
+		if err := p.noteDrift(ctx, site, siteOf(p.spec.Request, site.ID, site.Site).Target); err != nil {
 			return err
 		}
 	}
@@ -130,12 +129,8 @@ func (p *planner) addDeployment(ctx context.Context, site rollout.SitePreview) e
 		Action: kdumgrv1.SiteAction_SITE_ACTION_INSTALL, Changes: result.Changes, LostValues: result.LostValues, Warnings: result.Warnings,
 	}
 	if !result.Installs {
-		seen, err := p.inspect(ctx, site, result.Target)
-		if err != nil {
+		if err := p.noteDrift(ctx, site, result.Target); err != nil {
 			return err
-		}
-		if result.Unchanged && seen.Condition == kdumgrv1.Condition_CONDITION_DEGRADED && !seen.OnlyScaledToZero {
-			return kdu.Errorf(kdu.ObjectFailed, "the site would get no write, and so would not become ready: %s", seen.Message)
 		}
 		group.Action = kdumgrv1.SiteAction_SITE_ACTION_UPGRADE
 	}

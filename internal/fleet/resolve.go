@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
@@ -41,8 +40,6 @@ func (s *Service) checkApply(c call, req *kdumgrv1.ApplyFleetRequest) error {
 			`is required on a server with a policy: list the cluster ids that the fleet may select, such as "edge-*"`)
 	case req.GetChart() == nil:
 		return kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required")
-	case kdu.CheckName(req.GetReleaseName()) != nil:
-		return kdu.FieldErrorf(kdu.InvalidArgument, "release_name", "%s", strings.TrimPrefix(kdu.CheckName(req.GetReleaseName()).Error(), "name: "))
 	case options.GetSkipWait():
 		return kdu.FieldErrorf(kdu.InvalidArgument, "options.skip_wait", "cannot be used in a fleet, whose waves go on only once sites are ready")
 	case options.GetKeepOnFailure():
@@ -51,7 +48,8 @@ func (s *Service) checkApply(c call, req *kdumgrv1.ApplyFleetRequest) error {
 		req.Clusters = []string{"*"}
 	}
 	for _, err := range []error{
-		kdu.CheckNamespace(req.GetNamespace()), checkDescription(req.GetDescription()), lifecycle.CheckContent(upgradeOf(req, "", nil)),
+		kdu.CheckNameIn("release_name", req.GetReleaseName()), kdu.CheckNamespace(req.GetNamespace()),
+		checkDescription(req.GetDescription()), lifecycle.CheckContent(upgradeOf(req, "", nil)),
 	} {
 		if err != nil {
 			return err

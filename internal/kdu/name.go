@@ -140,9 +140,12 @@ func CheckNamespace(name string) error {
 }
 
 // CheckName validates a request's instance name, which may be empty.
-func CheckName(name string) error {
+func CheckName(name string) error { return CheckNameIn("name", name) }
+
+// CheckNameIn is CheckName for another field.
+func CheckNameIn(field, name string) error {
 	if name != "" && (len(name) > maxNameLength || !releaseNamePattern.MatchString(name)) {
-		return FieldErrorf(InvalidArgument, "name",
+		return FieldErrorf(InvalidArgument, field,
 			"invalid Helm release name %.80q: use up to %d lower-case letters, digits, '-' and '.', with a letter or digit at each end",
 			name, maxNameLength)
 	}

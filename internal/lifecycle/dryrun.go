@@ -71,10 +71,13 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, member *rec
 	if member != nil && !result.Installs && !belongsTo(c.instanceRecord.GetInstance(), member) {
 		result.Adopts, result.LostValues = true, deployment.LostValues()
 	}
-	result.Unchanged = !result.Installs && c.isUnchangedMember(deployment)
-	if req.GetRenderOnly() {
+	switch {
+	case req.GetRenderOnly():
 		result.Release, err = deployment.Export(ctx, req.GetIncludeAllValues())
-	} else if !result.Unchanged {
+	case !result.Installs && c.isUnchangedMember(deployment):
+		result.Changes, err = c.planKeptRevision(ctx, deployment, req.GetRevealSecrets())
+		result.Unchanged = len(result.Changes) == 0
+	default:
 		result.Changes, err = deployment.DryRun(ctx, req.GetRevealSecrets())
 	}
 	if err != nil {

@@ -127,18 +127,21 @@ func sameRegistryCredentials(a, b *revisionInputs) bool {
 	return slices.EqualFunc(a.GetRegistryCredentials(), b.GetRegistryCredentials(), equal)
 }
 
+func (c *change) hadOtherPullSecrets(current *revisionInputs) bool {
+	all := []*revisionInputs{c.forward().GetRecipe()}
+	for _, revision := range c.instanceRecord.GetRevisions() {
+		all = append(all, revision.GetRecipe())
+	}
+	return slices.ContainsFunc(all, func(inputs *revisionInputs) bool {
+		return len(inputs.GetRegistryCredentials()) > 0 && !sameRegistryCredentials(inputs, current)
+	})
+}
+
 // dropPullSecrets returns the step that drops the pull Secrets which the current inputs do not use. It
 // sends no request if no revision had other ones. A Secret that cannot be dropped is only a warning.
 func (c *change) dropPullSecrets(current *revisionInputs) stepFunc {
 	return withGracePeriod(func(ctx context.Context) error {
-		all := []*revisionInputs{c.forward().GetRecipe()}
-		for _, revision := range c.instanceRecord.GetRevisions() {
-			all = append(all, revision.GetRecipe())
-		}
-		hadOthers := slices.ContainsFunc(all, func(inputs *revisionInputs) bool {
-			return len(inputs.GetRegistryCredentials()) > 0 && !sameRegistryCredentials(inputs, current)
-		})
-		if !hadOthers {
+		if !c.hadOtherPullSecrets(current) {
 			return nil
 		}
 		if err := c.release.DropPullSecrets(ctx, current.GetRegistryCredentials()); err != nil {

@@ -80,15 +80,16 @@ func (c *change) findOwnRevision(p progress) bool {
 // spec returns what the connector needs to plan, resume or fail a deployment.
 func (c *change) spec(p progress) connector.Spec {
 	return connector.Spec{
-		PostRender:  p.GetRecipe().GetPostRender(),
-		PullSecrets: p.GetRecipe().GetRegistryCredentials(),
-		StackInit:   p.GetRecipe().GetEnvironment(),
-		SkipHooks:   p.GetSkipHooks(),
-		ChangedOnly: p.GetNarrow(),
-		Heal:        p.GetHeals(),
-		Restart:     p.GetRestart(),
-		IsUndo:      p.isUndo,
-		Earlier:     c.savedResult(p),
+		PostRender:       p.GetRecipe().GetPostRender(),
+		PullSecrets:      p.GetRecipe().GetRegistryCredentials(),
+		DropsPullSecrets: c.hadOtherPullSecrets(p.GetRecipe()),
+		StackInit:        p.GetRecipe().GetEnvironment(),
+		SkipHooks:        p.GetSkipHooks(),
+		ChangedOnly:      p.GetNarrow(),
+		Heal:             p.GetHeals(),
+		Restart:          p.GetRestart(),
+		IsUndo:           p.isUndo,
+		Earlier:          c.savedResult(p),
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/monitor"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -95,6 +96,10 @@ func (c *change) isUnchangedMember(planned *connector.DeployPlan) bool {
 // keepDeployedRevision takes the place of deploy for an unchanged member. It writes no revision, but it still
 // updates what is outside the manifest, and waits, because what follows a member needs it ready.
 func (c *change) keepDeployedRevision(ctx context.Context, planned *connector.DeployPlan) error {
+	changes, err := planned.DryRunWithoutRevision(ctx, false)
+	if err != nil {
+		return err
+	}
 	if err := planned.Prepare(ctx); err != nil {
 		return err
 	}
@@ -107,6 +112,28 @@ func (c *change) keepDeployedRevision(ctx context.Context, planned *connector.De
 	if err := planned.WaitForDeployed(ctx); err != nil {
 		return kdu.FromContextError(ctx, err, "waiting for the objects to be ready")
 	}
-	c.markUnchanged()
+	if len(changes) > 0 {
+		c.forward().useExistingRevision(c.release.Deployed())
+	} else {
+		c.markUnchanged()
+	}
 	return nil
+}
+
+// planKeptRevision is the dry run of keepDeployedRevision. It fails if that would wait for objects that are missing or broken.
+func (c *change) planKeptRevision(ctx context.Context, planned *connector.DeployPlan, revealSecrets bool) ([]*kdumgrv1.Change, error) {
+	if !c.options.GetSkipWait() && !c.member.GetEnvironment() {
+		cluster, err := c.service.connector.Cluster(ctx, c.target.Cluster, c.credentials)
+		if err != nil {
+			return nil, err
+		}
+		seen, err := monitor.Check(ctx, cluster, c.instanceRecord)
+		if err != nil {
+			return nil, err
+		}
+		if seen.Condition == kdumgrv1.Condition_CONDITION_DEGRADED && !seen.Uncertain && !seen.OnlyScaledToZero {
+			return nil, kdu.Errorf(kdu.ObjectFailed, "the release has not changed, and so would stay not ready: %s: call Heal", seen.Message)
+		}
+	}
+	return planned.DryRunWithoutRevision(ctx, revealSecrets)
 }

@@ -77,7 +77,7 @@ func (s *Service) liveAddress(ctx context.Context, dependency *appSpec, from *kd
 }
 
 func (s *Service) liveServices(ctx context.Context, app *kdumgrv1.StackApp) ([]*kdumgrv1.Service, error) {
-	req := &kdumgrv1.StatusRequest{ClusterId: app.GetClusterId(), Namespace: app.GetNamespace(), Name: app.GetName()}
+	req := &kdumgrv1.StatusRequest{ClusterId: app.GetClusterId(), Namespace: app.GetNamespace(), Name: instanceOf(app).Name}
 	status, err := s.lifecycle.Status(ctx, req)
 	return status.GetServices(), err
 }

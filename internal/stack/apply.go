@@ -115,7 +115,7 @@ func (r *stackRun) apply(ctx context.Context, l *layout, req *kdumgrv1.ApplyStac
 func (r *stackRun) deployTasks(l *layout) []*appTask {
 	apps := map[kdu.Target]*kdumgrv1.StackApp{}
 	for _, app := range allApps(r.stack) {
-		apps[kdu.TargetOf(app)] = app
+		apps[instanceOf(app)] = app
 	}
 	var tasks []*appTask
 	bySpec := map[*appSpec]*group.Task{}

@@ -92,7 +92,7 @@ func (r *stackRun) uninstallTasks(apps []*kdumgrv1.StackApp, options *kdumgrv1.O
 		task.Tolerated = kdu.ClusterNotFound
 		task.Submit = func(ctx context.Context) (kdu.OperationID, error) {
 			child := lifecycle.Child{Parent: r.run.ID(), StackApp: &recordv1.Member{Stack: stackID(r.run.Target())}}
-			return r.lifecycle.SubmitChildUninstall(ctx, child, kdu.TargetOf(app), options)
+			return r.lifecycle.SubmitChildUninstall(ctx, child, instanceOf(app), options)
 		}
 		for _, earlier := range tasks {
 			if app == r.stack.GetInit() || slices.Contains(earlier.app.GetDependsOn(), app.GetName()) {

@@ -34,8 +34,9 @@ type layout struct {
 	// init is nil if the request has no init.
 	init *appSpec
 	// apps has each app after its dependencies.
-	apps   []*appSpec
-	byName map[string]*appSpec
+	apps       []*appSpec
+	byName     map[string]*appSpec
+	byInstance map[kdu.Target]*appSpec
 	// size is how large the request is in its operation's record, as far as its values have been downloaded.
 	size atomic.Int64
 }
@@ -52,7 +53,7 @@ type appSpec struct {
 	stackApp *recordv1.Member
 }
 
-func (a *appSpec) target() kdu.Target { return kdu.TargetOf(a.app) }
+func (a *appSpec) target() kdu.Target { return instanceOf(a.app) }
 
 // wrapError makes an error about the app say where the app is in the request.
 func (a *appSpec) wrapError(err error) error {
@@ -105,7 +106,7 @@ func newLayout(target kdu.Target, req *kdumgrv1.ApplyStackRequest) (*layout, err
 	if err := checkStackFields(req); err != nil {
 		return nil, err
 	}
-	l := &layout{target: target, namespace: req.GetNamespace(), byName: map[string]*appSpec{}}
+	l := &layout{target: target, namespace: req.GetNamespace(), byName: map[string]*appSpec{}, byInstance: map[kdu.Target]*appSpec{}}
 	if req.GetInit() != nil {
 		if err := l.addInit(req); err != nil {
 			return nil, err
@@ -195,7 +196,7 @@ func (l *layout) addApp(req *kdumgrv1.ApplyStackRequest, app *kdumgrv1.App, fiel
 	if err := (kdu.Options{Options: options}).Check(); err != nil {
 		return err
 	}
-	if err := l.checkAppName(target); err != nil {
+	if err := l.checkAppNames(app, target); err != nil {
 		return err
 	}
 	spec := l.newSpec(req, field, target, &kdumgrv1.UpgradeRequest{
@@ -203,7 +204,10 @@ func (l *layout) addApp(req *kdumgrv1.ApplyStackRequest, app *kdumgrv1.App, fiel
 		NamespaceLabels: app.GetNamespaceLabels(), Labels: app.GetLabels(),
 	})
 	spec.app.DependsOn = slices.Compact(slices.Sorted(slices.Values(app.GetDependsOn())))
-	l.byName[target.Name] = spec
+	if app.GetName() != target.Name {
+		spec.app.Name, spec.app.ReleaseName = app.GetName(), target.Name
+	}
+	l.byName[app.GetName()], l.byInstance[target] = spec, spec
 	return checkFromAppLayers(spec)
 }
 
@@ -219,18 +223,28 @@ func (l *layout) appTarget(app *kdumgrv1.App) (kdu.Target, error) {
 	if err := kdu.CheckNamespace(app.GetNamespace()); err != nil {
 		return kdu.Target{}, err
 	}
-	return kdu.Target{Cluster: cluster, Namespace: cmp.Or(app.GetNamespace(), l.namespace+"-"+app.GetName()), Name: app.GetName()}, nil
+	if err := kdu.CheckNameIn("release_name", app.GetReleaseName()); err != nil {
+		return kdu.Target{}, err
+	}
+	namespace := cmp.Or(app.GetNamespace(), l.namespace+"-"+app.GetName())
+	return kdu.Target{Cluster: cluster, Namespace: namespace, Name: cmp.Or(app.GetReleaseName(), app.GetName())}, nil
 }
 
-// checkAppName refuses a name that is missing, that is taken, or that gives an invalid default namespace.
-func (l *layout) checkAppName(target kdu.Target) error {
-	switch {
-	case target.Name == "":
+// checkAppNames refuses a name that is missing, that is taken, or that gives an invalid default namespace.
+func (l *layout) checkAppNames(app *kdumgrv1.App, target kdu.Target) error {
+	releaseField := "name"
+	if app.GetReleaseName() != "" {
+		releaseField = "release_name"
+	}
+	switch name := app.GetName(); {
+	case name == "":
 		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "is required")
-	case l.byName[target.Name] != nil:
-		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is repeated: %s has the same name", target.Name, l.byName[target.Name].field)
+	case l.byName[name] != nil:
+		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is repeated: %s has the same name", name, l.byName[name].field)
+	case l.byInstance[target] != nil:
+		return kdu.FieldErrorf(kdu.InvalidArgument, releaseField, "%s has the same release %q, in the same namespace", l.byInstance[target].field, target.Name)
 	case l.init != nil && l.init.target() == target:
-		return kdu.FieldErrorf(kdu.InvalidArgument, "name", "%q is the name of the init's release: choose another name or namespace", target.Name)
+		return kdu.FieldErrorf(kdu.InvalidArgument, releaseField, "%q is the name of the init's release: choose another name or namespace", target.Name)
 	case kdu.CheckNamespace(target.Namespace) != nil:
 		return kdu.FieldErrorf(kdu.InvalidArgument, "name",
 			"the default namespace %s is too long (63 characters at most) or has a dot: set the app's namespace", target.Namespace)
@@ -243,7 +257,7 @@ func (l *layout) newSpec(req *kdumgrv1.ApplyStackRequest, field string, target k
 	upgrade.ClusterId, upgrade.Namespace, upgrade.Name = string(target.Cluster), target.Namespace, target.Name
 	upgrade.RegistryCredentials, upgrade.RevealSecrets = req.GetRegistryCredentials(), req.GetRevealSecrets()
 	return &appSpec{
-		field: field, upgrade: upgrade, stackApp: &recordv1.Member{Stack: stackID(l.target)},
+		field: field, upgrade: upgrade, stackApp: &recordv1.Member{Stack: stackID(l.target), Adopt: req.GetAdopt()},
 		app: &kdumgrv1.StackApp{ClusterId: string(target.Cluster), Namespace: target.Namespace, Name: target.Name, Outcome: pending},
 	}
 }
@@ -276,11 +290,11 @@ func (l *layout) initialStack(stored *kdumgrv1.Stack) *kdumgrv1.Stack {
 		}
 	}
 	for _, old := range allApps(stored) {
-		if listed[kdu.TargetOf(old)] {
+		if listed[instanceOf(old)] {
 			continue
 		}
 		unlisted := &kdumgrv1.StackApp{
-			ClusterId: old.GetClusterId(), Namespace: old.GetNamespace(), Name: old.GetName(),
+			ClusterId: old.GetClusterId(), Namespace: old.GetNamespace(), Name: old.GetName(), ReleaseName: old.GetReleaseName(),
 			DependsOn: old.GetDependsOn(), Revision: old.GetRevision(), Outcome: kept, Unlisted: true,
 		}
 		if old == stored.GetInit() {

@@ -73,7 +73,7 @@ func (s *Service) planApp(ctx context.Context, l *layout, spec *appSpec) error {
 	if err := l.countDownloads(spec, upgrade); err != nil {
 		return err
 	}
-	app.Changes, app.Warnings = plan.Changes, append(app.Warnings, plan.Warnings...)
+	app.Changes, app.LostValues, app.Warnings = plan.Changes, plan.LostValues, append(app.Warnings, plan.Warnings...)
 	dependencyChanges := slices.ContainsFunc(l.dependenciesOf(spec), func(d *appSpec) bool { return d.app.GetOutcome() != unchanged })
 	if kdu.Is(err, kdu.KindNotServed) && dependencyChanges {
 		// The app stays pending.
@@ -147,7 +147,7 @@ func (s *Service) planPrune(ctx context.Context, target kdu.Target, stack *kdumg
 		if !app.GetUnlisted() {
 			continue
 		}
-		changes, warnings, err := s.lifecycle.DryRunUninstall(ctx, &recordv1.Member{Stack: stackID(target)}, kdu.TargetOf(app))
+		changes, warnings, err := s.lifecycle.DryRunUninstall(ctx, &recordv1.Member{Stack: stackID(target)}, instanceOf(app))
 		if err != nil {
 			return fmt.Errorf("prune app %q: %w", app.GetName(), err)
 		}

@@ -6,6 +6,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -101,4 +102,11 @@ func prefixWithApp(app *kdumgrv1.StackApp, warnings ...string) []string {
 		prefixed = append(prefixed, app.GetName()+": "+warning)
 	}
 	return prefixed
+}
+
+// instanceOf returns the instance of one of a stack's apps.
+func instanceOf(app *kdumgrv1.StackApp) kdu.Target {
+	target := kdu.TargetOf(app)
+	target.Name = cmp.Or(app.GetReleaseName(), app.GetName())
+	return target
 }

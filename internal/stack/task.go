@@ -85,7 +85,7 @@ func (r *stackRun) findStartedChildren(ctx context.Context, tasks []*appTask) er
 			continue
 		}
 		err := retry.WhileStoreUnavailable(ctx, func(ctx context.Context) (err error) {
-			task.ID, err = r.lifecycle.FindChild(ctx, r.run.ID(), kdu.TargetOf(task.app))
+			task.ID, err = r.lifecycle.FindChild(ctx, r.run.ID(), instanceOf(task.app))
 			return err
 		})
 		if err != nil {
@@ -184,7 +184,9 @@ func (r *stackRun) updateApp(task *appTask, waiting *kdumgrv1.OperationEvent) st
 		app.Outcome, app.Revision = removed, 0
 	default:
 		app.Revision = task.Record.GetInstance().GetRevision()
-		app.Outcome = deployOutcome(app.GetRevision() == 1 || task.Record.GetInstalled(), child.GetUnchanged())
+		// The first release of kdumgr does not say whether it has installed.
+		isFirstRevision := app.GetRevision() == 1 && task.Record.GetInstance().GetOperationId() == ""
+		app.Outcome = deployOutcome(isFirstRevision || task.Record.GetInstalled(), child.GetUnchanged())
 	}
 	return app.GetName() + " " + outcomeName(app.GetOutcome())
 }

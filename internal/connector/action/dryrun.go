@@ -97,6 +97,11 @@ func (d *DeployPlan) previewLabelsAndPullSecrets(ctx context.Context) ([]apply.D
 	if err := d.release.pullSecrets().Preview(ctx, d.spec.PullSecrets, add); err != nil {
 		return nil, err
 	}
+	if d.spec.DropsPullSecrets {
+		if err := d.release.pullSecrets().PreviewDrop(ctx, d.spec.PullSecrets, add); err != nil {
+			return nil, err
+		}
+	}
 	return results, nil
 }
 

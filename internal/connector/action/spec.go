@@ -16,6 +16,8 @@ import (
 type Spec struct {
 	PostRender  *kdumgrv1.PostRender
 	PullSecrets []*kdumgrv1.RegistryCredential
+	// DropsPullSecrets is set if an earlier revision had other pull Secrets. Only a dry run needs it.
+	DropsPullSecrets bool
 	// StackInit is set for a stack's init chart. Its Jobs and Pods run again for each revision, and
 	// must complete.
 	StackInit bool

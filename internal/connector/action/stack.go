@@ -11,9 +11,10 @@ import (
 	"github.com/kdumgr/kdumgr/internal/connector/manifest"
 	"github.com/kdumgr/kdumgr/internal/connector/storage"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// The functions in this file serve stacks, which write no revision for an app that has not changed, and
+// The functions in this file serve stacks and fleets, which write no revision for a release that has not changed. Stacks also
 // run their init chart's Jobs and Pods again for each revision.
 
 // HasDeployedValues reports whether the newest revision is deployed, and has the same values, engine and apply method as the
@@ -26,6 +27,20 @@ func (d *DeployPlan) HasDeployedValues() bool {
 	deployed, err := history.Deployed().Content()
 	return err == nil && bytes.Equal(deployed.Values, d.content.Values) &&
 		deployed.HelmVersion == d.content.HelmVersion && deployed.ApplyMethod == d.content.ApplyMethod
+}
+
+// DryRunWithoutRevision is DryRun for a planned revision that is not written: it has only what Prepare and WritePullSecrets change.
+func (d *DeployPlan) DryRunWithoutRevision(ctx context.Context, revealSecrets bool) ([]*kdumgrv1.Change, error) {
+	s := d.release.state
+	prepared, err := d.dryRunPrepare(ctx, apply.DryRun{Applier: d.applier, Served: s.ServedAPIs, OutdatedCRDs: d.crds.outdated})
+	if err != nil {
+		return nil, err
+	}
+	extras, err := d.previewLabelsAndPullSecrets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return describeChanges(slices.Concat(prepared, extras), &s.Masker, revealSecrets)
 }
 
 // WaitForDeployed takes the place of Apply and Wait when the planned revision is not written. It waits
@@ -48,7 +63,7 @@ func (d *DeployPlan) WaitForDeployed(ctx context.Context) error {
 	})
 	for _, item := range items {
 		if item.Live == nil {
-			return kdu.Errorf(kdu.ObjectFailed, "the app has not changed, but %s is missing from the cluster: call Heal", item)
+			return kdu.Errorf(kdu.ObjectFailed, "the release has not changed, but %s is missing from the cluster: call Heal", item)
 		}
 	}
 	return d.applier.Wait(ctx, d.readyCondition(), items...)

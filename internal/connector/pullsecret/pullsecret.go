@@ -3,6 +3,7 @@
 package pullsecret
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -130,22 +131,46 @@ func (s Secrets) Write(ctx context.Context, logins []*Login) error {
 // Drop ends the release's use of its Secrets, apart from the Secrets that the logins in except name. It tries every Secret, and
 // returns the first error.
 func (s Secrets) Drop(ctx context.Context, except []*Login) error {
-	used, err := s.Client.ListMetadata(ctx, kube.Query{Resource: kube.Secrets, Namespace: s.Namespace, Labels: s.userLabel()})
+	names, firstErr := s.usedExcept(ctx, except)
+	for _, name := range names {
+		firstErr = cmp.Or(firstErr, s.modify(ctx, name, s.withoutRelease))
+	}
+	return firstErr
+}
+
+// PreviewDrop is Preview for Drop.
+func (s Secrets) PreviewDrop(ctx context.Context, except []*Login, report func(ref kube.Ref, live, desired *kube.Object)) error {
+	names, err := s.usedExcept(ctx, except)
 	if err != nil {
 		return err
 	}
-	kept := groupBySecretName(except)
-	var firstErr error
-	for _, secret := range used.Objects {
-		if kept[secret.GetName()] != nil {
-			continue
+	for _, name := range names {
+		live, err := s.Client.Get(ctx, s.ref(name))
+		if err != nil {
+			return err
 		}
-		err := s.modify(ctx, secret.GetName(), s.withoutRelease)
-		if firstErr == nil {
-			firstErr = err
+		desired, err := s.withoutRelease(live)
+		if err != nil {
+			return err
+		}
+		report(s.ref(name), live, desired)
+	}
+	return nil
+}
+
+// usedExcept returns the names of the Secrets that the release uses, and that none of the logins names.
+func (s Secrets) usedExcept(ctx context.Context, logins []*Login) (names []string, _ error) {
+	used, err := s.Client.ListMetadata(ctx, kube.Query{Resource: kube.Secrets, Namespace: s.Namespace, Labels: s.userLabel()})
+	if err != nil {
+		return nil, err
+	}
+	kept := groupBySecretName(logins)
+	for _, secret := range used.Objects {
+		if kept[secret.GetName()] == nil {
+			names = append(names, secret.GetName())
 		}
 	}
-	return firstErr
+	return names, nil
 }
 
 // modify reads a Secret and writes what edit returns for it. For both, nil stands for an absent Secret. Another release may be

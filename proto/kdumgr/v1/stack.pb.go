@@ -297,7 +297,7 @@ type StackApp struct {
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The namespace of the app's instance.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// The app's name, which is also the name of its instance.
+	// The app's name. It is also the name of its instance, unless `release_name` is set.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The apps that this app depends on.
 	DependsOn []string `protobuf:"bytes,4,rep,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
@@ -317,7 +317,11 @@ type StackApp struct {
 	Warnings []string `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// With `validate_only`: the keys that were given a placeholder because the address or port in their `from_app` layer
 	// does not exist yet. The placeholders are 192.0.2.1 for an address and 65535 for a port.
-	StandIns      []string `protobuf:"bytes,12,rep,name=stand_ins,json=standIns,proto3" json:"stand_ins,omitempty"`
+	StandIns []string `protobuf:"bytes,12,rep,name=stand_ins,json=standIns,proto3" json:"stand_ins,omitempty"`
+	// The name of the app's instance, if that differs from the app's name.
+	ReleaseName string `protobuf:"bytes,13,opt,name=release_name,json=releaseName,proto3" json:"release_name,omitempty"`
+	// With `validate_only`, for a release that would be adopted: the keys of the values that it would lose.
+	LostValues    []string `protobuf:"bytes,14,rep,name=lost_values,json=lostValues,proto3" json:"lost_values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +440,20 @@ func (x *StackApp) GetStandIns() []string {
 	return nil
 }
 
+func (x *StackApp) GetReleaseName() string {
+	if x != nil {
+		return x.ReleaseName
+	}
+	return ""
+}
+
+func (x *StackApp) GetLostValues() []string {
+	if x != nil {
+		return x.LostValues
+	}
+	return nil
+}
+
 var File_kdumgr_v1_stack_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_stack_proto_rawDesc = "" +
@@ -453,7 +471,7 @@ const file_kdumgr_v1_stack_proto_rawDesc = "" +
 	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12;\n" +
 	"\vupdate_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"updateTime\"\x9d\x03\n" +
+	"updateTime\"\xe1\x03\n" +
 	"\bStackApp\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -469,7 +487,10 @@ const file_kdumgr_v1_stack_proto_rawDesc = "" +
 	"\achanges\x18\n" +
 	" \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bwarnings\x18\v \x03(\tR\bwarnings\x12\x1b\n" +
-	"\tstand_ins\x18\f \x03(\tR\bstandIns*\xa7\x01\n" +
+	"\tstand_ins\x18\f \x03(\tR\bstandIns\x12!\n" +
+	"\frelease_name\x18\r \x01(\tR\vreleaseName\x12\x1f\n" +
+	"\vlost_values\x18\x0e \x03(\tR\n" +
+	"lostValues*\xa7\x01\n" +
 	"\n" +
 	"StackState\x12\x1b\n" +
 	"\x17STACK_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +

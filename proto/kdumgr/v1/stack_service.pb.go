@@ -90,7 +90,7 @@ func (x *Init) GetEnv() map[string]string {
 // One instance in a stack.
 type App struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The app's name, which is also its Helm release name. It must be unique in the stack.
+	// The app's name. It must be unique in the stack.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The app's chart.
 	Chart *Chart `protobuf:"bytes,2,opt,name=chart,proto3" json:"chart,omitempty"`
@@ -111,8 +111,10 @@ type App struct {
 	Labels map[string]string `protobuf:"bytes,9,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Kubernetes labels to put on the app's namespace.
 	NamespaceLabels map[string]string `protobuf:"bytes,10,rep,name=namespace_labels,json=namespaceLabels,proto3" json:"namespace_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The name of the app's Helm release. Defaults to the app's name.
+	ReleaseName   string `protobuf:"bytes,11,opt,name=release_name,json=releaseName,proto3" json:"release_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *App) Reset() {
@@ -215,6 +217,13 @@ func (x *App) GetNamespaceLabels() map[string]string {
 	return nil
 }
 
+func (x *App) GetReleaseName() string {
+	if x != nil {
+		return x.ReleaseName
+	}
+	return ""
+}
+
 // The request of ApplyStack.
 type ApplyStackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -247,7 +256,10 @@ type ApplyStackRequest struct {
 	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,13,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Return as soon as the operation is accepted, instead of waiting for it to end.
-	Async         bool `protobuf:"varint,14,opt,name=async,proto3" json:"async,omitempty"`
+	Async bool `protobuf:"varint,14,opt,name=async,proto3" json:"async,omitempty"`
+	// Take over the apps' releases that exist already, unless they belong to another stack or to a fleet. The apps' values
+	// replace theirs.
+	Adopt         bool `protobuf:"varint,15,opt,name=adopt,proto3" json:"adopt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +388,13 @@ func (x *ApplyStackRequest) GetRequestId() string {
 func (x *ApplyStackRequest) GetAsync() bool {
 	if x != nil {
 		return x.Async
+	}
+	return false
+}
+
+func (x *ApplyStackRequest) GetAdopt() bool {
+	if x != nil {
+		return x.Adopt
 	}
 	return false
 }
@@ -831,7 +850,7 @@ const file_kdumgr_v1_stack_service_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\x18.kdumgr.v1.Init.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb6\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd9\x04\n" +
 	"\x03App\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\x05chart\x18\x02 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12.\n" +
@@ -846,13 +865,14 @@ const file_kdumgr_v1_stack_service_proto_rawDesc = "" +
 	"postRender\x122\n" +
 	"\x06labels\x18\t \x03(\v2\x1a.kdumgr.v1.App.LabelsEntryR\x06labels\x12N\n" +
 	"\x10namespace_labels\x18\n" +
-	" \x03(\v2#.kdumgr.v1.App.NamespaceLabelsEntryR\x0fnamespaceLabels\x1a9\n" +
+	" \x03(\v2#.kdumgr.v1.App.NamespaceLabelsEntryR\x0fnamespaceLabels\x12!\n" +
+	"\frelease_name\x18\v \x01(\tR\vreleaseName\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
 	"\x14NamespaceLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8a\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x04\n" +
 	"\x11ApplyStackRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -870,7 +890,8 @@ const file_kdumgr_v1_stack_service_proto_rawDesc = "" +
 	"\x0ereveal_secrets\x18\f \x01(\bR\rrevealSecrets\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\r \x01(\tR\trequestId\x12\x14\n" +
-	"\x05async\x18\x0e \x01(\bR\x05async\"\x8c\x01\n" +
+	"\x05async\x18\x0e \x01(\bR\x05async\x12\x14\n" +
+	"\x05adopt\x18\x0f \x01(\bR\x05adopt\"\x8c\x01\n" +
 	"\x12ApplyStackResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12&\n" +
 	"\x05stack\x18\x02 \x01(\v2\x10.kdumgr.v1.StackR\x05stack\x12\x1a\n" +

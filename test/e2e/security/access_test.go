@@ -61,7 +61,8 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 	id := f.WithToken("root").Install(f.Pack(nil)).GetOperation().GetId()
 	reading := regexp.MustCompile(`^(Get|List|Watch|Status|History|Render|InspectChart|DownloadChart|ServerReflectionInfo)`)
 	operating := regexp.MustCompile(`^(Install|Upgrade|Uninstall|Rollback|Scale|Heal|Test|Adopt|` +
-		`Cancel|Upload|UpdateRepository|ApplyStack|DeleteStack|CreateSubscription|DeleteSubscription)`)
+		`Cancel|Upload|UpdateRepository|ApplyStack|DeleteStack|CreateSubscription|DeleteSubscription|` +
+		`ApplyFleet|ApproveWave|PauseFleet|ResumeFleet|HoldSite|DeleteFleet)`)
 	methods := MethodsOf(append(APIFiles(), grpc_reflection_v1.File_grpc_reflection_v1_reflection_proto)...)
 	require.Greater(t, len(methods), 30)
 	for _, method := range methods {
@@ -91,7 +92,8 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 			delete(fields, field)
 		}
 		delete(fields, "cluster_id")
-		if has("cluster_id") && !reading.MatchString(name) {
+		// HoldSite without a cluster is not about all clusters, and is refused as invalid.
+		if has("cluster_id") && !reading.MatchString(name) && name != "HoldSite" {
 			require.False(t, allowed("admin"), name)
 		}
 	}

@@ -255,9 +255,10 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 	}
 	stack.Apps = append(stack.Apps, f.App("broken", nil, Chart(archive), secret, Set("invalid=true")))
 	failed(f.TryApplyStack(stack))
+	plantInFleet(f, archive, secret, pull)
 	checkStores()
 	for _, method := range MethodsOf(APIFiles()...) {
-		if regexp.MustCompile(`^(Get|List|Status|WatchStatus|History)`).MatchString(string(method.Name())) &&
+		if regexp.MustCompile(`^(Get|List|Status|WatchStatus|WatchFleet|History)`).MatchString(string(method.Name())) &&
 			method.Name() != "GetOperation" {
 			require.NoError(f, f.Invoke(method, fields), method.Name())
 		}
@@ -269,6 +270,7 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 	require.NoError(f, ErrOf(download.Recv()))
 	f.Heal()
 	f.DeleteStack()
+	require.NoError(f, ErrOf(f.Server.DeleteFleet(f.Ctx, &kdumgrv1.DeleteFleetRequest{Name: f.Release})))
 	crashing := f.InNamespace(f.Namespace + "-crashing")
 	crashing.Install(f.ChartOf(Deployment, `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: "{{ .Values.value }}"}}`), secret)
 	crashing.Patch("Secret", "db", "stringData: {a: "+marker+"3}")
@@ -285,4 +287,33 @@ func plantEverywhere(f *Fixture, checkStores func()) {
 	require.NoError(f, ErrOf(f.Server.LabelCluster(f.Ctx, &kdumgrv1.LabelClusterRequest{ClusterId: f.ClusterID, Remove: []string{"site"}})))
 	require.NoError(f, ErrOf(f.Server.ListOperations(f.Ctx, &kdumgrv1.ListOperationsRequest{})))
 	require.NoError(f, ErrOf(f.TryReset(&kdumgrv1.ResetClusterRequest{UninstallInstances: true})))
+}
+
+// plantInFleet leaves a fleet with the name of the fixture's release. One of its revisions has failed with an error that has the marker.
+func plantInFleet(f *Fixture, archive []byte, secret, pull Option) {
+	name := f.Release
+	require.NoError(f, ErrOf(f.Server.LabelCluster(f.Ctx, &kdumgrv1.LabelClusterRequest{ClusterId: f.ClusterID, Labels: map[string]string{"site": "a"}})))
+	req := &kdumgrv1.ApplyFleetRequest{
+		Name: name, Namespace: f.Namespace + "-site", Selector: "site", Clusters: []string{"*"}, Chart: Archive(archive), Values: Layers(secret),
+		RegistryCredentials: f.Request([]Option{pull}).GetRegistryCredentials(),
+		Rollout:             &kdumgrv1.Rollout{Waves: []*kdumgrv1.Wave{{Name: "all", Approval: true}}},
+	}
+	rollOut := func(revision int32, end kdumgrv1.FleetState) {
+		for _, req.ValidateOnly = range []bool{true, false} {
+			require.NoError(f, ErrOf(f.Server.ApplyFleet(f.Ctx, req)))
+		}
+		require.NoError(f, ErrOf(f.Server.ApproveWave(f.Ctx, &kdumgrv1.ApproveWaveRequest{Name: name, Wave: "all", Revision: revision})))
+		f.Eventually(end.String(), func() bool {
+			resp, err := f.Server.GetFleet(f.Ctx, &kdumgrv1.GetFleetRequest{Name: name})
+			require.NoError(f, err)
+			return resp.GetFleet().GetState() == end
+		})
+	}
+	rollOut(1, kdumgrv1.FleetState_FLEET_STATE_COMPLETE)
+	req.Overrides = []*kdumgrv1.Override{{Selector: "site", Values: Layers(Sensitive(Set("value="+marker+"4")), Set("invalid=true"))}}
+	rollOut(2, kdumgrv1.FleetState_FLEET_STATE_HALTED)
+	require.NoError(f, ErrOf(f.Server.RollbackFleet(f.Ctx, &kdumgrv1.RollbackFleetRequest{Name: name, ValidateOnly: true})))
+	require.NoError(f, ErrOf(f.Server.PauseFleet(f.Ctx, &kdumgrv1.PauseFleetRequest{Name: name})))
+	require.NoError(f, ErrOf(f.Server.ResumeFleet(f.Ctx, &kdumgrv1.ResumeFleetRequest{Name: name})))
+	require.NoError(f, ErrOf(f.Server.HoldSite(f.Ctx, &kdumgrv1.HoldSiteRequest{Name: name, ClusterId: f.ClusterID})))
 }

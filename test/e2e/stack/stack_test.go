@@ -63,7 +63,9 @@ func TestApplyAgainChangesOnlyWhatDiffers(t *testing.T) {
 	require.Equal(t, "db unchanged, client unchanged, other unchanged", Outcomes(f.ApplyStack(req).GetStack()))
 	require.Empty(t, recorder.TakeWrites())
 	req.RegistryCredentials[0].Password = "second"
-	require.Equal(t, "db unchanged, client unchanged, other unchanged", Outcomes(f.ApplyStack(req).GetStack()))
+	for _, req.ValidateOnly = range []bool{true, false} {
+		require.Equal(t, "db upgraded, client upgraded, other upgraded", Outcomes(f.ApplyStack(req).GetStack()))
+	}
 	require.Equal(t, []string{"PUT secrets/pull", "PUT secrets/pull", "PUT secrets/pull"}, recorder.TakeWrites())
 
 	req.Apps[0] = f.App("db", nil, db, Set("port=6432"))
