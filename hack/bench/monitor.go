@@ -151,10 +151,11 @@ func (e *env) longestGap(records *store.Store, ids []kdu.ClusterID, work func())
 	return longest
 }
 
-// instanceWrites returns how many writes MongoDB has counted in the collection of instances.
+// instanceWrites returns how many writes MongoDB has counted in the collection of instances. A deletion is the update to a
+// tombstone. The only removals are the searches for expired tombstones, so they are left out.
 func (e *env) instanceWrites(db *mongo.Database) (sum int64) {
 	top := must(db.Client().Database("admin").RunCommand(e.ctx, bson.M{"top": 1}).Raw())
-	for _, kind := range []string{"insert", "update", "remove"} {
+	for _, kind := range []string{"insert", "update"} {
 		sum += must(top.LookupErr("totals", db.Name()+".instances", kind, "count")).AsInt64()
 	}
 	return sum
