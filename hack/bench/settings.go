@@ -38,7 +38,7 @@ func readSettings(args []string) (s settings, err error) {
 	flags := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	flags.StringSliceVar(&s.only, "only", nil, usage)
 	flags.IntVar(&s.rounds, "rounds", 11, "how often each call is timed")
-	flags.IntVar(&s.installs, "installs", 1000, "how many installs the throughput is measured by")
+	flags.IntVar(&s.installs, "installs", 1000, "how many installs the throughput is measured by, and how many sites the fleet has")
 	flags.Int32Var((*int32)(&s.helmVersion), "helm-version", int32(kdu.Helm3),
 		"the engine of this checkout's server, 3 or 4; engine 4 applies server-side")
 	flags.DurationVar(&s.soakTime, "soak", 10*time.Minute, "how long the soak lasts")

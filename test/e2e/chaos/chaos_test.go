@@ -94,7 +94,7 @@ func TestChaos(t *testing.T) {
 	for i := range c.replicas {
 		c.start(i)
 	}
-	recorder := c.NewRecorderBehind(func(forward http.Handler) http.Handler {
+	disturb := func(forward http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !c.cut.Load() {
 				forward.ServeHTTP(w, r)
@@ -105,10 +105,12 @@ func TestChaos(t *testing.T) {
 			}
 			panic(http.ErrAbortHandler)
 		})
-	})
+	}
+	recorder := c.NewRecorderBehind(disturb)
 	c.Fixture = c.OnServer(c.replicas[0].Load()).RegisterCluster(recorder.Kubeconfig)
 	c.archive = c.ChartOf(chaosChart)
 	c.CreateNamespaceForPods()
+	fleet := c.newFleet(disturb)
 
 	start := time.Now()
 	var faultsOver atomic.Bool
@@ -121,6 +123,12 @@ func TestChaos(t *testing.T) {
 			}
 		})
 	}
+	callers.Go(func() {
+		for !faultsOver.Load() && !t.Failed() {
+			fleet.rollOut()
+			time.Sleep(time.Second)
+		}
+	})
 	defer callers.Wait()
 	faults := c.injectFaults(rand.New(rand.NewPCG(Seed(), chaosCallers)))
 	faultsOver.Store(true)
@@ -134,9 +142,10 @@ func TestChaos(t *testing.T) {
 	for _, server := range c.started {
 		resumed += strings.Count(server.Log(), "operation resumed")
 	}
-	t.Logf("seed %d, %s: %d operations %v; %d faults %v; %d resumes",
-		Seed(), time.Since(start).Round(time.Second), len(state.operations), outcomes, *chaosFaults, faults, resumed)
+	t.Logf("seed %d, %s: %d operations %v; %d faults %v; %d resumes; %d fleet revisions",
+		Seed(), time.Since(start).Round(time.Second), len(state.operations), outcomes, *chaosFaults, faults, resumed, fleet.revision)
 	require.Empty(t, state.violations())
+	fleet.check()
 	// A fault must not fail an operation, unless the fault lasts longer than a documented limit.
 	require.Subset(t, []string{
 		"SUCCEEDED ", "CANCELLED CANCELLED", "FAILED INVALID_OBJECT", "FAILED NAME_IN_USE", "FAILED INSTANCE_NOT_FOUND",
