@@ -2,7 +2,6 @@
 package main
 
 import (
-	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -24,12 +23,5 @@ func main() {
 		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
 	})
 	root.AddCommand(cli.Commands(cli.Packer{Pack: connector.PackLocal, DropIgnored: connector.DropIgnored})...)
-	err := root.Execute()
-	if errors.Is(err, cli.ErrInterrupted) {
-		// This is the status with which shells report a SIGINT.
-		os.Exit(130)
-	}
-	if err != nil {
-		os.Exit(1)
-	}
+	os.Exit(cli.ExitStatus(root.Execute()))
 }

@@ -47,7 +47,7 @@ type session struct {
 func Commands(packer Packer) []*cobra.Command {
 	s := &session{packer: packer}
 	return []*cobra.Command{
-		s.clusterCommands(), s.repoCommands(), s.stackCommands(), s.operationCommands(), s.subscriptionCommands(),
+		s.clusterCommands(), s.repoCommands(), s.stackCommands(), s.fleetCommands(), s.operationCommands(), s.subscriptionCommands(),
 		s.installCommand(), s.upgradeCommand(), s.diffCommand(), s.uninstallCommand(),
 		s.rollbackCommand(), s.scaleCommand(), s.healCommand(), s.testCommand(), s.adoptCommand(),
 		s.statusCommand(), s.listCommand(), s.historyCommand(), s.getCommands(), s.logsCommand(), s.eventsCommand(),

@@ -65,3 +65,13 @@ func (s *session) subscriptionNames() []string {
 	}
 	return names
 }
+
+// fleetNames ignores errors, which a shell completion has no way to show.
+func (s *session) fleetNames() []string {
+	resp, _ := allPages(s.ListFleets)(s.ctx, &kdumgrv1.ListFleetsRequest{})
+	var names []string
+	for _, fleet := range resp.GetFleets() {
+		names = append(names, fleet.GetName())
+	}
+	return names
+}

@@ -62,16 +62,38 @@ var commandForRPC = map[string]string{
 	"GetStack":    "stack get {stack} -c {cluster}",
 	"DeleteStack": "stack delete {stack} -c {cluster}",
 	"ListStacks":  "stack list -c {cluster}",
+
+	"ApplyFleet":         "fleet apply -f FILE",
+	"GetFleet":           "fleet status {fleet}",
+	"WatchFleet":         "fleet status {fleet} --watch",
+	"ListSites":          "fleet status {fleet} --sites",
+	"ListFleets":         "fleet list",
+	"ApproveWave":        "fleet approve {fleet} {wave} --revision {revision}",
+	"PauseFleet":         "fleet pause {fleet}",
+	"ResumeFleet":        "fleet resume {fleet}",
+	"HoldSite":           "fleet hold {fleet} {cluster}",
+	"RollbackFleet":      "fleet rollback {fleet}",
+	"ListFleetRevisions": "fleet history {fleet}",
+	"DeleteFleet":        "fleet delete {fleet}",
 }
 
 // target is what a command acts on. Any part may be unknown, and is then empty.
-type target struct{ cluster, namespace, instance, stack, operation string }
+type target struct {
+	cluster, namespace, instance, stack, operation string
+	// wave and revision are the fleet's.
+	fleet, wave, revision string
+}
 
 // targetOf returns what a request or an operation names.
 func targetOf(message proto.Message) target {
 	var t target
 	if named, ok := message.(interface{ GetClusterId() string }); ok {
 		t.cluster = named.GetClusterId()
+	}
+	isFleetRequest := message.ProtoReflect().Descriptor().ParentFile() == kdumgrv1.File_kdumgr_v1_fleet_service_proto
+	if named, ok := message.(interface{ GetName() string }); ok && isFleetRequest {
+		t.fleet = named.GetName()
+		return t
 	}
 	switch named := message.(type) {
 	case *kdumgrv1.ApplyStackRequest:
@@ -107,6 +129,9 @@ func (t target) fill(command string) string {
 		"{namespace}", shellWord(t.namespace),
 		"{instance}", shellWord(cmp.Or(t.instance, "NAME")),
 		"{stack}", shellWord(cmp.Or(t.stack, "NAME")),
+		"{fleet}", shellWord(cmp.Or(t.fleet, "NAME")),
+		"{wave}", shellWord(cmp.Or(t.wave, "WAVE")),
+		"{revision}", cmp.Or(t.revision, "NUMBER"),
 		"{operation}", shellWord(cmp.Or(t.operation, "ID")),
 	).Replace(command)
 }
@@ -142,6 +167,7 @@ var renamedFields = map[string]flagUse{
 	"check_drift":           {name: "drift"},
 	"chart_name":            {name: "chart"},
 	"cluster_ids":           {name: "cluster"},
+	"states":                {name: "state"},
 	"conditions":            {name: "condition"},
 	"types":                 {name: "type"},
 	"after_cursor":          {name: "after"},

@@ -37,7 +37,7 @@ func allRPCs() []string {
 func TestEveryRPCHasACommandThatMakesIt(t *testing.T) {
 	f := newFixture(t)
 	f.write(map[string]string{"FILE": "name: lab", "CHART": "gzip"})
-	everything := target{cluster: "edge1", namespace: "core", instance: "north", operation: "op1"}
+	everything := target{cluster: "edge1", namespace: "core", instance: "north", operation: "op1", fleet: "upf", revision: "1"}
 	for _, name := range allRPCs() {
 		require.Contains(t, commandForRPC, name)
 		line := strings.NewReplacer("[CHART]", "", "COUNT", "1").Replace(everything.fill(commandForRPC[name]))

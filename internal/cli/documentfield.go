@@ -2,6 +2,7 @@ package cli
 
 import (
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -71,6 +72,10 @@ func (d *document) decodeScalar(node *yaml.Node, field protoreflect.FieldDescrip
 	}
 	if isNull(node) {
 		return mustBe(`a value, or ""`)
+	}
+	// YAML reads the selector !canary as a tag on an empty text, and an empty selector would match every cluster.
+	if !strings.HasPrefix(node.ShortTag(), "!!") {
+		return mustBe(`in quotes, because it starts with "!"`)
 	}
 	switch field.Kind() {
 	case protoreflect.StringKind:

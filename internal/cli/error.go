@@ -11,8 +11,30 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// ErrInterrupted is the error of a command that SIGINT or SIGTERM has ended.
-var ErrInterrupted = errors.New("interrupted")
+var (
+	// ErrInterrupted is the error of a command that SIGINT or SIGTERM has ended.
+	ErrInterrupted = errors.New("interrupted")
+	// errFleetWaits and errFleetHalted are the errors of a command that has followed a fleet, and has not seen it finish.
+	errFleetWaits  = errors.New("the fleet is waiting")
+	errFleetHalted = errors.New("the rollout has halted")
+)
+
+// ExitStatus returns the process's exit status for a command's error, which may be nil.
+func ExitStatus(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errFleetWaits):
+		return 2
+	case errors.Is(err, errFleetHalted):
+		return 3
+	case errors.Is(err, ErrInterrupted):
+		// This is the status with which shells report a SIGINT.
+		return 130
+	default:
+		return 1
+	}
+}
 
 // explain returns a command's error as the user should read it. Only the errors of calls change.
 func (s *session) explain(err error) error {

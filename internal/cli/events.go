@@ -19,9 +19,13 @@ func (s *session) eventsCommand() *cobra.Command {
 	var follow bool
 	var limit int32
 	req := &kdumgrv1.ListEventsRequest{}
-	const short = "List what has happened to instances, clusters and operations, oldest first"
+	const short = "List what has happened to instances, clusters, fleets and operations, oldest first"
 	cmd := s.newCommand("events [NAME]", short, cobra.MaximumNArgs(1), func(args []string) error {
-		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, optionalArg(args, 0)
+		req.Namespace, req.Name = s.namespace, optionalArg(args, 0)
+		// A fleet's own events have no cluster, so KDUMGR_CLUSTER would hide them all.
+		if req.GetFleet() == "" || s.cmd.Flags().Changed("cluster") {
+			req.ClusterId = s.cluster
+		}
 		hasStart, hasLimit := req.GetSinceTime() != nil || req.GetAfterCursor() != "", s.cmd.Flags().Changed("max")
 		switch {
 		case limit < 0:
@@ -44,6 +48,8 @@ func (s *session) eventsCommand() *cobra.Command {
 	flags.StringSliceVar(&req.Types, "type", nil, "list "+eventTypesUsage)
 	flags.Var(timeFlag{&req.SinceTime}, "since", "list the events from this time on, such as 2h or '2026-03-01 14:30'")
 	flags.StringVar(&req.AfterCursor, "after", "", "list the events after the event with this `cursor`, which --output shows")
+	flags.StringVar(&req.Fleet, "fleet", "", "list only the events of the fleet with this `name`, and of its operations")
+	_ = cmd.RegisterFlagCompletionFunc("fleet", s.completeFrom(s.fleetNames))
 	return s.withInstance(cmd)
 }
 
@@ -104,6 +110,7 @@ func (s *session) followEvents(req *kdumgrv1.ListEventsRequest, limit int32) err
 	cursor := listed.GetLatestCursor()
 	watch := &kdumgrv1.WatchEventsRequest{
 		AfterCursor: cursor, ClusterId: req.GetClusterId(), Namespace: req.GetNamespace(), Name: req.GetName(), Types: req.GetTypes(),
+		Fleet: req.GetFleet(),
 	}
 	err = s.FollowEvents(s.ctx, watch, func(resp *kdumgrv1.WatchEventsResponse) error {
 		cursor = resp.GetEvent().GetCursor()

@@ -33,10 +33,11 @@ func (s *session) printEventTable(events []*kdumgrv1.ActivityEvent) *eventTable 
 }
 
 func eventCells(event *kdumgrv1.ActivityEvent) []string {
-	return tableCells([]string{
-		localTime(event.GetTime()), event.GetType(), event.GetClusterId(), namespacedName(event.GetNamespace(), event.GetName()),
-		event.GetCaller(), event.GetMessage(),
-	})
+	subject := namespacedName(event.GetNamespace(), event.GetName())
+	if subject == "" && event.GetFleet() != "" {
+		subject = "fleet " + event.GetFleet()
+	}
+	return tableCells([]string{localTime(event.GetTime()), event.GetType(), event.GetClusterId(), subject, event.GetCaller(), event.GetMessage()})
 }
 
 func (t *eventTable) widen(cells []string) {

@@ -69,6 +69,8 @@ func managedBy(instance *kdumgrv1.Instance) string {
 		return "helm"
 	case instance.GetStack() != "":
 		return "stack " + instance.GetStack()
+	case instance.GetFleet() != "":
+		return "fleet " + instance.GetFleet()
 	default:
 		return "kdumgr"
 	}

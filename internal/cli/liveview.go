@@ -48,8 +48,6 @@ type liveView struct {
 	started    time.Time
 	stop       context.CancelFunc
 	goroutines sync.WaitGroup
-	// drawnRows is how many rows the last draw wrote. Only the drawing goroutine uses it.
-	drawnRows int
 
 	mu     sync.Mutex
 	event  *kdumgrv1.OperationEvent
@@ -61,11 +59,12 @@ func (s *session) startLiveView(op *kdumgrv1.Operation) *liveView {
 	ctx, stop := context.WithCancel(s.ctx)
 	view := &liveView{session: s, started: time.Now(), stop: stop}
 	view.goroutines.Go(func() {
+		screen := redrawer{session: s}
 		for frame := 0; ctx.Err() == nil; frame++ {
-			view.draw(view.lines(frame))
+			screen.draw(view.lines(frame))
 			time.Sleep(redrawInterval)
 		}
-		view.draw(nil)
+		screen.draw(nil)
 	})
 	if op.GetNamespace() != "" {
 		view.goroutines.Go(func() { view.watchStatus(ctx, op) })
@@ -113,25 +112,32 @@ func (v *liveView) lines(frame int) []string {
 	return lines
 }
 
+// redrawer keeps a few lines at the bottom of a terminal up to date.
+type redrawer struct {
+	session *session
+	// drawnRows is how many rows the last draw wrote.
+	drawnRows int
+}
+
 // draw replaces the previous drawing. It wraps long lines itself, so that it knows how many rows to erase next time.
-func (v *liveView) draw(lines []string) {
+func (r *redrawer) draw(lines []string) {
 	var text strings.Builder
-	if v.drawnRows > 0 {
-		fmt.Fprintf(&text, cursorUpFormat, v.drawnRows)
+	if r.drawnRows > 0 {
+		fmt.Fprintf(&text, cursorUpFormat, r.drawnRows)
 	}
 	text.WriteString(eraseBelow)
-	v.drawnRows = 0
-	width := max(v.session.terminalWidth()-1, 10)
+	r.drawnRows = 0
+	width := max(r.session.terminalWidth()-1, 10)
 	for i, line := range lines {
 		rows := slices.Collect(slices.Chunk([]rune(line), width))
 		for _, runes := range rows[:min(len(rows), maxRowsPerLine)] {
 			row := string(runes)
 			if i > 0 {
-				row = v.session.yellowOnStderr(row)
+				row = r.session.yellowOnStderr(row)
 			}
 			text.WriteString(row + "\n")
-			v.drawnRows++
+			r.drawnRows++
 		}
 	}
-	v.session.logf("%s", &text)
+	r.session.logf("%s", &text)
 }

@@ -27,7 +27,7 @@ func TestLiveViewShowsTheReadyCountAndWhatIsAwaited(t *testing.T) {
 
 func TestLiveViewErasesEveryRowThatItWrote(t *testing.T) {
 	var screen bytes.Buffer
-	view := &liveView{session: &session{stderr: &screen}}
+	view := &redrawer{session: &session{stderr: &screen}}
 	view.draw([]string{"short", strings.Repeat("long ", 100)})
 	require.Equal(t, 1+maxRowsPerLine, strings.Count(screen.String(), "\n"))
 	screen.Reset()

@@ -100,9 +100,17 @@ func (s *session) printOperations(operations ...*kdumgrv1.Operation) {
 	printTable(s, "ID KIND CLUSTER TARGET STATE CREATED REASON CALLER", operations, func(op *kdumgrv1.Operation) []string {
 		return []string{
 			op.GetId(), enumWord(op.GetKind()), op.GetClusterId(), namespacedName(op.GetNamespace(), op.GetName()),
-			enumWord(op.GetState()), localTime(op.GetCreateTime()), op.GetError().GetReason(), op.GetCaller(),
+			enumWord(op.GetState()), localTime(op.GetCreateTime()), op.GetError().GetReason(), callerAndFleet(op),
 		}
 	})
+}
+
+// callerAndFleet returns an operation's caller, and the fleet if one has started the operation in that caller's name.
+func callerAndFleet(op *kdumgrv1.Operation) string {
+	if op.GetFleet() == "" {
+		return op.GetCaller()
+	}
+	return op.GetCaller() + " (fleet " + op.GetFleet() + ")"
 }
 
 // printOperationResults prints the result of each test or of each app of a stack, if the operation has any.

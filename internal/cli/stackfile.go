@@ -25,17 +25,9 @@ func (s *session) readStackFile(path string) (*kdumgrv1.ApplyStackRequest, error
 		}
 	}
 
-	// Have the server's errors about a values layer name the layer's file.
-	layersByField := map[string][]*kdumgrv1.ValuesLayer{"init": req.GetInit().GetValues()}
+	doc.noteValuesFiles("init.values", req.GetInit().GetValues())
 	for i, app := range req.GetApps() {
-		layersByField[fmt.Sprintf("apps[%d]", i)] = app.GetValues()
-	}
-	for field, layers := range layersByField {
-		for i, layer := range layers {
-			if file, ok := doc.valuesFiles[layer]; ok {
-				s.translator.origins[fmt.Sprintf("%s.values[%d].yaml", field, i)] = file
-			}
-		}
+		doc.noteValuesFiles(fmt.Sprintf("apps[%d].values", i), app.GetValues())
 	}
 	return req, nil
 }

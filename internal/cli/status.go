@@ -70,6 +70,9 @@ func (s *session) printStatus(status *kdumgrv1.StatusResponse) {
 	s.printInstance(status.GetInstance())
 	s.printf("%s\n", describeReadiness(status))
 	s.printCondition(status.GetInstance().GetObserved())
+	if fleet := status.GetInstance().GetFleet(); fleet != "" {
+		s.printf("fleet: %s\n", fleet)
+	}
 	if op := status.GetOperation(); op != nil {
 		s.printf("in progress: %s, operation %s\n", enumWord(op.GetKind()), op.GetId())
 	}

@@ -28,6 +28,8 @@ type translator struct {
 	stack *kdumgrv1.ApplyStackRequest
 	// apps are those of a stack's operation, whose error repeats their errors.
 	apps []*kdumgrv1.StackApp
+	// fleetFile is the file of "fleet plan" or "fleet apply", in which errors name their line.
+	fleetFile *document
 }
 
 func newTranslator(cmd *cobra.Command) translator {
@@ -57,6 +59,19 @@ func (t translator) forOperation(op *kdumgrv1.Operation) translator {
 func (t translator) forApp(app *kdumgrv1.StackApp) translator {
 	t.target, t.apps, t.stack = targetOf(app), nil, nil
 	t.target.operation = app.GetOperationId()
+	return t
+}
+
+// forFleet returns a translator whose commands act on a fleet's newest revision, and on its present wave.
+func (t translator) forFleet(fleet *kdumgrv1.Fleet) translator {
+	t.target = target{fleet: fleet.GetName(), wave: fleet.GetWave(), revision: fmt.Sprint(fleet.GetRevision())}
+	return t
+}
+
+// forSite returns a translator for the messages of one site. Their fields are those of the site's own operation, not the file's.
+func (t translator) forSite(releaseName string, site *kdumgrv1.Site) translator {
+	t.target.cluster, t.target.namespace, t.target.instance = site.GetClusterId(), site.GetNamespace(), releaseName
+	t.target.operation, t.origins, t.fleetFile = site.GetOperationId(), nil, nil
 	return t
 }
 
@@ -103,6 +118,12 @@ func (t translator) warningText(warning string) string {
 	if origin, ok := t.origins[field]; ok {
 		// The rest is about the user's own values.
 		return origin + ": " + rest
+	}
+	if t.fleetFile != nil {
+		firstWord, _, _ := strings.Cut(field, " ")
+		if t.fleetFile.lineOf(firstWord) > 0 {
+			return t.fleetFile.placeOf(firstWord) + ": " + warning
+		}
 	}
 	return t.translateWords(warning, func(word string) bool {
 		return commandForRPC[word] != "" || strings.HasPrefix(word, "options.") || word == "max_history"
@@ -213,8 +234,8 @@ func (t translator) counterpartOf(word, leadIn string) string {
 func (t translator) nameOfField(field string) string {
 	use := flagForField(field)
 	flag := t.cmd.Flags().Lookup(use.name)
-	if isStackCommand := t.cmd.Parent().Name() == "stack"; isStackCommand {
-		// A stack file's keys are the API's fields, so a field is the right name unless a flag has replaced it.
+	if t.cmd.Parent().Name() == "stack" || t.cmd.Flags().Lookup("filename") != nil {
+		// The keys of a stack file or a fleet file are the API's fields, so a field is the right name unless a flag has replaced it.
 		if flag == nil || !flag.Changed {
 			return ""
 		}
@@ -232,6 +253,9 @@ func (t translator) describeField(field string) string {
 	}
 	if name := t.nameOfField(field); name != "" {
 		return name
+	}
+	if t.fleetFile != nil {
+		return t.fleetFile.placeOf(field) + ": " + field
 	}
 	// The field may be a part of an app, of a flag's file or of a flag's list: apps[4].chart, post_render.labels, restart[0].
 	outer, inner, _ := strings.Cut(field, ".")

@@ -99,6 +99,7 @@ type Client struct {
 	kdumgrv1.ChartServiceClient
 	kdumgrv1.ClusterServiceClient
 	kdumgrv1.EventServiceClient
+	kdumgrv1.FleetServiceClient
 	kdumgrv1.KDUServiceClient
 	kdumgrv1.OperationServiceClient
 	kdumgrv1.StackServiceClient
@@ -140,6 +141,7 @@ func New(settings Settings, options ...grpc.DialOption) (*Client, error) {
 	c.ChartServiceClient = kdumgrv1.NewChartServiceClient(c.conn)
 	c.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(c.conn)
 	c.EventServiceClient = kdumgrv1.NewEventServiceClient(c.conn)
+	c.FleetServiceClient = kdumgrv1.NewFleetServiceClient(c.conn)
 	c.KDUServiceClient = kdumgrv1.NewKDUServiceClient(c.conn)
 	c.OperationServiceClient = kdumgrv1.NewOperationServiceClient(c.conn)
 	c.StackServiceClient = kdumgrv1.NewStackServiceClient(c.conn)

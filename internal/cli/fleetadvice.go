@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"text/tabwriter"
+
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// nextStep is a command that the user may want to run next, and its purpose.
+type nextStep struct{ purpose, command string }
+
+// printNextSteps says what to type next. sites are those that need attention, if they are known.
+func (s *session) printNextSteps(fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) {
+	t := s.translator.forFleet(fleet)
+	var steps []nextStep
+	if i := slices.IndexFunc(sites, func(site *kdumgrv1.Site) bool { return isFailed(site) && site.GetOperationId() != "" }); i >= 0 {
+		command := t.forSite(fleet.GetReleaseName(), sites[i]).command("GetOperation")
+		steps = append(steps, nextStep{"see the last operation on " + sites[i].GetClusterId(), command})
+	}
+	writer := tabwriter.NewWriter(s.stdout, 0, 0, 1, ' ', 0)
+	for _, step := range append(steps, nextSteps(t, fleet)...) {
+		_, _ = fmt.Fprintf(writer, "To %s:\t%s\n", step.purpose, sanitize(step.command))
+	}
+	_ = writer.Flush()
+}
+
+// nextSteps returns at least one step for a fleet in any state.
+func nextSteps(t translator, fleet *kdumgrv1.Fleet) []nextStep {
+	follow := nextStep{"follow the fleet", t.command("WatchFleet")}
+	retry := nextStep{"try the failed sites again", t.command("ApplyFleet")}
+	switch fleet.GetState() {
+	case fleetAwaitingApproval:
+		return []nextStep{{"approve the wave", t.command("ApproveWave")}}
+	case fleetPaused:
+		return []nextStep{{"go on", t.command("ResumeFleet")}}
+	case fleetHalted:
+		return stepsAfterHalt(t, fleet)
+	case fleetComplete:
+		if countSites(fleet, kdumgrv1.SiteState_SITE_STATE_FAILED) > 0 {
+			return []nextStep{retry}
+		}
+		return []nextStep{{"list the sites", t.command("ListSites")}}
+	case fleetDeleting:
+		if fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_SITES {
+			return []nextStep{follow}
+		}
+		return stepsOfBlockedDeletion(t, fleet)
+	default:
+		if fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES {
+			return []nextStep{follow, {"go on without an offline site", t.command("HoldSite")}}
+		}
+		return []nextStep{follow, {"pause it", t.command("PauseFleet")}}
+	}
+}
+
+func stepsAfterHalt(t translator, fleet *kdumgrv1.Fleet) []nextStep {
+	steps := []nextStep{{"apply a fix, or try again", t.command("ApplyFleet")}}
+	if fleet.GetWave() == "" {
+		// After an automatic rollback no wave is running, and a further rollback would leave the last good revision.
+		return append(steps, nextStep{"end the halt", t.command("ResumeFleet")})
+	}
+	if fleet.GetRevision() > 1 {
+		steps = append(steps, nextStep{"go back", t.command("RollbackFleet")})
+	}
+	return append(steps, nextStep{"accept the failures and go on", t.command("ResumeFleet")})
+}
+
+func stepsOfBlockedDeletion(t translator, fleet *kdumgrv1.Fleet) []nextStep {
+	var steps []nextStep
+	if countSites(fleet, kdumgrv1.SiteState_SITE_STATE_HELD) > 0 {
+		steps = append(steps, nextStep{"release a held site", t.command("HoldSite") + " --release"})
+	}
+	if countSites(fleet, kdumgrv1.SiteState_SITE_STATE_FAILED) > 0 {
+		steps = append(steps, nextStep{"try the failed sites again", t.command("DeleteFleet") + " --uninstall"})
+	}
+	return append(steps, nextStep{"follow the fleet", t.command("WatchFleet")}, nextStep{"leave the remaining releases", t.command("DeleteFleet")})
+}
+
+func countSites(fleet *kdumgrv1.Fleet, state kdumgrv1.SiteState) int32 {
+	return fleet.GetSitesByState()[state.String()]
+}
