@@ -1,0 +1,1 @@
+heartbeat: 30
