@@ -53,8 +53,8 @@ func (s *session) openDocument(path string) (*document, error) {
 	if err := first.Decode(new(any)); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if hasAnotherDocument(decoder) {
-		return nil, fmt.Errorf("%s has several YAML documents, and may have only one", name)
+	if err := checkNoOtherDocument(name, decoder); err != nil {
+		return nil, err
 	}
 	return &document{
 		session: s, root: first.Content[0], name: name, directory: filepath.Dir(path),
@@ -62,13 +62,19 @@ func (s *session) openDocument(path string) (*document, error) {
 	}, nil
 }
 
-// hasAnotherDocument does not count the empty document that a final "---" starts.
-func hasAnotherDocument(decoder *yaml.Decoder) bool {
-	var next yaml.Node
-	if err := decoder.Decode(&next); err != nil {
-		return !errors.Is(err, io.EOF)
+// checkNoOtherDocument reads the rest of a file. It does not count the empty documents that a "---" starts.
+func checkNoOtherDocument(name string, decoder *yaml.Decoder) error {
+	for {
+		var next yaml.Node
+		switch err := decoder.Decode(&next); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("%s: %w", name, err)
+		case !isNull(next.Content[0]):
+			return fmt.Errorf("%s has several YAML documents, and may have only one", name)
+		}
 	}
-	return !isNull(next.Content[0])
 }
 
 // errorf returns an error that starts with the file and the line of a node.

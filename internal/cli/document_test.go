@@ -54,6 +54,8 @@ func TestStackFileErrorsHaveTheirLine(t *testing.T) {
 		"name: a\nprune_file: b":                         `line 2: unknown key "prune_file"`,
 		"name: a\nname: b":                               `line 2: .*"name" already defined`,
 		"name: a\n---\nname: b":                          `only one`,
+		"name: a\n---\n---\nname: b":                     `only one`,
+		"name:\u00a0a # no-break space\nprune: true":     `yaml: line \d`,
 		"\napps: a":                                      `line 2: apps must be a list`,
 		"\napps: [a]":                                    `line 2: .*such as name`,
 		"\ninit: {env: [a]}":                             `line 2: env must be a map`,
