@@ -228,6 +228,20 @@ sites: 11 to upgrade, 1 to adopt, 2 failing, 1 offline
 `, f.succeeds("fleet plan -f -"))
 }
 
+func TestFleetPlanAndStatusCountTheFailuresThatTheyLeaveOut(t *testing.T) {
+	f := newFixture(t)
+	var failing, sites strings.Builder
+	for i := range 22 {
+		fmt.Fprintf(&failing, `failing {cluster_id: "s%d" error {message: "error %[1]d"}} `, i)
+		fmt.Fprintf(&sites, `sites {cluster_id: "s%d" state: SITE_STATE_FAILED} `, i)
+	}
+	f.on("RollbackFleet", respond("plan {"+failing.String()+"}"))
+	f.on("GetFleet", respond(upfAt(2, halted)))
+	f.on("ListSites", respond(sites.String()))
+	require.Contains(t, f.succeeds("fleet rollback upf --dry-run"), "== 2 sites: would fail with other errors, which -o json shows (s20, s21)\n")
+	require.Regexp(t, `\ns19 .*\nand 2 more: kdumgr fleet status upf --sites\n`, f.succeeds("fleet status upf"))
+}
+
 func TestFleetHistoryShowsApprovalsAndRollbacks(t *testing.T) {
 	f := newFixture(t)
 	f.on("ListFleetRevisions", respond(`revisions {revision: 3 caller: "bob" rollback_to: 1 description: "leak"

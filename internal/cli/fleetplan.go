@@ -100,7 +100,7 @@ func (s *session) printSiteGroup(releaseName string, group *kdumgrv1.SiteGroup) 
 	s.printf("\n")
 }
 
-// printFailingSites prints each distinct error once, with its sites.
+// printFailingSites prints the first distinct errors, each with its sites. It only names the sites that have further errors.
 func (s *session) printFailingSites(releaseName string, failing []*kdumgrv1.SiteFailure) {
 	var causes []string
 	idsByCause := map[string][]string{}
@@ -112,9 +112,18 @@ func (s *session) printFailingSites(releaseName string, failing []*kdumgrv1.Site
 		}
 		idsByCause[cause] = append(idsByCause[cause], failure.GetClusterId())
 	}
-	for _, cause := range causes {
+	const maxCauses = 20
+	var others []string
+	for i, cause := range causes {
+		if i >= maxCauses {
+			others = append(others, idsByCause[cause]...)
+			continue
+		}
 		s.printSitesHeading("would fail", idsByCause[cause])
 		s.printf("%s\n\n", color.RedString("%s", cause))
+	}
+	if len(others) > 0 {
+		s.printSitesHeading("would fail with other errors, which -o json shows", others)
 	}
 }
 
