@@ -14,7 +14,7 @@ which = go run ./hack/sandbox which
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
 
-demo: ## Install, upgrade, break, heal and uninstall an example network function; DEMO_KUBECONFIG=file uses your cluster
+demo: ## Install, upgrade, break, heal and uninstall an example network function, and roll it out to three sites; DEMO_KUBECONFIG=file uses your cluster
 	@echo "The first run takes about 8 minutes on two cores, mostly to compile. Later runs, and make install, reuse that work."
 	@hack/compile.sh ./cmd/kdumgr ./hack/sandbox
 	@go run ./hack/sandbox demo --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -28,7 +29,7 @@ func demoCommand() *cobra.Command {
 	var kubeconfigFile string
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Install, upgrade, break, heal and uninstall an example network function",
+		Short: "Install, upgrade, break, heal and uninstall an example network function, and roll it out to three sites",
 		Args:  cobra.NoArgs,
 		RunE:  inSandbox(func(ctx context.Context, box *sandbox.Sandbox) error { return demo(ctx, box, kubeconfigFile) }),
 	}
@@ -67,7 +68,7 @@ func demo(ctx context.Context, box *sandbox.Sandbox, kubeconfigFile string) erro
 		fmt.Printf("  [%s] %s\n", time.Since(start).Round(time.Millisecond), answer)
 	}
 	if kubeconfigFile != "" {
-		fmt.Printf("\nThe namespace %s stays, as it would with Helm.\n", demoNamespace)
+		fmt.Printf("\nThe namespaces %[1]s and %[1]s-edge-* stay, as they would with Helm.\n", demoNamespace)
 	}
 	return nil
 }
@@ -125,7 +126,25 @@ func demoCalls(ctx context.Context, server *sandbox.Server, binary string, kubec
 		resp, err := server.Uninstall(ctx, &kdumgrv1.UninstallRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
 		return describeInstance(resp.GetInstance()), err
 	}}
-	return slices.Concat(deploy, faultCalls(ctx, server, binary, kubeconfig), []demoCall{uninstall})
+	return slices.Concat(deploy, faultCalls(ctx, server, binary, kubeconfig), []demoCall{uninstall},
+		fleetCalls(ctx, server, binary, kubeconfig))
+}
+
+// commandCall runs a kdumgr command, which must exit with the given status.
+func commandCall(ctx context.Context, server *sandbox.Server, binary, line string, exitStatus int) demoCall {
+	return demoCall{"kdumgr " + line, func() (string, error) {
+		cmd := exec.CommandContext(ctx, binary, strings.Fields(line)...)
+		// The user's own KDUMGR_ variables are for another server.
+		cmd.Env = []string{"KDUMGR_SERVER=" + server.Address}
+		output, err := cmd.CombinedOutput()
+		if cmd.ProcessState == nil {
+			return "", err
+		}
+		if cmd.ProcessState.ExitCode() != exitStatus {
+			return "", fmt.Errorf("%s: %s", cmd.ProcessState, output)
+		}
+		return strings.ReplaceAll("\n"+strings.TrimSpace(string(output)), "\n", "\n    "), nil
+	}}
 }
 
 func describeInstance(i *kdumgrv1.Instance) string {

@@ -2,9 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os/exec"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,18 +17,6 @@ const demoDeployment = "nrf-" + demoName
 
 // faultCalls break the instance without kdumgr, show that kdumgr has noticed, and heal the instance.
 func faultCalls(ctx context.Context, server *sandbox.Server, binary string, kubeconfig []byte) []demoCall {
-	command := func(line string) demoCall {
-		return demoCall{"kdumgr " + line, func() (string, error) {
-			cmd := exec.CommandContext(ctx, binary, strings.Fields(line)...)
-			// The user's own KDUMGR_ variables are for another server.
-			cmd.Env = []string{"KDUMGR_SERVER=" + server.Address}
-			output, err := cmd.CombinedOutput()
-			if err != nil {
-				return "", fmt.Errorf("%w: %s", err, output)
-			}
-			return strings.ReplaceAll("\n"+strings.TrimSpace(string(output)), "\n", "\n    "), nil
-		}}
-	}
 	// cursor is the latest one before the fault.
 	var cursor string
 	return []demoCall{
@@ -46,7 +31,7 @@ func faultCalls(ctx context.Context, server *sandbox.Server, binary string, kube
 			}
 			return awaitEvent(ctx, server, cursor, "instance.degraded")
 		}},
-		command("list"),
+		commandCall(ctx, server, binary, "list", 0),
 		{"Heal " + demoInstance, func() (string, error) {
 			resp, err := server.Heal(ctx, &kdumgrv1.HealRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
 			if err != nil {
@@ -55,7 +40,7 @@ func faultCalls(ctx context.Context, server *sandbox.Server, binary string, kube
 			recovery, err := awaitEvent(ctx, server, cursor, "instance.healthy")
 			return describeInstance(resp.GetInstance()) + "; " + recovery, err
 		}},
-		command("events " + demoName),
+		commandCall(ctx, server, binary, "events "+demoName, 0),
 	}
 }
 

@@ -45,7 +45,8 @@ func TestDemoIgnoresKUBECONFIG(t *testing.T) {
 		out, err := demo.CombinedOutput()
 		require.NoError(t, err, string(out))
 		require.Regexp(t, `(?s)> InitCluster.*v1\.34.*> Install.*revision 1.*> Status.*ready: true.*> Upgrade.*revision 2.*> `+
-			`kdumgr list.* degraded .*> Heal.*> kdumgr events.*instance.degraded.*instance.healthy.*> Uninstall.*complete`, string(out))
+			`kdumgr list.* degraded .*> Heal.*> kdumgr events.*instance.degraded.*instance.healthy.*> Uninstall.*complete.*> `+
+			`kdumgr fleet apply.*awaiting-approval.*fleet nrf: complete.*3 current.*deleted the fleet`, string(out))
 		require.Equal(t, own != "", f.Get("Namespace", "kdumgr-demo") != nil)
 	}
 	require.Zero(t, ambient.Count())
