@@ -19,7 +19,7 @@ func readPage(t *testing.T, name string) string {
 }
 
 func TestManualsCommandsExistWithTheirFlags(t *testing.T) {
-	text := readPage(t, "coming-from-helm.md") + readPage(t, "cli.md") + readPage(t, "tutorial.md")
+	text := readPage(t, "coming-from-helm.md") + readPage(t, "cli.md") + readPage(t, "tutorial.md") + readPage(t, "fleets.md")
 	matches := regexp.MustCompile("`kdumgr ([^`]+)`").FindAllStringSubmatch(text, -1)
 	require.NotEmpty(t, matches)
 	for _, match := range matches {
