@@ -104,6 +104,19 @@ func TestCommandLineReachesEveryCall(t *testing.T) {
 	require.Equal(t, 3, strings.Count(f.CLI("stack apply -f examples/onap/stack.yaml --dry-run"), "would be unchanged"))
 	f.CLI("stack delete onap")
 	require.Nil(t, f.Get("Namespace", f.OfApp("portal").Namespace))
+
+	// The example's `clusters` do not allow edge1, so the fleet has no site and is complete at once.
+	f.CLI("fleet apply -f examples/fleet/fleet.yaml")
+	f.CLI("fleet approve nrf regions/north --revision 1")
+	require.Contains(t, f.CLI("fleet pause nrf"), "fleet nrf: paused")
+	require.Contains(t, f.CLI("fleet resume nrf"), "fleet nrf: complete")
+	require.Contains(t, f.CLIFails("fleet hold nrf edge1"), "(CLUSTER_NOT_FOUND)")
+	require.Contains(t, f.CLIFails("fleet rollback nrf"), "(REVISION_NOT_FOUND)")
+	require.Contains(t, f.CLI("fleet status nrf"), "sites: none")
+	require.Contains(t, f.CLI("fleet history nrf"), "regions/north by anonymous")
+	require.Contains(t, f.CLI("fleet list"), "nrf-0.1.0")
+	f.CLI("fleet delete nrf")
+
 	f.CLI("cluster reset edge1 --uninstall-instances")
 
 	for _, file := range APIFiles() {
