@@ -145,7 +145,7 @@ func (s *state) retry(caller *recordv1.Identity) {
 func (s *state) markForPruning() {
 	s.newest().Prune = nil
 	for _, site := range s.sites {
-		if !site.place.Selected && (site.mayHaveRelease() || site.change != nil) {
+		if site.isPrunable() {
 			s.newest().Prune = append(s.newest().Prune, string(site.ID))
 		}
 	}

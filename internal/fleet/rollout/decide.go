@@ -60,7 +60,8 @@ type Decision struct {
 	// Sites has the records that have changed, and Forgotten the sites whose records are to be deleted.
 	Sites     []*recordv1.Site
 	Forgotten []kdu.ClusterID
-	// Checks has the sites whose health is to be checked now. Awaited has the offline sites that have something to do.
+	// Checks has the sites whose health is to be checked now. Awaited has the offline sites that have something to do, or that a
+	// wave waits for.
 	Checks, Awaited []kdu.ClusterID
 	// Deleted is set once a fleet that is being deleted has nothing left to uninstall.
 	Deleted bool
@@ -69,6 +70,7 @@ type Decision struct {
 // Decide returns the next step of a fleet.
 func Decide(w World) Decision {
 	s := newState(w)
+	s.forgetEndedFailures()
 	s.applyOutcomes()
 	s.applyChecks()
 	s.forgetSites()
@@ -104,7 +106,9 @@ func newState(w World) *state {
 			site := &site{Cluster: Cluster{ID: kdu.ClusterID(change.GetClusterId()), Unregistered: true}}
 			s.sites, s.byID[change.GetClusterId()] = append(s.sites, site), site
 		}
-		s.byID[change.GetClusterId()].change = change
+		if site := s.byID[change.GetClusterId()]; !site.hasOutcomeOf(change) {
+			site.change = change
+		}
 	}
 	if len(s.fleet.GetRevisions()) > 0 {
 		s.placeSites()
@@ -126,7 +130,7 @@ func (s *state) decision() Decision {
 		if s.isCheckDue(site) {
 			d.Checks = append(d.Checks, site.ID)
 		}
-		if site.isOffline() && s.hasWork(site) {
+		if site.isOffline() && s.isAwaited(site) {
 			d.Awaited = append(d.Awaited, site.ID)
 		}
 	}

@@ -122,8 +122,8 @@ func (s *state) whyWaiting(site *site) string {
 		return "the rollout has halted"
 	case !admits(g.revision, g.place.Wave):
 		return "the wave " + g.place.Wave + " has not started"
-	case s.deployAt(g).After(s.Now):
-		return "its window opens at " + formatTime(s.deployAt(g))
+	case s.deployAt(site, g).After(s.Now):
+		return "its window opens at " + formatTime(s.deployAt(site, g))
 	case site.Site.GetPostponedBecause() != "":
 		return site.Site.GetPostponedBecause()
 	case outcomeOf(g.revision) == complete && !s.hasRoom(g, load{}):

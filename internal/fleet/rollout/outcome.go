@@ -62,28 +62,33 @@ type Check struct {
 
 // applyOutcomes ends the changes that have an outcome.
 func (s *state) applyOutcomes() {
-	s.fleet.Changes = slices.DeleteFunc(s.fleet.Changes, func(change *recordv1.SiteChange) bool {
-		outcome, ended := s.Outcomes[change.GetSerial()]
-		if !ended {
-			return false
-		}
+	var running []*recordv1.SiteChange
+	for _, change := range s.fleet.GetChanges() {
 		site := s.byID[change.GetClusterId()]
-		site.change = nil
-		// The site's record has the outcome already if a server died before it had written the fleet's.
-		if site.Site.GetLastSerial() < change.GetSerial() {
+		if !site.hasOutcomeOf(change) {
+			outcome, ended := s.Outcomes[change.GetSerial()]
+			if !ended {
+				running = append(running, change)
+				continue
+			}
+			site.change = nil
 			s.applyOutcome(site, change, outcome)
 		}
-		if change.GetKind() == deploy || change.GetKind() == test {
+		if change.GetKind() == test || change.GetSerial() == site.serial() {
 			s.widenIfProven(site)
 		}
-		return true
-	})
+	}
+	s.fleet.Changes = running
 }
 
 func (s *state) applyOutcome(site *site, change *recordv1.SiteChange, outcome Outcome) {
 	record, now := s.edit(site), timestamppb.New(s.Now)
 	record.LastSerial, record.Namespace = change.GetSerial(), cmp.Or(record.GetNamespace(), outcome.Namespace)
 	record.OfflineTime, record.PostponedUntil, record.PostponedBecause = nil, nil, ""
+	if outcome.Wrote && (change.GetKind() == deploy || change.GetKind() == uninstall) {
+		// What the site runs is not known until a deployment succeeds.
+		record.ContentKey = ""
+	}
 	switch kind := change.GetKind(); {
 	case outcome.Result == NotStarted:
 		record.PostponedUntil, record.PostponedBecause = timestamppb.New(s.Now.Add(postponement)), outcome.Message
@@ -110,7 +115,7 @@ func (s *state) applyDeployment(site *site, change *recordv1.SiteChange, outcome
 	record, earlier := site.Site, site.attempt()
 	attempt := &recordv1.Attempt{Change: change, Wrote: outcome.Wrote, Changed: outcome.Changed, OperationId: outcome.OperationID}
 	// What an earlier attempt has written stays until an attempt succeeds.
-	attempt.Wrote = attempt.GetWrote() || earlier.GetWrote() && earlier.GetChange().GetRevision() > record.GetRevision()
+	attempt.Wrote = attempt.GetWrote() || earlier.GetWrote() && record.GetContentKey() == ""
 	if earlier.GetChange().GetRevision() == change.GetRevision() {
 		attempt.Changed, attempt.Drops = attempt.GetChanged() || earlier.GetChanged(), earlier.GetDrops()
 	}
@@ -221,13 +226,13 @@ func (s *state) applySoakCheck(site *site, check *Check) {
 		s.fail(s.edit(site).GetAttempt(), "the site broke during its soak: "+check.Message, "it broke during its soak: "+check.Summary)
 	case hasBaseline && check.Restarts > attempt.GetRestarts():
 		s.fail(s.edit(site).GetAttempt(), "a container restarted during the soak", "a container restarted during the soak")
-	case !hasBaseline && !check.Time.Before(soakEnd(attempt)):
-		// No server has watched the soak, so nothing is known of the restarts during it.
+	case !hasBaseline:
+		// The soak counts from its first check, because nothing is known of the restarts before that.
 		attempt = s.edit(site).GetAttempt()
 		attempt.PhaseTime, attempt.Restarts = timestamppb.New(check.Time), new(check.Restarts)
 	case check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY && !check.Time.Before(soakEnd(attempt)):
 		s.enter(s.edit(site).GetAttempt(), passed)
-	case !hasBaseline || check.Restarts < attempt.GetRestarts() && check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY:
+	case check.Restarts < attempt.GetRestarts() && check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY:
 		// The sum falls if a pod is replaced.
 		s.edit(site).GetAttempt().Restarts = new(check.Restarts)
 	}
@@ -270,9 +275,21 @@ func (s *state) isCheckDue(site *site) bool {
 	return endedSinceCheck || since >= min(max(attempt.GetChange().GetSoak().AsDuration()/4, minCheckInterval), maxCheckInterval)
 }
 
-// forgetSites drops what the fleet knows of the clusters that are gone, and the serial numbers that no attempt has any more.
+// forgetEndedFailures drops the serial numbers of the attempts that are no longer failed. An attempt that has dropped in its soak keeps
+// its number when the site returns, and its next failure must count as a new one.
+func (s *state) forgetEndedFailures() {
+	isFailed := map[int64]bool{}
+	for _, site := range s.sites {
+		if isFailure(site.attempt()) {
+			isFailed[site.serial()] = true
+		}
+	}
+	hasEnded := func(serial int64) bool { return !isFailed[serial] }
+	s.fleet.Retry, s.newest().Accepted = slices.DeleteFunc(s.fleet.Retry, hasEnded), slices.DeleteFunc(s.newest().Accepted, hasEnded)
+}
+
+// forgetSites drops what the fleet knows of the clusters that are gone, and of those that are no longer to be pruned.
 func (s *state) forgetSites() {
-	serials := map[int64]bool{}
 	for _, site := range s.sites {
 		if site.Unregistered && site.Site != nil && site.change == nil {
 			site.forgotten = true
@@ -280,9 +297,8 @@ func (s *state) forgetSites() {
 		if site.forgotten {
 			site.Site = nil
 		}
-		serials[site.serial()] = true
 	}
-	isGone := func(serial int64) bool { return !serials[serial] }
-	s.fleet.Retry, s.newest().Accepted = slices.DeleteFunc(s.fleet.Retry, isGone), slices.DeleteFunc(s.newest().Accepted, isGone)
 	s.fleet.Held = slices.DeleteFunc(s.fleet.Held, func(id string) bool { return s.byID[id] == nil || s.byID[id].Unregistered })
+	// A site that is selected again is no longer to be pruned, even if it later leaves once more.
+	s.newest().Prune = slices.DeleteFunc(s.newest().Prune, func(id string) bool { return s.byID[id] == nil || !s.byID[id].isPrunable() })
 }

@@ -53,6 +53,12 @@ func (site *site) attempt() *recordv1.Attempt { return site.Site.GetAttempt() }
 
 func (site *site) serial() int64 { return site.attempt().GetChange().GetSerial() }
 
+// hasOutcomeOf reports whether a change has ended in the site's record. The fleet's record still has the change if a server has died
+// between the two writes. The change must not run again then, because its second outcome would be lost.
+func (site *site) hasOutcomeOf(change *recordv1.SiteChange) bool {
+	return site.Site.GetLastSerial() >= change.GetSerial()
+}
+
 // isOffline reports whether the site's cluster is down, or has not been seen since it gave a change no answer.
 func (site *site) isOffline() bool {
 	state, offlineTime := site.Connection.GetState(), site.Site.GetOfflineTime()
@@ -65,6 +71,11 @@ func (site *site) mayHaveRelease() bool {
 	return site.Site.GetRevision() != 0 || site.attempt().GetWrote()
 }
 
+// isPrunable reports whether the site is not selected, and may have the release now or once its change has ended.
+func (site *site) isPrunable() bool {
+	return !site.place.Selected && (site.mayHaveRelease() || site.change != nil)
+}
+
 func (s *state) isHeld(site *site) bool {
 	_, held := slices.BinarySearch(s.fleet.GetHeld(), string(site.ID))
 	return held
@@ -72,8 +83,11 @@ func (s *state) isHeld(site *site) bool {
 
 // hasFailed reports whether the site's last attempt has failed, and is not to be made again.
 func (s *state) hasFailed(site *site) bool {
-	phase := site.attempt().GetPhase()
-	return (phase == failed || phase == droppedInChange || phase == droppedInSoak) && !slices.Contains(s.fleet.GetRetry(), site.serial())
+	return isFailure(site.attempt()) && !slices.Contains(s.fleet.GetRetry(), site.serial())
+}
+
+func isFailure(attempt *recordv1.Attempt) bool {
+	return attempt.GetPhase() == failed || attempt.GetPhase() == droppedInChange || attempt.GetPhase() == droppedInSoak
 }
 
 // goal is a revision, as it applies to one site.
@@ -96,12 +110,16 @@ func (site *site) isAttempted(g goal) bool {
 // runs reports whether the site has the goal's chart and values. For a rollback that includes a site which never left them.
 func (site *site) runs(g goal) bool {
 	record := site.Site
-	if record.GetRevision() == 0 || !sameInputs(record.GetInputs(), g.place.Inputs) {
-		return false
+	return record.GetContentKey() == g.revision.GetContentKey() && sameInputs(record.GetInputs(), g.place.Inputs) &&
+		(record.GetRevision() == numberOf(g.revision) || isRollback(g.revision))
+}
+
+// hasPassed reports whether the site runs a goal, and has nothing left to prove. A rollback asks no proof of a site that never left.
+func (site *site) hasPassed(g goal) bool {
+	if site.attempt().GetChange().GetRevision() < numberOf(g.revision) {
+		return site.runs(g)
 	}
-	wasTouchedSince := site.attempt().GetWrote() && site.attempt().GetChange().GetRevision() > record.GetRevision()
-	neverLeft := isRollback(g.revision) && record.GetContentKey() == g.revision.GetContentKey() && !wasTouchedSince
-	return record.GetRevision() == numberOf(g.revision) || neverLeft
+	return site.runs(g) && site.isAttempted(g) && site.attempt().GetPhase() == passed
 }
 
 // progress is how far a site is from a goal.
@@ -124,9 +142,9 @@ func (s *state) progressOf(site *site, g goal) progress {
 		return changing
 	case attempted && s.hasFailed(site):
 		return blocked
-	case attempted && phase == soaking:
+	case attempted && phase == soaking && site.runs(g):
 		return inSoak
-	case site.runs(g) && (!attempted || phase == passed) && g.place.Problem == "":
+	case site.hasPassed(g) && g.place.Problem == "":
 		return done
 	case s.problemOf(site, g) != "":
 		return blocked

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	defaultMaxParallel    = 10
-	defaultMaxOfflineRate = 20
+	defaultMaxParallel       = 10
+	defaultMaxOfflinePercent = 20
 	// restWave is the name of the wave that has the sites which no other wave matches.
 	restWave = "rest"
 )
@@ -42,6 +42,14 @@ type waveSpec struct {
 	selector connector.Selector
 }
 
+// nameOf returns the name of a group's wave. group is empty for a wave without group_by.
+func (w waveSpec) nameOf(group string) string {
+	if group == "" {
+		return w.GetName()
+	}
+	return w.GetName() + "/" + group
+}
+
 func (w waveSpec) maxParallel() int { return int(cmp.Or(w.GetMaxParallel(), defaultMaxParallel)) }
 
 func (w waveSpec) needsApproval() bool { return w.GetApproval() || w.GetApprovalByOther() }
@@ -52,7 +60,7 @@ func (s *Spec) maxOfflinePercent() int {
 	if rollout := s.Request.GetRollout(); rollout != nil && rollout.MaxOfflinePercent != nil {
 		return int(rollout.GetMaxOfflinePercent())
 	}
-	return defaultMaxOfflineRate
+	return defaultMaxOfflinePercent
 }
 
 // Allows reports whether the request's `clusters` have an id.
@@ -85,11 +93,10 @@ func (s *Spec) Place(id kdu.ClusterID, labels map[string]string) Placement {
 		return w.selector.Matches(labels) && (w.GetGroupBy() == "" || labels[w.GetGroupBy()] != "")
 	})
 	w := s.waves[p.waveIndex]
-	p.Wave = w.GetName()
 	if w.GetGroupBy() != "" {
 		p.group = labels[w.GetGroupBy()]
-		p.Wave += "/" + p.group
 	}
+	p.Wave = w.nameOf(p.group)
 	for i, override := range s.Request.GetOverrides() {
 		if ids := override.GetClusterIds(); s.overrides[i].Matches(labels) && (len(ids) == 0 || slices.Contains(ids, string(id))) {
 			p.Inputs.Overrides = append(p.Inputs.Overrides, int32(i))

@@ -52,9 +52,11 @@ func (s *state) isFree(site *site) bool {
 	return site.change == nil && site.attempt().GetPhase() != testingPhase && !s.isHeld(site) && !site.isOffline() && !s.isPostponed(site)
 }
 
-// deployAt returns when a goal may next be deployed.
-func (s *state) deployAt(g goal) time.Time {
-	if isRollback(g.revision) && outcomeOf(g.revision) != complete {
+// deployAt returns when a goal may next be deployed on a site. A rollback takes a site back at once, however late the site returns.
+// Once the rollback is complete, new sites and changes of labels keep to the window again.
+func (s *state) deployAt(site *site, g goal) time.Time {
+	hasOtherContent := site.mayHaveRelease() && site.Site.GetContentKey() != g.revision.GetContentKey()
+	if isRollback(g.revision) && (outcomeOf(g.revision) != complete || hasOtherContent) {
 		return s.Now
 	}
 	return s.opensAt(g)
@@ -102,7 +104,7 @@ func (s *state) startDeployments() {
 			continue
 		}
 		g, admitted := s.goalOf(site)
-		if !admitted || s.progressOf(site, g) != toDo || !s.hasRoom(g, l) || s.deployAt(g).After(s.Now) {
+		if !admitted || s.progressOf(site, g) != toDo || !s.hasRoom(g, l) || s.deployAt(site, g).After(s.Now) {
 			continue
 		}
 		change := &recordv1.SiteChange{
@@ -132,13 +134,11 @@ func (s *state) hasRoom(g goal, l load) bool {
 	if isRollback(g.revision) || progressOfWave(g.revision, g.place.Wave).GetWidened() {
 		return true
 	}
-	if outcomeOf(g.revision) == inProgress {
+	if slices.ContainsFunc(g.revision.GetWaves(), (*recordv1.WaveProgress).GetWidened) {
 		return l.byWave[waveKey{numberOf(g.revision), g.place.Wave}] == 0
 	}
-	// A revision that has ended cannot halt. But one that completed without changing any site has proven nothing.
-	if slices.ContainsFunc(g.revision.GetWaves(), (*recordv1.WaveProgress).GetWidened) {
-		return true
-	}
+	// No site has proven the revision, so it has one site at a time in all its waves. It also keeps to its budget after its rollout has
+	// ended, as that of a fleet does which was applied before its clusters were registered.
 	for key := range l.byWave {
 		if key.revision == numberOf(g.revision) {
 			return false
@@ -177,10 +177,6 @@ func (s *state) uninstallAt(site *site) time.Time {
 }
 
 func (s *state) startUninstalls() {
-	// A site that is selected again is no longer to be pruned, even if it later leaves once more.
-	s.newest().Prune = slices.DeleteFunc(s.newest().Prune, func(id string) bool {
-		return s.byID[id] == nil || s.byID[id].place.Selected || !s.byID[id].mayHaveRelease()
-	})
 	for _, site := range s.sites {
 		isFree := site.change == nil && !site.isOffline() && !s.isPostponed(site)
 		if s.toUninstall(site) && isFree && !s.cannotUninstall(site) && len(s.fleet.GetChanges()) < s.newestGoal(site).wave().maxParallel() &&
@@ -213,10 +209,15 @@ func (s *state) startHeals() {
 	}
 }
 
-// hasWork reports whether a site would be changed if it could be reached.
-func (s *state) hasWork(site *site) bool {
+// isAwaited reports whether an offline site's return would start a change, or could end a wave.
+func (s *state) isAwaited(site *site) bool {
 	if s.toUninstall(site) {
 		return true
 	}
-	return s.fleet.Deletion == nil && site.place.Selected && s.progressOf(site, s.newestGoal(site)) == toDo
+	if s.fleet.Deletion != nil || !site.place.Selected {
+		return false
+	}
+	isWaveRunning := outcomeOf(s.newest()) == inProgress && progressOfWave(s.newest(), site.place.Wave).GetState() == waveRunning
+	progress := s.progressOf(site, s.newestGoal(site))
+	return progress == toDo || progress == done && isWaveRunning
 }

@@ -78,9 +78,9 @@ func (t tally) status(maxOfflinePercent int) status {
 	case t.soaking > 0:
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_SOAK
 		current.message += fmt.Sprintf(", and %d are in their soak until %s", t.soaking, formatTime(t.soakEnds))
-	case t.offline > 0:
+	case t.unreachable() > 0:
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES
-		current.message += fmt.Sprintf(", and %d are offline; at least one must pass, and at most %d%% may be offline", t.offline, maxOfflinePercent)
+		current.message += fmt.Sprintf(", and %d are offline; at least one must pass, and at most %d%% may be offline", t.unreachable(), maxOfflinePercent)
 	}
 	return current
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -55,10 +54,7 @@ func (s *state) placeSites() {
 		for _, value := range values {
 			if !listed[value] {
 				listed[value] = true
-				s.waves = append(s.waves, &wave{name: strings.TrimSuffix(w.GetName()+"/"+value, "/"), spec: w, sites: groups[i][value]})
-				if len(groups[i][value]) > 0 {
-					s.waves[len(s.waves)-1].name = groups[i][value][0].place.Wave
-				}
+				s.waves = append(s.waves, &wave{name: w.nameOf(value), spec: w, sites: groups[i][value]})
 			}
 		}
 	}
@@ -105,6 +101,8 @@ type tally struct {
 	total, changing, soaking, done, blocked int
 	// offline, waiting and outsideWindow count the sites that need a deployment.
 	offline, waiting, outsideWindow int
+	// doneButOffline counts the sites that have gone offline since they passed. They are also in done.
+	doneButOffline int
 	// soakEnds and windowOpens are the last end of a soak, and the first opening of a window.
 	soakEnds, windowOpens time.Time
 }
@@ -127,12 +125,15 @@ func (s *state) tallyOf(sites []*site) (t tally) {
 			}
 		case progress == done:
 			t.done++
+			if site.isOffline() {
+				t.doneButOffline++
+			}
 		case progress == blocked:
 			t.blocked++
 		case site.isOffline():
 			t.offline++
 		default:
-			t.addWaiting(s.deployAt(g), s.Now)
+			t.addWaiting(s.deployAt(site, g), s.Now)
 		}
 	}
 	return t
@@ -151,6 +152,9 @@ func (t *tally) addWaiting(from, now time.Time) {
 
 // isBusy reports whether any reachable site has not passed or failed yet.
 func (t tally) isBusy() bool { return t.changing+t.soaking+t.waiting+t.outsideWindow > 0 }
+
+// unreachable counts the sites that spend max_offline_percent. The new version may be why one that has passed is offline.
+func (t tally) unreachable() int { return t.offline + t.doneButOffline }
 
 func (t tally) allFailed() bool { return t.total > 0 && t.blocked == t.total }
 
@@ -179,7 +183,10 @@ func (s *state) updateHalt() {
 		return
 	}
 	stillFailed := slices.DeleteFunc(slices.Clone(revision.GetHaltedBy()), func(serial int64) bool {
-		return slices.ContainsFunc(s.sites, func(site *site) bool { return site.Site.GetReturned() == serial })
+		return slices.ContainsFunc(s.sites, func(site *site) bool {
+			hasFailedAgain := site.serial() == serial && s.hasFailed(site)
+			return site.Site.GetReturned() == serial && !hasFailedAgain
+		})
 	})
 	if len(stillFailed) < min(budget, len(revision.GetHaltedBy())) {
 		s.endHalt()
@@ -236,8 +243,16 @@ func (s *state) advanceWaves() {
 		}
 		return
 	}
-	for _, w := range s.waves {
-		if s.stateOf(w) == waveRunning && !s.endWave(w) {
+	// Several waves run at once if one that had lost all its sites has a site again.
+	running := slices.DeleteFunc(slices.Clone(s.waves), func(w *wave) bool { return s.stateOf(w) != waveRunning })
+	for _, w := range running {
+		if s.tallyOf(w.sites).allFailed() {
+			s.halt(slices.DeleteFunc(slices.Clone(w.sites), s.isHeld))
+			return
+		}
+	}
+	for _, w := range running {
+		if !s.endWave(w) {
 			return
 		}
 	}
@@ -259,13 +274,10 @@ func (s *state) advanceWaves() {
 // endWave reports whether a running wave no longer holds the later ones back. A wave that has lost all its sites does not.
 func (s *state) endWave(w *wave) bool {
 	t := s.tallyOf(w.sites)
-	switch {
-	case t.total == 0:
+	if t.total == 0 {
 		return true
-	case t.allFailed():
-		s.halt(slices.DeleteFunc(slices.Clone(w.sites), s.isHeld))
-		return false
-	case t.isBusy() || t.done == 0 || t.offline*100 > s.spec().maxOfflinePercent()*t.total:
+	}
+	if t.isBusy() || t.done == 0 || t.unreachable() == t.total || t.unreachable()*100 > s.spec().maxOfflinePercent()*t.total {
 		return false
 	}
 	editWave(s.newest(), w.name).State = waveSucceeded
