@@ -95,7 +95,7 @@ func (s *Spec) compileOverrides() error {
 
 func checkLabelKey(field, key string) error {
 	if kdu.CheckLabels(map[string]string{key: ""}) != nil {
-		return invalid(field, "%.80q is not the key of a label: use letters, digits, '.', '_', '-' and '/'", key)
+		return invalid(field, "invalid label key %.80q: use letters, digits, '.', '_', '-' and '/'", key)
 	}
 	return nil
 }

@@ -70,10 +70,10 @@ type Decision struct {
 // Decide returns the next step of a fleet.
 func Decide(w World) Decision {
 	s := newState(w)
-	s.forgetEndedFailures()
 	s.applyOutcomes()
 	s.applyChecks()
 	s.forgetSites()
+	s.forgetEndedFailures()
 	if s.fleet.Deletion == nil {
 		s.updateHalt()
 		s.advanceWaves()

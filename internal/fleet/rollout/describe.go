@@ -126,8 +126,8 @@ func (s *state) whyWaiting(site *site) string {
 		return "its window opens at " + formatTime(s.deployAt(site, g))
 	case site.Site.GetPostponedBecause() != "":
 		return site.Site.GetPostponedBecause()
-	case outcomeOf(g.revision) == complete && !s.hasRoom(g, load{}):
-		return "the revision has failed on other sites, and has succeeded on none: apply the fleet again to go on"
+	case s.isStopped(g.revision):
+		return stoppedMessage
 	}
 	return "waiting for its turn"
 }

@@ -1,7 +1,6 @@
 package rollout_test
 
 import (
-	"fmt"
 	"reflect"
 	"time"
 
@@ -249,7 +248,7 @@ func (k *checker) learnCheck(s *siteFacts, check *rollout.Check) {
 	}
 }
 
-func (s *siteFacts) String() string { return fmt.Sprint(s.id) }
+func (s *siteFacts) String() string { return string(s.id) }
 
 func (s *siteFacts) isOffline() bool {
 	return s.connection.GetState() == offline || !s.gaveNoAnswer.IsZero() && !s.connection.GetLastSeenTime().AsTime().After(s.gaveNoAnswer)
@@ -258,6 +257,11 @@ func (s *siteFacts) isOffline() bool {
 // isChanging reports whether a site is being deployed, tested or uninstalled.
 func (s *siteFacts) isChanging() bool {
 	return s.running != nil && s.running.GetKind() != heal || s.registered && s.attempt.stage == awaitsTests
+}
+
+// isBusyFor is isChanging, without the tests that have not started and are for something else than the revision.
+func (s *siteFacts) isBusyFor(r *revisionFacts) bool {
+	return s.isChanging() && (s.running != nil || s.hasTried(r))
 }
 
 // hasTried reports whether the site's last attempt was at what a revision means for its present labels.
@@ -273,7 +277,7 @@ func (s *siteFacts) hasPassed(r *revisionFacts) bool {
 }
 
 func (s *siteFacts) hasFailed(r *revisionFacts) bool {
-	return !s.isChanging() && (r.lacksLabel(s.labels) || s.hasTried(r) && s.attempt.isFailure())
+	return !s.isBusyFor(r) && (r.lacksLabel(s.labels) || s.hasTried(r) && s.attempt.isFailure())
 }
 
 // members returns a wave's sites, without the held ones that are not being changed.
@@ -283,7 +287,7 @@ func (k *checker) members(r *revisionFacts, wave string) (sites []*siteFacts) {
 			continue
 		}
 		s := k.site(c)
-		if !s.held || s.running != nil && s.isChanging() || s.hasTried(r) && s.isChanging() {
+		if !s.held || s.isBusyFor(r) {
 			sites = append(sites, s)
 		}
 	}

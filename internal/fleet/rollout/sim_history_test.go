@@ -106,6 +106,17 @@ func (h *history) advanceClock() {
 		step = time.Duration(1+h.random.IntN(150)) * time.Minute
 	}
 	h.now = h.now.Add(step)
+	if h.faultFactor == 0 && h.fleet.GetFleet().GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_WINDOW {
+		h.skipToWindow()
+	}
+}
+
+// skipToWindow moves the clock on until some cluster's window is open, so that a weekly window takes few steps.
+func (h *history) skipToWindow() {
+	window := h.checker.newest().window
+	for !slices.ContainsFunc(h.clusters, func(c *cluster) bool { return window.isOpen(h.now, c.labels) }) {
+		h.now = h.now.Add(30 * time.Minute)
+	}
 }
 
 func (h *history) register() {
@@ -215,7 +226,8 @@ func (h *history) followStatus() {
 		file.content = h.newContent(noFlaw)
 		h.apply(file, false)
 	case fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_HALTED,
-		fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_COMPLETE && fleet.GetSitesByState()["SITE_STATE_FAILED"] > 0:
+		fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_COMPLETE && fleet.GetSitesByState()["SITE_STATE_FAILED"] > 0,
+		strings.Contains(fleet.GetMessage(), "apply the fleet again"):
 		h.apply(newest.fleetFile, false)
 	}
 }

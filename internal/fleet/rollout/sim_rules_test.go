@@ -165,8 +165,8 @@ func (k *checker) judgeWave(r *revisionFacts, wave string, claimed kdumgrv1.Wave
 
 // isSettled reports whether a revision's rollout need not wait for a site.
 func (k *checker) isSettled(r *revisionFacts, s *siteFacts) bool {
-	isUnderWay := s.running != nil && s.isChanging() || s.hasTried(r) && (s.attempt.stage == awaitsTests || s.attempt.stage == awaitsPass)
-	return !isUnderWay && (s.hasPassed(r) || s.hasFailed(r) || r.lacksLabel(s.labels) || s.isOffline())
+	isUnderWay := s.isBusyFor(r) || s.hasTried(r) && s.attempt.stage == awaitsPass
+	return !isUnderWay && (s.hasPassed(r) || s.hasFailed(r) || s.isOffline())
 }
 
 func (k *checker) judgeCompletion(r *revisionFacts) {

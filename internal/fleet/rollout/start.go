@@ -62,11 +62,14 @@ func (s *state) deployAt(site *site, g goal) time.Time {
 	return s.opensAt(g)
 }
 
-// load is the changes that are under way, tests included.
+// load is what limits the start of further deployments.
 type load struct {
-	total int
-	// byWave counts the deployments and tests of each revision's waves.
-	byWave map[waveKey]int
+	// total counts the changes that are under way. byRevision and byWave count only deployments and tests.
+	total      int
+	byRevision map[int32]int
+	byWave     map[waveKey]int
+	// stopped has the result of isStopped for each revision.
+	stopped map[int32]bool
 }
 
 type waveKey struct {
@@ -74,21 +77,27 @@ type waveKey struct {
 	wave     string
 }
 
-func (s *state) load() load {
-	l := load{byWave: map[waveKey]int{}}
+func (s *state) load() *load {
+	l := &load{byRevision: map[int32]int{}, byWave: map[waveKey]int{}, stopped: map[int32]bool{}}
 	for _, site := range s.sites {
-		change := site.change
-		if change == nil && site.attempt().GetPhase() == testingPhase {
-			change = site.attempt().GetChange()
-		}
-		if change != nil {
-			l.total++
-		}
-		if change.GetKind() == deploy || change.GetKind() == test {
-			l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+		if site.change != nil {
+			l.add(site.change)
+		} else if site.attempt().GetPhase() == testingPhase {
+			l.add(site.attempt().GetChange())
 		}
 	}
+	for _, revision := range s.fleet.GetRevisions() {
+		l.stopped[numberOf(revision)] = s.isStopped(revision)
+	}
 	return l
+}
+
+func (l *load) add(change *recordv1.SiteChange) {
+	l.total++
+	if change.GetKind() == deploy || change.GetKind() == test {
+		l.byRevision[change.GetRevision()]++
+		l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+	}
 }
 
 func (s *state) startDeployments() {
@@ -104,7 +113,7 @@ func (s *state) startDeployments() {
 			continue
 		}
 		g, admitted := s.goalOf(site)
-		if !admitted || s.progressOf(site, g) != toDo || !s.hasRoom(g, l) || s.deployAt(site, g).After(s.Now) {
+		if !admitted || s.progressOf(site, g) != toDo || !l.hasRoom(g) || s.deployAt(site, g).After(s.Now) {
 			continue
 		}
 		change := &recordv1.SiteChange{
@@ -114,8 +123,7 @@ func (s *state) startDeployments() {
 			change.Test, change.Soak = g.wave().GetTest(), g.wave().GetSoak()
 		}
 		s.start(site, change)
-		l.total++
-		l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+		l.add(change)
 	}
 }
 
@@ -126,25 +134,29 @@ func (s *state) retryRank(site *site) int {
 	return 1
 }
 
-// hasRoom reports whether one more site may start for a goal. A wave has one site at a time until one has proven the revision.
-func (s *state) hasRoom(g goal, l load) bool {
+// hasRoom reports whether one more site may start for a goal. A wave has one site at a time until one has proven it. Until
+// any wave is proven, all of the revision's waves together have one site at a time.
+func (l *load) hasRoom(g goal) bool {
 	if l.total >= g.wave().maxParallel() {
 		return false
 	}
 	if isRollback(g.revision) || progressOfWave(g.revision, g.place.Wave).GetWidened() {
 		return true
 	}
-	if slices.ContainsFunc(g.revision.GetWaves(), (*recordv1.WaveProgress).GetWidened) {
+	if isProven(g.revision) {
 		return l.byWave[waveKey{numberOf(g.revision), g.place.Wave}] == 0
 	}
-	// No site has proven the revision, so it has one site at a time in all its waves. It also keeps to its budget after its rollout has
-	// ended, as that of a fleet does which was applied before its clusters were registered.
-	for key := range l.byWave {
-		if key.revision == numberOf(g.revision) {
-			return false
-		}
-	}
-	return len(s.failures(g.revision)) < g.spec.maxFailures()
+	return l.byRevision[numberOf(g.revision)] == 0 && !l.stopped[numberOf(g.revision)]
+}
+
+func isProven(revision *recordv1.FleetRevision) bool {
+	return slices.ContainsFunc(revision.GetWaves(), (*recordv1.WaveProgress).GetWidened)
+}
+
+// isStopped reports whether a revision has spent its budget, and has not been proven on any site. This limits a revision that can no
+// longer halt, such as one that completed before its clusters were registered.
+func (s *state) isStopped(revision *recordv1.FleetRevision) bool {
+	return !isRollback(revision) && !isProven(revision) && len(s.failures(revision)) >= s.Specs[numberOf(revision)].maxFailures()
 }
 
 // toUninstall reports whether a site is to lose its release, because the fleet is being deleted or has been pruned.

@@ -6,6 +6,8 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
+const stoppedMessage = "the revision has spent max_failures before any site has proven it: apply the fleet again to go on"
+
 // status is a fleet's state, and what the fleet is waiting for.
 type status struct {
 	state   kdumgrv1.FleetState
@@ -102,6 +104,9 @@ func (s *state) completeStatus() status {
 	}
 	if t.blocked > 0 {
 		current.message += fmt.Sprintf("; %d have failed", t.blocked)
+	}
+	if t.waiting+t.outsideWindow+t.offline > 0 && s.isStopped(revision) {
+		current.message += "; " + stoppedMessage
 	}
 	return current
 }

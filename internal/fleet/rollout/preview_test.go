@@ -1,0 +1,76 @@
+package rollout_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kdumgr/kdumgr/internal/fleet/rollout"
+	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
+)
+
+// applyTo applies requestWith(fields) to a new fleet. Its clusters are s0000 and so on, and have the three regions in turn.
+func applyTo(t testing.TB, clusters int, fields string) rollout.Edit {
+	t.Helper()
+	w := rollout.World{
+		Fleet:      &recordv1.Fleet{Fleet: &kdumgrv1.Fleet{Name: "upf"}},
+		MayOperate: func(*recordv1.Identity, kdu.ClusterID) bool { return true },
+	}
+	for i := range clusters {
+		w.Clusters = append(w.Clusters, rollout.Cluster{
+			ID: kdu.ClusterID(fmt.Sprintf("s%04d", i)), Labels: labels{"tier": "edge", "region": regions[i%len(regions)], "tz": "Europe/Berlin"},
+		})
+	}
+	applied := rollout.Applied{Spec: mustCompile(requestWith(t, fields)), SpecKey: "key", Revision: &kdumgrv1.FleetRevision{}, Caller: operator}
+	edit, err := rollout.Run(w, rollout.Apply(applied))
+	require.NoError(t, err)
+	return edit
+}
+
+func TestApplyWarnsOfWhatMatchesNothing(t *testing.T) {
+	const value, passedOver = ` values {set: "a=1"}`, " is passed over, because it has no sites, or only held ones"
+	for fields, warnings := range map[string][]string{
+		`overrides {selector: "region=east"` + value + `} rollout {waves {name: "all"}}`: nil,
+
+		`selector: "tier=core"`: {`selector: no registered cluster among * matches "tier=core"`},
+
+		`overrides {selector: "region=west"` + value + `}`: {"overrides[0] matches no site"},
+
+		`overrides {cluster_ids: ["s0000", "s7"]` + value + `}`: {"overrides[0] names clusters that are not sites: s7"},
+
+		`rollout {waves {name: "canary" selector: "canary"}}`: {"the wave canary" + passedOver},
+
+		`rollout {waves {name: "zones" group_by: "zone"}}`: {"the wave zones" + passedOver},
+
+		`rollout {waves {name: "regions" group_by: "region" order: ["west", "east"]}}`: {"the wave regions/west" + passedOver},
+
+		`label_values {key: "n3.address" value: "n3"}`: {`site s0000 will fail: the cluster has no label "n3", from which label_values takes n3.address`},
+
+		`rollout {window {start: "01:00" duration {seconds: 60} time_zone_label: "region"}}`: {
+			`site s0000 will fail: the cluster's label "region" is not a time zone such as "Europe/Berlin"`,
+		},
+	} {
+		t.Run(fields, func(t *testing.T) { require.Equal(t, warnings, applyTo(t, 1, fields).Warnings) })
+	}
+}
+
+func TestCommandsWarnOfAHeldWaveAndAPause(t *testing.T) {
+	edit := applyTo(t, 2, `rollout {waves {name: "canary" selector: "region=east"}}`)
+	edit, err := rollout.Run(edit.World, rollout.Hold("s0000", true))
+	require.NoError(t, err)
+	edit, err = rollout.Run(edit.World, rollout.Pause("ann"))
+	require.NoError(t, err)
+	require.Equal(t, []string{
+		"the fleet is paused, so no site starts until it is resumed",
+		"the wave canary is passed over, because it has no sites, or only held ones",
+	}, edit.Warnings)
+}
+
+func TestWarningsAreLimited(t *testing.T) {
+	warnings := applyTo(t, 60, `label_values {key: "n3.address" value: "n3"}`).Warnings
+	require.Len(t, warnings, 51)
+	require.Equal(t, "there are 10 more warnings", warnings[50])
+}
