@@ -159,7 +159,7 @@ func Rollback(req *kdumgrv1.RollbackFleetRequest, caller *recordv1.Identity) Com
 		}
 		target := s.revision(req.GetRevision())
 		if req.GetRevision() == 0 {
-			target = s.lastGood()
+			target = s.previousComplete()
 		}
 		if outcomeOf(target) != complete {
 			return s.errNoRollbackTarget(req.GetRevision())
@@ -179,25 +179,45 @@ func (s *state) errNoRollbackTarget(requested int32) error {
 	}
 	problem := fmt.Sprintf("no revision %d that completed", requested)
 	if requested == 0 {
-		problem = "no earlier revision that completed, and that has other content"
+		problem = "no earlier revision that completed"
 	}
 	return kdu.FieldErrorf(kdu.RevisionNotFound, "revision", "fleet %q has %s; those that completed are: %s",
 		s.fleet.GetFleet().GetName(), problem, kdu.Enumerate(completed, ", "))
 }
 
-// lastGood returns the last revision before the newest that completed and has other content, or nil. It skips the revisions that a
-// rollback has left behind, so that a second rollback does not bring the bad one back.
+// previousComplete returns the last revision before the newest that completed, or nil.
+func (s *state) previousComplete() *recordv1.FleetRevision {
+	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
+		if revision != s.newest() && outcomeOf(revision) == complete {
+			return revision
+		}
+	}
+	return nil
+}
+
+// lastGood returns the revision that the failure policy goes back to, or nil. The policy never brings back a withdrawn revision.
 func (s *state) lastGood() *recordv1.FleetRevision {
+	for _, revision := range s.standingRevisions() {
+		if outcomeOf(revision) == complete {
+			return revision
+		}
+	}
+	return nil
+}
+
+// standingRevisions returns the revisions that no rollback has withdrawn, newest first. A rollback withdraws the revisions between
+// its target and itself.
+func (s *state) standingRevisions() (standing []*recordv1.FleetRevision) {
 	withdrawnAfter := int32(math.MaxInt32)
 	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
-		if numberOf(revision) <= withdrawnAfter && outcomeOf(revision) == complete && revision.GetContentKey() != s.newest().GetContentKey() {
-			return revision
+		if numberOf(revision) <= withdrawnAfter {
+			standing = append(standing, revision)
 		}
 		if isRollback(revision) {
 			withdrawnAfter = min(withdrawnAfter, revision.GetRevision().GetRollbackTo())
 		}
 	}
-	return nil
+	return standing
 }
 
 func (s *state) addRollback(target *recordv1.FleetRevision, caller *recordv1.Identity, description string) {

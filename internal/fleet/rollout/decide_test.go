@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/fleet/rollout"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -24,6 +26,60 @@ func succeed(w rollout.World) rollout.World {
 		w.Outcomes[change.GetSerial()] = rollout.Outcome{Result: rollout.Succeeded, Wrote: true, Changed: true}
 	}
 	return w
+}
+
+func TestDecideChangesNothingInItsWorld(t *testing.T) {
+	recordsOf := func(w rollout.World) []byte {
+		records, err := proto.MarshalOptions{Deterministic: true}.Marshal(w.Fleet)
+		require.NoError(t, err)
+		for _, c := range w.Clusters {
+			records, err = proto.MarshalOptions{}.MarshalAppend(records, c.Site)
+			require.NoError(t, err)
+		}
+		return records
+	}
+	for seed := range uint64(20) {
+		simulate(seed, func(w rollout.World) rollout.Decision {
+			before, d := recordsOf(w), rollout.Decide(w)
+			require.Equal(t, before, recordsOf(w))
+			return d
+		})
+	}
+}
+
+func TestSiteFailsAloneIfTheCallerHasLostTheRoleOnIt(t *testing.T) {
+	w := applyTo(t, 2, "").World
+	w.MayOperate = func(_ *recordv1.Identity, id kdu.ClusterID) bool { return id != "s0000" }
+	w = succeed(succeed(w))
+	sites := rollout.Sites(w)
+	require.Equal(t, kdumgrv1.FleetState_FLEET_STATE_COMPLETE, w.Fleet.GetFleet().GetState())
+	require.Equal(t, kdumgrv1.SiteState_SITE_STATE_FAILED, sites[0].GetState())
+	require.Contains(t, sites[0].GetMessage(), `the caller "ann" no longer has the role operator`)
+	require.Equal(t, kdumgrv1.SiteState_SITE_STATE_CURRENT, sites[1].GetState())
+}
+
+func TestSitesSayWhatTheyWaitFor(t *testing.T) {
+	for fields, messages := range map[string][]string{
+		``: {"deploying revision 1", "waiting for its turn"},
+		`rollout {waves {name: "canary" selector: "region=east"}}`: {"deploying revision 1", "the wave rest has not started"},
+		`rollout {window {start: "01:00" duration {seconds: 60}}}`: slices.Repeat([]string{"its window opens at 2027-01-06T01:00:00Z"}, 2),
+	} {
+		sites := rollout.Sites(succeed(applyTo(t, 2, fields).World))
+		require.Equal(t, messages, []string{sites[0].GetMessage(), sites[1].GetMessage()}, fields)
+	}
+}
+
+func TestPruneRemovesASiteWhoseFirstInstallWasRunning(t *testing.T) {
+	w := succeed(applyTo(t, 1, "").World)
+	outcomes := w.Outcomes
+	edit, err := rollout.Run(w, rollout.Apply(appliedWith(t, `selector: "tier=core"`, true)))
+	require.NoError(t, err)
+	edit.World.Outcomes = nil
+	w = succeed(edit.World)
+	w.Outcomes = outcomes
+	changes := rollout.Decide(w).Fleet.GetChanges()
+	require.Len(t, changes, 1)
+	require.Equal(t, uninstall, changes[0].GetKind())
 }
 
 func BenchmarkDecideWith1000Sites(b *testing.B) {

@@ -45,6 +45,7 @@ func TestSimulationCatchesPlantedFaults(t *testing.T) {
 		{"forged label", labelRule, withClusters(forgeLabel)},
 		{"forged prune", pruneRule, pruneEverySite},
 		{"forged heal_drift", healRule, withRequests(func(req *kdumgrv1.ApplyFleetRequest) { req.HealDrift = true })},
+		{"forged uninstall", deleteRule, forgeUninstall},
 		{"no probes of offline sites", convergeRule, probeNoSite},
 	} {
 		t.Run(tc.fault, func(t *testing.T) {
@@ -113,10 +114,6 @@ func withNewest(falsify func(*recordv1.FleetRevision)) decider {
 		falsify(newestOf(w.Fleet))
 		return rollout.Decide(w)
 	}
-}
-
-func newestOf(fleet *recordv1.Fleet) *recordv1.FleetRevision {
-	return fleet.GetRevisions()[len(fleet.GetRevisions())-1]
 }
 
 func isHalted(revision *recordv1.FleetRevision) bool {
@@ -219,6 +216,14 @@ func pruneEverySite(w rollout.World) rollout.Decision {
 	w.Fleet = proto.CloneOf(w.Fleet)
 	for _, c := range w.Clusters {
 		newestOf(w.Fleet).Prune = append(newestOf(w.Fleet).Prune, string(c.ID))
+	}
+	return rollout.Decide(w)
+}
+
+func forgeUninstall(w rollout.World) rollout.Decision {
+	if w.Fleet.GetDeletion() != nil {
+		w.Fleet = proto.CloneOf(w.Fleet)
+		w.Fleet.Deletion.Uninstall = true
 	}
 	return rollout.Decide(w)
 }

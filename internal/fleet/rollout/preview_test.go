@@ -3,6 +3,7 @@ package rollout_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,11 +13,19 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
+func appliedWith(t testing.TB, fields string, prune bool) rollout.Applied {
+	t.Helper()
+	return rollout.Applied{
+		Spec: mustCompile(requestWith(t, fields)), SpecKey: "key " + fields, Revision: &kdumgrv1.FleetRevision{}, Caller: operator, Prune: prune,
+	}
+}
+
 // applyTo applies requestWith(fields) to a new fleet. Its clusters are s0000 and so on, and have the three regions in turn.
 func applyTo(t testing.TB, clusters int, fields string) rollout.Edit {
 	t.Helper()
 	w := rollout.World{
 		Fleet:      &recordv1.Fleet{Fleet: &kdumgrv1.Fleet{Name: "upf"}},
+		Now:        time.Date(2027, time.January, 5, 12, 0, 0, 0, time.UTC),
 		MayOperate: func(*recordv1.Identity, kdu.ClusterID) bool { return true },
 	}
 	for i := range clusters {
@@ -24,8 +33,7 @@ func applyTo(t testing.TB, clusters int, fields string) rollout.Edit {
 			ID: kdu.ClusterID(fmt.Sprintf("s%04d", i)), Labels: labels{"tier": "edge", "region": regions[i%len(regions)], "tz": "Europe/Berlin"},
 		})
 	}
-	applied := rollout.Applied{Spec: mustCompile(requestWith(t, fields)), SpecKey: "key", Revision: &kdumgrv1.FleetRevision{}, Caller: operator}
-	edit, err := rollout.Run(w, rollout.Apply(applied))
+	edit, err := rollout.Run(w, rollout.Apply(appliedWith(t, fields, false)))
 	require.NoError(t, err)
 	return edit
 }
@@ -73,4 +81,27 @@ func TestWarningsAreLimited(t *testing.T) {
 	warnings := applyTo(t, 60, `label_values {key: "n3.address" value: "n3"}`).Warnings
 	require.Len(t, warnings, 51)
 	require.Equal(t, "there are 10 more warnings", warnings[50])
+}
+
+func TestPreviewSaysWhatEachSiteGets(t *testing.T) {
+	w := succeed(succeed(succeed(applyTo(t, 4, "").World)))
+	w.Clusters[0].Labels["n3"] = "10.0.0.1"
+	w = mustRun(t, w, rollout.Hold("s0001", true))
+	const fields = `selector: "region!=south" values {set: "a=1"} overrides {selector: "region=east" values {set: "a=2"}}
+		label_values {key: "n3.address" value: "n3"}`
+	w = mustRun(t, w, rollout.Apply(appliedWith(t, fields, true)))
+
+	waves, sites := rollout.Preview(w)
+	require.Len(t, waves, 1)
+	require.Equal(t, []string{"s0000", "s0001", "s0003"}, waves[0].GetClusterIds())
+	var intents []rollout.Intent
+	for _, site := range sites {
+		intents = append(intents, site.Intent)
+	}
+	require.Equal(t, []rollout.Intent{rollout.ToDeploy, rollout.IsHeld, rollout.ToUninstall, rollout.IsBlocked}, intents)
+	var values []string
+	for _, layer := range w.Specs[2].Layers(sites[0].Inputs) {
+		values = append(values, layer.GetSet()+layer.GetSetLiteral())
+	}
+	require.Equal(t, []string{"a=1", "a=2", "n3.address=10.0.0.1"}, values)
 }

@@ -13,11 +13,13 @@ import (
 // checker judges a history by the rules of fleets. It calls nothing in package rollout. It takes from the stored records only what
 // they claim, such as that a wave has succeeded, and compares each claim with its own facts.
 type checker struct {
-	h          *history
-	paused     bool
-	revisions  []*revisionFacts
-	sites      map[*cluster]*siteFacts
-	lastSerial int64
+	h      *history
+	paused bool
+	// deleting is set by DeleteFleet, and uninstalls is that call's flag.
+	deleting, uninstalls bool
+	revisions            []*revisionFacts
+	sites                map[*cluster]*siteFacts
+	lastSerial           int64
 	// violation is the first broken rule.
 	violation *violation
 }
@@ -138,12 +140,16 @@ func (k *checker) retried() {
 	r.halted = false
 }
 
-// rolledBack notes the fleet's newest revision, which is a rollback. requested is 0 if the fleet has chosen the target.
-func (k *checker) rolledBack(requested int32) {
-	stored := k.h.fleet.GetRevisions()
-	target, file := k.revision(stored[len(stored)-1].GetRevision().GetRollbackTo()), k.newest().fleetFile
-	k.require(target.complete, rollbackRule, "revision %d is the target, and has not completed", target.number)
-	k.require(requested == target.number || requested == 0 && !k.isWithdrawn(target), rollbackRule, "revision %d is the wrong target", target.number)
+// rolledBack notes the fleet's newest revision, which is a rollback to the last completed revision for which isTarget is true.
+func (k *checker) rolledBack(isTarget func(*revisionFacts) bool) {
+	var expected int32
+	for _, r := range k.revisions {
+		if r.complete && isTarget(r) {
+			expected = r.number
+		}
+	}
+	target, file := k.revision(newestOf(k.h.fleet).GetRevision().GetRollbackTo()), k.newest().fleetFile
+	k.require(target.number == expected, rollbackRule, "the target is revision %d, not %d", target.number, expected)
 	file.content = target.content
 	r := k.addRevision(file)
 	r.rollbackTo, r.origin = target.number, target.origin

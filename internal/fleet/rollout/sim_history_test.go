@@ -77,6 +77,9 @@ func simulate(seed uint64, decide decider) *history {
 	h.focus = h.clusters[0]
 	h.apply(randomFile(h.random, h.newContent(noFlaw)), false)
 	for step := 0; step < stepsWithFaults && h.checker.violation == nil; step++ {
+		if step == stepsWithFaults-10 && h.chance(10) {
+			h.deleteFleet(h.chance(80))
+		}
 		h.advanceClock()
 		h.disturbClusters()
 		h.giveRandomCommand()
@@ -220,6 +223,8 @@ func (h *history) followStatus() {
 		h.approve(fleet.GetWave(), fleet.GetRevision())
 	case fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_PAUSED:
 		h.resume()
+	case fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OPERATOR:
+		h.deleteFleet(true)
 	case h.faultFactor > 0:
 	case newest.flaw != noFlaw:
 		file := newest.fleetFile
@@ -255,6 +260,9 @@ func (h *history) stopFaults() {
 
 // isAtRest reports whether the fleet says that nothing is left to do.
 func (h *history) isAtRest() bool {
+	if h.checker.deleting {
+		return h.deleted
+	}
 	fleet := h.fleet.GetFleet()
 	if fleet.GetState() != kdumgrv1.FleetState_FLEET_STATE_COMPLETE || h.checker.newest().flaw != noFlaw || len(h.fleet.GetChanges()) > 0 {
 		return false
@@ -298,7 +306,7 @@ func (h *history) apply(file fleetFile, prune bool) {
 func (h *history) rollBack(target int32) {
 	if h.run(rollout.Rollback(&kdumgrv1.RollbackFleetRequest{Revision: target}, operator), "roll back to %d", target) {
 		h.checker.paused = false
-		h.checker.rolledBack(target)
+		h.checker.rolledBack(func(r *revisionFacts) bool { return r.number == target || target == 0 && r != h.checker.newest() })
 	}
 }
 
@@ -311,6 +319,12 @@ func (h *history) approve(wave string, revision int32) {
 func (h *history) resume() {
 	if h.run(rollout.Resume("ann"), "resume") {
 		h.checker.resumed()
+	}
+}
+
+func (h *history) deleteFleet(uninstalls bool) {
+	if h.run(rollout.Delete(uninstalls, operator), "delete, uninstall: %t", uninstalls) {
+		h.checker.deleting, h.checker.uninstalls = true, uninstalls
 	}
 }
 

@@ -36,6 +36,7 @@ const (
 	labelRule     rule = "only a selected site with the needed labels is deployed"
 	pruneRule     rule = "only a prune uninstalls, after the last wave"
 	healRule      rule = "only a current site is healed, and only with heal_drift"
+	deleteRule    rule = "a deletion only uninstalls, and only if it was asked to"
 	convergeRule  rule = "every site converges once the faults stop"
 )
 
@@ -87,11 +88,11 @@ func (k *checker) decided(d rollout.Decision) {
 	}
 	stored := d.Fleet.GetRevisions()
 	for _, claimed := range stored {
-		if number := claimed.GetRevision().GetRevision(); number == r.number {
+		if number := claimed.GetRevision().GetRevision(); number == r.number && !k.deleting {
 			k.judgeProgress(r, claimed, d.Events)
 		} else if number > r.number {
 			k.require(r.halted && r.rollsBack && r.rollbackTo == 0, rollbackRule, "the failure policy has not asked for revision %d", number)
-			k.rolledBack(0)
+			k.rolledBack(func(earlier *revisionFacts) bool { return !k.isWithdrawn(earlier) })
 			k.judgeProgress(k.newest(), claimed, nil)
 		}
 	}
@@ -186,6 +187,12 @@ func (k *checker) judgeChange(change *recordv1.SiteChange) {
 	s, r := k.site(k.h.cluster(change.GetClusterId())), k.revision(change.GetRevision())
 	k.h.log("#%d on %s starts: %s of revision %d", change.GetSerial(), s, change.GetKind(), r.number)
 	k.require(s.running == nil, oneChangeRule, "%s is still running #%d", s, s.running.GetSerial())
+	if k.deleting {
+		k.require(k.uninstalls && change.GetKind() == uninstall, deleteRule, "%s gets %s", s, change.GetKind())
+		k.require(!s.held, holdRule, "%s starts", s)
+		s.running = change
+		return
+	}
 	// Tests belong to a change that has begun.
 	isTest := change.GetKind() == runTests
 	k.require(isTest == (s.attempt.stage == awaitsTests), oneChangeRule, "%s gets %s, and awaits tests: %t", s, change.GetKind(), !isTest)
@@ -275,6 +282,8 @@ func (k *checker) ended() {
 	for _, c := range k.h.clusters {
 		switch {
 		case !c.registered:
+		case k.deleting:
+			k.require(!k.uninstalls || c.release == release{}, convergeRule, "%s has not been uninstalled", c.id)
 		case r.selects(c.labels):
 			k.require(c.release == r.releaseFor(c.labels), convergeRule, "%s runs %+v, not %+v", c.id, c.release, r.releaseFor(c.labels))
 		case r.prune[c]:

@@ -27,6 +27,7 @@ type server struct {
 	checks   map[kdu.ClusterID]*rollout.Check
 	// awaited has the offline sites that the last decision has asked to probe.
 	awaited []kdu.ClusterID
+	deleted bool
 }
 
 func (h *history) world() rollout.World {
@@ -48,6 +49,9 @@ func (h *history) world() rollout.World {
 
 // tick makes one decision, stores it, and starts its work.
 func (h *history) tick() {
+	if h.deleted {
+		return
+	}
 	outcomes := map[int64]rollout.Outcome{}
 	for _, change := range h.fleet.GetChanges() {
 		op := h.operations[change.GetSerial()]
@@ -69,7 +73,7 @@ func (h *history) tick() {
 		h.checker.learn(c, outcomes, h.checks[c.id])
 	}
 	h.writeSites(d.Sites, d.Forgotten)
-	h.fleet = d.Fleet
+	h.fleet, h.deleted = d.Fleet, d.Deleted
 	for _, event := range d.Events {
 		h.log("event: %s", event.GetEvent().GetMessage())
 	}
@@ -102,10 +106,14 @@ func (h *history) dieWhileWriting(d rollout.Decision, outcomes map[int64]rollout
 	maps.DeleteFunc(h.operations, func(_ int64, op *operation) bool { return op.refused })
 }
 
+func newestOf(fleet *recordv1.Fleet) *recordv1.FleetRevision {
+	return fleet.GetRevisions()[len(fleet.GetRevisions())-1]
+}
+
 // addRollbackSpec compiles the spec of a rollback that a decision has added.
 func (h *history) addRollbackSpec() {
 	if number := h.fleet.GetFleet().GetRevision(); h.specs[number] == nil {
-		target := h.fleet.GetRevisions()[len(h.fleet.GetRevisions())-1].GetRevision().GetRollbackTo()
+		target := newestOf(h.fleet).GetRevision().GetRollbackTo()
 		h.specs[number] = mustCompile(rollout.WithContentOf(h.specs[number-1].Request, h.specs[target].Request))
 	}
 }

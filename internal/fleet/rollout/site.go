@@ -3,7 +3,6 @@ package rollout
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -163,9 +162,7 @@ func (s *state) problemOf(site *site, g goal) string {
 // goalOf returns the newest revision that admits a selected site. It is never one before a revision that was tried on the site.
 func (s *state) goalOf(site *site) (_ goal, found bool) {
 	oldest := max(site.Site.GetRevision(), site.attempt().GetChange().GetRevision())
-	// withdrawnAfter is set once a rollback has been passed: the revisions between its target and itself admit nobody.
-	withdrawnAfter := int32(math.MaxInt32)
-	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
+	for _, revision := range s.standingRevisions() {
 		number := numberOf(revision)
 		if number < oldest {
 			break
@@ -174,11 +171,8 @@ func (s *state) goalOf(site *site) (_ goal, found bool) {
 		if revision != s.newest() {
 			g.place = g.spec.Place(site.ID, site.Labels)
 		}
-		if number <= withdrawnAfter && g.place.Selected && admits(revision, g.place.Wave) {
+		if g.place.Selected && admits(revision, g.place.Wave) {
 			return g, true
-		}
-		if isRollback(revision) {
-			withdrawnAfter = min(withdrawnAfter, revision.GetRevision().GetRollbackTo())
 		}
 	}
 	return goal{}, false
