@@ -65,7 +65,9 @@ func TestSitesSayWhatTheyWaitFor(t *testing.T) {
 		`rollout {window {start: "01:00" duration {seconds: 60}}}`: slices.Repeat([]string{"its window opens at 2027-01-06T01:00:00Z"}, 2),
 	} {
 		sites := rollout.Sites(succeed(applyTo(t, 2, fields).World))
-		require.Equal(t, messages, []string{sites[0].GetMessage(), sites[1].GetMessage()}, fields)
+		for i, message := range messages {
+			require.Equal(t, message, sites[i].GetMessage(), fields)
+		}
 	}
 }
 

@@ -128,7 +128,7 @@ func (h *history) endDeployment(c *cluster, change *recordv1.SiteChange) rollout
 		return rollout.Outcome{Result: rollout.Dropped, Wrote: true, Changed: changed}
 	case h.hasFault(2):
 		return rollout.Outcome{Result: rollout.Failed}
-	case target.flaw == neverReady, h.hasFault(2):
+	case target.flaw == neverReady || h.hasFault(2):
 		return rollout.Outcome{Result: rollout.Failed, Wrote: true, Changed: changed}
 	}
 	c.release, c.degraded = target, false

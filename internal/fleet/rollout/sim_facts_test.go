@@ -45,6 +45,8 @@ type siteFacts struct {
 	// origin and deployed describe the last deployment that succeeded. They are zero once a later change has written and failed.
 	origin   int32
 	deployed release
+	// lastOrigin is origin, but outlasts a change that fails.
+	lastOrigin int32
 	// gaveNoAnswer is when the site last gave a change no answer.
 	gaveNoAnswer time.Time
 }
@@ -203,14 +205,17 @@ func (k *checker) learnOutcome(s *siteFacts, outcome rollout.Outcome) {
 		s.attempt.changed = s.attempt.changed || outcome.Changed
 		if outcome.Result == rollout.Succeeded {
 			s.origin, s.deployed = k.revision(s.attempt.revision).origin, s.attempt.release
+			s.lastOrigin = s.origin
 		}
 		if s.attempt.wave.test {
 			s.attempt.endStep(outcome.Result, awaitsTests, now)
 		} else {
 			s.attempt.endStep(outcome.Result, awaitsPass, now)
 		}
+	case kind == uninstall && outcome.Result == rollout.Succeeded:
+		s.attempt, s.lastOrigin = attempt{}, 0
 	case kind == uninstall:
-		s.attempt = attempt{}
+		s.attempt = attempt{revision: s.running.GetRevision()}
 	}
 }
 
@@ -280,6 +285,12 @@ func (s *siteFacts) hasPassed(r *revisionFacts) bool {
 		return s.origin == r.origin && s.deployed == r.releaseFor(s.labels)
 	}
 	return s.hasTried(r) && s.attempt.stage == hasPassed && s.origin != 0
+}
+
+// needsTakingBack reports whether the site may have other content than a rollback.
+func (s *siteFacts) needsTakingBack(r *revisionFacts) bool {
+	isUnknown := s.origin == 0 && s.attempt.revision != 0 && s.attempt.revision < r.number
+	return isUnknown || s.lastOrigin != 0 && s.lastOrigin != r.origin
 }
 
 func (s *siteFacts) hasFailed(r *revisionFacts) bool {

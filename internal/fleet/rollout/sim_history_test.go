@@ -15,7 +15,7 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// This file draws what happens in a history: to the clock, to the clusters, and at the operator's hands.
+// This file draws what happens in a history: the steps of the clock, the clusters' faults, and the operator's commands.
 
 const (
 	stepsWithFaults = 80

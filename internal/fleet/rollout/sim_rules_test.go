@@ -61,11 +61,12 @@ func (k *checker) recorded(record *recordv1.Site) {
 	}
 	k.h.log("%s passes", s)
 	k.require(a.stage != awaitsTests, testRule, "%s has not been tested", s)
-	if a.wave.soak == 0 {
+	switch {
+	case a.wave.soak == 0:
 		k.require(a.stage == awaitsPass, testRule, "%s has failed", s)
-	} else if a.stage != awaitsPass || a.lastCheck == nil {
+	case a.stage != awaitsPass || a.lastCheck == nil:
 		k.require(false, soakRule, "%s has not been seen healthy", s)
-	} else {
+	default:
 		end := a.lastCheck.Time
 		start := end.Add(-a.wave.soak)
 		k.require(!start.Before(a.since), soakRule, "%s has soaked for %s of %s", s, end.Sub(a.since), a.wave.soak)
@@ -199,8 +200,8 @@ func (k *checker) judgeChange(change *recordv1.SiteChange) {
 	if !isTest {
 		k.require(!k.paused, pauseRule, "%s starts", s)
 		k.require(!s.held, holdRule, "%s starts", s)
-		// A rollback does not wait to take a site back, however late the site returns. It has no hurry with a new site or a new label.
-		takesBack := change.GetKind() == deploy && r.rollbackTo != 0 && (!r.complete || s.attempt.revision != 0 && s.origin != r.origin)
+		// A rollback does not wait to take a site back, however late the site returns. New sites and new labels keep to the window.
+		takesBack := change.GetKind() == deploy && r.rollbackTo != 0 && (!r.complete || s.needsTakingBack(r))
 		k.require(takesBack || r.window.isOpen(k.h.now, s.labels), windowRule, "%s starts", s)
 	}
 	switch change.GetKind() {
@@ -269,10 +270,11 @@ func (k *checker) count(matches func(*siteFacts) bool) (count int) {
 	return count
 }
 
-// operationStarts refuses an operation for a change whose outcome is stored already, because nothing would record what it does.
+// operationStarts refuses an operation for a change whose outcome is stored already, because nothing would record what it does. On
+// an unregistered cluster an operation does nothing.
 func (k *checker) operationStarts(change *recordv1.SiteChange) {
 	s := k.site(k.h.cluster(change.GetClusterId()))
-	k.require(s.running.GetSerial() == change.GetSerial(), oneChangeRule, "#%d runs on %s after its end", change.GetSerial(), s)
+	k.require(!s.registered || s.running.GetSerial() == change.GetSerial(), oneChangeRule, "#%d runs on %s after its end", change.GetSerial(), s)
 }
 
 // ended compares what the clusters really run with the newest revision.

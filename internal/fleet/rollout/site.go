@@ -85,6 +85,11 @@ func (s *state) hasFailed(site *site) bool {
 	return isFailure(site.attempt()) && !slices.Contains(s.fleet.GetRetry(), site.serial())
 }
 
+func (s *state) hasFailedAt(site *site, revision *recordv1.FleetRevision) bool {
+	change := site.attempt().GetChange()
+	return change.GetKind() == deploy && change.GetRevision() == numberOf(revision) && s.hasFailed(site)
+}
+
 func isFailure(attempt *recordv1.Attempt) bool {
 	return attempt.GetPhase() == failed || attempt.GetPhase() == droppedInChange || attempt.GetPhase() == droppedInSoak
 }

@@ -55,11 +55,22 @@ func (s *state) isFree(site *site) bool {
 // deployAt returns when a goal may next be deployed on a site. A rollback takes a site back at once, however late the site returns.
 // Once the rollback is complete, new sites and changes of labels keep to the window again.
 func (s *state) deployAt(site *site, g goal) time.Time {
-	hasOtherContent := site.mayHaveRelease() && site.Site.GetContentKey() != g.revision.GetContentKey()
-	if isRollback(g.revision) && (outcomeOf(g.revision) != complete || hasOtherContent) {
+	if isRollback(g.revision) && (outcomeOf(g.revision) != complete || s.hasOtherContent(site, g.revision)) {
 		return s.Now
 	}
 	return s.opensAt(g)
+}
+
+// hasOtherContent reports whether a site may still have content that a rollback is to replace.
+func (s *state) hasOtherContent(site *site, rollback *recordv1.FleetRevision) bool {
+	if !site.mayHaveRelease() || site.Site.GetContentKey() == rollback.GetContentKey() {
+		return false
+	}
+	if site.attempt().GetChange().GetRevision() < numberOf(rollback) {
+		return true
+	}
+	// The rollback has been tried on the site without success, so the site has what it last deployed.
+	return site.Site.GetRevision() != 0 && s.revision(site.Site.GetRevision()).GetContentKey() != rollback.GetContentKey()
 }
 
 // load is what limits the start of further deployments.

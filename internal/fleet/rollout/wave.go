@@ -161,9 +161,7 @@ func (t tally) allFailed() bool { return t.total > 0 && t.blocked == t.total }
 // failures returns the sites that count against a revision's max_failures.
 func (s *state) failures(revision *recordv1.FleetRevision) (sites []*site) {
 	for _, site := range s.sites {
-		change := site.attempt().GetChange()
-		if change.GetKind() == deploy && change.GetRevision() == numberOf(revision) && s.hasFailed(site) &&
-			!slices.Contains(revision.GetAccepted(), site.serial()) {
+		if s.hasFailedAt(site, revision) && !slices.Contains(revision.GetAccepted(), site.serial()) {
 			sites = append(sites, site)
 		}
 	}
@@ -205,7 +203,7 @@ func (s *state) halt(sites []*site) {
 	var summaries []string
 	for _, site := range sites {
 		summary := s.problemOf(site, s.newestGoal(site))
-		if s.hasFailed(site) {
+		if s.hasFailedAt(site, revision) {
 			summary, revision.HaltedBy = site.attempt().GetSummary(), append(revision.HaltedBy, site.serial())
 		}
 		summaries = append(summaries, fmt.Sprintf("%s (%s)", site.ID, summary))
@@ -224,11 +222,13 @@ func (s *state) halt(sites []*site) {
 	}
 }
 
+// failureOf returns why a site has failed. What keeps the site from the newest revision goes before a failure at an earlier one.
 func (s *state) failureOf(site *site) string {
-	if s.hasFailed(site) {
+	problem := s.problemOf(site, s.newestGoal(site))
+	if s.hasFailedAt(site, s.newest()) || s.hasFailed(site) && (problem == "" || !site.place.Selected) {
 		return site.attempt().GetMessage()
 	}
-	return s.problemOf(site, s.newestGoal(site))
+	return problem
 }
 
 // advanceWaves ends the running waves that are over. If none is left it starts the next wave, or completes the revision.
