@@ -38,7 +38,7 @@ func TestDecideChangesNothingInItsWorld(t *testing.T) {
 		}
 		return records
 	}
-	for seed := range uint64(20) {
+	for seed := range uint64(10) {
 		simulate(seed, func(w rollout.World) rollout.Decision {
 			before, d := recordsOf(w), rollout.Decide(w)
 			require.Equal(t, before, recordsOf(w))

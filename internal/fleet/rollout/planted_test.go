@@ -51,7 +51,11 @@ func TestSimulationCatchesPlantedFaults(t *testing.T) {
 		t.Run(tc.fault, func(t *testing.T) {
 			const maxHistories = 1000
 			for seed := range uint64(maxHistories) {
-				if found := simulate(seed, tc.decide).checker.violation; found != nil && found.rule == tc.broken {
+				h := simulateFaults(seed, tc.decide)
+				if tc.broken == convergeRule {
+					h.converge()
+				}
+				if found := h.checker.violation; found != nil && found.rule == tc.broken {
 					require.Nil(t, simulate(seed, rollout.Decide).checker.violation, "the history breaks a rule even without the fault")
 					t.Logf("history %d: %s", seed, found.detail)
 					return

@@ -64,6 +64,13 @@ func (h *history) String() string {
 
 // simulate runs a history until it breaks a rule, or has converged.
 func simulate(seed uint64, decide decider) *history {
+	h := simulateFaults(seed, decide)
+	h.converge()
+	return h
+}
+
+// simulateFaults runs a history up to the moment at which its faults stop.
+func simulateFaults(seed uint64, decide decider) *history {
 	h := &history{random: rand.New(rand.NewPCG(seed, 0)), server: server{
 		decide: decide, fleet: &recordv1.Fleet{Uid: "uid", Fleet: &kdumgrv1.Fleet{Name: "upf"}}, sites: map[kdu.ClusterID]*recordv1.Site{},
 		operations: map[int64]*operation{}, followed: map[int64]bool{}, checks: map[kdu.ClusterID]*rollout.Check{},
@@ -85,6 +92,10 @@ func simulate(seed uint64, decide decider) *history {
 		h.giveRandomCommand()
 		h.tick()
 	}
+	return h
+}
+
+func (h *history) converge() {
 	h.stopFaults()
 	for step := 0; step < maxStepsToRest && h.checker.violation == nil && !h.isAtRest(); step++ {
 		h.advanceClock()
@@ -92,7 +103,6 @@ func simulate(seed uint64, decide decider) *history {
 		h.tick()
 	}
 	h.checker.ended()
-	return h
 }
 
 func (h *history) chance(percent int) bool { return h.random.IntN(100) < percent }
