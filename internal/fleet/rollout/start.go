@@ -52,19 +52,35 @@ func (s *state) isFree(site *site) bool {
 	return site.change == nil && site.attempt().GetPhase() != testingPhase && !s.isHeld(site) && !site.isOffline() && !s.isPostponed(site)
 }
 
-// deployAt returns when a goal may next be deployed.
-func (s *state) deployAt(g goal) time.Time {
-	if isRollback(g.revision) && outcomeOf(g.revision) != complete {
+// deployAt returns when a goal may next be deployed on a site. A rollback takes a site back at once, however late the site returns.
+// Once the rollback is complete, new sites and changes of labels keep to the window again.
+func (s *state) deployAt(site *site, g goal) time.Time {
+	if isRollback(g.revision) && (outcomeOf(g.revision) != complete || s.hasOtherContent(site, g.revision)) {
 		return s.Now
 	}
 	return s.opensAt(g)
 }
 
-// load is the changes that are under way, tests included.
+// hasOtherContent reports whether a site may still have content that a rollback is to replace.
+func (s *state) hasOtherContent(site *site, rollback *recordv1.FleetRevision) bool {
+	if !site.mayHaveRelease() || site.Site.GetContentKey() == rollback.GetContentKey() {
+		return false
+	}
+	if site.attempt().GetChange().GetRevision() < numberOf(rollback) {
+		return true
+	}
+	// The rollback has been tried on the site without success, so the site has what it last deployed.
+	return site.Site.GetRevision() != 0 && s.revision(site.Site.GetRevision()).GetContentKey() != rollback.GetContentKey()
+}
+
+// load is what limits the start of further deployments.
 type load struct {
-	total int
-	// byWave counts the deployments and tests of each revision's waves.
-	byWave map[waveKey]int
+	// total counts the changes that are under way. byRevision and byWave count only deployments and tests.
+	total      int
+	byRevision map[int32]int
+	byWave     map[waveKey]int
+	// stopped has the result of isStopped for each revision.
+	stopped map[int32]bool
 }
 
 type waveKey struct {
@@ -72,21 +88,27 @@ type waveKey struct {
 	wave     string
 }
 
-func (s *state) load() load {
-	l := load{byWave: map[waveKey]int{}}
+func (s *state) load() *load {
+	l := &load{byRevision: map[int32]int{}, byWave: map[waveKey]int{}, stopped: map[int32]bool{}}
 	for _, site := range s.sites {
-		change := site.change
-		if change == nil && site.attempt().GetPhase() == testingPhase {
-			change = site.attempt().GetChange()
-		}
-		if change != nil {
-			l.total++
-		}
-		if change.GetKind() == deploy || change.GetKind() == test {
-			l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+		if site.change != nil {
+			l.add(site.change)
+		} else if site.attempt().GetPhase() == testingPhase {
+			l.add(site.attempt().GetChange())
 		}
 	}
+	for _, revision := range s.fleet.GetRevisions() {
+		l.stopped[numberOf(revision)] = s.isStopped(revision)
+	}
 	return l
+}
+
+func (l *load) add(change *recordv1.SiteChange) {
+	l.total++
+	if change.GetKind() == deploy || change.GetKind() == test {
+		l.byRevision[change.GetRevision()]++
+		l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+	}
 }
 
 func (s *state) startDeployments() {
@@ -102,7 +124,7 @@ func (s *state) startDeployments() {
 			continue
 		}
 		g, admitted := s.goalOf(site)
-		if !admitted || s.progressOf(site, g) != toDo || !s.hasRoom(g, l) || s.deployAt(g).After(s.Now) {
+		if !admitted || s.progressOf(site, g) != toDo || !l.hasRoom(g) || s.deployAt(site, g).After(s.Now) {
 			continue
 		}
 		change := &recordv1.SiteChange{
@@ -112,8 +134,7 @@ func (s *state) startDeployments() {
 			change.Test, change.Soak = g.wave().GetTest(), g.wave().GetSoak()
 		}
 		s.start(site, change)
-		l.total++
-		l.byWave[waveKey{change.GetRevision(), change.GetWave()}]++
+		l.add(change)
 	}
 }
 
@@ -124,27 +145,29 @@ func (s *state) retryRank(site *site) int {
 	return 1
 }
 
-// hasRoom reports whether one more site may start for a goal. A wave has one site at a time until one has proven the revision.
-func (s *state) hasRoom(g goal, l load) bool {
+// hasRoom reports whether one more site may start for a goal. A wave has one site at a time until one has proven it. Until
+// any wave is proven, all of the revision's waves together have one site at a time.
+func (l *load) hasRoom(g goal) bool {
 	if l.total >= g.wave().maxParallel() {
 		return false
 	}
 	if isRollback(g.revision) || progressOfWave(g.revision, g.place.Wave).GetWidened() {
 		return true
 	}
-	if outcomeOf(g.revision) == inProgress {
+	if isProven(g.revision) {
 		return l.byWave[waveKey{numberOf(g.revision), g.place.Wave}] == 0
 	}
-	// A revision that has ended cannot halt. But one that completed without changing any site has proven nothing.
-	if slices.ContainsFunc(g.revision.GetWaves(), (*recordv1.WaveProgress).GetWidened) {
-		return true
-	}
-	for key := range l.byWave {
-		if key.revision == numberOf(g.revision) {
-			return false
-		}
-	}
-	return len(s.failures(g.revision)) < g.spec.maxFailures()
+	return l.byRevision[numberOf(g.revision)] == 0 && !l.stopped[numberOf(g.revision)]
+}
+
+func isProven(revision *recordv1.FleetRevision) bool {
+	return slices.ContainsFunc(revision.GetWaves(), (*recordv1.WaveProgress).GetWidened)
+}
+
+// isStopped reports whether a revision has spent its budget, and has not been proven on any site. This limits a revision that can no
+// longer halt, such as one that completed before its clusters were registered.
+func (s *state) isStopped(revision *recordv1.FleetRevision) bool {
+	return !isRollback(revision) && !isProven(revision) && len(s.failures(revision)) >= s.Specs[numberOf(revision)].maxFailures()
 }
 
 // toUninstall reports whether a site is to lose its release, because the fleet is being deleted or has been pruned.
@@ -177,10 +200,6 @@ func (s *state) uninstallAt(site *site) time.Time {
 }
 
 func (s *state) startUninstalls() {
-	// A site that is selected again is no longer to be pruned, even if it later leaves once more.
-	s.newest().Prune = slices.DeleteFunc(s.newest().Prune, func(id string) bool {
-		return s.byID[id] == nil || s.byID[id].place.Selected || !s.byID[id].mayHaveRelease()
-	})
 	for _, site := range s.sites {
 		isFree := site.change == nil && !site.isOffline() && !s.isPostponed(site)
 		if s.toUninstall(site) && isFree && !s.cannotUninstall(site) && len(s.fleet.GetChanges()) < s.newestGoal(site).wave().maxParallel() &&
@@ -213,10 +232,15 @@ func (s *state) startHeals() {
 	}
 }
 
-// hasWork reports whether a site would be changed if it could be reached.
-func (s *state) hasWork(site *site) bool {
+// isAwaited reports whether an offline site's return would start a change, or could end a wave.
+func (s *state) isAwaited(site *site) bool {
 	if s.toUninstall(site) {
 		return true
 	}
-	return s.fleet.Deletion == nil && site.place.Selected && s.progressOf(site, s.newestGoal(site)) == toDo
+	if s.fleet.Deletion != nil || !site.place.Selected {
+		return false
+	}
+	isWaveRunning := outcomeOf(s.newest()) == inProgress && progressOfWave(s.newest(), site.place.Wave).GetState() == waveRunning
+	progress := s.progressOf(site, s.newestGoal(site))
+	return progress == toDo || progress == done && isWaveRunning
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -55,10 +54,7 @@ func (s *state) placeSites() {
 		for _, value := range values {
 			if !listed[value] {
 				listed[value] = true
-				s.waves = append(s.waves, &wave{name: strings.TrimSuffix(w.GetName()+"/"+value, "/"), spec: w, sites: groups[i][value]})
-				if len(groups[i][value]) > 0 {
-					s.waves[len(s.waves)-1].name = groups[i][value][0].place.Wave
-				}
+				s.waves = append(s.waves, &wave{name: w.nameOf(value), spec: w, sites: groups[i][value]})
 			}
 		}
 	}
@@ -105,6 +101,8 @@ type tally struct {
 	total, changing, soaking, done, blocked int
 	// offline, waiting and outsideWindow count the sites that need a deployment.
 	offline, waiting, outsideWindow int
+	// doneButOffline counts the sites that have gone offline since they passed. They are also in done.
+	doneButOffline int
 	// soakEnds and windowOpens are the last end of a soak, and the first opening of a window.
 	soakEnds, windowOpens time.Time
 }
@@ -127,12 +125,15 @@ func (s *state) tallyOf(sites []*site) (t tally) {
 			}
 		case progress == done:
 			t.done++
+			if site.isOffline() {
+				t.doneButOffline++
+			}
 		case progress == blocked:
 			t.blocked++
 		case site.isOffline():
 			t.offline++
 		default:
-			t.addWaiting(s.deployAt(g), s.Now)
+			t.addWaiting(s.deployAt(site, g), s.Now)
 		}
 	}
 	return t
@@ -152,14 +153,15 @@ func (t *tally) addWaiting(from, now time.Time) {
 // isBusy reports whether any reachable site has not passed or failed yet.
 func (t tally) isBusy() bool { return t.changing+t.soaking+t.waiting+t.outsideWindow > 0 }
 
+// unreachable counts the sites that spend max_offline_percent. The new version may be why one that has passed is offline.
+func (t tally) unreachable() int { return t.offline + t.doneButOffline }
+
 func (t tally) allFailed() bool { return t.total > 0 && t.blocked == t.total }
 
 // failures returns the sites that count against a revision's max_failures.
 func (s *state) failures(revision *recordv1.FleetRevision) (sites []*site) {
 	for _, site := range s.sites {
-		change := site.attempt().GetChange()
-		if change.GetKind() == deploy && change.GetRevision() == numberOf(revision) && s.hasFailed(site) &&
-			!slices.Contains(revision.GetAccepted(), site.serial()) {
+		if s.hasFailedAt(site, revision) && !slices.Contains(revision.GetAccepted(), site.serial()) {
 			sites = append(sites, site)
 		}
 	}
@@ -179,7 +181,10 @@ func (s *state) updateHalt() {
 		return
 	}
 	stillFailed := slices.DeleteFunc(slices.Clone(revision.GetHaltedBy()), func(serial int64) bool {
-		return slices.ContainsFunc(s.sites, func(site *site) bool { return site.Site.GetReturned() == serial })
+		return slices.ContainsFunc(s.sites, func(site *site) bool {
+			hasFailedAgain := site.serial() == serial && s.hasFailed(site)
+			return site.Site.GetReturned() == serial && !hasFailedAgain
+		})
 	})
 	if len(stillFailed) < min(budget, len(revision.GetHaltedBy())) {
 		s.endHalt()
@@ -198,7 +203,7 @@ func (s *state) halt(sites []*site) {
 	var summaries []string
 	for _, site := range sites {
 		summary := s.problemOf(site, s.newestGoal(site))
-		if s.hasFailed(site) {
+		if s.hasFailedAt(site, revision) {
 			summary, revision.HaltedBy = site.attempt().GetSummary(), append(revision.HaltedBy, site.serial())
 		}
 		summaries = append(summaries, fmt.Sprintf("%s (%s)", site.ID, summary))
@@ -217,11 +222,13 @@ func (s *state) halt(sites []*site) {
 	}
 }
 
+// failureOf returns why a site has failed. What keeps the site from the newest revision goes before a failure at an earlier one.
 func (s *state) failureOf(site *site) string {
-	if s.hasFailed(site) {
+	problem := s.problemOf(site, s.newestGoal(site))
+	if s.hasFailedAt(site, s.newest()) || s.hasFailed(site) && (problem == "" || !site.place.Selected) {
 		return site.attempt().GetMessage()
 	}
-	return s.problemOf(site, s.newestGoal(site))
+	return problem
 }
 
 // advanceWaves ends the running waves that are over. If none is left it starts the next wave, or completes the revision.
@@ -236,8 +243,16 @@ func (s *state) advanceWaves() {
 		}
 		return
 	}
-	for _, w := range s.waves {
-		if s.stateOf(w) == waveRunning && !s.endWave(w) {
+	// Several waves run at once if one that had lost all its sites has a site again.
+	running := slices.DeleteFunc(slices.Clone(s.waves), func(w *wave) bool { return s.stateOf(w) != waveRunning })
+	for _, w := range running {
+		if s.tallyOf(w.sites).allFailed() {
+			s.halt(slices.DeleteFunc(slices.Clone(w.sites), s.isHeld))
+			return
+		}
+	}
+	for _, w := range running {
+		if !s.endWave(w) {
 			return
 		}
 	}
@@ -259,13 +274,10 @@ func (s *state) advanceWaves() {
 // endWave reports whether a running wave no longer holds the later ones back. A wave that has lost all its sites does not.
 func (s *state) endWave(w *wave) bool {
 	t := s.tallyOf(w.sites)
-	switch {
-	case t.total == 0:
+	if t.total == 0 {
 		return true
-	case t.allFailed():
-		s.halt(slices.DeleteFunc(slices.Clone(w.sites), s.isHeld))
-		return false
-	case t.isBusy() || t.done == 0 || t.offline*100 > s.spec().maxOfflinePercent()*t.total:
+	}
+	if t.isBusy() || t.done == 0 || t.unreachable() == t.total || t.unreachable()*100 > s.spec().maxOfflinePercent()*t.total {
 		return false
 	}
 	editWave(s.newest(), w.name).State = waveSucceeded
