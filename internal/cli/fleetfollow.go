@@ -45,11 +45,16 @@ func (s *session) withFollowFlags(cmd *cobra.Command, follow *followFlags) *cobr
 
 // stopsAt reports whether a command stops following a fleet in this state. Changes and soaks end by themselves, so it follows those.
 func (f followFlags) stopsAt(fleet *kdumgrv1.Fleet) bool {
-	if fleet.GetState() == fleetComplete || fleet.GetState() == fleetHalted {
+	if isSettled(fleet) || fleet.GetState() == fleetHalted {
 		return true
 	}
 	reason := fleet.GetWaitingFor()
 	return !f.watch && reason != kdumgrv1.WaitReason_WAIT_REASON_SITES && reason != kdumgrv1.WaitReason_WAIT_REASON_SOAK
+}
+
+// isSettled reports whether a fleet is complete, and no reachable site is still catching up.
+func isSettled(fleet *kdumgrv1.Fleet) bool {
+	return fleet.GetState() == fleetComplete && fleet.GetWaitingFor() != kdumgrv1.WaitReason_WAIT_REASON_SITES
 }
 
 // fleetResponse is a response that has a fleet.
@@ -144,7 +149,7 @@ func (s *session) outcomeOf(revision int32, fleet *kdumgrv1.Fleet) error {
 	switch {
 	case fleet.GetRevision() != revision:
 		return s.outcomeOfEarlier(revision, fleet)
-	case fleet.GetState() == fleetComplete:
+	case isSettled(fleet):
 		return nil
 	case fleet.GetState() == fleetHalted:
 		return errFleetHalted

@@ -62,7 +62,7 @@ func TestSpecIsBuiltFromAJournalInTheStoredFormat(t *testing.T) {
 	undo, err := c.startUndo(&recordv1.Pass{Narrow: true})
 	require.NoError(t, err)
 	require.Equal(t, connector.Spec{
-		IsUndo: true,
+		IsUndo: true, DropsPullSecrets: true,
 		Earlier: connector.Result{
 			Revision: connector.RevisionID{Number: 5}, PreExisting: []string{"config"}, LeftInPlace: []string{"Namespace core"},
 		},

@@ -70,19 +70,19 @@ func (w *wave) nameOrEmpty() string {
 // status describes sites that are being rolled out to.
 func (t tally) status(maxOfflinePercent int) status {
 	current := status{state: kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT, reason: kdumgrv1.WaitReason_WAIT_REASON_SITES}
-	current.message = fmt.Sprintf("%d of %d sites have passed", t.done, t.total)
+	current.message = fmt.Sprintf("%d of %s passed", t.done, countSites(t.total))
 	switch {
 	case t.changing+t.waiting > 0:
-		current.message += fmt.Sprintf(", and %d are being changed", t.changing)
+		current.message += fmt.Sprintf(", %d being changed", t.changing)
 	case t.outsideWindow > 0:
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_WINDOW
-		current.message += fmt.Sprintf(", and %d wait for their window, of which the first opens at %s", t.outsideWindow, formatTime(t.windowOpens))
+		current.message += fmt.Sprintf(", %d waiting for a window; the first opens at %s", t.outsideWindow, formatTime(t.windowOpens))
 	case t.soaking > 0:
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_SOAK
-		current.message += fmt.Sprintf(", and %d are in their soak until %s", t.soaking, formatTime(t.soakEnds))
+		current.message += fmt.Sprintf(", %d in the soak until %s", t.soaking, formatTime(t.soakEnds))
 	case t.unreachable() > 0:
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES
-		current.message += fmt.Sprintf(", and %d are offline; at least one must pass, and at most %d%% may be offline", t.unreachable(), maxOfflinePercent)
+		current.message += fmt.Sprintf(", %d offline; at least one must pass, and at most %d%% may be offline", t.unreachable(), maxOfflinePercent)
 	}
 	return current
 }
@@ -98,12 +98,17 @@ func (s *state) completeStatus() status {
 		return pruning
 	}
 	t := s.tallyOf(s.selected())
-	current := status{state: kdumgrv1.FleetState_FLEET_STATE_COMPLETE, message: fmt.Sprintf("%d of %d sites are current", t.done+t.soaking, t.total)}
+	current := status{state: kdumgrv1.FleetState_FLEET_STATE_COMPLETE, message: fmt.Sprintf("%d of %s current", t.done+t.soaking, countSites(t.total))}
+	// These are new, returned or released sites, or failed ones that are tried again.
+	if t.changing > 0 || t.waiting > 0 && !s.isStopped(revision) {
+		current.reason = kdumgrv1.WaitReason_WAIT_REASON_SITES
+		current.message += fmt.Sprintf("; %d catching up", t.changing+t.waiting)
+	}
 	if t.offline > 0 {
-		current.message += fmt.Sprintf("; %d are offline, and catch up when they are back", t.offline)
+		current.message += fmt.Sprintf("; %d offline, to catch up once back", t.offline)
 	}
 	if t.blocked > 0 {
-		current.message += fmt.Sprintf("; %d have failed", t.blocked)
+		current.message += fmt.Sprintf("; %d failed", t.blocked)
 	}
 	if t.waiting+t.outsideWindow+t.offline > 0 && s.isStopped(revision) {
 		current.message += "; " + stoppedMessage
@@ -129,15 +134,22 @@ func (s *state) uninstallStatus() (_ status, goesOn bool) {
 	}
 	switch {
 	case t.changing+t.waiting > 0:
-		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_SITES, message: fmt.Sprintf("%d sites are left to uninstall", t.changing+t.waiting)}, true
+		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_SITES, message: countSites(t.changing+t.waiting) + " left to uninstall"}, true
 	case t.outsideWindow > 0:
-		message := fmt.Sprintf("%d sites are to be uninstalled in their window, of which the first opens at %s", t.outsideWindow, formatTime(t.windowOpens))
+		message := fmt.Sprintf("%s to uninstall in a window; the first opens at %s", countSites(t.outsideWindow), formatTime(t.windowOpens))
 		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_WINDOW, message: message}, true
 	case t.blocked > 0:
-		message := fmt.Sprintf("%d sites are held or cannot be uninstalled, and %d are offline", t.blocked, t.offline)
+		message := fmt.Sprintf("%s held or failed, and %d offline", countSites(t.blocked), t.offline)
 		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_OPERATOR, message: message}, false
 	case t.offline > 0:
-		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES, message: fmt.Sprintf("%d offline sites are left to uninstall", t.offline)}, false
+		return status{reason: kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES, message: countSites(t.offline) + " offline, and left to uninstall"}, false
 	}
 	return status{reason: kdumgrv1.WaitReason_WAIT_REASON_SITES, message: "deleting the fleet's records"}, false
+}
+
+func countSites(count int) string {
+	if count == 1 {
+		return "1 site"
+	}
+	return fmt.Sprintf("%d sites", count)
 }

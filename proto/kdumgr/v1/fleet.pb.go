@@ -493,7 +493,8 @@ type Fleet struct {
 	State FleetState `protobuf:"varint,7,opt,name=state,proto3,enum=kdumgr.v1.FleetState" json:"state,omitempty"`
 	// What the rollout is doing or waiting for, or why it has halted.
 	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
-	// What the rollout is waiting for. Unset if it is complete, halted or paused.
+	// What the rollout is waiting for. Unset if it is halted or paused. A complete fleet has `WAIT_REASON_SITES` while
+	// reachable sites catch up.
 	WaitingFor WaitReason `protobuf:"varint,9,opt,name=waiting_for,json=waitingFor,proto3,enum=kdumgr.v1.WaitReason" json:"waiting_for,omitempty"`
 	// The wave that is running, or that waits for its approval.
 	Wave string `protobuf:"bytes,10,opt,name=wave,proto3" json:"wave,omitempty"`

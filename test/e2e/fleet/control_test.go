@@ -45,6 +45,11 @@ func TestPauseHoldAndResume(t *testing.T) {
 	require.Equal(t, "1", held.value())
 	e.hold("b", false)
 	e.awaitSites("a FAILED 1, b CURRENT 2, c CURRENT 2")
+
+	retried := e.apply(set("value=2"), "overrides: [{cluster_ids: [a], values: [{set: broken=true}]}]").GetFleet()
+	require.Equal(t, complete, retried.GetState())
+	require.Equal(t, kdumgrv1.WaitReason_WAIT_REASON_SITES, retried.GetWaitingFor())
+	require.Equal(t, "2 of 3 sites current; 1 failed", e.awaitReason(kdumgrv1.WaitReason_WAIT_REASON_UNSPECIFIED).GetMessage())
 }
 
 func TestRestartInTheSoakRollsTheFleetBack(t *testing.T) {

@@ -119,7 +119,7 @@ rollout:
 
 	e.approveNext("regions/north")
 	e.approveNext("regions/south")
-	require.Contains(t, e.awaitReason(kdumgrv1.WaitReason_WAIT_REASON_WINDOW).GetMessage(), "wait for their window")
+	require.Contains(t, e.awaitReason(kdumgrv1.WaitReason_WAIT_REASON_WINDOW).GetMessage(), "1 waiting for a window")
 	require.Equal(t, "c CURRENT 1, n CURRENT 1, s WAITING 0", e.sites())
 	require.Empty(t, south.TakeWrites())
 	south.label("tz=UTC")

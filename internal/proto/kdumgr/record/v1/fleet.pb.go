@@ -874,7 +874,7 @@ type Site struct {
 	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The revision that the site runs, or 0.
 	Revision int32 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
-	// That revision's content_key.
+	// That revision's content_key. Empty after a deployment or an uninstall that wrote and did not succeed.
 	ContentKey string `protobuf:"bytes,6,opt,name=content_key,json=contentKey,proto3" json:"content_key,omitempty"`
 	// What the site's labels contributed to that revision.
 	Inputs *SiteInputs `protobuf:"bytes,7,opt,name=inputs,proto3" json:"inputs,omitempty"`
