@@ -47,6 +47,8 @@ func TestKeysAreIntroducedAndRotatedWithoutLoss(t *testing.T) {
 	require.NoDirExists(t, filepath.Join(dir, f.ClusterID))
 	requireDataIntact()
 
+	// A running server writes its heartbeat and its events.
+	require.NoError(t, StopServer(f.Server))
 	before := f.DumpDatabase(f.Namespace) + f.ReadAll(dir)
 	for _, wrong := range []string{"--key-file=", f.KeyFileFlag(next)} {
 		require.Regexp(t, `sealed with the key "\w{16}".*--key-file`, f.ServeFails(nil, append(stores, "--listen=127.0.0.1:0", wrong)...))
@@ -57,7 +59,7 @@ func TestKeysAreIntroducedAndRotatedWithoutLoss(t *testing.T) {
 	require.Contains(t, f.CLIFails("reseal --data-dir", t.TempDir(), f.KeyFileFlag(next, old)), "no records")
 
 	// A replica that still has only the old key must neither read nor overwrite what the new key has encrypted.
-	stale := f
+	stale := f.OnServer(f.StartServer(append(stores, f.KeyFileFlag(old))...))
 	f = f.OnServer(f.StartServer(append(stores, f.KeyFileFlag(next, old))...))
 	id := f.Named("held").Install(f.ChartOf(LoadBalancer), Async).GetOperation().GetId()
 	f.AwaitLoadBalancer()
