@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -139,9 +140,14 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 		codes.PermissionDenied, kdu.Forbidden)
 	subscription := &kdumgrv1.CreateSubscriptionRequest{Name: "theirs", Url: f.NewReceiver().URL, ClusterIds: []string{"other"}}
 	require.NoError(t, ErrOf(f.Server.CreateSubscription(theirs.Ctx, subscription)))
+	fleet := &kdumgrv1.ApplyFleetRequest{Name: "theirs", Selector: "absent", Clusters: []string{"other"}, Chart: Archive(f.Pack(nil))}
+	require.NoError(t, ErrOf(f.Server.ApplyFleet(theirs.Ctx, fleet)))
+	f.RequireError(ErrOf(f.Server.ListSites(ours.Ctx, &kdumgrv1.ListSitesRequest{Name: "theirs"})), codes.NotFound, kdu.FleetNotFound)
+	f.RequireError(ErrOf(f.Server.ListFleetRevisions(ours.Ctx, &kdumgrv1.ListFleetRevisionsRequest{Name: "theirs"})), codes.NotFound, kdu.FleetNotFound)
+	// These list what one cluster, one repository or one fleet has.
+	ofOne := []protoreflect.Name{"ListReleases", "ListCharts", "ListSites", "ListFleetRevisions"}
 	for _, method := range MethodsOf(APIFiles()...) {
-		// ListReleases and ListCharts list what a cluster and a repository have, and no records.
-		if strings.HasPrefix(string(method.Name()), "List") && method.Name() != "ListReleases" && method.Name() != "ListCharts" {
+		if strings.HasPrefix(string(method.Name()), "List") && !slices.Contains(ofOne, method.Name()) {
 			for token, sees := range map[string]bool{"admin": false, "root": true} {
 				resp := dynamicpb.NewMessage(method.Output())
 				require.NoError(t, f.Server.Conn.Invoke(f.WithToken(token).Ctx, PathOf(method), dynamicpb.NewMessage(method.Input()), resp))
