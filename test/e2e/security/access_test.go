@@ -135,6 +135,8 @@ func TestTenantsSeeOnlyTheirOwn(t *testing.T) {
 	f.RequireError(ours.TryApplyStack(prune), codes.PermissionDenied, kdu.Forbidden)
 	f.RequireError(ErrOf(f.Server.DeleteStack(ours.Ctx, &kdumgrv1.DeleteStackRequest{ClusterId: f.ClusterID, Name: f.Release})),
 		codes.PermissionDenied, kdu.Forbidden)
+	subscription := &kdumgrv1.CreateSubscriptionRequest{Name: "theirs", Url: f.NewReceiver().URL, ClusterIds: []string{"other"}}
+	require.NoError(t, ErrOf(f.Server.CreateSubscription(theirs.Ctx, subscription)))
 	for _, method := range MethodsOf(APIFiles()...) {
 		// ListReleases and ListCharts list what a cluster and a repository have, and no records.
 		if strings.HasPrefix(string(method.Name()), "List") && method.Name() != "ListReleases" && method.Name() != "ListCharts" {

@@ -47,12 +47,15 @@ func TestKeysAreIntroducedAndRotatedWithoutLoss(t *testing.T) {
 	require.NoDirExists(t, filepath.Join(dir, f.ClusterID))
 	requireDataIntact()
 
+	// A running server writes its heartbeat and its events.
+	require.NoError(t, StopServer(f.Server))
 	before := f.DumpDatabase(f.Namespace) + f.ReadAll(dir)
 	for _, wrong := range []string{"--key-file=", f.KeyFileFlag(next)} {
 		require.Regexp(t, `sealed with the key "\w{16}".*--key-file`, f.ServeFails(nil, append(stores, "--listen=127.0.0.1:0", wrong)...))
 	}
 	require.Contains(t, f.CLIFails(append(stores, "reseal", f.KeyFileFlag(next))...), "--key-file")
 	require.Len(t, f.DumpDatabase(f.Namespace)+f.ReadAll(dir), len(before))
+	f = f.OnServer(f.StartServer(append(stores, f.KeyFileFlag(old))...))
 	require.Contains(t, f.CLIFails("reseal", stores[0], f.KeyFileFlag(next, old)), "give the server's --files")
 	require.Contains(t, f.CLIFails("reseal --data-dir", t.TempDir(), f.KeyFileFlag(next, old)), "no records")
 
