@@ -55,11 +55,12 @@ func TestKeysAreIntroducedAndRotatedWithoutLoss(t *testing.T) {
 	}
 	require.Contains(t, f.CLIFails(append(stores, "reseal", f.KeyFileFlag(next))...), "--key-file")
 	require.Len(t, f.DumpDatabase(f.Namespace)+f.ReadAll(dir), len(before))
+	f = f.OnServer(f.StartServer(append(stores, f.KeyFileFlag(old))...))
 	require.Contains(t, f.CLIFails("reseal", stores[0], f.KeyFileFlag(next, old)), "give the server's --files")
 	require.Contains(t, f.CLIFails("reseal --data-dir", t.TempDir(), f.KeyFileFlag(next, old)), "no records")
 
 	// A replica that still has only the old key must neither read nor overwrite what the new key has encrypted.
-	stale := f.OnServer(f.StartServer(append(stores, f.KeyFileFlag(old))...))
+	stale := f
 	f = f.OnServer(f.StartServer(append(stores, f.KeyFileFlag(next, old))...))
 	id := f.Named("held").Install(f.ChartOf(LoadBalancer), Async).GetOperation().GetId()
 	f.AwaitLoadBalancer()
