@@ -104,6 +104,7 @@ linters:
             - &lease github.com/kdumgr/kdumgr/internal/lease
             - &retry github.com/kdumgr/kdumgr/internal/retry
             - &lru github.com/kdumgr/kdumgr/internal/lru
+            - &wakeup github.com/kdumgr/kdumgr/internal/wakeup
             - *store
             - *records
             - *kdu
@@ -127,7 +128,7 @@ linters:
           files: ["**/internal/fleet/*.go"]
           list-mode: lax
           deny: *ours
-          allow: [*fleet, *auth, *lifecycle, *monitor, *replica, *catalog, *operation, *connector, *fsync, *store, *lru, *retry, *records, *kdu, *api]
+          allow: [*fleet, *auth, *lifecycle, *monitor, *replica, *catalog, *operation, *connector, *fsync, *store, *lru, *retry, *wakeup, *records, *kdu, *api]
         # The decisions of a rollout may read neither a store nor a cluster. They use the connector only for its label selectors.
         rollout:
           files: ["**/internal/fleet/rollout/**"]
@@ -138,7 +139,7 @@ linters:
           files: ["**/internal/events/**", "**/internal/replica/**"]
           list-mode: lax
           deny: *ours
-          allow: [*store, *retry, *records, *kdu, *api]
+          allow: [*store, *retry, *wakeup, *records, *kdu, *api]
         catalog:
           files: ["**/internal/catalog/**"]
           list-mode: lax
@@ -159,7 +160,7 @@ linters:
           files: ["**/internal/webhook/**"]
           list-mode: lax
           deny: *ours
-          allow: [*auth, *events, *store, *egress, *lru, *retry, *records, *kdu, *api]
+          allow: [*auth, *events, *store, *egress, *lru, *retry, *wakeup, *records, *kdu, *api]
         operation:
           files: ["**/internal/operation/**"]
           list-mode: lax
@@ -170,7 +171,7 @@ linters:
           files: ["**/internal/connector/**"]
           list-mode: lax
           deny: *ours
-          allow: [*connector, *egress, *lease, *quota, *memory, *lru, *retry, *kdu, *api]
+          allow: [*connector, *egress, *lease, *quota, *memory, *lru, *retry, *wakeup, *kdu, *api]
         auth:
           files: ["**/internal/auth/**"]
           list-mode: lax
@@ -181,9 +182,9 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
-            [*egress, github.com/kdumgr/kdumgr/internal/seal, github.com/kdumgr/kdumgr/internal/disk, github.com/kdumgr/kdumgr/compat, *memory, *lease, *retry, *records, *kdu, *api]
+            [*egress, github.com/kdumgr/kdumgr/internal/seal, github.com/kdumgr/kdumgr/internal/disk, github.com/kdumgr/kdumgr/compat, *memory, *lease, *retry, *wakeup, *records, *kdu, *api]
         leaves:
-          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**", "**/internal/memory/**", "**/internal/disk/**"]
+          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**", "**/internal/wakeup/**", "**/internal/memory/**", "**/internal/disk/**"]
           list-mode: lax
           deny: *ours
           allow: [*records, *kdu, *api]

@@ -165,7 +165,7 @@ func (s *session) fleetHoldCommand() *cobra.Command {
 func (s *session) fleetRollbackCommand() *cobra.Command {
 	var follow followFlags
 	req := &kdumgrv1.RollbackFleetRequest{}
-	const short = "Take the sites back to a revision that completed; by default, the last one with other content"
+	const short = "Take the sites back to a revision that completed; by default, the last such before the newest"
 	cmd := s.newCommand("rollback NAME [REVISION]", short, cobra.RangeArgs(1, 2), func(args []string) error {
 		req.Name = args[0]
 		if text := optionalArg(args, 1); text != "" {

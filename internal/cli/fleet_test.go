@@ -166,7 +166,7 @@ sites: 2 waiting, 1 offline, 1 failed
 versions: 4 on 1.0.0
 
 WAVE    STATE    APPROVAL  SITES
-canary  running  by ann    1 failed
+canary  halted   by ann    1 failed
 rest    waiting  needed    -
 
 SITE  WAVE    STATE    REVISION  VERSION  CONDITION         MESSAGE
@@ -226,6 +226,25 @@ canary  no        yes   1m30s  10        1 (a)
 
 sites: 11 to upgrade, 1 to adopt, 2 failing, 1 offline
 `, f.succeeds("fleet plan -f -"))
+}
+
+func TestFleetPlanGroupsTheErrorsThatDifferOnlyInTheSitesID(t *testing.T) {
+	f := newFixture(t)
+	f.on("RollbackFleet", respond(`plan {
+		failing {cluster_id: "s1" error {reason: "NAME_IN_USE" message: "s1/core/upf exists on s1."}}
+		failing {cluster_id: "s2" error {reason: "NAME_IN_USE" message: "s2/core/upf exists on s2."}}
+		failing {cluster_id: "s3" error {reason: "NAME_IN_USE" message: "s3/core-s3/upf exists on s3."}}
+	}`))
+	require.Equal(t, `== 2 sites: would fail (s1, s2)
+as on s1:
+s1/core/upf exists on s1. (NAME_IN_USE)
+
+== 1 site: would fail (s3)
+s3/core-s3/upf exists on s3. (NAME_IN_USE)
+
+
+sites: 3 failing
+`, f.succeeds("fleet rollback upf --dry-run"))
 }
 
 func TestFleetPlanAndStatusCountTheFailuresThatTheyLeaveOut(t *testing.T) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/fatih/color"
@@ -100,17 +101,28 @@ func (s *session) printSiteGroup(releaseName string, group *kdumgrv1.SiteGroup) 
 	s.printf("\n")
 }
 
+// clusterIDs finds the words of a message that could be a cluster's id.
+var clusterIDs = regexp.MustCompile(`[-\w.]*\w`)
+
 // printFailingSites prints the first distinct errors, each with its sites. It only names the sites that have further errors.
+// Two errors are the same if they differ only in their sites' ids.
 func (s *session) printFailingSites(releaseName string, failing []*kdumgrv1.SiteFailure) {
 	var causes []string
-	idsByCause := map[string][]string{}
+	idsByCause, firstText := map[string][]string{}, map[string]string{}
 	for _, failure := range failing {
-		t := s.translator.forSite(releaseName, &kdumgrv1.Site{ClusterId: failure.GetClusterId()})
-		cause := fmt.Sprintf("%s (%s)", t.errorText(failure.GetError()), failure.GetError().GetReason())
+		id := failure.GetClusterId()
+		t := s.translator.forSite(releaseName, &kdumgrv1.Site{ClusterId: id})
+		text := fmt.Sprintf("%s (%s)", t.errorText(failure.GetError()), failure.GetError().GetReason())
+		cause := clusterIDs.ReplaceAllStringFunc(text, func(word string) string {
+			if word == id {
+				return ""
+			}
+			return word
+		})
 		if idsByCause[cause] == nil {
-			causes = append(causes, cause)
+			causes, firstText[cause] = append(causes, cause), text
 		}
-		idsByCause[cause] = append(idsByCause[cause], failure.GetClusterId())
+		idsByCause[cause] = append(idsByCause[cause], id)
 	}
 	const maxCauses = 20
 	var others []string
@@ -120,7 +132,10 @@ func (s *session) printFailingSites(releaseName string, failing []*kdumgrv1.Site
 			continue
 		}
 		s.printSitesHeading("would fail", idsByCause[cause])
-		s.printf("%s\n\n", color.RedString("%s", cause))
+		if ids := idsByCause[cause]; len(ids) > 1 && firstText[cause] != cause {
+			s.printf("as on %s:\n", ids[0])
+		}
+		s.printf("%s\n\n", color.RedString("%s", firstText[cause]))
 	}
 	if len(others) > 0 {
 		s.printSitesHeading("would fail with other errors, which -o json shows", others)

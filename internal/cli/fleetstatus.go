@@ -73,7 +73,7 @@ func (s *session) printFleetStatus(resp fleetResponse) error {
 	s.printFleetCounts(fleet)
 	if len(fleet.GetWaves()) > 0 && fleet.GetState() != fleetDeleting {
 		s.printf("\n")
-		s.printWaves(fleet.GetWaves())
+		s.printWaves(fleet)
 	}
 	if len(sites) > 0 {
 		s.printf("\n")
@@ -112,15 +112,19 @@ func (s *session) printFleetCounts(fleet *kdumgrv1.Fleet) {
 	}
 }
 
-func (s *session) printWaves(waves []*kdumgrv1.WaveStatus) {
-	printTable(s, "WAVE STATE APPROVAL SITES", waves, func(wave *kdumgrv1.WaveStatus) []string {
+func (s *session) printWaves(fleet *kdumgrv1.Fleet) {
+	printTable(s, "WAVE STATE APPROVAL SITES", fleet.GetWaves(), func(wave *kdumgrv1.WaveStatus) []string {
+		state := enumWord(wave.GetState())
+		if wave.GetState() == kdumgrv1.WaveState_WAVE_STATE_RUNNING && (fleet.GetState() == fleetHalted || fleet.GetState() == fleetPaused) {
+			state = enumWord(fleet.GetState())
+		}
 		var approval string
 		if wave.GetApprovedBy() != "" {
 			approval = "by " + wave.GetApprovedBy()
 		} else if wave.GetApproval() {
 			approval = "needed"
 		}
-		return []string{wave.GetName(), enumWord(wave.GetState()), approval, describeCounts[kdumgrv1.SiteState](wave.GetSitesByState())}
+		return []string{wave.GetName(), state, approval, describeCounts[kdumgrv1.SiteState](wave.GetSitesByState())}
 	})
 }
 

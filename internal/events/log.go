@@ -13,6 +13,7 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 )
 
 const (
@@ -32,7 +33,7 @@ type Log struct {
 	store     *store.Store
 	retention time.Duration
 	// published gets a signal when Poll has a reason not to wait.
-	published chan struct{}
+	published wakeup.Signal
 	waiters   atomic.Int64
 
 	mu sync.Mutex
@@ -45,7 +46,7 @@ type Log struct {
 
 // NewLog returns a log that keeps events for the retention. The server must keep calling Publish and Poll.
 func NewLog(records *store.Store, retention time.Duration) *Log {
-	return &Log{store: records, retention: retention, published: make(chan struct{}, 1), advanced: make(chan struct{})}
+	return &Log{store: records, retention: retention, published: wakeup.New(), advanced: make(chan struct{})}
 }
 
 // Publish gives their cursors to the events that have none, and then waits until there may be more.
@@ -65,10 +66,7 @@ func (l *Log) Publish(ctx context.Context) error {
 func (l *Log) publishBatch(ctx context.Context) (found bool, _ error) {
 	found, err := l.store.PublishEvents(ctx, l.retention)
 	if found && err == nil {
-		select {
-		case l.published <- struct{}{}:
-		default:
-		}
+		l.published.Send()
 	}
 	return found, err
 }

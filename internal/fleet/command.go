@@ -115,7 +115,7 @@ func (s *Service) commit(ctx context.Context, c call, w rollout.World, command r
 		}
 		return record, edit.Events, err
 	})
-	signal(s.commanded)
+	s.commanded.Send()
 	return edit, err
 }
 

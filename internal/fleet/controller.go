@@ -14,6 +14,7 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 )
 
 const (
@@ -32,7 +33,7 @@ type controller struct {
 	*Service
 	name string
 	// wake gets a signal when an operation or a check has ended, or a caller has given a command.
-	wake chan struct{}
+	wake wakeup.Signal
 	work *work
 
 	// record is the fleet as this controller last read or wrote it, and sites goes with that version. It is nil after an error.
@@ -43,7 +44,7 @@ type controller struct {
 }
 
 func newController(s *Service, name string) *controller {
-	return &controller{Service: s, name: name, wake: make(chan struct{}, 1)}
+	return &controller{Service: s, name: name, wake: wakeup.New()}
 }
 
 func (c *controller) run(ctx context.Context) {

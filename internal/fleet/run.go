@@ -43,7 +43,7 @@ func (s *Service) Run(ctx context.Context) error {
 		select {
 		case <-s.commanded:
 			for _, r := range controllers {
-				signal(r.controller.wake)
+				r.controller.wake.Send()
 			}
 		case <-time.After(listInterval):
 		case <-ctx.Done():

@@ -21,6 +21,7 @@ import (
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/replica"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 )
 
 // Task is the work that servers divide among themselves, fleet by fleet.
@@ -47,12 +48,12 @@ type Service struct {
 	Parts
 	specs *lru.Cache[specKeys, *rollout.Spec]
 	// commanded gets a signal when a caller has changed a fleet through this server.
-	commanded chan struct{}
+	commanded wakeup.Signal
 }
 
 // New returns a service. Its fleets move only while Run is running on some server.
 func New(parts Parts) *Service {
-	return &Service{Parts: parts, specs: lru.New[specKeys, *rollout.Spec](specCacheBytes), commanded: make(chan struct{}, 1)}
+	return &Service{Parts: parts, specs: lru.New[specKeys, *rollout.Spec](specCacheBytes), commanded: wakeup.New()}
 }
 
 func checkName(name string) error {
@@ -85,11 +86,4 @@ func (s *Service) visibleFleet(ctx context.Context, caller auth.Caller, name str
 		return nil, err
 	}
 	return record, authorize(caller, auth.Viewer, name, record)
-}
-
-func signal(channel chan<- struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
-	}
 }

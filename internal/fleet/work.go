@@ -11,6 +11,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/fleet/rollout"
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/retry"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -30,7 +31,7 @@ type work struct {
 	ctx        context.Context
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
-	wake       chan<- struct{}
+	wake       wakeup.Signal
 	checking   chan struct{}
 
 	mu    sync.Mutex
@@ -50,7 +51,7 @@ type results struct {
 	observed map[kdu.ClusterID]*kdumgrv1.Observed
 }
 
-func newWork(ctx context.Context, s *Service, fleetUID string, wake chan<- struct{}) *work {
+func newWork(ctx context.Context, s *Service, fleetUID string, wake wakeup.Signal) *work {
 	ctx, cancel := context.WithCancel(ctx)
 	return &work{
 		Service: s, fleetUID: fleetUID, ctx: ctx, cancel: cancel, wake: wake, checking: make(chan struct{}, maxChecks),
@@ -79,7 +80,7 @@ func (w *work) note(record func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	record()
-	signal(w.wake)
+	w.wake.Send()
 }
 
 // start gives each change and each check of a stored decision a goroutine, unless it has one.

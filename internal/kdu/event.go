@@ -44,6 +44,12 @@ var eventTypes = []EventType{
 	FleetStarted, FleetWaveSucceeded, FleetAwaitingApproval, FleetApproved, FleetPaused, FleetResumed, FleetHalted, FleetCompleted,
 }
 
+// Matches reports whether a pattern is the type's name, or names the type's group as "instance.*" does.
+func (t EventType) Matches(pattern string) bool {
+	group, _, _ := strings.Cut(string(t), ".")
+	return pattern == string(t) || pattern == group+".*"
+}
+
 // ParseEventTypes returns the types that a request's field "types" names, sorted and each of them once. A pattern such as
 // "instance.*" names all the types of its group.
 func ParseEventTypes(patterns []string) ([]EventType, error) {
@@ -53,10 +59,7 @@ func ParseEventTypes(patterns []string) ([]EventType, error) {
 	}
 	var types []EventType
 	for _, pattern := range patterns {
-		named := slices.DeleteFunc(slices.Clone(eventTypes), func(known EventType) bool {
-			group, _, _ := strings.Cut(string(known), ".")
-			return pattern != string(known) && pattern != group+".*"
-		})
+		named := slices.DeleteFunc(slices.Clone(eventTypes), func(known EventType) bool { return !known.Matches(pattern) })
 		if len(named) == 0 {
 			return nil, FieldErrorf(InvalidArgument, "types", `unknown event type %.80q: use %s, or a pattern such as "instance.*"`,
 				pattern, strings.Join(ConvertStrings[string](eventTypes), ", "))

@@ -15,6 +15,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -55,7 +56,7 @@ type sharedWatch struct {
 	located
 	streams map[chan statusUpdate]statusView
 	// joined gets a signal when a stream has subscribed.
-	joined  chan struct{}
+	joined  wakeup.Signal
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
@@ -73,16 +74,13 @@ func (s *Service) subscribe(found located, view statusView) (_ <-chan statusUpda
 	w := all.byTarget[found.target]
 	if w == nil {
 		ctx, stop := context.WithCancel(context.Background())
-		w = &sharedWatch{service: s, located: found, streams: map[chan statusUpdate]statusView{}, joined: make(chan struct{}, 1), stop: stop}
+		w = &sharedWatch{service: s, located: found, streams: map[chan statusUpdate]statusView{}, joined: wakeup.New(), stop: stop}
 		all.byTarget[found.target] = w
 		w.running.Go(func() { w.run(ctx) })
 	}
 	updates := make(chan statusUpdate, 1)
 	w.streams[updates] = view
-	select {
-	case w.joined <- struct{}{}:
-	default:
-	}
+	w.joined.Send()
 	return updates, func() {
 		if w.remove(updates) {
 			w.stop()

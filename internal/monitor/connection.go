@@ -76,7 +76,6 @@ func (m *Monitor) probeOnce(ctx context.Context, record *recordv1.Cluster) (prob
 		result.state, result.cluster, result.expiry = online, cluster, cluster.CredentialsExpiry()
 		return result, nil
 	}
-	const maxMessageBytes = 1000
 	result.message = kdu.Shorten(err.Error(), maxMessageBytes)
 	switch kdu.AsError(err).Reason {
 	case kdu.ClusterNotFound, kdu.StoreUnavailable, kdu.WrongKey, kdu.Internal:

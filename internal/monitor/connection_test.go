@@ -51,6 +51,6 @@ func TestInstanceIsUnknownWhileItsClusterIsDownOrItsCheckIsOld(t *testing.T) {
 		observed := view.Observed(&kdumgrv1.Instance{ClusterId: "edge1", Observed: &kdumgrv1.Observed{Condition: healthy, ChartVersion: "2", CheckTime: c.seen}})
 		assert.Equal(t, c.want, observed.GetCondition(), name)
 		assert.Equal(t, "2", observed.GetChartVersion(), name)
-		assert.True(t, c.want == healthy || view.mayOverrule("edge1"), name)
+		assert.True(t, c.want == healthy || view.mayMakeUnknown("edge1"), name)
 	}
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
@@ -67,11 +68,11 @@ func (m *Monitor) selectClusters(ctx context.Context, text string) ([]kdu.Cluste
 	if err != nil {
 		return nil, err
 	}
-	records, err := m.store.AllClusters(ctx)
+	labels, err := m.store.ClusterLabels(ctx)
 	ids := []kdu.ClusterID{}
-	for _, record := range records {
-		if selector.Matches(record.GetCluster().GetLabels()) {
-			ids = append(ids, kdu.ClusterID(record.GetCluster().GetId()))
+	for _, id := range slices.Sorted(maps.Keys(labels)) {
+		if selector.Matches(labels[id]) {
+			ids = append(ids, id)
 		}
 	}
 	return ids, err
@@ -83,7 +84,7 @@ func (m *Monitor) unseenClusters(ctx context.Context) ([]kdu.ClusterID, error) {
 		return nil, err
 	}
 	ids, err := m.store.ClusterIDs(ctx)
-	return slices.DeleteFunc(ids, func(id kdu.ClusterID) bool { return !view.mayOverrule(id) }), err
+	return slices.DeleteFunc(ids, func(id kdu.ClusterID) bool { return !view.mayMakeUnknown(id) }), err
 }
 
 // Candidates returns a page of the instances that may match, each with what is known of it now. It asks no cluster.

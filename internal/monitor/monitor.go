@@ -24,6 +24,9 @@ import (
 // Task is the work that the servers with an interval divide among themselves, cluster by cluster.
 const Task replica.Task = "monitor"
 
+// maxMessageBytes limits the error that a stored connection or condition quotes.
+const maxMessageBytes = 1000
+
 // Short names for the conditions.
 const (
 	unset       = kdumgrv1.Condition_CONDITION_UNSPECIFIED

@@ -156,7 +156,6 @@ func Check(ctx context.Context, cluster *connector.Cluster, record *recordv1.Ins
 // ObservationOf returns what a failure to read a release says about the release. Only a cluster that has answered can say that a
 // release is missing.
 func ObservationOf(err error) connector.Observation {
-	const maxMessageBytes = 1000
 	if kdu.Is(err, kdu.InstanceNotFound) {
 		const gone = "the release is gone from the cluster"
 		return connector.Observation{Condition: missing, Message: gone, Summary: gone}

@@ -66,8 +66,8 @@ func (v View) hasExpired(checkTime time.Time) bool {
 	return v.interval > 0 && v.now.Sub(checkTime) > expiryIntervals*v.interval
 }
 
-// mayOverrule reports whether a cluster's instances may be unknown although their records say something else, or nothing.
-func (v View) mayOverrule(id kdu.ClusterID) bool {
+// mayMakeUnknown reports whether a cluster's instances may be unknown although their records say something else, or nothing.
+func (v View) mayMakeUnknown(id kdu.ClusterID) bool {
 	check := v.checks[id]
 	return IsDown(check.GetConnection()) || check.GetRoundTime() == nil || v.hasExpired(check.GetRoundTime().AsTime())
 }

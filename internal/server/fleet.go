@@ -39,7 +39,7 @@ func (s fleetService) ListSites(ctx context.Context, req *kdumgrv1.ListSitesRequ
 	if err != nil {
 		return nil, err
 	}
-	sites := listOf(all, (*kdumgrv1.Site).GetClusterId)
+	sites := listInMemory(all, (*kdumgrv1.Site).GetClusterId)
 	// A site may be left from a revision that is no longer kept, and so be outside the fleet's clusters.
 	sites.clusters = func(site *kdumgrv1.Site) []kdu.ClusterID { return clusterList(site.GetClusterId()) }
 	page, next, err := sites.page(ctx, req, fmt.Sprintf("%q %v %q %q", req.GetName(), req.GetStates(), req.GetWave(), req.GetSelector()))
@@ -53,12 +53,12 @@ func (s fleetService) ListFleetRevisions(ctx context.Context, req *kdumgrv1.List
 		return nil, err
 	}
 	key := func(revision *kdumgrv1.FleetRevision) string { return lifecycle.RevisionKey(revision.GetRevision()) }
-	page, next, err := listOf(all, key).page(ctx, req, req.GetName())
+	page, next, err := listInMemory(all, key).page(ctx, req, req.GetName())
 	return &kdumgrv1.ListFleetRevisionsResponse{Revisions: page, NextPageToken: next}, err
 }
 
-// listOf pages through items that are in memory, in the order of their keys.
-func listOf[Item any](sorted []Item, key func(Item) string) list[string, Item, Item] {
+// listInMemory pages through items that are in memory, in the order of their keys.
+func listInMemory[Item any](sorted []Item, key func(Item) string) list[string, Item, Item] {
 	return list[string, Item, Item]{
 		item: identity[Item], key: key,
 		find: func(_ context.Context, _ string, page store.Page) ([]Item, error) {

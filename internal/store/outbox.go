@@ -67,10 +67,7 @@ func (s *Store) Unpublished() <-chan struct{} { return s.unpublished }
 
 func (s *Store) signalIfUnpublished(written document) {
 	if len(written.Outbox) > 0 {
-		select {
-		case s.unpublished <- struct{}{}:
-		default:
-		}
+		s.unpublished.Send()
 	}
 }
 

@@ -17,16 +17,17 @@ import (
 	"github.com/kdumgr/kdumgr/internal/lease"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/seal"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 )
 
 // Store reads and writes records. It is safe for concurrent use.
 type Store struct {
 	db          database
 	keys        seal.Keys
-	unpublished chan struct{}
+	unpublished wakeup.Signal
 }
 
-func newStore(db database) *Store { return &Store{db: db, unpublished: make(chan struct{}, 1)} }
+func newStore(db database) *Store { return &Store{db: db, unpublished: wakeup.New()} }
 
 // Close closes the bbolt file. It leaves a MongoDB client connected.
 func (s *Store) Close() error { return s.db.close() }

@@ -41,7 +41,7 @@ func (s *Service) Create(ctx context.Context, caller auth.Caller, req *kdumgrv1.
 	}
 	record.Cursor, record.ReplicaId, record.Subscription.CreateTime = int64(latest), s.replicas.ID(), timestamppb.Now()
 
-	defer s.signalChange()
+	defer s.changed.Send()
 	err = s.store.CreateSubscription(ctx, record)
 	if kdu.Is(err, kdu.NameInUse) {
 		// Another replica may have stored a copy of this request since the first lookup.

@@ -3,7 +3,6 @@ package webhook
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/events"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	"github.com/kdumgr/kdumgr/internal/retry"
 	"github.com/kdumgr/kdumgr/internal/store"
@@ -96,9 +96,7 @@ func (d *deliverer) deliverEvent(ctx context.Context, event *recordv1.Event) boo
 // isDue reports whether an event is to be sent to a subscription, whose creator has the roles of the given caller.
 func (s *Service) isDue(event *recordv1.Event, record *recordv1.Subscription, creator auth.Caller) bool {
 	types, clusters := record.GetSubscription().GetTypes(), record.GetSubscription().GetClusterIds()
-	kind := event.GetEvent().GetType()
-	group, _, _ := strings.Cut(kind, ".")
-	hasType := len(types) == 0 || slices.Contains(types, kind) || slices.Contains(types, group+".*")
+	hasType := len(types) == 0 || slices.ContainsFunc(types, kdu.EventType(event.GetEvent().GetType()).Matches)
 	_, isListed := slices.BinarySearch(clusters, event.GetEvent().GetClusterId())
 	return hasType && (len(clusters) == 0 || isListed) && !s.log.HasExpired(event) && creator.CanView(events.Clusters(event)...)
 }

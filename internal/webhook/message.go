@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"path"
@@ -40,7 +41,7 @@ func newBody(event *kdumgrv1.ActivityEvent) ([]byte, error) {
 	return json.Marshal(cloudEvent{
 		// The source is the same on all replicas, because a receiver tells a repeated event by its source and its id.
 		SpecVersion: "1.0", ID: event.GetId(), Source: "kdumgr", Type: "kdumgr." + event.GetType(),
-		Subject: path.Join(event.GetClusterId(), event.GetNamespace(), event.GetName()),
+		Subject: cmp.Or(path.Join(event.GetClusterId(), event.GetNamespace(), event.GetName()), event.GetFleet()),
 		Time:    event.GetTime().AsTime(), DataContentType: "application/json", Data: data,
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/lru"
 	"github.com/kdumgr/kdumgr/internal/store"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 )
 
 // Replicas is the part of replica.Set that says who may deliver.
@@ -48,7 +49,7 @@ type Service struct {
 	// creating keeps concurrent calls of Create within the limits.
 	creating sync.Mutex
 	// changed gets a signal when this server has created or deleted a subscription.
-	changed chan struct{}
+	changed wakeup.Signal
 	// running belongs to the goroutine that calls Assign and then Close.
 	running map[store.SubscriptionID]*delivery
 	tallies *lru.Cache[store.SubscriptionID, tally]
@@ -58,7 +59,7 @@ type Service struct {
 func New(records *store.Store, log *events.Log, replicas Replicas, directory auth.Directory, policy egress.Policy) *Service {
 	return &Service{
 		store: records, log: log, replicas: replicas, directory: directory, egress: policy, limits: defaultLimits,
-		changed: make(chan struct{}, 1),
+		changed: wakeup.New(),
 		running: map[store.SubscriptionID]*delivery{},
 		tallies: lru.New[store.SubscriptionID, tally](2 * kdu.Bytes(defaultLimits.total) * tallyBytes),
 	}
@@ -77,7 +78,7 @@ func (s *Service) Delete(ctx context.Context, caller auth.Caller, name string) e
 	if err := checkName(name); err != nil {
 		return err
 	}
-	defer s.signalChange()
+	defer s.changed.Send()
 	return s.store.DeleteSubscription(ctx, name, Owner(caller))
 }
 
@@ -90,11 +91,4 @@ func checkName(name string) error {
 			"invalid subscription name %.80q: use up to 53 lower-case letters, digits, '-' and '.', with a letter or digit at each end", name)
 	}
 	return nil
-}
-
-func (s *Service) signalChange() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/connector/kube"
 	"github.com/kdumgr/kdumgr/internal/kdu"
+	"github.com/kdumgr/kdumgr/internal/wakeup"
 )
 
 // informerSet runs a kube.Informer for each query, or one for many, from the first time that a query is read.
@@ -17,7 +18,7 @@ import (
 type informerSet struct {
 	client *kube.Client
 	// changed receives a value when any informer's content has changed.
-	changed chan struct{}
+	changed wakeup.Signal
 	byQuery map[kube.Query]*runningInformer
 	running sync.WaitGroup
 	merger  kube.Merger
@@ -36,7 +37,7 @@ type runningInformer struct {
 
 func newInformerSet(client *kube.Client) *informerSet {
 	return &informerSet{
-		client: client, changed: make(chan struct{}, 1), byQuery: map[kube.Query]*runningInformer{}, unusable: map[kube.Query]bool{},
+		client: client, changed: wakeup.New(), byQuery: map[kube.Query]*runningInformer{}, unusable: map[kube.Query]bool{},
 	}
 }
 
@@ -77,10 +78,7 @@ func (s *informerSet) informer(ctx context.Context, q kube.Query) *runningInform
 }
 
 func (s *informerSet) notify() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	s.changed.Send()
 }
 
 // stopUnused stops the informers that were not read since its last call.

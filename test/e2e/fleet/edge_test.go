@@ -37,7 +37,7 @@ func newEdge(t *testing.T, documents ...string) *edge {
 // request returns the request that the YAML texts make together, with a name, a selector and a chart unless they have their own.
 func (e *edge) request(texts ...string) *kdumgrv1.ApplyFleetRequest {
 	e.Helper()
-	text, err := yaml.YAMLToJSON([]byte(fmt.Sprintf("name: %s\nselector: tier=edge\n%s", e.Release, strings.Join(texts, "\n"))))
+	text, err := yaml.YAMLToJSON(fmt.Appendf(nil, "name: %s\nselector: tier=edge\n%s", e.Release, strings.Join(texts, "\n")))
 	require.NoError(e, err)
 	req := &kdumgrv1.ApplyFleetRequest{}
 	require.NoError(e, protojson.Unmarshal(text, req))
