@@ -29,7 +29,6 @@ func (s *session) printNextSteps(fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) 
 // nextSteps returns at least one step for a fleet in any state.
 func nextSteps(t translator, fleet *kdumgrv1.Fleet) []nextStep {
 	follow := nextStep{"follow the fleet", t.command("WatchFleet")}
-	retry := nextStep{"try the failed sites again", t.command("ApplyFleet")}
 	switch fleet.GetState() {
 	case fleetAwaitingApproval:
 		return []nextStep{{"approve the wave", t.command("ApproveWave")}}
@@ -38,8 +37,11 @@ func nextSteps(t translator, fleet *kdumgrv1.Fleet) []nextStep {
 	case fleetHalted:
 		return stepsAfterHalt(t, fleet)
 	case fleetComplete:
+		if fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OPERATOR {
+			return []nextStep{retryStep(t, fleet), resumeStep(t)}
+		}
 		if countSites(fleet, kdumgrv1.SiteState_SITE_STATE_FAILED) > 0 {
-			return []nextStep{retry}
+			return []nextStep{retryStep(t, fleet)}
 		}
 		return []nextStep{{"list the sites", t.command("ListSites")}}
 	case fleetDeleting:
@@ -55,16 +57,32 @@ func nextSteps(t translator, fleet *kdumgrv1.Fleet) []nextStep {
 	}
 }
 
-func stepsAfterHalt(t translator, fleet *kdumgrv1.Fleet) []nextStep {
-	steps := []nextStep{{"apply a fix, or try again", t.command("ApplyFleet")}}
-	if fleet.GetWave() == "" {
-		// After an automatic rollback no wave is running, and a further rollback would leave the last good revision.
-		return append(steps, nextStep{"end the halt", t.command("ResumeFleet")})
+// retryStep does not suggest an apply after a rollback, because the user's file may still have the version that was rolled back.
+func retryStep(t translator, fleet *kdumgrv1.Fleet) nextStep {
+	if fleet.GetRollbackTo() != 0 {
+		return nextStep{"try the failed sites again", fmt.Sprint(t.command("RollbackFleet"), " ", fleet.GetRollbackTo())}
 	}
+	return nextStep{"try the failed sites again", t.command("ApplyFleet")}
+}
+
+func resumeStep(t translator) nextStep {
+	return nextStep{"accept the failures and go on", t.command("ResumeFleet")}
+}
+
+func stepsAfterHalt(t translator, fleet *kdumgrv1.Fleet) []nextStep {
+	if fleet.GetRollbackTo() != 0 {
+		fix := nextStep{"apply a fix", t.command("ApplyFleet")}
+		if countSites(fleet, kdumgrv1.SiteState_SITE_STATE_FAILED) > 0 {
+			return []nextStep{retryStep(t, fleet), fix, resumeStep(t)}
+		}
+		// The failure policy has taken all sites back.
+		return []nextStep{fix, {"end the halt", t.command("ResumeFleet")}}
+	}
+	steps := []nextStep{{"apply a fix, or try again", t.command("ApplyFleet")}}
 	if fleet.GetRevision() > 1 {
 		steps = append(steps, nextStep{"go back", t.command("RollbackFleet")})
 	}
-	return append(steps, nextStep{"accept the failures and go on", t.command("ResumeFleet")})
+	return append(steps, resumeStep(t))
 }
 
 func stepsOfBlockedDeletion(t translator, fleet *kdumgrv1.Fleet) []nextStep {

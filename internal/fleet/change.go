@@ -18,11 +18,15 @@ import (
 const maxStartDelay = time.Minute
 
 // follow runs a change's operation, or joins it, and notes its outcome. site may be nil.
-func (w *work) follow(change *recordv1.SiteChange, spec *rollout.Spec, site *recordv1.Site) {
+func (w *work) follow(change *recordv1.SiteChange, keys specKeys, site *recordv1.Site) {
 	var record *recordv1.Operation
 	// Only the store knows whether an operation was accepted, so nothing is concluded while it is down.
 	isUncertain := func(err error) bool { return kdu.Is(err, kdu.StoreUnavailable) || kdu.Is(err, kdu.ShuttingDown) }
-	err := retry.While(kdu.WithCaller(w.ctx, change.GetCaller()), isUncertain, func(ctx context.Context) (err error) {
+	err := retry.While(kdu.WithCaller(w.ctx, change.GetCaller()), isUncertain, func(ctx context.Context) error {
+		spec, err := w.loadSpec(ctx, keys)
+		if err != nil {
+			return err
+		}
 		record, err = w.runOperation(ctx, change, spec, site)
 		return err
 	})
@@ -97,7 +101,7 @@ func outcomeOf(record *recordv1.Operation, refusal error) rollout.Outcome {
 	}
 	switch reason := kdu.Reason(op.GetError().GetReason()); {
 	case op.GetError() == nil:
-		outcome.Result = rollout.Succeeded
+		outcome.Result, outcome.ReleaseRevision = rollout.Succeeded, record.GetInstance().GetRevision()
 	case record.GetUnsettled() && reason != kdu.Interrupted && reason != kdu.Internal, outcome.Wrote && isOffline(reason):
 		outcome.Result = rollout.Dropped
 	case isOffline(reason):

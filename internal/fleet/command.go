@@ -147,14 +147,18 @@ func (s *Service) dryRun(ctx context.Context, req commandRequest, command rollou
 	if err != nil {
 		return nil, err
 	}
+	fleet := edit.World.Fleet
+	spec, err := s.loadSpec(ctx, keysOfNumber(fleet, fleet.GetFleet().GetRevision()))
+	if err != nil {
+		return nil, err
+	}
 	var archive *kdu.Blob
-	if fleet := edit.World.Fleet; fleet.Deletion == nil {
-		digest := edit.World.Specs[fleet.GetFleet().GetRevision()].Request.GetChart().GetDigest()
-		if archive, err = s.Files.Chart(ctx, kdu.Digest(digest)); err != nil {
+	if fleet.Deletion == nil {
+		if archive, err = s.Files.Chart(ctx, kdu.Digest(spec.Request.GetChart().GetDigest())); err != nil {
 			return nil, err
 		}
 	}
-	return s.plan(ctx, edit.World, archive, c.role == auth.Admin)
+	return s.plan(ctx, edit.World, spec, archive, c.role == auth.Admin)
 }
 
 // ApproveWave approves a wave of the newest revision.

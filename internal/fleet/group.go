@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,7 +18,8 @@ import (
 const (
 	// maxDiffBytes keeps a plan, and the memory that it takes, well within one gRPC message.
 	maxDiffBytes = 16 * kdu.MiB
-	// minLabelBytes is the length from which a label's text is looked for in a diff. A shorter one would match too much.
+	// minLabelBytes is the length from which a label's text is looked for in all of a diff. A shorter one would match too much, and
+	// so is looked for only in the lines that have the name of its value.
 	minLabelBytes = 3
 )
 
@@ -27,26 +29,41 @@ type grouper struct {
 	size   kdu.Bytes
 }
 
-// groupKey is the same for two sites whose diffs add and remove the same lines of the same objects. The lines around those, the
-// namespaces and the sites' own label values may differ.
-func groupKey(own *kdumgrv1.SiteGroup, labelValues []string) [sha256.Size]byte {
-	var pairs []string
-	for i, text := range labelValues {
-		if len(text) >= minLabelBytes {
-			pairs = append(pairs, text, fmt.Sprintf("\x00%d", i))
+// labelValue is a value that a site has from one of its labels.
+type labelValue struct {
+	// path is the value's key in label_values, such as "n3.address".
+	path, text string
+}
+
+// checksum matches an annotation with which a chart restarts pods when their configuration changes. It does not match an image's digest.
+var checksum = regexp.MustCompile(`(?i)((?:checksum|hash)[^\s:]*: *["']?)[0-9a-f]{32,}`)
+
+// withoutOwnValues takes what is particular to one site out of a line of its diff.
+func withoutOwnValues(line, namespace string, labels []labelValue) string {
+	line = checksum.ReplaceAllString(line, "$1")
+	if namespace != "" {
+		line = strings.ReplaceAll(line, "namespace: "+namespace, "namespace: ")
+	}
+	for _, label := range labels {
+		name := label.path[strings.LastIndex(label.path, ".")+1:]
+		if len(label.text) >= minLabelBytes || label.text != "" && strings.Contains(strings.ToLower(line), strings.ToLower(name)) {
+			line = strings.ReplaceAll(line, label.text, "\x00"+label.path)
 		}
 	}
-	withoutLabels := strings.NewReplacer(pairs...)
+	return line
+}
+
+// groupKey is the same for two sites whose diffs add and remove the same lines of the same objects. The lines around those, the
+// namespaces, the checksums and the sites' own label values may differ.
+func groupKey(own *kdumgrv1.SiteGroup, labels []labelValue) [sha256.Size]byte {
 	text := fmt.Appendf(nil, "%s %q\n", own.GetAction(), own.GetLostValues())
 	for _, change := range own.GetChanges() {
-		text = fmt.Appendf(text, "%s %s %q %t\n", change.GetAction(), change.GetKind(), withoutLabels.Replace(change.GetName()), change.GetRecreate())
+		name := withoutOwnValues(change.GetName(), "", labels)
+		text = fmt.Appendf(text, "%s %s %q %t\n", change.GetAction(), change.GetKind(), name, change.GetRecreate())
 		for line := range strings.Lines(change.GetDiff()) {
 			isHeader := strings.HasPrefix(line, "+++") || strings.HasPrefix(line, "---")
 			if isChange := line[0] == '+' || line[0] == '-'; isChange && !isHeader {
-				if namespace := change.GetNamespace(); strings.Contains(line, "namespace: ") && namespace != "" {
-					line = strings.ReplaceAll(line, "namespace: "+namespace, "namespace: ")
-				}
-				text = append(text, withoutLabels.Replace(line)...)
+				text = append(text, withoutOwnValues(line, change.GetNamespace(), labels)...)
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"crypto/sha256"
 	"strings"
 	"testing"
 
@@ -34,9 +35,19 @@ func TestSitesShareAGroupIfTheyChangeTheSameLines(t *testing.T) {
 		"a value that would be lost": {losing, "10.0.0.1", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			require.Equal(t, other.isSame, groupKey(first, []string{"10.0.0.1"}) == groupKey(other.plan, []string{other.label}))
+			require.Equal(t, other.isSame, groupKey(first, []labelValue{{"n3", "10.0.0.1"}}) == groupKey(other.plan, []labelValue{{"n3", other.label}}))
 		})
 	}
+}
+
+func TestChecksumsAndShortLabelsSplitNoGroupButAnImagesDigestDoes(t *testing.T) {
+	keyOf := func(line, mnc string) [sha256.Size]byte {
+		return groupKey(upgradeWithDiff("core", strings.ReplaceAll(line, "HASH", strings.Repeat(mnc, 32))), []labelValue{{"plmn.mnc", mnc}})
+	}
+	require.Equal(t, keyOf("+  checksum/config: HASH", "01"), keyOf("+  checksum/config: HASH", "02"))
+	require.Equal(t, keyOf(`+  mnc: "01"`, "01"), keyOf(`+  mnc: "02"`, "02"))
+	require.NotEqual(t, keyOf("+  image: upf@sha256:HASH", "01"), keyOf("+  image: upf@sha256:HASH", "02"))
+	require.NotEqual(t, keyOf("+  replicas: 1", "1"), keyOf("+  replicas: 2", "2"))
 }
 
 func TestGroupsComeLargestFirstAndShowTheDiffOfTheirFirstSite(t *testing.T) {

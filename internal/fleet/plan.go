@@ -30,11 +30,13 @@ type planner struct {
 	groups grouper
 }
 
-// plan asks each reachable site what the world's newest revision, or its deletion, would do. archive is that revision's chart.
-func (s *Service) plan(ctx context.Context, w rollout.World, archive *kdu.Blob, revealSecrets bool) (*kdumgrv1.FleetPlan, error) {
+// plan asks each reachable site what the world's newest revision, or its deletion, would do. spec has that revision's values, and
+// archive is its chart.
+func (s *Service) plan(ctx context.Context, w rollout.World, spec *rollout.Spec, archive *kdu.Blob, revealSecrets bool,
+) (*kdumgrv1.FleetPlan, error) {
 	waves, sites := rollout.Preview(w)
 	p := &planner{
-		Service: s, spec: w.Specs[w.Fleet.GetFleet().GetRevision()], archive: archive, revealSecrets: revealSecrets,
+		Service: s, spec: spec, archive: archive, revealSecrets: revealSecrets,
 		plan: &kdumgrv1.FleetPlan{Waves: waves},
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -155,11 +157,11 @@ func (p *planner) addUninstall(ctx context.Context, site rollout.SitePreview) er
 }
 
 func (p *planner) addToGroup(site rollout.SitePreview, own *kdumgrv1.SiteGroup) {
-	var labelValues []string
-	for _, key := range slices.Sorted(maps.Keys(p.spec.Request.GetLabelValues())) {
-		labelValues = append(labelValues, site.Labels[p.spec.Request.GetLabelValues()[key]])
+	var labels []labelValue
+	for _, path := range slices.Sorted(maps.Keys(p.spec.Request.GetLabelValues())) {
+		labels = append(labels, labelValue{path, site.Labels[p.spec.Request.GetLabelValues()[path]]})
 	}
-	key := groupKey(own, labelValues)
+	key := groupKey(own, labels)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.groups.add(key, string(site.ID), own)

@@ -97,6 +97,9 @@ func resolveValues(ctx context.Context, scope *catalog.Scope, req *kdumgrv1.Appl
 		return err
 	}
 	size := proto.Size(&kdumgrv1.ApplyFleetRequest{Values: req.GetValues(), PostRender: req.GetPostRender()})
+	if kdu.Bytes(size) > maxSpecBytes {
+		return kdu.FieldErrorf(kdu.LimitExceeded, "values", "together with post_render, they are larger than the limit of %s", maxSpecBytes)
+	}
 	for i, override := range req.GetOverrides() {
 		if err := scope.ResolveValues(ctx, override.GetValues()); err != nil {
 			return kdu.InParentField(fmt.Sprintf("overrides[%d]", i), err)

@@ -27,9 +27,6 @@ import (
 // Task is the work that servers divide among themselves, fleet by fleet.
 const Task replica.Task = "fleet"
 
-// specCacheBytes holds the specs of a few hundred revisions of the usual size.
-const specCacheBytes = 32 * kdu.MiB
-
 // Parts are what a Service works with.
 type Parts struct {
 	Store      *store.Store
@@ -46,14 +43,17 @@ type Parts struct {
 // Service manages fleets. It is safe for concurrent use.
 type Service struct {
 	Parts
-	specs *lru.Cache[specKeys, *rollout.Spec]
+	specs, specsWithoutValues *lru.Cache[specKeys, *rollout.Spec]
 	// commanded gets a signal when a caller has changed a fleet through this server.
 	commanded wakeup.Signal
 }
 
 // New returns a service. Its fleets move only while Run is running on some server.
 func New(parts Parts) *Service {
-	return &Service{Parts: parts, specs: lru.New[specKeys, *rollout.Spec](specCacheBytes), commanded: wakeup.New()}
+	return &Service{
+		Parts: parts, commanded: wakeup.New(),
+		specs: lru.New[specKeys, *rollout.Spec](specCacheBytes), specsWithoutValues: lru.New[specKeys, *rollout.Spec](specCacheBytes),
+	}
 }
 
 func checkName(name string) error {

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -18,10 +17,11 @@ import (
 const (
 	// maxChecks is how many of a fleet's sites are checked at a time.
 	maxChecks = 64
-	// On a server that does not monitor, an offline site that has work to do is probed after probeInterval. With heal_drift, every
-	// site is checked after that time, or after checkCostPerSite for each site if that is longer.
-	probeInterval    = 3 * time.Second
-	checkCostPerSite = 60 * time.Millisecond
+	// On a server that does not monitor, an offline site that has work to do is probed after probeInterval, and any other after
+	// idleProbeInterval. With heal_drift, every site is checked after probeInterval, or after checkCostPerSite for each site if that is longer.
+	idleProbeInterval = time.Minute
+	probeInterval     = 3 * time.Second
+	checkCostPerSite  = 60 * time.Millisecond
 )
 
 // work is a controller's goroutines, which wait for operations and check sites. It is safe for concurrent use.
@@ -91,8 +91,8 @@ func (w *work) start(decision rollout.Decision, specs map[int32]*rollout.Spec, s
 	for _, change := range decision.Fleet.GetChanges() {
 		followed[change.GetSerial()] = true
 		if !w.followed[change.GetSerial()] {
-			spec, site := cmp.Or(specs[change.GetRevision()], newest), sites[kdu.ClusterID(change.GetClusterId())]
-			w.goroutines.Go(func() { w.follow(change, spec, site) })
+			keys, site := keysOfNumber(decision.Fleet, change.GetRevision()), sites[kdu.ClusterID(change.GetClusterId())]
+			w.goroutines.Go(func() { w.follow(change, keys, site) })
 		}
 	}
 	w.followed = followed
@@ -107,6 +107,7 @@ func (w *work) start(decision rollout.Decision, specs map[int32]*rollout.Spec, s
 		return
 	}
 	w.startRounds(decision.Awaited, probeInterval)
+	w.startRounds(decision.Offline, idleProbeInterval)
 	if newest.Request.GetHealDrift() {
 		w.startRounds(slices.Collect(maps.Keys(sites)), max(probeInterval, time.Duration(len(sites))*checkCostPerSite))
 	}
@@ -149,7 +150,8 @@ func (w *work) check(target kdu.Target) {
 	}
 	w.note(func() {
 		w.found.checks[target.Cluster] = &rollout.Check{
-			Time: start, Reachable: reachable, Condition: seen.Condition, Restarts: seen.Restarts, Message: seen.Message, Summary: seen.Summary,
+			Time: start, Reachable: reachable, Condition: seen.Condition, NeverDeployed: seen.NeverDeployed, Restarts: seen.Restarts,
+			Message: seen.Message, Summary: seen.Summary,
 		}
 	})
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/kdumgr/kdumgr/internal/auth"
 	"github.com/kdumgr/kdumgr/internal/fleet/rollout"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -17,49 +15,9 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// specKeys identifies a revision's spec.
-type specKeys struct{ spec, content string }
-
-// specsOf returns the spec of each of a fleet's revisions.
-func (s *Service) specsOf(ctx context.Context, record *recordv1.Fleet) (map[int32]*rollout.Spec, error) {
-	specs := map[int32]*rollout.Spec{}
-	for _, revision := range record.GetRevisions() {
-		spec, err := s.loadSpec(ctx, specKeys{revision.GetSpecKey(), revision.GetContentKey()})
-		if err != nil {
-			return nil, err
-		}
-		specs[revision.GetRevision().GetRevision()] = spec
-	}
-	return specs, nil
-}
-
-func (s *Service) loadSpec(ctx context.Context, keys specKeys) (*rollout.Spec, error) {
-	if spec, cached := s.specs.Get(keys); cached {
-		return spec, nil
-	}
-	stored, err := s.Store.FleetSpec(ctx, keys.spec)
-	if err != nil {
-		return nil, err
-	}
-	req := stored.GetRequest()
-	if keys.content != keys.spec {
-		earlier, err := s.Store.FleetSpec(ctx, keys.content)
-		if err != nil {
-			return nil, err
-		}
-		req = rollout.WithContentOf(req, earlier.GetRequest())
-	}
-	spec, err := rollout.Compile(req)
-	if err != nil {
-		return nil, err
-	}
-	s.specs.Put(keys, spec, kdu.Bytes(2*proto.Size(req)))
-	return spec, nil
-}
-
 // surroundings is what the store says about a fleet's clusters, apart from the sites' records.
 type surroundings struct {
-	labels   map[kdu.ClusterID]map[string]string
+	clusters map[kdu.ClusterID]store.ClusterSummary
 	view     monitor.View
 	observed map[kdu.ClusterID]*kdumgrv1.Observed
 }
@@ -67,7 +25,7 @@ type surroundings struct {
 func (s *Service) loadSurroundings(ctx context.Context, name string) (surroundings, error) {
 	found := surroundings{observed: map[kdu.ClusterID]*kdumgrv1.Observed{}}
 	var err error
-	if found.labels, err = s.Store.ClusterLabels(ctx); err != nil {
+	if found.clusters, err = s.Store.ClusterSummaries(ctx); err != nil {
 		return found, err
 	}
 	if found.view, err = s.Monitor.ViewOfAll(ctx); err != nil {
@@ -110,12 +68,13 @@ func (s *Service) loadWorld(ctx context.Context, record *recordv1.Fleet) (rollou
 
 func (s *Service) newWorld(record *recordv1.Fleet, specs map[int32]*rollout.Spec, sites siteRecords, around surroundings) rollout.World {
 	w := rollout.World{Fleet: record, Specs: specs, Now: time.Now()}
-	ids := slices.AppendSeq(slices.Collect(maps.Keys(around.labels)), maps.Keys(sites))
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(around.clusters)), maps.Keys(sites))
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
-		labels, isRegistered := around.labels[id]
+		cluster, isRegistered := around.clusters[id]
 		w.Clusters = append(w.Clusters, rollout.Cluster{
-			ID: id, Unregistered: !isRegistered, Labels: labels, Connection: around.view.Connection(id), Site: sites[id], Observed: around.observed[id],
+			ID: id, Unregistered: !isRegistered, Labels: cluster.Labels, CreateTime: cluster.CreateTime,
+			Connection: around.view.Connection(id), Site: sites[id], Observed: around.observed[id],
 		})
 	}
 	callers := map[*recordv1.Identity]auth.Caller{}

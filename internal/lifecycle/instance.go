@@ -37,7 +37,9 @@ func (c *change) setResult(instance *kdumgrv1.Instance) {
 }
 
 // saveInstance is saveInstanceAs for an operation that goes on.
-func (c *change) saveInstance(ctx context.Context) error { return c.saveInstanceAs(ctx, c.inProgress) }
+func (c *change) saveInstance(ctx context.Context) error {
+	return c.saveInstanceAs(ctx, c.inProgress, false)
+}
 
 // saveFinalInstance is saveInstanceAs for an operation that ends. An operation that has failed on a missing release keeps the
 // record. Otherwise a failed repair would take a broken instance off the lists.
@@ -55,12 +57,12 @@ func (c *change) saveFinalInstance(ctx context.Context, verbErr error) error {
 		recorded.State = kdumgrv1.InstanceState_INSTANCE_STATE_FAILED
 		return c.retryStore(ctx, func(ctx context.Context) error { return c.putInstance(ctx, observe()) })
 	}
-	return c.saveInstanceAs(ctx, observe)
+	return c.saveInstanceAs(ctx, observe, verbErr == nil)
 }
 
 // saveInstanceAs makes the instance's record match the release, and deletes it if the release is gone. A
 // release that another tool installed gets a record only once kdumgr has changed or adopted it.
-func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Observation) error {
+func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Observation, hasSucceeded bool) error {
 	records := c.service.store
 	if !c.release.Exists() {
 		return c.retryStore(ctx, func(ctx context.Context) error { return records.DeleteInstance(ctx, c.target) })
@@ -80,7 +82,8 @@ func (c *change) saveInstanceAs(ctx context.Context, observe func() connector.Ob
 	c.noteCaller()
 	addRecordFields(instance, c.instanceRecord, c.release.Newest())
 	instance.Foreign = false
-	if c.member != nil {
+	// A stack or a fleet owns what it installs at once, but a release that exists only once its upgrade has succeeded.
+	if c.member != nil && (hasSucceeded || c.journal.GetInstalls()) {
 		instance.Stack, instance.Fleet = c.member.GetStack(), c.member.GetFleet()
 	}
 	c.instanceRecord.Instance = instance

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -76,14 +75,35 @@ func (s *Service) recoverOperation(ctx context.Context, ended *recordv1.Operatio
 		return err
 	}
 	if recovered != nil {
-		// An install that never learnt that its revision was written has left no record.
-		recovered.Stack = cmp.Or(before.GetInstance().GetStack(), ended.GetMember().GetStack())
-		recovered.Fleet = cmp.Or(before.GetInstance().GetFleet(), ended.GetMember().GetFleet())
+		if err := s.setOwner(ctx, recovered, before.GetInstance(), ended.GetMember()); err != nil {
+			return err
+		}
 		if err := s.saveRecovered(ctx, target, before, recovered); err != nil {
 			return err
 		}
 	}
 	return s.store.MarkRecovered(ctx, id)
+}
+
+// setOwner gives a recovered instance the stack or the fleet of its record, which may be nil. An install that never learnt that its
+// revision was written has left no record, and so gets the owner that asked for it, unless that is a fleet which has been deleted.
+func (s *Service) setOwner(ctx context.Context, recovered, recorded *kdumgrv1.Instance, member *recordv1.Member) error {
+	recovered.Stack, recovered.Fleet = recorded.GetStack(), recorded.GetFleet()
+	wasInstall := recorded == nil && recovered.GetRevision() == 1 || recorded.GetState() == kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED
+	if !wasInstall || member == nil {
+		return nil
+	}
+	if member.GetFleet() != "" {
+		_, err := s.store.Fleet(ctx, member.GetFleet())
+		if kdu.Is(err, kdu.FleetNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	recovered.Stack, recovered.Fleet = member.GetStack(), member.GetFleet()
+	return nil
 }
 
 // saveRecovered updates the instance's record, unless a later operation has written it since before was read.

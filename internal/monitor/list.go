@@ -68,10 +68,10 @@ func (m *Monitor) selectClusters(ctx context.Context, text string) ([]kdu.Cluste
 	if err != nil {
 		return nil, err
 	}
-	labels, err := m.store.ClusterLabels(ctx)
+	clusters, err := m.store.ClusterSummaries(ctx)
 	ids := []kdu.ClusterID{}
-	for _, id := range slices.Sorted(maps.Keys(labels)) {
-		if selector.Matches(labels[id]) {
+	for _, id := range slices.Sorted(maps.Keys(clusters)) {
+		if selector.Matches(clusters[id].Labels) {
 			ids = append(ids, id)
 		}
 	}

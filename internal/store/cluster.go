@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
@@ -27,7 +28,11 @@ func (s *Store) UpdateCluster(ctx context.Context, id kdu.ClusterID, change func
 }
 
 func clusterTags(rec *recordv1.Cluster) tags {
-	return append(tags{}.labels(rec.GetCluster().GetLabels()), identityTags(rec)...)
+	own := tags{}.labels(rec.GetCluster().GetLabels())
+	if created := rec.GetCluster().GetCreateTime(); created != nil {
+		own = own.text("created", created.AsTime().Format(time.RFC3339Nano))
+	}
+	return append(own, identityTags(rec)...)
 }
 
 func identityTags(rec *recordv1.Cluster) tags {
@@ -92,14 +97,22 @@ func (s *Store) ClusterIDs(ctx context.Context) ([]kdu.ClusterID, error) {
 	return kdu.ConvertStrings[kdu.ClusterID](keys), err
 }
 
-// ClusterLabels returns the labels of every cluster. That costs far less than reading the records.
-func (s *Store) ClusterLabels(ctx context.Context) (map[kdu.ClusterID]map[string]string, error) {
-	labels := map[kdu.ClusterID]map[string]string{}
+// ClusterSummary is what a cluster's tags say.
+type ClusterSummary struct {
+	Labels map[string]string
+	// CreateTime is zero if the first release wrote the record last.
+	CreateTime time.Time
+}
+
+// ClusterSummaries returns the summary of every cluster. That costs far less than reading the records.
+func (s *Store) ClusterSummaries(ctx context.Context) (map[kdu.ClusterID]ClusterSummary, error) {
+	summaries := map[kdu.ClusterID]ClusterSummary{}
 	for doc, err := range s.allDocuments(ctx, clusters, query{TagsOnly: true}) {
 		if err != nil {
 			return nil, err
 		}
-		labels[kdu.ClusterID(doc.Key)] = tags(doc.Tags).toLabels()
+		created, _ := time.Parse(time.RFC3339Nano, tags(doc.Tags).value("created"))
+		summaries[kdu.ClusterID(doc.Key)] = ClusterSummary{Labels: tags(doc.Tags).toLabels(), CreateTime: created}
 	}
-	return labels, nil
+	return summaries, nil
 }

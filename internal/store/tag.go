@@ -15,7 +15,7 @@ type tag string
 // knownTagNames has the name of each tag that this server writes.
 var knownTagNames = []string{
 	"name", "namespace", "cluster", "chart", "state", "kind", "scope", "reader", "held", "unsettled", "uid", "server", "caller",
-	"type", "condition", "drifted", "fleet",
+	"type", "condition", "drifted", "fleet", "created",
 }
 
 func (t tag) isKnown() bool {

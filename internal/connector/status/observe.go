@@ -31,6 +31,8 @@ type Observation struct {
 	Uncertain bool
 	// MayBeStarting is set if a degraded release was deployed so recently that its pods may not have been ready yet.
 	MayBeStarting bool
+	// NeverDeployed is set if the release has only failed revisions, as after an install that was cut off.
+	NeverDeployed bool
 	// MayCrashAgain is set if a healthy release has a container that may only be between two crashes.
 	MayCrashAgain bool
 
@@ -87,7 +89,7 @@ func (o observer) observe(ctx context.Context) (Observation, error) {
 		}
 		found = slices.Concat(found, drift.problems)
 		if s.Storage.Deployed() == nil {
-			found = append(found, revisionProblem(s, newest, health.Lost))
+			found, observation.NeverDeployed = append(found, revisionProblem(s, newest, health.Lost)), true
 		}
 	}
 	conclude(&observation, found, now.Sub(newest.Info.LastDeployed.Time))

@@ -77,7 +77,7 @@ func Apply(applied Applied) Command {
 			return invalid("release_name", "is %q, and cannot change: delete the fleet first, or make another fleet", fleet.GetReleaseName())
 		case !isFirst && req.GetNamespace() != fleet.GetNamespace():
 			return invalid("namespace", "is %q, and cannot change: delete the fleet first, or make another fleet", fleet.GetNamespace())
-		case !isFirst && proto.Equal(req, s.spec().Request):
+		case !isFirst && applied.Spec.equals(s.spec()):
 			s.retry(applied.Caller)
 		default:
 			revision := &recordv1.FleetRevision{
@@ -106,7 +106,7 @@ func (s *state) addRevision(revision *recordv1.FleetRevision, spec *Spec) {
 
 	var lastComplete *recordv1.FleetRevision
 	for _, earlier := range s.fleet.GetRevisions() {
-		earlier.Accepted, earlier.HaltedBy, earlier.Prune = nil, nil, nil
+		earlier.Accepted, earlier.HaltedBy, earlier.Prune, earlier.ChangedDirectly = nil, nil, nil, nil
 		if outcomeOf(earlier) == complete {
 			lastComplete = earlier
 		}
@@ -229,5 +229,11 @@ func (s *state) addRollback(target *recordv1.FleetRevision, caller *recordv1.Ide
 			ChartName: earlier.GetChartName(), ChartVersion: earlier.GetChartVersion(), ChartDigest: earlier.GetChartDigest(),
 		},
 	}, s.spec().withContentOf(s.Specs[numberOf(target)]))
+	for _, site := range s.sites {
+		if site.wasChangedDirectly() {
+			s.newest().ChangedDirectly = append(s.newest().ChangedDirectly, string(site.ID))
+		}
+	}
+	slices.Sort(s.newest().ChangedDirectly)
 	s.report(kdu.FleetStarted, caller.GetName(), "the rollback to revision %d has started", earlier.GetRevision())
 }

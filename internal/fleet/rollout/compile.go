@@ -1,12 +1,15 @@
 package rollout
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/kdumgr/kdumgr/internal/connector"
 	"github.com/kdumgr/kdumgr/internal/kdu"
@@ -45,7 +48,10 @@ func Compile(req *kdumgrv1.ApplyFleetRequest) (*Spec, error) {
 			return nil, err
 		}
 	}
-	return s, nil
+	_, values := splitValues(req)
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(values)
+	s.valuesDigest = sha256.Sum256(encoded)
+	return s, err
 }
 
 func (s *Spec) compileSelection() (err error) {

@@ -60,31 +60,38 @@ func Pause(caller string) Command {
 	}
 }
 
-// Resume ends a pause, and a halt. It accepts the failures that have led to the halt.
+// Resume ends a pause, and a halt. It accepts the failures that have led to the halt, or that have stopped a complete revision.
 func Resume(caller string) Command {
 	return func(s *state) error {
 		revision := s.newest()
 		wasRolledBack := outcomeOf(revision) == complete && revision.GetAutomaticBecause() != ""
-		if s.fleet.GetPaused() || outcomeOf(revision) == halted || wasRolledBack {
+		acceptsFailures := outcomeOf(revision) == halted || outcomeOf(revision) == complete && s.isStopped(revision)
+		if s.fleet.GetPaused() || acceptsFailures || wasRolledBack {
 			s.report(kdu.FleetResumed, caller, "the fleet is resumed")
 		}
 		s.fleet.Paused = false
 		if wasRolledBack {
 			revision.AutomaticBecause = ""
 		}
-		if outcomeOf(revision) != halted {
-			return s.checkNotDeleting()
-		}
-		for _, site := range s.failures(revision) {
-			revision.Accepted = append(revision.Accepted, site.serial())
-		}
-		for _, w := range s.waves {
-			if s.stateOf(w) == waveRunning && s.tallyOf(w.sites).allFailed() {
-				editWave(revision, w.name).State = waveSkipped
+		if acceptsFailures {
+			for _, site := range s.failures(revision) {
+				revision.Accepted = append(revision.Accepted, site.serial())
 			}
 		}
-		s.endHalt()
+		if outcomeOf(revision) == halted {
+			s.skipFailedWaves()
+			s.endHalt()
+		}
 		return s.checkNotDeleting()
+	}
+}
+
+// skipFailedWaves keeps the waves whose sites have all failed from halting the rollout again. A rollback runs all waves at once.
+func (s *state) skipFailedWaves() {
+	for _, w := range s.waves {
+		if (s.stateOf(w) == waveRunning || isRollback(s.newest())) && s.tallyOf(w.sites).allFailed() {
+			editWave(s.newest(), w.name).State = waveSkipped
+		}
 	}
 }
 

@@ -3,7 +3,7 @@
 //
 // Decide goes through these files in order:
 //
-//   - outcome.go notes in the sites' records what operations and health checks have found.
+//   - outcome.go and check.go note in the sites' records what operations and health checks have found.
 //   - wave.go halts the rollout, or ends a wave and starts the next.
 //   - start.go chooses the sites to change now.
 //   - describe.go sums the fleet up for those who read it.
@@ -27,7 +27,7 @@ import (
 // World is all that a decision depends on. Nothing in it is changed.
 type World struct {
 	Fleet *recordv1.Fleet
-	// Specs has the spec of each of the fleet's revisions.
+	// Specs has the spec of each of the fleet's revisions. They need no values.
 	Specs map[int32]*Spec
 	// Clusters has every registered cluster, and each other one that has a site's record, in the order of their ids.
 	Clusters []Cluster
@@ -43,6 +43,8 @@ type Cluster struct {
 	ID           kdu.ClusterID
 	Unregistered bool
 	Labels       map[string]string
+	// CreateTime is when the cluster was first registered, or zero if that is not known.
+	CreateTime time.Time
 	// Connection, Site, Observed and Check are nil if there is none.
 	Connection *kdumgrv1.Connection
 	Site       *recordv1.Site
@@ -61,8 +63,8 @@ type Decision struct {
 	Sites     []*recordv1.Site
 	Forgotten []kdu.ClusterID
 	// Checks has the sites whose health is to be checked now. Awaited has the offline sites that have something to do, or that a
-	// wave waits for.
-	Checks, Awaited []kdu.ClusterID
+	// wave waits for. Offline has the other offline sites.
+	Checks, Awaited, Offline []kdu.ClusterID
 	// Deleted is set once a fleet that is being deleted has nothing left to uninstall.
 	Deleted bool
 }
@@ -132,6 +134,8 @@ func (s *state) decision() Decision {
 		}
 		if site.isOffline() && s.isAwaited(site) {
 			d.Awaited = append(d.Awaited, site.ID)
+		} else if site.isOffline() && s.isSite(site) {
+			d.Offline = append(d.Offline, site.ID)
 		}
 	}
 	return d

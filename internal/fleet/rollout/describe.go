@@ -139,6 +139,7 @@ func (s *state) describeFleet() {
 	fleet, revision, req := s.fleet.GetFleet(), s.newest().GetRevision(), s.spec().Request
 	fleet.ReleaseName, fleet.Namespace, fleet.Selector, fleet.Clusters = req.GetReleaseName(), req.GetNamespace(), req.GetSelector(), req.GetClusters()
 	fleet.Revision, fleet.ChartName, fleet.ChartVersion = revision.GetRevision(), revision.GetChartName(), revision.GetChartVersion()
+	fleet.RollbackTo = revision.GetRollbackTo()
 	fleet.SitesByState, fleet.SitesByCondition, fleet.SitesByChartVersion = map[string]int32{}, map[string]int32{}, map[string]int32{}
 	states := map[*site]kdumgrv1.SiteState{}
 	for _, site := range s.sites {

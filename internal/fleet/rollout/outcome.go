@@ -9,7 +9,6 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
-	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 const (
@@ -17,11 +16,6 @@ const (
 	postponement = 3 * time.Second
 	// maxDrops is how often a revision may cut a site off before the site has failed for good.
 	maxDrops = 2
-	// A soak has about four checks, within these bounds on their distance.
-	minCheckInterval = time.Second
-	maxCheckInterval = 30 * time.Second
-	// droppedCheckInterval is how often a site that has dropped is looked for.
-	droppedCheckInterval = 5 * time.Second
 )
 
 // Result is how a change has ended.
@@ -45,18 +39,9 @@ type Outcome struct {
 	// Wrote is whether the cluster got any write, and Changed whether an object did.
 	Wrote, Changed         bool
 	Namespace, OperationID string
+	// ReleaseRevision is the Helm revision that a successful deployment has left.
+	ReleaseRevision int32
 	// Message is the error, and Summary its reason.
-	Message, Summary string
-}
-
-// Check is the result of a health check of a site's release, pods included.
-type Check struct {
-	// Time is when the check began.
-	Time      time.Time
-	Reachable bool
-	Condition kdumgrv1.Condition
-	// Restarts is the sum of the containers' restart counts.
-	Restarts         int32
 	Message, Summary string
 }
 
@@ -123,6 +108,7 @@ func (s *state) applyDeployment(site *site, change *recordv1.SiteChange, outcome
 	switch outcome.Result {
 	case Succeeded:
 		record.Revision, record.Inputs, record.ContentKey = change.GetRevision(), change.GetInputs(), s.revision(change.GetRevision()).GetContentKey()
+		record.ReleaseRevision = outcome.ReleaseRevision
 		if change.GetTest() {
 			s.enter(attempt, testingPhase)
 		} else {
@@ -154,7 +140,7 @@ func (s *state) applyTest(attempt *recordv1.Attempt, outcome Outcome) {
 
 func (s *state) enter(attempt *recordv1.Attempt, phase recordv1.AttemptPhase) {
 	attempt.Phase, attempt.PhaseTime = phase, timestamppb.New(s.Now)
-	attempt.Message, attempt.Summary, attempt.Restarts = "", "", nil
+	attempt.Message, attempt.Summary, attempt.Restarts, attempt.UnreadableSince = "", "", nil, nil
 }
 
 func (s *state) startSoak(attempt *recordv1.Attempt) {
@@ -190,91 +176,6 @@ func (s *state) widenIfProven(site *site) {
 	}
 }
 
-// applyChecks moves the sites on that are in their soak, or that have dropped.
-func (s *state) applyChecks() {
-	for _, site := range s.sites {
-		check, attempt := site.Check, site.attempt()
-		if check == nil || site.change != nil || !needsChecks(attempt) || check.Time.Before(attempt.GetPhaseTime().AsTime()) {
-			continue
-		}
-		if attempt.GetPhase() == soaking {
-			s.applySoakCheck(site, check)
-		} else if check.Reachable {
-			s.applyReturn(site, check)
-		}
-	}
-}
-
-func needsChecks(attempt *recordv1.Attempt) bool {
-	return attempt.GetPhase() == soaking || attempt.GetPhase() == droppedInChange || attempt.GetPhase() == droppedInSoak
-}
-
-func soakEnd(attempt *recordv1.Attempt) time.Time {
-	return attempt.GetPhaseTime().AsTime().Add(attempt.GetChange().GetSoak().AsDuration())
-}
-
-func (s *state) applySoakCheck(site *site, check *Check) {
-	attempt := site.attempt()
-	hasBaseline := attempt.Restarts != nil
-	switch {
-	case !check.Reachable:
-		attempt = s.edit(site).GetAttempt()
-		s.fail(attempt, "the site stopped answering during its soak, and counts as failed until it is back and healthy: "+check.Message,
-			"it stopped answering")
-		attempt.Phase = droppedInSoak
-	case check.Condition == kdumgrv1.Condition_CONDITION_DEGRADED, check.Condition == kdumgrv1.Condition_CONDITION_MISSING:
-		s.fail(s.edit(site).GetAttempt(), "the site broke during its soak: "+check.Message, "it broke during its soak: "+check.Summary)
-	case hasBaseline && check.Restarts > attempt.GetRestarts():
-		s.fail(s.edit(site).GetAttempt(), "a container restarted during the soak", "a container restarted during the soak")
-	case !hasBaseline:
-		// The soak counts from its first check, because nothing is known of the restarts before that.
-		attempt = s.edit(site).GetAttempt()
-		attempt.PhaseTime, attempt.Restarts = timestamppb.New(check.Time), new(check.Restarts)
-	case check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY && !check.Time.Before(soakEnd(attempt)):
-		s.enter(s.edit(site).GetAttempt(), passed)
-	case check.Restarts < attempt.GetRestarts() && check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY:
-		// The sum falls if a pod is replaced.
-		s.edit(site).GetAttempt().Restarts = new(check.Restarts)
-	}
-}
-
-// applyReturn ends the failure of a site that has dropped, if it is healthy now. A first install that was cut off may have left nothing.
-func (s *state) applyReturn(site *site, check *Check) {
-	wasInSoak, isMissing := site.attempt().GetPhase() == droppedInSoak, check.Condition == kdumgrv1.Condition_CONDITION_MISSING
-	switch {
-	case check.Condition == kdumgrv1.Condition_CONDITION_HEALTHY, isMissing && !wasInSoak:
-		record := s.edit(site)
-		record.Returned = site.serial()
-		if wasInSoak {
-			s.enter(record.GetAttempt(), soaking)
-		} else {
-			s.enter(record.GetAttempt(), returned)
-		}
-	case check.Condition == kdumgrv1.Condition_CONDITION_DEGRADED, isMissing:
-		const back = "the site stopped answering, and is back but not healthy: "
-		if attempt := site.attempt(); attempt.GetSummary() != back+check.Summary {
-			attempt = s.edit(site).GetAttempt()
-			attempt.Message, attempt.Summary = back+check.Message, back+check.Summary
-		}
-	}
-}
-
-func (s *state) isCheckDue(site *site) bool {
-	attempt := site.attempt()
-	if site.change != nil || site.Unregistered || !needsChecks(attempt) {
-		return false
-	}
-	if site.Check == nil || site.Check.Time.Before(attempt.GetPhaseTime().AsTime()) {
-		return true
-	}
-	since := s.Now.Sub(site.Check.Time)
-	if attempt.GetPhase() != soaking {
-		return since >= droppedCheckInterval
-	}
-	endedSinceCheck := site.Check.Time.Before(soakEnd(attempt)) && !s.Now.Before(soakEnd(attempt))
-	return endedSinceCheck || since >= min(max(attempt.GetChange().GetSoak().AsDuration()/4, minCheckInterval), maxCheckInterval)
-}
-
 // forgetEndedFailures drops the serial numbers of the attempts that are no longer failed. An attempt that has dropped in its soak keeps
 // its number when the site returns, and its next failure must count as a new one.
 func (s *state) forgetEndedFailures() {
@@ -291,7 +192,7 @@ func (s *state) forgetEndedFailures() {
 // forgetSites drops what the fleet knows of the clusters that are gone, and of those that are no longer to be pruned.
 func (s *state) forgetSites() {
 	for _, site := range s.sites {
-		if site.Unregistered && site.Site != nil && site.change == nil {
+		if (site.Unregistered || site.isReplaced()) && site.Site != nil && site.change == nil {
 			site.forgotten = true
 		}
 		if site.forgotten {

@@ -106,10 +106,13 @@ func (s *state) preview(site *site) SitePreview {
 	// A site that is being changed is previewed as if that change had not begun.
 	idle := *site
 	idle.change = nil
+	toUninstall := s.toUninstall(site) || s.fleet.Deletion == nil && slices.Contains(s.newest().GetPrune(), string(site.ID))
 	switch progress := s.progressOf(&idle, g); {
 	case s.isHeld(site):
 		preview.Intent = IsHeld
-	case s.toUninstall(site), s.fleet.Deletion == nil && slices.Contains(s.newest().GetPrune(), string(site.ID)):
+	case toUninstall && !s.MayOperate(s.uninstaller(), site.ID):
+		preview.Intent, preview.Problem = IsBlocked, lacksRole(s.uninstaller())
+	case toUninstall:
 		preview.Intent = ToUninstall
 	case !site.place.Selected:
 		preview.Intent = IsUnselected

@@ -160,16 +160,19 @@ func (k *checker) rolledBack(isTarget func(*revisionFacts) bool) {
 func (k *checker) resumed() {
 	r := k.newest()
 	k.paused = false
-	if !r.halted {
+	isStopped := r.complete && r.rollbackTo == 0 && len(r.proven) == 0 && k.failures(r) >= r.maxFailures
+	if !r.halted && !isStopped {
 		return
 	}
-	r.halted = false
 	for _, s := range k.sites {
 		s.attempt.accepted = s.attempt.isFailure()
 	}
-	for wave := range r.started {
-		r.over[wave] = r.over[wave] || k.allFailed(r, wave)
+	for _, wave := range r.waveNames() {
+		if r.halted && (r.started[wave] || r.rollbackTo != 0) && k.allFailed(r, wave) {
+			r.over[wave] = true
+		}
 	}
+	r.halted = false
 }
 
 // learn notes what a decision has been told about a site, once that decision's record of the site is stored. check may be nil.
@@ -319,6 +322,18 @@ func (k *checker) allFailed(r *revisionFacts, wave string) bool {
 		}
 	}
 	return len(sites) > 0
+}
+
+// rollbackHasFailed reports whether a rollback has failed on all its sites, and no ResumeFleet has accepted that.
+func (k *checker) rollbackHasFailed(r *revisionFacts) (hasFailed bool) {
+	for _, wave := range r.waveNames() {
+		hasSites := len(k.members(r, wave)) > 0
+		if r.over[wave] || hasSites && !k.allFailed(r, wave) {
+			return false
+		}
+		hasFailed = hasFailed || hasSites
+	}
+	return hasFailed && r.rollbackTo != 0
 }
 
 // failures counts the sites that spend a revision's budget.

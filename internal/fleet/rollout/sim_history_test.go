@@ -233,7 +233,7 @@ func (h *history) followStatus() {
 		h.approve(fleet.GetWave(), fleet.GetRevision())
 	case fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_PAUSED:
 		h.resume()
-	case fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OPERATOR:
+	case h.checker.deleting && fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OPERATOR:
 		h.deleteFleet(true)
 	case h.faultFactor > 0:
 	case newest.flaw != noFlaw:
@@ -242,7 +242,7 @@ func (h *history) followStatus() {
 		h.apply(file, false)
 	case fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_HALTED,
 		fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_COMPLETE && fleet.GetSitesByState()["SITE_STATE_FAILED"] > 0,
-		strings.Contains(fleet.GetMessage(), "apply the fleet again"):
+		fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OPERATOR:
 		h.apply(newest.fleetFile, false)
 	}
 }

@@ -117,7 +117,7 @@ func (k *checker) judgeProgress(r *revisionFacts, claimed *recordv1.FleetRevisio
 	if r.halted || r.complete {
 		return
 	}
-	mustHalt := k.failures(r) >= r.maxFailures
+	mustHalt := k.failures(r) >= r.maxFailures || k.rollbackHasFailed(r)
 	for _, wave := range r.waveNames() {
 		i := slices.IndexFunc(claimed.GetWaves(), func(w *recordv1.WaveProgress) bool { return w.GetName() == wave })
 		if i >= 0 {

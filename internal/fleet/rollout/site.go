@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -43,6 +44,9 @@ type site struct {
 func (s *state) edit(site *site) *recordv1.Site {
 	if !site.edited {
 		site.Site = proto.CloneOf(cmp.Or(site.Site, &recordv1.Site{FleetUid: s.fleet.GetUid(), ClusterId: string(site.ID)}))
+		if site.Site.GetClusterCreateTime() == nil && !site.CreateTime.IsZero() {
+			site.Site.ClusterCreateTime = timestamppb.New(site.CreateTime)
+		}
 		site.edited = true
 	}
 	return site.Site
@@ -68,6 +72,18 @@ func (site *site) isOffline() bool {
 // mayHaveRelease reports whether the fleet has written to the site's cluster.
 func (site *site) mayHaveRelease() bool {
 	return site.Site.GetRevision() != 0 || site.attempt().GetWrote()
+}
+
+// wasChangedDirectly reports whether the site's release is no longer the one that the fleet has deployed.
+func (site *site) wasChangedDirectly() bool {
+	isMissing := site.Observed.GetCondition() == kdumgrv1.Condition_CONDITION_MISSING
+	return site.Site.GetRevision() != 0 && (isMissing || site.Observed.GetRevision() != site.Site.GetReleaseRevision())
+}
+
+// isReplaced reports whether the site's record is that of an earlier cluster with the same id.
+func (site *site) isReplaced() bool {
+	recorded := site.Site.GetClusterCreateTime()
+	return recorded != nil && !site.CreateTime.IsZero() && !recorded.AsTime().Equal(site.CreateTime)
 }
 
 // isPrunable reports whether the site is not selected, and may have the release now or once its change has ended.
@@ -114,8 +130,9 @@ func (site *site) isAttempted(g goal) bool {
 // runs reports whether the site has the goal's chart and values. For a rollback that includes a site which never left them.
 func (site *site) runs(g goal) bool {
 	record := site.Site
+	_, changedDirectly := slices.BinarySearch(g.revision.GetChangedDirectly(), string(site.ID))
 	return record.GetContentKey() == g.revision.GetContentKey() && sameInputs(record.GetInputs(), g.place.Inputs) &&
-		(record.GetRevision() == numberOf(g.revision) || isRollback(g.revision))
+		(record.GetRevision() == numberOf(g.revision) || isRollback(g.revision) && !changedDirectly)
 }
 
 // hasPassed reports whether the site runs a goal, and has nothing left to prove. A rollback asks no proof of a site that never left.
@@ -148,7 +165,7 @@ func (s *state) progressOf(site *site, g goal) progress {
 		return blocked
 	case attempted && phase == soaking && site.runs(g):
 		return inSoak
-	case site.hasPassed(g) && g.place.Problem == "":
+	case site.hasPassed(g) && s.labelProblemOf(site, g) == "":
 		return done
 	case s.problemOf(site, g) != "":
 		return blocked
@@ -159,7 +176,19 @@ func (s *state) progressOf(site *site, g goal) progress {
 // problemOf returns why a site cannot be changed for a goal, whatever its cluster would say.
 func (s *state) problemOf(site *site, g goal) string {
 	if identity := g.revision.GetIdentity(); !s.MayOperate(identity, site.ID) {
-		return fmt.Sprintf("the caller %q no longer has the role operator on this cluster: apply the fleet as a caller who has", identity.GetName())
+		return lacksRole(identity)
+	}
+	return s.labelProblemOf(site, g)
+}
+
+func lacksRole(identity *recordv1.Identity) string {
+	return fmt.Sprintf("the caller %q no longer has the role operator on this cluster: apply the fleet as a caller who has", identity.GetName())
+}
+
+// labelProblemOf returns why a site's labels allow no change. A change that ignores the window needs no time zone.
+func (s *state) labelProblemOf(site *site, g goal) string {
+	if g.place.onlyZone && s.ignoresWindow(site, g) {
+		return ""
 	}
 	return g.place.Problem
 }

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"path"
 	"slices"
@@ -33,6 +34,8 @@ type Spec struct {
 	waves []waveSpec
 	// valueKeys has the keys of the request's label_values, sorted.
 	valueKeys []string
+	// valuesDigest is a hash of all that WithoutValues leaves out.
+	valuesDigest [sha256.Size]byte
 	// window is nil if sites may be changed at any time.
 	window *window
 }
@@ -84,6 +87,8 @@ type Placement struct {
 	waveIndex int
 	group     string
 	zone      *time.Location
+	// onlyZone is set if the only problem is the label of the time zone.
+	onlyZone bool
 }
 
 // Place returns a cluster's placement. Its other fields are set even if the cluster is not selected.
@@ -112,8 +117,8 @@ func (s *Spec) Place(id kdu.ClusterID, labels map[string]string) Placement {
 	}
 	if s.window != nil {
 		var err error
-		if p.zone, err = s.window.zoneOf(labels); err != nil {
-			p.Problem = cmp.Or(p.Problem, err.Error())
+		if p.zone, err = s.window.zoneOf(labels); err != nil && p.Problem == "" {
+			p.Problem, p.onlyZone = err.Error(), true
 		}
 	}
 	return p
@@ -148,7 +153,29 @@ func WithContentOf(present, earlier *kdumgrv1.ApplyFleetRequest) *kdumgrv1.Apply
 func (s *Spec) withContentOf(earlier *Spec) *Spec {
 	merged := *s
 	merged.Request, merged.overrides, merged.valueKeys = WithContentOf(s.Request, earlier.Request), earlier.overrides, earlier.valueKeys
+	merged.valuesDigest = earlier.valuesDigest
 	return &merged
+}
+
+// WithoutValues returns a spec that is enough for decisions and commands, and is small however large the values are. It has no Layers.
+func (s *Spec) WithoutValues() *Spec {
+	small := *s
+	small.Request, _ = splitValues(s.Request)
+	return &small
+}
+
+// splitValues returns a request without its values and its post-rendering, and a request that has only those.
+func splitValues(req *kdumgrv1.ApplyFleetRequest) (rest, values *kdumgrv1.ApplyFleetRequest) {
+	rest, values = proto.CloneOf(req), &kdumgrv1.ApplyFleetRequest{Values: req.GetValues(), PostRender: req.GetPostRender()}
+	rest.Values, rest.PostRender = nil, nil
+	for _, override := range rest.GetOverrides() {
+		values.Overrides, override.Values = append(values.Overrides, &kdumgrv1.Override{Values: override.GetValues()}), nil
+	}
+	return rest, values
+}
+
+func (s *Spec) equals(other *Spec) bool {
+	return s.valuesDigest == other.valuesDigest && proto.Equal(s.WithoutValues().Request, other.WithoutValues().Request)
 }
 
 func sameInputs(a, b *recordv1.SiteInputs) bool {

@@ -52,13 +52,18 @@ func (s *state) isFree(site *site) bool {
 	return site.change == nil && site.attempt().GetPhase() != testingPhase && !s.isHeld(site) && !site.isOffline() && !s.isPostponed(site)
 }
 
-// deployAt returns when a goal may next be deployed on a site. A rollback takes a site back at once, however late the site returns.
-// Once the rollback is complete, new sites and changes of labels keep to the window again.
+// deployAt returns when a goal may next be deployed on a site.
 func (s *state) deployAt(site *site, g goal) time.Time {
-	if isRollback(g.revision) && (outcomeOf(g.revision) != complete || s.hasOtherContent(site, g.revision)) {
+	if s.ignoresWindow(site, g) {
 		return s.Now
 	}
 	return s.opensAt(g)
+}
+
+// ignoresWindow reports whether a goal is a rollback that takes a site back at once, however late the site returns. Once the rollback
+// is complete, new sites and changes of labels keep to the window again.
+func (s *state) ignoresWindow(site *site, g goal) bool {
+	return isRollback(g.revision) && (outcomeOf(g.revision) != complete || s.hasOtherContent(site, g.revision))
 }
 
 // hasOtherContent reports whether a site may still have content that a rollback is to replace.

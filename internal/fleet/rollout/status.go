@@ -1,12 +1,13 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const stoppedMessage = "the revision has spent max_failures before any site has proven it: apply the fleet again to go on"
+const stoppedMessage = "the revision has spent max_failures before it has changed any site: apply the fleet again, or resume it, to go on"
 
 // status is a fleet's state, and what the fleet is waiting for.
 type status struct {
@@ -104,6 +105,9 @@ func (s *state) completeStatus() status {
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_SITES
 		current.message += fmt.Sprintf("; %d catching up", t.changing+t.waiting)
 	}
+	if t.outsideWindow > 0 {
+		current.message += fmt.Sprintf("; %d to catch up in a window, of which the first opens at %s", t.outsideWindow, formatTime(t.windowOpens))
+	}
 	if t.offline > 0 {
 		current.message += fmt.Sprintf("; %d offline, to catch up once back", t.offline)
 	}
@@ -111,6 +115,7 @@ func (s *state) completeStatus() status {
 		current.message += fmt.Sprintf("; %d failed", t.blocked)
 	}
 	if t.waiting+t.outsideWindow+t.offline > 0 && s.isStopped(revision) {
+		current.reason = cmp.Or(current.reason, kdumgrv1.WaitReason_WAIT_REASON_OPERATOR)
 		current.message += "; " + stoppedMessage
 	}
 	return current

@@ -238,9 +238,7 @@ func (s *state) advanceWaves() {
 		return
 	}
 	if isRollback(revision) {
-		if !s.tallyOf(s.selected()).isBusy() {
-			s.complete()
-		}
+		s.advanceRollback()
 		return
 	}
 	// Several waves run at once if one that had lost all its sites has a site again.
@@ -268,6 +266,17 @@ func (s *state) advanceWaves() {
 	case s.stateOf(next) != waveAwaiting:
 		editWave(revision, next.name).State = waveAwaiting
 		s.report(kdu.FleetAwaitingApproval, "", "the wave %s needs an approval", next.name)
+	}
+}
+
+// advanceRollback ends a rollback once no reachable site has anything left to do. It halts if it has failed on every site.
+func (s *state) advanceRollback() {
+	t := s.tallyOf(s.selected())
+	isAccepted := slices.ContainsFunc(s.newest().GetWaves(), func(w *recordv1.WaveProgress) bool { return w.GetState() == waveSkipped })
+	if t.allFailed() && !isAccepted {
+		s.halt(slices.DeleteFunc(s.selected(), s.isHeld))
+	} else if !t.isBusy() {
+		s.complete()
 	}
 }
 

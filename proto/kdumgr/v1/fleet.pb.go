@@ -108,7 +108,8 @@ const (
 	WaitReason_WAIT_REASON_OFFLINE_SITES WaitReason = 4
 	// The next wave needs an approval.
 	WaitReason_WAIT_REASON_APPROVAL WaitReason = 5
-	// The remaining sites of a deletion are held, or have failed.
+	// The remaining sites of a deletion are held, or have failed. Or a complete revision has failed on `max_failures` sites
+	// before it has changed any, and waits for ResumeFleet or ApplyFleet.
 	WaitReason_WAIT_REASON_OPERATOR WaitReason = 6
 )
 
@@ -511,7 +512,9 @@ type Fleet struct {
 	// How many sites run each chart version.
 	SitesByChartVersion map[string]int32 `protobuf:"bytes,16,rep,name=sites_by_chart_version,json=sitesByChartVersion,proto3" json:"sites_by_chart_version,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// When the fleet was first applied.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// If the newest revision is a rollback: the revision that it goes back to.
+	RollbackTo    int32 `protobuf:"varint,18,opt,name=rollback_to,json=rollbackTo,proto3" json:"rollback_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -663,6 +666,13 @@ func (x *Fleet) GetCreateTime() *timestamppb.Timestamp {
 		return x.CreateTime
 	}
 	return nil
+}
+
+func (x *Fleet) GetRollbackTo() int32 {
+	if x != nil {
+		return x.RollbackTo
+	}
+	return 0
 }
 
 // The progress of one wave.
@@ -1753,7 +1763,7 @@ var File_kdumgr_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x15kdumgr/v1/fleet.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x15kdumgr/v1/error.proto\x1a\x18kdumgr/v1/instance.proto\"\xbf\a\n" +
+	"\x15kdumgr/v1/fleet.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x15kdumgr/v1/error.proto\x1a\x18kdumgr/v1/instance.proto\"\xe0\a\n" +
 	"\x05Fleet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\frelease_name\x18\x02 \x01(\tR\vreleaseName\x12\x1c\n" +
@@ -1775,7 +1785,9 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\x12sites_by_condition\x18\x0f \x03(\v2&.kdumgr.v1.Fleet.SitesByConditionEntryR\x10sitesByCondition\x12^\n" +
 	"\x16sites_by_chart_version\x18\x10 \x03(\v2).kdumgr.v1.Fleet.SitesByChartVersionEntryR\x13sitesByChartVersion\x12;\n" +
 	"\vcreate_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\x1a?\n" +
+	"createTime\x12\x1f\n" +
+	"\vrollback_to\x18\x12 \x01(\x05R\n" +
+	"rollbackTo\x1a?\n" +
 	"\x11SitesByStateEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1aC\n" +

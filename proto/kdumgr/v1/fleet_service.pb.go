@@ -1517,7 +1517,8 @@ type DeleteFleetRequest struct {
 	ValidateOnly bool `protobuf:"varint,3,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
 	// Return as soon as the deletion is recorded.
 	Async bool `protobuf:"varint,4,opt,name=async,proto3" json:"async,omitempty"`
-	// An id of the caller's choice that makes the call safe to repeat. A fleet remembers its last 50 ids.
+	// An id of the caller's choice that makes the call safe to repeat. A fleet remembers its last 50 ids, so once the
+	// fleet is gone a repeat fails with `FLEET_NOT_FOUND`.
 	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -318,8 +318,10 @@ type FleetRevision struct {
 	Prune []string `protobuf:"bytes,9,rep,name=prune,proto3" json:"prune,omitempty"`
 	// For a rollback that the failure policy has made: why the revision before it halted. ResumeFleet clears it.
 	AutomaticBecause string `protobuf:"bytes,10,opt,name=automatic_because,json=automaticBecause,proto3" json:"automatic_because,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// For a rollback: the sorted ids of the sites whose release had been changed, or removed, outside the fleet.
+	ChangedDirectly []string `protobuf:"bytes,11,rep,name=changed_directly,json=changedDirectly,proto3" json:"changed_directly,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *FleetRevision) Reset() {
@@ -420,6 +422,13 @@ func (x *FleetRevision) GetAutomaticBecause() string {
 		return x.AutomaticBecause
 	}
 	return ""
+}
+
+func (x *FleetRevision) GetChangedDirectly() []string {
+	if x != nil {
+		return x.ChangedDirectly
+	}
+	return nil
 }
 
 // How far a wave has come.
@@ -893,9 +902,13 @@ type Site struct {
 	// How many heals have followed each other closely.
 	Heals int32 `protobuf:"varint,14,opt,name=heals,proto3" json:"heals,omitempty"`
 	// When the last heal ended.
-	HealTime      *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=heal_time,json=healTime,proto3" json:"heal_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HealTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=heal_time,json=healTime,proto3" json:"heal_time,omitempty"`
+	// The Helm revision that the last successful deployment has left.
+	ReleaseRevision int32 `protobuf:"varint,16,opt,name=release_revision,json=releaseRevision,proto3" json:"release_revision,omitempty"`
+	// When the cluster was first registered. It tells the cluster from a later one with the same id.
+	ClusterCreateTime *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=cluster_create_time,json=clusterCreateTime,proto3" json:"cluster_create_time,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Site) Reset() {
@@ -1033,6 +1046,20 @@ func (x *Site) GetHealTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Site) GetReleaseRevision() int32 {
+	if x != nil {
+		return x.ReleaseRevision
+	}
+	return 0
+}
+
+func (x *Site) GetClusterCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ClusterCreateTime
+	}
+	return nil
+}
+
 // One attempt to bring a site to a revision: its deployment, its tests and its soak.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1055,9 +1082,11 @@ type Attempt struct {
 	// The containers' restarts in the soak's last check. Unset before the first check.
 	Restarts *int32 `protobuf:"varint,9,opt,name=restarts,proto3,oneof" json:"restarts,omitempty"`
 	// How often the site has dropped during an operation for this revision.
-	Drops         int32 `protobuf:"varint,10,opt,name=drops,proto3" json:"drops,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Drops int32 `protobuf:"varint,10,opt,name=drops,proto3" json:"drops,omitempty"`
+	// Since when the soak's checks have reached the cluster, but could not read the release.
+	UnreadableSince *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=unreadable_since,json=unreadableSince,proto3" json:"unreadable_since,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
@@ -1160,6 +1189,13 @@ func (x *Attempt) GetDrops() int32 {
 	return 0
 }
 
+func (x *Attempt) GetUnreadableSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UnreadableSince
+	}
+	return nil
+}
+
 var File_kdumgr_record_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
@@ -1178,7 +1214,7 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"\bdeletion\x18\t \x01(\v2\x1f.kdumgr.record.v1.FleetDeletionR\bdeletion\x12:\n" +
 	"\brequests\x18\n" +
 	" \x03(\v2\x1e.kdumgr.record.v1.FleetRequestR\brequests\x12\x18\n" +
-	"\aversion\x18\v \x01(\x03R\aversion\"\x87\x03\n" +
+	"\aversion\x18\v \x01(\x03R\aversion\"\xb2\x03\n" +
 	"\rFleetRevision\x124\n" +
 	"\brevision\x18\x01 \x01(\v2\x18.kdumgr.v1.FleetRevisionR\brevision\x12\x19\n" +
 	"\bspec_key\x18\x02 \x01(\tR\aspecKey\x12\x1f\n" +
@@ -1191,7 +1227,8 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"\thalted_by\x18\b \x03(\x03R\bhaltedBy\x12\x14\n" +
 	"\x05prune\x18\t \x03(\tR\x05prune\x12+\n" +
 	"\x11automatic_because\x18\n" +
-	" \x01(\tR\x10automaticBecause\"h\n" +
+	" \x01(\tR\x10automaticBecause\x12)\n" +
+	"\x10changed_directly\x18\v \x03(\tR\x0fchangedDirectly\"h\n" +
 	"\fWaveProgress\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.kdumgr.v1.WaveStateR\x05state\x12\x18\n" +
@@ -1225,7 +1262,7 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"\tfleet_uid\x18\x01 \x01(\tR\bfleetUid\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x126\n" +
 	"\arequest\x18\x03 \x01(\v2\x1c.kdumgr.v1.ApplyFleetRequestR\arequest\x12!\n" +
-	"\fchart_digest\x18\x04 \x01(\tR\vchartDigest\"\xdf\x04\n" +
+	"\fchart_digest\x18\x04 \x01(\tR\vchartDigest\"\xd6\x05\n" +
 	"\x04Site\x12\x1b\n" +
 	"\tfleet_uid\x18\x01 \x01(\tR\bfleetUid\x12\x1d\n" +
 	"\n" +
@@ -1245,7 +1282,9 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"\x0fpostponed_until\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x0epostponedUntil\x12+\n" +
 	"\x11postponed_because\x18\r \x01(\tR\x10postponedBecause\x12\x14\n" +
 	"\x05heals\x18\x0e \x01(\x05R\x05heals\x127\n" +
-	"\theal_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\bhealTime\"\xfb\x02\n" +
+	"\theal_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\bhealTime\x12)\n" +
+	"\x10release_revision\x18\x10 \x01(\x05R\x0freleaseRevision\x12J\n" +
+	"\x13cluster_create_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\x11clusterCreateTime\"\xc2\x03\n" +
 	"\aAttempt\x124\n" +
 	"\x06change\x18\x01 \x01(\v2\x1c.kdumgr.record.v1.SiteChangeR\x06change\x124\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x1e.kdumgr.record.v1.AttemptPhaseR\x05phase\x12\x14\n" +
@@ -1258,7 +1297,8 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"phase_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tphaseTime\x12\x1f\n" +
 	"\brestarts\x18\t \x01(\x05H\x00R\brestarts\x88\x01\x01\x12\x14\n" +
 	"\x05drops\x18\n" +
-	" \x01(\x05R\x05dropsB\v\n" +
+	" \x01(\x05R\x05drops\x12E\n" +
+	"\x10unreadable_since\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\x0funreadableSinceB\v\n" +
 	"\t_restarts*\xa5\x01\n" +
 	"\x0eSiteChangeKind\x12 \n" +
 	"\x1cSITE_CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x1b\n" +
@@ -1332,14 +1372,16 @@ var file_kdumgr_record_v1_fleet_proto_depIdxs = []int32{
 	16, // 17: kdumgr.record.v1.Site.offline_time:type_name -> google.protobuf.Timestamp
 	16, // 18: kdumgr.record.v1.Site.postponed_until:type_name -> google.protobuf.Timestamp
 	16, // 19: kdumgr.record.v1.Site.heal_time:type_name -> google.protobuf.Timestamp
-	5,  // 20: kdumgr.record.v1.Attempt.change:type_name -> kdumgr.record.v1.SiteChange
-	1,  // 21: kdumgr.record.v1.Attempt.phase:type_name -> kdumgr.record.v1.AttemptPhase
-	16, // 22: kdumgr.record.v1.Attempt.phase_time:type_name -> google.protobuf.Timestamp
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	16, // 20: kdumgr.record.v1.Site.cluster_create_time:type_name -> google.protobuf.Timestamp
+	5,  // 21: kdumgr.record.v1.Attempt.change:type_name -> kdumgr.record.v1.SiteChange
+	1,  // 22: kdumgr.record.v1.Attempt.phase:type_name -> kdumgr.record.v1.AttemptPhase
+	16, // 23: kdumgr.record.v1.Attempt.phase_time:type_name -> google.protobuf.Timestamp
+	16, // 24: kdumgr.record.v1.Attempt.unreadable_since:type_name -> google.protobuf.Timestamp
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_record_v1_fleet_proto_init() }
