@@ -65,7 +65,7 @@ func (s *session) planFleet(req *kdumgrv1.ApplyFleetRequest) error {
 	s.printWarnings(s.translator, resp.GetWarnings())
 	return s.print(resp, func() {
 		s.printFleetPlan(cmp.Or(req.GetReleaseName(), req.GetName()), resp.GetPlan())
-		if resp.GetUnchanged() {
+		if resp.GetUnchanged() && !req.GetPrune() {
 			s.printf("The newest revision has this content, so an apply would make no revision.\n")
 		}
 	})
@@ -165,7 +165,7 @@ func (s *session) fleetHoldCommand() *cobra.Command {
 func (s *session) fleetRollbackCommand() *cobra.Command {
 	var follow followFlags
 	req := &kdumgrv1.RollbackFleetRequest{}
-	const short = "Take the sites back to a revision that completed; by default, the last such before the newest"
+	const short = "Take the sites back to a revision that completed; by default, the last before the newest that a site has passed"
 	cmd := s.newCommand("rollback NAME [REVISION]", short, cobra.RangeArgs(1, 2), func(args []string) error {
 		req.Name = args[0]
 		if text := optionalArg(args, 1); text != "" {

@@ -140,6 +140,10 @@ func TestFleetStatusAlwaysSaysWhatToTypeNext(t *testing.T) {
 		completed:        "kdumgr fleet status upf --sites\n",
 		deletionBlocked:  "kdumgr fleet delete upf\n",
 		completed + ` sites_by_state {key: "SITE_STATE_FAILED" value: 1}`: "kdumgr fleet apply -f FILE\n",
+		completed + ` waiting_for: WAIT_REASON_OPERATOR`:                  "kdumgr fleet resume upf\n",
+
+		completed + ` rollback_to: 1 sites_by_state {key: "SITE_STATE_FAILED" value: 1}`: "again: kdumgr fleet rollback upf 1\n",
+		halted + ` rollback_to: 1 sites_by_state {key: "SITE_STATE_FAILED" value: 1}`:    "kdumgr fleet rollback upf 1\n",
 	} {
 		t.Run(state, func(t *testing.T) {
 			f := newFixture(t)
@@ -147,6 +151,17 @@ func TestFleetStatusAlwaysSaysWhatToTypeNext(t *testing.T) {
 			require.Contains(t, f.succeeds("fleet status upf"), want)
 		})
 	}
+}
+
+func TestFleetStatusFillsItsCommandsInForTheSiteThatTheyConcern(t *testing.T) {
+	f := newFixture(t)
+	f.on("GetFleet", respond(upfAt(2, awaitingSites+` message: "site s1 has failed: call Heal"`)))
+	f.on("ListSites", respond(`sites {cluster_id: "s1" state: SITE_STATE_FAILED namespace: "core" message: "call Heal"}
+		sites {cluster_id: "s2" state: SITE_STATE_UPDATING namespace: "core"} sites {cluster_id: "s3" state: SITE_STATE_OFFLINE}`))
+	status := f.succeeds("fleet status upf")
+	require.Contains(t, status, "site s1 has failed: run `kdumgr heal upf -c s1 -n core`\n")
+	require.Regexp(t, `To see what s2 is waiting for: +kdumgr status upf -c s2 -n core\n`, status)
+	require.Contains(t, status, "kdumgr fleet hold upf s3\n")
 }
 
 func TestFleetStatusShowsTheWavesAndOnlyTheSitesThatNeedAttention(t *testing.T) {
@@ -199,6 +214,7 @@ func TestFleetPlanShowsEachDiffOnce(t *testing.T) {
 		failing {cluster_id: "n" error {reason: "INVALID_ARGUMENT" message: "no label n3"}}
 		offline: "o" drifted: "a"
 		waves {name: "canary" cluster_ids: "a" test: true soak {seconds: 90} max_parallel: 10}
+		window {days: ["TUE", "WED"] start: "01:00" duration {seconds: 14400} time_zone_label: "tz"}
 	}`))
 	require.Equal(t, `== 10 sites: upgrade (a, b, c, d, e, f, g, h and 2 more)
 as on a:
@@ -223,6 +239,7 @@ no label n3 (INVALID_ARGUMENT)
 
 WAVE    APPROVAL  TEST  SOAK   PARALLEL  SITES
 canary  no        yes   1m30s  10        1 (a)
+window: TUE, WED from 01:00 for 4h0m0s, in the time zone of each site's label tz, or else UTC
 
 sites: 11 to upgrade, 1 to adopt, 2 failing, 1 offline
 `, f.succeeds("fleet plan -f -"))
@@ -231,11 +248,14 @@ sites: 11 to upgrade, 1 to adopt, 2 failing, 1 offline
 func TestFleetPlanGroupsTheErrorsThatDifferOnlyInTheSitesID(t *testing.T) {
 	f := newFixture(t)
 	f.on("RollbackFleet", respond(`plan {
-		failing {cluster_id: "s1" error {reason: "NAME_IN_USE" message: "s1/core/upf exists on s1."}}
-		failing {cluster_id: "s2" error {reason: "NAME_IN_USE" message: "s2/core/upf exists on s2."}}
+		revision {rollback_to: 2 chart_name: "upf" chart_version: "1.0.0"}
+		failing {cluster_id: "s1" namespace: "core" error {reason: "NAME_IN_USE" message: "s1/core/upf exists on s1."}}
+		failing {cluster_id: "s2" namespace: "ran" error {reason: "NAME_IN_USE" message: "s2/ran/upf exists on s2."}}
 		failing {cluster_id: "s3" error {reason: "NAME_IN_USE" message: "s3/core-s3/upf exists on s3."}}
 	}`))
-	require.Equal(t, `== 2 sites: would fail (s1, s2)
+	require.Equal(t, `rollback to revision 2, upf-1.0.0
+
+== 2 sites: would fail (s1, s2)
 as on s1:
 s1/core/upf exists on s1. (NAME_IN_USE)
 

@@ -11,19 +11,40 @@ import (
 // nextStep is a command that the user may want to run next, and its purpose.
 type nextStep struct{ purpose, command string }
 
-// printNextSteps says what to type next. sites are those that need attention, if they are known.
+// printNextSteps says what to type next. sites are all the fleet's sites, or nil if they are not known.
 func (s *session) printNextSteps(fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) {
 	t := s.translator.forFleet(fleet)
-	var steps []nextStep
-	if i := slices.IndexFunc(sites, func(site *kdumgrv1.Site) bool { return isFailed(site) && site.GetOperationId() != "" }); i >= 0 {
-		command := t.forSite(fleet.GetReleaseName(), sites[i]).command("GetOperation")
-		steps = append(steps, nextStep{"see the last operation on " + sites[i].GetClusterId(), command})
+	steps := siteSteps(t, fleet, sites)
+	// A command for one site gets the site's id if there is only one that it can be meant for.
+	if stopped := slices.DeleteFunc(slices.Clone(sites), func(site *kdumgrv1.Site) bool { return !holdsFleetBack(fleet, site) }); len(stopped) == 1 {
+		t.target.cluster = stopped[0].GetClusterId()
 	}
 	writer := tabwriter.NewWriter(s.stdout, 0, 0, 1, ' ', 0)
 	for _, step := range append(steps, nextSteps(t, fleet)...) {
 		_, _ = fmt.Fprintf(writer, "To %s:\t%s\n", step.purpose, sanitize(step.command))
 	}
 	_ = writer.Flush()
+}
+
+// siteSteps returns the commands that say more about the first failed site, and about the site that a rollout waits for.
+func siteSteps(t translator, fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) (steps []nextStep) {
+	if i := slices.IndexFunc(sites, func(site *kdumgrv1.Site) bool { return isFailed(site) && site.GetOperationId() != "" }); i >= 0 {
+		command := t.forSite(fleet.GetReleaseName(), sites[i]).command("GetOperation")
+		steps = append(steps, nextStep{"see the last operation on " + sites[i].GetClusterId(), command})
+	}
+	if i := slices.IndexFunc(sites, func(site *kdumgrv1.Site) bool { return site.GetState() == kdumgrv1.SiteState_SITE_STATE_UPDATING }); i >= 0 {
+		command := t.forSite(fleet.GetReleaseName(), sites[i]).command("Status")
+		steps = append(steps, nextStep{"see what " + sites[i].GetClusterId() + " is waiting for", command})
+	}
+	return steps
+}
+
+// holdsFleetBack reports whether a site is one that the user may want to hold or, during a deletion, to release.
+func holdsFleetBack(fleet *kdumgrv1.Fleet, site *kdumgrv1.Site) bool {
+	if fleet.GetState() == fleetDeleting {
+		return site.GetState() == kdumgrv1.SiteState_SITE_STATE_HELD
+	}
+	return site.GetState() == kdumgrv1.SiteState_SITE_STATE_OFFLINE && site.GetWave() == fleet.GetWave()
 }
 
 // nextSteps returns at least one step for a fleet in any state.

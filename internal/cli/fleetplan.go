@@ -21,6 +21,9 @@ type siteList struct {
 // printFleetPlan prints each distinct diff once, then the other sites, the waves, and a summary.
 // releaseName is for the commands that the plan's messages suggest, and may be empty.
 func (s *session) printFleetPlan(releaseName string, plan *kdumgrv1.FleetPlan) {
+	if revision := plan.GetRevision(); revision.GetRollbackTo() != 0 {
+		s.printf("rollback to revision %d, %s\n\n", revision.GetRollbackTo(), oneLine(joinChartAndVersion(revision.GetChartName(), revision.GetChartVersion())))
+	}
 	var summary []string
 	for _, group := range plan.GetGroups() {
 		s.printSiteGroup(releaseName, group)
@@ -57,7 +60,19 @@ func (s *session) printFleetPlan(releaseName string, plan *kdumgrv1.FleetPlan) {
 		s.printf("\n")
 		s.printPlannedWaves(plan.GetWaves())
 	}
+	if plan.GetWindow() != nil {
+		s.printf("window: %s\n", oneLine(describeWindow(plan.GetWindow())))
+	}
 	s.printf("\nsites: %s\n", cmp.Or(strings.Join(summary, ", "), "none"))
+}
+
+func describeWindow(window *kdumgrv1.Window) string {
+	zone := cmp.Or(window.GetTimeZone(), "UTC")
+	if label := window.GetTimeZoneLabel(); label != "" {
+		zone = fmt.Sprintf("the time zone of each site's label %s, or else %s", label, zone)
+	}
+	days := cmp.Or(strings.Join(window.GetDays(), ", "), "every day")
+	return fmt.Sprintf("%s from %s for %s, in %s", days, window.GetStart(), window.GetDuration().AsDuration(), zone)
 }
 
 func countSitesWithAction(plan *kdumgrv1.FleetPlan, action kdumgrv1.SiteAction) int {
@@ -84,9 +99,7 @@ func (s *session) printSiteGroup(releaseName string, group *kdumgrv1.SiteGroup) 
 	s.printSitesHeading(enumWord(group.GetAction()), ids)
 	first := &kdumgrv1.Site{ClusterId: optionalArg(ids, 0)}
 	s.printWarnings(s.translator.forSite(releaseName, first), group.GetWarnings())
-	if lost := group.GetLostValues(); len(lost) > 0 {
-		s.printf("%s %s\n", color.YellowString("values that would be lost:"), oneLine(strings.Join(lost, ", ")))
-	}
+	s.printLostValues(group.GetLostValues())
 	switch {
 	case group.GetDiffsOmitted():
 		s.printf("the diff is left out, because the plan is too large\n")
@@ -101,20 +114,26 @@ func (s *session) printSiteGroup(releaseName string, group *kdumgrv1.SiteGroup) 
 	s.printf("\n")
 }
 
-// clusterIDs finds the words of a message that could be a cluster's id.
-var clusterIDs = regexp.MustCompile(`[-\w.]*\w`)
+func (s *session) printLostValues(keys []string) {
+	if len(keys) > 0 {
+		s.printf("%s %s\n", color.YellowString("values that would be lost:"), oneLine(strings.Join(keys, ", ")))
+	}
+}
+
+// nameWords finds the words of a message that could be a cluster's id or a namespace.
+var nameWords = regexp.MustCompile(`[-\w.]*\w`)
 
 // printFailingSites prints the first distinct errors, each with its sites. It only names the sites that have further errors.
-// Two errors are the same if they differ only in their sites' ids.
+// Two errors are the same if they differ only in their sites' ids and namespaces.
 func (s *session) printFailingSites(releaseName string, failing []*kdumgrv1.SiteFailure) {
 	var causes []string
 	idsByCause, firstText := map[string][]string{}, map[string]string{}
 	for _, failure := range failing {
 		id := failure.GetClusterId()
-		t := s.translator.forSite(releaseName, &kdumgrv1.Site{ClusterId: id})
+		t := s.translator.forSite(releaseName, &kdumgrv1.Site{ClusterId: id, Namespace: failure.GetNamespace()})
 		text := fmt.Sprintf("%s (%s)", t.errorText(failure.GetError()), failure.GetError().GetReason())
-		cause := clusterIDs.ReplaceAllStringFunc(text, func(word string) string {
-			if word == id {
+		cause := nameWords.ReplaceAllStringFunc(text, func(word string) string {
+			if word == id || word == failure.GetNamespace() {
 				return ""
 			}
 			return word

@@ -69,7 +69,7 @@ func (s *session) printFleetStatus(resp fleetResponse) error {
 	}
 	sites := sitesThatNeedAttention(listed.GetSites())
 
-	s.printFleetHeading(fleet)
+	s.printFleetHeading(fleet, sites)
 	s.printFleetCounts(fleet)
 	if len(fleet.GetWaves()) > 0 && fleet.GetState() != fleetDeleting {
 		s.printf("\n")
@@ -83,19 +83,26 @@ func (s *session) printFleetStatus(resp fleetResponse) error {
 		s.printf("and %d more: %s\n", more, s.translator.forFleet(fleet).command("ListSites"))
 	}
 	s.printf("\n")
-	s.printNextSteps(fleet, sites)
+	s.printNextSteps(fleet, listed.GetSites())
 	return nil
 }
 
 // printFleetBriefly prints a fleet's state, and what to type next.
 func (s *session) printFleetBriefly(fleet *kdumgrv1.Fleet) {
-	s.printFleetHeading(fleet)
+	s.printFleetHeading(fleet, nil)
 	s.printNextSteps(fleet, nil)
 }
 
-func (s *session) printFleetHeading(fleet *kdumgrv1.Fleet) {
+// printFleetHeading looks among sites for the one whose error the fleet's message quotes, since that error may suggest commands.
+func (s *session) printFleetHeading(fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) {
+	var quoted *kdumgrv1.Site
+	if i := slices.IndexFunc(sites, func(site *kdumgrv1.Site) bool {
+		return isFailed(site) && strings.HasSuffix(fleet.GetMessage(), site.GetMessage())
+	}); i >= 0 {
+		quoted = sites[i]
+	}
 	s.printf("fleet %s: %s, revision %d, %s\n", bold(fleet.GetName()), enumWord(fleet.GetState()), fleet.GetRevision(), fleetChart(fleet))
-	s.printf("%s\n", oneLine(s.translator.forSite(fleet.GetReleaseName(), nil).warningText(fleet.GetMessage())))
+	s.printf("%s\n", oneLine(s.translator.forSite(fleet.GetReleaseName(), quoted).warningText(fleet.GetMessage())))
 }
 
 func (s *session) printFleetCounts(fleet *kdumgrv1.Fleet) {
@@ -171,7 +178,7 @@ func sitesThatNeedAttention(sites []*kdumgrv1.Site) []*kdumgrv1.Site {
 		switch {
 		case isFailed(site):
 			failed = append(failed, site)
-		case isBroken(site):
+		case isBroken(site), site.GetChangedDirectly():
 			broken = append(broken, site)
 		case slices.Contains(notReached, site.GetState()):
 			others = append(others, site)

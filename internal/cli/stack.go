@@ -105,8 +105,11 @@ func (s *session) printStackDryRun(resp *kdumgrv1.ApplyStackResponse) {
 		}
 		s.printf("%s\n", bold(fmt.Sprintf("== %s in %s on %s %s", app.GetName(), app.GetNamespace(), app.GetClusterId(), outcome)))
 		s.printWarnings(s.translator.forApp(app), app.GetWarnings())
+		s.printLostValues(app.GetLostValues())
 		if len(app.GetChanges()) > 0 {
 			s.printChanges(app.GetChanges())
+		} else if app.GetOutcome() == kdumgrv1.AppOutcome_APP_OUTCOME_UPGRADED {
+			s.printf("no object would change\n")
 		}
 	}
 }

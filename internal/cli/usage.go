@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const durationAdvice = "use a duration with a unit, such as 90s, 5m or 1h"
+const durationAdvice = "use a duration with a unit, such as 90s, 5m or 48h; the largest unit is h"
 
 // adviceByFlagType says what each of pflag's types accepts. pflag's own errors name Go's parsing functions instead.
 var adviceByFlagType = map[string]string{

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -82,6 +83,9 @@ func isOffline(reason kdu.Reason) bool {
 	}, reason)
 }
 
+// revisionNumber finds the Helm revisions in an operation's error, which a reader could take for revisions of the fleet.
+var revisionNumber = regexp.MustCompile(`\brevision \d`)
+
 // outcomeOf classifies the end of an operation, or the error with which it was refused.
 func outcomeOf(record *recordv1.Operation, refusal error) rollout.Outcome {
 	if refusal != nil {
@@ -94,7 +98,8 @@ func outcomeOf(record *recordv1.Operation, refusal error) rollout.Outcome {
 	op := record.GetOperation()
 	outcome := rollout.Outcome{
 		Result: rollout.Failed, Wrote: record.GetWrote() || record.GetUnsettled(), Changed: record.GetChangedObjects(),
-		Namespace: op.GetNamespace(), OperationID: op.GetId(), Message: op.GetError().GetMessage(), Summary: op.GetError().GetReason(),
+		Namespace: op.GetNamespace(), OperationID: op.GetId(), Summary: op.GetError().GetReason(),
+		Message: revisionNumber.ReplaceAllString(op.GetError().GetMessage(), "Helm $0"),
 	}
 	if len(op.GetDiagnosis()) > 0 {
 		outcome.Summary += ": " + kdu.ListReasons(op.GetDiagnosis())

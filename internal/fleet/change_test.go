@@ -41,3 +41,9 @@ func TestChangeThatIsRefusedSpendsNoFailureBudget(t *testing.T) {
 	require.Equal(t, rollout.Offline, outcomeOf(nil, kdu.Errorf(kdu.KubeconfigNotFound, "the cause")).Result)
 	require.Equal(t, rollout.Outcome{Result: rollout.NotStarted, Message: "the cause"}, outcomeOf(nil, kdu.Errorf(kdu.MemoryFull, "the cause")))
 }
+
+func TestOutcomeSaysThatAnErrorsRevisionsAreHelms(t *testing.T) {
+	failure := kdu.Errorf(kdu.ObjectFailed, "undone: revision 5 has the content of revision 3").Proto()
+	outcome := outcomeOf(&recordv1.Operation{Operation: &kdumgrv1.Operation{Error: failure}}, nil)
+	require.Equal(t, "undone: Helm revision 5 has the content of Helm revision 3", outcome.Message)
+}

@@ -60,6 +60,10 @@ func groupKey(own *kdumgrv1.SiteGroup, labels []labelValue) [sha256.Size]byte {
 	for _, change := range own.GetChanges() {
 		name := withoutOwnValues(change.GetName(), "", labels)
 		text = fmt.Appendf(text, "%s %s %q %t\n", change.GetAction(), change.GetKind(), name, change.GetRecreate())
+		if own.GetAction() == kdumgrv1.SiteAction_SITE_ACTION_UNINSTALL {
+			// What a deleted object had in it makes no difference.
+			continue
+		}
 		for line := range strings.Lines(change.GetDiff()) {
 			isHeader := strings.HasPrefix(line, "+++") || strings.HasPrefix(line, "---")
 			if isChange := line[0] == '+' || line[0] == '-'; isChange && !isHeader {

@@ -39,6 +39,12 @@ func (s *Service) plan(ctx context.Context, w rollout.World, spec *rollout.Spec,
 		Service: s, spec: spec, archive: archive, revealSecrets: revealSecrets,
 		plan: &kdumgrv1.FleetPlan{Waves: waves},
 	}
+	if revisions := w.Fleet.GetRevisions(); w.Fleet.Deletion == nil {
+		p.plan.Revision = revisions[len(revisions)-1].GetRevision()
+		if p.plan.GetRevision().GetRollbackTo() == 0 {
+			p.plan.Window = spec.Request.GetRollout().GetWindow()
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxParallelPlans)
 	for _, site := range sites {
@@ -90,9 +96,11 @@ func (p *planner) addSite(ctx context.Context, site rollout.SitePreview) error {
 	case isOffline(failure.Reason):
 		p.list(&p.plan.Offline, site)
 	default:
+		// The namespace stays empty if it cannot be found out.
+		target, _ := p.Lifecycle.LocateSite(ctx, siteOf(p.spec.Request, site.ID, site.Site))
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.plan.Failing = append(p.plan.Failing, &kdumgrv1.SiteFailure{ClusterId: string(site.ID), Error: failure.Proto()})
+		p.plan.Failing = append(p.plan.Failing, &kdumgrv1.SiteFailure{ClusterId: string(site.ID), Namespace: target.Namespace, Error: failure.Proto()})
 	}
 	return nil
 }

@@ -19,8 +19,8 @@ type Site struct {
 	Target kdu.Target
 }
 
-// locateSite fills in a site's namespace.
-func (s *Service) locateSite(ctx context.Context, site Site) (kdu.Target, error) {
+// LocateSite fills in a site's namespace.
+func (s *Service) LocateSite(ctx context.Context, site Site) (kdu.Target, error) {
 	target := site.Target
 	cluster, err := s.connector.Cluster(ctx, target.Cluster, kdu.ClusterCredentials)
 	if err != nil {
@@ -43,7 +43,7 @@ func (s *Service) ChangeSite(ctx context.Context, site Site, kind kdumgrv1.Opera
 		makeDeclarative(upgrade)
 	}
 	record, err := s.operations.Submit(ctx, req, kdu.TargetOf(req), func(ctx context.Context) (operation.Spec, error) {
-		target, err := s.locateSite(ctx, site)
+		target, err := s.LocateSite(ctx, site)
 		return operation.Spec{Kind: kind, Target: target, Chart: chart, Timeout: optionsOf(req).Timeout(), Member: site.Member}, err
 	})
 	if record.GetOperation().GetEndTime() != nil {
@@ -56,7 +56,7 @@ func (s *Service) ChangeSite(ctx context.Context, site Site, kind kdumgrv1.Opera
 func (s *Service) DryRunSite(ctx context.Context, site Site, req *kdumgrv1.UpgradeRequest, archive *kdu.Blob) (DryRunResult, error) {
 	makeDeclarative(req)
 	resolve := func(ctx context.Context, _ *kdumgrv1.UpgradeRequest, _ kdu.Target) (resolved, error) {
-		target, err := s.locateSite(ctx, site)
+		target, err := s.LocateSite(ctx, site)
 		return resolved{target: target, chart: catalog.Chart{Archive: archive}}, err
 	}
 	return dryRun(ctx, s, req, site.Member, resolve, (*change).planUpgradeOrInstall)

@@ -92,7 +92,7 @@ func readRestartsRetentionButHoldsNothing(t *testing.T, open opener) {
 
 func retentionSparesChartsInUse(t *testing.T, open opener) {
 	ctx, s := t.Context(), open()
-	for _, digest := range []kdu.Digest{"revision", "stack", "operation", "applying", "named again", "first release", "unused"} {
+	for _, digest := range []kdu.Digest{"revision", "stack", "fleet", "operation", "applying", "named again", "first release", "unused"} {
 		keepChart(t, s, digest, "a")
 		ageChart(t, s, digest)
 	}
@@ -106,6 +106,7 @@ func retentionSparesChartsInUse(t *testing.T, open opener) {
 	amf.Revisions = []*recordv1.Revision{{Recipe: &recordv1.Recipe{ChartDigest: "revision"}}}
 	require.NoError(t, s.PutInstance(ctx, amf))
 	require.NoError(t, s.PutStack(ctx, &recordv1.Stack{Stack: &kdumgrv1.Stack{ClusterId: "edge1", Name: "core"}, ChartDigests: []string{"stack"}}))
+	require.NoError(t, s.PutFleetSpec(ctx, &recordv1.FleetSpec{Key: "key", ChartDigest: "fleet"}))
 	install, apply := operation("1", "smf"), operation("2", "upf")
 	install.ChartDigest = "operation"
 	var err error

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -73,10 +74,14 @@ func Apply(applied Applied) Command {
 		}
 		isFirst, req := len(s.fleet.GetRevisions()) == 0, applied.Spec.Request
 		switch fleet := s.fleet.GetFleet(); {
+		case !isFirst && applied.Prune && s.dropsEverySite(applied.Spec):
+			return invalid("selector", "matches no cluster, so prune would uninstall the release from every site: "+
+				"correct the selector or clusters, or call DeleteFleet with uninstall")
 		case !isFirst && req.GetReleaseName() != fleet.GetReleaseName():
 			return invalid("release_name", "is %q, and cannot change: delete the fleet first, or make another fleet", fleet.GetReleaseName())
 		case !isFirst && req.GetNamespace() != fleet.GetNamespace():
-			return invalid("namespace", "is %q, and cannot change: delete the fleet first, or make another fleet", fleet.GetNamespace())
+			return invalid("namespace", "is %s, and cannot change: delete the fleet first, or make another fleet",
+				cmp.Or(fleet.GetNamespace(), "each kubeconfig's own"))
 		case !isFirst && applied.Spec.equals(s.spec()):
 			s.retry(applied.Caller)
 		default:
@@ -94,6 +99,13 @@ func Apply(applied Applied) Command {
 	}
 }
 
+// dropsEverySite reports whether a spec selects no cluster, although the newest revision has sites with the release. That is
+// far more often a typo than the intent.
+func (s *state) dropsEverySite(spec *Spec) bool {
+	isSelected := func(site *site) bool { return !site.Unregistered && spec.Place(site.ID, site.Labels).Selected }
+	return slices.ContainsFunc(s.selected(), (*site).mayHaveRelease) && !slices.ContainsFunc(s.sites, isSelected)
+}
+
 func (s *state) addRevision(revision *recordv1.FleetRevision, spec *Spec) {
 	if len(s.fleet.GetRevisions()) > 0 && outcomeOf(s.newest()) == inProgress {
 		s.newest().Revision.Outcome = superseded
@@ -107,7 +119,7 @@ func (s *state) addRevision(revision *recordv1.FleetRevision, spec *Spec) {
 	var lastComplete *recordv1.FleetRevision
 	for _, earlier := range s.fleet.GetRevisions() {
 		earlier.Accepted, earlier.HaltedBy, earlier.Prune, earlier.ChangedDirectly = nil, nil, nil, nil
-		if outcomeOf(earlier) == complete {
+		if isGood(earlier) || outcomeOf(earlier) == complete && !isGood(lastComplete) {
 			lastComplete = earlier
 		}
 	}
@@ -159,7 +171,7 @@ func Rollback(req *kdumgrv1.RollbackFleetRequest, caller *recordv1.Identity) Com
 		}
 		target := s.revision(req.GetRevision())
 		if req.GetRevision() == 0 {
-			target = s.previousComplete()
+			target = s.defaultTarget()
 		}
 		if outcomeOf(target) != complete {
 			return s.errNoRollbackTarget(req.GetRevision())
@@ -179,16 +191,22 @@ func (s *state) errNoRollbackTarget(requested int32) error {
 	}
 	problem := fmt.Sprintf("no revision %d that completed", requested)
 	if requested == 0 {
-		problem = "no earlier revision that completed"
+		problem = "no earlier revision that completed on any site"
 	}
 	return kdu.FieldErrorf(kdu.RevisionNotFound, "revision", "fleet %q has %s; those that completed are: %s",
 		s.fleet.GetFleet().GetName(), problem, kdu.Enumerate(completed, ", "))
 }
 
-// previousComplete returns the last revision before the newest that completed, or nil.
-func (s *state) previousComplete() *recordv1.FleetRevision {
+// isGood reports whether a revision has completed, and some site has passed it. A revision whose selector has a typo completes at
+// once, whatever its content.
+func isGood(revision *recordv1.FleetRevision) bool {
+	return outcomeOf(revision) == complete && revision.GetPassed()
+}
+
+// defaultTarget returns the last good revision before the newest, or nil. For a fleet with no sites, any that completed is good enough.
+func (s *state) defaultTarget() *recordv1.FleetRevision {
 	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
-		if revision != s.newest() && outcomeOf(revision) == complete {
+		if revision != s.newest() && (isGood(revision) || outcomeOf(revision) == complete && len(s.selected()) == 0) {
 			return revision
 		}
 	}
@@ -198,7 +216,7 @@ func (s *state) previousComplete() *recordv1.FleetRevision {
 // lastGood returns the revision that the failure policy goes back to, or nil. The policy never brings back a withdrawn revision.
 func (s *state) lastGood() *recordv1.FleetRevision {
 	for _, revision := range s.standingRevisions() {
-		if outcomeOf(revision) == complete {
+		if isGood(revision) {
 			return revision
 		}
 	}
@@ -223,7 +241,7 @@ func (s *state) standingRevisions() (standing []*recordv1.FleetRevision) {
 func (s *state) addRollback(target *recordv1.FleetRevision, caller *recordv1.Identity, description string) {
 	earlier := target.GetRevision()
 	s.addRevision(&recordv1.FleetRevision{
-		SpecKey: s.newest().GetSpecKey(), ContentKey: target.GetContentKey(), Identity: caller,
+		SpecKey: s.newest().GetSpecKey(), ContentKey: target.GetContentKey(), Identity: caller, Passed: target.GetPassed(),
 		Revision: &kdumgrv1.FleetRevision{
 			Description: description, RollbackTo: earlier.GetRevision(),
 			ChartName: earlier.GetChartName(), ChartVersion: earlier.GetChartVersion(), ChartDigest: earlier.GetChartDigest(),

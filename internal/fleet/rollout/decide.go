@@ -74,6 +74,7 @@ func Decide(w World) Decision {
 	s := newState(w)
 	s.applyOutcomes()
 	s.applyChecks()
+	s.notePasses()
 	s.forgetSites()
 	s.forgetEndedFailures()
 	if s.fleet.Deletion == nil {

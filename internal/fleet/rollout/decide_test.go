@@ -84,6 +84,77 @@ func TestPruneRemovesASiteWhoseFirstInstallWasRunning(t *testing.T) {
 	require.Equal(t, uninstall, changes[0].GetKind())
 }
 
+// fail returns the world after the changes that are under way have failed.
+func fail(w rollout.World) rollout.World {
+	for serial := range w.Outcomes {
+		w.Outcomes[serial] = rollout.Outcome{Result: rollout.Failed, Wrote: true}
+	}
+	return succeed(w)
+}
+
+func settle(w rollout.World) rollout.World {
+	for w = succeed(w); len(w.Outcomes) > 0; {
+		w = succeed(w)
+	}
+	return w
+}
+
+func TestClusterThatIsRegisteredAgainIsANewSite(t *testing.T) {
+	w := applyTo(t, 1, "").World
+	w.Clusters[0].CreateTime = w.Now
+	w = settle(w)
+	require.Empty(t, rollout.Decide(w).Forgotten)
+	w.Clusters[0].CreateTime = w.Now.Add(time.Second)
+	d := rollout.Decide(w)
+	require.Equal(t, []kdu.ClusterID{"s0000"}, d.Forgotten)
+	require.Len(t, d.Fleet.GetChanges(), 1)
+}
+
+func TestRollbackThatFailsOnEverySiteHaltsUntilItIsResumed(t *testing.T) {
+	w := settle(applyTo(t, 2, "").World)
+	w = settle(mustRun(t, w, rollout.Apply(appliedWith(t, `rollout {max_failures: 5}`, false))))
+	w = fail(succeed(mustRun(t, w, rollout.Rollback(&kdumgrv1.RollbackFleetRequest{}, operator))))
+	require.Equal(t, kdumgrv1.FleetState_FLEET_STATE_HALTED, w.Fleet.GetFleet().GetState())
+	w = succeed(mustRun(t, w, rollout.Resume("ann")))
+	require.Equal(t, "0 of 2 sites current; 2 failed", w.Fleet.GetFleet().GetMessage())
+}
+
+func TestRollbackNeedsNoTimeZone(t *testing.T) {
+	const window = `rollout {window {start: "00:00" duration {seconds: 86400} time_zone_label: "tz"}}`
+	w := settle(applyTo(t, 1, window).World)
+	w = settle(mustRun(t, w, rollout.Apply(appliedWith(t, window+` values {set: "a=1"}`, false))))
+	w.Clusters[0].Labels["tz"] = "Mars"
+	w = succeed(mustRun(t, w, rollout.Rollback(&kdumgrv1.RollbackFleetRequest{}, operator)))
+	require.Len(t, w.Fleet.GetChanges(), 1)
+	w = succeed(w)
+	require.Empty(t, w.Fleet.GetChanges())
+	require.Equal(t, kdumgrv1.FleetState_FLEET_STATE_COMPLETE, w.Fleet.GetFleet().GetState())
+}
+
+func TestResumeLetsNewSitesPassOneThatHasStoppedACompleteRevision(t *testing.T) {
+	w := settle(applyTo(t, 0, "").World)
+	w.Clusters = applyTo(t, 2, "").World.Clusters
+	w = fail(succeed(w))
+	require.Empty(t, w.Fleet.GetChanges())
+	require.Equal(t, kdumgrv1.WaitReason_WAIT_REASON_OPERATOR, w.Fleet.GetFleet().GetWaitingFor())
+	w = settle(mustRun(t, w, rollout.Resume("ann")))
+	require.Equal(t, "1 of 2 sites current; 1 failed", w.Fleet.GetFleet().GetMessage())
+}
+
+func TestCompleteFleetSaysWhenANewSitesWindowOpens(t *testing.T) {
+	w := settle(applyTo(t, 0, `rollout {window {start: "01:00" duration {seconds: 60}}}`).World)
+	w.Clusters = applyTo(t, 1, "").World.Clusters
+	require.Contains(t, succeed(w).Fleet.GetFleet().GetMessage(), "1 to catch up in a window, of which the first opens at 2027-01-06T01:00:00Z")
+}
+
+func TestOfflineSiteWithNothingToDoIsStillListedForProbes(t *testing.T) {
+	w := settle(applyTo(t, 1, "").World)
+	w.Clusters[0].Connection = &kdumgrv1.Connection{State: offline}
+	d := rollout.Decide(w)
+	require.Empty(t, d.Awaited)
+	require.Equal(t, []kdu.ClusterID{"s0000"}, d.Offline)
+}
+
 func BenchmarkDecideWith1000Sites(b *testing.B) {
 	const fields = `label_values {key: "region" value: "region"} rollout {
 		waves {name: "regions" group_by: "region" max_parallel: 50}

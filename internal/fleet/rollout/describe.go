@@ -38,6 +38,9 @@ func Sites(w World) (sites []*kdumgrv1.Site) {
 }
 
 func (s *state) isSite(site *site) bool {
+	if s.fleet.GetDeletion().GetUninstall() {
+		return !site.Unregistered && (site.mayHaveRelease() || site.change != nil)
+	}
 	return !site.Unregistered && (site.place.Selected || site.mayHaveRelease())
 }
 
@@ -53,6 +56,16 @@ func (s *state) describeSite(site *site) *kdumgrv1.Site {
 		}
 	}
 	described.Message = s.siteMessage(site, described.GetState())
+	if described.GetState() == siteCurrent && site.change == nil && site.wasChangedDirectly() {
+		described.ChangedDirectly, described.Message = true, "changed outside the fleet, until the fleet's next revision"
+		if site.Observed == nil || site.Observed.GetCondition() == kdumgrv1.Condition_CONDITION_MISSING {
+			described.Message = "removed outside the fleet, until the fleet's next revision"
+		}
+	}
+	if described.GetState() == siteFailed && described.GetMessage() != site.attempt().GetMessage() {
+		// The site's labels or the caller's roles are at fault, and not its last operation.
+		described.OperationId = ""
+	}
 	return described
 }
 
@@ -163,7 +176,9 @@ func (s *state) describeFleet() {
 			ApprovedBy: approverOf(s.newest(), w.name), SitesByState: map[string]int32{},
 		}
 		for _, site := range w.sites {
-			status.SitesByState[states[site].String()]++
+			if state, isSite := states[site]; isSite {
+				status.SitesByState[state.String()]++
+			}
 		}
 		fleet.Waves = append(fleet.Waves, status)
 	}

@@ -39,7 +39,7 @@ type Outcome struct {
 	// Wrote is whether the cluster got any write, and Changed whether an object did.
 	Wrote, Changed         bool
 	Namespace, OperationID string
-	// ReleaseRevision is the Helm revision that a successful deployment has left.
+	// ReleaseRevision is the Helm revision that a successful deployment or heal has left.
 	ReleaseRevision int32
 	// Message is the error, and Summary its reason.
 	Message, Summary string
@@ -88,6 +88,9 @@ func (s *state) applyOutcome(site *site, change *recordv1.SiteChange, outcome Ou
 			record.Heals = 0
 		}
 		record.Heals, record.HealTime = record.GetHeals()+1, now
+		if outcome.ReleaseRevision == record.GetReleaseRevision()+1 {
+			record.ReleaseRevision++
+		}
 	case outcome.Result == Succeeded:
 		site.forgotten = true
 	default:
@@ -173,6 +176,15 @@ func (s *state) widenIfProven(site *site) {
 	revision := s.revision(attempt.GetChange().GetRevision())
 	if revision != nil && attempt.GetChanged() && (attempt.GetPhase() == soaking || attempt.GetPhase() == passed) {
 		editWave(revision, attempt.GetChange().GetWave()).Widened = true
+	}
+}
+
+// notePasses marks the revisions that a site has passed.
+func (s *state) notePasses() {
+	for _, site := range s.sites {
+		if revision := s.revision(site.attempt().GetChange().GetRevision()); revision != nil && site.attempt().GetPhase() == passed {
+			revision.Passed = true
+		}
 	}
 }
 

@@ -1,55 +1,13 @@
 package rollout
 
 import (
-	"fmt"
 	"slices"
 
-	"github.com/kdumgr/kdumgr/internal/kdu"
 	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // The functions in this file tell a caller what a revision is going to do.
-
-// warnings names the parts of the newest revision that match nothing.
-func (s *state) warnings() (warnings []string) {
-	req, sites := s.spec().Request, s.selected()
-	if s.fleet.GetPaused() {
-		warnings = append(warnings, "the fleet is paused, so no site starts until it is resumed")
-	}
-	if len(sites) == 0 {
-		return append(warnings, fmt.Sprintf("selector: no registered cluster among %s matches %q", kdu.Enumerate(req.GetClusters(), ", "), req.GetSelector()))
-	}
-	used := map[int32]bool{}
-	var problems []string
-	for _, site := range sites {
-		for _, i := range site.place.Inputs.GetOverrides() {
-			used[i] = true
-		}
-		if site.place.Problem != "" {
-			problems = append(problems, fmt.Sprintf("site %s will fail: %s", site.ID, site.place.Problem))
-		}
-	}
-	for i, override := range req.GetOverrides() {
-		strangers := slices.DeleteFunc(slices.Clone(override.GetClusterIds()), func(id string) bool { return s.byID[id] != nil && s.byID[id].place.Selected })
-		if !used[int32(i)] {
-			warnings = append(warnings, fmt.Sprintf("overrides[%d] matches no site", i))
-		} else if len(strangers) > 0 {
-			warnings = append(warnings, fmt.Sprintf("overrides[%d] names clusters that are not sites: %s", i, kdu.Enumerate(strangers, ", ")))
-		}
-	}
-	for _, w := range s.waves {
-		// The wave "rest" that the request does not name is only listed if it has sites.
-		if s.shownStateOf(w) == waveSkipped && s.stateOf(w) != waveSkipped && slices.Contains(req.GetRollout().GetWaves(), w.spec.Wave) {
-			warnings = append(warnings, fmt.Sprintf("the wave %s is passed over, because it has no sites, or only held ones", w.name))
-		}
-	}
-	const maxWarnings = 50
-	if warnings = append(warnings, problems...); len(warnings) > maxWarnings {
-		warnings = append(warnings[:maxWarnings], fmt.Sprintf("there are %d more warnings", len(warnings)-maxWarnings))
-	}
-	return warnings
-}
 
 // Intent is what a fleet is going to do to a site, as far as that is known without asking the cluster.
 type Intent int
@@ -120,7 +78,7 @@ func (s *state) preview(site *site) SitePreview {
 		preview.Intent = IsCurrent
 	case progress == blocked:
 		preview.Intent, preview.Problem = IsBlocked, s.failureOf(site)
-	case progress == toDo:
+	case progress == toDo, site.change.GetKind() == deploy && site.change.GetRevision() != numberOf(g.revision):
 		preview.Intent, preview.Inputs = ToDeploy, site.place.Inputs
 	default:
 		preview.Intent = IsCurrent

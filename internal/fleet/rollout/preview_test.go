@@ -2,6 +2,7 @@ package rollout_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,16 +50,25 @@ func TestApplyWarnsOfWhatMatchesNothing(t *testing.T) {
 
 		`overrides {cluster_ids: ["s0000", "s7"]` + value + `}`: {"overrides[0] names clusters that are not sites: s7"},
 
-		`rollout {waves {name: "canary" selector: "canary"}}`: {"the wave canary" + passedOver},
+		`rollout {waves {name: "canary" selector: "canary"}}`: {"rollout.waves[0]: the wave canary" + passedOver},
 
-		`rollout {waves {name: "zones" group_by: "zone"}}`: {"the wave zones" + passedOver},
+		`rollout {waves {name: "zones" group_by: "zone"}}`: {
+			`rollout.waves[0].group_by: the label "zone" is missing on 1 site (s0000), so the wave's approval, test and soak do not apply there`,
+			"rollout.waves[0]: the wave zones" + passedOver,
+		},
 
-		`rollout {waves {name: "regions" group_by: "region" order: ["west", "east"]}}`: {"the wave regions/west" + passedOver},
+		`rollout {window {start: "01:00" duration {seconds: 60} time_zone_label: "zone"}}`: {
+			`rollout.window.time_zone_label: no site has the label "zone", so all use the window's time_zone`,
+		},
 
-		`label_values {key: "n3.address" value: "n3"}`: {`site s0000 will fail: the cluster has no label "n3", from which label_values takes n3.address`},
+		`rollout {waves {name: "regions" group_by: "region" order: ["west", "east"]}}`: {"rollout.waves[0]: the wave regions/west" + passedOver},
+
+		`label_values {key: "n3.address" value: "n3"}`: {
+			`1 site (s0000) will fail: the cluster has no label "n3", from which label_values takes n3.address: call LabelCluster`,
+		},
 
 		`rollout {window {start: "01:00" duration {seconds: 60} time_zone_label: "region"}}`: {
-			`site s0000 will fail: the cluster's label "region" is not a time zone such as "Europe/Berlin"`,
+			`1 site (s0000) will fail: the cluster's label "region" is not a time zone such as "Europe/Berlin": call LabelCluster`,
 		},
 	} {
 		t.Run(fields, func(t *testing.T) { require.Equal(t, warnings, applyTo(t, 1, fields).Warnings) })
@@ -73,12 +83,12 @@ func TestCommandsWarnOfAHeldWaveAndAPause(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{
 		"the fleet is paused, so no site starts until it is resumed",
-		"the wave canary is passed over, because it has no sites, or only held ones",
+		"rollout.waves[0]: the wave canary is passed over, because it has no sites, or only held ones",
 	}, edit.Warnings)
 }
 
 func TestWarningsAreLimited(t *testing.T) {
-	warnings := applyTo(t, 60, `label_values {key: "n3.address" value: "n3"}`).Warnings
+	warnings := applyTo(t, 1, strings.Repeat(`overrides {selector: "absent" values {set: "a=1"}} `, 60)).Warnings
 	require.Len(t, warnings, 51)
 	require.Equal(t, "there are 10 more warnings", warnings[50])
 }
@@ -104,4 +114,11 @@ func TestPreviewSaysWhatEachSiteGets(t *testing.T) {
 		values = append(values, layer.GetSet()+layer.GetSetLiteral())
 	}
 	require.Equal(t, []string{"a=1", "a=2", "n3.address=10.0.0.1"}, values)
+}
+
+func TestPreviewPromisesNoUninstallThatTheCallerMayNotMake(t *testing.T) {
+	w := mustRun(t, settle(applyTo(t, 2, "").World), rollout.Delete(true, operator))
+	w.MayOperate = func(_ *recordv1.Identity, id kdu.ClusterID) bool { return id != "s0000" }
+	_, sites := rollout.Preview(w)
+	require.Equal(t, []rollout.Intent{rollout.IsBlocked, rollout.ToUninstall}, []rollout.Intent{sites[0].Intent, sites[1].Intent})
 }

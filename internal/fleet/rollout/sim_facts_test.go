@@ -32,7 +32,7 @@ type revisionFacts struct {
 	approved, started, over map[string]bool
 	succeeded, proven       map[string]bool
 	halted, complete        bool
-	siteReturned            bool
+	siteReturned, passed    bool
 	prune                   map[*cluster]bool
 }
 
@@ -154,7 +154,7 @@ func (k *checker) rolledBack(isTarget func(*revisionFacts) bool) {
 	k.require(target.number == expected, rollbackRule, "the target is revision %d, not %d", target.number, expected)
 	file.content = target.content
 	r := k.addRevision(file)
-	r.rollbackTo, r.origin = target.number, target.origin
+	r.rollbackTo, r.origin, r.passed = target.number, target.origin, target.passed
 }
 
 func (k *checker) resumed() {

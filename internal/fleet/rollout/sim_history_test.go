@@ -316,7 +316,11 @@ func (h *history) apply(file fleetFile, prune bool) {
 func (h *history) rollBack(target int32) {
 	if h.run(rollout.Rollback(&kdumgrv1.RollbackFleetRequest{Revision: target}, operator), "roll back to %d", target) {
 		h.checker.paused = false
-		h.checker.rolledBack(func(r *revisionFacts) bool { return r.number == target || target == 0 && r != h.checker.newest() })
+		newest := h.checker.newest()
+		hasSites := slices.ContainsFunc(h.clusters, func(c *cluster) bool { return c.registered && newest.selects(c.labels) })
+		h.checker.rolledBack(func(r *revisionFacts) bool {
+			return r.number == target || target == 0 && r != newest && (r.passed || !hasSites)
+		})
 	}
 }
 

@@ -83,6 +83,9 @@ func (k *checker) decided(d rollout.Decision) {
 		if s.attempt.provesWave {
 			k.revision(s.attempt.revision).proven[s.attempt.wave.name], s.attempt.provesWave = true, false
 		}
+		if s.attempt.stage == hasPassed {
+			k.revision(s.attempt.revision).passed = true
+		}
 		if r.selects(c.labels) {
 			delete(r.prune, c)
 		}
@@ -93,7 +96,7 @@ func (k *checker) decided(d rollout.Decision) {
 			k.judgeProgress(r, claimed, d.Events)
 		} else if number > r.number {
 			k.require(r.halted && r.rollsBack && r.rollbackTo == 0, rollbackRule, "the failure policy has not asked for revision %d", number)
-			k.rolledBack(func(earlier *revisionFacts) bool { return !k.isWithdrawn(earlier) })
+			k.rolledBack(func(earlier *revisionFacts) bool { return earlier.passed && !k.isWithdrawn(earlier) })
 			k.judgeProgress(k.newest(), claimed, nil)
 		}
 	}

@@ -111,7 +111,7 @@ func (s *Spec) Place(id kdu.ClusterID, labels map[string]string) Placement {
 		label := s.Request.GetLabelValues()[key]
 		text, found := labels[label]
 		if !found && p.Problem == "" {
-			p.Problem = fmt.Sprintf("the cluster has no label %q, from which label_values takes %s", label, key)
+			p.Problem = fmt.Sprintf("the cluster has no label %q, from which label_values takes %s: call LabelCluster", label, key)
 		}
 		p.Inputs.LabelValues = append(p.Inputs.LabelValues, text)
 	}

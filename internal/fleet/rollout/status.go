@@ -19,6 +19,9 @@ type status struct {
 
 func (s *state) describeState() {
 	current, fleet := s.status(), s.fleet.GetFleet()
+	if current.state == kdumgrv1.FleetState_FLEET_STATE_HALTED && s.fleet.GetPaused() {
+		current.message = "the fleet is also paused; " + current.message
+	}
 	fleet.State, fleet.WaitingFor, fleet.Wave, fleet.Message = current.state, current.reason, current.wave, current.message
 }
 
@@ -73,6 +76,8 @@ func (t tally) status(maxOfflinePercent int) status {
 	current := status{state: kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT, reason: kdumgrv1.WaitReason_WAIT_REASON_SITES}
 	current.message = fmt.Sprintf("%d of %s passed", t.done, countSites(t.total))
 	switch {
+	case t.changing == 1:
+		current.message += fmt.Sprintf(", %s being changed", t.firstChanging)
 	case t.changing+t.waiting > 0:
 		current.message += fmt.Sprintf(", %d being changed", t.changing)
 	case t.outsideWindow > 0:
@@ -83,7 +88,11 @@ func (t tally) status(maxOfflinePercent int) status {
 		current.message += fmt.Sprintf(", %d in the soak until %s", t.soaking, formatTime(t.soakEnds))
 	case t.unreachable() > 0:
 		current.reason = kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES
-		current.message += fmt.Sprintf(", %d offline; at least one must pass, and at most %d%% may be offline", t.unreachable(), maxOfflinePercent)
+		if t.done == t.doneButOffline {
+			current.message += fmt.Sprintf(", %d offline; at least one site must pass and be online", t.unreachable())
+		} else {
+			current.message += fmt.Sprintf(", %d offline; max_offline_percent allows %d%%", t.unreachable(), maxOfflinePercent)
+		}
 	}
 	return current
 }

@@ -103,6 +103,8 @@ type tally struct {
 	offline, waiting, outsideWindow int
 	// doneButOffline counts the sites that have gone offline since they passed. They are also in done.
 	doneButOffline int
+	// firstChanging is one of the sites that are being changed.
+	firstChanging kdu.ClusterID
 	// soakEnds and windowOpens are the last end of a soak, and the first opening of a window.
 	soakEnds, windowOpens time.Time
 }
@@ -117,7 +119,7 @@ func (s *state) tallyOf(sites []*site) (t tally) {
 		t.total++
 		switch {
 		case progress == changing:
-			t.changing++
+			t.changing, t.firstChanging = t.changing+1, cmp.Or(t.firstChanging, site.ID)
 		case progress == inSoak:
 			t.soaking++
 			if end := soakEnd(site.attempt()); end.After(t.soakEnds) {

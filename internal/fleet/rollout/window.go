@@ -49,6 +49,9 @@ func compileWindow(field string, spec *kdumgrv1.Window) (*window, error) {
 		return nil, invalid(field+".start", `%.40q is not a time of day such as "01:30"`, spec.GetStart())
 	}
 	w.hour, w.minute = start.Hour(), start.Minute()
+	if spec.GetDuration() == nil {
+		return nil, invalid(field+".duration", "is required")
+	}
 	if w.duration <= 0 || w.duration > week {
 		return nil, invalid(field+".duration", "is %s, and must be more than 0s and at most %s", w.duration, week)
 	}
@@ -87,7 +90,7 @@ func (w *window) zoneOf(labels map[string]string) (*time.Location, error) {
 	if zone, known := loadZone(name); known {
 		return zone, nil
 	}
-	return w.zone, fmt.Errorf(`the cluster's label %q is not a time zone such as "Europe/Berlin"`, w.zoneLabel)
+	return w.zone, fmt.Errorf(`the cluster's label %q is not a time zone such as "Europe/Berlin": call LabelCluster`, w.zoneLabel)
 }
 
 // nextOpen returns now if the window is open in a zone, and else when it next opens.

@@ -775,9 +775,11 @@ type Site struct {
 	// The namespace of the site's release, once it has one.
 	Namespace string `protobuf:"bytes,7,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The last operation that changed or tested the site for a revision, once that operation has ended.
-	OperationId   string `protobuf:"bytes,8,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OperationId string `protobuf:"bytes,8,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
+	// Whether a current site's release has since been changed or removed outside the fleet. The next revision restores it.
+	ChangedDirectly bool `protobuf:"varint,9,opt,name=changed_directly,json=changedDirectly,proto3" json:"changed_directly,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Site) Reset() {
@@ -864,6 +866,13 @@ func (x *Site) GetOperationId() string {
 		return x.OperationId
 	}
 	return ""
+}
+
+func (x *Site) GetChangedDirectly() bool {
+	if x != nil {
+		return x.ChangedDirectly
+	}
+	return false
 }
 
 // One revision of a fleet.
@@ -1430,7 +1439,11 @@ type FleetPlan struct {
 	// The sites that are not selected, and whose release would stay.
 	Unselected []string `protobuf:"bytes,7,rep,name=unselected,proto3" json:"unselected,omitempty"`
 	// The waves in their order.
-	Waves         []*PlannedWave `protobuf:"bytes,8,rep,name=waves,proto3" json:"waves,omitempty"`
+	Waves []*PlannedWave `protobuf:"bytes,8,rep,name=waves,proto3" json:"waves,omitempty"`
+	// The revision that would be rolled out. Unset for a deletion.
+	Revision *FleetRevision `protobuf:"bytes,9,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The window that the changes would keep to, if any.
+	Window        *Window `protobuf:"bytes,10,opt,name=window,proto3" json:"window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1517,6 +1530,20 @@ func (x *FleetPlan) GetUnselected() []string {
 func (x *FleetPlan) GetWaves() []*PlannedWave {
 	if x != nil {
 		return x.Waves
+	}
+	return nil
+}
+
+func (x *FleetPlan) GetRevision() *FleetRevision {
+	if x != nil {
+		return x.Revision
+	}
+	return nil
+}
+
+func (x *FleetPlan) GetWindow() *Window {
+	if x != nil {
+		return x.Window
 	}
 	return nil
 }
@@ -1619,7 +1646,9 @@ type SiteFailure struct {
 	// The site.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The error that the change would end with.
-	Error         *OperationError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Error *OperationError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The namespace of the site's release, if it is known.
+	Namespace     string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1666,6 +1695,13 @@ func (x *SiteFailure) GetError() *OperationError {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *SiteFailure) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
 }
 
 // A wave of a plan.
@@ -1807,7 +1843,7 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"approvedBy\x1a?\n" +
 	"\x11SitesByStateEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x98\x02\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xc3\x02\n" +
 	"\x04Site\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -1817,7 +1853,8 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12/\n" +
 	"\bobserved\x18\x06 \x01(\v2\x13.kdumgr.v1.ObservedR\bobserved\x12\x1c\n" +
 	"\tnamespace\x18\a \x01(\tR\tnamespace\x12!\n" +
-	"\foperation_id\x18\b \x01(\tR\voperationId\"\xac\x03\n" +
+	"\foperation_id\x18\b \x01(\tR\voperationId\x12)\n" +
+	"\x10changed_directly\x18\t \x01(\bR\x0fchangedDirectly\"\xac\x03\n" +
 	"\rFleetRevision\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x05R\brevision\x12\x16\n" +
 	"\x06caller\x18\x02 \x01(\tR\x06caller\x12;\n" +
@@ -1866,7 +1903,7 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x125\n" +
 	"\bduration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1b\n" +
 	"\ttime_zone\x18\x04 \x01(\tR\btimeZone\x12&\n" +
-	"\x0ftime_zone_label\x18\x05 \x01(\tR\rtimeZoneLabel\"\x9f\x02\n" +
+	"\x0ftime_zone_label\x18\x05 \x01(\tR\rtimeZoneLabel\"\x80\x03\n" +
 	"\tFleetPlan\x12,\n" +
 	"\x06groups\x18\x01 \x03(\v2\x14.kdumgr.v1.SiteGroupR\x06groups\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x03(\tR\tunchanged\x12\x18\n" +
@@ -1877,7 +1914,10 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\n" +
 	"unselected\x18\a \x03(\tR\n" +
 	"unselected\x12,\n" +
-	"\x05waves\x18\b \x03(\v2\x16.kdumgr.v1.PlannedWaveR\x05waves\"\xea\x01\n" +
+	"\x05waves\x18\b \x03(\v2\x16.kdumgr.v1.PlannedWaveR\x05waves\x124\n" +
+	"\brevision\x18\t \x01(\v2\x18.kdumgr.v1.FleetRevisionR\brevision\x12)\n" +
+	"\x06window\x18\n" +
+	" \x01(\v2\x11.kdumgr.v1.WindowR\x06window\"\xea\x01\n" +
 	"\tSiteGroup\x12\x1f\n" +
 	"\vcluster_ids\x18\x01 \x03(\tR\n" +
 	"clusterIds\x12-\n" +
@@ -1886,11 +1926,12 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\vlost_values\x18\x04 \x03(\tR\n" +
 	"lostValues\x12\x1a\n" +
 	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x12#\n" +
-	"\rdiffs_omitted\x18\x06 \x01(\bR\fdiffsOmitted\"]\n" +
+	"\rdiffs_omitted\x18\x06 \x01(\bR\fdiffsOmitted\"{\n" +
 	"\vSiteFailure\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12/\n" +
-	"\x05error\x18\x02 \x01(\v2\x19.kdumgr.v1.OperationErrorR\x05error\"\xc4\x01\n" +
+	"\x05error\x18\x02 \x01(\v2\x19.kdumgr.v1.OperationErrorR\x05error\x12\x1c\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\"\xc4\x01\n" +
 	"\vPlannedWave\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vcluster_ids\x18\x02 \x03(\tR\n" +
@@ -2022,15 +2063,17 @@ var file_kdumgr_v1_fleet_proto_depIdxs = []int32{
 	17, // 21: kdumgr.v1.FleetPlan.groups:type_name -> kdumgr.v1.SiteGroup
 	18, // 22: kdumgr.v1.FleetPlan.failing:type_name -> kdumgr.v1.SiteFailure
 	19, // 23: kdumgr.v1.FleetPlan.waves:type_name -> kdumgr.v1.PlannedWave
-	6,  // 24: kdumgr.v1.SiteGroup.action:type_name -> kdumgr.v1.SiteAction
-	28, // 25: kdumgr.v1.SiteGroup.changes:type_name -> kdumgr.v1.Change
-	29, // 26: kdumgr.v1.SiteFailure.error:type_name -> kdumgr.v1.OperationError
-	27, // 27: kdumgr.v1.PlannedWave.soak:type_name -> google.protobuf.Duration
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	10, // 24: kdumgr.v1.FleetPlan.revision:type_name -> kdumgr.v1.FleetRevision
+	15, // 25: kdumgr.v1.FleetPlan.window:type_name -> kdumgr.v1.Window
+	6,  // 26: kdumgr.v1.SiteGroup.action:type_name -> kdumgr.v1.SiteAction
+	28, // 27: kdumgr.v1.SiteGroup.changes:type_name -> kdumgr.v1.Change
+	29, // 28: kdumgr.v1.SiteFailure.error:type_name -> kdumgr.v1.OperationError
+	27, // 29: kdumgr.v1.PlannedWave.soak:type_name -> google.protobuf.Duration
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_fleet_proto_init() }

@@ -1236,7 +1236,7 @@ type RollbackFleetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The fleet's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A revision that completed. 0 stands for the last such revision before the newest.
+	// A revision that completed. 0 stands for the last such revision before the newest that some site has passed.
 	Revision int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Why the fleet is rolled back, for ListFleetRevisions.
 	Description string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`

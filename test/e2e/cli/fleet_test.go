@@ -43,8 +43,11 @@ func TestExampleFleetRollsOutHaltsAndGoesBack(t *testing.T) {
 	require.Equal(t, "heartbeat: 60\nplmn:\n  mnc: \"03\"\n", f.CLI("get values nrf -c edge-3"))
 	require.Contains(t, f.CLI("fleet plan", file), "sites: 3 unchanged\nThe newest revision has this content")
 
+	require.NoError(t, os.WriteFile(filepath.Join(examples, "fleet", "values.yaml"), []byte("heartbeat: 20\n"), 0o600))
+	require.Regexp(t, `(?s)^== 2 sites: upgrade \(edge-1, edge-2\)\n.*checksum.*\nsites: 2 to upgrade, 1 unchanged\n$`, f.CLI("fleet plan", file))
+
 	require.NoError(t, os.WriteFile(filepath.Join(examples, "fleet", "values.yaml"), []byte("replicaCount: -1\n"), 0o600))
-	require.Regexp(t, `(?s)would fail \(edge-1\)\n.*spec.replicas.*\nsites: 3 failing\n$`, f.CLI("fleet plan", file))
+	require.Regexp(t, `(?s)would fail \(edge-1, edge-2, edge-3\)\n.*spec.replicas.*\nsites: 3 failing\n$`, f.CLI("fleet plan", file))
 	out, _ = f.CLIExits(3, "fleet apply --description bad", file)
 	require.Regexp(t, `\nedge-1 +canary +failed +1 .*spec.replicas`, out)
 	require.Contains(t, f.CLI("fleet rollback nrf"), "fleet nrf: complete, revision 3")

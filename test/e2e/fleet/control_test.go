@@ -1,13 +1,10 @@
 package fleet
 
 import (
-	"io"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc/codes"
 
-	"github.com/kdumgr/kdumgr/internal/kdu"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 	. "github.com/kdumgr/kdumgr/test/harness"
 )
@@ -91,6 +88,7 @@ func TestDirectChangeLastsUntilTheNextRevisionAndDriftIsHealed(t *testing.T) {
 	s.Patch("ConfigMap", "config", "data: {value: edited}")
 	e.Eventually("the drift is healed", func() bool { return s.value() == "1" })
 
+	e.Eventually("the fleet has noted its own heal", func() bool { return e.listSites()[0].GetMessage() == "" })
 	var direct *kdumgrv1.UpgradeResponse
 	e.Eventually("the heal has ended", func() bool {
 		var err error
@@ -101,6 +99,7 @@ func TestDirectChangeLastsUntilTheNextRevisionAndDriftIsHealed(t *testing.T) {
 	require.Equal(t, e.Release, direct.GetInstance().GetFleet())
 	s.AwaitChecks(2)
 	require.Equal(t, "direct", s.value())
+	require.True(t, e.listSites()[0].GetChangedDirectly())
 
 	rival := e.plan("name: rival", "release_name: "+e.Release, "adopt: true").GetFailing()
 	require.Contains(t, rival[0].GetError().GetMessage(), "belongs to the fleet "+e.Release)
@@ -108,35 +107,32 @@ func TestDirectChangeLastsUntilTheNextRevisionAndDriftIsHealed(t *testing.T) {
 	require.Equal(t, "1", s.value())
 }
 
-func TestOnlyPruneAndDeleteUninstall(t *testing.T) {
+func TestRollbackAlsoRestoresTheSitesThatWereChangedDirectly(t *testing.T) {
 	e := newEdge(t, ConfigMap)
-	staying, leaving := e.addSite("a"), e.addSite("b")
+	e.addSite("canary", "canary=true")
+	changed, removed, untouched := e.addSite("changed"), e.addSite("removed"), e.addSite("untouched")
 	e.rollOut(set("value=1"))
-	leaving.label("tier=core")
-	e.rollOut(set("value=2"))
-	require.Equal(t, "a CURRENT 2, b UNSELECTED 1", e.sites())
-	require.Equal(t, "1", leaving.value())
-	require.Equal(t, []string{"UNINSTALL b"}, groups(e.plan(set("value=2"), "prune: true")))
-	e.rollOut(set("value=2"), "prune: true")
-	require.Equal(t, "a CURRENT 2", e.sites())
-	require.Empty(t, leaving.History())
+	e.apply(set("value=2"), "rollout: {waves: [{name: canary, selector: canary}, {name: rest, approval: true}]}")
+	e.awaitState(awaitingApproval)
+	changed.Upgrade(Set("value=direct"))
+	removed.Uninstall()
 
-	watch, err := e.Server.WatchFleet(e.Ctx, &kdumgrv1.WatchFleetRequest{Name: e.Release})
+	require.NoError(t, ErrOf(e.Server.RollbackFleet(e.Ctx, &kdumgrv1.RollbackFleetRequest{Name: e.Release})))
+	require.EqualValues(t, 1, e.awaitState(complete).GetRollbackTo())
+	require.Equal(t, "1", changed.value())
+	require.Equal(t, "1", removed.value())
+	operations, err := e.Server.ListOperations(e.Ctx, &kdumgrv1.ListOperationsRequest{ClusterId: untouched.ClusterID, Name: e.Release})
 	require.NoError(t, err)
-	require.NoError(t, ErrOf(watch.Recv()))
-	require.NoError(t, ErrOf(e.Server.DeleteFleet(e.Ctx, &kdumgrv1.DeleteFleetRequest{Name: e.Release})))
-	for err == nil {
-		_, err = watch.Recv()
-	}
-	require.ErrorIs(t, err, io.EOF)
-	e.RequireError(ErrOf(e.Server.GetFleet(e.Ctx, &kdumgrv1.GetFleetRequest{Name: e.Release})), codes.NotFound, kdu.FleetNotFound)
-	require.Empty(t, staying.Instances()[0].GetFleet())
-	require.Equal(t, "2", staying.value())
+	require.Len(t, operations.GetOperations(), 1)
+}
 
-	e.rollOut(set("value=2"), "adopt: true")
-	require.Equal(t, e.Release, staying.Instances()[0].GetFleet())
-	resp, err := e.Server.DeleteFleet(e.Ctx, &kdumgrv1.DeleteFleetRequest{Name: e.Release, Uninstall: true})
-	require.NoError(t, err)
-	require.Nil(t, resp.GetFleet())
-	require.Empty(t, staying.History())
+func TestFirstInstallThatIsCutOffIsMadeAgain(t *testing.T) {
+	e := newEdge(t, Deployment)
+	s := e.addSite("a")
+	s.dropsAtWrite.Store(true)
+	e.apply("options: {timeout: 4s}")
+	e.awaitState(halted)
+	s.offline.Store(false)
+	e.awaitSites("a CURRENT 1")
+	require.True(t, s.Status().GetReady())
 }

@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"fmt"
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -44,7 +46,8 @@ func TestFleetKeepsToItsCallersRoles(t *testing.T) {
 	}
 	policy := "callers:\n" + caller("root", "admin", "*") + caller("day", "operator", "edge-*") + caller("night", "operator", "edge-*") +
 		caller("reader", "viewer", "edge-*") + caller("stranger", "operator", "core-*")
-	server := f.StartServer("--auth-file=" + f.WriteFile("policy.yaml", []byte(policy)))
+	policyFile := f.WriteFile("policy.yaml", []byte(policy))
+	server := f.StartServer("--auth-file=" + policyFile)
 	as := func(name string) *edge {
 		return &edge{Fixture: f.OnServer(server).WithToken(name), chart: f.ChartOf(ConfigMap)}
 	}
@@ -54,6 +57,7 @@ func TestFleetKeepsToItsCallersRoles(t *testing.T) {
 	const fleet = "clusters: [edge-*]\nrollout: {waves: [{name: all, approval_by_other: true}]}"
 	day.RequireError(ErrOf(day.tryApply()), codes.InvalidArgument, kdu.InvalidArgument, "clusters")
 	day.RequireError(ErrOf(day.tryApply("clusters: ['*']")), codes.PermissionDenied, kdu.Forbidden)
+	day.RequireError(ErrOf(day.tryApply(fleet, "validate_only: true", "reveal_secrets: true")), codes.PermissionDenied, kdu.Forbidden)
 	day.apply(fleet)
 	day.RequireError(day.tryApprove("all", 1), codes.PermissionDenied, kdu.Forbidden, "approval_by_other")
 	day.RequireError(as("reader").tryApprove("all", 1), codes.PermissionDenied, kdu.Forbidden)
@@ -69,4 +73,14 @@ func TestFleetKeepsToItsCallersRoles(t *testing.T) {
 	listed, err := server.ListFleets(stranger.Ctx, &kdumgrv1.ListFleetsRequest{})
 	require.NoError(t, err)
 	require.Empty(t, listed.GetFleets())
+
+	narrowed := strings.Replace(policy, caller("day", "operator", "edge-*"), caller("day", "operator", "edge-1"), 1)
+	require.NoError(t, os.WriteFile(policyFile, []byte(narrowed), 0o600))
+	f.Eventually("the policy is read again", func() bool {
+		return ErrOf(server.GetFleet(day.Ctx, &kdumgrv1.GetFleetRequest{Name: f.Release})) != nil
+	})
+	added := root.addSite("edge-2")
+	root.awaitSites("edge-1 CURRENT 1, edge-2 FAILED 0")
+	require.Contains(t, root.listSites()[1].GetMessage(), `"day" no longer has the role operator`)
+	require.Empty(t, added.TakeWrites())
 }

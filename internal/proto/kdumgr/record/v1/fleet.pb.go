@@ -320,8 +320,10 @@ type FleetRevision struct {
 	AutomaticBecause string `protobuf:"bytes,10,opt,name=automatic_because,json=automaticBecause,proto3" json:"automatic_because,omitempty"`
 	// For a rollback: the sorted ids of the sites whose release had been changed, or removed, outside the fleet.
 	ChangedDirectly []string `protobuf:"bytes,11,rep,name=changed_directly,json=changedDirectly,proto3" json:"changed_directly,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Whether any site has passed this revision or, for a rollback, the revision that it goes back to.
+	Passed        bool `protobuf:"varint,12,opt,name=passed,proto3" json:"passed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FleetRevision) Reset() {
@@ -429,6 +431,13 @@ func (x *FleetRevision) GetChangedDirectly() []string {
 		return x.ChangedDirectly
 	}
 	return nil
+}
+
+func (x *FleetRevision) GetPassed() bool {
+	if x != nil {
+		return x.Passed
+	}
+	return false
 }
 
 // How far a wave has come.
@@ -1214,7 +1223,7 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"\bdeletion\x18\t \x01(\v2\x1f.kdumgr.record.v1.FleetDeletionR\bdeletion\x12:\n" +
 	"\brequests\x18\n" +
 	" \x03(\v2\x1e.kdumgr.record.v1.FleetRequestR\brequests\x12\x18\n" +
-	"\aversion\x18\v \x01(\x03R\aversion\"\xb2\x03\n" +
+	"\aversion\x18\v \x01(\x03R\aversion\"\xca\x03\n" +
 	"\rFleetRevision\x124\n" +
 	"\brevision\x18\x01 \x01(\v2\x18.kdumgr.v1.FleetRevisionR\brevision\x12\x19\n" +
 	"\bspec_key\x18\x02 \x01(\tR\aspecKey\x12\x1f\n" +
@@ -1228,7 +1237,8 @@ const file_kdumgr_record_v1_fleet_proto_rawDesc = "" +
 	"\x05prune\x18\t \x03(\tR\x05prune\x12+\n" +
 	"\x11automatic_because\x18\n" +
 	" \x01(\tR\x10automaticBecause\x12)\n" +
-	"\x10changed_directly\x18\v \x03(\tR\x0fchangedDirectly\"h\n" +
+	"\x10changed_directly\x18\v \x03(\tR\x0fchangedDirectly\x12\x16\n" +
+	"\x06passed\x18\f \x01(\bR\x06passed\"h\n" +
 	"\fWaveProgress\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.kdumgr.v1.WaveStateR\x05state\x12\x18\n" +
