@@ -182,7 +182,8 @@ func (s *state) widenIfProven(site *site) {
 // notePasses marks the revisions that a site has passed.
 func (s *state) notePasses() {
 	for _, site := range s.sites {
-		if revision := s.revision(site.attempt().GetChange().GetRevision()); revision != nil && site.attempt().GetPhase() == passed {
+		revision := s.revision(site.attempt().GetChange().GetRevision())
+		if revision != nil && site.attempt().GetPhase() == passed && !site.Unregistered {
 			revision.Passed = true
 		}
 	}

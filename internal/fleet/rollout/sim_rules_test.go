@@ -83,7 +83,7 @@ func (k *checker) decided(d rollout.Decision) {
 		if s.attempt.provesWave {
 			k.revision(s.attempt.revision).proven[s.attempt.wave.name], s.attempt.provesWave = true, false
 		}
-		if s.attempt.stage == hasPassed {
+		if s.attempt.stage == hasPassed && c.registered {
 			k.revision(s.attempt.revision).passed = true
 		}
 		if r.selects(c.labels) {

@@ -248,6 +248,8 @@ func (s *state) advanceWaves() {
 	for _, w := range running {
 		if s.tallyOf(w.sites).allFailed() {
 			s.halt(slices.DeleteFunc(slices.Clone(w.sites), s.isHeld))
+			// The failure policy may have added a rollback.
+			s.advanceWaves()
 			return
 		}
 	}
