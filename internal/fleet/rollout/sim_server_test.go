@@ -99,7 +99,12 @@ func (h *history) dieWhileWriting(d rollout.Decision, outcomes map[int64]rollout
 		c := h.cluster(site.GetClusterId())
 		h.checker.learn(c, outcomes, h.checks[c.id])
 	}
-	h.writeSites(written, d.Forgotten[:h.random.IntN(len(d.Forgotten)+1)])
+	forgotten := d.Forgotten[:h.random.IntN(len(d.Forgotten)+1)]
+	for _, id := range forgotten {
+		// A site's failure goes with its record, although its uninstall is still among the fleet's changes.
+		h.checker.site(h.cluster(string(id))).attempt = attempt{}
+	}
+	h.writeSites(written, forgotten)
 	h.log("the server dies after writing %d sites", len(written))
 	clear(h.followed)
 	clear(h.checks)
