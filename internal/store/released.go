@@ -30,6 +30,7 @@ var ignorableFields = []protoreflect.FullName{
 	"kdumgr.v1.Instance.observed",
 	"kdumgr.v1.Instance.operation_id",
 	"kdumgr.v1.Operation.kept_objects",
+	"kdumgr.v1.Operation.kept_values",
 }
 
 // isIgnorable reports whether the first release runs an operation correctly although it does not know one of its fields.

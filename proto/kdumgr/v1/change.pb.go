@@ -78,7 +78,7 @@ func (ChangeAction) EnumDescriptor() ([]byte, []int) {
 	return file_kdumgr_v1_change_proto_rawDescGZIP(), []int{0}
 }
 
-// What a planned install, upgrade or uninstall would do to one object.
+// What a planned change would do to one object.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The object's API version.

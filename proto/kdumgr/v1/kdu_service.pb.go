@@ -870,7 +870,9 @@ type UpgradeResponse struct {
 	// With `validate_only`: the warnings that the upgrade would give, and what could not be checked.
 	Warnings []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// With `include_release`: the new revision. With `render_only`: the revision that would be deployed.
-	Release       *Release `protobuf:"bytes,5,opt,name=release,proto3" json:"release,omitempty"`
+	Release *Release `protobuf:"bytes,5,opt,name=release,proto3" json:"release,omitempty"`
+	// With `validate_only`: what the operation's `kept_values` would be.
+	KeptValues    []string `protobuf:"bytes,6,rep,name=kept_values,json=keptValues,proto3" json:"kept_values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -940,6 +942,13 @@ func (x *UpgradeResponse) GetRelease() *Release {
 	return nil
 }
 
+func (x *UpgradeResponse) GetKeptValues() []string {
+	if x != nil {
+		return x.KeptValues
+	}
+	return nil
+}
+
 // The request of Uninstall.
 type UninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -965,6 +974,11 @@ type UninstallRequest struct {
 	DeleteNamespace bool `protobuf:"varint,9,opt,name=delete_namespace,json=deleteNamespace,proto3" json:"delete_namespace,omitempty"`
 	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
 	CredentialsId string `protobuf:"bytes,10,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Preview the uninstall: change nothing, record nothing, and return `changes`. The call fails if the checks show that
+	// the uninstall would fail. A server without ServerService ignores this field, and runs the uninstall.
+	ValidateOnly bool `protobuf:"varint,11,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,12,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1069,13 +1083,31 @@ func (x *UninstallRequest) GetCredentialsId() string {
 	return ""
 }
 
+func (x *UninstallRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *UninstallRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of Uninstall.
 type UninstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The uninstall operation.
+	// The uninstall operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance's last revision, in the state UNINSTALLED.
-	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// With `validate_only`: what the uninstall would do to each object.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: the warnings that the uninstall would give, and what could not be checked.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1120,6 +1152,20 @@ func (x *UninstallResponse) GetOperation() *Operation {
 func (x *UninstallResponse) GetInstance() *Instance {
 	if x != nil {
 		return x.Instance
+	}
+	return nil
+}
+
+func (x *UninstallResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *UninstallResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -1339,7 +1385,12 @@ type RollbackRequest struct {
 	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
 	CredentialsId string `protobuf:"bytes,9,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
 	// If `revision` is 0, take the revision before the newest, even if it has failed. This is `helm rollback NAME 0`.
-	Previous      bool `protobuf:"varint,10,opt,name=previous,proto3" json:"previous,omitempty"`
+	Previous bool `protobuf:"varint,10,opt,name=previous,proto3" json:"previous,omitempty"`
+	// Preview the rollback: change nothing, record nothing, and return `changes`. The call fails if the checks show that
+	// the rollback would fail. A server without ServerService ignores this field, and runs the rollback.
+	ValidateOnly bool `protobuf:"varint,11,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,12,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1444,13 +1495,31 @@ func (x *RollbackRequest) GetPrevious() bool {
 	return false
 }
 
+func (x *RollbackRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of Rollback.
 type RollbackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The rollback operation.
+	// The rollback operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance at its new revision.
-	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// With `validate_only`: what the rollback would do to each object.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: the warnings that the rollback would give, and what could not be checked.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1495,6 +1564,20 @@ func (x *RollbackResponse) GetOperation() *Operation {
 func (x *RollbackResponse) GetInstance() *Instance {
 	if x != nil {
 		return x.Instance
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -1988,6 +2071,11 @@ type ScaleRequest struct {
 	Replicas *int32 `protobuf:"varint,9,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
 	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
 	CredentialsId string `protobuf:"bytes,10,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Preview the scale: change nothing, record nothing, and return `changes`. The call fails if the checks show that
+	// the scale would fail. A server without ServerService ignores this field, and runs the scale.
+	ValidateOnly bool `protobuf:"varint,11,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,12,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2092,13 +2180,31 @@ func (x *ScaleRequest) GetCredentialsId() string {
 	return ""
 }
 
+func (x *ScaleRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *ScaleRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of Scale.
 type ScaleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The scale operation.
+	// The scale operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance at its new revision.
-	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// With `validate_only`: what the scale would do to each object.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: the warnings that the scale would give, and what could not be checked.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2143,6 +2249,20 @@ func (x *ScaleResponse) GetOperation() *Operation {
 func (x *ScaleResponse) GetInstance() *Instance {
 	if x != nil {
 		return x.Instance
+	}
+	return nil
+}
+
+func (x *ScaleResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *ScaleResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -2307,6 +2427,11 @@ type HealRequest struct {
 	Restart []string `protobuf:"bytes,8,rep,name=restart,proto3" json:"restart,omitempty"`
 	// Run the call with the credentials that ConnectCluster has returned this id for, and not with the cluster's own.
 	CredentialsId string `protobuf:"bytes,9,opt,name=credentials_id,json=credentialsId,proto3" json:"credentials_id,omitempty"`
+	// Preview the heal: change nothing, record nothing, and return `changes`. The call fails if the checks show that
+	// the heal would fail. A server without ServerService ignores this field, and runs the heal.
+	ValidateOnly bool `protobuf:"varint,10,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,11,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2404,13 +2529,31 @@ func (x *HealRequest) GetCredentialsId() string {
 	return ""
 }
 
+func (x *HealRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *HealRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of Heal.
 type HealResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The heal operation.
+	// The heal operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The instance. It has a new revision unless there was nothing to do.
-	Instance      *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *Instance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	// With `validate_only`: what the heal would do to each object.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// With `validate_only`: the warnings that the heal would give, and what could not be checked.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2455,6 +2598,20 @@ func (x *HealResponse) GetOperation() *Operation {
 func (x *HealResponse) GetInstance() *Instance {
 	if x != nil {
 		return x.Instance
+	}
+	return nil
+}
+
+func (x *HealResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *HealResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -3354,13 +3511,15 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
 	"\x14NamespaceLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xed\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x02\n" +
 	"\x0fUpgradeResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12,\n" +
-	"\arelease\x18\x05 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\"\xe8\x02\n" +
+	"\arelease\x18\x05 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\x12\x1f\n" +
+	"\vkept_values\x18\x06 \x03(\tR\n" +
+	"keptValues\"\xb4\x03\n" +
 	"\x10UninstallRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3374,10 +3533,14 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\fkeep_history\x18\b \x01(\bR\vkeepHistory\x12)\n" +
 	"\x10delete_namespace\x18\t \x01(\bR\x0fdeleteNamespace\x12%\n" +
 	"\x0ecredentials_id\x18\n" +
-	" \x01(\tR\rcredentialsId\"x\n" +
+	" \x01(\tR\rcredentialsId\x12#\n" +
+	"\rvalidate_only\x18\v \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\f \x01(\bR\rrevealSecrets\"\xc1\x01\n" +
 	"\x11UninstallResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xfe\x03\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xfe\x03\n" +
 	"\x14ListInstancesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -3403,7 +3566,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\b_drifted\"r\n" +
 	"\x15ListInstancesResponse\x121\n" +
 	"\tinstances\x18\x01 \x03(\v2\x13.kdumgr.v1.InstanceR\tinstances\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd1\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x9d\x03\n" +
 	"\x0fRollbackRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3417,10 +3580,14 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\brevision\x18\b \x01(\x05R\brevision\x12%\n" +
 	"\x0ecredentials_id\x18\t \x01(\tR\rcredentialsId\x12\x1a\n" +
 	"\bprevious\x18\n" +
-	" \x01(\bR\bprevious\"w\n" +
+	" \x01(\bR\bprevious\x12#\n" +
+	"\rvalidate_only\x18\v \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\f \x01(\bR\rrevealSecrets\"\xc0\x01\n" +
 	"\x10RollbackResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xeb\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xeb\x01\n" +
 	"\x0eHistoryRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3457,7 +3624,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x0ereveal_secrets\x18\a \x01(\bR\rrevealSecrets\x12%\n" +
 	"\x0ecredentials_id\x18\b \x01(\tR\rcredentialsId\"B\n" +
 	"\x12GetReleaseResponse\x12,\n" +
-	"\arelease\x18\x01 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\"\xe0\x02\n" +
+	"\arelease\x18\x01 \x01(\v2\x12.kdumgr.v1.ReleaseR\arelease\"\xac\x03\n" +
 	"\fScaleRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3471,11 +3638,15 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\bresource\x18\b \x01(\tR\bresource\x12\x1f\n" +
 	"\breplicas\x18\t \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
 	"\x0ecredentials_id\x18\n" +
-	" \x01(\tR\rcredentialsIdB\v\n" +
-	"\t_replicas\"t\n" +
+	" \x01(\tR\rcredentialsId\x12#\n" +
+	"\rvalidate_only\x18\v \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\f \x01(\bR\rrevealSecretsB\v\n" +
+	"\t_replicas\"\xbd\x01\n" +
 	"\rScaleResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xa5\x01\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xa5\x01\n" +
 	"\x0fGetScaleRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3485,7 +3656,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x0ecredentials_id\x18\x05 \x01(\tR\rcredentialsId\"@\n" +
 	"\x10GetScaleResponse\x12\x1a\n" +
 	"\breplicas\x18\x01 \x01(\x05R\breplicas\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"\xaf\x02\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"\xfb\x02\n" +
 	"\vHealRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3497,10 +3668,15 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\x05async\x18\x06 \x01(\bR\x05async\x12+\n" +
 	"\x11expected_revision\x18\a \x01(\x05R\x10expectedRevision\x12\x18\n" +
 	"\arestart\x18\b \x03(\tR\arestart\x12%\n" +
-	"\x0ecredentials_id\x18\t \x01(\tR\rcredentialsId\"s\n" +
+	"\x0ecredentials_id\x18\t \x01(\tR\rcredentialsId\x12#\n" +
+	"\rvalidate_only\x18\n" +
+	" \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\v \x01(\bR\rrevealSecrets\"\xbc\x01\n" +
 	"\fHealResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
-	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\"\xab\x02\n" +
+	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xab\x02\n" +
 	"\vTestRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x1c\n" +
@@ -3722,75 +3898,79 @@ var file_kdumgr_v1_kdu_service_proto_depIdxs = []int32{
 	42, // 34: kdumgr.v1.UninstallRequest.options:type_name -> kdumgr.v1.Options
 	46, // 35: kdumgr.v1.UninstallResponse.operation:type_name -> kdumgr.v1.Operation
 	47, // 36: kdumgr.v1.UninstallResponse.instance:type_name -> kdumgr.v1.Instance
-	57, // 37: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
-	37, // 38: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
-	58, // 39: kdumgr.v1.ListInstancesRequest.conditions:type_name -> kdumgr.v1.Condition
-	47, // 40: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
-	42, // 41: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
-	46, // 42: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 43: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
-	47, // 44: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
-	49, // 45: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
-	42, // 46: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
-	46, // 47: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 48: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
-	42, // 49: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
-	46, // 50: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 51: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
-	42, // 52: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
-	46, // 53: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 54: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
-	59, // 55: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
-	42, // 56: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
-	40, // 57: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
-	44, // 58: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
-	38, // 59: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
-	46, // 60: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
-	47, // 61: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
-	60, // 62: kdumgr.v1.WatchStatusRequest.heartbeat_interval:type_name -> google.protobuf.Duration
-	4,  // 63: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
-	60, // 64: kdumgr.v1.GetLogsRequest.heartbeat_interval:type_name -> google.protobuf.Duration
-	61, // 65: kdumgr.v1.GetLogsRequest.after_time:type_name -> google.protobuf.Timestamp
-	39, // 66: kdumgr.v1.GetLogsRequest.resume_after:type_name -> kdumgr.v1.GetLogsRequest.ResumeAfterEntry
-	61, // 67: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
-	61, // 68: kdumgr.v1.GetLogsRequest.ResumeAfterEntry.value:type_name -> google.protobuf.Timestamp
-	1,  // 69: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
-	3,  // 70: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
-	5,  // 71: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
-	7,  // 72: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
-	9,  // 73: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
-	11, // 74: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
-	13, // 75: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
-	15, // 76: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
-	17, // 77: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
-	19, // 78: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
-	21, // 79: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
-	23, // 80: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
-	25, // 81: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
-	27, // 82: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
-	29, // 83: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
-	31, // 84: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
-	2,  // 85: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
-	4,  // 86: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
-	6,  // 87: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
-	8,  // 88: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
-	10, // 89: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
-	12, // 90: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
-	14, // 91: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
-	16, // 92: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
-	18, // 93: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
-	20, // 94: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
-	22, // 95: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
-	24, // 96: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
-	26, // 97: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
-	28, // 98: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
-	30, // 99: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
-	32, // 100: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
-	85, // [85:101] is the sub-list for method output_type
-	69, // [69:85] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	48, // 37: kdumgr.v1.UninstallResponse.changes:type_name -> kdumgr.v1.Change
+	57, // 38: kdumgr.v1.ListInstancesRequest.state:type_name -> kdumgr.v1.InstanceState
+	37, // 39: kdumgr.v1.ListInstancesRequest.labels:type_name -> kdumgr.v1.ListInstancesRequest.LabelsEntry
+	58, // 40: kdumgr.v1.ListInstancesRequest.conditions:type_name -> kdumgr.v1.Condition
+	47, // 41: kdumgr.v1.ListInstancesResponse.instances:type_name -> kdumgr.v1.Instance
+	42, // 42: kdumgr.v1.RollbackRequest.options:type_name -> kdumgr.v1.Options
+	46, // 43: kdumgr.v1.RollbackResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 44: kdumgr.v1.RollbackResponse.instance:type_name -> kdumgr.v1.Instance
+	48, // 45: kdumgr.v1.RollbackResponse.changes:type_name -> kdumgr.v1.Change
+	47, // 46: kdumgr.v1.HistoryResponse.revisions:type_name -> kdumgr.v1.Instance
+	49, // 47: kdumgr.v1.GetReleaseResponse.release:type_name -> kdumgr.v1.Release
+	42, // 48: kdumgr.v1.ScaleRequest.options:type_name -> kdumgr.v1.Options
+	46, // 49: kdumgr.v1.ScaleResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 50: kdumgr.v1.ScaleResponse.instance:type_name -> kdumgr.v1.Instance
+	48, // 51: kdumgr.v1.ScaleResponse.changes:type_name -> kdumgr.v1.Change
+	42, // 52: kdumgr.v1.HealRequest.options:type_name -> kdumgr.v1.Options
+	46, // 53: kdumgr.v1.HealResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 54: kdumgr.v1.HealResponse.instance:type_name -> kdumgr.v1.Instance
+	48, // 55: kdumgr.v1.HealResponse.changes:type_name -> kdumgr.v1.Change
+	42, // 56: kdumgr.v1.TestRequest.options:type_name -> kdumgr.v1.Options
+	46, // 57: kdumgr.v1.TestResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 58: kdumgr.v1.TestResponse.instance:type_name -> kdumgr.v1.Instance
+	59, // 59: kdumgr.v1.TestResponse.results:type_name -> kdumgr.v1.TestResult
+	42, // 60: kdumgr.v1.AdoptRequest.options:type_name -> kdumgr.v1.Options
+	40, // 61: kdumgr.v1.AdoptRequest.chart:type_name -> kdumgr.v1.Chart
+	44, // 62: kdumgr.v1.AdoptRequest.post_render:type_name -> kdumgr.v1.PostRender
+	38, // 63: kdumgr.v1.AdoptRequest.labels:type_name -> kdumgr.v1.AdoptRequest.LabelsEntry
+	46, // 64: kdumgr.v1.AdoptResponse.operation:type_name -> kdumgr.v1.Operation
+	47, // 65: kdumgr.v1.AdoptResponse.instance:type_name -> kdumgr.v1.Instance
+	60, // 66: kdumgr.v1.WatchStatusRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	4,  // 67: kdumgr.v1.WatchStatusResponse.status:type_name -> kdumgr.v1.StatusResponse
+	60, // 68: kdumgr.v1.GetLogsRequest.heartbeat_interval:type_name -> google.protobuf.Duration
+	61, // 69: kdumgr.v1.GetLogsRequest.after_time:type_name -> google.protobuf.Timestamp
+	39, // 70: kdumgr.v1.GetLogsRequest.resume_after:type_name -> kdumgr.v1.GetLogsRequest.ResumeAfterEntry
+	61, // 71: kdumgr.v1.GetLogsResponse.time:type_name -> google.protobuf.Timestamp
+	61, // 72: kdumgr.v1.GetLogsRequest.ResumeAfterEntry.value:type_name -> google.protobuf.Timestamp
+	1,  // 73: kdumgr.v1.KDUService.Install:input_type -> kdumgr.v1.InstallRequest
+	3,  // 74: kdumgr.v1.KDUService.Status:input_type -> kdumgr.v1.StatusRequest
+	5,  // 75: kdumgr.v1.KDUService.Upgrade:input_type -> kdumgr.v1.UpgradeRequest
+	7,  // 76: kdumgr.v1.KDUService.Uninstall:input_type -> kdumgr.v1.UninstallRequest
+	9,  // 77: kdumgr.v1.KDUService.ListInstances:input_type -> kdumgr.v1.ListInstancesRequest
+	11, // 78: kdumgr.v1.KDUService.Rollback:input_type -> kdumgr.v1.RollbackRequest
+	13, // 79: kdumgr.v1.KDUService.History:input_type -> kdumgr.v1.HistoryRequest
+	15, // 80: kdumgr.v1.KDUService.GetValues:input_type -> kdumgr.v1.GetValuesRequest
+	17, // 81: kdumgr.v1.KDUService.GetRelease:input_type -> kdumgr.v1.GetReleaseRequest
+	19, // 82: kdumgr.v1.KDUService.Scale:input_type -> kdumgr.v1.ScaleRequest
+	21, // 83: kdumgr.v1.KDUService.GetScale:input_type -> kdumgr.v1.GetScaleRequest
+	23, // 84: kdumgr.v1.KDUService.Heal:input_type -> kdumgr.v1.HealRequest
+	25, // 85: kdumgr.v1.KDUService.Test:input_type -> kdumgr.v1.TestRequest
+	27, // 86: kdumgr.v1.KDUService.Adopt:input_type -> kdumgr.v1.AdoptRequest
+	29, // 87: kdumgr.v1.KDUService.WatchStatus:input_type -> kdumgr.v1.WatchStatusRequest
+	31, // 88: kdumgr.v1.KDUService.GetLogs:input_type -> kdumgr.v1.GetLogsRequest
+	2,  // 89: kdumgr.v1.KDUService.Install:output_type -> kdumgr.v1.InstallResponse
+	4,  // 90: kdumgr.v1.KDUService.Status:output_type -> kdumgr.v1.StatusResponse
+	6,  // 91: kdumgr.v1.KDUService.Upgrade:output_type -> kdumgr.v1.UpgradeResponse
+	8,  // 92: kdumgr.v1.KDUService.Uninstall:output_type -> kdumgr.v1.UninstallResponse
+	10, // 93: kdumgr.v1.KDUService.ListInstances:output_type -> kdumgr.v1.ListInstancesResponse
+	12, // 94: kdumgr.v1.KDUService.Rollback:output_type -> kdumgr.v1.RollbackResponse
+	14, // 95: kdumgr.v1.KDUService.History:output_type -> kdumgr.v1.HistoryResponse
+	16, // 96: kdumgr.v1.KDUService.GetValues:output_type -> kdumgr.v1.GetValuesResponse
+	18, // 97: kdumgr.v1.KDUService.GetRelease:output_type -> kdumgr.v1.GetReleaseResponse
+	20, // 98: kdumgr.v1.KDUService.Scale:output_type -> kdumgr.v1.ScaleResponse
+	22, // 99: kdumgr.v1.KDUService.GetScale:output_type -> kdumgr.v1.GetScaleResponse
+	24, // 100: kdumgr.v1.KDUService.Heal:output_type -> kdumgr.v1.HealResponse
+	26, // 101: kdumgr.v1.KDUService.Test:output_type -> kdumgr.v1.TestResponse
+	28, // 102: kdumgr.v1.KDUService.Adopt:output_type -> kdumgr.v1.AdoptResponse
+	30, // 103: kdumgr.v1.KDUService.WatchStatus:output_type -> kdumgr.v1.WatchStatusResponse
+	32, // 104: kdumgr.v1.KDUService.GetLogs:output_type -> kdumgr.v1.GetLogsResponse
+	89, // [89:105] is the sub-list for method output_type
+	73, // [73:89] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_kdu_service_proto_init() }

@@ -288,7 +288,10 @@ type Operation struct {
 	// At most 1,000 are listed.
 	KeptObjects []string `protobuf:"bytes,21,rep,name=kept_objects,json=keptObjects,proto3" json:"kept_objects,omitempty"`
 	// The fleet that started this operation, if any.
-	Fleet         string `protobuf:"bytes,22,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	Fleet string `protobuf:"bytes,22,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// For an Upgrade with a `yaml` or `url` layer: the keys of the earlier values that stay although none of the
+	// request's layers has them. VALUES_POLICY_REPLACE drops such values. At most 200 are listed.
+	KeptValues    []string `protobuf:"bytes,23,rep,name=kept_values,json=keptValues,proto3" json:"kept_values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +480,13 @@ func (x *Operation) GetFleet() string {
 	return ""
 }
 
+func (x *Operation) GetKeptValues() []string {
+	if x != nil {
+		return x.KeptValues
+	}
+	return nil
+}
+
 // A progress report from an operation.
 type OperationEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -654,7 +664,7 @@ var File_kdumgr_v1_operation_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/error.proto\x1a\x15kdumgr/v1/stack.proto\x1a\x16kdumgr/v1/status.proto\"\xdd\x06\n" +
+	"\x19kdumgr/v1/operation.proto\x12\tkdumgr.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15kdumgr/v1/error.proto\x1a\x15kdumgr/v1/stack.proto\x1a\x16kdumgr/v1/status.proto\"\xfe\x06\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.kdumgr.v1.OperationKindR\x04kind\x12/\n" +
@@ -682,7 +692,9 @@ const file_kdumgr_v1_operation_proto_rawDesc = "" +
 	"\tunchanged\x18\x13 \x01(\bR\tunchanged\x12'\n" +
 	"\x04apps\x18\x14 \x03(\v2\x13.kdumgr.v1.StackAppR\x04apps\x12!\n" +
 	"\fkept_objects\x18\x15 \x03(\tR\vkeptObjects\x12\x14\n" +
-	"\x05fleet\x18\x16 \x01(\tR\x05fleet\"\xa1\x01\n" +
+	"\x05fleet\x18\x16 \x01(\tR\x05fleet\x12\x1f\n" +
+	"\vkept_values\x18\x17 \x03(\tR\n" +
+	"keptValues\"\xa1\x01\n" +
 	"\x0eOperationEvent\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +

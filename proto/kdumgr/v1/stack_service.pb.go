@@ -714,7 +714,12 @@ type DeleteStackRequest struct {
 	// An id of the caller's choice that makes the call safe to repeat. See `Operation.request_id`.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Return as soon as the operation is accepted, instead of waiting for it to end.
-	Async         bool `protobuf:"varint,5,opt,name=async,proto3" json:"async,omitempty"`
+	Async bool `protobuf:"varint,5,opt,name=async,proto3" json:"async,omitempty"`
+	// Preview the delete: change nothing, record nothing, and return each app's plan. The call fails if the checks show
+	// that an uninstall would fail. A server without ServerService ignores this field, and deletes the stack.
+	ValidateOnly bool `protobuf:"varint,6,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,7,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -784,13 +789,31 @@ func (x *DeleteStackRequest) GetAsync() bool {
 	return false
 }
 
+func (x *DeleteStackRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *DeleteStackRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of DeleteStack.
 type DeleteStackResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The delete operation.
+	// The delete operation. Unset with `validate_only`.
 	Operation *Operation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The stack, with the outcome of each app.
-	Stack         *Stack `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
+	Stack *Stack `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
+	// With `validate_only`: warnings about the stack as a whole. Each app has its own `warnings` too.
+	Warnings []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// With `validate_only`: the namespaces that would be deleted. Each app has its own `changes` too.
+	Changes       []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -839,11 +862,25 @@ func (x *DeleteStackResponse) GetStack() *Stack {
 	return nil
 }
 
+func (x *DeleteStackResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *DeleteStackResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
 var File_kdumgr_v1_stack_service_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_stack_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dkdumgr/v1/stack_service.proto\x12\tkdumgr.v1\x1a\x15kdumgr/v1/chart.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x15kdumgr/v1/stack.proto\"\xc2\x01\n" +
+	"\x1dkdumgr/v1/stack_service.proto\x12\tkdumgr.v1\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x19kdumgr/v1/operation.proto\x1a\x17kdumgr/v1/options.proto\x1a\x15kdumgr/v1/stack.proto\"\xc2\x01\n" +
 	"\x04Init\x12&\n" +
 	"\x05chart\x18\x01 \x01(\v2\x10.kdumgr.v1.ChartR\x05chart\x12.\n" +
 	"\x06values\x18\x02 \x03(\v2\x16.kdumgr.v1.ValuesLayerR\x06values\x12*\n" +
@@ -912,7 +949,7 @@ const file_kdumgr_v1_stack_service_proto_rawDesc = "" +
 	"\x05state\x18\x04 \x01(\x0e2\x15.kdumgr.v1.StackStateR\x05state\"f\n" +
 	"\x12ListStacksResponse\x12(\n" +
 	"\x06stacks\x18\x01 \x03(\v2\x10.kdumgr.v1.StackR\x06stacks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xaa\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xf6\x01\n" +
 	"\x12DeleteStackRequest\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -920,10 +957,14 @@ const file_kdumgr_v1_stack_service_proto_rawDesc = "" +
 	"\aoptions\x18\x03 \x01(\v2\x12.kdumgr.v1.OptionsR\aoptions\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12\x14\n" +
-	"\x05async\x18\x05 \x01(\bR\x05async\"q\n" +
+	"\x05async\x18\x05 \x01(\bR\x05async\x12#\n" +
+	"\rvalidate_only\x18\x06 \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\a \x01(\bR\rrevealSecrets\"\xba\x01\n" +
 	"\x13DeleteStackResponse\x122\n" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12&\n" +
-	"\x05stack\x18\x02 \x01(\v2\x10.kdumgr.v1.StackR\x05stack2\xb7\x02\n" +
+	"\x05stack\x18\x02 \x01(\v2\x10.kdumgr.v1.StackR\x05stack\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12+\n" +
+	"\achanges\x18\x04 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges2\xb7\x02\n" +
 	"\fStackService\x12I\n" +
 	"\n" +
 	"ApplyStack\x12\x1c.kdumgr.v1.ApplyStackRequest\x1a\x1d.kdumgr.v1.ApplyStackResponse\x12C\n" +
@@ -967,6 +1008,7 @@ var file_kdumgr_v1_stack_service_proto_goTypes = []any{
 	(*Operation)(nil),           // 18: kdumgr.v1.Operation
 	(*Stack)(nil),               // 19: kdumgr.v1.Stack
 	(StackState)(0),             // 20: kdumgr.v1.StackState
+	(*Change)(nil),              // 21: kdumgr.v1.Change
 }
 var file_kdumgr_v1_stack_service_proto_depIdxs = []int32{
 	13, // 0: kdumgr.v1.Init.chart:type_name -> kdumgr.v1.Chart
@@ -991,19 +1033,20 @@ var file_kdumgr_v1_stack_service_proto_depIdxs = []int32{
 	15, // 19: kdumgr.v1.DeleteStackRequest.options:type_name -> kdumgr.v1.Options
 	18, // 20: kdumgr.v1.DeleteStackResponse.operation:type_name -> kdumgr.v1.Operation
 	19, // 21: kdumgr.v1.DeleteStackResponse.stack:type_name -> kdumgr.v1.Stack
-	2,  // 22: kdumgr.v1.StackService.ApplyStack:input_type -> kdumgr.v1.ApplyStackRequest
-	4,  // 23: kdumgr.v1.StackService.GetStack:input_type -> kdumgr.v1.GetStackRequest
-	6,  // 24: kdumgr.v1.StackService.ListStacks:input_type -> kdumgr.v1.ListStacksRequest
-	8,  // 25: kdumgr.v1.StackService.DeleteStack:input_type -> kdumgr.v1.DeleteStackRequest
-	3,  // 26: kdumgr.v1.StackService.ApplyStack:output_type -> kdumgr.v1.ApplyStackResponse
-	5,  // 27: kdumgr.v1.StackService.GetStack:output_type -> kdumgr.v1.GetStackResponse
-	7,  // 28: kdumgr.v1.StackService.ListStacks:output_type -> kdumgr.v1.ListStacksResponse
-	9,  // 29: kdumgr.v1.StackService.DeleteStack:output_type -> kdumgr.v1.DeleteStackResponse
-	26, // [26:30] is the sub-list for method output_type
-	22, // [22:26] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	21, // 22: kdumgr.v1.DeleteStackResponse.changes:type_name -> kdumgr.v1.Change
+	2,  // 23: kdumgr.v1.StackService.ApplyStack:input_type -> kdumgr.v1.ApplyStackRequest
+	4,  // 24: kdumgr.v1.StackService.GetStack:input_type -> kdumgr.v1.GetStackRequest
+	6,  // 25: kdumgr.v1.StackService.ListStacks:input_type -> kdumgr.v1.ListStacksRequest
+	8,  // 26: kdumgr.v1.StackService.DeleteStack:input_type -> kdumgr.v1.DeleteStackRequest
+	3,  // 27: kdumgr.v1.StackService.ApplyStack:output_type -> kdumgr.v1.ApplyStackResponse
+	5,  // 28: kdumgr.v1.StackService.GetStack:output_type -> kdumgr.v1.GetStackResponse
+	7,  // 29: kdumgr.v1.StackService.ListStacks:output_type -> kdumgr.v1.ListStacksResponse
+	9,  // 30: kdumgr.v1.StackService.DeleteStack:output_type -> kdumgr.v1.DeleteStackResponse
+	27, // [27:31] is the sub-list for method output_type
+	23, // [23:27] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_stack_service_proto_init() }
@@ -1011,6 +1054,7 @@ func file_kdumgr_v1_stack_service_proto_init() {
 	if File_kdumgr_v1_stack_service_proto != nil {
 		return
 	}
+	file_kdumgr_v1_change_proto_init()
 	file_kdumgr_v1_chart_proto_init()
 	file_kdumgr_v1_operation_proto_init()
 	file_kdumgr_v1_options_proto_init()
