@@ -74,6 +74,7 @@ linters:
             - &telemetry github.com/kdumgr/kdumgr/internal/telemetry
             - &records github.com/kdumgr/kdumgr/internal/proto
             - &memory github.com/kdumgr/kdumgr/internal/memory
+            - &version github.com/kdumgr/kdumgr/internal/version
             - &kdu github.com/kdumgr/kdumgr/internal/kdu
             - &api github.com/kdumgr/kdumgr/proto
         cli:
@@ -81,6 +82,11 @@ linters:
           list-mode: lax
           deny: *ours
           allow: [&client github.com/kdumgr/kdumgr/internal/client, *api]
+        console:
+          files: ["**/internal/console/**"]
+          list-mode: lax
+          deny: *ours
+          allow: [*client, *api]
         helmcli:
           files: ["**/internal/helmcli/**"]
           list-mode: lax
@@ -90,7 +96,7 @@ linters:
           files: ["**/internal/client/**"]
           list-mode: lax
           deny: *ours
-          allow: [*api]
+          allow: [*version, *api]
         lifecycle:
           files: ["**/internal/lifecycle/**"]
           list-mode: lax
@@ -184,7 +190,7 @@ linters:
           allow:
             [*egress, github.com/kdumgr/kdumgr/internal/seal, github.com/kdumgr/kdumgr/internal/disk, github.com/kdumgr/kdumgr/compat, *memory, *lease, *retry, *wakeup, *records, *kdu, *api]
         leaves:
-          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**", "**/internal/wakeup/**", "**/internal/memory/**", "**/internal/disk/**"]
+          files: ["**/internal/egress/**", "**/internal/seal/**", "**/internal/telemetry/**", "**/internal/lease/**", "**/internal/quota/**", "**/internal/lru/**", "**/internal/retry/**", "**/internal/wakeup/**", "**/internal/memory/**", "**/internal/disk/**", "**/internal/version/**"]
           list-mode: lax
           deny: *ours
           allow: [*records, *kdu, *api]

@@ -31,7 +31,7 @@ func (a *Authorizer) Authorize(ctx context.Context, caller Caller, method string
 	if id := kdu.CredentialsOf(req); id != kdu.ClusterCredentials {
 		return a.authorizeOwnCredentials(ctx, caller, req, id)
 	}
-	if caller.HasRole(Admin, AllClusters) {
+	if r.anyCaller || caller.HasRole(Admin, AllClusters) {
 		return nil
 	}
 	role := r.roleFor(req)

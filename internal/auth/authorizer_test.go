@@ -96,7 +96,7 @@ func TestEachRPCNeedsItsDocumentedRoleOnItsCluster(t *testing.T) {
 		"GetOperation", "WatchOperation", "CancelOperation", "ListClusters", "UploadChart", "ConnectCluster", "ListCharts", "DownloadChart",
 		"CreateSubscription", "ListSubscriptions", "DeleteSubscription",
 		"ApplyFleet", "GetFleet", "ListFleets", "WatchFleet", "ListSites", "ApproveWave", "PauseFleet", "ResumeFleet", "HoldSite", "RollbackFleet",
-		"ListFleetRevisions", "DeleteFleet",
+		"ListFleetRevisions", "DeleteFleet", "GetVersion", "GetCaller",
 	} {
 		delete(untested, name) // These name no cluster, and have their own tests.
 	}
@@ -149,7 +149,8 @@ func TestOwnCredentialsAllowOnlyTheCallsThatNeedNothingOfOthers(t *testing.T) {
 		}
 		return names
 	}
-	require.ElementsMatch(t, []string{"ConnectCluster", "UploadChart", "Render", "ListCharts", "DownloadChart"}, allowedWithoutCluster(OwnCredentials))
+	require.ElementsMatch(t, []string{"ConnectCluster", "UploadChart", "Render", "ListCharts", "DownloadChart", "GetVersion", "GetCaller"},
+		allowedWithoutCluster(OwnCredentials))
 	require.Subset(t, allowedWithoutCluster(Viewer), []string{"ListCharts", "DownloadChart"})
 	require.NotContains(t, allowedWithoutCluster(Operator), "ConnectCluster")
 	require.Contains(t, allowedWithoutCluster(Admin), "ConnectCluster")

@@ -44,6 +44,8 @@ type issuer struct {
 	TokenFile string `yaml:"token_file"`
 	// GroupsClaim is the name of the claim that has a token's groups. The default is "groups".
 	GroupsClaim string `yaml:"groups_claim"`
+	// SignIn is nil unless people sign in to the console through this issuer.
+	SignIn *signIn `yaml:"sign_in"`
 
 	log    *slog.Logger
 	client *http.Client
@@ -74,10 +76,15 @@ func (i *issuer) setUp(log *slog.Logger) error {
 	if i.TokenFile != "" {
 		i.client.Transport = &oauth2.Transport{Source: tokenFile(i.TokenFile), Base: transport}
 		// Redirects are not followed, because the transport would send the token to any host.
-		i.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		i.client.CheckRedirect = followNoRedirect
+	}
+	if i.SignIn != nil {
+		return i.SignIn.setUp(i, transport)
 	}
 	return nil
 }
+
+func followNoRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 
 // tokenFile is the path of a file with a bearer token. It is an oauth2.TokenSource.
 type tokenFile string

@@ -18,6 +18,8 @@ type rule struct {
 	anyCluster bool
 	// orOwnCredentials applies to a request that names no cluster. If it is set, the role OwnCredentials is enough too.
 	orOwnCredentials bool
+	// anyCaller is whether the method needs no role, but only an authenticated caller.
+	anyCaller bool
 }
 
 var (
@@ -98,6 +100,9 @@ var rules = map[string]rule{
 	kdumgrv1.FleetService_WatchFleet_FullMethodName:         viewerRead,
 	kdumgrv1.FleetService_ListSites_FullMethodName:          viewerRead,
 	kdumgrv1.FleetService_ListFleetRevisions_FullMethodName: viewerRead,
+
+	kdumgrv1.ServerService_GetVersion_FullMethodName: {anyCaller: true},
+	kdumgrv1.ServerService_GetCaller_FullMethodName:  {anyCaller: true},
 
 	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      viewerRead,
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: viewerRead,

@@ -96,13 +96,7 @@ func (s Settings) readToken() (string, error) {
 
 // Client calls a server. Its unary calls are retried as by Retry.
 type Client struct {
-	kdumgrv1.ChartServiceClient
-	kdumgrv1.ClusterServiceClient
-	kdumgrv1.EventServiceClient
-	kdumgrv1.FleetServiceClient
-	kdumgrv1.KDUServiceClient
-	kdumgrv1.OperationServiceClient
-	kdumgrv1.StackServiceClient
+	Services
 
 	settings Settings
 	conn     *grpc.ClientConn
@@ -138,13 +132,7 @@ func New(settings Settings, options ...grpc.DialOption) (*Client, error) {
 	if err != nil {
 		return nil, &SettingError{[]string{"server"}, err}
 	}
-	c.ChartServiceClient = kdumgrv1.NewChartServiceClient(c.conn)
-	c.ClusterServiceClient = kdumgrv1.NewClusterServiceClient(c.conn)
-	c.EventServiceClient = kdumgrv1.NewEventServiceClient(c.conn)
-	c.FleetServiceClient = kdumgrv1.NewFleetServiceClient(c.conn)
-	c.KDUServiceClient = kdumgrv1.NewKDUServiceClient(c.conn)
-	c.OperationServiceClient = kdumgrv1.NewOperationServiceClient(c.conn)
-	c.StackServiceClient = kdumgrv1.NewStackServiceClient(c.conn)
+	c.Services = NewServices(c.conn)
 	return c, nil
 }
 

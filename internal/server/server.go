@@ -144,6 +144,7 @@ func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc
 	kdumgrv1.RegisterClusterServiceServer(api, clusterService{
 		clusters: services.Clusters, lifecycle: services.Instances, monitor: services.Monitor, store: records,
 	})
+	kdumgrv1.RegisterServerServiceServer(api, serverService{})
 	kdumgrv1.RegisterKDUServiceServer(api, kduService{lifecycle: services.Instances, monitor: services.Monitor})
 	kdumgrv1.RegisterOperationServiceServer(api, operationService{runner: services.Operations, store: records})
 	kdumgrv1.RegisterChartServiceServer(api, chartService{catalog: services.Catalog})

@@ -30,6 +30,7 @@ type Server struct {
 	kdumgrv1.FleetServiceClient
 	kdumgrv1.KDUServiceClient
 	kdumgrv1.OperationServiceClient
+	kdumgrv1.ServerServiceClient
 	kdumgrv1.StackServiceClient
 
 	Address string
@@ -151,6 +152,7 @@ func (s *Server) Connect(options ...grpc.DialOption) (_ *Server, err error) {
 	server.FleetServiceClient = kdumgrv1.NewFleetServiceClient(server.Conn)
 	server.EventServiceClient = kdumgrv1.NewEventServiceClient(server.Conn)
 	server.KDUServiceClient = kdumgrv1.NewKDUServiceClient(server.Conn)
+	server.ServerServiceClient = kdumgrv1.NewServerServiceClient(server.Conn)
 	server.StackServiceClient = kdumgrv1.NewStackServiceClient(server.Conn)
 	server.OperationServiceClient = kdumgrv1.NewOperationServiceClient(server.Conn)
 	return server, nil

@@ -1,0 +1,75 @@
+package console
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4/jwt"
+	"golang.org/x/oauth2"
+)
+
+// renewalMargin is how long before its expiry an ID token is renewed.
+const renewalMargin = time.Minute
+
+// tokenClaims are the claims of a JWT that the console reads.
+type tokenClaims struct {
+	jwt.Claims
+	Nonce string `json:"nonce"`
+}
+
+// claimsOf returns a token's claims without verifying them, which is the API's job. A token that is not a JWT has none.
+func claimsOf(token string) tokenClaims {
+	var claims tokenClaims
+	parts := strings.Split(token, ".")
+	if len(parts) != 3 {
+		return tokenClaims{}
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if err != nil || json.Unmarshal(payload, &claims) != nil {
+		return tokenClaims{}
+	}
+	return claims
+}
+
+// isDueForRenewal reports whether the token is in its last minute, or in the second half of a life that is shorter than two.
+func (c tokenClaims) isDueForRenewal() bool {
+	return time.Until(c.Expiry.Time()) < min(renewalMargin, c.Expiry.Time().Sub(c.IssuedAt.Time())/2)
+}
+
+// renewIfDue returns the session with a new ID token, if its own is about to expire and the issuer gives another.
+// Many issuers' ID tokens last only minutes, and the console stays open all day.
+func (c *Console) renewIfDue(w http.ResponseWriter, r *http.Request, s session) session {
+	claims := claimsOf(s.Token)
+	if s.RefreshToken == "" || claims.Expiry == nil || !claims.isDueForRenewal() {
+		return s
+	}
+	result, err, _ := c.renewals.Do(claims.Issuer+" "+s.RefreshToken, func() (any, error) { return c.renew(r, claims.Issuer, s.RefreshToken) })
+	if err != nil {
+		// The session lasts as long as its ID token. The cookie stays, since another replica may just have renewed it.
+		return s
+	}
+	renewed := result.(session)
+	renewed.CSRF = s.CSRF
+	if writeCookie(w, r, c.sessionCookie(r), renewed) != nil {
+		return s
+	}
+	return renewed
+}
+
+func (c *Console) renew(r *http.Request, issuerURL, refreshToken string) (session, error) {
+	// Other requests may wait for the result. The HTTP client's timeout bounds the wait.
+	r = r.WithContext(context.WithoutCancel(r.Context()))
+	client, err := c.oauthClientFor(r, issuerURL)
+	if err != nil {
+		return session{}, err
+	}
+	tokens, err := client.TokenSource(client.withHTTPClient(r.Context()), &oauth2.Token{RefreshToken: refreshToken}).Token()
+	if err != nil {
+		return session{}, c.exchangeError(issuerURL, err)
+	}
+	return client.sessionOf(tokens)
+}
