@@ -69,12 +69,12 @@ lint: ## Check the protos, also against their releases, and the Go code
 	go vet ./...
 	lint=$$($(which) golangci-lint) && "$$lint" run
 
-generate: ## Generate the protos' Go code and the API reference
+generate: ## Generate the protos' Go code, the API reference and the OpenAPI document
 	buf=$$($(which) buf) && find proto internal/proto -name '*.pb.go' -delete && "$$buf" generate
 
 check-generated: ## Fail if the generated code or go.mod is out of date
 	buf=$$($(which) buf) && fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && "$$buf" generate --output "$$fresh" && \
-		diff -ru -x '*.proto' -x doc.go proto "$$fresh/proto" && diff -ru -x '*.proto' internal/proto "$$fresh/internal/proto" && \
+		diff -ru -x '*.proto' -x doc.go -x openapi.go proto "$$fresh/proto" && diff -ru -x '*.proto' internal/proto "$$fresh/internal/proto" && \
 		diff -u docs/reference.md "$$fresh/docs/reference.md"
 	go mod tidy -diff
 

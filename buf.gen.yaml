@@ -9,3 +9,6 @@ plugins:
   - local: [go, run, ./cmd/protoc-gen-reference]
     out: .
     strategy: all
+  - local: [go, run, ./cmd/protoc-gen-openapi]
+    out: .
+    strategy: all

@@ -18,6 +18,6 @@ COPY --from=build /out/kdumgr-helm /usr/bin/kdumgr-helm
 COPY --from=build --chown=65532:65532 /out/data /data
 ENV KDUMGR_DATA_DIR=/data
 USER 65532:65532
-EXPOSE 50051 9090
+EXPOSE 50051 8080 9090
 ENTRYPOINT ["/usr/bin/kdumgr"]
 CMD ["serve"]

@@ -6,10 +6,13 @@ services:
     build: {context: .., dockerfile: deploy/Dockerfile}
     environment:
       KDUMGR_LISTEN: ":50051"
+      KDUMGR_HTTP_LISTEN: ":8080"
+      # Other containers reach the server by the name of this service.
+      KDUMGR_HTTP_ALLOW_HOST: kdumgr
       KDUMGR_METRICS_LISTEN: ":9090"
       KDUMGR_INSECURE: "true"
       KDUMGR_MONGO_URI: mongodb://mongodb:27017/kdumgr
-    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9090:9090"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080", "127.0.0.1:9090:9090"]
     networks: [default, store]
     depends_on:
       mongodb: {condition: service_healthy}

@@ -25,7 +25,7 @@ func (f *authFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.keyFile, "tls-key", "", "the `file` with the private key for --tls-cert")
 	flags.StringVar(&f.clientCAFile, "tls-client-ca", "", "verify clients' certificates with the CA certificates in this `file`")
 	flags.StringVar(&f.policyFile, "auth-file", "", "the policy `file`, which says who may do what")
-	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen address other than loopback even without TLS or a policy")
+	flags.BoolVar(&f.insecure, "insecure", false, "allow a --listen or --http-listen address other than loopback even without TLS or a policy")
 	flags.IntVar(&f.maxCalls, "max-calls-per-caller", 2000, "how many unary calls one caller may have open")
 	flags.IntVar(&f.maxStreams, "max-streams-per-caller", 1000, "how many streams one caller may have open")
 }

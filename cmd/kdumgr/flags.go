@@ -19,6 +19,7 @@ const minMonitorInterval = 100 * time.Millisecond
 type serveFlags struct {
 	listen, metricsListen string
 	pprof                 bool
+	http                  httpFlags
 	stores                storeFlags
 	egress                egressFlags
 	auth                  authFlags
@@ -26,7 +27,8 @@ type serveFlags struct {
 }
 
 func (f *serveFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.listen, "listen", "127.0.0.1:50051", "the `address` to serve on")
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:50051", "the `address` to serve gRPC on")
+	f.http.add(flags)
 	flags.StringVar(&f.metricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz over plain HTTP on this `address`")
 	flags.BoolVar(&f.pprof, "pprof", false, "also serve Go's profiles on --metrics-listen, under /debug/pprof/")
 	flags.IntVar(&f.services.Renderers, "renderers", 8, "how many processes may read and render charts at a time")
@@ -100,7 +102,7 @@ func (f *serveFlags) check() error {
 	case f.services.MemoryBudget < minMemoryBudget:
 		return fmt.Errorf("--memory-budget must be %s or more", minMemoryBudget)
 	}
-	return f.services.Catalog.Check()
+	return errors.Join(f.http.check(), f.services.Catalog.Check())
 }
 
 // setFlagsFromEnv sets each flag that was not given from its environment variable, unless the variable is empty.

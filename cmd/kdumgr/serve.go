@@ -24,9 +24,9 @@ func serveCommand() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Serve the gRPC API",
-		Long: "Serve the gRPC API. Each flag can also be set by an environment variable: --mongo-uri is KDUMGR_MONGO_URI. " +
-			"A flag wins over its variable.",
+		Short: "Serve the API and the console",
+		Long: "Serve the API over gRPC. With --http-listen, also serve it as JSON over HTTP, and serve the console. " +
+			"Each flag can also be set by an environment variable: --mongo-uri is KDUMGR_MONGO_URI. A flag wins over its variable.",
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return setFlagsFromEnv(cmd.Flags()) },
 		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), f, cmd.Flags()) },
@@ -59,9 +59,16 @@ func serve(ctx context.Context, f serveFlags, flags *pflag.FlagSet) error {
 	f.services.KubeconfigPolicy, f.services.Catalog.Egress = kubeconfigPolicy, kubeconfigPolicy.Egress
 	f.services.Directory = auth.Directory{Policy: settings.Policy}
 
-	listener, err := server.Listen(f.listen, f.auth.allowsRemote())
+	listener, err := server.Listen("--listen", f.listen, f.auth.allowsRemote())
 	if err != nil {
 		return err
+	}
+	if f.http.listen != "" {
+		settings.HTTPHosts, settings.HTTPConnections = f.http.allowedHosts(), f.http.maxConnections
+		settings.HTTPListener, err = server.Listen("--http-listen", f.http.listen, f.auth.allowsRemote())
+		if err != nil {
+			return err
+		}
 	}
 	if f.metricsListen != "" {
 		f.services.ServesMetrics = true

@@ -35,7 +35,13 @@ volumeMounts: []
 service:
   type: ClusterIP
   port: 50051
+  # The port of the console, and of the API as JSON over HTTP. With secrets.tls, it serves HTTPS.
+  httpPort: 8080
   annotations: {}
+
+# The names by which service.httpPort is reached, such as an Ingress's host. They are passed as --http-allow-host.
+# The server knows the Service's names under cluster.local, and the names in its certificate, without being told.
+httpHosts: []
 
 # Objects for the Prometheus Operator, whose CRDs must be installed. `labels` are those by which your Prometheus selects them.
 # The PodMonitor scrapes each server, and the PrometheusRule has the alerts of monitoring/alerts.yaml.

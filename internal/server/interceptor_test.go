@@ -33,9 +33,10 @@ func TestPanicIsAnInternalErrorWhoseDetailStaysInTheLog(t *testing.T) {
 	var log bytes.Buffer
 	settings := Settings{CallsPerCaller: 1, StreamsPerCaller: 1, Metrics: telemetry.NewMetrics(nil)}
 	logger := slog.New(slog.NewTextHandler(&log, nil))
-	server := grpc.NewServer(interceptors(settings, newAuthInterceptor(settings, auth.NewAuthorizer(nil), logger), logger)...)
+	unary, streaming := interceptors(settings, newAuthInterceptor(settings, auth.NewAuthorizer(nil), logger), logger)
+	server := grpc.NewServer(grpc.UnaryInterceptor(unary), grpc.StreamInterceptor(streaming))
 	kdumgrv1.RegisterOperationServiceServer(server, panicking{})
-	listener, err := Listen("127.0.0.1:0", false)
+	listener, err := Listen("--listen", "127.0.0.1:0", false)
 	require.NoError(t, err)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()

@@ -49,7 +49,7 @@ type messageSource interface {
 
 // budgetedRegistrar registers services whose requests count towards the memory budget.
 type budgetedRegistrar struct {
-	server *grpc.Server
+	server grpc.ServiceRegistrar
 	pool   *memory.Pool
 	log    *slog.Logger
 	// measuring counts the calls that end before the interceptors have seen them.
@@ -62,13 +62,13 @@ func (r budgetedRegistrar) RegisterService(service *grpc.ServiceDesc, implementa
 	budgeted := *service
 	budgeted.Methods = slices.Clone(service.Methods)
 	for i, method := range service.Methods {
-		budgeted.Methods[i].Handler = r.unary(method.Handler)
+		budgeted.Methods[i].Handler = r.unary("/"+service.ServiceName+"/"+method.MethodName, method.Handler)
 	}
 	r.server.RegisterService(&budgeted, implementation)
 }
 
 // unary keeps a request's memory until the call ends, or its operation is accepted and no longer has the chart.
-func (r budgetedRegistrar) unary(handler grpc.MethodHandler) grpc.MethodHandler {
+func (r budgetedRegistrar) unary(method string, handler grpc.MethodHandler) grpc.MethodHandler {
 	return func(server any, ctx context.Context, _ func(any) error, interceptor grpc.UnaryServerInterceptor) (any, error) {
 		reservation := r.pool.NewReservation()
 		defer reservation.Release()
@@ -86,7 +86,6 @@ func (r budgetedRegistrar) unary(handler grpc.MethodHandler) grpc.MethodHandler 
 				return status.Error(codes.Internal, "the call has no request")
 			}
 			if err = toStatus(ctx, r.log, err); err != nil {
-				method, _ := grpc.Method(ctx)
 				_, end := r.measuring.start(ctx, method)
 				end(err)
 			}
@@ -132,6 +131,9 @@ type receiveOptions struct {
 
 // receive reads a call's next message. It returns io.EOF if there is none.
 func receive(ctx context.Context, reservation *memory.Reservation, message any, options receiveOptions) error {
+	if other, ok := ctx.Value(transportKey{}).(transport); ok {
+		return other.receive(ctx, reservation, message.(proto.Message), options)
+	}
 	source, ok := grpc.ServerTransportStreamFromContext(ctx).(messageSource)
 	if !ok {
 		return errors.New("gRPC's transport stream no longer has the methods of messageSource")
@@ -149,12 +151,7 @@ func receive(ctx context.Context, reservation *memory.Reservation, message any, 
 	if compressed {
 		size = min(maxCompression*length, kdumgrv1.MaxMessageSize)
 	}
-	if messageCopies*size > memory.Small {
-		if err := options.authenticate(); err != nil {
-			return err
-		}
-	}
-	if err := reservation.Add(ctx, messageCopies*size); err != nil {
+	if err := reserveMessage(ctx, reservation, size, options); err != nil {
 		return err
 	}
 	var received mem.BufferSlice
@@ -182,6 +179,19 @@ func receive(ctx context.Context, reservation *memory.Reservation, message any, 
 	return nil
 }
 
+// reserveMessage reserves the memory for a message of a size. Only a known caller may take any of the budget.
+func reserveMessage(ctx context.Context, reservation *memory.Reservation, size kdu.Bytes, options receiveOptions) error {
+	if messageCopies*size > memory.Small {
+		if err := options.authenticate(); err != nil {
+			return err
+		}
+	}
+	return reservation.Add(ctx, messageCopies*size)
+}
+
+var errSlowClient = kdu.Errorf(kdu.LimitExceeded,
+	"a message of the call took more than %s to arrive: send a large chart with UploadChart, in chunks and without pauses", receiveTimeout)
+
 var errMessageTooLarge = status.Error(codes.ResourceExhausted,
 	fmt.Sprintf("grpc: received message larger than max (%d bytes): send a large chart with UploadChart", kdumgrv1.MaxMessageSize))
 
@@ -203,8 +213,7 @@ func inTimeIf(limited bool, read func() error) error {
 	case err := <-done:
 		return err
 	case <-time.After(receiveTimeout):
-		return kdu.Errorf(kdu.LimitExceeded,
-			"a message of the call took more than %s to arrive: send a large chart with UploadChart, in chunks and without pauses", receiveTimeout)
+		return errSlowClient
 	}
 }
 

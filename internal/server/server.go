@@ -1,4 +1,4 @@
-// Package server serves kdumgr's gRPC API. Its handlers pass each call on to the service that does the work.
+// Package server serves kdumgr's API, over gRPC and over HTTP. Its handlers pass each call on to the service that does the work.
 // interceptor.go lists what happens to a call on its way to a handler.
 package server
 
@@ -9,12 +9,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
 	"github.com/kdumgr/kdumgr/internal/auth"
@@ -49,6 +48,16 @@ type Settings struct {
 	// Memory is for the messages of requests. It may be nil.
 	Memory *memory.Pool
 
+	// HTTPListener is where the API and the console are served over HTTP. It may be nil.
+	HTTPListener net.Listener
+	// HTTPConnections is how many connections HTTPListener may have open. Further ones wait.
+	HTTPConnections int
+	// HTTPHosts are names that a request's Host header may have, beside IP addresses, localhost and the names in the certificate.
+	HTTPHosts []string
+	// Console returns the handler for all paths of HTTPListener that are not the API's. It may be nil. Calls on api pass the same
+	// interceptors as any other. If their context comes from a request's, they have its address and its client certificate.
+	Console func(api grpc.ClientConnInterface) http.Handler
+
 	Metrics *telemetry.Metrics
 	// MetricsListener is where metrics and probes are served over HTTP. It may be nil.
 	MetricsListener net.Listener
@@ -75,72 +84,75 @@ type Services struct {
 	Stop func()
 }
 
-// Listen binds the gRPC address. Callers can change clusters, so it refuses an address other than loopback
+// Listen binds the address of a flag. Callers can change clusters, so it refuses an address other than loopback
 // unless allowRemote is set.
-func Listen(address string, allowRemote bool) (net.Listener, error) {
+func Listen(flag, address string, allowRemote bool) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("--listen: %w", err)
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	if !resolved.IP.IsLoopback() && !allowRemote {
 		return nil, fmt.Errorf(
-			"--listen: %s is not a loopback address, so it needs --tls-cert, --tls-key and --auth-file, or else --insecure", address)
+			"%s: %s is not a loopback address, so it needs --tls-cert, --tls-key and --auth-file, or else --insecure", flag, address)
 	}
-	return net.ListenTCP("tcp", resolved)
+	listener, err := net.ListenTCP("tcp", resolved)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	return listener, nil
 }
 
 // Serve answers calls until ctx ends. Then it stops the services, lets the open calls finish, and returns.
 func Serve(ctx context.Context, listener net.Listener, settings Settings, services Services, log *slog.Logger) error {
-	server := newGRPCServer(settings, services, log)
-	healthServer := registerHealth(server, services)
-	reflection.Register(server)
+	api := newAPI(settings, services, log)
+	defer api.close()
+	healthServer := registerHealth(api.grpc, services)
+	reflection.Register(api.grpc)
 	if settings.MetricsListener != nil {
 		stop := serveMetrics(settings, healthServer, log)
 		defer stop()
 	}
 
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
-	log.InfoContext(ctx, "serving", "address", listener.Addr().String())
-	select {
-	case err := <-served:
-		services.Stop()
-		return err
-	case <-ctx.Done():
+	// If one listener fails, the whole server stops.
+	serving, ctx := errgroup.WithContext(ctx)
+	var web *httpServer
+	if settings.HTTPListener != nil {
+		web = newHTTPServer(settings, api, log)
+		serving.Go(func() error { return unless(web.serve(), http.ErrServerClosed) })
+		log.InfoContext(ctx, "serving HTTP", "url", web.url)
 	}
+	serving.Go(func() error { return unless(api.grpc.Serve(listener), grpc.ErrServerStopped) })
+	log.InfoContext(ctx, "serving", "address", listener.Addr().String())
+	<-ctx.Done()
 
 	log.InfoContext(ctx, "stopping")
 	healthServer.Shutdown()
 	services.Stop()
-	forceStop := time.AfterFunc(drainTimeout, server.Stop)
-	defer forceStop.Stop()
-	server.GracefulStop()
-	if err := <-served; !errors.Is(err, grpc.ErrServerStopped) {
-		return err
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	defer context.AfterFunc(draining, api.grpc.Stop)()
+	if web != nil {
+		serving.Go(func() error {
+			web.stop(draining)
+			return nil
+		})
 	}
-	return nil
+	api.grpc.GracefulStop()
+	return serving.Wait()
 }
 
-// newGRPCServer returns a server that has the services of kdumgr's API.
-func newGRPCServer(settings Settings, services Services, log *slog.Logger) *grpc.Server {
+// unless returns err, or nil if err is the expected one.
+func unless(err, expected error) error {
+	if errors.Is(err, expected) {
+		return nil
+	}
+	return err
+}
+
+// newAPI returns the services of kdumgr's API, and a gRPC server that has them.
+func newAPI(settings Settings, services Services, log *slog.Logger) *api {
 	records := services.Store
-	transport := insecure.NewCredentials()
-	if settings.TLS != nil {
-		transport = credentials.NewTLS(settings.TLS)
-	}
-	authorizing := newAuthInterceptor(settings, auth.NewAuthorizer(records), log)
-	server := grpc.NewServer(append(interceptors(settings, authorizing, log),
-		grpc.Creds(transport),
-		grpc.MaxRecvMsgSize(kdumgrv1.MaxMessageSize),
-		grpc.MaxSendMsgSize(kdumgrv1.MaxMessageSize),
-		grpc.StaticStreamWindowSize(int32(streamWindow)),
-		grpc.StaticConnWindowSize(int32(connectionWindow)),
-		// A call may wait minutes for its operation, and the client may send keepalive pings meanwhile.
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-	)...)
-	api := budgetedRegistrar{
-		server: server, pool: settings.Memory, log: log, measuring: telemetryInterceptor{metrics: settings.Metrics}, authenticating: authorizing,
-	}
+	server, api := newEmptyAPI(settings, auth.NewAuthorizer(records), log)
 	kdumgrv1.RegisterClusterServiceServer(api, clusterService{
 		clusters: services.Clusters, lifecycle: services.Instances, monitor: services.Monitor, store: records,
 	})

@@ -23,7 +23,7 @@ import (
 
 func TestServerPermitsTheMostFrequentPingsThatGRPCSends(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := newGRPCServer(Settings{Metrics: telemetry.NewMetrics(nil)}, Services{}, slog.New(slog.DiscardHandler))
+		server := newAPI(Settings{Metrics: telemetry.NewMetrics(nil)}, Services{}, slog.New(slog.DiscardHandler)).grpc
 		grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 		listener := bufconn.Listen(1 << 16)
 		go func() { _ = server.Serve(listener) }()

@@ -34,6 +34,8 @@ type Server struct {
 	kdumgrv1.StackServiceClient
 
 	Address string
+	// HTTPURL is where the API and the console are served, without a final slash, if the server has --http-listen.
+	HTTPURL string
 	Conn    *grpc.ClientConn
 }
 
@@ -96,7 +98,11 @@ func build(ctx context.Context, source, program, binary string, settings []debug
 	return binary, err
 }
 
-var servingLine = regexp.MustCompile(`msg=serving address=(\S+)`)
+var (
+	servingLine = regexp.MustCompile(`msg=serving address=(\S+)`)
+	// The server logs httpLine before servingLine.
+	httpLine = regexp.MustCompile(`msg="serving HTTP" url=(\S+)`)
+)
 
 // StartKdumgr runs `kdumgr serve` on a free port with a new data directory and with the repository `stable` on loopback,
 // unless args say otherwise. From the caller's environment the server inherits only the proxy settings.
@@ -134,12 +140,15 @@ func (s *Sandbox) StartKdumgrWith(ctx context.Context, binary string, env []stri
 	if err != nil {
 		return nil, err
 	}
+	if match := httpLine.FindStringSubmatch(server.Log()); match != nil {
+		server.HTTPURL = match[1]
+	}
 	return server.Connect()
 }
 
 // Connect returns the same server with clients on a new connection, which the caller must close.
 func (s *Server) Connect(options ...grpc.DialOption) (_ *Server, err error) {
-	server := &Server{Process: s.Process, Address: s.Address}
+	server := &Server{Process: s.Process, Address: s.Address, HTTPURL: s.HTTPURL}
 	server.Conn, err = grpc.NewClient(server.Address, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(kdumgrv1.MaxMessageSize)),

@@ -34,6 +34,7 @@ var (
 
 	Helm3        = Tool{"helm", "kubernetes-helm=3.19.0"}
 	Helm4        = Tool{"helm", "kubernetes-helm=4.2.0"}
+	Curl         = Tool{"curl", "curl=8.23.0"}
 	Grpcurl      = Tool{"grpcurl", "grpcurl=1.9.3"}
 	Kubectl      = Tool{"kubectl", "kubernetes-client=1.34.3"}
 	Jq           = Tool{"jq", "jq=1.8.1"}

@@ -42,6 +42,13 @@ spec:
           args:
             - serve
             - --listen=:50051
+            - --http-listen=:8080
+            {{- $service := include "kdumgr.name" . }}
+            {{- $qualified := printf "%s.%s" $service .Release.Namespace }}
+            - --http-allow-host={{ $service }},{{ $qualified }},{{ $qualified }}.svc,{{ $qualified }}.svc.cluster.local
+            {{- range .Values.httpHosts }}
+            - {{ printf "--http-allow-host=%s" . | quote }}
+            {{- end }}
             - --metrics-listen=:9090
             {{- if $secrets.tls }}
             - --tls-cert=/etc/kdumgr/tls/tls.crt
@@ -74,6 +81,7 @@ spec:
             {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -10,3 +10,4 @@ spec:
   # The metrics port is left out: each pod has its own metrics, and callers of this Service should not read them.
   ports:
     - {name: grpc, port: {{ .Values.service.port }}, targetPort: grpc}
+    - {name: http, port: {{ .Values.service.httpPort | default 8080 }}, targetPort: http, appProtocol: {{ if .Values.secrets.tls }}https{{ else }}http{{ end }} }

@@ -14,14 +14,14 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// TestREADMECallsWork runs the README's own commands. grpcurl needs gRPC reflection, so this tests that too.
-func TestREADMECallsWork(t *testing.T) {
+// TestManualsCallsWorkWithGrpcurl runs the manual's own commands. grpcurl needs gRPC reflection, so this tests that too.
+func TestManualsCallsWorkWithGrpcurl(t *testing.T) {
 	f := NewFixture(t)
-	readme, err := os.ReadFile(RepoPath("README.md"))
+	page, err := os.ReadFile(RepoPath("docs/api.md"))
 	require.NoError(t, err)
 	var script string
-	for block := range strings.SplitSeq(string(readme), "```") {
-		if strings.HasPrefix(block, "sh\n") && strings.Contains(block, "InitCluster") {
+	for block := range strings.SplitSeq(string(page), "```") {
+		if strings.HasPrefix(block, "sh\n") && strings.Contains(block, "grpcurl") {
 			script = strings.TrimPrefix(block, "sh\n")
 		}
 	}

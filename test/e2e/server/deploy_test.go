@@ -25,7 +25,7 @@ import (
 )
 
 // onLoopback moves a container's listeners to free loopback ports.
-var onLoopback = strings.NewReplacer("=:50051", "=127.0.0.1:0", "=:9090", "=127.0.0.1:0")
+var onLoopback = strings.NewReplacer("=:50051", "=127.0.0.1:0", "=:8080", "=127.0.0.1:0", "=:9090", "=127.0.0.1:0")
 
 // runPod starts a server with a pod's arguments, variables and Secrets, as a kubelet would.
 func runPod(f *Fixture, pod corev1.PodSpec) *sandbox.Server {
@@ -57,6 +57,11 @@ func runPod(f *Fixture, pod corev1.PodSpec) *sandbox.Server {
 	return f.StartServerWith(env, args...)
 }
 
+func listClustersOverHTTP(f *Fixture, host string, curlArgs ...string) string {
+	return f.MustRun(f.Tool(sandbox.Curl, append(curlArgs, "--noproxy", "*", "--fail-with-body", "-H", "Host: "+host, "--json", "{}",
+		f.Server.HTTPURL+kdumgrv1.ClusterService_ListClusters_FullMethodName)...))
+}
+
 func TestOwnChartInstallsAndStartsAServer(t *testing.T) {
 	f := NewFixture(t)
 	own := f.PackFS(os.DirFS(RepoPath("deploy/chart")))
@@ -71,6 +76,7 @@ func TestOwnChartInstallsAndStartsAServer(t *testing.T) {
 	installed := f.Install(own, Strict, Values(`
 secrets: {mongodb: db, tls: tls, clientCA: clients, keys: db}
 policy: {callers: [{name: osm, certificate: admin, grants: [{role: admin, clusters: ["*"]}]}]}
+httpHosts: [kdumgr.example]
 args: [--egress-allow=127.0.0.1]
 env: [{name: KDUMGR_WORKERS, value: "4"}]`))
 	require.Empty(t, installed.GetOperation().GetWarnings())
@@ -92,13 +98,22 @@ env: [{name: KDUMGR_WORKERS, value: "4"}]`))
 	require.Contains(t, inside.CLIFails("cluster list --server-ca", dir+"/ca"), "UNAUTHENTICATED")
 	require.Contains(t, f.DumpDatabase(f.Namespace), "kdumgr/clusters/edge1/kubeconfig")
 
+	require.Regexp(t, `name:http port:8080 .*targetPort:http`, f.Field("Service", "nf-kdumgr", "spec", "ports"))
+	require.Contains(t, pod.Containers[0].Ports, corev1.ContainerPort{Name: "http", ContainerPort: 8080, Protocol: corev1.ProtocolTCP})
+	for _, host := range []string{"nf-kdumgr." + f.Namespace + ".svc:8080", "kdumgr.example"} {
+		require.Contains(t, listClustersOverHTTP(inside, host, "--cacert", dir+"/ca", "--cert", dir+"/cert", "--key", dir+"/key"), "edge1")
+	}
+
 	f.Upgrade(Strict, ValuesPolicy(kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE), Set("insecure=true,secrets.mongodb=db"))
 }
 
 func TestComposeFilesVariablesStartAServer(t *testing.T) {
 	f := NewFixture(t)
 	var compose struct {
-		Services map[string]struct{ Environment map[string]string }
+		Services map[string]struct {
+			Environment map[string]string
+			Ports       []string
+		}
 	}
 	require.NoError(t, yaml.Unmarshal([]byte(f.ReadAll(RepoPath("deploy/compose.yaml"))), &compose))
 	var env []string
@@ -111,6 +126,8 @@ func TestComposeFilesVariablesStartAServer(t *testing.T) {
 	f = f.OnServer(f.StartServerWith(env)).RegisterCluster(string(Env.Cluster.Kubeconfig))
 	require.Equal(t, 1, f.Metric(`kdumgr_cluster_reachable{cluster="`+f.ClusterID+`"}`))
 	require.Contains(t, f.DumpDatabase(f.Namespace), f.ClusterID)
+	require.Contains(t, compose.Services["kdumgr"].Ports, "127.0.0.1:8080:8080")
+	require.Contains(t, listClustersOverHTTP(f, "kdumgr:8080"), f.ClusterID)
 }
 
 // TestBackupRestoresAServer follows docs/deployment.md.
