@@ -91,6 +91,7 @@ func serve(ctx context.Context, f serveFlags, flags *pflag.FlagSet) error {
 	budget := memory.NewBudget(f.services.MemoryBudget)
 	settings.Memory = budget.Requests
 	services := startServices(f.services, stores, budget, log, settings.Metrics)
+	settings.Console = consoleFor(settings, log)
 	err = server.Serve(ctx, listener, settings, services, log)
 	return errors.Join(err, stores.close())
 }

@@ -72,6 +72,10 @@ func inSandbox(run func(context.Context, *sandbox.Sandbox) error) func(*cobra.Co
 func runShared(ctx context.Context, box *sandbox.Sandbox, args []string) error {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	// Without -v, `go test` does not show that a test has skipped.
+	if _, err := sandbox.FindChromium(); err != nil {
+		defer fmt.Fprintf(os.Stderr, "Left out: the console's tests in a browser, because %v.\n", err)
+	}
 	shared, err := box.StartShared(ctx)
 	if errors.Is(err, sandbox.ErrNoInstaller) {
 		// Each test then gets the same error, and decides whether to skip or to fail.

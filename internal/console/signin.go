@@ -58,7 +58,7 @@ func (c *Console) offerSignIn(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	page := signInPage{Next: next}
-	if s := c.readSession(r); s.Token != "" {
+	if s := c.renewIfDue(w, r, c.readSession(r)); s.Token != "" {
 		_, err := c.identify(r.Context(), s.Token)
 		if err == nil {
 			http.Redirect(w, r, next, http.StatusSeeOther)

@@ -6,11 +6,11 @@ import (
 	"testing"
 )
 
-// Require ends a test whose sandbox did not start. The test is skipped if the machine cannot install the programs,
+// Require ends a test whose sandbox did not start. The test is skipped if the machine cannot install the programs or has no Chromium,
 // except in CI. Any other error fails the test.
 func Require(t testing.TB, err error) {
 	t.Helper()
-	if errors.Is(err, ErrNoInstaller) && os.Getenv("CI") == "" {
+	if (errors.Is(err, ErrNoInstaller) || errors.Is(err, ErrNoChromium)) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	if err != nil {
