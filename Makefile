@@ -14,10 +14,10 @@ which = go run ./hack/sandbox which
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
 
-demo: ## Install, upgrade, break, heal and uninstall an example network function, and roll it out to three sites; DEMO_KUBECONFIG=file uses your cluster
+demo: ## Install, upgrade, break, heal and uninstall an example network function, and roll it out to three sites; DEMO_KUBECONFIG=file uses your cluster, and DEMO_CONSOLE=1 keeps the console open
 	@echo "The first run takes about 8 minutes on two cores, mostly to compile. Later runs, and make install, reuse that work."
 	@hack/compile.sh ./cmd/kdumgr ./hack/sandbox
-	@go run ./hack/sandbox demo --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"
+	@go run ./hack/sandbox demo $(if $(filter-out 0,$(DEMO_CONSOLE)),--console) --kubeconfig "$$(printf %s "$$DEMO_KUBECONFIG" | sed "s|^~/|$$HOME/|")"
 
 install: ## Install kdumgr and kdumgr-helm, each as one static binary
 	@hack/compile.sh ./cmd/kdumgr ./cmd/kdumgr-helm

@@ -25,40 +25,72 @@ const (
 	demoInstance  = "cluster_id=" + demoCluster + " namespace=" + demoNamespace + " name=" + demoName
 )
 
+type demoFlags struct {
+	kubeconfigFile string
+	console        bool
+}
+
 func demoCommand() *cobra.Command {
-	var kubeconfigFile string
+	var f demoFlags
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Install, upgrade, break, heal and uninstall an example network function, and roll it out to three sites",
 		Args:  cobra.NoArgs,
-		RunE:  inSandbox(func(ctx context.Context, box *sandbox.Sandbox) error { return demo(ctx, box, kubeconfigFile) }),
+		RunE:  inSandbox(func(ctx context.Context, box *sandbox.Sandbox) error { return demo(ctx, box, f) }),
 	}
-	cmd.Flags().StringVar(&kubeconfigFile, "kubeconfig", "", "use the cluster in this `file` instead of starting one")
+	cmd.Flags().StringVar(&f.kubeconfigFile, "kubeconfig", "", "use the cluster in this `file` instead of starting one")
+	cmd.Flags().BoolVar(&f.console, "console", false, "stop halfway through the rollout, and serve the console until interrupted")
 	return cmd
 }
 
-func demo(ctx context.Context, box *sandbox.Sandbox, kubeconfigFile string) error {
+func demo(ctx context.Context, box *sandbox.Sandbox, f demoFlags) error {
 	archive, err := sandbox.PackChart(os.DirFS(demoChart))
 	if err != nil {
 		return fmt.Errorf("pack %s: %w", demoChart, err)
 	}
-	kubeconfig, err := demoKubeconfig(ctx, box, kubeconfigFile)
+	kubeconfig, err := demoKubeconfig(ctx, box, f.kubeconfigFile)
 	if err != nil {
 		return err
 	}
-	const checkOften = "--monitor-interval=1s"
-	fmt.Println("Building and starting kdumgr serve " + checkOften)
+	serveFlags := []string{"--monitor-interval=1s"}
+	if f.console {
+		serveFlags = append(serveFlags, "--http-listen=127.0.0.1:0")
+	}
+	fmt.Println("Building and starting kdumgr serve " + strings.Join(serveFlags, " "))
 	binary, err := box.BuildKdumgr(ctx)
 	if err != nil {
 		return err
 	}
-	server, err := box.StartKdumgr(ctx, binary, checkOften)
+	server, err := box.StartKdumgr(ctx, binary, serveFlags...)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = server.Conn.Close() }()
 
-	for _, call := range demoCalls(ctx, server, binary, kubeconfig, archive) {
+	calls := slices.Concat(deployCalls(ctx, server, kubeconfig, archive), faultCalls(ctx, server, binary, kubeconfig))
+	if f.console {
+		calls = slices.Concat(calls, consoleCalls(ctx, server, binary, kubeconfig))
+	} else {
+		calls = slices.Concat(calls, []demoCall{uninstallCall(ctx, server)},
+			fleetStartCalls(ctx, server, binary, kubeconfig), fleetEndCalls(ctx, server, binary))
+	}
+	if err := runCalls(calls); err != nil {
+		return err
+	}
+	onOwnCluster := f.kubeconfigFile != ""
+	if f.console {
+		if err := keepConsoleOpen(ctx, server, binary, onOwnCluster); err != nil {
+			return err
+		}
+	}
+	if onOwnCluster {
+		fmt.Printf("\nThe namespaces %[1]s and %[1]s-edge-* stay, as they would with Helm.\n", demoNamespace)
+	}
+	return nil
+}
+
+func runCalls(calls []demoCall) error {
+	for _, call := range calls {
 		fmt.Printf("\n> %s\n", call.request)
 		start := time.Now()
 		answer, err := call.do()
@@ -66,9 +98,6 @@ func demo(ctx context.Context, box *sandbox.Sandbox, kubeconfigFile string) erro
 			return fmt.Errorf("%s: %s", status.Code(err), status.Convert(err).Message())
 		}
 		fmt.Printf("  [%s] %s\n", time.Since(start).Round(time.Millisecond), answer)
-	}
-	if kubeconfigFile != "" {
-		fmt.Printf("\nThe namespaces %[1]s and %[1]s-edge-* stay, as they would with Helm.\n", demoNamespace)
 	}
 	return nil
 }
@@ -93,7 +122,7 @@ type demoCall struct {
 	do      func() (answer string, err error)
 }
 
-func demoCalls(ctx context.Context, server *sandbox.Server, binary string, kubeconfig, archive []byte) []demoCall {
+func deployCalls(ctx context.Context, server *sandbox.Server, kubeconfig, archive []byte) []demoCall {
 	const heartbeat, replicas = "heartbeat=30", "replicaCount=3"
 	set := func(text string) []*kdumgrv1.ValuesLayer {
 		return []*kdumgrv1.ValuesLayer{{Source: &kdumgrv1.ValuesLayer_Set{Set: text}}}
@@ -102,7 +131,7 @@ func demoCalls(ctx context.Context, server *sandbox.Server, binary string, kubec
 		resp, err := server.Status(ctx, &kdumgrv1.StatusRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
 		return describeStatus(resp), err
 	}}
-	deploy := []demoCall{
+	return []demoCall{
 		{"InitCluster cluster_id=" + demoCluster + " kubeconfig=...", func() (string, error) {
 			resp, err := server.InitCluster(ctx, &kdumgrv1.InitClusterRequest{ClusterId: demoCluster, Kubeconfig: string(kubeconfig)})
 			return "registered; Kubernetes " + resp.GetCluster().GetKubernetesVersion(), err
@@ -122,12 +151,13 @@ func demoCalls(ctx context.Context, server *sandbox.Server, binary string, kubec
 		}},
 		readStatus,
 	}
-	uninstall := demoCall{"Uninstall " + demoInstance, func() (string, error) {
+}
+
+func uninstallCall(ctx context.Context, server *sandbox.Server) demoCall {
+	return demoCall{"Uninstall " + demoInstance, func() (string, error) {
 		resp, err := server.Uninstall(ctx, &kdumgrv1.UninstallRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
 		return describeInstance(resp.GetInstance()), err
 	}}
-	return slices.Concat(deploy, faultCalls(ctx, server, binary, kubeconfig), []demoCall{uninstall},
-		fleetCalls(ctx, server, binary, kubeconfig))
 }
 
 // commandCall runs a kdumgr command, which must exit with the given status.

@@ -17,20 +17,9 @@ const demoDeployment = "nrf-" + demoName
 
 // faultCalls break the instance without kdumgr, show that kdumgr has noticed, and heal the instance.
 func faultCalls(ctx context.Context, server *sandbox.Server, binary string, kubeconfig []byte) []demoCall {
-	// cursor is the latest one before the fault.
 	var cursor string
 	return []demoCall{
-		{"Somebody scales the Deployment " + demoDeployment + " to 0, without kdumgr", func() (string, error) {
-			before, err := server.ListEvents(ctx, &kdumgrv1.ListEventsRequest{})
-			if err != nil {
-				return "", err
-			}
-			cursor = before.GetLatestCursor()
-			if err := scaleToZero(ctx, kubeconfig); err != nil {
-				return "", err
-			}
-			return awaitEvent(ctx, server, cursor, "instance.degraded")
-		}},
+		breakCall(ctx, server, kubeconfig, &cursor),
 		commandCall(ctx, server, binary, "list", 0),
 		{"Heal " + demoInstance, func() (string, error) {
 			resp, err := server.Heal(ctx, &kdumgrv1.HealRequest{ClusterId: demoCluster, Namespace: demoNamespace, Name: demoName})
@@ -42,6 +31,21 @@ func faultCalls(ctx context.Context, server *sandbox.Server, binary string, kube
 		}},
 		commandCall(ctx, server, binary, "events "+demoName, 0),
 	}
+}
+
+// breakCall sets cursor to the latest one before the fault.
+func breakCall(ctx context.Context, server *sandbox.Server, kubeconfig []byte, cursor *string) demoCall {
+	return demoCall{"Somebody scales the Deployment " + demoDeployment + " to 0, without kdumgr", func() (string, error) {
+		before, err := server.ListEvents(ctx, &kdumgrv1.ListEventsRequest{})
+		if err != nil {
+			return "", err
+		}
+		*cursor = before.GetLatestCursor()
+		if err := scaleToZero(ctx, kubeconfig); err != nil {
+			return "", err
+		}
+		return awaitEvent(ctx, server, *cursor, "instance.degraded")
+	}}
 }
 
 func scaleToZero(ctx context.Context, kubeconfig []byte) error {

@@ -11,9 +11,12 @@ import (
 	"github.com/kdumgr/kdumgr/test/sandbox"
 )
 
-// fleetCalls roll the example fleet out to three sites. The sites are namespaces of the demo's one cluster.
-func fleetCalls(ctx context.Context, server *sandbox.Server, binary string, kubeconfig []byte) []demoCall {
-	const complete, waiting = 0, 2
+// The exit statuses of the fleet commands.
+const complete, waiting = 0, 2
+
+// fleetStartCalls start to roll the example fleet out to three sites, and end before its last approval.
+// The sites are namespaces of the demo's one cluster.
+func fleetStartCalls(ctx context.Context, server *sandbox.Server, binary string, kubeconfig []byte) []demoCall {
 	addSite := func(id string, labels map[string]string) demoCall {
 		return demoCall{fmt.Sprintf("InitCluster cluster_id=%s labels=%v", id, labels), func() (string, error) {
 			namespace := demoNamespace + "-" + id
@@ -31,6 +34,11 @@ func fleetCalls(ctx context.Context, server *sandbox.Server, binary string, kube
 		addSite("edge-3", map[string]string{"tier": "edge", "region": "south", "mnc": "03"}),
 		commandCall(ctx, server, binary, "fleet apply -f examples/fleet/fleet.yaml", waiting),
 		commandCall(ctx, server, binary, "fleet approve nrf regions/north --revision 1", waiting),
+	}
+}
+
+func fleetEndCalls(ctx context.Context, server *sandbox.Server, binary string) []demoCall {
+	return []demoCall{
 		commandCall(ctx, server, binary, "fleet approve nrf regions/south --revision 1", complete),
 		commandCall(ctx, server, binary, "fleet delete nrf --uninstall", complete),
 	}
