@@ -23,5 +23,5 @@ func main() {
 		Use: connector.WorkerCommand, Hidden: true, Run: func(*cobra.Command, []string) { connector.ServeWorker() },
 	})
 	root.AddCommand(cli.Commands(cli.Packer{Pack: connector.PackLocal, DropIgnored: connector.DropIgnored})...)
-	os.Exit(cli.ExitStatus(root.Execute()))
+	os.Exit(cli.ExitStatus(cli.Execute(root, os.Args[1:])))
 }

@@ -169,6 +169,7 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		require.NoError(t, records.LeaseHolder("test", time.Minute).Accept(t.Context(), record, ""))
 	}
 	viewer := func(cluster string) string { return grantOf(Viewer, cluster) }
+	planner := func(cluster string) string { return grantOf(Planner, cluster) }
 	operator := func(cluster string) string { return grantOf(Operator, cluster) }
 	admin := func(cluster string) string { return grantOf(Admin, cluster) }
 	get := func(name string) proto.Message { return &kdumgrv1.GetOperationRequest{OperationId: name} }
@@ -184,7 +185,7 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		reason         kdu.Reason
 	}{
 		"reveal_secrets":      {&kdumgrv1.GetValuesRequest{ClusterId: "edge", RevealSecrets: true}, admin("edge"), operator("*"), kdu.Forbidden},
-		"render with lookup":  {&kdumgrv1.RenderRequest{ClusterId: "edge", Validate: true}, operator("edge"), viewer("*"), kdu.Forbidden},
+		"render with lookup":  {&kdumgrv1.RenderRequest{ClusterId: "edge", Validate: true}, planner("edge"), viewer("*"), kdu.Forbidden},
 		"OSM's form of an id": {&kdumgrv1.InstallRequest{ClusterId: "lab:edge"}, operator("edge"), operator("lab*"), kdu.Forbidden},
 		"list of all":         {&kdumgrv1.ListClustersRequest{}, viewer("edge"), "", kdu.Forbidden},
 		"upload":              {&kdumgrv1.UploadChartRequest{}, operator("edge"), viewer("*"), kdu.Forbidden},
@@ -205,6 +206,12 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 		"get stack": {&kdumgrv1.GetStackRequest{ClusterId: "hub", Name: "upf"}, viewer("hub") + viewer("edge"), admin("hub"), kdu.Forbidden},
 		"delete stack": {
 			&kdumgrv1.DeleteStackRequest{ClusterId: "hub", Name: "upf"}, operator("*"), admin("hub") + viewer("edge"), kdu.Forbidden,
+		},
+		"plan of a stack": {
+			&kdumgrv1.DeleteStackRequest{ClusterId: "hub", Name: "upf", ValidateOnly: true}, planner("*"), admin("hub") + viewer("edge"), kdu.Forbidden,
+		},
+		"plan of a reset": {
+			&kdumgrv1.ResetClusterRequest{ClusterId: "hub", ValidateOnly: true}, planner("*"), admin("hub") + viewer("edge"), kdu.Forbidden,
 		},
 		"reset of a stack's home": {
 			&kdumgrv1.ResetClusterRequest{ClusterId: "hub"}, admin("hub") + operator("edge"), admin("hub") + viewer("edge"), kdu.Forbidden,

@@ -19,13 +19,15 @@ type Role int
 // The roles.
 const (
 	Viewer Role = iota + 1
+	// Planner may also preview changes, and can make none.
+	Planner
 	Operator
 	Admin
 	// OwnCredentials allows only the calls that run with credentials which the caller has brought. Admin includes it.
 	OwnCredentials
 )
 
-var roleNames = []string{"", "viewer", "operator", "admin", "own-credentials"}
+var roleNames = []string{"", "viewer", "planner", "operator", "admin", "own-credentials"}
 
 func (r Role) includes(other Role) bool {
 	if r == OwnCredentials || other == OwnCredentials {
@@ -40,7 +42,7 @@ func (r Role) String() string { return roleNames[r] }
 func (r *Role) UnmarshalText(text []byte) error {
 	role := Role(slices.Index(roleNames, string(text)))
 	if role < Viewer {
-		return fmt.Errorf("unknown role %q: use viewer, operator, admin or own-credentials", text)
+		return fmt.Errorf("unknown role %q: use viewer, planner, operator, admin or own-credentials", text)
 	}
 	*r = role
 	return nil

@@ -108,16 +108,20 @@ var rules = map[string]rule{
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: viewerRead,
 }
 
-// roleFor returns the role that a request needs. Some fields need a higher role than their method.
-func (r rule) roleFor(req proto.Message) Role {
+// RoleFor returns the role that a request needs, if its method needs methodRole. A request that reveals secrets needs Admin, and
+// any other preview needs only Planner.
+func RoleFor(req proto.Message, methodRole Role) Role {
 	if revealing, ok := req.(interface{ GetRevealSecrets() bool }); ok && revealing.GetRevealSecrets() {
 		return Admin
+	}
+	if preview, ok := req.(interface{ GetValidateOnly() bool }); ok && preview.GetValidateOnly() {
+		return Planner
 	}
 	switch req := req.(type) {
 	case *kdumgrv1.RenderRequest:
 		// With validate, a template's `lookup` can read the cluster's Secrets and print them in a form that is not masked.
 		if req.GetValidate() {
-			return Operator
+			return Planner
 		}
 	case *kdumgrv1.UpdateRepositoryRequest:
 		// Without a cluster, the repository is a global one.
@@ -125,12 +129,12 @@ func (r rule) roleFor(req proto.Message) Role {
 			return Admin
 		}
 	}
-	return r.role
+	return methodRole
 }
 
 // IsAudited reports whether a call belongs in the audit log even if it is allowed. That is so if it changes
 // something or reveals secrets. req may be nil.
 func IsAudited(method string, req proto.Message) bool {
 	r := rules[method]
-	return r.mutates || r.roleFor(req) == Admin
+	return r.mutates || RoleFor(req, r.role) == Admin
 }

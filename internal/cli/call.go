@@ -17,12 +17,20 @@ type rpc[Req, Resp proto.Message] func(context.Context, Req, ...grpc.CallOption)
 
 // call makes a call that starts no operation. It prints the response in the format of --output, or else with printText.
 func call[Req, Resp proto.Message](s *session, req Req, send rpc[Req, Resp], printText func(Resp)) error {
+	return callAndCompare(s, req, send, printText, func(Resp) error { return nil })
+}
+
+// callAndCompare is call for a command whose exit status depends on the response. exit returns the command's error.
+func callAndCompare[Req, Resp proto.Message](s *session, req Req, send rpc[Req, Resp], printText func(Resp), exit func(Resp) error) error {
 	s.translator.target = targetOf(req)
 	resp, err := send(s.ctx, req)
 	if err != nil {
 		return err
 	}
-	return s.print(resp, func() { printText(resp) })
+	if err := s.print(resp, func() { printText(resp) }); err != nil {
+		return err
+	}
+	return exit(resp)
 }
 
 // callForYAML is call for a command whose text output is YAML, which can fail to encode.

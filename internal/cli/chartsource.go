@@ -10,10 +10,17 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const helmignore = ".helmignore"
+const (
+	helmignore = ".helmignore"
+	// maxInlineBytesOfPlan leaves room for the values in a plan's request.
+	maxInlineBytesOfPlan = kdumgrv1.MaxMessageSize - 4<<20
+)
 
 var (
 	manifestExtensions = []string{".yaml", ".yml", ".json", ".tpl"}
@@ -67,7 +74,18 @@ func (s *session) loadLocalChart(chart *kdumgrv1.Chart, path string) error {
 			chart.Provenance = provenance
 		}
 	}
-	return s.SetArchive(s.ctx, chart, archive)
+	// An upload is stored, which a plan must avoid, and which the role planner does not allow.
+	if s.isPlan() && s.inlineBytes+len(archive) <= maxInlineBytesOfPlan {
+		s.inlineBytes += len(archive)
+		chart.Source = &kdumgrv1.Chart_Archive{Archive: archive}
+		return nil
+	}
+	err = s.SetArchive(s.ctx, chart, archive)
+	if s.isPlan() && status.Code(err) == codes.PermissionDenied {
+		s.warn(fmt.Sprintf("%s has to be uploaded, because a plan's local charts are larger than %d MiB together: "+
+			"publish the chart in a repository, and name it by its reference", path, maxInlineBytesOfPlan>>20))
+	}
+	return err
 }
 
 // readArchive reads a chart's archive, or packs a chart's directory into one.

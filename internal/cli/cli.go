@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kdumgr/kdumgr/internal/client"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Packer reads local charts as Helm does. The caller supplies it, because this package does not import Helm.
@@ -38,6 +39,16 @@ type session struct {
 	cluster, namespace string
 	requestID          string
 	async              bool
+	detailedExitCode   bool
+
+	// result is the JSON object that the command prints at its end, if --output asks for one.
+	result jsonObject
+	// diagnosis is that of the operation which the command has followed to its end.
+	diagnosis []*kdumgrv1.Resource
+	// isStream is whether the command prints a document for each response.
+	isStream bool
+	// inlineBytes is the size of the archives that a plan's request has so far.
+	inlineBytes int
 
 	// translator puts the server's errors and warnings into the command line's words.
 	translator translator
@@ -51,12 +62,24 @@ func Commands(packer Packer) []*cobra.Command {
 		s.installCommand(), s.upgradeCommand(), s.diffCommand(), s.uninstallCommand(),
 		s.rollbackCommand(), s.scaleCommand(), s.healCommand(), s.testCommand(), s.adoptCommand(),
 		s.statusCommand(), s.listCommand(), s.historyCommand(), s.getCommands(), s.logsCommand(), s.eventsCommand(),
-		s.templateCommand(), s.showCommands(), s.uploadCommand(), s.pullCommand(),
+		s.templateCommand(), s.showCommands(), s.uploadCommand(), s.pullCommand(), s.versionCommand(), s.whoamiCommand(),
 	}
 }
 
-// newCommand returns a command that connects to the server and calls run. SIGINT and SIGTERM cancel the session's context.
+// newCommand returns a command that connects to the server and calls run.
 func (s *session) newCommand(use, short string, validArgs cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
+	return s.newUnconnectedCommand(use, short, validArgs, func(args []string) error {
+		disconnect, err := s.connect()
+		if err != nil {
+			return err
+		}
+		defer disconnect()
+		return run(args)
+	})
+}
+
+// newUnconnectedCommand is newCommand for a run that connects by itself. SIGINT and SIGTERM cancel the session's context.
+func (s *session) newUnconnectedCommand(use, short string, validArgs cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: withUsageOnError(validArgs)}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -64,12 +87,7 @@ func (s *session) newCommand(use, short string, validArgs cobra.PositionalArgs, 
 		s.cmd, s.ctx = cmd, ctx
 		s.stdin, s.stdout, s.stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 		s.translator = newTranslator(cmd)
-		disconnect, err := s.connect()
-		if err != nil {
-			return err
-		}
-		defer disconnect()
-		return s.explain(run(args))
+		return s.finish(s.explain(run(args)))
 	}
 	cmd.SetFlagErrorFunc(ExplainFlagError)
 	if cmd.Name() == "list" {

@@ -58,6 +58,9 @@ var commandForRPC = map[string]string{
 	"ListSubscriptions":  "subscription list",
 	"DeleteSubscription": "subscription delete NAME",
 
+	"GetVersion": "version",
+	"GetCaller":  "whoami",
+
 	"ApplyStack":  "stack apply {stack} -f FILE -c {cluster}",
 	"GetStack":    "stack get {stack} -c {cluster}",
 	"DeleteStack": "stack delete {stack} -c {cluster}",

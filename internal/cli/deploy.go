@@ -81,7 +81,7 @@ func (s *session) installCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&generateName, "generate-name", "g", false, "let the server name the instance")
 	cmd.Flags().BoolVar(&flags.req.ValidateOnly, "dry-run", false, dryRunUsage)
 	hideFlags(cmd, "expected-revision")
-	return s.withOperationFlags(s.withClusterAndNamespace(cmd))
+	return s.withOperationFlags(s.withClusterAndNamespace(s.withDetailedExitCode(cmd, "dry-run")))
 }
 
 func toInstallRequest(req *kdumgrv1.UpgradeRequest) *kdumgrv1.InstallRequest {
@@ -98,13 +98,13 @@ func (s *session) upgradeCommand() *cobra.Command {
 	var flags deployFlags
 	cmd := s.newUpgradeCommand("upgrade", "Change an instance's chart or values", &flags)
 	cmd.Flags().BoolVar(&flags.req.ValidateOnly, "dry-run", false, dryRunUsage)
-	return s.withOperationFlags(cmd)
+	return s.withOperationFlags(s.withDetailedExitCode(cmd, "dry-run"))
 }
 
 func (s *session) diffCommand() *cobra.Command {
 	var flags deployFlags
 	flags.req.ValidateOnly = true
-	return s.newUpgradeCommand("diff", "Show what an upgrade would change", &flags)
+	return s.withDetailedExitCode(s.newUpgradeCommand("diff", "Show what an upgrade would change", &flags), "")
 }
 
 // newUpgradeCommand returns the command that upgrade and diff have in common.
@@ -140,6 +140,9 @@ func (s *session) uninstallCommand() *cobra.Command {
 	cmd := s.newCommand("uninstall NAME", "Remove an instance and its objects", cobra.ExactArgs(1), func(args []string) error {
 		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
 		req.Options, req.ExpectedRevision = options.read(), options.expectedRevision
+		if req.GetValidateOnly() {
+			return dryRun(s, req, guarded(s, s.Uninstall))
+		}
 		return runOperation(s, req, s.Uninstall, func(resp *kdumgrv1.UninstallResponse) { s.printInstance(resp.GetInstance()) })
 	})
 	options.register(cmd.Flags())
@@ -147,7 +150,7 @@ func (s *session) uninstallCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&req.KeepHistory, "keep-history", false, "keep the revisions, so that a rollback can bring the instance back")
 	cmd.Flags().BoolVar(&req.DeleteNamespace, "delete-namespace", false,
 		"also delete the namespace, if kdumgr created it and no other release uses it")
-	return s.withOperationFlags(s.withInstance(cmd))
+	return s.withOperationFlags(s.withInstance(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)))
 }
 
 // printInstanceAndNotes needs another call for the chart's notes, which only the status has.

@@ -24,7 +24,13 @@ func dryRun[Req proto.Message, Resp dryRunResponse](s *session, req Req, send rp
 		return err
 	}
 	s.printWarnings(s.translator, resp.GetWarnings())
-	return s.print(resp, func() { s.printChanges(resp.GetChanges()) })
+	if upgrade, ok := proto.Message(resp).(*kdumgrv1.UpgradeResponse); ok {
+		s.warnOfKeptValues(upgrade.GetKeptValues())
+	}
+	if err := s.print(resp, func() { s.printChanges(resp.GetChanges()) }); err != nil {
+		return err
+	}
+	return s.exitIfChanged(len(resp.GetChanges()) > 0)
 }
 
 func (s *session) printChanges(changes []*kdumgrv1.Change) {

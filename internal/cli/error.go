@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/kdumgr/kdumgr/internal/client"
@@ -16,15 +17,22 @@ var (
 	ErrInterrupted = errors.New("interrupted")
 	// errFleetWaits and errFleetHalted are the errors of a command that has followed a fleet, and has not seen it finish.
 	errFleetWaits  = errors.New("the fleet is waiting")
-	errFleetHalted = errors.New("the rollout has halted")
+	errFleetHalted = newFailure(codes.Aborted, "ROLLOUT_HALTED", errors.New("the rollout has halted"))
+	// errWouldChange is how a command with --detailed-exitcode ends if it has found a change.
+	errWouldChange = errors.New("there are changes")
 )
+
+// isOutcome reports whether an error only sets the exit status, and is no failure.
+func isOutcome(err error) bool {
+	return errors.Is(err, errFleetWaits) || errors.Is(err, errWouldChange)
+}
 
 // ExitStatus returns the process's exit status for a command's error, which may be nil.
 func ExitStatus(err error) int {
 	switch {
 	case err == nil:
 		return 0
-	case errors.Is(err, errFleetWaits):
+	case isOutcome(err):
 		return 2
 	case errors.Is(err, errFleetHalted):
 		return 3
@@ -45,21 +53,27 @@ func (s *session) explain(err error) error {
 		return ErrInterrupted
 	}
 	if _, ok := errors.AsType[*client.NoAnswerError](err); ok {
-		return fmt.Errorf("%w; check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER", err)
+		return newFailure(codes.Unavailable, "SERVER_UNREACHABLE",
+			fmt.Errorf("%w; check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER", err))
 	}
-	grpcStatus, isStatus := status.FromError(err)
-	if !isStatus {
+	if _, isStatus := status.FromError(err); !isStatus {
 		return err
 	}
-	info := client.ErrorInfo(err)
-	if id := info.GetMetadata()["operation_id"]; id != "" {
+	if id := client.ErrorInfo(err).GetMetadata()["operation_id"]; id != "" {
 		s.translator.target.operation = id
 	}
-	return s.explainFailure(&kdumgrv1.OperationError{
-		Reason:  cmp.Or(info.GetReason(), grpcStatus.Code().String()),
+	return s.explainFailure(detailsOfCall(err))
+}
+
+// detailsOfCall returns the error of a call in the form that an operation's error has.
+func detailsOfCall(err error) *kdumgrv1.OperationError {
+	grpcStatus := status.Convert(err)
+	return &kdumgrv1.OperationError{
+		Code:    int32(grpcStatus.Code()),
+		Reason:  cmp.Or(client.ErrorInfo(err).GetReason(), grpcStatus.Code().String()),
 		Message: grpcStatus.Message(),
 		Field:   client.BlamedField(grpcStatus),
-	})
+	}
 }
 
 // explainFailure returns the error "message (REASON)", with a second line if there is a hint.
@@ -68,10 +82,11 @@ func (s *session) explainFailure(failure *kdumgrv1.OperationError) error {
 	if s.isClusterMissing(failure) {
 		message = "this command needs a cluster: name the cluster with -c, or in KDUMGR_CLUSTER"
 	}
+	message = fmt.Sprintf("%s (%s)", message, failure.GetReason())
 	if hint := s.hint(failure.GetReason()); hint != "" {
-		return fmt.Errorf("%s (%s)\n%s", message, failure.GetReason(), hint)
+		message += "\n" + hint
 	}
-	return fmt.Errorf("%s (%s)", message, failure.GetReason())
+	return &failureError{error: errors.New(message), details: failure}
 }
 
 func (s *session) isClusterMissing(failure *kdumgrv1.OperationError) bool {

@@ -91,7 +91,7 @@ func (s *session) eventsUpTo(limit int32) rpc[*kdumgrv1.ListEventsRequest, *kdum
 
 // followEvents prints the events that a request lists, and then each later event that its filters match.
 func (s *session) followEvents(req *kdumgrv1.ListEventsRequest, limit int32) error {
-	s.translator.target = targetOf(req)
+	s.translator.target, s.isStream = targetOf(req), true
 	listed, err := s.eventsBeforeWatch(req, limit)
 	if err != nil {
 		return err
@@ -101,7 +101,7 @@ func (s *session) followEvents(req *kdumgrv1.ListEventsRequest, limit int32) err
 		table = s.printEventTable(listed.GetEvents())
 	} else {
 		for _, event := range listed.GetEvents() {
-			if err := s.print(&kdumgrv1.WatchEventsResponse{Event: event}, func() {}); err != nil {
+			if err := s.printStreamed(&kdumgrv1.WatchEventsResponse{Event: event}, func() {}); err != nil {
 				return err
 			}
 		}
@@ -114,7 +114,7 @@ func (s *session) followEvents(req *kdumgrv1.ListEventsRequest, limit int32) err
 	}
 	err = s.FollowEvents(s.ctx, watch, func(resp *kdumgrv1.WatchEventsResponse) error {
 		cursor = resp.GetEvent().GetCursor()
-		return s.print(resp, func() { table.printRow(eventCells(resp.GetEvent())) })
+		return s.printStreamed(resp, func() { table.printRow(eventCells(resp.GetEvent())) })
 	})
 	if _, serverIsGone := errors.AsType[*client.NoAnswerError](err); serverIsGone || s.ctx.Err() != nil {
 		s.logf("To go on from here, use --after %s\n", shellWord(oneLine(cursor)))

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
@@ -51,7 +52,7 @@ func (s *session) fleetPlanCommand() *cobra.Command {
 	})
 	file.register(cmd)
 	hideFlags(cmd, "description")
-	return cmd
+	return s.withDetailedExitCode(cmd, "")
 }
 
 func (s *session) planFleet(req *kdumgrv1.ApplyFleetRequest) error {
@@ -63,12 +64,28 @@ func (s *session) planFleet(req *kdumgrv1.ApplyFleetRequest) error {
 		return err
 	}
 	s.printWarnings(s.translator, resp.GetWarnings())
-	return s.print(resp, func() {
+	err = s.print(resp, func() {
 		s.printFleetPlan(cmp.Or(req.GetReleaseName(), req.GetName()), resp.GetPlan())
 		if resp.GetUnchanged() && !req.GetPrune() {
 			s.printf("The newest revision has this content, so an apply would make no revision.\n")
 		}
 	})
+	if err != nil {
+		return err
+	}
+	return s.exitForFleetPlan(resp.GetPlan(), !resp.GetUnchanged())
+}
+
+// fleetPlanResponse is the response to a dry run of a rollback or a deletion.
+type fleetPlanResponse interface {
+	proto.Message
+	GetPlan() *kdumgrv1.FleetPlan
+}
+
+// planFleetCommand prints the plan of a rollback or a deletion. Either would change the fleet's record, whatever the sites have.
+func planFleetCommand[Req proto.Message, Resp fleetPlanResponse](s *session, req Req, send rpc[Req, Resp]) error {
+	printPlan := func(resp Resp) { s.printFleetPlan("", resp.GetPlan()) }
+	return callAndCompare(s, req, send, printPlan, func(resp Resp) error { return s.exitForFleetPlan(resp.GetPlan(), true) })
 }
 
 func (s *session) fleetApplyCommand() *cobra.Command {
@@ -97,7 +114,7 @@ func (s *session) fleetApplyCommand() *cobra.Command {
 	})
 	file.register(cmd)
 	cmd.Flags().BoolVar(&isDryRun, "dry-run", false, fleetDryRunUsage)
-	return s.withFollowFlags(cmd, &follow)
+	return s.withFollowFlags(s.withDetailedExitCode(cmd, "dry-run"), &follow)
 }
 
 func (s *session) fleetApproveCommand() *cobra.Command {
@@ -177,7 +194,7 @@ func (s *session) fleetRollbackCommand() *cobra.Command {
 			req.Revision = int32(revision)
 		}
 		if req.GetValidateOnly() {
-			return call(s, req, s.RollbackFleet, func(resp *kdumgrv1.RollbackFleetResponse) { s.printFleetPlan("", resp.GetPlan()) })
+			return planFleetCommand(s, req, s.RollbackFleet)
 		}
 		req.RequestId = s.fleetRequestID()
 		return changeRollout(s, req, s.RollbackFleet, follow)
@@ -187,7 +204,7 @@ func (s *session) fleetRollbackCommand() *cobra.Command {
 	flags.BoolVar(&req.RevealSecrets, "reveal-secrets", false, revealDiffsUsage)
 	flags.StringVar(&req.Description, "description", "", fleetDescriptionUsage)
 	flags.Int32Var(&req.ExpectedRevision, "expected-revision", 0, expectedFleetRevisionUsage)
-	return s.withFollowFlags(s.withFleet(cmd), &follow)
+	return s.withFollowFlags(s.withFleet(s.withDetailedExitCode(cmd, "dry-run")), &follow)
 }
 
 func (s *session) fleetDeleteCommand() *cobra.Command {
@@ -198,12 +215,12 @@ func (s *session) fleetDeleteCommand() *cobra.Command {
 	cmd := s.newCommand("delete NAME", short, cobra.ExactArgs(1), func(args []string) error {
 		req.Name = args[0]
 		if req.GetValidateOnly() {
-			return call(s, req, s.DeleteFleet, func(resp *kdumgrv1.DeleteFleetResponse) { s.printFleetPlan("", resp.GetPlan()) })
+			return planFleetCommand(s, req, s.DeleteFleet)
 		}
 		req.RequestId = s.fleetRequestID()
 		return changeRollout(s, req, s.DeleteFleet, follow)
 	})
 	cmd.Flags().BoolVar(&req.Uninstall, "uninstall", false, "uninstall the release from every site, at any time of day")
 	cmd.Flags().BoolVar(&req.ValidateOnly, "dry-run", false, fleetDryRunUsage)
-	return s.withFollowFlags(s.withFleet(cmd), &follow)
+	return s.withFollowFlags(s.withFleet(s.withDetailedExitCode(cmd, "dry-run")), &follow)
 }

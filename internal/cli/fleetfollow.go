@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -93,7 +94,7 @@ func (s *session) followRollout(resp fleetResponse, follow followFlags) error {
 	}
 	if last == nil {
 		if first.GetState() != fleetDeleting {
-			return fmt.Errorf("the fleet %s was deleted during its rollout", first.GetName())
+			return newFailure(codes.NotFound, "FLEET_NOT_FOUND", fmt.Errorf("the fleet %s was deleted during its rollout", first.GetName()))
 		}
 		resp.ProtoReflect().Clear(fieldNamed(resp, "fleet"))
 		return s.print(resp, func() { s.printf("deleted the fleet %s\n", first.GetName()) })
@@ -102,12 +103,7 @@ func (s *session) followRollout(resp fleetResponse, follow followFlags) error {
 	if err := s.printFleetStatus(resp); err != nil {
 		return err
 	}
-	err = s.outcomeOf(first.GetRevision(), last)
-	if errors.Is(err, errFleetWaits) {
-		// Waiting is no failure, and the status has said what to do next.
-		s.cmd.SilenceErrors = true
-	}
-	return err
+	return s.outcomeOf(first.GetRevision(), last)
 }
 
 // errStopWatching ends the stream of watchFleet.
@@ -176,7 +172,8 @@ func (s *session) outcomeOfEarlier(revision int32, fleet *kdumgrv1.Fleet) error 
 	case kdumgrv1.RolloutOutcome_ROLLOUT_OUTCOME_HALTED:
 		return fmt.Errorf("revision %d: %w", revision, errFleetHalted)
 	default:
-		return fmt.Errorf("revision %d was superseded before it had completed: see `%s`", revision, s.translator.command("ListFleetRevisions"))
+		return newFailure(codes.Aborted, "ROLLOUT_SUPERSEDED",
+			fmt.Errorf("revision %d was superseded before it had completed: see `%s`", revision, s.translator.command("ListFleetRevisions")))
 	}
 }
 

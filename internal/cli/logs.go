@@ -34,14 +34,14 @@ func (s *session) logsCommand() *cobra.Command {
 
 // streamLogs prints each line once, also across reconnections.
 func (s *session) streamLogs(req *kdumgrv1.GetLogsRequest, timestamps bool) error {
-	s.translator.target = targetOf(req)
+	s.translator.target, s.isStream = targetOf(req), true
 	position := newLogPosition(req)
 	return client.Receive(s.ctx, s.Client, s.GetLogs, position.nextRequest, func(resp *kdumgrv1.GetLogsResponse) error {
 		if !position.advance(resp) {
 			return nil
 		}
 		container, logged := resp.GetPod()+"/"+resp.GetContainer(), resp.GetTime().AsTime()
-		return s.print(resp, func() {
+		return s.printStreamed(resp, func() {
 			switch {
 			case resp.GetUnavailable() != "":
 				s.warn(container + ": " + resp.GetUnavailable())

@@ -186,11 +186,11 @@ func newRoot() *cobra.Command {
 func (f *fixture) run(line string) (stdout, stderr string, err error) {
 	var out, log bytes.Buffer
 	root := newRoot()
-	root.SetArgs(strings.Fields(line))
+	root.SetContext(f.Context())
 	root.SetIn(strings.NewReader(f.stdin))
 	root.SetOut(&out)
 	root.SetErr(&log)
-	err = root.ExecuteContext(f.Context())
+	err = Execute(root, strings.Fields(line))
 	return out.String(), log.String(), err
 }
 

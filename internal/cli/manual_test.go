@@ -19,13 +19,14 @@ func readPage(t *testing.T, name string) string {
 }
 
 func TestManualsCommandsExistWithTheirFlags(t *testing.T) {
-	text := readPage(t, "coming-from-helm.md") + readPage(t, "cli.md") + readPage(t, "tutorial.md") + readPage(t, "fleets.md")
+	text := readPage(t, "coming-from-helm.md") + readPage(t, "cli.md") + readPage(t, "tutorial.md") + readPage(t, "fleets.md") +
+		readPage(t, "pipelines.md")
 	matches := regexp.MustCompile("`kdumgr ([^`]+)`").FindAllStringSubmatch(text, -1)
 	require.NotEmpty(t, matches)
 	for _, match := range matches {
 		words := strings.Fields(match[1])
-		if words[0] == "help" || words[0] == "completion" {
-			// cobra adds these commands when it runs.
+		if words[0] == "help" || words[0] == "completion" || words[0] == "token" {
+			// cobra adds the first two commands when it runs, and package main has the third.
 			continue
 		}
 		cmd, rest, err := newRoot().Find(words)

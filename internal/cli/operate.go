@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,12 +16,11 @@ import (
 
 func (s *session) rollbackCommand() *cobra.Command {
 	var options optionFlags
+	req := &kdumgrv1.RollbackRequest{}
 	const short = "Deploy an earlier revision again; by default, the previous one that did not fail"
 	cmd := s.newCommand("rollback NAME [REVISION]", short, cobra.RangeArgs(1, 2), func(args []string) error {
-		req := &kdumgrv1.RollbackRequest{
-			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0],
-			Options: options.read(), ExpectedRevision: options.expectedRevision,
-		}
+		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
+		req.Options, req.ExpectedRevision = options.read(), options.expectedRevision
 		if text := optionalArg(args, 1); text != "" {
 			revision, err := strconv.ParseInt(text, 10, 32)
 			if err != nil {
@@ -29,34 +29,42 @@ func (s *session) rollbackCommand() *cobra.Command {
 			}
 			req.Revision = int32(revision)
 		}
+		if req.GetValidateOnly() {
+			return dryRun(s, req, guarded(s, s.Rollback))
+		}
 		return runOperation(s, req, s.Rollback, func(resp *kdumgrv1.RollbackResponse) {
 			s.printInstance(resp.GetInstance())
 			s.printf("%s\n", sanitize(resp.GetInstance().GetDescription()))
 		})
 	})
 	options.register(cmd.Flags())
-	return s.withOperationFlags(s.withInstance(cmd))
+	return s.withOperationFlags(s.withInstance(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)))
 }
 
 func (s *session) scaleCommand() *cobra.Command {
 	var options optionFlags
 	var replicas int32
+	req := &kdumgrv1.ScaleRequest{Replicas: &replicas}
 	const short = "Set or print a replica count; RESOURCE is the path in the values that has the count"
 	cmd := s.newCommand("scale NAME [RESOURCE]", short, cobra.RangeArgs(1, 2), func(args []string) error {
 		resource := optionalArg(args, 1)
 		if !s.cmd.Flags().Changed("replicas") {
-			req := &kdumgrv1.GetScaleRequest{ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource}
-			return call(s, req, s.GetScale, func(resp *kdumgrv1.GetScaleResponse) { s.printf("%d\n", resp.GetReplicas()) })
+			if req.GetValidateOnly() {
+				return errors.New("--dry-run needs --replicas")
+			}
+			get := &kdumgrv1.GetScaleRequest{ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource}
+			return call(s, get, s.GetScale, func(resp *kdumgrv1.GetScaleResponse) { s.printf("%d\n", resp.GetReplicas()) })
 		}
-		req := &kdumgrv1.ScaleRequest{
-			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0], Resource: resource, Replicas: &replicas,
-			Options: options.read(), ExpectedRevision: options.expectedRevision,
+		req.ClusterId, req.Namespace, req.Name, req.Resource = s.cluster, s.namespace, args[0], resource
+		req.Options, req.ExpectedRevision = options.read(), options.expectedRevision
+		if req.GetValidateOnly() {
+			return dryRun(s, req, guarded(s, s.Scale))
 		}
 		return runOperation(s, req, s.Scale, func(resp *kdumgrv1.ScaleResponse) { s.printInstance(resp.GetInstance()) })
 	})
 	options.register(cmd.Flags())
 	cmd.Flags().Int32Var(&replicas, "replicas", 0, "the new `count`; without this flag, the command prints the current count")
-	return s.withOperationFlags(s.withInstance(cmd))
+	return s.withOperationFlags(s.withInstance(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)))
 }
 
 func (s *session) healCommand() *cobra.Command {
@@ -66,6 +74,9 @@ func (s *session) healCommand() *cobra.Command {
 	cmd := s.newCommand("heal NAME", short, cobra.ExactArgs(1), func(args []string) error {
 		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
 		req.Options, req.ExpectedRevision = options.read(), options.expectedRevision
+		if req.GetValidateOnly() {
+			return dryRun(s, req, guarded(s, s.Heal))
+		}
 		return runOperation(s, req, s.Heal, func(resp *kdumgrv1.HealResponse) {
 			s.printInstance(resp.GetInstance())
 			if resp.GetOperation().GetUnchanged() {
@@ -76,7 +87,7 @@ func (s *session) healCommand() *cobra.Command {
 	options.register(cmd.Flags())
 	hideFlags(cmd, "atomic", "no-hooks")
 	cmd.Flags().StringSliceVar(&req.Restart, "restart", nil, "also restart these workloads, each given as `Kind/name`")
-	return s.withOperationFlags(s.withInstance(cmd))
+	return s.withOperationFlags(s.withInstance(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)))
 }
 
 func (s *session) testCommand() *cobra.Command {
@@ -109,26 +120,4 @@ func (s *session) printTestResults(results []*kdumgrv1.TestResult, allLogs bool)
 			}
 		}
 	}
-}
-
-func (s *session) adoptCommand() *cobra.Command {
-	var chart chartFlags
-	var postRender documentFlag
-	req := &kdumgrv1.AdoptRequest{}
-	const short = "Manage a release that Helm installed, without changing the cluster"
-	cmd := s.newCommand("adopt NAME [CHART]", short, cobra.RangeArgs(1, 2), func(args []string) error {
-		source, err := chart.readOptional(s, args[1:])
-		if err != nil {
-			return err
-		}
-		if err := postRender.readInto(s, req); err != nil {
-			return err
-		}
-		req.ClusterId, req.Namespace, req.Name, req.Chart = s.cluster, s.namespace, args[0], source
-		return runOperation(s, req, s.Adopt, func(resp *kdumgrv1.AdoptResponse) { s.printInstance(resp.GetInstance()) })
-	})
-	chart.register(cmd.Flags())
-	postRender.register(cmd.Flags(), "post_render", postRenderUsage)
-	cmd.Flags().StringToStringVarP(&req.Labels, "labels", "l", nil, instanceLabelsUsage)
-	return s.withOperationFlags(s.withClusterAndNamespace(cmd))
 }

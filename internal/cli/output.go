@@ -42,22 +42,53 @@ func (f *outputFormat) Set(text string) error {
 	return nil
 }
 
-// print prints a response as JSON or YAML if --output asks for that, and otherwise calls printText.
-func (s *session) print(resp proto.Message, printText func()) error {
+// print makes a response the command's result if --output asks for JSON or YAML, and otherwise calls printText. The result is
+// printed when the command ends, so that a failure can go into the same document.
+func (s *session) print(resp proto.Message, printText func()) (err error) {
 	if s.format == formatText {
 		printText()
 		return nil
 	}
-	compact, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(resp)
+	s.result, err = toJSON(resp)
+	return err
+}
+
+// printStreamed is print for one of a stream's responses, each of which is a document of its own.
+func (s *session) printStreamed(resp proto.Message, printText func()) error {
+	if s.format == formatText {
+		printText()
+		return nil
+	}
+	document, err := toJSON(resp)
 	if err != nil {
 		return err
 	}
+	return s.printDocument(document)
+}
+
+// jsonObject is the text of a JSON object. It is nil for no object.
+type jsonObject = json.RawMessage
+
+func toJSON(message proto.Message) (jsonObject, error) {
+	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
+}
+
+// withKey returns an object with one more key, after those that it has.
+func withKey(object jsonObject, key string, value json.RawMessage) jsonObject {
+	members := bytes.TrimSpace(bytes.TrimSuffix(bytes.TrimPrefix(bytes.TrimSpace(object), []byte("{")), []byte("}")))
+	if len(members) == 0 {
+		return fmt.Appendf(nil, "{%q:%s}", key, value)
+	}
+	return fmt.Appendf(nil, "{%s,%q:%s}", members, key, value)
+}
+
+func (s *session) printDocument(document jsonObject) error {
 	if s.format == formatYAML {
 		s.printf("---\n")
-		return s.printAsYAML(compact)
+		return s.printAsYAML(document)
 	}
 	var indented bytes.Buffer
-	if err := json.Indent(&indented, compact, "", "  "); err != nil {
+	if err := json.Indent(&indented, document, "", "  "); err != nil {
 		return err
 	}
 	s.printf("%s\n", &indented)
@@ -67,7 +98,7 @@ func (s *session) print(resp proto.Message, printText func()) error {
 // printAsYAML prints JSON as block-style YAML. It keeps the order of the keys and every digit of the numbers.
 func (s *session) printAsYAML(jsonText []byte) error {
 	var root yaml.Node
-	if err := yaml.Unmarshal(jsonText, &root); err != nil {
+	if err := yaml.Unmarshal(notLiteralInYAML.ReplaceAllFunc(jsonText, escapeRune), &root); err != nil {
 		return err
 	}
 	useBlockStyle(&root)
@@ -75,6 +106,11 @@ func (s *session) printAsYAML(jsonText []byte) error {
 	encoder.SetIndent(2)
 	return errors.Join(encoder.Encode(&root), encoder.Close())
 }
+
+// notLiteralInYAML matches the characters that a JSON string may contain as they are, and that YAML refuses or takes for a line break.
+var notLiteralInYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{2028}\x{2029}\x{fffe}\x{ffff}]`)
+
+func escapeRune(encoded []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(encoded)[0]) }
 
 // yaml11Boolean matches the words that are strings in YAML 1.2, but booleans in the YAML 1.1 that Helm reads.
 var yaml11Boolean = regexp.MustCompile(`^(?i:y|n|yes|no|on|off)$`)

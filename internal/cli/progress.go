@@ -37,7 +37,9 @@ func (s *session) follow(op *kdumgrv1.Operation) (*kdumgrv1.Operation, error) {
 		s.logf("The operation continues on the server.\n  To follow it: %s\n  To stop it:   %s\n",
 			s.translator.command("WatchOperation"), s.translator.command("CancelOperation"))
 	}
+	s.diagnosis = op.GetDiagnosis()
 	s.printWarnings(s.translator, op.GetWarnings())
+	s.warnOfKeptValues(op.GetKeptValues())
 	if op.GetError() != nil && s.format == formatText {
 		s.printOperationResults(op)
 	}

@@ -36,13 +36,14 @@ func TestAsyncPrintsTheOperationsIDAndDoesNotFollowIt(t *testing.T) {
 	require.Empty(t, f.sent("WatchOperation"))
 }
 
-func TestFailedChangeGivesAScriptTheOperationAlone(t *testing.T) {
+func TestFailedChangeGivesAScriptTheOperationAndTheError(t *testing.T) {
 	f := newFixture(t)
 	f.on("Upgrade", respond(`operation {id: "op1"} instance `+north), refuse(codes.FailedPrecondition, "STUCK", "", "no image"))
 	f.on("WatchOperation", respond(`operation {id: "op1" error {reason: "STUCK" message: "no image"}}`))
 	stdout, _, err := f.run("upgrade north -o json")
 	require.EqualError(t, err, "no image (STUCK)")
-	require.JSONEq(t, `{"operation": {"id": "op1", "error": {"reason": "STUCK", "message": "no image"}}}`, stdout)
+	require.JSONEq(t, `{"operation": {"id": "op1", "error": {"reason": "STUCK", "message": "no image"}},
+		"error": {"code": 9, "reason": "STUCK", "message": "no image", "operation_id": "op1", "diagnosis": []}}`, stdout)
 }
 
 func TestWatchFailsUnlessTheOperationSucceedsAndCancelAcceptsCancelled(t *testing.T) {

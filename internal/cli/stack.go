@@ -28,7 +28,10 @@ func (s *session) stackApplyCommand() *cobra.Command {
 		s.overrideStackFile(req, fromFlags)
 		s.translator.stack = req
 		if req.GetValidateOnly() {
-			return call(s, req, s.ApplyStack, s.printStackDryRun)
+			printPlan := func(resp *kdumgrv1.ApplyStackResponse) { s.printStackPlan(resp.GetStack(), resp.GetWarnings()) }
+			return callAndCompare(s, req, s.ApplyStack, printPlan, func(resp *kdumgrv1.ApplyStackResponse) error {
+				return s.exitIfChanged(stackWouldChange(resp.GetStack()))
+			})
 		}
 		return runOperation(s, req, s.ApplyStack, func(resp *kdumgrv1.ApplyStackResponse) { s.printStack(resp.GetStack()) })
 	})
@@ -40,19 +43,24 @@ func (s *session) stackApplyCommand() *cobra.Command {
 	flags.BoolVar(&fromFlags.RevealSecrets, "reveal-secrets", false, revealDiffsUsage)
 	flags.Int32Var(&fromFlags.MaxParallel, "max-parallel", 0, "how many `apps` to change at a time (default the file's max_parallel, or 8)")
 	flags.Int32Var(&fromFlags.MaxFailures, "max-failures", 0, "start no more apps once this many `apps` have failed")
-	return s.withOperationFlags(s.withClusterAndNamespace(cmd))
+	return s.withOperationFlags(s.withClusterAndNamespace(s.withDetailedExitCode(cmd, "dry-run")))
 }
 
 func (s *session) stackDeleteCommand() *cobra.Command {
 	var timeout time.Duration
+	req := &kdumgrv1.DeleteStackRequest{}
 	const short = "Remove a stack's apps, its environment and its namespaces"
 	cmd := s.newCommand("delete NAME", short, cobra.ExactArgs(1), func(args []string) error {
-		options := &kdumgrv1.Options{Timeout: durationpb.New(timeout)}
-		req := &kdumgrv1.DeleteStackRequest{ClusterId: s.cluster, Name: args[0], Options: options}
+		req.ClusterId, req.Name, req.Options = s.cluster, args[0], &kdumgrv1.Options{Timeout: durationpb.New(timeout)}
+		if req.GetValidateOnly() {
+			return callAndCompare(s, req, guarded(s, s.DeleteStack), s.printStackDeletePlan, func(resp *kdumgrv1.DeleteStackResponse) error {
+				return s.exitIfChanged(resp.GetStack().GetState() != kdumgrv1.StackState_STACK_STATE_DELETED)
+			})
+		}
 		return runOperation(s, req, s.DeleteStack, func(resp *kdumgrv1.DeleteStackResponse) { s.printStack(resp.GetStack()) })
 	})
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultTimeout, "the time limit for each app")
-	return s.withOperationFlags(s.withCluster(cmd))
+	return s.withOperationFlags(s.withCluster(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)))
 }
 
 func (s *session) stackGetCommand() *cobra.Command {
@@ -96,9 +104,17 @@ func (s *session) printApps(apps []*kdumgrv1.StackApp) {
 	})
 }
 
-func (s *session) printStackDryRun(resp *kdumgrv1.ApplyStackResponse) {
-	s.printWarnings(s.translator, resp.GetWarnings())
-	for _, app := range initAndApps(resp.GetStack()) {
+func (s *session) printStackDeletePlan(resp *kdumgrv1.DeleteStackResponse) {
+	s.printStackPlan(resp.GetStack(), resp.GetWarnings())
+	if len(resp.GetChanges()) > 0 {
+		s.printf("%s\n", bold("== the stack's namespaces"))
+		s.printChanges(resp.GetChanges())
+	}
+}
+
+func (s *session) printStackPlan(stack *kdumgrv1.Stack, warnings []string) {
+	s.printWarnings(s.translator, warnings)
+	for _, app := range initAndApps(stack) {
 		outcome := "would be " + enumWord(app.GetOutcome())
 		if app.GetOutcome() == kdumgrv1.AppOutcome_APP_OUTCOME_PENDING {
 			outcome = "has no plan yet"

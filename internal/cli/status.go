@@ -19,7 +19,9 @@ func (s *session) statusCommand() *cobra.Command {
 	cmd := s.newCommand("status NAME", "Show an instance's workloads, pods and services", cobra.ExactArgs(1), func(args []string) error {
 		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
 		if !watch {
-			return call(s, req, s.Status, s.printStatus)
+			return callAndCompare(s, req, s.Status, s.printStatus, func(resp *kdumgrv1.StatusResponse) error {
+				return s.exitIfChanged(len(resp.GetDrift()) > 0)
+			})
 		}
 		return s.streamStatus(&kdumgrv1.WatchStatusRequest{
 			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0],
@@ -29,6 +31,7 @@ func (s *session) statusCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show the status again whenever it changes")
 	cmd.Flags().BoolVar(&req.CheckDrift, "drift", false, "also show the objects that were deleted or edited in the cluster")
 	cmd.Flags().BoolVar(&req.RevealSecrets, "reveal-secrets", false, revealSecretsUsage)
+	s.withDetailedExitCode(cmd, "drift").MarkFlagsMutuallyExclusive("watch", detailedExitCodeFlag)
 	return s.withInstance(cmd)
 }
 
@@ -51,9 +54,9 @@ func (s *session) followStatus(ctx context.Context, req *kdumgrv1.WatchStatusReq
 }
 
 func (s *session) streamStatus(req *kdumgrv1.WatchStatusRequest) error {
-	s.translator.target = targetOf(req)
+	s.translator.target, s.isStream = targetOf(req), true
 	return s.followStatus(s.ctx, req, func(resp *kdumgrv1.WatchStatusResponse) error {
-		return s.print(resp, func() {
+		return s.printStreamed(resp, func() {
 			if s.terminalWidth() > 0 {
 				s.logf(eraseScreen)
 			}

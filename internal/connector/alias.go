@@ -96,4 +96,6 @@ type (
 	FailedUninstall = action.FailedUninstall
 	// NamespaceDeletion says who wants a namespace deleted.
 	NamespaceDeletion = action.NamespaceDeletion
+	// PlannedUninstall is a release with the changes of its uninstall's dry run.
+	PlannedUninstall = action.PlannedUninstall
 )

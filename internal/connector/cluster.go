@@ -88,6 +88,12 @@ func (c *Cluster) DeleteNamespace(ctx context.Context, req OpenRequest, deletion
 	return action.DeleteNamespace(ctx, c.releases, req, deletion)
 }
 
+// DryRunDeleteNamespace returns what DeleteNamespace would do after the planned uninstalls.
+func (c *Cluster) DryRunDeleteNamespace(ctx context.Context, req OpenRequest, deletion NamespaceDeletion, after []PlannedUninstall,
+) ([]*kdumgrv1.Change, error) {
+	return action.DryRunDeleteNamespace(ctx, c.releases, req, deletion, after)
+}
+
 // Open reads a release for an operation to change. The release need not exist.
 func (c *Cluster) Open(ctx context.Context, req OpenRequest) (*Release, error) {
 	return action.Open(ctx, c.releases, req)

@@ -49,7 +49,7 @@ func (s *Service) ApplyFleet(ctx context.Context, req *kdumgrv1.ApplyFleetReques
 	var edit rollout.Edit
 	resp := &kdumgrv1.ApplyFleetResponse{}
 	if req.GetValidateOnly() {
-		if edit, err = rollout.Run(w, rollout.Apply(applied)); err == nil {
+		if edit, err = rollout.Run(c.worldForPlan(w), rollout.Apply(applied)); err == nil {
 			resp.Plan, err = s.plan(ctx, edit.World, applied.Spec, archive, req.GetRevealSecrets())
 		}
 	} else {

@@ -36,10 +36,7 @@ type call struct {
 
 // newCall must get the request before anything in it is resolved.
 func newCall(ctx context.Context, req commandRequest) (call, error) {
-	c := call{name: req.GetName(), caller: auth.CallerOf(ctx), role: auth.Operator}
-	if revealing, ok := req.(interface{ GetRevealSecrets() bool }); ok && revealing.GetRevealSecrets() {
-		c.role = auth.Admin
-	}
+	c := call{name: req.GetName(), caller: auth.CallerOf(ctx), role: auth.RoleFor(req, auth.Operator)}
 	if err := checkName(c.name); err != nil {
 		return c, err
 	}
@@ -133,6 +130,16 @@ func (s *Service) run(ctx context.Context, req commandRequest, command rollout.C
 	return edit.World.Fleet.GetFleet(), err
 }
 
+// worldForPlan returns the world in which a planner's command is planned as if an operator had sent it. Otherwise each site of
+// the plan would fail, because the planner may not change the site.
+func (c call) worldForPlan(w rollout.World) rollout.World {
+	own, mayOperate := c.caller.Identity(), w.MayOperate
+	w.MayOperate = func(identity *recordv1.Identity, id kdu.ClusterID) bool {
+		return proto.Equal(identity, own) && c.caller.HasRole(auth.Planner, id) || mayOperate(identity, id)
+	}
+	return w
+}
+
 // dryRun returns the plan of a command for a fleet that exists.
 func (s *Service) dryRun(ctx context.Context, req commandRequest, command rollout.Command) (*kdumgrv1.FleetPlan, error) {
 	c, err := newCall(ctx, req)
@@ -143,7 +150,7 @@ func (s *Service) dryRun(ctx context.Context, req commandRequest, command rollou
 	if err != nil {
 		return nil, err
 	}
-	edit, err := rollout.Run(w, command)
+	edit, err := rollout.Run(c.worldForPlan(w), command)
 	if err != nil {
 		return nil, err
 	}

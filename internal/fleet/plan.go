@@ -157,9 +157,10 @@ func (p *planner) addDeployment(ctx context.Context, site rollout.SitePreview) e
 
 func (p *planner) addUninstall(ctx context.Context, site rollout.SitePreview) error {
 	instance := siteOf(p.spec.Request, site.ID, site.Site)
-	changes, warnings, err := p.Lifecycle.DryRunUninstall(ctx, instance.Member, instance.Target)
+	options := &kdumgrv1.Options{SkipHooks: p.spec.Request.GetOptions().GetSkipHooks()}
+	result, err := p.Lifecycle.DryRunChildUninstall(ctx, instance.Member, instance.Target, options, p.revealSecrets)
 	if err == nil {
-		p.addToGroup(site, &kdumgrv1.SiteGroup{Action: kdumgrv1.SiteAction_SITE_ACTION_UNINSTALL, Changes: changes, Warnings: warnings})
+		p.addToGroup(site, &kdumgrv1.SiteGroup{Action: kdumgrv1.SiteAction_SITE_ACTION_UNINSTALL, Changes: result.Changes, Warnings: result.Warnings})
 	}
 	return err
 }

@@ -10,10 +10,15 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-// dryRunRequest is a request that has validate_only or render_only.
+// dryRunRequest is a request that has validate_only.
 type dryRunRequest interface {
 	changeRequest
 	GetRevealSecrets() bool
+}
+
+// contentDryRunRequest is an install or an upgrade that has validate_only or render_only.
+type contentDryRunRequest interface {
+	dryRunRequest
 	GetRenderOnly() bool
 	GetIncludeAllValues() bool
 }
@@ -29,21 +34,25 @@ type DryRunResult struct {
 	// Adopts is whether a stack or a fleet would take the release over. LostValues then has the keys of the values that would go.
 	Adopts     bool
 	LostValues []string
+	// KeptValues is what an upgrade's operation would have in kept_values.
+	KeptValues []string
 	// Target has the release's namespace.
 	Target kdu.Target
 }
 
-// dryRun resolves and plans a change as its operation would, and has the cluster validate the writes. It
-// takes no lock and stores nothing, not even the chart. member is set if a stack or a fleet asks.
-func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, member *recordv1.Member,
-	resolve resolveFunc[R], plan func(*change, context.Context, R) (*connector.DeployPlan, error),
+// previewFunc takes the place of a verb in a dry run. It plans as the verb does, and writes nothing.
+type previewFunc[R dryRunRequest] func(*change, context.Context, R) (DryRunResult, error)
+
+// planFunc is the planning that a verb and its dry run share.
+type planFunc[R dryRunRequest] func(*change, context.Context, R) (*connector.DeployPlan, error)
+
+// dryRun resolves a request and reads its release as an operation would, and calls preview. It takes no
+// lock and stores nothing, not even the chart. member is set if a stack or a fleet asks.
+func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, member *recordv1.Member, resolve resolveFunc[R], preview previewFunc[R],
 ) (DryRunResult, error) {
 	target, err := checkRequest(req)
 	if err != nil {
 		return DryRunResult{}, err
-	}
-	if req.GetRenderOnly() && !req.GetRevealSecrets() {
-		return DryRunResult{}, kdu.FieldErrorf(kdu.InvalidArgument, "render_only", "needs reveal_secrets, because its result is not masked")
 	}
 	ctx, cancel := context.WithTimeout(ctx, optionsOf(req).Timeout())
 	defer cancel()
@@ -56,21 +65,55 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, member *rec
 	if err != nil {
 		return DryRunResult{}, kdu.FromContextError(ctx, err, "reading the release")
 	}
-	if err := c.checkMayChange(); err != nil {
-		return DryRunResult{}, err
-	}
 	if r.chart.Archive != nil {
 		c.chart, c.archive = r.chart.Archive.Digest, r.chart.Archive
 	}
-
-	deployment, err := plan(c, ctx, req)
+	result, err := preview(c, ctx, req)
 	if err != nil {
 		return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
 	}
-	result := DryRunResult{Installs: !c.release.Installed(), Target: r.target}
-	if member != nil && !result.Installs && !belongsTo(c.instanceRecord.GetInstance(), member) {
+	result.Target, result.Warnings = r.target, slices.Concat(r.warnings(), op.Warnings())
+	return result, nil
+}
+
+// previewDeployment returns the preview of a verb that deploys whatever it has planned. The cluster validates the writes.
+func previewDeployment[R dryRunRequest](plan planFunc[R]) previewFunc[R] {
+	return func(c *change, ctx context.Context, req R) (DryRunResult, error) {
+		c.warnOfFleet()
+		deployment, err := plan(c, ctx, req)
+		if err != nil {
+			return DryRunResult{}, err
+		}
+		changes, err := deployment.DryRun(ctx, req.GetRevealSecrets())
+		return DryRunResult{Changes: changes}, err
+	}
+}
+
+// dryRunContent is dryRun for an install or an upgrade.
+func dryRunContent[R contentDryRunRequest](ctx context.Context, s *Service, req R, member *recordv1.Member,
+	resolve resolveFunc[R], plan planFunc[R],
+) (DryRunResult, error) {
+	if req.GetRenderOnly() && !req.GetRevealSecrets() {
+		return DryRunResult{}, kdu.FieldErrorf(kdu.InvalidArgument, "render_only", "needs reveal_secrets, because its result is not masked")
+	}
+	return dryRun(ctx, s, req, member, resolve, func(c *change, ctx context.Context, req R) (DryRunResult, error) {
+		if err := c.checkMayChange(); err != nil {
+			return DryRunResult{}, err
+		}
+		deployment, err := plan(c, ctx, req)
+		if err != nil {
+			return DryRunResult{}, err
+		}
+		return c.previewContent(ctx, req, deployment)
+	})
+}
+
+func (c *change) previewContent(ctx context.Context, req contentDryRunRequest, deployment *connector.DeployPlan) (DryRunResult, error) {
+	result := DryRunResult{Installs: !c.release.Installed(), KeptValues: deployment.KeptValues()}
+	if c.member != nil && !result.Installs && !belongsTo(c.instanceRecord.GetInstance(), c.member) {
 		result.Adopts, result.LostValues = true, deployment.LostValues()
 	}
+	var err error
 	switch {
 	case req.GetRenderOnly():
 		result.Release, err = deployment.Export(ctx, req.GetIncludeAllValues())
@@ -78,33 +121,10 @@ func dryRun[R dryRunRequest](ctx context.Context, s *Service, req R, member *rec
 		result.Changes, err = c.planKeptRevision(ctx, deployment, req.GetRevealSecrets())
 		result.Unchanged = len(result.Changes) == 0
 	default:
+		c.warnOfFleet()
 		result.Changes, err = deployment.DryRun(ctx, req.GetRevealSecrets())
 	}
-	if err != nil {
-		return DryRunResult{}, c.release.Reporter.MaskError(kdu.FromContextError(ctx, err, "planning"))
-	}
-	result.Warnings = slices.Concat(r.warnings(), op.Warnings())
-	return result, nil
-}
-
-// DryRunUninstall returns what an uninstall would delete, and its warnings. member is set if a stack or a fleet asks.
-func (s *Service) DryRunUninstall(ctx context.Context, member *recordv1.Member, target kdu.Target) ([]*kdumgrv1.Change, []string, error) {
-	c, op, err := s.openDryRun(ctx, target, kdu.ClusterCredentials, member, kdu.Options{})
-	if err != nil {
-		return nil, nil, err
-	}
-	if !c.release.Exists() || c.findsForeignRelease() {
-		return nil, nil, nil
-	}
-	if err := c.release.Planner().CheckUnlocked(); err != nil {
-		return nil, nil, err
-	}
-	uninstallation, err := c.release.Planner().Uninstall(ctx, connector.UninstallSpec{})
-	if err != nil {
-		return nil, nil, err
-	}
-	changes, err := uninstallation.DryRun()
-	return changes, op.Warnings(), err
+	return result, err
 }
 
 // openDryRun returns a change that has no operation, and a journal that is never saved.

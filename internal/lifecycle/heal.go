@@ -11,6 +11,10 @@ import (
 // Heal restores objects that were deleted or edited, and restarts workloads. It finds the instance and
 // has the request accepted as an operation, which then runs change.heal.
 func (s *Service) Heal(ctx context.Context, req *kdumgrv1.HealRequest) (*kdumgrv1.HealResponse, error) {
+	if req.GetValidateOnly() {
+		result, err := dryRun(ctx, s, req, nil, s.resolveHeal, (*change).previewHeal)
+		return &kdumgrv1.HealResponse{Changes: result.Changes, Warnings: result.Warnings}, err
+	}
 	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_HEAL, req, s.resolveHeal)
 	return &kdumgrv1.HealResponse{Operation: op, Instance: instance}, err
 }
@@ -43,6 +47,22 @@ func (c *change) heal(ctx context.Context, req *kdumgrv1.HealRequest) error {
 	return nil
 }
 
+// previewHeal is heal's dry run.
+func (c *change) previewHeal(ctx context.Context, req *kdumgrv1.HealRequest) (DryRunResult, error) {
+	plan, err := c.planHeal(ctx, req)
+	if err != nil {
+		return DryRunResult{}, err
+	}
+	preview := plan.DryRun
+	if plan.IsNoop() {
+		preview = plan.DryRunWithoutRevision
+	}
+	changes, err := preview(ctx, req.GetRevealSecrets())
+	c.saveResult(c.forward(), plan.Result())
+	c.warnOfLeftovers()
+	return DryRunResult{Changes: changes}, err
+}
+
 // planHeal plans a rollback to the deployed revision that has no hooks, and applies only what differs.
 func (c *change) planHeal(ctx context.Context, req *kdumgrv1.HealRequest) (*connector.DeployPlan, error) {
 	base, err := c.deployedBaseRevision(req)
@@ -59,6 +79,6 @@ func (c *change) planHeal(ctx context.Context, req *kdumgrv1.HealRequest) (*conn
 
 func (c *change) warnOfLeftovers() {
 	if left := c.journal.GetLeftovers(); len(left) > 0 {
-		c.run.Warn("these objects of a failed revision are left in place: " + kdu.Enumerate(left, ", "))
+		c.release.Reporter.Warn("these objects of a failed revision are left in place: " + kdu.Enumerate(left, ", "))
 	}
 }

@@ -16,7 +16,7 @@ var errNoChart = kdu.FieldErrorf(kdu.InvalidArgument, "chart", "is required to i
 // runs change.install again; that may be this server after a restart.
 func (s *Service) Install(ctx context.Context, req *kdumgrv1.InstallRequest) (*kdumgrv1.InstallResponse, error) {
 	if req.GetValidateOnly() || req.GetRenderOnly() {
-		result, err := dryRun(ctx, s, req, nil, s.resolveInstall, (*change).planInstall)
+		result, err := dryRunContent(ctx, s, req, nil, s.resolveInstall, (*change).planInstall)
 		return &kdumgrv1.InstallResponse{Changes: result.Changes, Warnings: result.Warnings, Release: result.Release}, err
 	}
 	result, err := submitDeployment(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_INSTALL, req, s.resolveInstall)

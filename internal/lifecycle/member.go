@@ -67,9 +67,13 @@ func (c *change) warnIfBypassingFleet() {
 	switch c.run.Record.GetOperation().GetKind() {
 	case kdumgrv1.OperationKind_OPERATION_KIND_TEST, kdumgrv1.OperationKind_OPERATION_KIND_HEAL, kdumgrv1.OperationKind_OPERATION_KIND_ADOPT:
 	default:
-		if fleet := c.instanceRecord.GetInstance().GetFleet(); fleet != "" && c.member == nil {
-			c.run.Warn(fmt.Sprintf("the instance belongs to the fleet %s, so this change lasts only until the fleet's next revision", fleet))
-		}
+		c.warnOfFleet()
+	}
+}
+
+func (c *change) warnOfFleet() {
+	if fleet := c.instanceRecord.GetInstance().GetFleet(); fleet != "" && c.member == nil {
+		c.release.Reporter.Warn(fmt.Sprintf("the instance belongs to the fleet %s, so this change lasts only until the fleet's next revision", fleet))
 	}
 }
 

@@ -19,7 +19,7 @@ const newReleaseBytes = 16 * kdu.MiB
 
 // deployRequest is an install or an upgrade.
 type deployRequest interface {
-	dryRunRequest
+	contentDryRunRequest
 	GetIncludeRelease() bool
 }
 

@@ -13,6 +13,10 @@ import (
 // Rollback deploys an earlier revision's content again. It finds the instance and has the request
 // accepted as an operation, which then runs change.rollback.
 func (s *Service) Rollback(ctx context.Context, req *kdumgrv1.RollbackRequest) (*kdumgrv1.RollbackResponse, error) {
+	if req.GetValidateOnly() {
+		result, err := dryRun(ctx, s, req, nil, s.resolveRollback, previewDeployment((*change).planRollback))
+		return &kdumgrv1.RollbackResponse{Changes: result.Changes, Warnings: result.Warnings}, err
+	}
 	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK, req, s.resolveRollback)
 	return &kdumgrv1.RollbackResponse{Operation: op, Instance: instance}, err
 }

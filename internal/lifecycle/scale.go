@@ -13,6 +13,10 @@ import (
 // Scale sets a replica count in an instance's values. It finds the instance and has the request accepted
 // as an operation, which then runs change.scale.
 func (s *Service) Scale(ctx context.Context, req *kdumgrv1.ScaleRequest) (*kdumgrv1.ScaleResponse, error) {
+	if req.GetValidateOnly() {
+		result, err := dryRun(ctx, s, req, nil, s.resolveScale, previewDeployment((*change).planScale))
+		return &kdumgrv1.ScaleResponse{Changes: result.Changes, Warnings: result.Warnings}, err
+	}
 	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_SCALE, req, s.resolveScale)
 	return &kdumgrv1.ScaleResponse{Operation: op, Instance: instance}, err
 }

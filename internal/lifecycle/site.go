@@ -59,7 +59,7 @@ func (s *Service) DryRunSite(ctx context.Context, site Site, req *kdumgrv1.Upgra
 		target, err := s.LocateSite(ctx, site)
 		return resolved{target: target, chart: catalog.Chart{Archive: archive}}, err
 	}
-	return dryRun(ctx, s, req, site.Member, resolve, (*change).planUpgradeOrInstall)
+	return dryRunContent(ctx, s, req, site.Member, resolve, (*change).planUpgradeOrInstall)
 }
 
 // CheckContent checks all of an upgrade that needs neither its cluster nor its chart nor its values.

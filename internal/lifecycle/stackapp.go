@@ -49,5 +49,5 @@ func (s *Service) SubmitStackApp(ctx context.Context, child Child, req *kdumgrv1
 // DryRunStackApp returns what SubmitStackApp's operation would do.
 func (s *Service) DryRunStackApp(ctx context.Context, app *recordv1.Member, req *kdumgrv1.UpgradeRequest) (DryRunResult, error) {
 	makeDeclarative(req)
-	return dryRun(ctx, s, req, app, s.resolveUpgrade, (*change).planUpgradeOrInstall)
+	return dryRunContent(ctx, s, req, app, s.resolveUpgrade, (*change).planUpgradeOrInstall)
 }

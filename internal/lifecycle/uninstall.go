@@ -11,6 +11,10 @@ import (
 // Uninstall removes an instance. One that is certainly absent counts as removed. Uninstall finds the
 // instance and has the request accepted as an operation, which then runs change.uninstall.
 func (s *Service) Uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) (*kdumgrv1.UninstallResponse, error) {
+	if req.GetValidateOnly() {
+		result, err := dryRun(ctx, s, req, nil, s.resolveUninstall, (*change).previewUninstall)
+		return &kdumgrv1.UninstallResponse{Changes: result.Changes, Warnings: result.Warnings}, err
+	}
 	op, instance, err := submit(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_UNINSTALL, req, s.resolveUninstall)
 	return &kdumgrv1.UninstallResponse{Operation: op, Instance: instance}, err
 }
@@ -26,22 +30,28 @@ func (s *Service) resolveUninstall(ctx context.Context, req *kdumgrv1.UninstallR
 // uninstall is the operation: remove the release, and then its namespace if the request asks for that.
 // An uninstall has no undo.
 func (c *change) uninstall(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
-	// If nothing is known of the name, the namespace is only the kubeconfig's default, and must stay.
-	namespaceIsKnown := req.GetNamespace() != "" || c.instanceRecord.GetInstance() != nil || c.forward().revision().UID != "" || c.release.Exists()
+	deletesNamespace := c.deletesNamespace(req)
 	if err := c.uninstallIfPresent(ctx, req); err != nil {
 		return err
 	}
-	if !req.GetDeleteNamespace() || !namespaceIsKnown {
+	if !deletesNamespace {
 		return nil
 	}
 	err := c.release.DeleteNamespace(ctx, connector.NamespaceDeletion{InUse: c.service.namespaceInUse(c.target)})
 	return kdu.FromContextError(ctx, err, "deleting the namespace")
 }
 
+// deletesNamespace reports whether an uninstall that has not begun goes on to delete its namespace. If nothing is known of the
+// name, the namespace is only the kubeconfig's default, and must stay.
+func (c *change) deletesNamespace(req *kdumgrv1.UninstallRequest) bool {
+	isKnown := req.GetNamespace() != "" || c.instanceRecord.GetInstance() != nil || c.forward().revision().UID != "" || c.release.Exists()
+	return req.GetDeleteNamespace() && isKnown
+}
+
 func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.UninstallRequest) error {
 	p := c.forward()
 	if c.findsForeignRelease() {
-		c.run.Warn(c.target.String() + " no longer belongs to the " + ownerKind(c.member) + ", and stays")
+		c.warnOfForeignRelease()
 		c.run.NoteNothingChanged()
 		return nil
 	}
@@ -49,22 +59,34 @@ func (c *change) uninstallIfPresent(ctx context.Context, req *kdumgrv1.Uninstall
 		return c.removeRelease(ctx, p, req.GetKeepHistory())
 	}
 	if !c.release.Exists() {
-		if c.member == nil {
-			c.run.Warn("there was no " + c.target.String())
-		}
+		c.warnOfAbsentRelease()
 		if c.instanceRecord.GetInstance() == nil && !req.GetDeleteNamespace() {
 			c.run.NoteNothingChanged()
 		}
 		c.setResult(instanceWithoutRevision(c.target, kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED))
 		return c.dropPullSecrets(nil)(ctx)
 	}
-	if err := c.release.Planner().CheckUnlocked(); err != nil {
-		return err
-	}
-	if err := c.checkExpectedRevision(req); err != nil {
+	if err := c.checkMayUninstall(req); err != nil {
 		return err
 	}
 	return c.removeRelease(ctx, p, req.GetKeepHistory())
+}
+
+func (c *change) warnOfForeignRelease() {
+	c.release.Reporter.Warn(c.target.String() + " no longer belongs to the " + ownerKind(c.member) + ", and stays")
+}
+
+func (c *change) warnOfAbsentRelease() {
+	if c.member == nil {
+		c.release.Reporter.Warn("there was no " + c.target.String())
+	}
+}
+
+func (c *change) checkMayUninstall(req *kdumgrv1.UninstallRequest) error {
+	if err := c.release.Planner().CheckUnlocked(); err != nil {
+		return err
+	}
+	return c.checkExpectedRevision(req)
 }
 
 // removeRelease takes a release out of the cluster, from whichever phase it has reached. It also serves

@@ -12,8 +12,10 @@ import (
 // operation, which then runs change.upgrade.
 func (s *Service) Upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) (*kdumgrv1.UpgradeResponse, error) {
 	if req.GetValidateOnly() || req.GetRenderOnly() {
-		result, err := dryRun(ctx, s, req, nil, s.resolveUpgrade, (*change).planUpgradeOrInstall)
-		return &kdumgrv1.UpgradeResponse{Changes: result.Changes, Warnings: result.Warnings, Release: result.Release}, err
+		result, err := dryRunContent(ctx, s, req, nil, s.resolveUpgrade, (*change).planUpgradeOrInstall)
+		return &kdumgrv1.UpgradeResponse{
+			Changes: result.Changes, Warnings: result.Warnings, Release: result.Release, KeptValues: result.KeptValues,
+		}, err
 	}
 	result, err := submitDeployment(ctx, s, kdumgrv1.OperationKind_OPERATION_KIND_UPGRADE, req, s.resolveUpgrade)
 	return &kdumgrv1.UpgradeResponse{Operation: result.operation, Instance: result.instance, Release: result.release}, err
@@ -47,6 +49,9 @@ func (c *change) upgrade(ctx context.Context, req *kdumgrv1.UpgradeRequest) erro
 	plan, err := c.planOrResume(ctx, c.forward(), func() (*connector.DeployPlan, error) { return c.planUpgrade(ctx, req) })
 	if err != nil {
 		return c.undo(ctx, err, c.undoUpgrade)
+	}
+	if !c.forward().revisionWritten() {
+		c.run.Record.GetOperation().KeptValues = plan.KeptValues()
 	}
 	if !c.forward().revisionWritten() && c.isUnchangedMember(plan) {
 		if err := c.keepDeployedRevision(ctx, plan); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store"
+	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
 // Request is any API request that starts an operation.
@@ -47,8 +48,14 @@ func requestKey(caller, requestID string, requested kdu.Target) store.RequestKey
 	return store.RequestKey(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", caller, requested.Key(), requestID))))
 }
 
-// CheckRequestID refuses a request id that Submit would refuse. It is for dry runs.
-func CheckRequestID(req Request) error { return kdu.CheckRequestID(req.GetRequestId()) }
+// CheckRequestID refuses a request id that is too long. It lets a dry run have the id with which it guards against earlier servers.
+func CheckRequestID(req Request) error {
+	preview, ok := req.(interface{ GetValidateOnly() bool })
+	if ok && preview.GetValidateOnly() && req.GetRequestId() == kdumgrv1.ValidateOnlyRequestID {
+		return nil
+	}
+	return kdu.CheckRequestID(req.GetRequestId())
+}
 
 // HashContent hashes a request's type and fields. It leaves out async, which only says whether the caller waits,
 // and cluster_id, which has two spellings (see kdu.ParseClusterID) and is part of the key.

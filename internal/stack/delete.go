@@ -23,6 +23,9 @@ func (s *Service) DeleteStack(ctx context.Context, req *kdumgrv1.DeleteStackRequ
 	if err := (kdu.Options{Options: req.GetOptions()}).Check(); err != nil {
 		return nil, err
 	}
+	if req.GetValidateOnly() {
+		return s.planDelete(ctx, target, req)
+	}
 	record, err := s.operations.Submit(ctx, req, target, func(ctx context.Context) (operation.Spec, error) {
 		if _, err := s.store.Cluster(ctx, target.Cluster); err != nil {
 			return operation.Spec{}, err
@@ -60,22 +63,32 @@ func (r *stackRun) delete(ctx context.Context, options *kdumgrv1.Options) error 
 	if err := r.runTasks(ctx, r.uninstallTasks(apps, options)); err != nil {
 		return err
 	}
-	namespaces := append(namespacesOf(apps), ownNamespace(r.stack))
-	return r.deleteNamespaces(ctx, unusedNamespaces(r.stack, namespaces), options)
+	return r.deleteNamespaces(ctx, namespacesToDelete(r.stack), options)
+}
+
+// namespacesToDelete returns the namespaces that a delete is left with, once it has removed the stack's apps.
+func namespacesToDelete(stack *kdumgrv1.Stack) []kdu.Target {
+	return unusedNamespaces(stack, append(namespacesOf(allApps(stack)), ownNamespace(stack)))
 }
 
 // markDeleting returns the stack with which a delete begins. If there is no stored stack, the result is deleted already.
 func (r *stackRun) markDeleting(stored *kdumgrv1.Stack) *kdumgrv1.Stack {
 	if stored == nil {
-		target := r.run.Target()
-		r.run.Warn("there was no " + target.String())
-		return &kdumgrv1.Stack{ClusterId: string(target.Cluster), Name: target.Name, State: kdumgrv1.StackState_STACK_STATE_DELETED}
+		absent, warning := absentStack(r.run.Target())
+		r.run.Warn(warning)
+		return absent
 	}
 	stored.State, stored.UpdateTime = kdumgrv1.StackState_STACK_STATE_DELETING, timestamppb.Now()
 	for _, app := range allApps(stored) {
 		app.Outcome, app.Error, app.OperationId = pending, nil, ""
 	}
 	return stored
+}
+
+// absentStack returns the result and the warning of deleting a stack that does not exist.
+func absentStack(target kdu.Target) (*kdumgrv1.Stack, string) {
+	stack := &kdumgrv1.Stack{ClusterId: string(target.Cluster), Name: target.Name, State: kdumgrv1.StackState_STACK_STATE_DELETED}
+	return stack, "there was no " + target.String()
 }
 
 // uninstallTasks returns a task for each app, which uninstalls it after the apps that depend on it. The init goes last.

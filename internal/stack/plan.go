@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
-	recordv1 "github.com/kdumgr/kdumgr/internal/proto/kdumgr/record/v1"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
@@ -24,7 +23,7 @@ func (s *Service) plan(ctx context.Context, target kdu.Target, req *kdumgrv1.App
 		return nil, err
 	}
 	if req.GetPrune() {
-		if err := s.planPrune(ctx, target, stack); err != nil {
+		if err := s.planPrune(ctx, target, stack, req); err != nil {
 			return nil, err
 		}
 	}
@@ -142,16 +141,14 @@ func plannedServiceNames(app *kdumgrv1.StackApp, live []*kdumgrv1.Service) []str
 }
 
 // planPrune fills in the changes of the apps that the request no longer lists.
-func (s *Service) planPrune(ctx context.Context, target kdu.Target, stack *kdumgrv1.Stack) error {
+func (s *Service) planPrune(ctx context.Context, target kdu.Target, stack *kdumgrv1.Stack, req *kdumgrv1.ApplyStackRequest) error {
 	for _, app := range allApps(stack) {
 		if !app.GetUnlisted() {
 			continue
 		}
-		changes, warnings, err := s.lifecycle.DryRunUninstall(ctx, &recordv1.Member{Stack: stackID(target)}, instanceOf(app))
-		if err != nil {
+		if _, err := s.planUninstall(ctx, target, app, req); err != nil {
 			return fmt.Errorf("prune app %q: %w", app.GetName(), err)
 		}
-		app.Outcome, app.Changes, app.Warnings = removed, changes, warnings
 	}
 	return nil
 }

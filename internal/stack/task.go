@@ -22,6 +22,8 @@ const (
 	delayPerUnsavedChange = 200 * time.Millisecond
 )
 
+const clusterGoneWarning = "the release was not uninstalled, because its cluster is no longer registered"
+
 // appTask is the child operation of one app. The task's state is copied to the app, which is stored.
 type appTask struct {
 	*group.Task
@@ -178,7 +180,7 @@ func (r *stackRun) updateApp(task *appTask, waiting *kdumgrv1.OperationEvent) st
 	case task.State == group.Cancelled:
 		app.Outcome, app.Error = cancelled, kdu.AsError(task.Err).Proto()
 	case task.uninstalls && kdu.Is(task.Err, kdu.ClusterNotFound):
-		r.run.Warn(prefixWithApp(app, "the release was not uninstalled, because its cluster is no longer registered")...)
+		r.run.Warn(prefixWithApp(app, clusterGoneWarning)...)
 		app.Outcome = removed
 	case task.uninstalls:
 		app.Outcome, app.Revision = removed, 0

@@ -46,14 +46,7 @@ func (r *Release) DeleteNamespace(ctx context.Context, deletion NamespaceDeletio
 	if err != nil || n.Absent() {
 		return err
 	}
-	blocker, err := r.namespaceBlocker(ctx, n, deletion)
-	if kdu.Is(err, kdu.ClusterForbidden) {
-		blocker, err = err.Error(), nil
-	}
-	if blocker != "" {
-		r.Reporter.Warn(fmt.Sprintf("the namespace %s stays: %s", n.Ref.Name, blocker))
-	}
-	if blocker != "" || err != nil {
+	if deletable, err := r.isDeletable(ctx, n, deletion); !deletable {
 		return err
 	}
 
@@ -69,6 +62,18 @@ func (r *Release) DeleteNamespace(ctx context.Context, deletion NamespaceDeletio
 		return nil
 	}
 	return applier.Wait(ctx, health.Deleted, item)
+}
+
+// isDeletable reports whether nothing needs the namespace any more. Otherwise it warns why the namespace stays.
+func (r *Release) isDeletable(ctx context.Context, n *namespace.Namespace, deletion NamespaceDeletion) (bool, error) {
+	blocker, err := r.namespaceBlocker(ctx, n, deletion)
+	if kdu.Is(err, kdu.ClusterForbidden) {
+		blocker, err = err.Error(), nil
+	}
+	if blocker != "" {
+		r.Reporter.Warn(fmt.Sprintf("the namespace %s stays: %s", n.Ref.Name, blocker))
+	}
+	return blocker == "" && err == nil, err
 }
 
 func (r *Release) namespaceBlocker(ctx context.Context, n *namespace.Namespace, deletion NamespaceDeletion) (string, error) {

@@ -37,6 +37,8 @@ type DeployPlan struct {
 	items, obsolete []*apply.Item
 	// unrecorded are the items that were in the cluster at planning, but in no earlier revision's manifest.
 	unrecorded []*apply.Item
+	// keptValues is the render's KeptValues.
+	keptValues []string
 }
 
 // Prepare creates and updates the CRDs, and creates and labels the namespace.

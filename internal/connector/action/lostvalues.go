@@ -1,10 +1,8 @@
 package action
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/kdumgr/kdumgr/internal/connector/chart/values"
+	"github.com/kdumgr/kdumgr/internal/kdu"
 )
 
 // LostValues returns the keys of the values that the deployed revision has and the planned one lacks, sorted.
@@ -20,20 +18,15 @@ func (d *DeployPlan) LostValues() []string {
 	// Values that cannot be decoded have no keys to name.
 	before, _ := values.FromJSON(content.Values)
 	after, _ := values.FromJSON(d.content.Values)
-	return lostKeys("", before, after)
+	return values.MissingKeys(before, after)
 }
 
-// lostKeys treats a list as one value, as merging does.
-func lostKeys(prefix string, before, after map[string]any) (lost []string) {
-	for _, key := range slices.Sorted(maps.Keys(before)) {
-		kept, isKept := after[key]
-		inner, _ := before[key].(map[string]any)
-		keptInner, _ := kept.(map[string]any)
-		if len(inner) > 0 {
-			lost = append(lost, lostKeys(prefix+key+".", inner, keptInner)...)
-		} else if !isKept {
-			lost = append(lost, prefix+key)
-		}
+// KeptValues returns the keys of the earlier values that stay although the request's values files lack them, sorted.
+func (d *DeployPlan) KeptValues() []string {
+	const maxKeyBytes = 256
+	var keys []string
+	for _, key := range d.keptValues {
+		keys = append(keys, kdu.Shorten(d.release.state.Masker.Text(key), maxKeyBytes))
 	}
-	return lost
+	return keys
 }

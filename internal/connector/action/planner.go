@@ -160,6 +160,7 @@ func (p Planner) planRevision(ctx context.Context, v verb, content Content, spec
 	}
 
 	d := r.newDeployPlan(v, spec)
+	d.keptValues = out.KeptValues
 	d.namespaceSpec = namespace.Spec{Labels: content.NamespaceLabels, Stack: content.Stack}
 	var err error
 	d.crds, err = r.planCRDs(ctx, out.CRDs)

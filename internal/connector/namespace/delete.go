@@ -49,6 +49,9 @@ func (n *Namespace) DeletionBlocker(ctx context.Context, owner apply.Owner, stac
 				return nil
 			}
 			for _, object := range list.Objects {
+				if n.IsGone != nil && n.IsGone(resource, object) {
+					continue
+				}
 				ref := kube.Ref{Resource: resource, Name: object.GetName()}
 				blockers[i] = cmp.Or(blockers[i], objectBlocker(ref, object, owner, stack))
 			}
@@ -59,6 +62,18 @@ func (n *Namespace) DeletionBlocker(ctx context.Context, owner apply.Owner, stac
 	return cmp.Or(blockers...), err
 }
 
+func storesRelease(ref kube.Ref, object *kube.Object) bool {
+	return ref.Is(kube.Secrets) && object.GetLabels()["owner"] == "helm"
+}
+
+// ReleaseStoredIn returns the name of the release of which an object holds a revision, or "".
+func ReleaseStoredIn(resource kube.Resource, object *kube.Object) string {
+	if !storesRelease(kube.Ref{Resource: resource}, object) {
+		return ""
+	}
+	return object.GetLabels()["name"]
+}
+
 // objectBlocker returns why an object keeps its namespace from being deleted, or "" if it does not.
 func objectBlocker(ref kube.Ref, object *kube.Object, uninstalled apply.Owner, stack string) string {
 	if object.GetDeletionTimestamp() != nil || len(object.GetOwnerReferences()) > 0 {
@@ -66,7 +81,7 @@ func objectBlocker(ref kube.Ref, object *kube.Object, uninstalled apply.Owner, s
 	}
 	owner := apply.OwnerOf(object)
 	switch {
-	case ref.Is(kube.Secrets) && object.GetLabels()["owner"] == "helm":
+	case storesRelease(ref, object):
 		return fmt.Sprintf("the release %q is in it", object.GetLabels()["name"])
 	case object.GetAnnotations()[apply.ResourcePolicyAnnotation] != "":
 		return fmt.Sprintf("%s in it has the annotation %s", ref, apply.ResourcePolicyAnnotation)

@@ -37,6 +37,8 @@ type Namespace struct {
 	Ref kube.Ref
 	// Live is nil if the namespace does not exist, or if the credentials may not read it.
 	Live *kube.Object
+	// IsGone is set by a dry run. It tells DeletionBlocker which objects would have been deleted by then.
+	IsGone func(kube.Resource, *kube.Object) bool
 
 	client *kube.Client
 	// forbidden is whether the credentials may not read it, which is usual if they are for one namespace.

@@ -40,8 +40,8 @@ func policyFor(grants map[string]string) string {
 
 var tenants = map[string]string{
 	"root": `{role: admin, clusters: ["*"]}`, "viewer": "{role: viewer, clusters: [edge*]}",
-	"operator": "{role: operator, clusters: [edge1]}",
-	"admin":    "{role: admin, clusters: [edge1]}", "neighbour": "{role: admin, clusters: [other, edge]}",
+	"planner": "{role: planner, clusters: [edge1]}", "operator": "{role: operator, clusters: [edge1]}",
+	"admin": "{role: admin, clusters: [edge1]}", "neighbour": "{role: admin, clusters: [other, edge]}",
 }
 
 // startWithTenants starts a server with the callers in tenants, and with the clusters "edge1" and "other".
@@ -81,7 +81,11 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 		require.Equal(t, codes.Unauthenticated, status.Code(f.Invoke(method, fields)), name)
 		require.Equal(t, codes.Unauthenticated, status.Code(f.WithToken(auth.HashToken("root")).Invoke(method, fields)), name)
 		require.Equal(t, reading.MatchString(name), allowed("viewer"), name)
-		require.Equal(t, reading.MatchString(name) || operating.MatchString(name), allowed("operator"), name)
+		require.Equal(t, reading.MatchString(name) || operating.MatchString(name) || has("validate_only"), allowed("operator"), name)
+		if name == "ResetCluster" {
+			withoutPlan := map[protoreflect.Name]protoreflect.Value{"cluster_id": fields["cluster_id"]}
+			require.Equal(t, codes.PermissionDenied, status.Code(f.WithToken("operator").Invoke(method, withoutPlan)))
+		}
 		require.Equal(t, !has("cluster_id") && !has("operation_id"), allowed("neighbour"), name)
 		require.True(t, allowed("admin"), name)
 		for field, mayOperate := range map[protoreflect.Name]bool{"reveal_secrets": false, "validate": true} {

@@ -64,8 +64,10 @@ type Output struct {
 	// Sensitive has the keys that this request or a previous revision marked as sensitive.
 	Sensitive values.Keys
 	// Secrets has the new and the previous values of those keys.
-	Secrets  []string
-	Warnings []string
+	Secrets []string
+	// KeptValues has the keys of the previous values that stay although the request has a values file, and no layer has them.
+	KeptValues []string
+	Warnings   []string
 }
 
 func (out *Output) warn(text string) { out.Warnings = append(out.Warnings, text) }
@@ -117,9 +119,11 @@ func run(env worker.Env, job Job, out *Output) error {
 	if job.Request.M.GetHelmValues() {
 		mergeValues = c.mergeValuesAsHelm
 	}
+	notRequested := keysNotInFiles(job, previousValues, merged.Values)
 	if err := mergeValues(merged.Values, job.Previous); err != nil {
 		return err
 	}
+	out.KeptValues = keptKeys(notRequested, previousValues, c.userValues)
 	if len(job.NumberTypes) > 0 {
 		c.userValues = job.NumberTypes.Apply(c.userValues)
 	}

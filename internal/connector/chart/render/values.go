@@ -2,6 +2,7 @@ package render
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chartutil"
@@ -82,6 +83,33 @@ func (c *loadedChart) mergeValuesAsHelm(requested values.Values, previous Previo
 		return valuesError(err)
 	}
 	return nil
+}
+
+// keysNotInFiles returns the keys of the previous values that the request lacks. It returns none for a request without a values
+// file, because a caller who only sets single keys expects the others to stay.
+func keysNotInFiles(job Job, previous, requested values.Values) []string {
+	isFile := func(layer *kdumgrv1.ValuesLayer) bool {
+		_, ok := layer.GetSource().(*kdumgrv1.ValuesLayer_Yaml)
+		return ok
+	}
+	if !slices.ContainsFunc(job.Request.M.GetValues(), isFile) {
+		return nil
+	}
+	return values.MissingKeys(previous, requested)
+}
+
+// keptKeys returns the first of the previous values' keys that the merged values still have.
+func keptKeys(keys []string, previous, merged values.Values) []string {
+	const maxListed = 200
+	if len(keys) == 0 {
+		return nil
+	}
+	dropped := map[string]bool{}
+	for _, key := range values.MissingKeys(previous, merged) {
+		dropped[key] = true
+	}
+	kept := slices.DeleteFunc(keys, func(key string) bool { return dropped[key] })
+	return kept[:min(len(kept), maxListed)]
 }
 
 var errUnreadableValues = kdu.Errorf(kdu.ReleaseCorrupt, "the values in the release Secret cannot be read")
