@@ -18,6 +18,9 @@ const (
 	attemptLifetime = 15 * time.Minute
 )
 
+// errIssuerRefused means that the issuer has answered, and would answer the same again.
+var errIssuerRefused = errors.New("the issuer has refused the console a token")
+
 // Issuer is an OIDC issuer through which people can sign in.
 type Issuer struct {
 	// Name is what the sign-in page calls the issuer.
@@ -142,7 +145,7 @@ func (o *oauthClient) withHTTPClient(ctx context.Context) context.Context {
 func (o *oauthClient) sessionOf(tokens *oauth2.Token) (session, error) {
 	idToken, _ := tokens.Extra("id_token").(string)
 	if claims := claimsOf(idToken); claims.Issuer != o.issuer.URL || !claims.Audience.Contains(o.ClientID) {
-		return session{}, fmt.Errorf("the response has no ID token from %s for the client %q", o.issuer.URL, o.ClientID)
+		return session{}, fmt.Errorf("%w: its response has no ID token from %s for the client %q", errIssuerRefused, o.issuer.URL, o.ClientID)
 	}
 	return session{Token: idToken, RefreshToken: tokens.RefreshToken}, nil
 }
@@ -151,11 +154,15 @@ func (o *oauthClient) sessionOf(tokens *oauth2.Token) (session, error) {
 // Neither has the response's body, in which an issuer may repeat a code or a token.
 func (c *Console) exchangeError(issuerURL string, err error) error {
 	log := c.settings.Log.With("issuer", issuerURL)
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		answer := fmt.Sprintf("status %d and error %.100q", refusal.Response.StatusCode, refusal.ErrorCode)
-		log.Warn("an issuer has refused the console a token", "answer", answer)
-		return fmt.Errorf("the issuer has refused the console a token, with %s", answer)
+	cause := fmt.Sprintf("%.600s", err)
+	if answer, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		code := answer.Response.StatusCode
+		cause = fmt.Sprintf("status %d and error %.100q", code, answer.ErrorCode)
+		if code < http.StatusInternalServerError && code != http.StatusTooManyRequests {
+			log.Warn("an issuer has refused the console a token", "error", cause)
+			return fmt.Errorf("%w, with %s", errIssuerRefused, cause)
+		}
 	}
-	log.Warn("cannot get a token from an issuer", "error", fmt.Sprintf("%.600s", err))
+	log.Warn("cannot get a token from an issuer", "error", cause)
 	return errors.New("the issuer's token endpoint does not answer properly. The server's log says why")
 }

@@ -40,24 +40,23 @@ func (c tokenClaims) isDueForRenewal() bool {
 	return time.Until(c.Expiry.Time()) < min(renewalMargin, c.Expiry.Time().Sub(c.IssuedAt.Time())/2)
 }
 
-// renewIfDue returns the session with a new ID token, if its own is about to expire and the issuer gives another.
-// Many issuers' ID tokens last only minutes, and the console stays open all day.
-func (c *Console) renewIfDue(w http.ResponseWriter, r *http.Request, s session) session {
+// renewIfDue returns the session with a new ID token if its own is about to expire, because many issuers' ID tokens last only
+// minutes. If the renewal fails, it returns the session as it was beside the error: the old token may still be valid.
+func (c *Console) renewIfDue(w http.ResponseWriter, r *http.Request, s session) (session, error) {
 	claims := claimsOf(s.Token)
 	if s.RefreshToken == "" || claims.Expiry == nil || !claims.isDueForRenewal() {
-		return s
+		return s, nil
 	}
 	result, err, _ := c.renewals.Do(claims.Issuer+" "+s.RefreshToken, func() (any, error) { return c.renew(r, claims.Issuer, s.RefreshToken) })
 	if err != nil {
-		// The session lasts as long as its ID token. The cookie stays, since another replica may just have renewed it.
-		return s
+		return s, err
 	}
 	renewed := result.(session)
 	renewed.CSRF = s.CSRF
-	if writeCookie(w, r, c.sessionCookie(r), renewed) != nil {
-		return s
+	if err := writeCookie(w, r, c.sessionCookie(r), renewed); err != nil {
+		return s, err
 	}
-	return renewed
+	return renewed, nil
 }
 
 func (c *Console) renew(r *http.Request, issuerURL, refreshToken string) (session, error) {

@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -23,6 +24,8 @@ type session struct {
 	Token string `json:"token,omitempty"`
 	// RefreshToken is set if Token is an ID token that its issuer will renew.
 	RefreshToken string `json:"refresh,omitempty"`
+	// HasEnded is set once the API has refused the token, which is then removed.
+	HasEnded bool `json:"ended,omitempty"`
 }
 
 func (c *Console) sessionCookie(r *http.Request) cookie {
@@ -33,12 +36,24 @@ func (c *Console) readSession(r *http.Request) session {
 	return readCookie[session](r, c.sessionCookie(r))
 }
 
-// startEmptySession gives the browser a session that has only a CSRF token.
-func (c *Console) startEmptySession(w http.ResponseWriter, r *http.Request) session {
-	s := session{CSRF: rand.Text()}
+// startEmptySession gives the browser a session without a token.
+func (c *Console) startEmptySession(w http.ResponseWriter, r *http.Request, afterEnd bool) session {
+	s := session{CSRF: rand.Text(), HasEnded: afterEnd}
 	// A session without tokens always fits.
 	_ = writeCookie(w, r, c.sessionCookie(r), s)
 	return s
+}
+
+// resumeSession returns the browser's session and its caller. It removes a token that will not work again, so that a page
+// which is left open does not present that token to the API and the issuer at each update.
+func (c *Console) resumeSession(w http.ResponseWriter, r *http.Request) (session, *kdumgrv1.GetCallerResponse, error) {
+	s, renewalErr := c.renewIfDue(w, r, c.readSession(r))
+	caller, err := c.identify(r.Context(), s.Token)
+	mayBeRenewedLater := renewalErr != nil && !errors.Is(renewalErr, errIssuerRefused)
+	if status.Code(err) == codes.Unauthenticated && s.Token != "" && !mayBeRenewedLater {
+		s = c.startEmptySession(w, r, true)
+	}
+	return s, caller, err
 }
 
 // request is a request by someone who has signed in, or by anyone on a server without a policy.
@@ -59,8 +74,7 @@ type request struct {
 // and answers a script with 401. The CSRF token of a POST has been checked, and its form has been parsed.
 func (c *Console) signedIn(handle func(http.ResponseWriter, *request)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s := c.renewIfDue(w, r, c.readSession(r))
-		caller, err := c.identify(r.Context(), s.Token)
+		s, caller, err := c.resumeSession(w, r)
 		if status.Code(err) == codes.Unauthenticated {
 			askToSignIn(w, r)
 			return
@@ -70,7 +84,7 @@ func (c *Console) signedIn(handle func(http.ResponseWriter, *request)) http.Hand
 			return
 		}
 		if s.CSRF == "" {
-			s = c.startEmptySession(w, r)
+			s = c.startEmptySession(w, r, false)
 		}
 		handle(w, &request{
 			Request: r, API: c.apiWith(s.Token), Caller: caller.GetName(), Rights: caller.GetGrants(), CSRF: s.CSRF,

@@ -53,20 +53,14 @@ func localTarget(next string) string {
 
 func (c *Console) offerSignIn(w http.ResponseWriter, r *http.Request) {
 	next := localTarget(r.URL.Query().Get("next"))
-	if !c.settings.NeedsSignIn {
+	s, _, err := c.resumeSession(w, r)
+	if err == nil || !c.settings.NeedsSignIn {
 		http.Redirect(w, r, next, http.StatusSeeOther)
 		return
 	}
-	page := signInPage{Next: next}
-	if s := c.renewIfDue(w, r, c.readSession(r)); s.Token != "" {
-		_, err := c.identify(r.Context(), s.Token)
-		if err == nil {
-			http.Redirect(w, r, next, http.StatusSeeOther)
-			return
-		}
-		if status.Code(err) == codes.Unauthenticated {
-			page.Notice, page.CSRF = "Your session has ended. Sign in again.", c.startEmptySession(w, r).CSRF
-		}
+	page := signInPage{Next: next, CSRF: s.CSRF}
+	if s.HasEnded {
+		page.Notice = "Your session has ended. Sign in again."
 	}
 	c.showSignIn(w, r, http.StatusOK, page)
 }

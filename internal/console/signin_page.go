@@ -26,7 +26,7 @@ func (c *Console) showSignIn(w http.ResponseWriter, r *http.Request, code int, p
 		page.CSRF = c.readSession(r).CSRF
 	}
 	if page.CSRF == "" {
-		page.CSRF = c.startEmptySession(w, r).CSRF
+		page.CSRF = c.startEmptySession(w, r, false).CSRF
 	}
 	page.Title, page.Issuers = "Sign in", c.issuers()
 	c.writeSignInPage(w, code, page)

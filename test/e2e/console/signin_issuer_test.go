@@ -52,7 +52,7 @@ type issuerBehaviour struct {
 	// answer replaces parameters of the address to which the browser is sent back.
 	answer url.Values
 	// isPublic is whether the client has no secret.
-	isPublic, givesRefreshTokens, signsWithUnknownKey bool
+	isPublic, givesRefreshTokens, signsWithUnknownKey, isDown bool
 }
 
 func startOIDCIssuer(f *Fixture, behaviour issuerBehaviour) *oidcIssuer {
@@ -145,6 +145,10 @@ func (i *oidcIssuer) token(w http.ResponseWriter, r *http.Request) {
 	refuse := func(reason string) {
 		answerJSON(w, http.StatusBadRequest, map[string]string{"error": reason, "error_description": r.PostForm.Encode()})
 	}
+	if i.isDown {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
 	code, refreshToken := r.PostFormValue("code"), r.PostFormValue("refresh_token")
 	id, secret, _ := r.BasicAuth()
 	if i.isPublic && r.PostFormValue("client_id") != oidcClientID || !i.isPublic && (id != oidcClientID || secret != oidcClientSecret) {
@@ -182,9 +186,13 @@ func (i *oidcIssuer) idToken(issuer, nonce string) string {
 		_, key, _ = ed25519.GenerateKey(nil)
 	}
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: key}, nil)
-	assert.NoError(i.f, err)
+	if !assert.NoError(i.f, err) {
+		return ""
+	}
 	token, err := jwt.Signed(signer).Claims(claims).Serialize()
-	assert.NoError(i.f, err)
+	if !assert.NoError(i.f, err) {
+		return ""
+	}
 	i.secrets = append(i.secrets, token)
 	return token
 }

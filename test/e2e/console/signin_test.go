@@ -167,36 +167,57 @@ func TestSignInTrustsOnlyThePolicysCAForTheIssuer(t *testing.T) {
 	require.Contains(t, f.Server.Log(), "x509")
 }
 
-func TestSessionEndsWithItsTokenUnlessTheIssuerRenewsIt(t *testing.T) {
+func TestSessionIsRenewedBeforeItsTokenExpires(t *testing.T) {
 	f := NewFixture(t)
 	issuer := startOIDCIssuer(f, issuerBehaviour{isPublic: true})
 	f, _ = startBehindSignIn(f, issuer.policy())
-	// expiringIn has the issuer give tokens that are near the end of a long life.
-	expiringIn := func(left time.Duration, renewable bool) {
-		issuer.behave(issuerBehaviour{isPublic: true, givesRefreshTokens: renewable, claims: map[string]any{
-			"iat": time.Now().Add(-time.Hour).Unix(), "exp": time.Now().Add(left).Unix(),
-		}})
-	}
+	// Each token is near the end of a long life.
+	issuer.behave(issuerBehaviour{isPublic: true, givesRefreshTokens: true, claims: map[string]any{
+		"iat": time.Now().Add(-time.Hour).Unix(), "exp": time.Now().Add(55 * time.Second).Unix(),
+	}})
 	v := newVisitor(f, issuer.CA)
-	expiringIn(55*time.Second, true)
-	require.Equal(t, http.StatusOK, v.signInAt(issuer).StatusCode)
+	csrf := v.signInAt(issuer).csrf()
 	require.Equal(t, http.StatusOK, v.get("/").StatusCode)
 	_, renewals := issuer.given()
 	require.Equal(t, 2, renewals, "each page has renewed the session, with the refresh token of the page before")
 
 	issuer.behave(issuerBehaviour{isPublic: true, givesRefreshTokens: true})
-	csrf := v.get("/").csrf()
+	v.get("/")
 	require.Equal(t, csrf, v.get("/").csrf(), "an open form outlasts a renewal")
 	_, renewals = issuer.given()
 	require.Equal(t, 3, renewals, "a fresh token is not renewed")
+	requireNoSecretLogged(f, issuer)
+}
 
-	v = newVisitor(f, issuer.CA)
-	expiringIn(55*time.Second, true)
-	require.Equal(t, http.StatusOK, v.signInAt(issuer).StatusCode)
-	expiringIn(3*time.Second, true)
-	v.get("/")
-	expiringIn(0, false)
-	f.Eventually("the session ends once the issuer renews it no more", func() bool { return v.get("/").StatusCode == http.StatusUnauthorized })
-	require.Contains(t, v.get("/signin").body, "Your session has ended")
+func TestSessionEndsWithItsTokenOnceTheIssuerRefusesARenewal(t *testing.T) {
+	f := NewFixture(t)
+	issuer := startOIDCIssuer(f, issuerBehaviour{})
+	f, _ = startBehindSignIn(f, issuer.policy())
+	// signInBriefly tries again if a busy machine has let the token expire during the sign-in.
+	signInBriefly := func(renewable bool) *visitor {
+		v := newVisitor(f, issuer.CA)
+		f.Eventually("a sign-in with a short-lived token succeeds", func() bool {
+			issuer.behave(issuerBehaviour{givesRefreshTokens: renewable, claims: map[string]any{"exp": time.Now().Add(3 * time.Second).Unix()}})
+			return v.signInAt(issuer).StatusCode == http.StatusOK
+		})
+		return v
+	}
+	plain, lasting, revoked := signInBriefly(false), signInBriefly(true), signInBriefly(true)
+
+	issuer.behave(issuerBehaviour{isDown: true})
+	for _, v := range []*visitor{plain, lasting, revoked} {
+		f.Eventually("the token expires", func() bool { return v.get("/").StatusCode == http.StatusUnauthorized })
+	}
+	require.Contains(t, plain.get("/signin").body, "Your session has ended")
+
+	issuer.behave(issuerBehaviour{})
+	for range 3 {
+		require.Equal(t, http.StatusUnauthorized, revoked.get("/").StatusCode)
+	}
+	require.Equal(t, 1, strings.Count(f.Server.Log(), "invalid_grant"), "the issuer is not asked again")
+
+	issuer.behave(issuerBehaviour{givesRefreshTokens: true})
+	require.Equal(t, http.StatusOK, lasting.get("/").StatusCode, "the session has outlasted the issuer's outage")
+	require.Contains(t, revoked.get("/signin").body, "Your session has ended")
 	requireNoSecretLogged(f, issuer)
 }
