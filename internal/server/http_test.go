@@ -241,6 +241,10 @@ func (f *httpFixture) listen() func(text string) net.Conn {
 	listener := bufconn.Listen(int(kdu.KiB))
 	f.settings.HTTPListener = listener
 	server := newHTTPServer(f.settings, f.api, slog.New(slog.DiscardHandler))
+	// The real server has HTTP/2 only with TLS, which makes no difference to its deadlines.
+	server.server.Protocols = &http.Protocols{}
+	server.server.Protocols.SetHTTP1(true)
+	server.server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.serve() }()
 	f.Cleanup(func() { server.stop(f.Context()) })
 	return func(text string) net.Conn {
@@ -281,6 +285,33 @@ func TestSilentClientsAreCutOffAndSlowCallsAreNot(t *testing.T) {
 			assert.InDelta(f, test.closedAfter.Seconds(), time.Since(start).Seconds(), 1, name)
 		})
 	}
+}
+
+func TestDeadlinesHoldForEachStreamOfHTTP2(t *testing.T) {
+	withHTTP(t, func(f *httpFixture) {
+		dial := f.listen()
+		client := &http.Transport{
+			Protocols: &http.Protocols{}, DialContext: func(context.Context, string, string) (net.Conn, error) { return dial(""), nil },
+		}
+		client.Protocols.SetUnencryptedHTTP2(true)
+		defer client.CloseIdleConnections()
+		requireAnswer := func(path string, body io.Reader, want string, after time.Duration) {
+			req, err := http.NewRequest(http.MethodPost, "http://localhost"+path, body)
+			require.NoError(f, err)
+			req.Header = http.Header{"Authorization": {"Bearer root"}, "Content-Type": {jsonType}}
+			start := time.Now()
+			resp, err := client.RoundTrip(req)
+			require.NoError(f, err)
+			text, err := io.ReadAll(resp.Body)
+			require.NoError(f, errors.Join(err, resp.Body.Close()))
+			require.Contains(f, string(text), want)
+			require.InDelta(f, after.Seconds(), time.Since(start).Seconds(), 1)
+		}
+		silent, _ := io.Pipe()
+		requireAnswer(inspectChart, silent, "LIMIT_EXCEEDED", receiveTimeout)
+		requireAnswer(inspectChart, strings.NewReader("{}"), `"root"`, time.Hour)
+		requireAnswer(listCharts, strings.NewReader("{}"), "SOURCE_UNREACHABLE", 3*time.Hour)
+	})
 }
 
 func TestClientThatDoesNotReadLosesItsConnectionToTheNext(t *testing.T) {

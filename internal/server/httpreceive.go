@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -130,10 +130,11 @@ func (b *meteredBody) Read(buffer []byte) (int, error) {
 	// The only flag of a request says that it is compressed. The library would take the text of plain JSON for a huge length.
 	lacksEnvelope := meter.framing > 0 && meter.read == 0 && n > 0 && buffer[0] > 1
 	meter.read += kdu.Bytes(n)
+	netErr, isNetErr := errors.AsType[net.Error](err)
 	switch {
 	case lacksEnvelope:
 		meter.err = errNoConnectStream
-	case os.IsTimeout(err):
+	case isNetErr && netErr.Timeout():
 		// Go has cancelled the call's context, so toStatus would only say that.
 		meter.err = fitIntoTrailer(errSlowClient).Err()
 	case err != nil && !errors.Is(err, io.EOF):
