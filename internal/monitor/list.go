@@ -87,6 +87,26 @@ func (m *Monitor) unseenClusters(ctx context.Context) ([]kdu.ClusterID, error) {
 	return slices.DeleteFunc(ids, func(id kdu.ClusterID) bool { return !view.mayMakeUnknown(id) }), err
 }
 
+// ClustersIn returns the clusters whose last probe has found one of the states.
+func (m *Monitor) ClustersIn(ctx context.Context, states []kdumgrv1.ConnectionState) (map[kdu.ClusterID]bool, error) {
+	for _, state := range states {
+		if err := kdu.CheckEnum("connection_states", state); err != nil {
+			return nil, err
+		}
+		if state == kdumgrv1.ConnectionState_CONNECTION_STATE_UNSPECIFIED {
+			return nil, kdu.FieldErrorf(kdu.InvalidArgument, "connection_states", "has %s: leave the field out for all states", state)
+		}
+	}
+	view, err := m.ViewOfAll(ctx)
+	ids := map[kdu.ClusterID]bool{}
+	for id := range view.checks {
+		if slices.Contains(states, view.Connection(id).GetState()) {
+			ids[id] = true
+		}
+	}
+	return ids, err
+}
+
 // Candidates returns a page of the instances that may match, each with what is known of it now. It asks no cluster.
 func (l List) Candidates(ctx context.Context, page store.Page) ([]*kdumgrv1.Instance, error) {
 	records, err := l.monitor.store.Instances(ctx, l.candidates, page)

@@ -65,19 +65,29 @@ func (s clusterService) ListClusters(ctx context.Context, req *kdumgrv1.ListClus
 	if err != nil {
 		return nil, err
 	}
+	records := store.ClusterFilter{Labels: req.GetLabels()}
+	if records.Search, err = store.ParseSearch(req.GetSearch()); err != nil {
+		return nil, err
+	}
+	if len(req.GetConnectionStates()) > 0 {
+		if records.IDs, err = s.monitor.ClustersIn(ctx, req.GetConnectionStates()); err != nil {
+			return nil, err
+		}
+	}
 	type filter struct {
-		labels   map[string]string
-		selector string
+		labels           map[string]string
+		selector, search string
+		states           []kdumgrv1.ConnectionState
 	}
 	items, next, err := list[filter, *recordv1.Cluster, *kdumgrv1.Cluster]{
-		find: func(ctx context.Context, f filter, page store.Page) ([]*recordv1.Cluster, error) {
-			return s.store.Clusters(ctx, f.labels, page)
+		find: func(ctx context.Context, _ filter, page store.Page) ([]*recordv1.Cluster, error) {
+			return s.store.Clusters(ctx, records, page)
 		},
 		matches:  matches,
 		clusters: func(record *recordv1.Cluster) []kdu.ClusterID { return clusterList(record.GetCluster().GetId()) },
 		item:     (*recordv1.Cluster).GetCluster,
 		key:      (*kdumgrv1.Cluster).GetId,
-	}.page(ctx, req, filter{req.GetLabels(), req.GetSelector()})
+	}.page(ctx, req, filter{req.GetLabels(), req.GetSelector(), req.GetSearch(), req.GetConnectionStates()})
 	if err != nil {
 		return nil, err
 	}

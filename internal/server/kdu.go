@@ -44,6 +44,9 @@ func (s kduService) ListInstances(ctx context.Context, req *kdumgrv1.ListInstanc
 		return nil, err
 	}
 	records := store.InstanceFilter{Target: target, State: req.GetState(), ChartName: req.GetChartName(), Labels: req.GetLabels()}
+	if records.Search, err = store.ParseSearch(req.GetSearch()); err != nil {
+		return nil, err
+	}
 	filter := monitor.Filter{Records: records, Conditions: req.GetConditions(), Drifted: req.Drifted, ClusterSelector: req.GetClusterSelector()}
 	found, err := s.monitor.NewList(ctx, filter)
 	if err != nil {

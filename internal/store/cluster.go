@@ -81,9 +81,26 @@ func (s *Store) DeleteCluster(ctx context.Context, id kdu.ClusterID) error {
 	return s.delete(ctx, clusters, string(id))
 }
 
-// Clusters lists the clusters that have all the labels. Page.After is a cluster's id.
-func (s *Store) Clusters(ctx context.Context, labels map[string]string, page Page) ([]*recordv1.Cluster, error) {
-	return find[recordv1.Cluster](ctx, s, clusters, query{Page: page, Tags: tags{}.labels(labels)})
+// ClusterFilter selects clusters by the fields that are set.
+type ClusterFilter struct {
+	Labels map[string]string
+	Search Search
+	// IDs, if it is not nil, has the only clusters to select.
+	IDs map[kdu.ClusterID]bool
+}
+
+// Clusters lists clusters. Page.After is a cluster's id.
+func (s *Store) Clusters(ctx context.Context, filter ClusterFilter, page Page) ([]*recordv1.Cluster, error) {
+	q := query{Page: page, Tags: tags{}.labels(filter.Labels)}
+	switch {
+	case filter.IDs == nil && len(filter.Search) == 0:
+		return find[recordv1.Cluster](ctx, s, clusters, q)
+	case filter.IDs != nil && len(filter.IDs) == 0:
+		return nil, nil
+	}
+	return findWhere[recordv1.Cluster](ctx, s, clusters, q, func(doc document) bool {
+		return (filter.IDs == nil || filter.IDs[kdu.ClusterID(doc.Key)]) && filter.Search.matches(doc)
+	})
 }
 
 // AllClusters returns every cluster's record.

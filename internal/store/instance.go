@@ -23,6 +23,8 @@ type InstanceFilter struct {
 	// Conditions selects the instances that are stored with one of these conditions, and also all instances on OrClusters.
 	Conditions []kdumgrv1.Condition
 	OrClusters []kdu.ClusterID
+	// Search applies only to Store.Instances.
+	Search Search
 }
 
 func (f InstanceFilter) tags() tags {
@@ -109,6 +111,9 @@ func (s *Store) DeleteInstance(ctx context.Context, target kdu.Target) error {
 
 // Instances lists instances. Page.After is the Key of an instance's Target.
 func (s *Store) Instances(ctx context.Context, filter InstanceFilter, page Page) ([]*recordv1.Instance, error) {
+	if len(filter.Search) > 0 {
+		return findWhere[recordv1.Instance](ctx, s, instances, filter.query(page), filter.Search.matches)
+	}
 	return find[recordv1.Instance](ctx, s, instances, filter.query(page))
 }
 

@@ -261,6 +261,9 @@ func filtersTakeTextAsText(t *testing.T, open opener) {
 		{InstanceFilter{Labels: map[string]string{"a.b": ".*"}}, all[:0]},
 		{InstanceFilter{Labels: map[string]string{"a.b": "x", "empty": ""}}, all[:0]},
 		{InstanceFilter{State: kdumgrv1.InstanceState_INSTANCE_STATE_FAILED}, all[:0]},
+		{InstanceFilter{Search: Search{"mf"}, Target: kdu.Target{Name: "amf"}}, all[:2]},
+		{InstanceFilter{Search: Search{"core/am", "empty="}}, all[:1]},
+		{InstanceFilter{Search: Search{"am.*"}}, all[:0]},
 	} {
 		requireRecord(t, c.want)(s.Instances(ctx, c.filter, Page{Limit: 10}))
 	}
@@ -280,7 +283,11 @@ func pagesAreStable(t *testing.T, open opener) {
 	for after, want := range map[string][]*recordv1.Cluster{
 		"": clusters[:2], "1": clusters[:2], "2": clusters[1:], "5": clusters[2:], "6": {}, "7": {},
 	} {
-		requireRecord(t, want)(s.Clusters(ctx, nil, Page{After: after, Limit: 2}))
+		requireRecord(t, want)(s.Clusters(ctx, ClusterFilter{}, Page{After: after, Limit: 2}))
+	}
+	notTheFirst := ClusterFilter{IDs: map[kdu.ClusterID]bool{"4": true, "6": true}}
+	for after, want := range map[string][]*recordv1.Cluster{"": clusters[1:2], "4": clusters[2:]} {
+		requireRecord(t, want)(s.Clusters(ctx, notTheFirst, Page{After: after, Limit: 1}))
 	}
 	for after, want := range map[string][]*recordv1.Operation{
 		"": newestFirst[:2], "7": newestFirst[:2], "6": newestFirst[1:], "3": newestFirst[2:], "2": {}, "1": {},

@@ -421,9 +421,14 @@ type ListClustersRequest struct {
 	// Only clusters that have all these labels.
 	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Only clusters whose labels match this Kubernetes label selector, such as `tier=edge,region in (north,south)`.
-	Selector      string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Selector string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
+	// Only clusters that have each of these words, in upper or lower case, somewhere in their id or labels. Spaces separate
+	// the words, and a label is searched as `key=value`. At most 256 bytes.
+	Search string `protobuf:"bytes,5,opt,name=search,proto3" json:"search,omitempty"`
+	// Only clusters whose connection is in one of these states.
+	ConnectionStates []ConnectionState `protobuf:"varint,6,rep,packed,name=connection_states,json=connectionStates,proto3,enum=kdumgr.v1.ConnectionState" json:"connection_states,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ListClustersRequest) Reset() {
@@ -482,6 +487,20 @@ func (x *ListClustersRequest) GetSelector() string {
 		return x.Selector
 	}
 	return ""
+}
+
+func (x *ListClustersRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListClustersRequest) GetConnectionStates() []ConnectionState {
+	if x != nil {
+		return x.ConnectionStates
+	}
+	return nil
 }
 
 // The response of ListClusters.
@@ -1012,13 +1031,15 @@ const file_kdumgr_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\"B\n" +
 	"\x12GetClusterResponse\x12,\n" +
-	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"\xec\x01\n" +
+	"\acluster\x18\x01 \x01(\v2\x12.kdumgr.v1.ClusterR\acluster\"\xcd\x02\n" +
 	"\x13ListClustersRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12B\n" +
 	"\x06labels\x18\x03 \x03(\v2*.kdumgr.v1.ListClustersRequest.LabelsEntryR\x06labels\x12\x1a\n" +
-	"\bselector\x18\x04 \x01(\tR\bselector\x1a9\n" +
+	"\bselector\x18\x04 \x01(\tR\bselector\x12\x16\n" +
+	"\x06search\x18\x05 \x01(\tR\x06search\x12G\n" +
+	"\x11connection_states\x18\x06 \x03(\x0e2\x1a.kdumgr.v1.ConnectionStateR\x10connectionStates\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
@@ -1105,8 +1126,9 @@ var file_kdumgr_v1_cluster_service_proto_goTypes = []any{
 	nil,                            // 16: kdumgr.v1.LabelClusterRequest.LabelsEntry
 	(*Operation)(nil),              // 17: kdumgr.v1.Operation
 	(*Cluster)(nil),                // 18: kdumgr.v1.Cluster
-	(*Instance)(nil),               // 19: kdumgr.v1.Instance
-	(*Change)(nil),                 // 20: kdumgr.v1.Change
+	(ConnectionState)(0),           // 19: kdumgr.v1.ConnectionState
+	(*Instance)(nil),               // 20: kdumgr.v1.Instance
+	(*Change)(nil),                 // 21: kdumgr.v1.Change
 }
 var file_kdumgr_v1_cluster_service_proto_depIdxs = []int32{
 	14, // 0: kdumgr.v1.InitClusterRequest.labels:type_name -> kdumgr.v1.InitClusterRequest.LabelsEntry
@@ -1115,33 +1137,34 @@ var file_kdumgr_v1_cluster_service_proto_depIdxs = []int32{
 	18, // 3: kdumgr.v1.ConnectClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
 	18, // 4: kdumgr.v1.GetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
 	15, // 5: kdumgr.v1.ListClustersRequest.labels:type_name -> kdumgr.v1.ListClustersRequest.LabelsEntry
-	18, // 6: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
-	16, // 7: kdumgr.v1.LabelClusterRequest.labels:type_name -> kdumgr.v1.LabelClusterRequest.LabelsEntry
-	18, // 8: kdumgr.v1.LabelClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	17, // 9: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
-	18, // 10: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
-	19, // 11: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
-	20, // 12: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
-	19, // 13: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
-	0,  // 14: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
-	2,  // 15: kdumgr.v1.ClusterService.ConnectCluster:input_type -> kdumgr.v1.ConnectClusterRequest
-	4,  // 16: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
-	6,  // 17: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
-	8,  // 18: kdumgr.v1.ClusterService.LabelCluster:input_type -> kdumgr.v1.LabelClusterRequest
-	10, // 19: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
-	12, // 20: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
-	1,  // 21: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
-	3,  // 22: kdumgr.v1.ClusterService.ConnectCluster:output_type -> kdumgr.v1.ConnectClusterResponse
-	5,  // 23: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
-	7,  // 24: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
-	9,  // 25: kdumgr.v1.ClusterService.LabelCluster:output_type -> kdumgr.v1.LabelClusterResponse
-	11, // 26: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
-	13, // 27: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
-	21, // [21:28] is the sub-list for method output_type
-	14, // [14:21] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	19, // 6: kdumgr.v1.ListClustersRequest.connection_states:type_name -> kdumgr.v1.ConnectionState
+	18, // 7: kdumgr.v1.ListClustersResponse.clusters:type_name -> kdumgr.v1.Cluster
+	16, // 8: kdumgr.v1.LabelClusterRequest.labels:type_name -> kdumgr.v1.LabelClusterRequest.LabelsEntry
+	18, // 9: kdumgr.v1.LabelClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	17, // 10: kdumgr.v1.ResetClusterResponse.operation:type_name -> kdumgr.v1.Operation
+	18, // 11: kdumgr.v1.ResetClusterResponse.cluster:type_name -> kdumgr.v1.Cluster
+	20, // 12: kdumgr.v1.ResetClusterResponse.instances:type_name -> kdumgr.v1.Instance
+	21, // 13: kdumgr.v1.ResetClusterResponse.changes:type_name -> kdumgr.v1.Change
+	20, // 14: kdumgr.v1.ListReleasesResponse.releases:type_name -> kdumgr.v1.Instance
+	0,  // 15: kdumgr.v1.ClusterService.InitCluster:input_type -> kdumgr.v1.InitClusterRequest
+	2,  // 16: kdumgr.v1.ClusterService.ConnectCluster:input_type -> kdumgr.v1.ConnectClusterRequest
+	4,  // 17: kdumgr.v1.ClusterService.GetCluster:input_type -> kdumgr.v1.GetClusterRequest
+	6,  // 18: kdumgr.v1.ClusterService.ListClusters:input_type -> kdumgr.v1.ListClustersRequest
+	8,  // 19: kdumgr.v1.ClusterService.LabelCluster:input_type -> kdumgr.v1.LabelClusterRequest
+	10, // 20: kdumgr.v1.ClusterService.ResetCluster:input_type -> kdumgr.v1.ResetClusterRequest
+	12, // 21: kdumgr.v1.ClusterService.ListReleases:input_type -> kdumgr.v1.ListReleasesRequest
+	1,  // 22: kdumgr.v1.ClusterService.InitCluster:output_type -> kdumgr.v1.InitClusterResponse
+	3,  // 23: kdumgr.v1.ClusterService.ConnectCluster:output_type -> kdumgr.v1.ConnectClusterResponse
+	5,  // 24: kdumgr.v1.ClusterService.GetCluster:output_type -> kdumgr.v1.GetClusterResponse
+	7,  // 25: kdumgr.v1.ClusterService.ListClusters:output_type -> kdumgr.v1.ListClustersResponse
+	9,  // 26: kdumgr.v1.ClusterService.LabelCluster:output_type -> kdumgr.v1.LabelClusterResponse
+	11, // 27: kdumgr.v1.ClusterService.ResetCluster:output_type -> kdumgr.v1.ResetClusterResponse
+	13, // 28: kdumgr.v1.ClusterService.ListReleases:output_type -> kdumgr.v1.ListReleasesResponse
+	22, // [22:29] is the sub-list for method output_type
+	15, // [15:22] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_cluster_service_proto_init() }

@@ -1195,8 +1195,11 @@ type ListInstancesRequest struct {
 	Drifted *bool `protobuf:"varint,10,opt,name=drifted,proto3,oneof" json:"drifted,omitempty"`
 	// Only instances on the clusters whose labels match this selector, in Kubernetes' syntax.
 	ClusterSelector string `protobuf:"bytes,11,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Only instances that have each of these words, in upper or lower case, somewhere in their cluster id, namespace, name,
+	// chart name, fleet or labels. Spaces separate the words, and a label is searched as `key=value`. At most 256 bytes.
+	Search        string `protobuf:"bytes,12,opt,name=search,proto3" json:"search,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListInstancesRequest) Reset() {
@@ -1302,6 +1305,13 @@ func (x *ListInstancesRequest) GetDrifted() bool {
 func (x *ListInstancesRequest) GetClusterSelector() string {
 	if x != nil {
 		return x.ClusterSelector
+	}
+	return ""
+}
+
+func (x *ListInstancesRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
 	}
 	return ""
 }
@@ -3540,7 +3550,7 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"\toperation\x18\x01 \x01(\v2\x14.kdumgr.v1.OperationR\toperation\x12/\n" +
 	"\binstance\x18\x02 \x01(\v2\x13.kdumgr.v1.InstanceR\binstance\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.kdumgr.v1.ChangeR\achanges\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xfe\x03\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\x96\x04\n" +
 	"\x14ListInstancesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -3558,7 +3568,8 @@ const file_kdumgr_v1_kdu_service_proto_rawDesc = "" +
 	"conditions\x12\x1d\n" +
 	"\adrifted\x18\n" +
 	" \x01(\bH\x00R\adrifted\x88\x01\x01\x12)\n" +
-	"\x10cluster_selector\x18\v \x01(\tR\x0fclusterSelector\x1a9\n" +
+	"\x10cluster_selector\x18\v \x01(\tR\x0fclusterSelector\x12\x16\n" +
+	"\x06search\x18\f \x01(\tR\x06search\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
