@@ -117,6 +117,8 @@ func TestCommandLineReachesEveryCall(t *testing.T) {
 	require.Contains(t, f.CLI("fleet list"), "nrf-0.1.0")
 	f.CLI("fleet delete nrf")
 
+	require.Contains(t, f.CLI("version"), "\nserver: ")
+	require.Contains(t, f.CLI("whoami"), "caller: anonymous\n")
 	f.CLI("cluster reset edge1 --uninstall-instances")
 
 	for _, file := range APIFiles() {

@@ -132,7 +132,7 @@ func TestDryRunOfAnUninstallNamesWhatStays(t *testing.T) {
 }
 
 func TestDryRunFailsAsItsVerbWould(t *testing.T) {
-	f := NewFixture(t)
+	f := NewFixture(t).WithOwnClusterID()
 	f.Install(f.ChartOf(ConfigMap, strings.Replace(Job("helm.sh/hook: pre-delete"), "Never", "Seldom", 1)))
 	id, name := f.ClusterID, f.Release
 	for _, validateOnly := range []bool{true, false} {
