@@ -22,8 +22,10 @@ func TestServerWithoutPolicyNeedsNoSignInButRefusesForgedForms(t *testing.T) {
 	require.Equal(t, "/", page.Request.URL.Path)
 	require.NotContains(t, page.body, "Sign out")
 
-	require.Equal(t, http.StatusForbidden, v.post("/signout", nil).StatusCode)
-	require.Equal(t, http.StatusForbidden, newVisitor(f).post("/signout", url.Values{"csrf": {""}}).StatusCode)
+	const action = "/fleets/absent/pause"
+	require.Equal(t, http.StatusForbidden, v.post(action, nil).StatusCode)
+	require.Equal(t, http.StatusForbidden, newVisitor(f).post(action, url.Values{"csrf": {""}}).StatusCode)
+	require.NotContains(t, f.Server.Log(), "PauseFleet")
 }
 
 func TestFormNeedsItsSessionsTokenAndOrigin(t *testing.T) {

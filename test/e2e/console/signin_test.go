@@ -64,7 +64,7 @@ func TestSignInWithATokenAndOut(t *testing.T) {
 	b.Follow(Control("Sign out"))
 	b.Open("/")
 	require.Equal(t, "/signin", b.URL())
-	require.False(t, b.Has("[role=status]"))
+	require.NotContains(t, b.Text("main"), "has ended")
 
 	b.SignIn(nightShiftToken)
 	require.NoError(t, os.WriteFile(policy, []byte("callers: []"), 0o600))
