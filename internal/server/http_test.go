@@ -236,6 +236,15 @@ func TestInvalidJSONIsExplainedWithoutItsValues(t *testing.T) {
 	})
 }
 
+func TestCallersTimeoutEndsItsCall(t *testing.T) {
+	withHTTP(t, func(f *httpFixture) {
+		start := time.Now()
+		response, _ := f.post(inspectChart, "{}", "Connect-Timeout-Ms", "5000")
+		require.Regexp(f, `^504 .*"deadline_exceeded"`, response)
+		require.Equal(f, 5*time.Second, time.Since(start))
+	})
+}
+
 // listen serves HTTP in memory, and returns a function that connects and sends a text.
 func (f *httpFixture) listen() func(text string) net.Conn {
 	listener := bufconn.Listen(int(kdu.KiB))

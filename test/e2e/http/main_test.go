@@ -32,14 +32,14 @@ func start(f *Fixture, args ...string) *Fixture {
 
 // policyFlag returns the flag for a policy in which each caller's token is its name. The tests' certificates are named admin.
 func policyFlag(f *Fixture) string {
-	policy := "callers:\n- {name: holder, certificate: admin, grants: [{role: viewer, clusters: ['*']}]}\n"
+	policy := []byte("callers:\n- {name: holder, certificate: admin, grants: [{role: viewer, clusters: ['*']}]}\n")
 	for name, grant := range map[string]string{
 		"root": "role: admin, clusters: ['*']", "viewer": "role: viewer, clusters: [edge1]",
 		"operator": "role: operator, clusters: [edge1]", "neighbour": "role: admin, clusters: [other]",
 	} {
-		policy += fmt.Sprintf("- {name: %s, token_sha256: %q, grants: [{%s}]}\n", name, auth.HashToken(name), grant)
+		policy = fmt.Appendf(policy, "- {name: %s, token_sha256: %q, grants: [{%s}]}\n", name, auth.HashToken(name), grant)
 	}
-	return "--auth-file=" + f.WriteFile("policy.yaml", []byte(policy))
+	return "--auth-file=" + f.WriteFile("policy.yaml", policy)
 }
 
 // open posts JSON to a method, and returns the response once its header has arrived. Each of the headers is "Name: value".

@@ -158,8 +158,8 @@ func TestJSONCallsInEitherSpellingAndTheirErrors(t *testing.T) {
 	const install, values = kdumgrv1.KDUService_Install_FullMethodName, kdumgrv1.KDUService_GetValues_FullMethodName
 	chart, operator := archive(f.ChartOf(ConfigMap)), as("operator")
 
-	post(f, install, about(f, chart, `"validate_onyl": true`), operator).
-		requireError(f, http.StatusBadRequest, kdu.InvalidArgument, `unknown field "validate_onyl"`, "InstallRequest")
+	post(f, install, about(f, chart, `"validateonly": true`), operator).
+		requireError(f, http.StatusBadRequest, kdu.InvalidArgument, `unknown field "validateonly"`, "InstallRequest")
 	for _, spelling := range []string{"validate_only", "validateOnly"} {
 		plan := post(f, install, about(f, chart, `"`+spelling+`": true`), operator)
 		require.Equal(t, http.StatusOK, plan.status, plan.body)
@@ -182,4 +182,12 @@ func TestJSONCallsInEitherSpellingAndTheirErrors(t *testing.T) {
 	reveal := strings.Replace(about(f, `"revealSecrets": true`), "cluster_id", "clusterId", 1)
 	post(f, values, reveal, operator).requireError(f, http.StatusForbidden, kdu.Forbidden)
 	require.Contains(t, post(f, values, reveal, as("root")).body, "correct-horse")
+}
+
+func TestCallContinuesItsCallersTrace(t *testing.T) {
+	f := NewFixture(t)
+	const trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+	f = f.OnServer(f.StartServerWith(f.NewCollector().Env, httpFlag))
+	require.Equal(t, http.StatusOK, post(f, listClusters, "{}", "traceparent: 00-"+trace+"-00f067aa0ba902b7-01").status)
+	f.Eventually("the call is logged with the trace", func() bool { return strings.Contains(f.Server.Log(), " trace="+trace) })
 }
