@@ -18,6 +18,9 @@ import (
 // planTimeout is long because a fleet's plan asks every site.
 const planTimeout = 5 * time.Minute
 
+// revisionMismatch is the reason with which the API refuses a stale plan.
+const revisionMismatch = "REVISION_MISMATCH"
+
 // action is a change that a person confirms after reading its plan.
 type action struct {
 	// plan fills in what would happen, and changes nothing.
@@ -132,7 +135,7 @@ func (c *Console) carryOut(a action) func(http.ResponseWriter, *request) {
 		}
 		refusal := problemOf(err)
 		refusal.Back = &link{Text: "Make a new plan", URL: (&url.URL{Path: r.URL.Path, RawQuery: options.Encode()}).String()}
-		if refusal.Reason == "REVISION_MISMATCH" || status.Code(err) == codes.Aborted && refusal.Reason == "" {
+		if refusal.Reason == revisionMismatch || status.Code(err) == codes.Aborted && refusal.Reason == "" {
 			refusal.Title = "The plan is out of date, so nothing was done"
 		}
 		c.render(w, r, refusal.page())

@@ -15,6 +15,14 @@ import (
 // firstEventTimeout ends the wait for an operation that has no event yet, of which WatchOperation sends nothing.
 const firstEventTimeout = 2 * time.Second
 
+// actionPaths has the path, below an instance's, of the action that starts each kind of operation.
+var actionPaths = map[kdumgrv1.OperationKind]string{
+	kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK: "/rollback",
+	kdumgrv1.OperationKind_OPERATION_KIND_SCALE:    "/scale",
+	kdumgrv1.OperationKind_OPERATION_KIND_HEAL:     "/heal",
+	kdumgrv1.OperationKind_OPERATION_KIND_TEST:     "/test",
+}
+
 type operationView struct {
 	Operation   *kdumgrv1.Operation
 	InstanceURL string
@@ -64,6 +72,11 @@ func operationPage(r *request) (page, error) {
 	}
 	p := page{template: "operation", Title: operationTitle(op), Content: view}
 	if op.GetEndTime() != nil {
+		// The API finds that a plan is stale only once it has accepted the operation.
+		action := actionPaths[op.GetKind()]
+		if action != "" && op.GetError().GetReason() == revisionMismatch && r.Rights.May(operator, op.GetClusterId()) {
+			view.Actions = []link{{Text: "Make a new plan", URL: view.InstanceURL + action}}
+		}
 		return p, nil
 	}
 	p.Refresh = refreshProgress
