@@ -48,8 +48,11 @@ func TestExampleFleetRollsOutHaltsAndGoesBack(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(filepath.Join(examples, "fleet", "values.yaml"), []byte("replicaCount: -1\n"), 0o600))
 	require.Regexp(t, `(?s)would fail \(edge-1, edge-2, edge-3\)\n.*spec.replicas.*\nsites: 3 failing\n$`, f.CLI("fleet plan", file))
+	require.Equal(t, "PLAN_FAILED", failsWithJSON(f, "fleet plan --detailed-exitcode", file).Error.Reason)
 	out, _ = f.CLIExits(3, "fleet apply --description bad", file)
 	require.Regexp(t, `\nedge-1 +canary +failed +1 .*spec.replicas`, out)
+	out, _ = f.CLIExits(3, "fleet status nrf --watch -o yaml")
+	require.Regexp(t, `(?s)^---\nfleet:\n.*\nerror:\n  code: 10\n  reason: ROLLOUT_HALTED\n`, out)
 	require.Contains(t, f.CLI("fleet rollback nrf"), "fleet nrf: complete, revision 3")
 	require.Regexp(t, `\n1 .* complete .* regions/north by anonymous .*\n2 .* halted .* bad; .*\n3 .* complete .* Rollback to 1\n$`,
 		f.CLI("fleet history nrf"))

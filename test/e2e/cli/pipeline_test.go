@@ -141,6 +141,7 @@ func TestUpgradeNamesTheValuesThatItsFileNoLongerHas(t *testing.T) {
 		"To drop them, use --reset-values\n"
 	require.Equal(t, warning, warningsOf("diff --set mtu=9000", file))
 	require.Equal(t, warning, warningsOf("upgrade --set mtu=9000 -o json", file))
+	require.Equal(t, warning, warningsOf("operation watch", f.CLI("upgrade --set mtu=9000 --async", file)))
 	require.Empty(t, warningsOf("upgrade --set mtu=1 -n", f.Namespace, f.Release))
 	require.Empty(t, warningsOf("upgrade --reuse-values", file))
 	require.Empty(t, warningsOf("upgrade --reset-values", file))

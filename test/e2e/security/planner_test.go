@@ -65,7 +65,8 @@ func TestPlannerPlansLocalChartsAndLeavesNothing(t *testing.T) {
 	}
 	require.Regexp(t, `^caller: planner\nROLE +CLUSTERS\nplanner +edge1\n$`, f.CLI("whoami", planner))
 	stored := f.ReadAll(files)
-	for _, line := range []string{"diff --install amf " + large, "stack apply --dry-run -f " + stack, "fleet plan -f " + fleetFile(SharedCluster)} {
+	diff := "diff --install amf " + large + " -n " + f.Namespace
+	for _, line := range []string{diff, "stack apply --dry-run -f " + stack, "fleet plan -f " + fleetFile(SharedCluster)} {
 		out, _ := f.CLIExits(2, line, "--detailed-exitcode", planner)
 		require.Contains(t, out, "create ConfigMap", line)
 	}
@@ -74,7 +75,7 @@ func TestPlannerPlansLocalChartsAndLeavesNothing(t *testing.T) {
 
 	for _, line := range []string{
 		"install amf " + large, "stack apply -f " + stack, "fleet apply -f " + fleetFile(SharedCluster), "fleet plan -f " + fleetFile("other"),
-		"diff --install -c other amf " + large, "diff --install --reveal-secrets amf " + large,
+		diff + " -c other", diff + " --reveal-secrets",
 	} {
 		require.Contains(t, f.CLIFails(line, planner), "(FORBIDDEN)", line)
 	}
@@ -82,6 +83,10 @@ func TestPlannerPlansLocalChartsAndLeavesNothing(t *testing.T) {
 	asRoot := "--token-file " + f.WriteFile("root", []byte("root"))
 	f.CLI("fleet apply -f", fleetFile(SharedCluster), asRoot)
 	f.CLI("fleet plan --detailed-exitcode -f", fleetFile(SharedCluster), planner)
+	second := fmt.Appendf(nil, "{name: upf, namespace: %s, selector: tier=edge, clusters: [edge1], chart: %q, values: [{set: value=2}]}",
+		f.Namespace, large)
+	f.CLI("fleet apply -f", f.WriteFile("fleet.yaml", second), asRoot)
+	require.Contains(t, f.CLI("fleet rollback upf --dry-run", planner), "sites: 1 to upgrade\n")
 	require.Contains(t, f.CLI("fleet delete upf --uninstall --dry-run", planner), "sites: 1 to uninstall\n")
 }
 
