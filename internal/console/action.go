@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
@@ -90,9 +91,7 @@ func (c *Console) askFirst(a action) func(http.ResponseWriter, *request) {
 		view := page{template: "confirm", Title: p.Title, Content: p}
 		switch {
 		case p.Problem == nil:
-			for name, values := range p.options.setValues() {
-				p.Hidden[name] = values
-			}
+			maps.Copy(p.Hidden, p.options.setValues())
 			p.Hidden.Set("request_id", "console-"+rand.Text())
 			p.Hidden.Set("expected_revision", fmt.Sprint(p.revision))
 		case p.Title == "":

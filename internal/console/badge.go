@@ -68,7 +68,7 @@ var stateBadges = map[protoreflect.Enum]badge{
 	kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLING:     runningBadge,
 
 	kdumgrv1.Health_HEALTH_READY:       okBadge,
-	kdumgrv1.Health_HEALTH_PROGRESSING: runningBadge,
+	kdumgrv1.Health_HEALTH_PROGRESSING: {warn, "○", "not ready"},
 	kdumgrv1.Health_HEALTH_FAILED:      failedBadge,
 	kdumgrv1.Health_HEALTH_MISSING:     failedBadge,
 	kdumgrv1.Health_HEALTH_TERMINATING: runningBadge,

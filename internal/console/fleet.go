@@ -160,7 +160,7 @@ func (v *fleetView) placeSites(sites []*kdumgrv1.Site, mayAct bool) {
 		byName[wave.GetName()] = newWaveView(v.Fleet, wave, mayAct)
 		v.Waves = append(v.Waves, byName[wave.GetName()])
 	}
-	var failed, others []tile
+	byTone := map[tone][]tile{}
 	for _, site := range sites {
 		// A fleet's status lists only its first waves, and a site that is no longer selected has none.
 		if byName[site.GetWave()] == nil {
@@ -172,16 +172,12 @@ func (v *fleetView) placeSites(sites []*kdumgrv1.Site, mayAct bool) {
 		if !slices.Contains(v.Legend, t.Badge) {
 			v.Legend = append(v.Legend, t.Badge)
 		}
-		if t.Badge.Tone == bad {
-			failed = append(failed, t)
-		} else if t.Badge.Tone == warn {
-			others = append(others, t)
-		}
+		byTone[t.Badge.Tone] = append(byTone[t.Badge.Tone], t)
 	}
 	if v.Filters.IsSet() || len(sites) == 0 {
 		v.Waves = slices.DeleteFunc(v.Waves, func(wave *waveView) bool { return len(wave.Sites) == 0 })
 	}
-	troubled := slices.Concat(failed, others)
+	troubled := slices.Concat(byTone[bad], byTone[warn])
 	v.Troubled = troubled[:min(len(troubled), maxTroubled)]
 	v.MoreTroubled = len(troubled) - len(v.Troubled)
 }

@@ -54,11 +54,11 @@ func enumerate(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// brief shortens a message for a row of a list. The row's own page has all of it.
+// brief shortens a message for a row of a list. It keeps the end, which often has the cause. The row's own page has all of it.
 func brief(message string) string {
-	const maxRunes = 220
-	if runes := []rune(message); len(runes) > maxRunes {
-		return string(runes[:maxRunes]) + "…"
+	const head, tail = 140, 100
+	if runes := []rune(message); len(runes) > head+tail {
+		return string(runes[:head]) + " … " + string(runes[len(runes)-tail:])
 	}
 	return message
 }

@@ -28,10 +28,12 @@ const maxPageSize = 1000
 type instanceView struct {
 	Instance      *kdumgrv1.Instance
 	Actions, Tabs []link
-	Status        *kdumgrv1.StatusResponse
-	History       []instanceRevision
-	Values        *valuesView
-	Logs          *logsView
+	// Filters is nil for a tab that has none.
+	Filters *form
+	Status  *kdumgrv1.StatusResponse
+	History []instanceRevision
+	Values  *valuesView
+	Logs    *logsView
 	// Problem says why the cluster's part is missing. Events are shown in its place.
 	Problem *problem
 	Events  []*kdumgrv1.ActivityEvent
@@ -202,13 +204,13 @@ func readHistory(r *request, view *instanceView) error {
 }
 
 type valuesView struct {
-	Filters  *form
 	Revision int32
 	YAML     string
 }
 
 func readValues(r *request, view *instanceView) error {
 	f, target := r.form(), r.target()
+	view.Filters = f
 	req := &kdumgrv1.GetValuesRequest{
 		ClusterId: target.GetClusterId(), Namespace: target.GetNamespace(), Name: target.GetName(),
 		Revision: f.number("revision", f.text("revision", "Revision", "the deployed one")),
@@ -226,7 +228,7 @@ func readValues(r *request, view *instanceView) error {
 		// JSON is YAML too, and allows a few escapes that the converter does not.
 		text = []byte(resp.GetValues())
 	}
-	view.Values = &valuesView{Filters: f, Revision: resp.GetRevision()}
+	view.Values = &valuesView{Revision: resp.GetRevision()}
 	if string(text) != "{}\n" && string(text) != "null\n" {
 		view.Values.YAML = string(text)
 	}

@@ -44,7 +44,7 @@ func planRollback(r *request, p *plan) error {
 	if err != nil {
 		return err
 	}
-	options := []option{{"", "the last good one with other content"}}
+	options := []option{{"", "the previous good one"}}
 	for _, earlier := range history {
 		if earlier.GetRevision() != p.revision {
 			options = append(options, revisionOption(earlier.GetRevision(), earlier.GetChartName(), earlier.GetChartVersion(), earlier.GetDescription()))

@@ -15,13 +15,13 @@ const (
 )
 
 type logsView struct {
-	Filters   *form
 	Lines     []*kdumgrv1.GetLogsResponse
 	Truncated bool
 }
 
 func readLogs(r *request, view *instanceView) error {
 	f, target := r.form(), r.target()
+	view.Filters = f
 	req := &kdumgrv1.GetLogsRequest{
 		ClusterId: target.GetClusterId(), Namespace: target.GetNamespace(), Name: target.GetName(),
 		Pod:       f.text("pod", "Pod", "all"),
@@ -37,7 +37,7 @@ func readLogs(r *request, view *instanceView) error {
 	if err != nil {
 		return err
 	}
-	logs := &logsView{Filters: f}
+	logs := &logsView{}
 	for size := 0; !logs.Truncated; {
 		line, err := stream.Recv()
 		if errors.Is(err, io.EOF) {

@@ -91,7 +91,11 @@ func operationPage(r *request) (page, error) {
 
 // readEvents reads the events so far. Only the last of them comes with the operation.
 func (v *operationView) readEvents(r *request) error {
-	r, cancel := r.withTimeout(firstEventTimeout)
+	timeout := pageTimeout
+	if v.Operation.GetEndTime() == nil {
+		timeout = firstEventTimeout
+	}
+	r, cancel := r.withTimeout(timeout)
 	defer cancel()
 	stream, err := r.API.WatchOperation(r.Context(), &kdumgrv1.WatchOperationRequest{OperationId: v.Operation.GetId()})
 	for err == nil {

@@ -135,6 +135,10 @@ func (g *attentionGroup) addInstances(r *request, req *kdumgrv1.ListInstancesReq
 		}
 		if req.GetDrifted() {
 			row.Badge = driftedBadge
+			// Only a healthy instance's message is about its drift.
+			if instance.GetObserved().GetCondition() != kdumgrv1.Condition_CONDITION_HEALTHY {
+				row.Cause = "objects differ from the release's manifest"
+			}
 		}
 		g.Rows = append(g.Rows, row)
 	}

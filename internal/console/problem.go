@@ -51,7 +51,7 @@ func (p *problem) page() page {
 }
 
 func unknownPage(r *request) (page, error) {
-	return problemOf(status.Errorf(codes.NotFound, "The console has no page %s.", r.URL.Path)).page(), nil
+	return page{}, status.Errorf(codes.NotFound, "The console has no page %s.", r.URL.Path)
 }
 
 // checkPath refuses names that the API's messages cannot carry.

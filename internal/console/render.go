@@ -54,7 +54,7 @@ type frame struct {
 var pageTemplates = sync.OnceValue(func() map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(templateFuncs).ParseFS(files, "templates/layout.html", "templates/parts.html"))
 	all := map[string]*template.Template{}
-	for _, name := range strings.Fields("overview clusters cluster instances instance fleets fleet site operations operation events confirm error") {
+	for name := range strings.FieldsSeq("overview clusters cluster instances instance fleets fleet site operations operation events confirm error") {
 		all[name] = template.Must(template.Must(shared.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return all
@@ -91,8 +91,10 @@ func (c *Console) show(read func(*request) (page, error)) func(http.ResponseWrit
 		}
 		if err != nil {
 			p = problemOf(err).page()
-			// The page appears by itself once the fault is over.
-			p.Refresh = refreshCluster
+			// The page appears by itself once the server's fault is over.
+			if p.status >= http.StatusTooManyRequests {
+				p.Refresh = refreshCluster
+			}
 		}
 		c.render(w, r, p)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,9 +30,9 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 		return fmt.Sprint(canary.ConfigMap("upf")["version"], " ", other.ConfigMap("upf")["version"], " ", held.ConfigMap("upf")["version"])
 	}
 	applyFleet(f, f.UniqueChart("upf", "1.0.0"), upfFleet)
-	awaitFleet(f, "upf", complete)
+	awaitFleet(f, complete)
 	applyFleet(f, f.UniqueChart("upf", "2.0.0"), upfFleet+withApproval)
-	awaitFleet(f, "upf", awaitingApproval)
+	awaitFleet(f, awaitingApproval)
 	b := f.NewBrowser()
 
 	b.Open("/")
@@ -68,7 +69,7 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	require.Equal(t, "2.0.0 2.0.0 1.0.0", versions())
 	b.DoubleClick(Control("Roll back to revision 1"))
 	awaitUpdate(b, ".facts", "3, a rollback to 1")
-	awaitFleet(f, "upf", complete)
+	awaitFleet(f, complete)
 	require.Equal(t, "1.0.0 1.0.0 1.0.0", versions())
 
 	b.Open("/fleets/upf?state=held")
@@ -95,19 +96,23 @@ func TestActionsThatTheRoleForbidsAreNotOffered(t *testing.T) {
 	waiting := foreign.Upgrade(Chart(f.ChartOf(LoadBalancer)), Async).GetOperation()
 	foreign.AwaitLoadBalancer()
 	applyFleet(admin, f.UniqueChart("upf", "1.0.0"), upfFleet+withApproval)
-	awaitFleet(admin, "upf", awaitingApproval)
+	awaitFleet(admin, awaitingApproval)
 	asAdmin, asMixed := newVisitor(f), newVisitor(f)
 	asAdmin.signInWith(adminToken, "/")
 	asMixed.signInWith(mixedToken, "/")
 
-	require.Contains(t, asMixed.get(own.page()).body, own.page()+"/scale")
+	// An instance's page has no actions while its cluster is slow to answer.
+	offers := func(v *visitor, page, action string) {
+		f.Eventually(page+" offers "+action, func() bool { return strings.Contains(v.get(page).body, page+action) })
+	}
+	offers(asMixed, own.page(), "/scale")
 	for page, action := range map[string]string{
 		foreign.page():                   "/scale",
 		"/operations/" + waiting.GetId(): "/cancel",
 		"/fleets/upf":                    "/approve",
 		"/fleets/upf/sites/edge-own":     "/hold",
 	} {
-		require.Contains(t, asAdmin.get(page).body, page+action)
+		offers(asAdmin, page, action)
 		shown := asMixed.get(page)
 		require.Equal(t, http.StatusOK, shown.StatusCode, page)
 		require.NotContains(t, shown.body, page+action)

@@ -42,6 +42,10 @@ func TestInstanceShowsWhatIsWrongAndForeignTextStaysText(t *testing.T) {
 
 	b.Open(s.page() + "/logs")
 	showsAsText("#logs")
+	b.Type("[name=pod]", "no-such-pod")
+	b.Follow(Control("Apply"))
+	awaitUpdate(b, ".problem", "no-such-pod")
+	b.Follow(Control("Clear"))
 	b.Follow(Control("History"))
 	showsAsText("#history", "anonymous", "deployed")
 	b.Follow(Control("Values"))

@@ -76,16 +76,17 @@ func applyFleet(f *Fixture, chart []byte, request string) {
 	require.NoError(f, ErrOf(f.Server.ApplyFleet(f.Ctx, req)))
 }
 
-func getFleet(f *Fixture, name string) *kdumgrv1.Fleet {
+// getFleet returns the fleet that upfFleet names.
+func getFleet(f *Fixture) *kdumgrv1.Fleet {
 	f.Helper()
-	resp, err := f.Server.GetFleet(f.Ctx, &kdumgrv1.GetFleetRequest{Name: name})
+	resp, err := f.Server.GetFleet(f.Ctx, &kdumgrv1.GetFleetRequest{Name: "upf"})
 	require.NoError(f, err)
 	return resp.GetFleet()
 }
 
-func awaitFleet(f *Fixture, name string, state kdumgrv1.FleetState) {
+func awaitFleet(f *Fixture, state kdumgrv1.FleetState) {
 	f.Helper()
-	f.Eventually("the fleet is "+state.String(), func() bool { return getFleet(f, name).GetState() == state })
+	f.Eventually("the fleet is "+state.String(), func() bool { return getFleet(f).GetState() == state })
 }
 
 // awaitUpdate is AwaitText that does not wait for the page's timer. A page updates at once when the browser comes online.

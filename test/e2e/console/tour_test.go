@@ -90,14 +90,14 @@ func TestSlowEveryPageFitsEveryScreen(t *testing.T) {
 	}
 	amf.Upgrade(Chart(networkFunction(f, "amf", "2.3.1")), Set("value=9000"), Sensitive(Set("password=hunter2-hunter2")))
 	applyFleet(f, networkFunction(f, "upf", "1.7.3"), upfFleet+"description: first rollout")
-	awaitFleet(f, "upf", complete)
+	awaitFleet(f, complete)
 	applyFleet(f, networkFunction(f, "upf", "1.7.4"), upfFleet+`
 description: fix for dropped GTP-U echoes
 values: [{set: value=1400}]
 rollout: {waves: [{name: canary, selector: canary}, {name: regions, group_by: region, approval: true}]}`)
-	awaitFleet(f, "upf", awaitingApproval)
+	awaitFleet(f, awaitingApproval)
 	require.NoError(t, ErrOf(f.Server.ApproveWave(f.Ctx, &kdumgrv1.ApproveWaveRequest{Name: "upf", Wave: "regions/north", Revision: 2})))
-	f.Eventually("the next wave waits", func() bool { return getFleet(f, "upf").GetWave() == "regions/south" })
+	f.Eventually("the next wave waits", func() bool { return getFleet(f).GetWave() == "regions/south" })
 	require.NoError(t, ErrOf(f.Server.HoldSite(f.Ctx, &kdumgrv1.HoldSiteRequest{Name: "upf", ClusterId: "edge-20", Held: true})))
 	failed := nrf.Upgrade(Set("tag=missing"), StuckAfter(time.Second), Async).GetOperation().GetId()
 	nrf.AwaitEnd(failed)
@@ -105,7 +105,7 @@ rollout: {waves: [{name: canary, selector: canary}, {name: regions, group_by: re
 	amf.CrashPod("cannot bind the N2 address 10.4.0.7")
 	amf.Patch("ConfigMap", "config", "data: {value: '1280'}")
 	edge[5].Patch("ConfigMap", "config", "data: {value: '1280'}")
-	edge[15].offline.Store(true)
+	edge[15].silent.Store(true)
 	edge[5].Release, edge[15].Release = "upf", "upf"
 	amf.AwaitObserved(Degraded, true)
 	edge[5].AwaitObserved(Healthy, true)
@@ -128,8 +128,16 @@ rollout: {waves: [{name: canary, selector: canary}, {name: regions, group_by: re
 	nrf.AwaitEnd(running)
 
 	applyFleet(f, networkFunction(f, "upf", "1.8.0"), upfFleet+"values: [{set: tag=missing}]\noptions: {stuck_after: 1s}\n"+withApproval)
-	awaitFleet(f, "upf", kdumgrv1.FleetState_FLEET_STATE_HALTED)
+	awaitFleet(f, kdumgrv1.FleetState_FLEET_STATE_HALTED)
 	lookAt(f, b, http.StatusOK, map[string]string{"fleet-halted": "/fleets/upf", "plan-resume": "/fleets/upf/resume"})
+
+	// This stands for a plan that was made before the site failed.
+	b.Open("/fleets/upf/resume")
+	require.Equal(t, "1", Evaluate[string](b, `document.querySelector("[name=failed]").value`))
+	Evaluate[string](b, `document.querySelector("[name=failed]").value = "0"`)
+	require.Equal(t, http.StatusConflict, b.Follow(Control("Resume the fleet")))
+	look(f, b, "error-stale-plan")
+	require.Equal(t, kdumgrv1.FleetState_FLEET_STATE_HALTED, getFleet(f).GetState())
 }
 
 func TestSlowFleetOfAThousandSitesIsUsableAndGoesStale(t *testing.T) {
@@ -142,15 +150,8 @@ func TestSlowFleetOfAThousandSitesIsUsableAndGoesStale(t *testing.T) {
 		})
 	}
 	applyFleet(f, f.UniqueChart("upf", "1.0.0"), upfFleet+"rollout: {waves: [{name: regions, group_by: region, approval: true}]}")
-	awaitFleet(f, "upf", awaitingApproval)
+	awaitFleet(f, awaitingApproval)
 	require.NoError(t, ErrOf(f.Server.HoldSite(f.Ctx, &kdumgrv1.HoldSiteRequest{Name: "upf", ClusterId: "edge-0500", Held: true})))
-	v := newVisitor(f)
-	for _, path := range []string{"/", "/", "/clusters", "/clusters?q=0999", "/clusters?connection=online", "/fleets/upf", "/operations", "/events"} {
-		start := time.Now()
-		page := v.get(path)
-		require.Equal(t, http.StatusOK, page.StatusCode, path)
-		t.Logf("%s: %d bytes in %s", path, len(page.body), time.Since(start))
-	}
 
 	b := f.NewBrowser()
 	lookAt(f, b, http.StatusOK, map[string]string{"large-overview": "/", "large-plan": "/fleets/upf/approve?wave=regions/north"})
