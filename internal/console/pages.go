@@ -9,8 +9,8 @@ func (c *Console) addPages(mux *http.ServeMux) {
 		fleet     = "/fleets/{name}"
 		operation = "/operations/{id}"
 	)
+	mux.Handle("GET /", c.signedIn(c.showUnknownPage))
 	for pattern, read := range map[string]func(*request) (page, error){
-		"/":                        unknownPage,
 		"/{$}":                     overviewPage,
 		"/clusters":                clustersPage,
 		"/clusters/{cluster}":      clusterPage,

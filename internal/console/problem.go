@@ -50,8 +50,8 @@ func (p *problem) page() page {
 	return page{template: "error", status: p.status, Title: p.Title, Content: p}
 }
 
-func unknownPage(r *request) (page, error) {
-	return page{}, status.Errorf(codes.NotFound, "The console has no page %s.", r.URL.Path)
+func (c *Console) showUnknownPage(w http.ResponseWriter, r *request) {
+	c.render(w, r, problemOf(status.Errorf(codes.NotFound, "The console has no page %s.", r.URL.Path)).page())
 }
 
 // checkPath refuses names that the API's messages cannot carry.

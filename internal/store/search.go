@@ -34,7 +34,7 @@ func (s Search) matches(doc document) bool {
 // findWhere is find for a condition that no index has. keep gets only each document's key and tags, so that the records that it
 // leaves out are never decoded. q.Limit must be set.
 func findWhere[R any, P record[R]](ctx context.Context, s *Store, in collection, q query, keep func(document) bool) ([]P, error) {
-	var records []P
+	records := []P{}
 	var keys []string
 	readKeys := func() error {
 		if len(keys) == 0 {

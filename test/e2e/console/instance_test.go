@@ -44,7 +44,7 @@ func TestInstanceShowsWhatIsWrongAndForeignTextStaysText(t *testing.T) {
 	showsAsText("#logs")
 	b.Type("[name=pod]", "no-such-pod")
 	b.Follow(Control("Apply"))
-	awaitUpdate(b, ".problem", "no-such-pod")
+	awaitUpdate(b, ".problem", "CONTAINER_NOT_FOUND")
 	b.Follow(Control("Clear"))
 	b.Follow(Control("History"))
 	showsAsText("#history", "anonymous", "deployed")
