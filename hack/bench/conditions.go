@@ -23,12 +23,16 @@ const (
 	unknown  = kdumgrv1.Condition_CONDITION_UNKNOWN
 )
 
-// fillConditions stores 1,000 copies of a store's only cluster, each with ten copies of the only instance. Every tenth cluster is
+const copiedClusters = 1000
+
+func copiedClusterID(i int) string { return fmt.Sprintf("copy-%04d", i) }
+
+// fillClusters stores 1,000 copies of a store's only cluster, each with so many copies of the only instance. Every tenth cluster is
 // offline. On the others, 50 instances are degraded, 50 are missing and 50 have drifted.
-func (e *env) fillConditions(records *store.Store) {
+func (e *env) fillClusters(records *store.Store, instancesEach int) {
 	clusterModel, instanceModel := must(records.AllClusters(e.ctx))[0], must(records.AllInstances(e.ctx, store.InstanceFilter{}))[0]
-	inParallel(1000, concurrency, func(i int) {
-		cluster, id := proto.CloneOf(clusterModel), fmt.Sprintf("copy-%04d", i)
+	inParallel(copiedClusters, concurrency, func(i int) {
+		cluster, id := proto.CloneOf(clusterModel), copiedClusterID(i)
 		cluster.Cluster.Id = id
 		check(records.CreateCluster(e.ctx, cluster))
 		connection := &kdumgrv1.Connection{State: kdumgrv1.ConnectionState_CONNECTION_STATE_ONLINE, CheckTime: timestamppb.Now()}
@@ -39,7 +43,7 @@ func (e *env) fillConditions(records *store.Store) {
 			last.Connection, last.RoundTime = connection, connection.GetCheckTime()
 			return nil
 		}))
-		for j := range 10 {
+		for j := range instancesEach {
 			record := proto.CloneOf(instanceModel)
 			record.Instance.ClusterId, record.Instance.Namespace, record.Instance.Observed.Condition = id, fmt.Sprint("copy-", j), healthy
 			switch observed := record.Instance.Observed; {
@@ -61,8 +65,9 @@ func (e *env) conditions() {
 	onMongo.install(release{chart: e.podinfo, namespace: e.uniqueName("podinfo"), set: noPods})
 	db := must(mongodb.Connect(e.ctx, e.mongo, database))
 	defer func() { check(db.Client().Disconnect(e.ctx)) }()
-	e.fillConditions(must(store.OpenMongo(e.ctx, db)))
-	servers := []kdumgr{e.filledEmbeddedServer(e.fillConditions), onMongo}
+	fill := func(records *store.Store) { e.fillClusters(records, 10) }
+	fill(must(store.OpenMongo(e.ctx, db)))
+	servers := []kdumgr{e.filledEmbeddedServer(fill), onMongo}
 	onBoth := func(rounds int, call func(kdumgr)) (times [2]samples) {
 		interleave(rounds, 2, func(i int, counts bool) { times[i].add(counts, timeOf(func() { call(servers[i]) })) })
 		return times

@@ -16,7 +16,7 @@ func (e *env) embeddedServer(copies int) kdumgr {
 }
 
 // filledEmbeddedServer returns a server whose embedded store has one real instance, and what fill has added.
-func (e *env) filledEmbeddedServer(fill func(*store.Store)) kdumgr {
+func (e *env) filledEmbeddedServer(fill func(*store.Store), flags ...string) kdumgr {
 	// Each write waits for the disk, so the store is filled in memory and then copied.
 	inMemory, onDisk := must(os.MkdirTemp("/dev/shm", "kdumgr-bench")), must(os.MkdirTemp(e.box.Dir, ""))
 	defer func() { check(os.RemoveAll(inMemory)) }()
@@ -28,7 +28,7 @@ func (e *env) filledEmbeddedServer(fill func(*store.Store)) kdumgr {
 	check(records.Close())
 	check(os.CopyFS(onDisk, os.DirFS(inMemory)))
 	syscall.Sync()
-	k.Server = e.startServer("", "--data-dir="+onDisk, noMonitoring)
+	k.Server = e.startServer("", append(flags, "--data-dir="+onDisk, noMonitoring)...)
 	return k
 }
 

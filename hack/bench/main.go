@@ -40,6 +40,7 @@ var parts = []part{
 	{"monitor", "monitoring 1,000 clusters with 3 instances each, and calls meanwhile", (*env).monitor},
 	{"rounds", "the requests and bytes of one round of monitoring", (*env).roundCosts},
 	{"conditions", "ListInstances by condition, and a scrape, among 10,000 instances", (*env).conditions},
+	{"console", "the console's lists with 1,000 clusters and 3,000 instances", (*env).console},
 	{"fleet", "a fleet's upgrade of 1,000 far sites, against Helm", (*env).fleet},
 }
 
