@@ -3,6 +3,7 @@ package server
 import (
 	"flag"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -54,18 +56,39 @@ func (s savedStore) save(name string, content []byte) {
 	require.NoError(s, os.WriteFile(filepath.Join(s.dir, name), content, 0o644))
 }
 
-// callLists makes each call that lists stored records, for the cluster edge1.
-func (s savedStore) callLists(see func(file string, resp proto.Message)) {
-	for _, method := range MethodsOf(APIFiles()...) {
-		if name := string(method.Name()); slices.Contains([]string{"GetCluster", "ListInstances", "ListOperations", "ListRepositories",
-			"ListStacks"}, name) {
-			req, resp := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
-			require.NoError(s, protojson.Unmarshal([]byte(`{"cluster_id": "edge1"}`), req))
-			require.NoError(s, s.Server.Conn.Invoke(s.Ctx, PathOf(method), req, resp))
-			see(name+".json", resp)
-		}
-	}
+// savedCalls has the request of each call whose response is saved, by the name of the file. The name begins with the method's.
+var savedCalls = map[string]string{
+	"GetCluster.json":         `{"cluster_id": "edge1"}`,
+	"ListInstances.json":      `{"cluster_id": "edge1"}`,
+	"ListOperations.json":     `{"cluster_id": "edge1"}`,
+	"ListRepositories.json":   `{"cluster_id": "edge1"}`,
+	"ListStacks.json":         `{"cluster_id": "edge1"}`,
+	"ListInstances.site.json": `{"cluster_id": "site1"}`,
+	"ListEvents.json":         `{"cluster_id": "edge1"}`,
+	"ListEvents.fleet.json":   `{"fleet": "upf"}`,
+	"ListSubscriptions.json":  `{}`,
+	"GetFleet.json":           `{"name": "upf"}`,
+	"ListSites.json":          `{"name": "upf"}`,
+	"ListFleetRevisions.json": `{"name": "upf"}`,
 }
+
+// call makes one of the savedCalls.
+func (s savedStore) call(file string) proto.Message {
+	name, _, _ := strings.Cut(file, ".")
+	methods := MethodsOf(APIFiles()...)
+	method := methods[slices.IndexFunc(methods, func(m protoreflect.MethodDescriptor) bool { return string(m.Name()) == name })]
+	req, resp := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
+	require.NoError(s, protojson.Unmarshal([]byte(savedCalls[file]), req))
+	require.NoError(s, s.Server.Conn.Invoke(s.Ctx, PathOf(method), req, resp))
+	// The held operation adds events once the store is open.
+	if cursor := method.Output().Fields().ByName("latest_cursor"); cursor != nil {
+		resp.Clear(cursor)
+	}
+	return resp
+}
+
+// keepForever keeps the records from expiring, both when they are written and when they are read years later.
+var keepForever = []string{"--operation-retention=876000h", "--credentials-retention=876000h"}
 
 // write leaves records of every kind, plain and sealed, and an operation that has not ended.
 func (s savedStore) write() {
@@ -88,7 +111,7 @@ func (s savedStore) write() {
 	s.save("keys", []byte(seal.NewKey()+"\n"))
 	repo := s.NewWebServer(nil)
 	for i, keys := range []string{"", s.dir + "/keys"} {
-		s.Fixture = s.OnServer(s.StartServer(stores, "--key-file="+keys, "--operation-retention=876000h"))
+		s.Fixture = s.OnServer(s.StartServer(append([]string{stores, "--key-file=" + keys}, keepForever...)...))
 		f := s.ForStack()
 		f.InitCluster(&kdumgrv1.InitClusterRequest{ClusterId: "edge1", Kubeconfig: string(kubeconfig),
 			Labels: map[string]string{"site": "north"}})
@@ -97,11 +120,22 @@ func (s savedStore) write() {
 		f.Named("nf").Install(f.ChartOf(ConfigMap, fmt.Sprint("# ", i)), Sensitive(Set("value=1")),
 			PullSecret("pull", Password), RequestID("1"),
 			PostRender(&kdumgrv1.PostRender{Labels: map[string]string{"site": "north"}}))
+		f.Named("nf").Upgrade(ServerSide, Set("other=1"), func(r *kdumgrv1.UpgradeRequest) {
+			r.Options.HelmVersion, r.Options.Description, r.Options.ReleaseLabels = 4, "why", map[string]string{"team": "core"}
+		})
 		require.Error(s, ErrOf(f.Named("nf").TryUpgrade(Chart(f.ChartOf("{{ fail `no` }}")))))
 		f.Named("gone").Install(f.Pack(nil))
 		f.Named("gone").Uninstall()
+		subscription := &kdumgrv1.CreateSubscriptionRequest{
+			Name: fmt.Sprint("noc", i), Url: repo.URL + "?token=1", Secret: "whsec_bWFkZSB1cA==", Types: []string{string(kdu.CredentialsExpiring)},
+		}
+		require.NoError(s, ErrOf(s.Server.CreateSubscription(s.Ctx, subscription)))
 		if keys != "" {
-			s.callLists(func(file string, resp proto.Message) { s.save(file, []byte(protojson.Format(resp)+"\n")) })
+			s.writeCredentials(config)
+			s.writeFleet(string(kubeconfig))
+			for file := range savedCalls {
+				s.save(file, []byte(protojson.Format(s.call(file))+"\n"))
+			}
 			f.ClusterID = "edge2"
 			f.InitCluster(&kdumgrv1.InitClusterRequest{ClusterId: f.ClusterID, Kubeconfig: string(kubeconfig)})
 			f.Named("held").Install(f.ChartOf(LoadBalancer), Async)
@@ -143,13 +177,17 @@ func (s savedStore) open() {
 	}
 	// The stores' clusters and repositories no longer exist, and other programs may have their ports, so egress is denied.
 	keys := s.ReadAll(s.dir + "/keys")
-	s.Fixture = s.OnServer(s.StartServer(s.storeFlag(), s.KeyFileFlag(keys), "--egress-deny=0.0.0.0/0"))
-	s.callLists(func(file string, resp proto.Message) {
+	s.Fixture = s.OnServer(s.StartServer(append([]string{s.storeFlag(), s.KeyFileFlag(keys), "--egress-deny=0.0.0.0/0"}, keepForever...)...))
+	files, err := fs.Glob(os.DirFS(s.dir), "*.json")
+	require.NoError(s, err)
+	require.Contains(s, files, "ListInstances.json")
+	for _, file := range files {
+		resp := s.call(file)
 		want := resp.ProtoReflect().New().Interface()
 		require.NoError(s, protojson.Unmarshal([]byte(s.ReadAll(filepath.Join(s.dir, file))), want))
 		dropUnchecked(s.Fixture, want, resp)
 		require.True(s, proto.Equal(want, resp), "%s is now %s", file, protojson.Format(resp))
-	})
+	}
 	all, err := s.Server.ListOperations(s.Ctx, &kdumgrv1.ListOperationsRequest{ClusterId: "edge1"})
 	require.NoError(s, err)
 	byCaller, err := s.Server.ListOperations(s.Ctx, &kdumgrv1.ListOperationsRequest{ClusterId: "edge1", Caller: kdu.Anonymous})
@@ -164,6 +202,10 @@ func (s savedStore) open() {
 	require.NoError(s, err)
 	// The operation got as far as connecting to its cluster, so its request, its journal and its kubeconfig were read.
 	require.Equal(s, string(kdu.AddressDenied), s.AwaitEnd(held.GetOperations()[0].GetId()).GetError().GetReason())
+	if filepath.Base(filepath.Dir(s.dir)) != "1" {
+		s.useCredentials()
+		s.useFleet()
+	}
 	require.NoError(s, StopServer(s.Server))
 	// Resealing decrypts every record and file that has a secret.
 	s.CLI("reseal", s.storeFlag(), s.KeyFileFlag(seal.NewKey(), keys))
