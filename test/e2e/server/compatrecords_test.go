@@ -72,7 +72,9 @@ func (s savedStore) writeFleet(kubeconfig string) {
 	require.NoError(s, ErrOf(s.Server.RollbackFleet(s.Ctx, &kdumgrv1.RollbackFleetRequest{Name: "upf"})))
 	await(kdumgrv1.FleetState_FLEET_STATE_COMPLETE)
 	apply("4", &kdumgrv1.Override{Selector: "n3", Values: Layers(Set("value=4"))})
-	await(kdumgrv1.FleetState_FLEET_STATE_AWAITING_APPROVAL)
+	s.awaitFleet("the wave has asked for its approval", func(fleet *kdumgrv1.Fleet) bool {
+		return fleet.GetWaves()[0].GetState() == kdumgrv1.WaveState_WAVE_STATE_AWAITING_APPROVAL
+	})
 }
 
 func (s savedStore) approve(revision int32) {
