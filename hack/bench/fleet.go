@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -117,12 +118,15 @@ func (f *fleetRun) get() *kdumgrv1.Fleet {
 	return must(f.server.GetFleet(f.ctx, &kdumgrv1.GetFleetRequest{Name: releaseName})).GetFleet()
 }
 
-// upgrade applies the next revision, and returns how long it took until every reachable site was current.
+// upgrade applies the next revision and follows it, as the command line does. It returns how long it took until every reachable site was current.
 func (f *fleetRun) upgrade() time.Duration {
 	return f.timed(func() {
 		fleet := must(f.server.ApplyFleet(f.ctx, f.nextRequest())).GetFleet()
-		for ; fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT; fleet = f.get() {
-			time.Sleep(50 * time.Millisecond)
+		ctx, cancel := context.WithCancel(f.ctx)
+		defer cancel()
+		watch := must(f.server.WatchFleet(ctx, &kdumgrv1.WatchFleetRequest{Name: releaseName}))
+		for fleet.GetState() == kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT {
+			fleet = must(watch.Recv()).GetFleet()
 		}
 		expect(int(fleet.GetSitesByState()["SITE_STATE_CURRENT"]) == len(f.namespaces), "the rollout has ended as %v", fleet)
 	})
