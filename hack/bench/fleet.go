@@ -30,7 +30,6 @@ type fleetCosts struct {
 	storeBytes int64
 	peak       float64
 	used       usage
-	getFleet   samples
 }
 
 func (e *env) fleet() {
@@ -43,6 +42,13 @@ func (e *env) fleet() {
 	f := e.newFleetRun(far, e.installs)
 	plan := timeOf(f.plan)
 	costs := f.measure()
+	// The two fleets are read in turns, so that both reads meet the same load on the machine.
+	var getSmall, getAll samples
+	small.server = e.startServer(small.database)
+	for range 20 * e.rounds {
+		getSmall, getAll = append(getSmall, timeOf(func() { small.get() })), append(getAll, timeOf(func() { f.get() }))
+	}
+	stop(small.server)
 	second := e.startServer(f.database)
 	var ofSecond usage
 	var withReplica time.Duration
@@ -71,7 +77,7 @@ func (e *env) fleet() {
 		atMost(ratio(costs.elapsed, ofSmall.elapsed), 12))
 	row("growth of the store, likewise | %d kB | %d kB | %s", ofSmall.storeBytes/1000, costs.storeBytes/1000,
 		atMost(float64(costs.storeBytes)/float64(ofSmall.storeBytes), 12))
-	row("GetFleet in ms, likewise | %s | %s | %s", ofSmall.getFleet, costs.getFleet, atMost(ratio(costs.getFleet.median(), ofSmall.getFleet.median()), 1.5))
+	row("GetFleet in ms, likewise | %s | %s | %s", getSmall, getAll, atMost(ratio(getAll.median(), getSmall.median()), 1.5))
 	row("time, without and with a tenth more sites that are silent | %.1f s | %.1f s | %s", costs.elapsed.Seconds(), withOffline.Seconds(),
 		atMost(ratio(withOffline, costs.elapsed), 1.1))
 	row("time, without and with a second replica, which used %.1f s of processor time | %.1f s | %.1f s | %.2f× | ",
@@ -134,12 +140,9 @@ func (f *fleetRun) upgrade() time.Duration {
 
 func (f *fleetRun) measure() (costs fleetCosts) {
 	before := f.storeBytes()
-	go f.saveProfile(f.server, fmt.Sprint("fleet-", len(f.namespaces), "-cpu"), fmt.Sprint("profile?seconds=", max(1, len(f.namespaces)/100)))
+	go f.saveProfile(f.server, fmt.Sprint("fleet-", len(f.namespaces), "-cpu"), fmt.Sprint("profile?seconds=", max(1, len(f.namespaces)/20)))
 	costs.peak = peakMemory(f.server, func() { costs.used.add(f.server, func() { costs.elapsed = f.upgrade() }) })
 	costs.storeBytes = f.storeBytes() - before
-	for range 20 * f.rounds {
-		costs.getFleet = append(costs.getFleet, timeOf(func() { f.get() }))
-	}
 	return costs
 }
 
