@@ -31,13 +31,11 @@ func (s *Service) loadSurroundings(ctx context.Context, name string) (surroundin
 	if found.view, err = s.Monitor.ViewOfAll(ctx); err != nil {
 		return found, err
 	}
-	for record, err := range s.Store.EachInstance(ctx, store.InstanceFilter{Fleet: name}) {
-		if err != nil {
-			return found, err
-		}
-		found.observed[kdu.ClusterID(record.GetInstance().GetClusterId())] = found.view.Observed(record.GetInstance())
+	instances, err := s.Store.ObservedOfFleet(ctx, name)
+	for _, instance := range instances {
+		found.observed[kdu.ClusterID(instance.GetClusterId())] = found.view.Observed(instance)
 	}
-	return found, nil
+	return found, err
 }
 
 // siteRecords has the records of a fleet's sites.

@@ -12,7 +12,10 @@ import (
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
 )
 
-const checkTimePath = "record.instance.observed.check_time"
+const (
+	observedPath  = "record.instance.observed"
+	checkTimePath = observedPath + ".check_time"
+)
 
 // InstanceSummaries yields every instance with only its cluster, its state, and the condition, the drift and the time of its last
 // observation. That costs far less than reading the records. The sequence ends after an error.
@@ -33,9 +36,7 @@ func (s *Store) InstanceSummaries(ctx context.Context) iter.Seq2[*kdumgrv1.Insta
 // summaryOf leaves out an observation that it cannot read, as decodeForList does.
 func summaryOf(doc document) *kdumgrv1.Instance {
 	all := tags(doc.Tags)
-	instance := &kdumgrv1.Instance{
-		ClusterId: all.value("cluster"), State: kdumgrv1.InstanceState(kdumgrv1.InstanceState_value[all.value("state")]),
-	}
+	instance := instanceOfTags(all)
 	condition := kdumgrv1.Condition(kdumgrv1.Condition_value[all.value("condition")])
 	var record struct {
 		Instance struct {
@@ -52,4 +53,26 @@ func summaryOf(doc document) *kdumgrv1.Instance {
 		instance.Observed.CheckTime = timestamppb.New(checkTime)
 	}
 	return instance
+}
+
+// ObservedOfFleet returns a fleet's instances, each with only its cluster, its state and its whole last observation.
+func (s *Store) ObservedOfFleet(ctx context.Context, name string) (found []*kdumgrv1.Instance, _ error) {
+	for doc, err := range s.allDocuments(ctx, instances, query{Tags: InstanceFilter{Fleet: name}.tags(), TagsOnly: true, ExtraPath: observedPath}) {
+		if err != nil {
+			return nil, err
+		}
+		var record struct {
+			Instance struct{ Observed json.RawMessage }
+		}
+		instance, observed := instanceOfTags(doc.Tags), &kdumgrv1.Observed{}
+		if json.Unmarshal(doc.Record, &record) == nil && ignoringUnknown.Unmarshal(record.Instance.Observed, observed) == nil {
+			instance.Observed = observed
+		}
+		found = append(found, instance)
+	}
+	return found, nil
+}
+
+func instanceOfTags(all tags) *kdumgrv1.Instance {
+	return &kdumgrv1.Instance{ClusterId: all.value("cluster"), State: kdumgrv1.InstanceState(kdumgrv1.InstanceState_value[all.value("state")])}
 }

@@ -22,7 +22,7 @@ func summariesAgreeWithTheRecords(t *testing.T, open opener) {
 		{Condition: kdumgrv1.Condition_CONDITION_MISSING},
 	} {
 		rec := instance(fmt.Sprint("edge", i), "core", "amf", map[string]string{"condition": "x"})
-		rec.Instance.Observed = observed
+		rec.Instance.Observed, rec.Instance.Fleet = observed, "upf"
 		require.NoError(t, s.PutInstance(t.Context(), rec))
 		want = append(want, &kdumgrv1.Instance{ClusterId: rec.GetInstance().GetClusterId(), State: rec.GetInstance().GetState(), Observed: observed})
 	}
@@ -31,5 +31,10 @@ func summariesAgreeWithTheRecords(t *testing.T, open opener) {
 		require.NoError(t, err)
 		got = append(got, summary)
 	}
+	require.Empty(t, cmp.Diff(want, got, protocmp.Transform()))
+
+	require.NoError(t, s.PutInstance(t.Context(), instance("edge0", "core", "plain", nil)))
+	got, err := s.ObservedOfFleet(t.Context(), "upf")
+	require.NoError(t, err)
 	require.Empty(t, cmp.Diff(want, got, protocmp.Transform()))
 }
