@@ -100,15 +100,23 @@ func (b *Browser) Open(target string) int {
 	if strings.HasPrefix(target, "/") {
 		target = b.BaseURL + target
 	}
-	return int(browserRun(b, "open "+target, chromedp.NavigateResponse(target)).Status)
+	return statusOf(browserRun(b, "open "+target, chromedp.NavigateResponse(target)))
+}
+
+// statusOf returns 0 for a page that no server has sent, such as about:blank.
+func statusOf(response *network.Response) int {
+	if response == nil {
+		return 0
+	}
+	return int(response.Status)
 }
 
 // Follow clicks a link or a button that loads another page, and returns that page's HTTP status.
 func (b *Browser) Follow(selector string) int {
 	b.f.Helper()
-	return int(browserRun(b, "follow "+selector, func(ctx context.Context, _ *chromedp.Target) (*network.Response, error) {
+	return statusOf(browserRun(b, "follow "+selector, func(ctx context.Context, _ *chromedp.Target) (*network.Response, error) {
 		return chromedp.RunResponse(ctx, chromedp.Click(b.find(selector)))
-	}).Status)
+	}))
 }
 
 // Click clicks an element with the mouse.
