@@ -66,8 +66,7 @@ func TestGroupsComeLargestFirstAndShowTheDiffOfTheirFirstSite(t *testing.T) {
 func TestGroupsPastTheLimitKeepTheirSitesButNotTheirDiffs(t *testing.T) {
 	var g grouper
 	for _, id := range []string{"s1", "s2"} {
-		own := upgradeWithDiff("core", "+"+strings.Repeat(id, int(maxDiffBytes)/3))
-		g.add(groupKey(own, nil), id, own)
+		g.add(sha256.Sum256([]byte(id)), id, upgradeWithDiff("core", "+"+strings.Repeat(id, int(maxDiffBytes)/3)))
 	}
 	groups := g.sorted()
 	require.False(t, groups[0].GetDiffsOmitted())
