@@ -35,6 +35,7 @@ func (s *Sandbox) StartShared(ctx context.Context) (Shared, error) {
 	}
 	// The control plane then needs less processor time, and more memory. The benchmark does not come this way.
 	s.toolEnv = []string{"GOGC=300"}
+	s.keepMongoInMemory()
 	var shared Shared
 	starting, ctx := errgroup.WithContext(ctx)
 	starting.Go(func() (err error) {
