@@ -48,8 +48,8 @@ func (s *session) adoptCommand() *cobra.Command {
 	cmd.Flags().StringToStringVarP(&req.Labels, "labels", "l", nil, instanceLabelsUsage)
 	cmd.Flags().BoolVar(&all, "all", false, "adopt every release of the cluster, or of --namespace, that kdumgr does not manage yet")
 	s.withOperationFlags(s.withClusterAndNamespace(cmd))
-	cmd.MarkFlagsMutuallyExclusive("all", "async")
-	cmd.MarkFlagsMutuallyExclusive("all", "post-render")
+	refuseTogether(cmd, "all", "async")
+	refuseTogether(cmd, "all", "post-render")
 	return cmd
 }
 
@@ -79,6 +79,9 @@ func (s *session) adoptAll(labels map[string]string) error {
 	listed, err := allPages(s.ListReleases)(s.ctx, &kdumgrv1.ListReleasesRequest{ClusterId: s.cluster, Namespace: s.namespace})
 	if err != nil {
 		return err
+	}
+	if len(listed.GetReleases()) == 0 && s.namespace != "" {
+		s.warn(fmt.Sprintf("found no Helm release in the namespace %q", s.namespace))
 	}
 	reports := []adoption{}
 	counts := map[adoptionOutcome]int{}

@@ -105,6 +105,7 @@ func newGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
 	// Without RunE, cobra would exit with 0 for an unknown subcommand.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.SetFlagErrorFunc(explainGroupFlagError)
 	cmd.AddCommand(commands...)
 	return cmd
 }

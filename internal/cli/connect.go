@@ -47,6 +47,10 @@ func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'",
 
 // connect creates the session's clients. gRPC dials the server only at the first call.
 func (s *session) connect() (disconnect func(), err error) {
+	if scheme, _, _ := strings.Cut(s.connection.Server, "://"); scheme == "http" || scheme == "https" {
+		return nil, fmt.Errorf("--server: %q is a URL: give the host and port of the server's --listen, such as %s",
+			s.connection.Server, client.DefaultServer)
+	}
 	s.connection.Token = os.Getenv("KDUMGR_TOKEN")
 	s.connection.ReadText = s.readText
 	s.Client, err = client.New(s.connection.Settings)

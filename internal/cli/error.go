@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -53,8 +54,12 @@ func (s *session) explain(err error) error {
 		return ErrInterrupted
 	}
 	if _, ok := errors.AsType[*client.NoAnswerError](err); ok {
-		return newFailure(codes.Unavailable, "SERVER_UNREACHABLE",
-			fmt.Errorf("%w; check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER", err))
+		advice := "check that `kdumgr serve` runs there, or give another address with --server or KDUMGR_SERVER"
+		// gRPC tells this case only in its error's text.
+		if strings.Contains(err.Error(), "looked like an HTTP/1.1 header") {
+			advice = "that port serves HTTP, so give the address of the server's --listen, and not that of --http-listen"
+		}
+		return newFailure(codes.Unavailable, "SERVER_UNREACHABLE", fmt.Errorf("%w; %s", err, advice))
 	}
 	if _, isStatus := status.FromError(err); !isStatus {
 		return err
@@ -105,9 +110,13 @@ func (s *session) hint(reason string) string {
 		return "--kubeconfig was not given, so the server looked for the kubeconfig in its file store."
 	case reason == "INSTANCE_NOT_FOUND" && t.target.namespace == "":
 		return "To give a namespace, use -n."
+	case reason == "NOT_SCALABLE" && !s.cmd.Flags().Changed("replicas") && isNumber(s.cmd.Flags().Arg(1)):
+		return "To set the count, use --replicas " + s.cmd.Flags().Arg(1) + "."
 	case reason == "BUSY" && t.target.operation != "":
 		return "To follow that operation: " + t.command("WatchOperation")
 	default:
 		return ""
 	}
 }
+
+func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }

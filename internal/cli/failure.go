@@ -21,7 +21,7 @@ type failureError struct {
 
 func (e *failureError) Unwrap() error { return e.error }
 
-// newFailure returns a failure that the command line has found itself. docs/cli.md lists the reasons.
+// newFailure returns a failure that the command line has found itself. docs/pipelines.md lists the reasons.
 func newFailure(code codes.Code, reason string, err error) error {
 	return &failureError{error: err, details: &kdumgrv1.OperationError{Code: int32(code), Reason: reason, Message: err.Error()}}
 }
@@ -32,7 +32,7 @@ func detailsOf(err error) *kdumgrv1.OperationError {
 		return failure.details
 	}
 	if errors.Is(err, ErrInterrupted) {
-		return &kdumgrv1.OperationError{Code: int32(codes.Canceled), Reason: "INTERRUPTED", Message: err.Error()}
+		return &kdumgrv1.OperationError{Code: int32(codes.Canceled), Reason: "COMMAND_INTERRUPTED", Message: err.Error()}
 	}
 	return &kdumgrv1.OperationError{Code: int32(codes.InvalidArgument), Reason: "INVALID_ARGUMENT", Message: err.Error()}
 }

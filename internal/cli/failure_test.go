@@ -63,13 +63,16 @@ func TestFailureWithoutAnOperationIsOneDocument(t *testing.T) {
 		"status north --no-such-flag --output=@":      {"INVALID_ARGUMENT", "unknown flag"},
 		"upgrade north --timeout soon -nfoo -o@":      {"INVALID_ARGUMENT", "--timeout"},
 		"stack apply -o @":                            {"INVALID_ARGUMENT", "filename"},
-		"stack applied -o @":                          {"INVALID_ARGUMENT", "unknown"},
+		"stack applied -o @":                          {"INVALID_ARGUMENT", `unknown command "applied" for "kdumgr stack"`},
+		"stack --no-such-flag -o @":                   {"INVALID_ARGUMENT", "unknown flag"},
+		"adopt --all --async -o @":                    {"INVALID_ARGUMENT", "--all cannot be used with --async"},
+		"list --server http://127.0.0.1:1 -o @":       {"INVALID_ARGUMENT", "is a URL"},
 		"no-such-command -o @":                        {"INVALID_ARGUMENT", "unknown command"},
 		"upgrade north -f absent.yaml -o @":           {"INVALID_ARGUMENT", "absent.yaml"},
 		"status north --token-file absent -o @":       {"INVALID_ARGUMENT", "absent"},
 		"upgrade north --detailed-exitcode -o @":      {"INVALID_ARGUMENT", "needs --dry-run"},
 		"status north --detailed-exitcode -o @":       {"INVALID_ARGUMENT", "needs --drift"},
-		"status n --drift -w --detailed-exitcode -o@": {"INVALID_ARGUMENT", "watch"},
+		"status n --drift -w --detailed-exitcode -o@": {"INVALID_ARGUMENT", "--watch cannot be used with --detailed-exitcode"},
 	} {
 		for _, format := range []string{"json", "yaml"} {
 			stdout, _, err := f.run(strings.ReplaceAll(line, "@", format))
@@ -97,4 +100,21 @@ func TestFailedStreamEndsWithADocumentOfItsOwn(t *testing.T) {
 	stdout, _, err := f.run("logs north -o yaml")
 	require.Error(t, err)
 	require.Equal(t, "---\nline: first\n---\nerror:\n  code: 7\n  reason: FORBIDDEN\n  message: no role\n  diagnosis: []\n", stdout)
+}
+
+func TestInterruptedCommandHasAReasonThatTheServerDoesNotUse(t *testing.T) {
+	reason := "`" + detailsOf(ErrInterrupted).GetReason() + "`"
+	require.Contains(t, readPage(t, "pipelines.md"), reason)
+	require.NotContains(t, readPage(t, "errors.md"), reason)
+}
+
+func TestCommonMistakesGetAdvice(t *testing.T) {
+	f := newFixture(t)
+	f.on("GetScale", refuse(codes.FailedPrecondition, "NOT_SCALABLE", "resource", "no count there"))
+	require.Contains(t, f.fails("scale north 3"), "use --replicas 3")
+	require.NotContains(t, f.fails("scale north amf"), "--replicas")
+
+	_, stderr, err := f.run("adopt --all -n croe")
+	require.NoError(t, err)
+	require.Contains(t, stderr, `found no Helm release in the namespace "croe"`)
 }

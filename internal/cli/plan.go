@@ -63,6 +63,30 @@ func (s *session) exitIfChanged(hasChanges bool) error {
 	return nil
 }
 
+// exitForDrift is exitIfChanged for a status. Finding no drift counts only if the server could compare every object.
+func (s *session) exitForDrift(resp *kdumgrv1.StatusResponse) error {
+	if !s.detailedExitCode {
+		return nil
+	}
+	if len(resp.GetDrift()) > 0 {
+		return errWouldChange
+	}
+	if resp.GetInstance().GetState() == kdumgrv1.InstanceState_INSTANCE_STATE_UNINSTALLED {
+		return newFailure(codes.FailedPrecondition, "DRIFT_UNKNOWN", errors.New("cannot check for drift, because the release is uninstalled"))
+	}
+	var unread []string
+	for _, resource := range resp.GetResources() {
+		if resource.GetHealth() == kdumgrv1.Health_HEALTH_UNKNOWN {
+			unread = append(unread, oneLine(resource.GetKind()+"/"+resource.GetName()))
+		}
+	}
+	if len(unread) > 0 {
+		return newFailure(codes.PermissionDenied, "DRIFT_UNKNOWN",
+			fmt.Errorf("cannot check for drift, because the cluster's credentials may not read these objects: %s", abbreviate(unread)))
+	}
+	return nil
+}
+
 // stackWouldChange reports whether an apply would create the stack, or change an app. An app without a plan follows one that changes.
 func stackWouldChange(planned *kdumgrv1.Stack) bool {
 	changes := func(app *kdumgrv1.StackApp) bool {

@@ -60,6 +60,24 @@ func TestDetailedExitCodeTellsNoChangeFromAChangeAndAnError(t *testing.T) {
 	}
 }
 
+func TestDriftCheckFailsIfItCannotCompareEveryObject(t *testing.T) {
+	const line, unread = "status north --drift", `resources {kind: "ConfigMap" name: "amf" health: HEALTH_UNKNOWN}`
+	f := newFixture(t)
+	for response, cause := range map[string]string{
+		unread: "may not read these objects: ConfigMap/amf", "instance {state: INSTANCE_STATE_UNINSTALLED}": "the release is uninstalled",
+	} {
+		f.on("Status", respond(response))
+		f.succeeds(line)
+		stdout, _, err := f.run(line + " --detailed-exitcode -o json")
+		require.Equal(t, 1, ExitStatus(err))
+		require.ErrorContains(t, err, cause)
+		require.Equal(t, "DRIFT_UNKNOWN", onlyDocument[printedFailure](t, "json", stdout).Error.Reason)
+	}
+	f.on("Status", respond(unread+" drift {missing: true}"))
+	_, _, err := f.run(line + " --detailed-exitcode")
+	require.Equal(t, 2, ExitStatus(err))
+}
+
 var unimplemented = reply{err: status.Error(codes.Unimplemented, "unknown service")}
 
 func TestNewDryRunIsNotSentToAnEarlierServer(t *testing.T) {

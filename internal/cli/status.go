@@ -19,9 +19,7 @@ func (s *session) statusCommand() *cobra.Command {
 	cmd := s.newCommand("status NAME", "Show an instance's workloads, pods and services", cobra.ExactArgs(1), func(args []string) error {
 		req.ClusterId, req.Namespace, req.Name = s.cluster, s.namespace, args[0]
 		if !watch {
-			return callAndCompare(s, req, s.Status, s.printStatus, func(resp *kdumgrv1.StatusResponse) error {
-				return s.exitIfChanged(len(resp.GetDrift()) > 0)
-			})
+			return callAndCompare(s, req, s.Status, s.printStatus, s.exitForDrift)
 		}
 		return s.streamStatus(&kdumgrv1.WatchStatusRequest{
 			ClusterId: s.cluster, Namespace: s.namespace, Name: args[0],
@@ -31,8 +29,8 @@ func (s *session) statusCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show the status again whenever it changes")
 	cmd.Flags().BoolVar(&req.CheckDrift, "drift", false, "also show the objects that were deleted or edited in the cluster")
 	cmd.Flags().BoolVar(&req.RevealSecrets, "reveal-secrets", false, revealSecretsUsage)
-	s.withDetailedExitCode(cmd, "drift").MarkFlagsMutuallyExclusive("watch", detailedExitCodeFlag)
-	return s.withInstance(cmd)
+	refuseTogether(cmd, "watch", detailedExitCodeFlag)
+	return s.withInstance(s.withDetailedExitCode(cmd, "drift"))
 }
 
 // followStatus calls handle with each new status. It leaves out the copy with which a reopened stream begins.

@@ -49,3 +49,22 @@ func withUsageOnError(validArgs cobra.PositionalArgs) cobra.PositionalArgs {
 		return fmt.Errorf("wrong number of arguments (%d): the usage is `%s`", len(args), strings.TrimSuffix(cmd.UseLine(), " [flags]"))
 	}
 }
+
+// refuseTogether makes it an error to give both flags. cobra's MarkFlagsMutuallyExclusive has a message that is hard to read.
+func refuseTogether(cmd *cobra.Command, first, second string) {
+	validArgs := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if cmd.Flags().Changed(first) && cmd.Flags().Changed(second) {
+			return fmt.Errorf("--%s cannot be used with --%s", first, second)
+		}
+		return validArgs(cmd, args)
+	}
+}
+
+// explainGroupFlagError names a mistyped subcommand. cobra would blame the first flag after it, which only the subcommand has.
+func explainGroupFlagError(group *cobra.Command, err error) error {
+	if unknownCommand := cobra.NoArgs(group, group.Flags().Args()); unknownCommand != nil {
+		return unknownCommand
+	}
+	return err
+}

@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -126,6 +127,17 @@ func TestVersionNeedsNoServerForTheClients(t *testing.T) {
 	printed := failsWithJSON(f, "version --server", hangsUp)
 	require.NotEmpty(t, printed.ClientVersion)
 	require.Equal(t, "SERVER_UNREACHABLE", printed.Error.Reason)
+}
+
+func TestCommandSaysThatItHasReachedTheHTTPPort(t *testing.T) {
+	f := NewFixture(t)
+	// The client closes the connection, so that no reset can overtake the answer.
+	address := f.ListenTCP(func(conn net.Conn) {
+		_, _ = io.WriteString(conn, "HTTP/1.1 400 Bad Request\r\n\r\n")
+		_, _ = io.Copy(io.Discard, conn)
+		_ = conn.Close()
+	})
+	require.Contains(t, failsWithJSON(f, "version --server", address).Error.Message, "not that of --http-listen")
 }
 
 func TestUpgradeNamesTheValuesThatItsFileNoLongerHas(t *testing.T) {
