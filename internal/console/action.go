@@ -42,6 +42,7 @@ type plan struct {
 	Warnings   []string
 	Changes    []*kdumgrv1.Change
 	SiteGroups []siteGroup
+	Example    *example
 	Problem    *problem
 	// Button says what the confirmation does. It is empty if there is nothing to confirm.
 	Button     string

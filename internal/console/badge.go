@@ -79,6 +79,14 @@ var stateBadges = map[protoreflect.Enum]badge{
 	kdumgrv1.OperationState_OPERATION_STATE_SUCCEEDED: okBadge,
 	kdumgrv1.OperationState_OPERATION_STATE_FAILED:    failedBadge,
 
+	kdumgrv1.AppOutcome_APP_OUTCOME_PENDING:   waitingBadge,
+	kdumgrv1.AppOutcome_APP_OUTCOME_RUNNING:   runningBadge,
+	kdumgrv1.AppOutcome_APP_OUTCOME_INSTALLED: okBadge,
+	kdumgrv1.AppOutcome_APP_OUTCOME_UPGRADED:  okBadge,
+	kdumgrv1.AppOutcome_APP_OUTCOME_UNCHANGED: okBadge,
+	kdumgrv1.AppOutcome_APP_OUTCOME_REMOVED:   okBadge,
+	kdumgrv1.AppOutcome_APP_OUTCOME_FAILED:    failedBadge,
+
 	kdumgrv1.FleetState_FLEET_STATE_ROLLING_OUT:       runningBadge,
 	kdumgrv1.FleetState_FLEET_STATE_AWAITING_APPROVAL: approvalBadge,
 	kdumgrv1.FleetState_FLEET_STATE_PAUSED:            pausedBadge,

@@ -81,6 +81,9 @@ func planApproval(r *request, p *plan) error {
 	p.say("One site goes first, and the others follow when it is ready. The approval counts only for this revision, and cannot be taken back.")
 	p.Hidden.Set("wave", name)
 	p.Button = "Approve the wave"
+	if err := addExample(r, p, fleet); err != nil {
+		return err
+	}
 	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{Wave: name}, map[kdumgrv1.SiteState]string{
 		siteWaiting: "Will be changed", siteUpdating: "Being changed", siteCurrent: "Current already", siteHeld: "Held, and passed over",
 		siteOffline: "Offline, and changed when they are back", siteFailed: "Failed",
@@ -136,6 +139,9 @@ func planResume(r *request, p *plan) error {
 	}
 	p.Hidden.Set("failed", fmt.Sprint(failedSites(fleet)))
 	p.Button = "Resume the fleet"
+	if err := addExample(r, p, fleet); err != nil {
+		return err
+	}
 	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{}, map[kdumgrv1.SiteState]string{
 		siteWaiting: "Will be changed", siteOffline: "Offline, and changed when they are back", siteFailed: "Failed, and left as they are",
 		siteHeld: "Held, and passed over",

@@ -174,8 +174,7 @@ type instanceRevision struct {
 }
 
 // history returns the newest revisions, newest first.
-func (r *request) history() (revisions []*kdumgrv1.Instance, _ error) {
-	target := r.target()
+func (r *request) history(target *kdumgrv1.Instance) (revisions []*kdumgrv1.Instance, _ error) {
 	req := &kdumgrv1.HistoryRequest{ClusterId: target.GetClusterId(), Namespace: target.GetNamespace(), Name: target.GetName(), PageSize: maxPageSize}
 	for {
 		resp, err := r.API.History(r.Context(), req)
@@ -192,7 +191,7 @@ func (r *request) history() (revisions []*kdumgrv1.Instance, _ error) {
 }
 
 func readHistory(r *request, view *instanceView) error {
-	revisions, err := r.history()
+	revisions, err := r.history(r.target())
 	for i, revision := range revisions {
 		row := instanceRevision{Instance: revision}
 		if i > 0 && revision.GetState() != kdumgrv1.InstanceState_INSTANCE_STATE_FAILED && r.Rights.May(operator, view.Instance.GetClusterId()) {

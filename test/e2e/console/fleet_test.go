@@ -53,11 +53,13 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	b.Follow(Control("Pause the fleet"))
 	requireText(f, b, ".heading", "paused")
 	b.Follow(Control("Resume"))
+	requireText(f, b, "#example", "+  version: 2.0.0")
 	b.Follow(Control("Resume the fleet"))
 	awaitUpdate(b, ".heading", "Approve others")
 
 	b.Follow(Control("Approve others"))
 	require.Equal(t, []string{"Will be changed: 1 site", "Held, and passed over: 1 site"}, textsOf(b, ".sites h2"))
+	requireText(f, b, "#example", "changed on edge-a", "ran upf 1.0.0 before", "ConfigMap upf", "-  version: 1.0.0", "+  version: 2.0.0")
 	require.Equal(t, "2.0.0 1.0.0 1.0.0", versions())
 	b.DoubleClick(Control("Approve the wave"))
 	awaitUpdate(b, ".heading", "complete")
@@ -81,6 +83,32 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	b.Follow(Control("Make a new plan"))
 	b.Follow(Control("Release the site"))
 	requireText(f, b, ".heading", "Hold")
+}
+
+func TestApprovalShowsOnlyThisRevisionsDiffOrSaysWhyItHasNone(t *testing.T) {
+	f := withConsole(NewFixture(t))
+	addSite(f, "edge-b", "tier=edge")
+	v, chart := newVisitor(f), f.ChartOf(ConfigMap)
+	planOf := func(values string) string {
+		applyFleet(f, chart, upfFleet+withApproval+"\n"+values)
+		awaitFleet(f, awaitingApproval)
+		plan := v.get("/fleets/upf/approve?wave=others").body
+		require.Contains(t, plan, "Approve the wave")
+		return plan
+	}
+	require.Contains(t, planOf(""), "no site has this revision yet")
+
+	canary := addSite(f, "edge-a", "tier=edge", "canary=true")
+	const secret = "values: [{set: value=hunter2-hunter2, sensitive: true}]"
+	plan := planOf(secret)
+	require.Contains(t, plan, "What this revision has changed on edge-a")
+	require.NotContains(t, plan, "hunter2")
+
+	plan = planOf(secret + "\noverrides: [{cluster_ids: [edge-b], values: [{set: value=own}]}]")
+	require.Contains(t, plan, "this revision has changed nothing on edge-a")
+
+	canary.offline.Store(true)
+	require.Contains(t, v.get("/fleets/upf/approve?wave=others").body, "There is no diff to show")
 }
 
 func TestActionsThatTheRoleForbidsAreNotOffered(t *testing.T) {

@@ -76,6 +76,22 @@ func TestInstanceShowsWhatIsWrongAndForeignTextStaysText(t *testing.T) {
 	showsAsText(".problem")
 }
 
+func TestLogsPageSaysWhenItLeavesLinesOut(t *testing.T) {
+	f := withConsole(NewFixture(t))
+	s := addSite(f, "edge")
+	s.Install(f.ChartOf(LoggingDeployment(strings.Repeat(`line\n`, 1000)) + "\n  replicas: 4"))
+	b := f.NewBrowser()
+	const lines = `document.querySelectorAll("#logs [data-key]").length`
+
+	b.Open(s.page() + "/logs?tail=1000")
+	awaitUpdate(b, "main", "Some lines are left out")
+	require.Equal(t, 3000, Evaluate[int](b, lines))
+	b.Open(s.page() + "/logs")
+	awaitUpdate(b, "#logs", "line")
+	require.Equal(t, 400, Evaluate[int](b, lines))
+	require.NotContains(t, b.Text("main"), "left out")
+}
+
 func TestInstanceShowsItsRecordWhileItsClusterIsSilent(t *testing.T) {
 	f := withConsole(NewFixture(t))
 	s := addSite(f, "edge")

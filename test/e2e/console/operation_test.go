@@ -37,6 +37,45 @@ func TestOperationShowsItsProgressAndDiagnosisAndCanBeCancelled(t *testing.T) {
 	require.NotEmpty(t, textsOf(b, "#progress time"))
 }
 
+func TestStackOperationShowsEachAppAndLeadsToItsDiagnosis(t *testing.T) {
+	f := withConsole(NewFixture(t))
+	id := applyFailingStack(addSite(f, "edge"))
+	b := f.NewBrowser()
+
+	b.Open("/operations/" + id)
+	requireText(f, b, ".heading", "Apply stack", "failed")
+	require.NotContains(t, b.Text(".facts"), "Instance")
+	requireText(f, b, `#apps [data-key="db"] .good`, "installed")
+	requireText(f, b, `#apps [data-key="udr"] .bad`, "failed")
+	requireText(f, b, `#apps [data-key="udm"]`, "skipped")
+	b.Follow(`#apps [data-key="udr"] a`)
+	requireText(f, b, ".problem", "Service")
+	b.Follow(`.facts [href="/operations/` + id + `"]`)
+	require.True(t, b.Has("#apps"))
+}
+
+func TestThemeFollowsTheSystemUntilOneIsChosen(t *testing.T) {
+	f := withConsole(NewFixture(t))
+	b := f.NewBrowser()
+	background := func() string { return Evaluate[string](b, "getComputedStyle(document.body).backgroundColor") }
+	b.Open("/")
+	b.PreferColorScheme("light")
+	light := background()
+	b.PreferColorScheme("dark")
+	dark := background()
+	require.NotEqual(t, light, dark)
+
+	b.Click(Control("Theme: auto"))
+	require.Equal(t, light, background())
+	b.Follow(Control("Clusters"))
+	require.Equal(t, light, background(), "the choice holds on other pages")
+	b.PreferColorScheme("light")
+	b.Click(Control("Theme: light"))
+	require.Equal(t, dark, background())
+	b.Click(Control("Theme: dark"))
+	require.Equal(t, light, background())
+}
+
 func TestPageSaysThatItIsStaleAndRecoversWithoutLosingTheUsersPlace(t *testing.T) {
 	f := withConsole(NewFixture(t))
 	s := addSite(f, "edge")

@@ -89,6 +89,17 @@ func awaitFleet(f *Fixture, state kdumgrv1.FleetState) {
 	f.Eventually("the fleet is "+state.String(), func() bool { return getFleet(f).GetState() == state })
 }
 
+// applyFailingStack returns the id of a stack's operation in which db was installed, udr has failed, and udm was skipped.
+func applyFailingStack(s *site) string {
+	s.Helper()
+	f := s.ForStack()
+	req := f.StackRequest(f.App("db", nil), f.App("udr", After("db"), Set("broken=true")), f.App("udm", After("udr")))
+	req.Async = true
+	id := f.ApplyStack(req).GetOperation().GetId()
+	f.AwaitEnd(id)
+	return id
+}
+
 // awaitUpdate is AwaitText that does not wait for the page's timer. A page updates at once when the browser comes online.
 func awaitUpdate(b *Browser, selector, text string) {
 	b.Await(fmt.Sprintf(`document.querySelector(%q)?.innerText.includes(%q) || !dispatchEvent(new Event("online"))`, selector, text))

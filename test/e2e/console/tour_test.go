@@ -126,6 +126,7 @@ rollout: {waves: [{name: canary, selector: canary}, {name: regions, group_by: re
 	lookAt(f, b, http.StatusNotFound, map[string]string{"error-not-found": "/fleets/none"})
 	nrf.Cancel(running, true)
 	nrf.AwaitEnd(running)
+	lookAt(f, b, http.StatusOK, map[string]string{"operation-stack": "/operations/" + applyFailingStack(west)})
 
 	applyFleet(f, networkFunction(f, "upf", "1.8.0"), upfFleet+"values: [{set: tag=missing}]\noptions: {stuck_after: 1s}\n"+withApproval)
 	awaitFleet(f, kdumgrv1.FleetState_FLEET_STATE_HALTED)
