@@ -39,6 +39,7 @@ const (
 type fleetView struct {
 	Fleet              *kdumgrv1.Fleet
 	Headline           string
+	Tone               tone
 	Actions            []link
 	Filters            *form
 	Problem            *problem
@@ -109,7 +110,7 @@ func fleetPage(r *request) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	view := &fleetView{Fleet: fleet, Headline: headlineOf(fleet), Filters: r.form(), Versions: versionShares(fleet)}
+	view := &fleetView{Fleet: fleet, Headline: headlineOf(fleet), Tone: rolloutBadge(fleet).Tone, Filters: r.form(), Versions: versionShares(fleet)}
 	mayAct := r.Rights.May(operator, fleetClusters(fleet)...) && fleet.GetState() != fleetDeleting
 	canRollBack := false
 	for _, revision := range revisions {
@@ -233,7 +234,7 @@ func siteTile(fleet *kdumgrv1.Fleet, site *kdumgrv1.Site) tile {
 	return t
 }
 
-// versionShares returns the versions that the sites run, the most common first.
+// versionShares returns the versions that the sites run, the most common first. The target is listed even if no site runs it yet.
 func versionShares(fleet *kdumgrv1.Fleet) (shares []versionShare) {
 	total := 0
 	for _, sites := range fleet.GetSitesByChartVersion() {
@@ -241,6 +242,9 @@ func versionShares(fleet *kdumgrv1.Fleet) (shares []versionShare) {
 	}
 	for version, sites := range fleet.GetSitesByChartVersion() {
 		shares = append(shares, versionShare{Version: version, Sites: int(sites), Total: total, IsTarget: version == fleet.GetChartVersion()})
+	}
+	if total > 0 && fleet.GetSitesByChartVersion()[fleet.GetChartVersion()] == 0 {
+		shares = append(shares, versionShare{Version: fleet.GetChartVersion(), Total: total, IsTarget: true})
 	}
 	slices.SortFunc(shares, func(a, b versionShare) int {
 		return cmp.Or(cmp.Compare(b.Sites, a.Sites), cmp.Compare(a.Version, b.Version))
@@ -255,6 +259,15 @@ func waitsForOperator(fleet *kdumgrv1.Fleet) bool {
 func waitsForPerson(fleet *kdumgrv1.Fleet) bool {
 	return slices.Contains([]kdumgrv1.FleetState{fleetAwaitingApproval, fleetPaused, fleetHalted}, fleet.GetState()) ||
 		waitsForOperator(fleet) || fleet.GetWaitingFor() == kdumgrv1.WaitReason_WAIT_REASON_OFFLINE_SITES
+}
+
+// rolloutBadge gives a fleet's state, unless that state would hide that the rollout waits for a person.
+func rolloutBadge(fleet *kdumgrv1.Fleet) badge {
+	state := badgeOf(fleet.GetState())
+	if waitsForPerson(fleet) && (state.Tone == good || state.Tone == busy) {
+		return approvalBadge.saying("blocked")
+	}
+	return state
 }
 
 func canResume(fleet *kdumgrv1.Fleet) bool {
@@ -280,8 +293,10 @@ func headlineOf(fleet *kdumgrv1.Fleet) string {
 		return "Halted. Apply a fix, roll back, or resume to accept the failures"
 	case fleetPaused:
 		return "Paused. No further site starts until the fleet is resumed"
+	case fleetComplete:
+		return cmp.Or(waitHeadlines[fleet.GetWaitingFor()], "The rollout is complete")
 	default:
-		return cmp.Or(waitHeadlines[fleet.GetWaitingFor()], "Waiting for nothing")
+		return cmp.Or(waitHeadlines[fleet.GetWaitingFor()], "The fleet is "+wordOf(fleet.GetState()))
 	}
 }
 

@@ -86,7 +86,7 @@ func planApproval(r *request, p *plan) error {
 	}
 	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{Wave: name}, map[kdumgrv1.SiteState]string{
 		siteWaiting: "Will be changed", siteUpdating: "Being changed", siteCurrent: "Current already", siteHeld: "Held, and passed over",
-		siteOffline: "Offline, and changed when they are back", siteFailed: "Failed",
+		siteOffline: "Offline, and changed once back online", siteFailed: "Failed",
 	})
 }
 
@@ -108,7 +108,7 @@ func planPause(r *request, p *plan) error {
 	p.say("No further site gets %s until the fleet is resumed. Sites that are being changed finish.", revisionOf(fleet))
 	p.Button = "Pause the fleet"
 	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{}, map[kdumgrv1.SiteState]string{
-		siteWaiting: "Will not start", siteUpdating: "Will finish", siteOffline: "Offline, and not changed when they are back",
+		siteWaiting: "Will not start", siteUpdating: "Will finish", siteOffline: "Offline, and not changed once back online",
 	})
 }
 
@@ -143,7 +143,7 @@ func planResume(r *request, p *plan) error {
 		return err
 	}
 	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{}, map[kdumgrv1.SiteState]string{
-		siteWaiting: "Will be changed", siteOffline: "Offline, and changed when they are back", siteFailed: "Failed, and left as they are",
+		siteWaiting: "Will be changed", siteOffline: "Offline, and changed once back online", siteFailed: "Failed, and not tried again",
 		siteHeld: "Held, and passed over",
 	})
 }
@@ -270,7 +270,7 @@ func (p *plan) addFleetPlan(planned *kdumgrv1.FleetPlan) {
 		}
 		p.SiteGroups = append(p.SiteGroups, siteGroup{"To " + wordOf(group.GetAction()), group.GetClusterIds(), notes, group.GetChanges()})
 	}
-	p.addSites("Offline, and changed when they are back", planned.GetOffline())
+	p.addSites("Offline, and changed once back online", planned.GetOffline())
 	p.addSites("Held, and passed over", planned.GetHeld())
 	p.addSites("Unchanged", planned.GetUnchanged())
 }

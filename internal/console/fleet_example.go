@@ -34,7 +34,7 @@ func addExample(r *request, p *plan, fleet *kdumgrv1.Fleet) error {
 		return err
 	}
 	sites = slices.DeleteFunc(sites, (*kdumgrv1.Site).GetChangedDirectly)
-	cause := "no site has this revision yet"
+	cause := "no site runs this revision yet"
 	for _, site := range sites[:min(len(sites), maxExampleSites)] {
 		target := &kdumgrv1.Instance{ClusterId: site.GetClusterId(), Namespace: site.GetNamespace(), Name: fleet.GetReleaseName()}
 		p.Example, err = readExample(r, target, revisions[0])
@@ -65,7 +65,7 @@ func readExample(r *request, target *kdumgrv1.Instance, since *kdumgrv1.FleetRev
 	if len(history) == 0 || isEarlier(history[0]) {
 		return nil, nil
 	}
-	found := &example{Site: target.GetClusterId(), Note: "The release was installed there."}
+	found := &example{Site: target.GetClusterId(), Note: "The site has no earlier revision to compare with."}
 	var before map[objectName]string
 	if i := slices.IndexFunc(history, func(revision *kdumgrv1.Instance) bool {
 		return isEarlier(revision) && revision.GetState() == kdumgrv1.InstanceState_INSTANCE_STATE_SUPERSEDED

@@ -54,11 +54,19 @@ func enumerate(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// brief shortens a message for a row of a list. It keeps the end, which often has the cause. The row's own page has all of it.
+// brief shortens a message for a row of a list, between words if it can. It keeps the end, which often has the cause.
+// The row's own page has all of it.
 func brief(message string) string {
 	const head, tail = 140, 100
 	if runes := []rune(message); len(runes) > head+tail {
-		return string(runes[:head]) + " … " + string(runes[len(runes)-tail:])
+		start, end := string(runes[:head]), string(runes[len(runes)-tail:])
+		if i := strings.LastIndex(start, " "); i > head/2 {
+			start = start[:i]
+		}
+		if i := strings.Index(end, " "); i < tail/2 {
+			end = end[i+1:]
+		}
+		return start + " … " + end
 	}
 	return message
 }

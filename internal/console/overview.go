@@ -163,10 +163,7 @@ func (g *attentionGroup) addFleets(r *request) error {
 		if !waitsForPerson(fleet) {
 			continue
 		}
-		row := attentionRow{Name: fleet.GetName(), Where: "fleet", URL: fleetURL(fleet.GetName()), Cause: fleet.GetMessage(), Badge: badgeOf(fleet.GetState())}
-		if row.Badge.Tone == good || row.Badge.Tone == busy {
-			row.Badge = approvalBadge.saying("blocked")
-		}
+		row := attentionRow{Name: fleet.GetName(), Where: "fleet", URL: fleetURL(fleet.GetName()), Cause: fleet.GetMessage(), Badge: rolloutBadge(fleet)}
 		g.Rows = append(g.Rows, row)
 	}
 	return err

@@ -86,3 +86,18 @@ func TestReplicaCountsAreFoundInTheValues(t *testing.T) {
 	values := `{"replicaCount": 0, "replicas": 9, "amf": {"replicas": 2}, "db": {"replicas": null, "list": [{"replicas": 1}]}}`
 	require.Equal(t, []string{"The count at the top level is now 0.", "The count at amf is now 2."}, replicaCounts(json.RawMessage(values), nil))
 }
+
+func TestBriefCutsBetweenWordsIfItCan(t *testing.T) {
+	require.Regexp(t, `^(ImagePullBackOff )+… (ImagePullBackOff )+$`, brief(strings.Repeat("ImagePullBackOff ", 50)))
+	require.Equal(t, strings.Repeat("é", 140)+" … "+strings.Repeat("é", 100), brief(strings.Repeat("é", 500)))
+}
+
+func TestVersionsListATargetThatNoSiteRuns(t *testing.T) {
+	fleet := &kdumgrv1.Fleet{ChartVersion: "2", SitesByChartVersion: map[string]int32{"1": 3}}
+	require.Equal(t, []versionShare{{Version: "1", Sites: 3, Total: 3}, {Version: "2", Total: 3, IsTarget: true}}, versionShares(fleet))
+}
+
+func TestCompleteFleetThatWaitsForAnOperatorIsNotShownAsFine(t *testing.T) {
+	require.Equal(t, good, rolloutBadge(&kdumgrv1.Fleet{State: fleetComplete}).Tone)
+	require.Equal(t, warn, rolloutBadge(&kdumgrv1.Fleet{State: fleetComplete, WaitingFor: kdumgrv1.WaitReason_WAIT_REASON_OPERATOR}).Tone)
+}

@@ -64,6 +64,7 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	b.DoubleClick(Control("Approve the wave"))
 	awaitUpdate(b, ".heading", "complete")
 	require.Equal(t, "2.0.0 2.0.0 1.0.0", versions())
+	awaitUpdate(b, "#rollout", "The rollout is complete")
 	requireText(f, b, "#revisions", "anonymous approved others")
 
 	b.Follow(Control("Roll back"))
@@ -96,7 +97,7 @@ func TestApprovalShowsOnlyThisRevisionsDiffOrSaysWhyItHasNone(t *testing.T) {
 		require.Contains(t, plan, "Approve the wave")
 		return plan
 	}
-	require.Contains(t, planOf(""), "no site has this revision yet")
+	require.Contains(t, planOf(""), "no site runs this revision yet")
 
 	canary := addSite(f, "edge-a", "tier=edge", "canary=true")
 	const secret = "values: [{set: value=hunter2-hunter2, sensitive: true}]"

@@ -90,6 +90,13 @@ func TestLogsPageSaysWhenItLeavesLinesOut(t *testing.T) {
 	awaitUpdate(b, "#logs", "line")
 	require.Equal(t, 400, Evaluate[int](b, lines))
 	require.NotContains(t, b.Text("main"), "left out")
+
+	s = addSite(f, "wide")
+	lineOf2KiB := strings.Repeat("long", 512) + `\n`
+	s.Install(f.ChartOf(LoggingDeployment(strings.Repeat(lineOf2KiB, 50)) + "\n  replicas: 11"))
+	b.Open(s.page() + "/logs")
+	awaitUpdate(b, "main", "Some lines are left out")
+	require.Equal(t, 512, Evaluate[int](b, lines), "the lines have 1 MiB")
 }
 
 func TestInstanceShowsItsRecordWhileItsClusterIsSilent(t *testing.T) {

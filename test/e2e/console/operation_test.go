@@ -33,7 +33,7 @@ func TestOperationShowsItsProgressAndDiagnosisAndCanBeCancelled(t *testing.T) {
 
 	b.Open("/operations/" + failing.GetId())
 	b.AwaitText(".heading", "failed")
-	requireText(f, b, "#diagnosis", "Deployment/main", "ImagePullBackOff")
+	requireText(f, b, "#diagnosis", "Deployment/main", "ImagePullBackOff: ")
 	require.NotEmpty(t, textsOf(b, "#progress time"))
 }
 
@@ -44,7 +44,7 @@ func TestStackOperationShowsEachAppAndLeadsToItsDiagnosis(t *testing.T) {
 
 	b.Open("/operations/" + id)
 	requireText(f, b, ".heading", "Apply stack", "failed")
-	require.NotContains(t, b.Text(".facts"), "Instance")
+	require.NotRegexp(t, "Instance|Undo", b.Text(".facts"))
 	requireText(f, b, `#apps [data-key="db"] .good`, "installed")
 	requireText(f, b, `#apps [data-key="udr"] .bad`, "failed")
 	requireText(f, b, `#apps [data-key="udm"]`, "skipped")

@@ -91,6 +91,11 @@ func TestSlowEveryPageFitsEveryScreen(t *testing.T) {
 	amf.Upgrade(Chart(networkFunction(f, "amf", "2.3.1")), Set("value=9000"), Sensitive(Set("password=hunter2-hunter2")))
 	applyFleet(f, networkFunction(f, "upf", "1.7.3"), upfFleet+"description: first rollout")
 	awaitFleet(f, complete)
+	lookAt(f, b, http.StatusOK, map[string]string{"overview-calm": "/", "fleet-complete": "/fleets/upf", "plan-scale-ask": smf.page() + "/scale"})
+	b.Open(smf.page() + "/test")
+	b.Follow(Control("Run the tests"))
+	awaitUpdate(b, ".heading", "succeeded")
+	look(f, b, "operation-test")
 	applyFleet(f, networkFunction(f, "upf", "1.7.4"), upfFleet+`
 description: fix for dropped GTP-U echoes
 values: [{set: value=1400}]
