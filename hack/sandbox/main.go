@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -70,7 +71,11 @@ func inSandbox(run func(context.Context, *sandbox.Sandbox) error) func(*cobra.Co
 }
 
 func runShared(ctx context.Context, box *sandbox.Sandbox, args []string) error {
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	// Everything but the shared mongod gets a lower priority. Its storage engine yields the processor whenever it takes a lock, so
+	// among busy processes of its own priority it needs many seconds to create a collection, and meanwhile delays other requests.
+	const niceness = 15
+	box.ControlPlaneNiceness = niceness
+	cmd := exec.CommandContext(ctx, "nice", append([]string{"-n", strconv.Itoa(niceness)}, args...)...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	// Without -v, `go test` does not show that a test has skipped.
 	if _, err := sandbox.FindChromium(); err != nil {

@@ -1,12 +1,10 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
 	"strings"
-	"syscall"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -25,19 +23,9 @@ func (s *Sandbox) StartMongo(ctx context.Context, args ...string) (string, error
 	return "mongodb://" + address + "/", err
 }
 
-// keepMongoInMemory puts the data of later mongod processes on a tmpfs, if there is one with enough room. Each test's database has some
-// fifty files, which mongod creates and syncs one at a time. On a busy disk, servers that start together would wait longer than their timeout.
-func (s *Sandbox) keepMongoInMemory() {
-	const neededBytes = 4 << 30
-	var stats syscall.Statfs_t
-	if syscall.Statfs(memoryFileSystem, &stats) == nil && stats.Bavail*uint64(stats.Bsize) >= neededBytes && os.Mkdir(s.memoryDir(), 0o700) == nil {
-		s.mongoDir = s.memoryDir()
-	}
-}
-
 // StartMongod runs one mongod, and returns it with its address.
 func (s *Sandbox) StartMongod(ctx context.Context, args ...string) (*Process, string, error) {
-	data, err := os.MkdirTemp(cmp.Or(s.mongoDir, s.Dir), "mongod-")
+	data, err := os.MkdirTemp(s.Dir, "mongod-")
 	if err != nil {
 		return nil, "", err
 	}

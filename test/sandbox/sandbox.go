@@ -16,8 +16,8 @@ import (
 )
 
 // cleanupScript waits for the end of its standard input, which comes however the program that made the sandbox exits.
-// Then it kills the process group $1 and removes the directories $2 and $3.
-const cleanupScript = `trap '' HUP INT TERM; cat >/dev/null; kill -s KILL -- "-$1"; rm -rf "$2" "$3" || { sleep 1; rm -rf "$2" "$3"; }`
+// Then it kills the process group $1 and removes the directory $2.
+const cleanupScript = `trap '' HUP INT TERM; cat >/dev/null; kill -s KILL -- "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }`
 
 // Sandbox owns a temporary directory and some processes. Neither outlives the program that made the sandbox,
 // even if that program is killed.
@@ -26,10 +26,10 @@ type Sandbox struct {
 	Dir string
 	// KubernetesVersion and MongoVersion are versions that conda-forge has. To try others, set them before starting anything.
 	KubernetesVersion, MongoVersion string
+	// ControlPlaneNiceness is the nice value that StartShared gives the control plane, and not MongoDB.
+	ControlPlaneNiceness int
 	// toolEnv has more environment variables for the tools.
 	toolEnv []string
-	// mongoDir is where each mongod gets a directory for its data. It is Dir if it is empty.
-	mongoDir string
 
 	// groupLeader leads the process group that all the processes join, and keeps the group's id in use.
 	groupLeader *exec.Cmd
@@ -53,7 +53,7 @@ func New() (*Sandbox, error) {
 	if err := s.groupLeader.Start(); err != nil {
 		return nil, errors.Join(err, os.Remove(dir))
 	}
-	s.cleaner = exec.Command("sh", "-c", cleanupScript, "cleaner", strconv.Itoa(s.groupLeader.Process.Pid), dir, s.memoryDir())
+	s.cleaner = exec.Command("sh", "-c", cleanupScript, "cleaner", strconv.Itoa(s.groupLeader.Process.Pid), dir)
 	s.cleaner.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	s.cleanerInput, err = s.cleaner.StdinPipe()
 	if err != nil {
@@ -64,12 +64,6 @@ func New() (*Sandbox, error) {
 	}
 	return s, nil
 }
-
-// memoryFileSystem is a tmpfs on Linux.
-const memoryFileSystem = "/dev/shm"
-
-// memoryDir is the sandbox's directory in memory, which exists only if it is needed.
-func (s *Sandbox) memoryDir() string { return filepath.Join(memoryFileSystem, filepath.Base(s.Dir)) }
 
 // Close ends all the sandbox's processes and removes its directory.
 func (s *Sandbox) Close() error {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/tools/clientcmd"
@@ -35,7 +36,6 @@ func (s *Sandbox) StartShared(ctx context.Context) (Shared, error) {
 	}
 	// The control plane then needs less processor time, and more memory. The benchmark does not come this way.
 	s.toolEnv = []string{"GOGC=300"}
-	s.keepMongoInMemory()
 	var shared Shared
 	starting, ctx := errgroup.WithContext(ctx)
 	starting.Go(func() (err error) {
@@ -43,6 +43,8 @@ func (s *Sandbox) StartShared(ctx context.Context) (Shared, error) {
 		if err != nil {
 			return err
 		}
+		// So far the process group has only the control plane. This fails only if its priority is lower already.
+		_ = syscall.Setpriority(syscall.PRIO_PGRP, s.groupLeader.Process.Pid, s.ControlPlaneNiceness)
 		shared.MongoURI, err = s.StartMongo(ctx, IndexesOnly)
 		return err
 	})
