@@ -113,6 +113,23 @@ func TestDir(t *testing.T) {
 	})
 }
 
+func TestSlowUploadMayTakeLongerThanOneRequest(t *testing.T) {
+	uri, err := sandbox.ForTest(t).StartMongo(t.Context())
+	sandbox.Require(t, err)
+	db, err := mongodb.Connect(t.Context(), uri, "files")
+	require.NoError(t, err)
+	defer func() { require.NoError(t, db.Client().Disconnect(t.Context())) }()
+	files := OpenGridFS(db).backend
+
+	const longerThanOneRequest = 16 * time.Second
+	pause, sender := io.Pipe()
+	time.AfterFunc(longerThanOneRequest, func() { _ = sender.Close() })
+	require.NoError(t, files.write(t.Context(), "chart", io.MultiReader(pause, strings.NewReader("late"))))
+	stored, err := files.read(t.Context(), "chart")
+	require.NoError(t, err)
+	require.Equal(t, "late", string(stored))
+}
+
 func TestGridFS(t *testing.T) {
 	uri, err := sandbox.ForTest(t).StartMongo(t.Context(), sandbox.IndexesOnly)
 	sandbox.Require(t, err)

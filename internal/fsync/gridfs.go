@@ -24,6 +24,9 @@ import (
 // readAttempts is how often a file is read if it keeps being replaced between the lookup of its entry and the download.
 const readAttempts = 10
 
+// uploadTimeout replaces the client's timeout for one request, which the driver would apply to a file's whole upload.
+const uploadTimeout = 2 * time.Minute
+
 // entry is a document in fs.files: one version of a name. A name has several entries only while it is being replaced, or
 // after a writer crashed while replacing it. The newest entry is the valid one.
 type entry struct {
@@ -228,7 +231,9 @@ func (g gridFS) replace(ctx context.Context, name string, content io.Reader, met
 		return err
 	}
 	bucket := g.bucket()
-	id, err := bucket.UploadFromStream(ctx, name, content, options.GridFSUpload().SetMetadata(metadata))
+	uploadCtx, cancel := context.WithTimeout(ctx, uploadTimeout)
+	defer cancel()
+	id, err := bucket.UploadFromStream(uploadCtx, name, content, options.GridFSUpload().SetMetadata(metadata))
 	g.uploads.Release(1)
 	if err != nil {
 		return err

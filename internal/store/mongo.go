@@ -23,8 +23,14 @@ type mongoDocument struct {
 
 const callerPath = "record.operation.caller"
 
+// indexTimeout replaces the client's timeout for one request, because a new index on a large collection takes longer to build.
+// It is less than the five minutes that the Helm chart's startup probe allows.
+const indexTimeout = 4 * time.Minute
+
 // OpenMongo returns a store in db, and creates its indexes. The caller must disconnect db's client.
 func OpenMongo(ctx context.Context, db *mongo.Database) (*Store, error) {
+	ctx, cancel := context.WithTimeout(ctx, indexTimeout)
+	defer cancel()
 	byTag := mongo.IndexModel{Keys: bson.D{{Key: "tags", Value: 1}, {Key: "_id", Value: 1}}}
 	byCaller := mongo.IndexModel{Keys: bson.D{{Key: callerPath, Value: 1}, {Key: "_id", Value: 1}}}
 	sparse := func(field index, unique bool) mongo.IndexModel {

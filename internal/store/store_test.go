@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -55,6 +56,15 @@ func TestMongo(t *testing.T) {
 		}
 	}
 	runConformanceSuite(t, newDatabase)
+
+	t.Run("building the indexes may take longer than one request", func(t *testing.T) {
+		client, err := mongo.Connect(options.Client().ApplyURI(uri).SetTimeout(time.Microsecond))
+		require.NoError(t, err)
+		defer func() { require.NoError(t, client.Disconnect(t.Context())) }()
+		require.Error(t, client.Ping(t.Context(), nil))
+		_, err = OpenMongo(t.Context(), client.Database(rand.Text()))
+		require.NoError(t, err)
+	})
 
 	// --notablescan does not catch a sorted query that scans a whole index.
 	t.Run("a filter reads little more than it returns", func(t *testing.T) {
