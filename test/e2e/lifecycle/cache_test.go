@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/testing/protocmp"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -167,6 +168,9 @@ func TestNamespaceThatChangesDuringALongRenderingIsSeen(t *testing.T) {
 		archive := f.ChartOf(ConfigMap, pausingTemplate)
 		require.NoError(t, g.during(func() error { return ErrOf(f.TryInstall(archive)) }, func() {
 			f.Delete("Namespace", f.Namespace)
+			// The namespace controller takes five seconds or more, and the paused lookup would time out meanwhile.
+			finalized := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Namespace}}
+			require.NoError(f, ErrOf(Env.Cluster.Client.CoreV1().Namespaces().Finalize(f.Ctx, finalized, metav1.UpdateOptions{})))
 			time.Sleep(longRendering)
 			f.Eventually("the namespace is gone", func() bool { return f.Get("Namespace", f.Namespace) == nil })
 		}))
