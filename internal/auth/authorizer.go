@@ -94,7 +94,7 @@ func (a *Authorizer) authorizeCluster(ctx context.Context, caller Caller, role R
 	case *kdumgrv1.ApplyStackRequest:
 		return a.authorizeStack(ctx, caller, role, kdu.StackTarget(cluster, req.GetName()), req.GetApps())
 	case *kdumgrv1.ResetClusterRequest:
-		return a.authorizeStacksOn(ctx, caller, min(role, Operator), cluster)
+		return a.authorizeStacksOn(ctx, caller, cluster)
 	default:
 		return nil
 	}
@@ -116,14 +116,14 @@ func (a *Authorizer) authorizeStack(ctx context.Context, caller Caller, role Rol
 	return caller.RequireRole(role, append(clusters, StackClusters(record.GetStack())...)...)
 }
 
-// authorizeStacksOn requires the role on the clusters of each of a cluster's stacks, because a reset drops their records.
-func (a *Authorizer) authorizeStacksOn(ctx context.Context, caller Caller, role Role, cluster kdu.ClusterID) error {
+// authorizeStacksOn requires the role that deleting each of a cluster's stacks would need, because a reset drops their records.
+func (a *Authorizer) authorizeStacksOn(ctx context.Context, caller Caller, cluster kdu.ClusterID) error {
 	records, err := a.store.StacksOn(ctx, cluster)
 	if err != nil {
 		return err
 	}
 	for _, record := range records {
-		if err := caller.RequireRole(role, StackClusters(record.GetStack())...); err != nil {
+		if err := caller.RequireRole(Operator, StackClusters(record.GetStack())...); err != nil {
 			return err
 		}
 	}

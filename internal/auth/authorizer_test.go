@@ -211,7 +211,7 @@ func TestRequestDecidesWhichRoleIsNeededWhere(t *testing.T) {
 			&kdumgrv1.DeleteStackRequest{ClusterId: "hub", Name: "upf", ValidateOnly: true}, planner("*"), admin("hub") + viewer("edge"), kdu.Forbidden,
 		},
 		"plan of a reset": {
-			&kdumgrv1.ResetClusterRequest{ClusterId: "hub", ValidateOnly: true}, planner("*"), admin("hub") + viewer("edge"), kdu.Forbidden,
+			&kdumgrv1.ResetClusterRequest{ClusterId: "hub", ValidateOnly: true}, admin("*"), operator("*"), kdu.Forbidden,
 		},
 		"reset of a stack's home": {
 			&kdumgrv1.ResetClusterRequest{ClusterId: "hub"}, admin("hub") + operator("edge"), admin("hub") + viewer("edge"), kdu.Forbidden,

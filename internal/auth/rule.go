@@ -109,12 +109,12 @@ var rules = map[string]rule{
 }
 
 // RoleFor returns the role that a request needs, if its method needs methodRole. A request that reveals secrets needs Admin, and
-// any other preview needs only Planner.
+// a preview of what an operator may do needs only Planner.
 func RoleFor(req proto.Message, methodRole Role) Role {
 	if revealing, ok := req.(interface{ GetRevealSecrets() bool }); ok && revealing.GetRevealSecrets() {
 		return Admin
 	}
-	if preview, ok := req.(interface{ GetValidateOnly() bool }); ok && preview.GetValidateOnly() {
+	if preview, ok := req.(interface{ GetValidateOnly() bool }); ok && preview.GetValidateOnly() && methodRole == Operator {
 		return Planner
 	}
 	switch req := req.(type) {

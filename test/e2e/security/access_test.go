@@ -81,11 +81,7 @@ func TestNoCallGetsPastItsRole(t *testing.T) {
 		require.Equal(t, codes.Unauthenticated, status.Code(f.Invoke(method, fields)), name)
 		require.Equal(t, codes.Unauthenticated, status.Code(f.WithToken(auth.HashToken("root")).Invoke(method, fields)), name)
 		require.Equal(t, reading.MatchString(name), allowed("viewer"), name)
-		require.Equal(t, reading.MatchString(name) || operating.MatchString(name) || has("validate_only"), allowed("operator"), name)
-		if name == "ResetCluster" {
-			withoutPlan := map[protoreflect.Name]protoreflect.Value{"cluster_id": fields["cluster_id"]}
-			require.Equal(t, codes.PermissionDenied, status.Code(f.WithToken("operator").Invoke(method, withoutPlan)))
-		}
+		require.Equal(t, reading.MatchString(name) || operating.MatchString(name), allowed("operator"), name)
 		require.Equal(t, !has("cluster_id") && !has("operation_id"), allowed("neighbour"), name)
 		require.True(t, allowed("admin"), name)
 		for field, mayOperate := range map[protoreflect.Name]bool{"reveal_secrets": false, "validate": true} {

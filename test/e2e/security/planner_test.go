@@ -36,7 +36,7 @@ func TestPlannerMayMakeEveryDryRunAndNoChange(t *testing.T) {
 		for _, field := range []protoreflect.Name{"validate_only", "validate"} {
 			if has(field) {
 				dryRuns++
-				require.True(t, allowed("planner", field), name)
+				require.Equal(t, name != "ResetCluster", allowed("planner", field), name)
 				require.False(t, allowed("viewer", field), name)
 			}
 		}
