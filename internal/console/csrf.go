@@ -8,7 +8,7 @@ import (
 const (
 	// csrfField is the form field in which each POST carries request.CSRF.
 	csrfField = "csrf"
-	// maxFormBytes bounds the body of a POST.
+	// maxFormBytes bounds the body of a POST, which the server's memory budget does not count.
 	maxFormBytes = 64 << 10
 )
 

@@ -116,7 +116,7 @@ func (a *api) serve(ctx context.Context, m method, messages transport) error {
 	return toStatus(ctx, a.log, m.handle(transportStream{ctx, messages}))
 }
 
-// close cancels the calls of serve, waits for them, and refuses later ones.
+// close cancels the calls of serve, waits for them, and refuses later ones by keeping the lock for good.
 func (a *api) close() {
 	a.cancelCalls()
 	a.openCalls.Lock()

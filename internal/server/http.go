@@ -26,8 +26,8 @@ const (
 	sendTimeout = 2 * time.Minute
 	// maxHeaderBytes has room for an OIDC token with many groups.
 	maxHeaderBytes = 64 * kdu.KiB
-	// maxFormBytes limits the body of a request to the console, which the memory budget does not count.
-	maxFormBytes = 64 * kdu.KiB
+	// maxStreams is how many requests one HTTP/2 connection may have open. It is the least that clients expect.
+	maxStreams = 100
 
 	apiPathPrefix = "/kdumgr."
 	openAPIPath   = "/openapi.json"
@@ -50,8 +50,13 @@ func newHTTPServer(settings Settings, api *api, log *slog.Logger) *httpServer {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    int(maxHeaderBytes),
-		HTTP2:             &http.HTTP2Config{MaxReceiveBufferPerStream: int(streamWindow), WriteByteTimeout: sendTimeout},
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerStream: int(streamWindow), WriteByteTimeout: sendTimeout,
+			// Go frees a part of the connection's window only when a handler reads it. With a smaller window, the calls
+			// that wait for memory would fill it, and the call that has the memory could not receive its body.
+			MaxReceiveBufferPerConnection: int(maxStreams * streamWindow),
+		},
 	}}
 }
 
@@ -82,7 +87,7 @@ func newHTTPHandler(settings Settings, api *api) http.Handler {
 	methods := newConnectHandler(api)
 	console := http.NotFoundHandler()
 	if settings.Console != nil {
-		console = http.MaxBytesHandler(settings.Console(inProcessConn{api}), int64(maxFormBytes))
+		console = settings.Console(inProcessConn{api})
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		timed := newTimedWriter(w, req)
@@ -92,14 +97,20 @@ func newHTTPHandler(settings Settings, api *api) http.Handler {
 		switch err := sites.check(req); {
 		case err != nil:
 			refuse(w, http.StatusForbidden, err)
-		case strings.HasPrefix(req.URL.Path, apiPathPrefix):
-			methods.ServeHTTP(w, req)
 		case req.URL.Path == openAPIPath:
 			serveOpenAPI(w, req)
+		case isForAPI(req):
+			methods.ServeHTTP(w, req)
 		default:
 			console.ServeHTTP(w, req)
 		}
 	})
+}
+
+// isForAPI is also true of JSON that is posted to a mistyped path. The console would answer that with a page about its forms.
+func isForAPI(req *http.Request) bool {
+	postsJSON := req.Method == http.MethodPost && strings.HasPrefix(req.Header.Get("Content-Type"), jsonType)
+	return postsJSON || strings.HasPrefix(req.URL.Path, apiPathPrefix)
 }
 
 // peerOf describes a request's connection as gRPC would.

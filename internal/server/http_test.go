@@ -216,7 +216,7 @@ func TestInvalidJSONIsExplainedWithoutItsValues(t *testing.T) {
 			``:                                     "not a complete JSON object",
 			`{"chart": {"ref": "hunter2"`:          "not a complete JSON object",
 			`{"chart": {"reff": "hunter2"}}`:       `unknown field \"reff\", at line 1:12`,
-			`{"chart": "hunter2"}`:                 "unexpected token, at line 1:11",
+			`{"chart": "hunter2"}`:                 `and a duration as a string such as \"90s\"), at line 1:11`,
 			`{"chart": hunter2}`:                   "invalid JSON, at line 1:11",
 			`{"chart": {"archive": "hunter2!"}}`:   "invalid value for bytes field archive",
 			`{"cluster_id": "a", "clusterId": ""}`: `duplicate field \"clusterId\"`,
@@ -227,7 +227,9 @@ func TestInvalidJSONIsExplainedWithoutItsValues(t *testing.T) {
 			assert.Contains(f, response, want, body)
 			assert.NotContains(f, response, "hunter2", body)
 		}
-		response, _ := f.post(listCharts, `{"heartbeat_interval": "5m"}`)
+		response, _ := f.post("/KDUService/Status", `{}`)
+		assert.Regexp(f, "^404 .*the API has no method", response)
+		response, _ = f.post(listCharts, `{"heartbeat_interval": "5m"}`)
 		assert.Contains(f, response, `write a duration in seconds, such as \"90s\"`)
 		response, _ = f.post(listCharts, `{}`, "Content-Type", "application/connect+json")
 		assert.Contains(f, response, "four bytes of length")
@@ -344,12 +346,13 @@ func TestConsolesCallsPassTheInterceptorsWithTheBrowsersAddress(t *testing.T) {
 				_, _ = fmt.Fprint(w, resp.GetDigest(), " ", status.Code(err))
 			})
 		}
-		response, _ := f.post("/?token=root", "")
+		const form = "application/x-www-form-urlencoded"
+		response, _ := f.post("/?token=root", "", "Content-Type", form)
 		require.Equal(f, "200 root OK", response)
-		response, _ = f.post("/?token=stranger", "")
+		response, _ = f.post("/?token=stranger", "", "Content-Type", form)
 		require.Equal(f, "200  Unauthenticated", response, "the request's own authorization header does not count")
 		require.Contains(f, f.log.String(), `msg=audit caller="" peer=192.0.2.1:1234 method=`+inspectChart)
-		response, _ = f.post("/?token=root", "", "Origin", "https://other.example")
+		response, _ = f.post("/?token=root", "", "Content-Type", form, "Origin", "https://other.example")
 		require.Regexp(f, "^403 ", response)
 	})
 }

@@ -90,6 +90,8 @@ func (c *httpCall) invalidRequest(request proto.Message, err error) error {
 	switch {
 	case problem == "invalid":
 		problem = "invalid JSON"
+	case problem == "unexpected token":
+		problem += ` (write a message such as chart in {}, a list such as values in [], and a duration as a string such as "90s")`
 	case strings.Contains(problem, "google.protobuf.Duration"):
 		problem += ` (write a duration in seconds, such as "90s")`
 	}
@@ -126,9 +128,12 @@ func (b *meteredBody) Read(buffer []byte) (int, error) {
 		return 0, meter.err
 	}
 	// Beyond what is reserved, the body is read in small steps.
-	n, err := b.ReadCloser.Read(buffer[:min(len(buffer), int(max(meter.reserved-meter.read, anonymousBytes)))])
-	// The only flag of a request says that it is compressed. The library would take the text of plain JSON for a huge length.
-	lacksEnvelope := meter.framing > 0 && meter.read == 0 && n > 0 && buffer[0] > 1
+	step := max(meter.reserved-meter.read, anonymousBytes)
+	n, err := b.ReadCloser.Read(buffer[:min(len(buffer), int(step))])
+	// A message of a stream begins with a byte that is 1 if it is compressed, and otherwise 0. The library would take the text of
+	// plain JSON for a huge length.
+	isStartOfEnvelope := meter.framing > 0 && meter.read == 0 && n > 0
+	lacksEnvelope := isStartOfEnvelope && buffer[0] > 1
 	meter.read += kdu.Bytes(n)
 	netErr, isNetErr := errors.AsType[net.Error](err)
 	switch {

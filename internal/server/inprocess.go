@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-
 	"io"
 	"net"
 	"sync"

@@ -89,7 +89,7 @@ type Services struct {
 func Listen(flag, address string, allowRemote bool) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
+		return nil, fmt.Errorf("%s: %w: give a host and a port, such as 127.0.0.1:8080", flag, err)
 	}
 	if !resolved.IP.IsLoopback() && !allowRemote {
 		return nil, fmt.Errorf(

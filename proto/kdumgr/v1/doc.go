@@ -8,5 +8,6 @@ import "strings"
 const MaxMessageSize = 32 << 20
 
 // ValidateOnlyRequestID is a request_id for Rollback, Scale, Heal, Uninstall and DeleteStack with validate_only. A server that does
-// not know validate_only in those calls would make the change. Such a server refuses this id, which is one byte too long.
+// not know validate_only in those calls would make the change. Such a server refuses this id, which is one byte past its
+// limit of 256.
 var ValidateOnlyRequestID = strings.Repeat("-", 257)

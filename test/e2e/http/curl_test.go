@@ -90,6 +90,7 @@ func TestListensBeyondLoopbackOnlyOnTheSameTerms(t *testing.T) {
 		require.Contains(t, f.ServeFails(nil, append(args, "--listen=127.0.0.1:0", "--http-listen=:0")...),
 			"--http-listen: :0 is not a loopback address, so it needs --tls-cert, --tls-key and --auth-file, or else --insecure")
 	}
+	require.Regexp(t, "--http-listen: .*give a host and a port", f.ServeFails(nil, "--listen=127.0.0.1:0", "--http-listen=8080"))
 	require.Contains(t, f.ServeFails(nil, "--http-allow-host=https://kdumgr.example"), "without a scheme")
 	require.Empty(t, Env.Server.HTTPURL, "without the flag, nothing is served over HTTP")
 }

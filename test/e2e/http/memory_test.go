@@ -2,6 +2,8 @@ package http
 
 import (
 	"net/http"
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,4 +32,20 @@ func TestLargeBodiesTakeTurnsInTheMemoryBudget(t *testing.T) {
 	growth := f.Metric(largestHeap) - before
 	t.Logf("the heap grew by %d MiB for %d MiB of requests", growth>>20, calls*len(request)>>20)
 	require.Less(t, growth, calls*len(request)/2)
+}
+
+func TestCallsThatWaitForMemoryDoNotBlockTheirHTTP2Connection(t *testing.T) {
+	f := NewFixture(t)
+	identity := f.NewIdentity()
+	dir := f.WriteDir(Files{"cert": identity.Cert, "key": identity.Key})
+	server := f.StartServerOf(BinaryForLargeInput(), httpFlag, "--memory-budget=32MiB", "--tls-cert="+dir+"/cert", "--tls-key="+dir+"/key")
+	body := f.WriteFile("request.json", []byte(about(f.Named("No name"), archive(make([]byte, 3<<20)))))
+	const calls = 8
+	args := []string{"--http2", "--parallel", "--cacert", dir + "/cert", "--json", "@" + body, "-w", "%{http_code} %{num_connects}\n"}
+	for range calls {
+		args = append(args, "-o", os.DevNull, server.HTTPURL+kdumgrv1.KDUService_Install_FullMethodName)
+	}
+	out := f.MustRun(curlCommand(f, args...))
+	require.Equal(t, calls, strings.Count(out, "400 "), out)
+	require.Equal(t, calls-1, strings.Count(out, " 0\n"), "the calls share one connection")
 }
