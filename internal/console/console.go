@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
 )
 
@@ -37,13 +36,12 @@ type Settings struct {
 // Console serves the pages.
 type Console struct {
 	settings Settings
-	// renewals joins the requests that renew the same session, because an issuer may accept a refresh token only once.
-	renewals singleflight.Group
+	renewals *renewals
 }
 
 // New returns the console's handler, which expects to be mounted at "/".
 func New(settings Settings) http.Handler {
-	c := &Console{settings: settings}
+	c := &Console{settings: settings, renewals: newRenewals()}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /static/{name...}", serveStatic)
 	c.addSignIn(mux)

@@ -23,8 +23,9 @@ var errIssuerRefused = errors.New("the issuer has refused the console a token")
 
 // Issuer is an OIDC issuer through which people can sign in.
 type Issuer struct {
+	URL string
 	// Name is what the sign-in page calls the issuer.
-	URL, Name string
+	Name string
 	// Client trusts what the server's policy trusts for this issuer.
 	Client *http.Client
 	// Config returns the console's registration at the issuer, and the issuer's endpoints. Its error may be shown to anyone.

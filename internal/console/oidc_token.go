@@ -47,11 +47,10 @@ func (c *Console) renewIfDue(w http.ResponseWriter, r *http.Request, s session) 
 	if s.RefreshToken == "" || claims.Expiry == nil || !claims.isDueForRenewal() {
 		return s, nil
 	}
-	result, err, _ := c.renewals.Do(claims.Issuer+" "+s.RefreshToken, func() (any, error) { return c.renew(r, claims.Issuer, s.RefreshToken) })
+	renewed, err := c.renewals.once(s, func() (session, error) { return c.renew(r, claims.Issuer, s.RefreshToken) })
 	if err != nil {
 		return s, err
 	}
-	renewed := result.(session)
 	renewed.CSRF = s.CSRF
 	if err := writeCookie(w, r, c.sessionCookie(r), renewed); err != nil {
 		return s, err

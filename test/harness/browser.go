@@ -40,7 +40,7 @@ func (f *Fixture) NewBrowser() *Browser {
 	sandbox.Require(f, err)
 	// The browser must outlive the test's context, so that it can be closed in good order.
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1280, 800),
+		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(2*WaitTimeout),
 		// The tests' certificates are their own.
 		chromedp.IgnoreCertErrors,
 		// Chromium does not start as root with its sandbox.
@@ -125,15 +125,10 @@ func (b *Browser) Click(selector string) {
 	browserRun(b, "click "+selector, chromedp.Click(b.find(selector)))
 }
 
-// DoubleClick clicks an element twice in a row, as a person does.
+// DoubleClick clicks an element twice. The page makes both clicks, so that the second cannot land on the page that the first loads.
 func (b *Browser) DoubleClick(selector string) {
 	b.f.Helper()
-	at := Evaluate[[2]float64](b, fmt.Sprintf(`(element => {
-		element.scrollIntoView({block: "center"});
-		const box = element.getBoundingClientRect();
-		return [box.x + box.width / 2, box.y + box.height / 2];
-	})(%s)`, b.find(selector)))
-	b.Do(chromedp.MouseClickXY(at[0], at[1]), chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(2)))
+	Evaluate[bool](b, fmt.Sprintf(`(element => { element.click(); setTimeout(() => element.click()); return true; })(%s)`, b.find(selector)))
 }
 
 // Type replaces the text of a field, key by key.

@@ -3,10 +3,12 @@ package console
 import (
 	"bufio"
 	"io"
+	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,6 +30,8 @@ func TestSlowDemoKeepsTheConsoleOpenUntilInterrupted(t *testing.T) {
 		_ = demo.Wait()
 	}()
 
+	// The demo may first have to compile.
+	require.NoError(t, out.(*os.File).SetReadDeadline(time.Now().Add(20*time.Minute)))
 	var address, printed string
 	for lines, found := bufio.NewScanner(out), false; !found; {
 		require.True(t, lines.Scan(), printed)

@@ -61,6 +61,8 @@ func TestSignInWithATokenAndOut(t *testing.T) {
 	require.Len(t, cookies, 1)
 	require.Equal(t, network.CookieSameSiteLax, cookies[0].SameSite)
 
+	// The open page may ask for an update just after its session has ended.
+	b.ExpectError("401")
 	b.Follow(Control("Sign out"))
 	b.Open("/")
 	require.Equal(t, "/signin", b.URL())
@@ -68,8 +70,6 @@ func TestSignInWithATokenAndOut(t *testing.T) {
 
 	b.SignIn(nightShiftToken)
 	require.NoError(t, os.WriteFile(policy, []byte("callers: []"), 0o600))
-	// The open page learns of the change when it next asks for an update.
-	b.ExpectError("401")
 	f.Eventually("the session ends with the caller's entry", func() bool {
 		b.Open("/")
 		return b.URL() == "/signin"
@@ -111,6 +111,8 @@ func TestSignInThroughTheIssuerOnAnyReplica(t *testing.T) {
 	for _, cookie := range cookies {
 		require.True(t, cookie.Secure && cookie.HTTPOnly && strings.HasPrefix(cookie.Name, "__Host-kdumgr_session"), "%+v", cookie)
 	}
+	// The open page may ask for an update just after its session has ended.
+	b.ExpectError("401")
 	b.Follow(Control("Sign out"))
 	require.Len(t, b.Cookies(), 1, "only the CSRF token of the sign-in page is left")
 	requireNoSecretLogged(first, issuer)
@@ -182,8 +184,14 @@ func TestSessionIsRenewedBeforeItsTokenExpires(t *testing.T) {
 	require.Equal(t, 2, renewals, "each page has renewed the session, with the refresh token of the page before")
 
 	issuer.behave(issuerBehaviour{isPublic: true, givesRefreshTokens: true})
+	console, err := url.Parse(f.Server.HTTPURL)
+	require.NoError(t, err)
+	beforeRenewal := v.client.Jar.Cookies(console)
 	v.get("/")
 	require.Equal(t, csrf, v.get("/").csrf(), "an open form outlasts a renewal")
+	v.client.Jar.SetCookies(console, beforeRenewal)
+	require.Equal(t, http.StatusOK, v.get("/").StatusCode)
+	require.NotContains(t, f.Server.Log(), "invalid_grant", "a browser that has missed its new cookie does not spend a refresh token twice")
 	_, renewals = issuer.given()
 	require.Equal(t, 3, renewals, "a fresh token is not renewed")
 	requireNoSecretLogged(f, issuer)
@@ -193,11 +201,12 @@ func TestSessionEndsWithItsTokenOnceTheIssuerRefusesARenewal(t *testing.T) {
 	f := NewFixture(t)
 	issuer := startOIDCIssuer(f, issuerBehaviour{})
 	f, _ = startBehindSignIn(f, issuer.policy())
-	// signInBriefly tries again if a busy machine has let the token expire during the sign-in.
+	// signInBriefly tries again with a longer life if a busy machine has let the token expire during the sign-in.
 	signInBriefly := func(renewable bool) *visitor {
-		v := newVisitor(f, issuer.CA)
+		v, lifetime := newVisitor(f, issuer.CA), time.Second
 		f.Eventually("a sign-in with a short-lived token succeeds", func() bool {
-			issuer.behave(issuerBehaviour{givesRefreshTokens: renewable, claims: map[string]any{"exp": time.Now().Add(3 * time.Second).Unix()}})
+			lifetime += 2 * time.Second
+			issuer.behave(issuerBehaviour{givesRefreshTokens: renewable, claims: map[string]any{"exp": time.Now().Add(lifetime).Unix()}})
 			return v.signInAt(issuer).StatusCode == http.StatusOK
 		})
 		return v
