@@ -36,6 +36,7 @@ service:
   type: ClusterIP
   port: 50051
   # The port of the console, and of the API as JSON over HTTP. With secrets.tls, it serves HTTPS.
+  # The Service leaves it out if it equals `port`.
   httpPort: 8080
   annotations: {}
 

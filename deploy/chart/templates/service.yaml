@@ -10,4 +10,7 @@ spec:
   # The metrics port is left out: each pod has its own metrics, and callers of this Service should not read them.
   ports:
     - {name: grpc, port: {{ .Values.service.port }}, targetPort: grpc}
-    - {name: http, port: {{ .Values.service.httpPort | default 8080 }}, targetPort: http, appProtocol: {{ if .Values.secrets.tls }}https{{ else }}http{{ end }} }
+    {{- $httpPort := .Values.service.httpPort | default 8080 | int }}
+    {{- if ne $httpPort (int .Values.service.port) }}
+    - {name: http, port: {{ $httpPort }}, targetPort: http, appProtocol: {{ if .Values.secrets.tls }}https{{ else }}http{{ end }} }
+    {{- end }}

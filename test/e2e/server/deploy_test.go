@@ -104,7 +104,8 @@ env: [{name: KDUMGR_WORKERS, value: "4"}]`))
 		require.Contains(t, listClustersOverHTTP(inside, host, "--cacert", dir+"/ca", "--cert", dir+"/cert", "--key", dir+"/key"), "edge1")
 	}
 
-	f.Upgrade(Strict, ValuesPolicy(kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE), Set("insecure=true,secrets.mongodb=db"))
+	f.Upgrade(Strict, ValuesPolicy(kdumgrv1.ValuesPolicy_VALUES_POLICY_REPLACE), Set("insecure=true,secrets.mongodb=db,service.port=8080"))
+	require.NotContains(t, f.Field("Service", "nf-kdumgr", "spec", "ports"), "targetPort:http", "a Service cannot have a port twice")
 }
 
 func TestComposeFilesVariablesStartAServer(t *testing.T) {
