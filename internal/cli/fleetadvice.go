@@ -16,7 +16,7 @@ func (s *session) printNextSteps(fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) 
 	t := s.translator.forFleet(fleet)
 	steps := siteSteps(t, fleet, sites)
 	// A command for one site gets the site's id if there is only one that it can be meant for.
-	if stopped := slices.DeleteFunc(slices.Clone(sites), func(site *kdumgrv1.Site) bool { return !holdsFleetBack(fleet, site) }); len(stopped) == 1 {
+	if stopped := slices.DeleteFunc(slices.Clone(sites), func(site *kdumgrv1.Site) bool { return !isCandidateForHold(fleet, site) }); len(stopped) == 1 {
 		t.target.cluster = stopped[0].GetClusterId()
 	}
 	writer := tabwriter.NewWriter(s.stdout, 0, 0, 1, ' ', 0)
@@ -39,8 +39,8 @@ func siteSteps(t translator, fleet *kdumgrv1.Fleet, sites []*kdumgrv1.Site) (ste
 	return steps
 }
 
-// holdsFleetBack reports whether a site is one that the user may want to hold or, during a deletion, to release.
-func holdsFleetBack(fleet *kdumgrv1.Fleet, site *kdumgrv1.Site) bool {
+// isCandidateForHold reports whether a site is one that the user may want to hold or, during a deletion, to release.
+func isCandidateForHold(fleet *kdumgrv1.Fleet, site *kdumgrv1.Site) bool {
 	if fleet.GetState() == fleetDeleting {
 		return site.GetState() == kdumgrv1.SiteState_SITE_STATE_HELD
 	}

@@ -39,8 +39,8 @@ func (s *session) withFollowFlags(cmd *cobra.Command, follow *followFlags) *cobr
 	flags.BoolVarP(&follow.watch, "watch", "w", false, "keep following while the fleet is paused, or waits for an approval, a window or offline sites")
 	flags.DurationVar(&follow.maxWait, "max-wait", 0, maxWaitUsage)
 	flags.StringVar(&s.requestID, "request-id", "", "an `id` of your choice; the same command with the same id changes nothing more")
-	cmd.MarkFlagsMutuallyExclusive("async", "watch")
-	cmd.MarkFlagsMutuallyExclusive("async", "max-wait")
+	refuseTogether(cmd, "async", "watch")
+	refuseTogether(cmd, "async", "max-wait")
 	return cmd
 }
 

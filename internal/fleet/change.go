@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -106,7 +107,8 @@ func outcomeOf(record *recordv1.Operation, refusal error) rollout.Outcome {
 	}
 	switch reason := kdu.Reason(op.GetError().GetReason()); {
 	case op.GetError() == nil:
-		outcome.Result, outcome.ReleaseRevision = rollout.Succeeded, record.GetInstance().GetRevision()
+		instance := record.GetInstance()
+		outcome.Result, outcome.ReleaseRevision = rollout.Succeeded, cmp.Or(instance.GetObserved().GetRestoredRevision(), instance.GetRevision())
 	case record.GetUnsettled() && reason != kdu.Interrupted && reason != kdu.Internal, outcome.Wrote && isOffline(reason):
 		outcome.Result = rollout.Dropped
 	case isOffline(reason):

@@ -23,8 +23,9 @@ const (
 	// A controller reads the clusters again after minRefreshInterval, or after refreshCostFactor times as long as that last took.
 	minRefreshInterval = time.Second
 	refreshCostFactor  = 40
-	// gatherFactor is how many times as long as a decision took a controller pauses after it.
-	gatherFactor = 2
+	// After a decision, a controller pauses for pauseFactor times as long as the decision took, so that the next one handles more
+	// outcomes at once.
+	pauseFactor = 2
 	// maxSiteWrites is how many sites' records are written at a time.
 	maxSiteWrites = 16
 )
@@ -63,7 +64,7 @@ func (c *controller) run(ctx context.Context) {
 		}
 		wasFailing = isFailing
 		// The pause lets the outcomes of a wide rollout gather, so that decisions take a small share of a core.
-		retry.Sleep(ctx, min(gatherFactor*time.Since(start), tickInterval))
+		retry.Sleep(ctx, min(pauseFactor*time.Since(start), tickInterval))
 		select {
 		case <-c.wake:
 		case <-time.After(tickInterval):

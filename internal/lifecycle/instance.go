@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
@@ -104,10 +105,27 @@ func (c *change) putInstance(ctx context.Context, seen connector.Observation) er
 		}
 		record.Instance.Observed, record.Reported = stored.GetInstance().GetObserved(), stored.GetReported()
 		events := c.service.monitor.Apply(record, seen, c.run.Record.GetOperation())
+		c.noteRestoredRevision(stored.GetInstance().GetObserved(), record.GetInstance().GetObserved())
 		proto.Reset(stored)
 		proto.Merge(stored, record)
 		return events, true
 	})
+}
+
+// noteRestoredRevision completes the observation of a revision that this operation wrote to restore an earlier one.
+func (c *change) noteRestoredRevision(before, after *kdumgrv1.Observed) {
+	if after == nil || after.GetRevision() == before.GetRevision() {
+		return
+	}
+	for _, pass := range []*recordv1.Pass{c.journal.GetChange(), c.journal.GetUndo()} {
+		if pass.GetRevision() != after.GetRevision() {
+			continue
+		}
+		after.RestoredRevision = pass.GetRestores()
+		if pass.GetRestores() == before.GetRevision() {
+			after.RestoredRevision = cmp.Or(before.GetRestoredRevision(), pass.GetRestores())
+		}
+	}
 }
 
 // noteCaller names the operation's caller in the record of each revision that the operation has written.

@@ -88,6 +88,9 @@ func (t *transition) report(kind kdu.EventType, message string) {
 // updateRevision takes the revision that the instance's last operation has left, for a record that has had no check.
 func (t *transition) updateRevision(lastOwnRevision int32) {
 	if t.seen.Revision != 0 || t.seen.Condition == missing {
+		if t.seen.Revision != t.observed.GetRevision() {
+			t.observed.RestoredRevision = 0
+		}
 		t.observed.Revision, t.observed.ChartVersion = t.seen.Revision, t.seen.ChartVersion
 	}
 	newest := t.seen.Newest

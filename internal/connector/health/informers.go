@@ -69,16 +69,12 @@ func (s *informerSet) informer(ctx context.Context, q kube.Query) *runningInform
 	informer := s.byQuery[q]
 	if informer == nil {
 		runCtx, stop := context.WithCancel(ctx)
-		informer = &runningInformer{Informer: s.client.NewInformer(q, s.notify), stop: stop}
+		informer = &runningInformer{Informer: s.client.NewInformer(q, s.changed.Send), stop: stop}
 		s.byQuery[q] = informer
 		s.running.Go(func() { informer.Run(runCtx) })
 	}
 	informer.used = true
 	return informer
-}
-
-func (s *informerSet) notify() {
-	s.changed.Send()
 }
 
 // stopUnused stops the informers that were not read since its last call.

@@ -119,7 +119,7 @@ func (s *state) addRevision(revision *recordv1.FleetRevision, spec *Spec) {
 	var lastComplete *recordv1.FleetRevision
 	for _, earlier := range s.fleet.GetRevisions() {
 		earlier.Accepted, earlier.HaltedBy, earlier.Prune, earlier.ChangedDirectly = nil, nil, nil, nil
-		if isGood(earlier) || outcomeOf(earlier) == complete && !isGood(lastComplete) {
+		if isRollbackTarget(earlier) || outcomeOf(earlier) == complete && !isRollbackTarget(lastComplete) {
 			lastComplete = earlier
 		}
 	}
@@ -197,16 +197,16 @@ func (s *state) errNoRollbackTarget(requested int32) error {
 		s.fleet.GetFleet().GetName(), problem, kdu.Enumerate(completed, ", "))
 }
 
-// isGood reports whether a revision has completed, and some site has passed it. A revision whose selector has a typo completes at
+// isRollbackTarget reports whether a revision has completed, and some site has passed it. A revision whose selector has a typo completes at
 // once, whatever its content.
-func isGood(revision *recordv1.FleetRevision) bool {
+func isRollbackTarget(revision *recordv1.FleetRevision) bool {
 	return outcomeOf(revision) == complete && revision.GetPassed()
 }
 
-// defaultTarget returns the last good revision before the newest, or nil. For a fleet with no sites, any that completed is good enough.
+// defaultTarget returns the last rollback target before the newest revision, or nil. With no sites, any revision that completed will do.
 func (s *state) defaultTarget() *recordv1.FleetRevision {
 	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
-		if revision != s.newest() && (isGood(revision) || outcomeOf(revision) == complete && len(s.selected()) == 0) {
+		if revision != s.newest() && (isRollbackTarget(revision) || outcomeOf(revision) == complete && len(s.selected()) == 0) {
 			return revision
 		}
 	}
@@ -216,7 +216,7 @@ func (s *state) defaultTarget() *recordv1.FleetRevision {
 // lastGood returns the revision that the failure policy goes back to, or nil. The policy never brings back a withdrawn revision.
 func (s *state) lastGood() *recordv1.FleetRevision {
 	for _, revision := range s.standingRevisions() {
-		if isGood(revision) {
+		if isRollbackTarget(revision) {
 			return revision
 		}
 	}

@@ -39,7 +39,7 @@ type Outcome struct {
 	// Wrote is whether the cluster got any write, and Changed whether an object did.
 	Wrote, Changed         bool
 	Namespace, OperationID string
-	// ReleaseRevision is the Helm revision that a successful deployment or heal has left.
+	// ReleaseRevision is the Helm revision that a successful deployment has left, or the earlier one that this only restores.
 	ReleaseRevision int32
 	// Message is the error, and Summary its reason.
 	Message, Summary string
@@ -88,9 +88,6 @@ func (s *state) applyOutcome(site *site, change *recordv1.SiteChange, outcome Ou
 			record.Heals = 0
 		}
 		record.Heals, record.HealTime = record.GetHeals()+1, now
-		if outcome.ReleaseRevision == record.GetReleaseRevision()+1 {
-			record.ReleaseRevision++
-		}
 	case outcome.Result == Succeeded:
 		site.forgotten = true
 	default:

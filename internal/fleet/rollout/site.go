@@ -74,10 +74,13 @@ func (site *site) mayHaveRelease() bool {
 	return site.Site.GetRevision() != 0 || site.attempt().GetWrote()
 }
 
-// wasChangedDirectly reports whether the site's release is no longer the one that the fleet has deployed.
+// wasChangedDirectly reports whether the site's release is no longer the one that the fleet has deployed. A heal, or an upgrade that
+// was undone, adds a Helm revision and is no such change.
 func (site *site) wasChangedDirectly() bool {
 	isMissing := site.Observed.GetCondition() == kdumgrv1.Condition_CONDITION_MISSING
-	return site.Site.GetRevision() != 0 && (isMissing || site.Observed.GetRevision() != site.Site.GetReleaseRevision())
+	deployed := site.Site.GetReleaseRevision()
+	isRestored := deployed != 0 && site.Observed.GetRestoredRevision() == deployed
+	return site.Site.GetRevision() != 0 && (isMissing || site.Observed.GetRevision() != deployed && !isRestored)
 }
 
 // isReplaced reports whether the site's record is that of an earlier cluster with the same id.
@@ -187,7 +190,7 @@ func lacksRole(identity *recordv1.Identity) string {
 
 // labelProblemOf returns why a site's labels allow no change. A change that ignores the window needs no time zone.
 func (s *state) labelProblemOf(site *site, g goal) string {
-	if g.place.onlyZone && s.ignoresWindow(site, g) {
+	if g.place.hasOnlyZoneProblem && s.ignoresWindow(site, g) {
 		return ""
 	}
 	return g.place.Problem

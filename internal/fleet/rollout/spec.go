@@ -87,8 +87,8 @@ type Placement struct {
 	waveIndex int
 	group     string
 	zone      *time.Location
-	// onlyZone is set if the only problem is the label of the time zone.
-	onlyZone bool
+	// hasOnlyZoneProblem is set if the only problem is the label of the time zone.
+	hasOnlyZoneProblem bool
 }
 
 // Place returns a cluster's placement. Its other fields are set even if the cluster is not selected.
@@ -118,7 +118,7 @@ func (s *Spec) Place(id kdu.ClusterID, labels map[string]string) Placement {
 	if s.window != nil {
 		var err error
 		if p.zone, err = s.window.zoneOf(labels); err != nil && p.Problem == "" {
-			p.Problem, p.onlyZone = err.Error(), true
+			p.Problem, p.hasOnlyZoneProblem = err.Error(), true
 		}
 	}
 	return p

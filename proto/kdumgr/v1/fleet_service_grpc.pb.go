@@ -62,7 +62,8 @@ type FleetServiceClient interface {
 	// Records a new revision with an earlier one's chart, values and post-rendering, and ends any pause. Only the sites
 	// that differ are changed, with no approval, test, soak, window or repository.
 	RollbackFleet(ctx context.Context, in *RollbackFleetRequest, opts ...grpc.CallOption) (*RollbackFleetResponse, error)
-	// Lists a fleet's revisions, oldest first. A fleet keeps the last 20, and the last one that completed.
+	// Lists a fleet's revisions, oldest first. A fleet keeps the last 20, and the last one that completed on at least
+	// one site.
 	ListFleetRevisions(ctx context.Context, in *ListFleetRevisionsRequest, opts ...grpc.CallOption) (*ListFleetRevisionsResponse, error)
 	// Deletes a fleet. The call returns when the fleet is gone, or when only offline, held or failed sites are left.
 	DeleteFleet(ctx context.Context, in *DeleteFleetRequest, opts ...grpc.CallOption) (*DeleteFleetResponse, error)
@@ -234,7 +235,8 @@ type FleetServiceServer interface {
 	// Records a new revision with an earlier one's chart, values and post-rendering, and ends any pause. Only the sites
 	// that differ are changed, with no approval, test, soak, window or repository.
 	RollbackFleet(context.Context, *RollbackFleetRequest) (*RollbackFleetResponse, error)
-	// Lists a fleet's revisions, oldest first. A fleet keeps the last 20, and the last one that completed.
+	// Lists a fleet's revisions, oldest first. A fleet keeps the last 20, and the last one that completed on at least
+	// one site.
 	ListFleetRevisions(context.Context, *ListFleetRevisionsRequest) (*ListFleetRevisionsResponse, error)
 	// Deletes a fleet. The call returns when the fleet is gone, or when only offline, held or failed sites are left.
 	DeleteFleet(context.Context, *DeleteFleetRequest) (*DeleteFleetResponse, error)

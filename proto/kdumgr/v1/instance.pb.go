@@ -410,9 +410,12 @@ type Observed struct {
 	// The chart version of that revision.
 	ChartVersion string `protobuf:"bytes,5,opt,name=chart_version,json=chartVersion,proto3" json:"chart_version,omitempty"`
 	// When the release was last checked.
-	CheckTime     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=check_time,json=checkTime,proto3" json:"check_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CheckTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=check_time,json=checkTime,proto3" json:"check_time,omitempty"`
+	// Set if kdumgr wrote `revision` only to restore an earlier revision, in a heal, an undo or a rollback: that earlier
+	// revision. It stays the same through further heals and undos.
+	RestoredRevision int32 `protobuf:"varint,7,opt,name=restored_revision,json=restoredRevision,proto3" json:"restored_revision,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Observed) Reset() {
@@ -487,6 +490,13 @@ func (x *Observed) GetCheckTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Observed) GetRestoredRevision() int32 {
+	if x != nil {
+		return x.RestoredRevision
+	}
+	return 0
+}
+
 var File_kdumgr_v1_instance_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_instance_proto_rawDesc = "" +
@@ -522,7 +532,7 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\x05fleet\x18\x15 \x01(\tR\x05fleet\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x02\n" +
 	"\bObserved\x122\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x14.kdumgr.v1.ConditionR\tcondition\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -530,7 +540,8 @@ const file_kdumgr_v1_instance_proto_rawDesc = "" +
 	"\brevision\x18\x04 \x01(\x05R\brevision\x12#\n" +
 	"\rchart_version\x18\x05 \x01(\tR\fchartVersion\x129\n" +
 	"\n" +
-	"check_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckTime*\xd0\x02\n" +
+	"check_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckTime\x12+\n" +
+	"\x11restored_revision\x18\a \x01(\x05R\x10restoredRevision*\xd0\x02\n" +
 	"\rInstanceState\x12\x1e\n" +
 	"\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17INSTANCE_STATE_DEPLOYED\x10\x01\x12\x19\n" +

@@ -107,6 +107,31 @@ func TestDirectChangeLastsUntilTheNextRevisionAndDriftIsHealed(t *testing.T) {
 	require.Equal(t, "1", s.value())
 }
 
+func TestHealsAndUndoneUpgradesAreNoDirectChange(t *testing.T) {
+	e := newEdge(t, ConfigMap)
+	s := e.addSite("a")
+	e.rollOut(set("value=1"))
+	requireRevision := func(revision int32, changedDirectly bool) {
+		t.Helper()
+		s.AwaitChecks(1)
+		site := e.listSites()[0]
+		require.Equal(t, revision, site.GetObserved().GetRevision())
+		require.Equal(t, changedDirectly, site.GetChangedDirectly())
+	}
+	heal := func() {
+		s.Delete("ConfigMap", "config")
+		s.Heal()
+	}
+	heal()
+	requireRevision(2, false)
+	require.ErrorContains(t, ErrOf(s.TryUpgrade(Set("value=2"), Chart(s.ChartOf(ConfigMap, `{apiVersion: v1, kind: Service, metadata: {name: portless}}`)))),
+		"was undone")
+	requireRevision(4, false)
+	s.Upgrade(Set("value=direct"))
+	heal()
+	requireRevision(6, true)
+}
+
 func TestRollbackAlsoRestoresTheSitesThatWereChangedDirectly(t *testing.T) {
 	e := newEdge(t, ConfigMap)
 	e.addSite("canary", "canary=true")

@@ -912,7 +912,7 @@ type Site struct {
 	Heals int32 `protobuf:"varint,14,opt,name=heals,proto3" json:"heals,omitempty"`
 	// When the last heal ended.
 	HealTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=heal_time,json=healTime,proto3" json:"heal_time,omitempty"`
-	// The Helm revision that the last successful deployment has left.
+	// The Helm revision that the last successful deployment has left, or the earlier one that this only restores.
 	ReleaseRevision int32 `protobuf:"varint,16,opt,name=release_revision,json=releaseRevision,proto3" json:"release_revision,omitempty"`
 	// When the cluster was first registered. It tells the cluster from a later one with the same id.
 	ClusterCreateTime *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=cluster_create_time,json=clusterCreateTime,proto3" json:"cluster_create_time,omitempty"`
