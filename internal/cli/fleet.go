@@ -76,16 +76,16 @@ func (s *session) planFleet(req *kdumgrv1.ApplyFleetRequest) error {
 	return s.exitForFleetPlan(resp.GetPlan(), !resp.GetUnchanged())
 }
 
-// fleetPlanResponse is the response to a dry run of a rollback or a deletion.
+// fleetPlanResponse is the response to a dry run of a command for a fleet that exists.
 type fleetPlanResponse interface {
 	proto.Message
 	GetPlan() *kdumgrv1.FleetPlan
 }
 
-// planFleetCommand prints the plan of a rollback or a deletion. Either would change the fleet's record, whatever the sites have.
-func planFleetCommand[Req proto.Message, Resp fleetPlanResponse](s *session, req Req, send rpc[Req, Resp]) error {
+// planFleetCommand prints the plan of a command. changesFleet is whether the command counts as a change even if no site would change.
+func planFleetCommand[Req proto.Message, Resp fleetPlanResponse](s *session, req Req, send rpc[Req, Resp], changesFleet bool) error {
 	printPlan := func(resp Resp) { s.printFleetPlan("", resp.GetPlan()) }
-	return callAndCompare(s, req, send, printPlan, func(resp Resp) error { return s.exitForFleetPlan(resp.GetPlan(), true) })
+	return callAndCompare(s, req, send, printPlan, func(resp Resp) error { return s.exitForFleetPlan(resp.GetPlan(), changesFleet) })
 }
 
 func (s *session) fleetApplyCommand() *cobra.Command {
@@ -122,14 +122,18 @@ func (s *session) fleetApproveCommand() *cobra.Command {
 	req := &kdumgrv1.ApproveWaveRequest{}
 	const short = "Approve a wave of one revision, and follow the rollout"
 	cmd := s.newCommand("approve NAME WAVE --revision NUMBER", short, cobra.ExactArgs(2), func(args []string) error {
-		req.Name, req.Wave, req.RequestId = args[0], args[1], s.fleetRequestID()
+		req.Name, req.Wave = args[0], args[1]
 		if req.GetRevision() == 0 {
 			return s.errRevisionMissing(req)
 		}
+		if req.GetValidateOnly() {
+			return planFleetCommand(s, req, s.ApproveWave, false)
+		}
+		req.RequestId = s.fleetRequestID()
 		return changeRollout(s, req, s.ApproveWave, follow)
 	})
 	cmd.Flags().Int32Var(&req.Revision, "revision", 0, "the `number` of the fleet revision that you approve, which 'fleet status' shows")
-	return s.withFollowFlags(s.withFleet(cmd), &follow)
+	return s.withFollowFlags(s.withFleet(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)), &follow)
 }
 
 // errRevisionMissing says which revision is the newest. The command does not fill it in, since the user may have reviewed another.
@@ -154,11 +158,17 @@ func (s *session) fleetPauseCommand() *cobra.Command {
 
 func (s *session) fleetResumeCommand() *cobra.Command {
 	var follow followFlags
+	req := &kdumgrv1.ResumeFleetRequest{}
 	const short = "End a pause, or accept a halted rollout's failures, and follow the rollout"
 	cmd := s.newCommand("resume NAME", short, cobra.ExactArgs(1), func(args []string) error {
-		return changeRollout(s, &kdumgrv1.ResumeFleetRequest{Name: args[0], RequestId: s.fleetRequestID()}, s.ResumeFleet, follow)
+		req.Name = args[0]
+		if req.GetValidateOnly() {
+			return planFleetCommand(s, req, s.ResumeFleet, false)
+		}
+		req.RequestId = s.fleetRequestID()
+		return changeRollout(s, req, s.ResumeFleet, follow)
 	})
-	return s.withFollowFlags(s.withFleet(cmd), &follow)
+	return s.withFollowFlags(s.withFleet(s.withDryRun(cmd, &req.ValidateOnly, &req.RevealSecrets)), &follow)
 }
 
 func (s *session) fleetHoldCommand() *cobra.Command {
@@ -194,7 +204,7 @@ func (s *session) fleetRollbackCommand() *cobra.Command {
 			req.Revision = int32(revision)
 		}
 		if req.GetValidateOnly() {
-			return planFleetCommand(s, req, s.RollbackFleet)
+			return planFleetCommand(s, req, s.RollbackFleet, true)
 		}
 		req.RequestId = s.fleetRequestID()
 		return changeRollout(s, req, s.RollbackFleet, follow)
@@ -215,7 +225,7 @@ func (s *session) fleetDeleteCommand() *cobra.Command {
 	cmd := s.newCommand("delete NAME", short, cobra.ExactArgs(1), func(args []string) error {
 		req.Name = args[0]
 		if req.GetValidateOnly() {
-			return planFleetCommand(s, req, s.DeleteFleet)
+			return planFleetCommand(s, req, s.DeleteFleet, true)
 		}
 		req.RequestId = s.fleetRequestID()
 		return changeRollout(s, req, s.DeleteFleet, follow)

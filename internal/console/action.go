@@ -42,7 +42,6 @@ type plan struct {
 	Warnings   []string
 	Changes    []*kdumgrv1.Change
 	SiteGroups []siteGroup
-	Example    *example
 	Problem    *problem
 	// Button says what the confirmation does. It is empty if there is nothing to confirm.
 	Button     string
@@ -127,11 +126,9 @@ func (c *Console) carryOut(a action) func(http.ResponseWriter, *request) {
 			return
 		}
 		// The new plan is made with the same options.
-		options := url.Values{}
-		for _, name := range []string{"revision", "resource", "replicas", "restart", "wave", "undo"} {
-			if value := r.PostForm.Get(name); value != "" {
-				options.Set(name, value)
-			}
+		options := maps.Clone(r.PostForm)
+		for _, name := range []string{csrfField, "request_id", "expected_revision", "description"} {
+			options.Del(name)
 		}
 		refusal := problemOf(err)
 		refusal.Back = &link{Text: "Make a new plan", URL: (&url.URL{Path: r.URL.Path, RawQuery: options.Encode()}).String()}

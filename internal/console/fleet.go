@@ -111,7 +111,7 @@ func fleetPage(r *request) (page, error) {
 		return page{}, err
 	}
 	view := &fleetView{Fleet: fleet, Headline: headlineOf(fleet), Tone: rolloutBadge(fleet).Tone, Filters: r.form(), Versions: versionShares(fleet)}
-	mayAct := r.Rights.May(operator, fleetClusters(fleet)...) && fleet.GetState() != fleetDeleting
+	mayAct := r.Rights.May(operator, fleet.GetClustersOfRevisions()...) && fleet.GetState() != fleetDeleting
 	canRollBack := false
 	for _, revision := range revisions {
 		row := fleetRevision{FleetRevision: revision}

@@ -17,7 +17,7 @@ func beginFleetPlan(r *request, p *plan, title string) (*kdumgrv1.Fleet, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := r.requireOperator(fleetClusters(fleet)...); err != nil {
+	if err := r.requireRole(operator, fleet.GetClustersOfRevisions()...); err != nil {
 		return nil, err
 	}
 	p.Back.Text, p.revision = "Fleet "+fleet.GetName(), fleet.GetRevision()
@@ -25,9 +25,9 @@ func beginFleetPlan(r *request, p *plan, title string) (*kdumgrv1.Fleet, error) 
 	return fleet, nil
 }
 
-// addSitesByState lists the sites that req selects, under the title of their state. It leaves out the states that have none.
-func addSitesByState(r *request, p *plan, req *kdumgrv1.ListSitesRequest, titles map[kdumgrv1.SiteState]string) error {
-	sites, truncated, err := r.sites(req)
+// addSitesByState lists the fleet's sites under the title of their state. It leaves out the states that have none.
+func addSitesByState(r *request, p *plan, titles map[kdumgrv1.SiteState]string) error {
+	sites, truncated, err := r.sites(&kdumgrv1.ListSitesRequest{})
 	if truncated {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("Only the first %d sites are listed. The action applies to the others too.", len(sites)))
 	}
@@ -81,13 +81,9 @@ func planApproval(r *request, p *plan) error {
 	p.say("One site goes first, and the others follow when it is ready. The approval counts only for this revision, and cannot be taken back.")
 	p.Hidden.Set("wave", name)
 	p.Button = "Approve the wave"
-	if err := addExample(r, p, fleet); err != nil {
-		return err
-	}
-	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{Wave: name}, map[kdumgrv1.SiteState]string{
-		siteWaiting: "Will be changed", siteUpdating: "Being changed", siteCurrent: "Current already", siteHeld: "Held, and passed over",
-		siteOffline: "Offline, and changed once back online", siteFailed: "Failed",
-	})
+	resp, err := r.API.ApproveWave(r.Context(), &kdumgrv1.ApproveWaveRequest{Name: fleet.GetName(), Wave: name, Revision: p.revision, ValidateOnly: true})
+	p.addFleetPlan(resp.GetPlan())
+	return err
 }
 
 func approve(r *request, c confirmed) (string, error) {
@@ -107,7 +103,7 @@ func planPause(r *request, p *plan) error {
 	}
 	p.say("No further site gets %s until the fleet is resumed. Sites that are being changed finish.", revisionOf(fleet))
 	p.Button = "Pause the fleet"
-	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{}, map[kdumgrv1.SiteState]string{
+	return addSitesByState(r, p, map[kdumgrv1.SiteState]string{
 		siteWaiting: "Will not start", siteUpdating: "Will finish", siteOffline: "Offline, and not changed once back online",
 	})
 }
@@ -139,13 +135,9 @@ func planResume(r *request, p *plan) error {
 	}
 	p.Hidden.Set("failed", fmt.Sprint(failedSites(fleet)))
 	p.Button = "Resume the fleet"
-	if err := addExample(r, p, fleet); err != nil {
-		return err
-	}
-	return addSitesByState(r, p, &kdumgrv1.ListSitesRequest{}, map[kdumgrv1.SiteState]string{
-		siteWaiting: "Will be changed", siteOffline: "Offline, and changed once back online", siteFailed: "Failed, and not tried again",
-		siteHeld: "Held, and passed over",
-	})
+	resp, err := r.API.ResumeFleet(r.Context(), &kdumgrv1.ResumeFleetRequest{Name: fleet.GetName(), ValidateOnly: true})
+	p.addFleetPlan(resp.GetPlan())
+	return err
 }
 
 func resume(r *request, c confirmed) (string, error) {

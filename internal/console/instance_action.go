@@ -14,7 +14,7 @@ import (
 // beginInstancePlan checks the caller's role, and reads the revision that the plan is for.
 func beginInstancePlan(r *request, p *plan, verb string) (*kdumgrv1.StatusResponse, error) {
 	target := r.target()
-	if err := r.requireOperator(target.GetClusterId()); err != nil {
+	if err := r.requireRole(operator, target.GetClusterId()); err != nil {
 		return nil, err
 	}
 	p.Back.Text = fmt.Sprintf("%s/%s on %s", target.GetNamespace(), target.GetName(), target.GetClusterId())

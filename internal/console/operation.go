@@ -3,6 +3,7 @@ package console
 import (
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,9 +46,12 @@ func operationTitle(op *kdumgrv1.Operation) string {
 	return strings.ToUpper(kind[:1]) + kind[1:] + " " + subject
 }
 
+func isOnStack(op *kdumgrv1.Operation) bool {
+	return op.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK || op.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK
+}
+
 func isOnInstance(op *kdumgrv1.Operation) bool {
-	isOnStack := op.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_APPLY_STACK || op.GetKind() == kdumgrv1.OperationKind_OPERATION_KIND_DELETE_STACK
-	return !isOnStack && op.GetNamespace() != "" && op.GetName() != ""
+	return !isOnStack(op) && op.GetNamespace() != "" && op.GetName() != ""
 }
 
 func (r *request) operation() (*kdumgrv1.Operation, error) {
@@ -83,7 +87,7 @@ func operationPage(r *request) (page, error) {
 	if len(view.Events) > 0 {
 		view.Awaited = view.Events[len(view.Events)-1].GetAwaited()
 	}
-	if !op.GetCancelRequested() && r.Rights.May(operator, op.GetClusterId()) {
+	if !op.GetCancelRequested() && r.requireRoleToCancel(op) == nil {
 		view.Actions = []link{{Text: "Cancel", URL: operationURL(op.GetId()) + "/cancel"}}
 	}
 	return p, nil
@@ -94,6 +98,10 @@ func (v *operationView) readEvents(r *request) error {
 	timeout := pageTimeout
 	if v.Operation.GetEndTime() == nil {
 		timeout = firstEventTimeout
+		// Nobody waits for an update, and one that gave up early on a busy server would remove the progress from the page.
+		if r.Header.Get(refreshHeader) != "" {
+			timeout = clusterRefreshTimeout
+		}
 	}
 	r, cancel := r.withTimeout(timeout)
 	defer cancel()
@@ -123,12 +131,32 @@ var undoEffects = map[kdumgrv1.OperationKind]string{
 	kdumgrv1.OperationKind_OPERATION_KIND_ROLLBACK: "If it has changed any object, the release goes back to its last deployed revision.",
 }
 
+// requireRoleToCancel requires the role that starting the operation has needed. An operation without a name registers or resets a cluster.
+func (r *request) requireRoleToCancel(op *kdumgrv1.Operation) error {
+	if op.GetName() == "" {
+		return r.requireRole(admin, op.GetClusterId())
+	}
+	clusters := []string{op.GetClusterId()}
+	if isOnStack(op) {
+		resp, err := r.API.GetStack(r.Context(), &kdumgrv1.GetStackRequest{ClusterId: op.GetClusterId(), Name: op.GetName()})
+		// An operation that has not begun may have no stack yet.
+		if err != nil && status.Code(err) != codes.NotFound {
+			return err
+		}
+		for _, app := range resp.GetStack().GetApps() {
+			clusters = append(clusters, app.GetClusterId())
+		}
+	}
+	slices.Sort(clusters)
+	return r.requireRole(operator, slices.Compact(clusters)...)
+}
+
 func planCancel(r *request, p *plan) error {
 	op, err := r.operation()
 	if err != nil {
 		return err
 	}
-	if err := r.requireOperator(op.GetClusterId()); err != nil {
+	if err := r.requireRoleToCancel(op); err != nil {
 		return err
 	}
 	p.Back.Text = operationTitle(op)

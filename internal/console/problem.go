@@ -62,18 +62,10 @@ func (r *request) checkPath() error {
 	return nil
 }
 
-// requireOperator refuses to plan what the API would refuse to do.
-func (r *request) requireOperator(clusters ...string) error {
-	if r.Rights.May(operator, clusters...) {
+// requireRole refuses to plan what the API would refuse to do.
+func (r *request) requireRole(role kdumgrv1.Role, clusters ...string) error {
+	if r.Rights.May(role, clusters...) {
 		return nil
 	}
-	return status.Errorf(codes.PermissionDenied, "This action needs the role operator on %s, which %s does not have.", enumerate(clusters), r.Caller)
-}
-
-// fleetClusters returns the cluster ids on which a caller needs its role for a fleet.
-func fleetClusters(fleet *kdumgrv1.Fleet) []string {
-	if len(fleet.GetClusters()) == 0 {
-		return []string{"*"}
-	}
-	return fleet.GetClusters()
+	return status.Errorf(codes.PermissionDenied, "This action needs the role %s on %s, which %s does not have.", wordOf(role), enumerate(clusters), r.Caller)
 }

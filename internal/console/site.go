@@ -48,7 +48,7 @@ func sitePage(r *request) (page, error) {
 	view := siteView{
 		Fleet: fleet, Site: site, InstanceURL: instanceURL(&kdumgrv1.Instance{ClusterId: id, Namespace: site.GetNamespace(), Name: fleet.GetReleaseName()}),
 	}
-	if r.Rights.May(operator, fleetClusters(fleet)...) {
+	if r.Rights.May(operator, fleet.GetClustersOfRevisions()...) {
 		view.Actions = []link{{Text: "Hold", URL: siteURL(fleet.GetName(), id) + "/hold"}}
 		if site.GetState() == siteHeld {
 			view.Actions = []link{{Text: "Release", URL: siteURL(fleet.GetName(), id) + "/release"}}

@@ -50,7 +50,7 @@ func (s *Service) ApplyFleet(ctx context.Context, req *kdumgrv1.ApplyFleetReques
 	resp := &kdumgrv1.ApplyFleetResponse{}
 	if req.GetValidateOnly() {
 		if edit, err = rollout.Run(c.worldForPlan(w), rollout.Apply(applied)); err == nil {
-			resp.Plan, err = s.plan(ctx, edit.World, applied.Spec, archive, req.GetRevealSecrets())
+			resp.Plan, err = s.plan(ctx, edit.World, planRequest{spec: applied.Spec, archive: archive, revealSecrets: req.GetRevealSecrets()})
 		}
 	} else {
 		storeContent := sync.OnceValue(func() error { return s.storeContent(ctx, scope, record.GetUid(), applied, archive) })

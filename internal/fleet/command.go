@@ -165,12 +165,21 @@ func (s *Service) dryRun(ctx context.Context, req commandRequest, command rollou
 			return nil, err
 		}
 	}
-	return s.plan(ctx, edit.World, spec, archive, c.role == auth.Admin)
+	planned := planRequest{spec: spec, archive: archive, revealSecrets: c.role == auth.Admin}
+	if approval, ok := req.(*kdumgrv1.ApproveWaveRequest); ok {
+		planned.onlyWave = approval.GetWave()
+	}
+	return s.plan(ctx, edit.World, planned)
 }
 
 // ApproveWave approves a wave of the newest revision.
 func (s *Service) ApproveWave(ctx context.Context, req *kdumgrv1.ApproveWaveRequest) (*kdumgrv1.ApproveWaveResponse, error) {
-	fleet, err := s.run(ctx, req, rollout.Approve(req, kdu.CallerOf(ctx)))
+	command := rollout.Approve(req, kdu.CallerOf(ctx))
+	if req.GetValidateOnly() {
+		plan, err := s.dryRun(ctx, req, command)
+		return &kdumgrv1.ApproveWaveResponse{Plan: plan}, err
+	}
+	fleet, err := s.run(ctx, req, command)
 	return &kdumgrv1.ApproveWaveResponse{Fleet: fleet}, err
 }
 
@@ -182,7 +191,12 @@ func (s *Service) PauseFleet(ctx context.Context, req *kdumgrv1.PauseFleetReques
 
 // ResumeFleet ends a pause or a halt.
 func (s *Service) ResumeFleet(ctx context.Context, req *kdumgrv1.ResumeFleetRequest) (*kdumgrv1.ResumeFleetResponse, error) {
-	fleet, err := s.run(ctx, req, rollout.Resume(kdu.CallerOf(ctx)))
+	command := rollout.Resume(kdu.CallerOf(ctx))
+	if req.GetValidateOnly() {
+		plan, err := s.dryRun(ctx, req, command)
+		return &kdumgrv1.ResumeFleetResponse{Plan: plan}, err
+	}
+	fleet, err := s.run(ctx, req, command)
 	return &kdumgrv1.ResumeFleetResponse{Fleet: fleet}, err
 }
 

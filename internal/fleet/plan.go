@@ -21,28 +21,35 @@ const maxParallelPlans = 64
 // planner collects the plans of a fleet's sites. It is safe for concurrent use.
 type planner struct {
 	*Service
-	spec          *rollout.Spec
-	archive       *kdu.Blob
-	revealSecrets bool
+	planRequest
 
 	mu     sync.Mutex
 	plan   *kdumgrv1.FleetPlan
 	groups grouper
 }
 
-// plan asks each reachable site what the world's newest revision, or its deletion, would do. spec has that revision's values, and
-// archive is its chart.
-func (s *Service) plan(ctx context.Context, w rollout.World, spec *rollout.Spec, archive *kdu.Blob, revealSecrets bool,
-) (*kdumgrv1.FleetPlan, error) {
+// planRequest says what to plan in a world.
+type planRequest struct {
+	// spec has the values of the world's newest revision, and archive is its chart.
+	spec          *rollout.Spec
+	archive       *kdu.Blob
+	revealSecrets bool
+	// onlyWave leaves out the other waves and their sites, unless it is empty.
+	onlyWave string
+}
+
+// plan asks each reachable site what the world's newest revision, or its deletion, would do.
+func (s *Service) plan(ctx context.Context, w rollout.World, req planRequest) (*kdumgrv1.FleetPlan, error) {
 	waves, sites := rollout.Preview(w)
-	p := &planner{
-		Service: s, spec: spec, archive: archive, revealSecrets: revealSecrets,
-		plan: &kdumgrv1.FleetPlan{Waves: waves},
+	if req.onlyWave != "" {
+		waves = slices.DeleteFunc(waves, func(wave *kdumgrv1.PlannedWave) bool { return wave.GetName() != req.onlyWave })
+		sites = slices.DeleteFunc(sites, func(site rollout.SitePreview) bool { return site.Wave != req.onlyWave })
 	}
+	p := &planner{Service: s, planRequest: req, plan: &kdumgrv1.FleetPlan{Waves: waves}}
 	if revisions := w.Fleet.GetRevisions(); w.Fleet.Deletion == nil {
 		p.plan.Revision = revisions[len(revisions)-1].GetRevision()
 		if p.plan.GetRevision().GetRollbackTo() == 0 {
-			p.plan.Window = spec.Request.GetRollout().GetWindow()
+			p.plan.Window = req.spec.Request.GetRollout().GetWindow()
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)

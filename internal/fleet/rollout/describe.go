@@ -151,6 +151,7 @@ func formatTime(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 func (s *state) describeFleet() {
 	fleet, revision, req := s.fleet.GetFleet(), s.newest().GetRevision(), s.spec().Request
 	fleet.ReleaseName, fleet.Namespace, fleet.Selector, fleet.Clusters = req.GetReleaseName(), req.GetNamespace(), req.GetSelector(), req.GetClusters()
+	fleet.ClustersOfRevisions = Scope(s.fleet)
 	fleet.Revision, fleet.ChartName, fleet.ChartVersion = revision.GetRevision(), revision.GetChartName(), revision.GetChartVersion()
 	fleet.RollbackTo = revision.GetRollbackTo()
 	fleet.SitesByState, fleet.SitesByCondition, fleet.SitesByChartVersion = map[string]int32{}, map[string]int32{}, map[string]int32{}

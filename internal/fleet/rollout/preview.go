@@ -30,6 +30,8 @@ const (
 type SitePreview struct {
 	Cluster
 	Intent Intent
+	// Wave is empty for a site that is not selected.
+	Wave string
 	// Inputs is set for ToDeploy, and Problem for IsBlocked.
 	Inputs  *recordv1.SiteInputs
 	Problem string
@@ -61,6 +63,9 @@ func Preview(w World) (waves []*kdumgrv1.PlannedWave, sites []SitePreview) {
 
 func (s *state) preview(site *site) SitePreview {
 	preview, g := SitePreview{Cluster: site.Cluster}, s.newestGoal(site)
+	if site.place.Selected {
+		preview.Wave = site.place.Wave
+	}
 	// A site that is being changed is previewed as if that change had not begun.
 	idle := *site
 	idle.change = nil

@@ -514,9 +514,11 @@ type Fleet struct {
 	// When the fleet was first applied.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// If the newest revision is a rollback: the revision that it goes back to.
-	RollbackTo    int32 `protobuf:"varint,18,opt,name=rollback_to,json=rollbackTo,proto3" json:"rollback_to,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RollbackTo int32 `protobuf:"varint,18,opt,name=rollback_to,json=rollbackTo,proto3" json:"rollback_to,omitempty"`
+	// The `clusters` of all the revisions that the fleet keeps. A caller needs its role on every cluster id that they allow.
+	ClustersOfRevisions []string `protobuf:"bytes,19,rep,name=clusters_of_revisions,json=clustersOfRevisions,proto3" json:"clusters_of_revisions,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Fleet) Reset() {
@@ -673,6 +675,13 @@ func (x *Fleet) GetRollbackTo() int32 {
 		return x.RollbackTo
 	}
 	return 0
+}
+
+func (x *Fleet) GetClustersOfRevisions() []string {
+	if x != nil {
+		return x.ClustersOfRevisions
+	}
+	return nil
 }
 
 // The progress of one wave.
@@ -1799,7 +1808,7 @@ var File_kdumgr_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x15kdumgr/v1/fleet.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x15kdumgr/v1/error.proto\x1a\x18kdumgr/v1/instance.proto\"\xe0\a\n" +
+	"\x15kdumgr/v1/fleet.proto\x12\tkdumgr.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16kdumgr/v1/change.proto\x1a\x15kdumgr/v1/chart.proto\x1a\x15kdumgr/v1/error.proto\x1a\x18kdumgr/v1/instance.proto\"\x94\b\n" +
 	"\x05Fleet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\frelease_name\x18\x02 \x01(\tR\vreleaseName\x12\x1c\n" +
@@ -1823,7 +1832,8 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\vcreate_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x1f\n" +
 	"\vrollback_to\x18\x12 \x01(\x05R\n" +
-	"rollbackTo\x1a?\n" +
+	"rollbackTo\x122\n" +
+	"\x15clusters_of_revisions\x18\x13 \x03(\tR\x13clustersOfRevisions\x1a?\n" +
 	"\x11SitesByStateEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1aC\n" +

@@ -801,7 +801,11 @@ type ApproveWaveRequest struct {
 	// The revision to approve the wave for. It is required, and must be the newest.
 	Revision int32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// An id of the caller's choice that makes the call safe to repeat. A fleet remembers its last 50 ids.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Approve nothing, and return `plan`.
+	ValidateOnly bool `protobuf:"varint,5,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,6,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,11 +868,27 @@ func (x *ApproveWaveRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *ApproveWaveRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *ApproveWaveRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of ApproveWave.
 type ApproveWaveResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The fleet.
-	Fleet         *Fleet `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// The fleet. Unset with `validate_only`.
+	Fleet *Fleet `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// With `validate_only`: what the revision would do to the wave's sites.
+	Plan          *FleetPlan `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -906,6 +926,13 @@ func (*ApproveWaveResponse) Descriptor() ([]byte, []int) {
 func (x *ApproveWaveResponse) GetFleet() *Fleet {
 	if x != nil {
 		return x.Fleet
+	}
+	return nil
+}
+
+func (x *ApproveWaveResponse) GetPlan() *FleetPlan {
+	if x != nil {
+		return x.Plan
 	}
 	return nil
 }
@@ -1017,7 +1044,11 @@ type ResumeFleetRequest struct {
 	// The fleet's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// An id of the caller's choice that makes the call safe to repeat. A fleet remembers its last 50 ids.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Resume nothing, and return `plan`.
+	ValidateOnly bool `protobuf:"varint,3,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// With `validate_only`, return the diffs with secrets unmasked.
+	RevealSecrets bool `protobuf:"varint,4,opt,name=reveal_secrets,json=revealSecrets,proto3" json:"reveal_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1066,11 +1097,27 @@ func (x *ResumeFleetRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *ResumeFleetRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *ResumeFleetRequest) GetRevealSecrets() bool {
+	if x != nil {
+		return x.RevealSecrets
+	}
+	return false
+}
+
 // The response of ResumeFleet.
 type ResumeFleetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The fleet.
-	Fleet         *Fleet `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// The fleet. Unset with `validate_only`.
+	Fleet *Fleet `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// With `validate_only`: what the rest of the rollout would do. The sites that have failed are in `failing`.
+	Plan          *FleetPlan `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1108,6 +1155,13 @@ func (*ResumeFleetResponse) Descriptor() ([]byte, []int) {
 func (x *ResumeFleetResponse) GetFleet() *Fleet {
 	if x != nil {
 		return x.Fleet
+	}
+	return nil
+}
+
+func (x *ResumeFleetResponse) GetPlan() *FleetPlan {
+	if x != nil {
+		return x.Plan
 	}
 	return nil
 }
@@ -1711,27 +1765,33 @@ const file_kdumgr_v1_fleet_service_proto_rawDesc = "" +
 	"\bselector\x18\x06 \x01(\tR\bselector\"b\n" +
 	"\x11ListSitesResponse\x12%\n" +
 	"\x05sites\x18\x01 \x03(\v2\x0f.kdumgr.v1.SiteR\x05sites\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"w\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc3\x01\n" +
 	"\x12ApproveWaveRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wave\x18\x02 \x01(\tR\x04wave\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x05R\brevision\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"=\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12#\n" +
+	"\rvalidate_only\x18\x05 \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\x06 \x01(\bR\rrevealSecrets\"g\n" +
 	"\x13ApproveWaveResponse\x12&\n" +
-	"\x05fleet\x18\x01 \x01(\v2\x10.kdumgr.v1.FleetR\x05fleet\"F\n" +
+	"\x05fleet\x18\x01 \x01(\v2\x10.kdumgr.v1.FleetR\x05fleet\x12(\n" +
+	"\x04plan\x18\x02 \x01(\v2\x14.kdumgr.v1.FleetPlanR\x04plan\"F\n" +
 	"\x11PauseFleetRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"<\n" +
 	"\x12PauseFleetResponse\x12&\n" +
-	"\x05fleet\x18\x01 \x01(\v2\x10.kdumgr.v1.FleetR\x05fleet\"G\n" +
+	"\x05fleet\x18\x01 \x01(\v2\x10.kdumgr.v1.FleetR\x05fleet\"\x93\x01\n" +
 	"\x12ResumeFleetRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"=\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12#\n" +
+	"\rvalidate_only\x18\x03 \x01(\bR\fvalidateOnly\x12%\n" +
+	"\x0ereveal_secrets\x18\x04 \x01(\bR\rrevealSecrets\"g\n" +
 	"\x13ResumeFleetResponse\x12&\n" +
-	"\x05fleet\x18\x01 \x01(\v2\x10.kdumgr.v1.FleetR\x05fleet\"w\n" +
+	"\x05fleet\x18\x01 \x01(\v2\x10.kdumgr.v1.FleetR\x05fleet\x12(\n" +
+	"\x04plan\x18\x02 \x01(\v2\x14.kdumgr.v1.FleetPlanR\x04plan\"w\n" +
 	"\x0fHoldSiteRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -1862,43 +1922,45 @@ var file_kdumgr_v1_fleet_service_proto_depIdxs = []int32{
 	36, // 15: kdumgr.v1.ListSitesRequest.states:type_name -> kdumgr.v1.SiteState
 	37, // 16: kdumgr.v1.ListSitesResponse.sites:type_name -> kdumgr.v1.Site
 	32, // 17: kdumgr.v1.ApproveWaveResponse.fleet:type_name -> kdumgr.v1.Fleet
-	32, // 18: kdumgr.v1.PauseFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
-	32, // 19: kdumgr.v1.ResumeFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
-	32, // 20: kdumgr.v1.HoldSiteResponse.fleet:type_name -> kdumgr.v1.Fleet
-	32, // 21: kdumgr.v1.RollbackFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
-	33, // 22: kdumgr.v1.RollbackFleetResponse.plan:type_name -> kdumgr.v1.FleetPlan
-	38, // 23: kdumgr.v1.ListFleetRevisionsResponse.revisions:type_name -> kdumgr.v1.FleetRevision
-	32, // 24: kdumgr.v1.DeleteFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
-	33, // 25: kdumgr.v1.DeleteFleetResponse.plan:type_name -> kdumgr.v1.FleetPlan
-	0,  // 26: kdumgr.v1.FleetService.ApplyFleet:input_type -> kdumgr.v1.ApplyFleetRequest
-	2,  // 27: kdumgr.v1.FleetService.GetFleet:input_type -> kdumgr.v1.GetFleetRequest
-	4,  // 28: kdumgr.v1.FleetService.ListFleets:input_type -> kdumgr.v1.ListFleetsRequest
-	6,  // 29: kdumgr.v1.FleetService.WatchFleet:input_type -> kdumgr.v1.WatchFleetRequest
-	8,  // 30: kdumgr.v1.FleetService.ListSites:input_type -> kdumgr.v1.ListSitesRequest
-	10, // 31: kdumgr.v1.FleetService.ApproveWave:input_type -> kdumgr.v1.ApproveWaveRequest
-	12, // 32: kdumgr.v1.FleetService.PauseFleet:input_type -> kdumgr.v1.PauseFleetRequest
-	14, // 33: kdumgr.v1.FleetService.ResumeFleet:input_type -> kdumgr.v1.ResumeFleetRequest
-	16, // 34: kdumgr.v1.FleetService.HoldSite:input_type -> kdumgr.v1.HoldSiteRequest
-	18, // 35: kdumgr.v1.FleetService.RollbackFleet:input_type -> kdumgr.v1.RollbackFleetRequest
-	20, // 36: kdumgr.v1.FleetService.ListFleetRevisions:input_type -> kdumgr.v1.ListFleetRevisionsRequest
-	22, // 37: kdumgr.v1.FleetService.DeleteFleet:input_type -> kdumgr.v1.DeleteFleetRequest
-	1,  // 38: kdumgr.v1.FleetService.ApplyFleet:output_type -> kdumgr.v1.ApplyFleetResponse
-	3,  // 39: kdumgr.v1.FleetService.GetFleet:output_type -> kdumgr.v1.GetFleetResponse
-	5,  // 40: kdumgr.v1.FleetService.ListFleets:output_type -> kdumgr.v1.ListFleetsResponse
-	7,  // 41: kdumgr.v1.FleetService.WatchFleet:output_type -> kdumgr.v1.WatchFleetResponse
-	9,  // 42: kdumgr.v1.FleetService.ListSites:output_type -> kdumgr.v1.ListSitesResponse
-	11, // 43: kdumgr.v1.FleetService.ApproveWave:output_type -> kdumgr.v1.ApproveWaveResponse
-	13, // 44: kdumgr.v1.FleetService.PauseFleet:output_type -> kdumgr.v1.PauseFleetResponse
-	15, // 45: kdumgr.v1.FleetService.ResumeFleet:output_type -> kdumgr.v1.ResumeFleetResponse
-	17, // 46: kdumgr.v1.FleetService.HoldSite:output_type -> kdumgr.v1.HoldSiteResponse
-	19, // 47: kdumgr.v1.FleetService.RollbackFleet:output_type -> kdumgr.v1.RollbackFleetResponse
-	21, // 48: kdumgr.v1.FleetService.ListFleetRevisions:output_type -> kdumgr.v1.ListFleetRevisionsResponse
-	23, // 49: kdumgr.v1.FleetService.DeleteFleet:output_type -> kdumgr.v1.DeleteFleetResponse
-	38, // [38:50] is the sub-list for method output_type
-	26, // [26:38] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	33, // 18: kdumgr.v1.ApproveWaveResponse.plan:type_name -> kdumgr.v1.FleetPlan
+	32, // 19: kdumgr.v1.PauseFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
+	32, // 20: kdumgr.v1.ResumeFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
+	33, // 21: kdumgr.v1.ResumeFleetResponse.plan:type_name -> kdumgr.v1.FleetPlan
+	32, // 22: kdumgr.v1.HoldSiteResponse.fleet:type_name -> kdumgr.v1.Fleet
+	32, // 23: kdumgr.v1.RollbackFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
+	33, // 24: kdumgr.v1.RollbackFleetResponse.plan:type_name -> kdumgr.v1.FleetPlan
+	38, // 25: kdumgr.v1.ListFleetRevisionsResponse.revisions:type_name -> kdumgr.v1.FleetRevision
+	32, // 26: kdumgr.v1.DeleteFleetResponse.fleet:type_name -> kdumgr.v1.Fleet
+	33, // 27: kdumgr.v1.DeleteFleetResponse.plan:type_name -> kdumgr.v1.FleetPlan
+	0,  // 28: kdumgr.v1.FleetService.ApplyFleet:input_type -> kdumgr.v1.ApplyFleetRequest
+	2,  // 29: kdumgr.v1.FleetService.GetFleet:input_type -> kdumgr.v1.GetFleetRequest
+	4,  // 30: kdumgr.v1.FleetService.ListFleets:input_type -> kdumgr.v1.ListFleetsRequest
+	6,  // 31: kdumgr.v1.FleetService.WatchFleet:input_type -> kdumgr.v1.WatchFleetRequest
+	8,  // 32: kdumgr.v1.FleetService.ListSites:input_type -> kdumgr.v1.ListSitesRequest
+	10, // 33: kdumgr.v1.FleetService.ApproveWave:input_type -> kdumgr.v1.ApproveWaveRequest
+	12, // 34: kdumgr.v1.FleetService.PauseFleet:input_type -> kdumgr.v1.PauseFleetRequest
+	14, // 35: kdumgr.v1.FleetService.ResumeFleet:input_type -> kdumgr.v1.ResumeFleetRequest
+	16, // 36: kdumgr.v1.FleetService.HoldSite:input_type -> kdumgr.v1.HoldSiteRequest
+	18, // 37: kdumgr.v1.FleetService.RollbackFleet:input_type -> kdumgr.v1.RollbackFleetRequest
+	20, // 38: kdumgr.v1.FleetService.ListFleetRevisions:input_type -> kdumgr.v1.ListFleetRevisionsRequest
+	22, // 39: kdumgr.v1.FleetService.DeleteFleet:input_type -> kdumgr.v1.DeleteFleetRequest
+	1,  // 40: kdumgr.v1.FleetService.ApplyFleet:output_type -> kdumgr.v1.ApplyFleetResponse
+	3,  // 41: kdumgr.v1.FleetService.GetFleet:output_type -> kdumgr.v1.GetFleetResponse
+	5,  // 42: kdumgr.v1.FleetService.ListFleets:output_type -> kdumgr.v1.ListFleetsResponse
+	7,  // 43: kdumgr.v1.FleetService.WatchFleet:output_type -> kdumgr.v1.WatchFleetResponse
+	9,  // 44: kdumgr.v1.FleetService.ListSites:output_type -> kdumgr.v1.ListSitesResponse
+	11, // 45: kdumgr.v1.FleetService.ApproveWave:output_type -> kdumgr.v1.ApproveWaveResponse
+	13, // 46: kdumgr.v1.FleetService.PauseFleet:output_type -> kdumgr.v1.PauseFleetResponse
+	15, // 47: kdumgr.v1.FleetService.ResumeFleet:output_type -> kdumgr.v1.ResumeFleetResponse
+	17, // 48: kdumgr.v1.FleetService.HoldSite:output_type -> kdumgr.v1.HoldSiteResponse
+	19, // 49: kdumgr.v1.FleetService.RollbackFleet:output_type -> kdumgr.v1.RollbackFleetResponse
+	21, // 50: kdumgr.v1.FleetService.ListFleetRevisions:output_type -> kdumgr.v1.ListFleetRevisionsResponse
+	23, // 51: kdumgr.v1.FleetService.DeleteFleet:output_type -> kdumgr.v1.DeleteFleetResponse
+	40, // [40:52] is the sub-list for method output_type
+	28, // [28:40] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_kdumgr_v1_fleet_service_proto_init() }

@@ -6,8 +6,10 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/kdumgr/kdumgr/internal/auth"
 	kdumgrv1 "github.com/kdumgr/kdumgr/proto/kdumgr/v1"
@@ -53,13 +55,13 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	b.Follow(Control("Pause the fleet"))
 	requireText(f, b, ".heading", "paused")
 	b.Follow(Control("Resume"))
-	requireText(f, b, "#example", "+  version: 2.0.0")
+	requireText(f, b, ".sites", "To upgrade: 1 site", "edge-b", "+  version: 2.0.0")
 	b.Follow(Control("Resume the fleet"))
 	awaitUpdate(b, ".heading", "Approve others")
 
 	b.Follow(Control("Approve others"))
-	require.Equal(t, []string{"Will be changed: 1 site", "Held, and passed over: 1 site"}, textsOf(b, ".sites h2"))
-	requireText(f, b, "#example", "changed on edge-a", "ran upf 1.0.0 before", "ConfigMap upf", "-  version: 1.0.0", "+  version: 2.0.0")
+	require.Equal(t, []string{"To upgrade: 1 site", "Held, and passed over: 1 site"}, textsOf(b, ".sites h2"))
+	requireText(f, b, ".sites", "edge-b", "ConfigMap", "-  version: 1.0.0", "+  version: 2.0.0")
 	require.Equal(t, "2.0.0 1.0.0 1.0.0", versions())
 	b.DoubleClick(Control("Approve the wave"))
 	awaitUpdate(b, ".heading", "complete")
@@ -70,6 +72,7 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	b.Follow(Control("Roll back"))
 	requireText(f, b, "main", "revision 1 (upf 1.0.0)", "To upgrade: 2 sites", "+  version: 1.0.0")
 	require.Equal(t, "2.0.0 2.0.0 1.0.0", versions())
+	sendTwice(b)
 	b.DoubleClick(Control("Roll back to revision 1"))
 	awaitUpdate(b, ".facts", "3, a rollback to 1")
 	awaitFleet(f, complete)
@@ -86,30 +89,20 @@ func TestFleetIsSteeredFromItsPage(t *testing.T) {
 	requireText(f, b, ".heading", "Hold")
 }
 
-func TestApprovalShowsOnlyThisRevisionsDiffOrSaysWhyItHasNone(t *testing.T) {
+func TestApprovalShowsTheMaskedPlanOfItsOwnWave(t *testing.T) {
 	f := withConsole(NewFixture(t))
-	addSite(f, "edge-b", "tier=edge")
-	v, chart := newVisitor(f), f.ChartOf(ConfigMap)
-	planOf := func(values string) string {
-		applyFleet(f, chart, upfFleet+withApproval+"\n"+values)
-		awaitFleet(f, awaitingApproval)
-		plan := v.get("/fleets/upf/approve?wave=others").body
-		require.Contains(t, plan, "Approve the wave")
-		return plan
+	addSite(f, "edge-north", "tier=edge", "region=north")
+	addSite(f, "edge-south", "tier=edge", "region=south")
+	applyFleet(f, f.ChartOf(ConfigMap), upfFleet+`values: [{set: value=hunter2-hunter2, sensitive: true}]
+rollout: {waves: [{name: regions, group_by: region, approval: true}]}`)
+	awaitFleet(f, awaitingApproval)
+	plan := newVisitor(f).get("/fleets/upf/approve?wave=regions/south").body
+	for _, text := range []string{"To install: 1 site", "edge-south", "ConfigMap", "Approve the wave"} {
+		require.Contains(t, plan, text)
 	}
-	require.Contains(t, planOf(""), "no site runs this revision yet")
-
-	canary := addSite(f, "edge-a", "tier=edge", "canary=true")
-	const secret = "values: [{set: value=hunter2-hunter2, sensitive: true}]"
-	plan := planOf(secret)
-	require.Contains(t, plan, "What this revision has changed on edge-a")
+	require.NotContains(t, plan, "edge-north")
 	require.NotContains(t, plan, "hunter2")
-
-	plan = planOf(secret + "\noverrides: [{cluster_ids: [edge-b], values: [{set: value=own}]}]")
-	require.Contains(t, plan, "this revision has changed nothing on edge-a")
-
-	canary.offline.Store(true)
-	require.Contains(t, v.get("/fleets/upf/approve?wave=others").body, "There is no diff to show")
+	require.Equal(t, awaitingApproval, getFleet(f).GetState())
 }
 
 func TestActionsThatTheRoleForbidsAreNotOffered(t *testing.T) {
@@ -122,9 +115,15 @@ func TestActionsThatTheRoleForbidsAreNotOffered(t *testing.T) {
 	own, foreign := addSite(admin, "edge-own", "tier=edge"), addSite(admin, "edge-foreign")
 	own.Install(f.ChartOf(ConfigMap))
 	foreign.Install(f.ChartOf(ConfigMap))
-	waiting := foreign.Upgrade(Chart(f.ChartOf(LoadBalancer)), Async).GetOperation()
+	waiting := foreign.Upgrade(Chart(f.ChartOf(LoadBalancer)), Async, Timeout(time.Hour)).GetOperation()
 	foreign.AwaitLoadBalancer()
+	// The stack's home, and the fleet's newest revision, have only the cluster on which both callers are operators.
+	home := own.ForStack()
+	stack := home.StackRequest(home.App("gate", nil, Chart(f.ChartOf(LoadBalancer))))
+	stack.Async, stack.Apps[0].ClusterId, stack.Options.Timeout = true, foreign.ClusterID, durationpb.New(time.Hour)
+	stackID := home.ApplyStack(stack).GetOperation().GetId()
 	applyFleet(admin, f.UniqueChart("upf", "1.0.0"), upfFleet+withApproval)
+	applyFleet(admin, f.UniqueChart("upf", "1.0.0"), strings.Replace(upfFleet, "edge-*", "edge-own", 1)+withApproval)
 	awaitFleet(admin, awaitingApproval)
 	asAdmin, asMixed := newVisitor(f), newVisitor(f)
 	asAdmin.signInWith(adminToken, "/")
@@ -138,6 +137,7 @@ func TestActionsThatTheRoleForbidsAreNotOffered(t *testing.T) {
 	for page, action := range map[string]string{
 		foreign.page():                   "/scale",
 		"/operations/" + waiting.GetId(): "/cancel",
+		"/operations/" + stackID:         "/cancel",
 		"/fleets/upf":                    "/approve",
 		"/fleets/upf/sites/edge-own":     "/hold",
 	} {
@@ -146,10 +146,11 @@ func TestActionsThatTheRoleForbidsAreNotOffered(t *testing.T) {
 		require.Equal(t, http.StatusOK, shown.StatusCode, page)
 		require.NotContains(t, shown.body, page+action)
 		require.Equal(t, http.StatusForbidden, asMixed.get(page+action).StatusCode, page)
-		form := url.Values{"csrf": {shown.csrf()}, "request_id": {"1"}, "expected_revision": {"1"}, "replicas": {"2"}, "wave": {"others"}}
+		form := url.Values{"csrf": {shown.csrf()}, "request_id": {"1"}, "expected_revision": {"2"}, "replicas": {"2"}, "wave": {"others"}}
 		require.Equal(t, http.StatusForbidden, asMixed.post(page+action, form).StatusCode, page)
 	}
 	require.NotContains(t, asMixed.get(foreign.page()+"/history").body, "/rollback")
+	home.Cancel(stackID, true)
 	foreign.ReadyLoadBalancer()
 	foreign.AwaitSuccess(waiting.GetId())
 }

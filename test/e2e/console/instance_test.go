@@ -119,7 +119,7 @@ func TestOverviewPutsAnOfflineClusterFirstAndItsInstanceRecovers(t *testing.T) {
 	b.Open("/")
 	s.offline.Store(true)
 	awaitUpdate(b, "#attention tbody:has(.badge)", "offline")
-	require.True(t, b.Has("#attention ~ #clusters .tile.warn"))
+	awaitUpdate(b, "#attention ~ #clusters .tile.warn", "edge")
 	b.Follow("a.count.warn")
 	require.Equal(t, []string{"edge"}, textsOf(b, "#list .name"))
 
@@ -154,10 +154,7 @@ func TestInstanceActionsAskFirstAndRunOnce(t *testing.T) {
 	require.True(t, b.Has("#confirm button:disabled"), "the plan is for another count")
 	b.Type("#options [name=replicas]", "2")
 	b.Type("[name=description]", "more load")
-	// A browser may merge two clicks, so the form is also sent twice for certain.
-	operations := Evaluate[[]string](b, `(form => Promise.all([1, 2].map(() =>
-		fetch(form.action, {method: "POST", body: new URLSearchParams(new FormData(form))}).then(response => response.url)
-	)))(document.getElementById("confirm"))`)
+	operations := sendTwice(b)
 	b.DoubleClick(Control("Scale to 2"))
 	awaitUpdate(b, ".heading", "succeeded")
 	require.Equal(t, []string{b.BaseURL + b.URL(), b.BaseURL + b.URL()}, operations)

@@ -67,6 +67,8 @@ func TestListsHaveSearchFiltersAndPagingInTheURLAndAskNoCluster(t *testing.T) {
 	names := func() []string { return textsOf(b, "#list .name") }
 
 	b.Open("/clusters")
+	b.Press(kb.Tab)
+	require.True(t, b.Has(`a[href="#main"]:focus-visible`), "the first stop of the keyboard skips the navigation")
 	b.Press("/")
 	b.Type("input:focus", "SPARE"+kb.Enter)
 	b.Await(`location.search.includes("q=SPARE")`)

@@ -17,11 +17,11 @@ func TestOperationShowsItsProgressAndDiagnosisAndCanBeCancelled(t *testing.T) {
 	f := withConsole(NewFixture(t))
 	s := addSite(f, "edge")
 	failing := s.Named("failing").Install(f.ChartOf(Deployment), Set("tag=missing"), StuckAfter(time.Second), Async).GetOperation()
-	waiting := s.Install(f.ChartOf(LoadBalancer), Async).GetOperation()
+	waiting := s.Install(f.ChartOf(LoadBalancer), Async, Timeout(time.Hour)).GetOperation()
 	b := f.NewBrowser()
 
 	b.Open("/operations/" + waiting.GetId())
-	b.AwaitText("#awaited", "Service/gate")
+	awaitUpdate(b, "#awaited", "Service/gate")
 	b.Follow(Control("Cancel"))
 	requireText(f, b, "#effects", "is uninstalled")
 	require.False(t, s.Operation(waiting.GetId()).GetCancelRequested())
@@ -32,7 +32,7 @@ func TestOperationShowsItsProgressAndDiagnosisAndCanBeCancelled(t *testing.T) {
 	require.Nil(t, s.Get("Service", "gate"))
 
 	b.Open("/operations/" + failing.GetId())
-	b.AwaitText(".heading", "failed")
+	awaitUpdate(b, ".heading", "failed")
 	requireText(f, b, "#diagnosis", "Deployment/main", "ImagePullBackOff: ")
 	require.NotEmpty(t, textsOf(b, "#progress time"))
 }
@@ -129,12 +129,17 @@ func TestPageSaysThatItIsStaleAndRecoversWithoutLosingTheUsersPlace(t *testing.T
 	awaitUpdate(b, "#list", "before")
 	require.Equal(t, "edge", Evaluate[string](b, "document.activeElement.innerText"))
 
-	fetches := Evaluate[int](b, `(() => {
+	// An update holds a lock. Without one, the page would ask at once if it were visible.
+	fetches := Evaluate[int](b, `(async () => {
+		Object.defineProperty(document, "hidden", {value: true});
+		const pause = () => new Promise(done => setTimeout(done, 100));
+		while ((await navigator.locks.query()).held.length) await pause();
+		await pause();
 		let fetches = 0;
 		window.fetch = () => { fetches++; return new Promise(() => {}); };
-		Object.defineProperty(document, "hidden", {value: true});
 		dispatchEvent(new Event("online"));
-		return navigator.locks.query().then(() => new Promise(done => setTimeout(() => done(fetches), 100)));
+		await navigator.locks.query().then(pause);
+		return fetches;
 	})()`)
 	require.Zero(t, fetches, "a hidden tab asks for nothing")
 }

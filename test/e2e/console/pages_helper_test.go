@@ -118,3 +118,10 @@ func requireText(f *Fixture, b *Browser, selector string, texts ...string) {
 func textsOf(b *Browser, selector string) []string {
 	return Evaluate[[]string](b, fmt.Sprintf(`[...document.querySelectorAll(%q)].map(element => element.innerText.trim())`, selector))
 }
+
+// sendTwice sends a plan's form twice at once, which a browser need not do for a double click. It returns the two pages' addresses.
+func sendTwice(b *Browser) []string {
+	return Evaluate[[]string](b, `(form => Promise.all([1, 2].map(() =>
+		fetch(form.action, {method: "POST", body: new URLSearchParams(new FormData(form))}).then(response => response.url)
+	)))(document.getElementById("confirm"))`)
+}

@@ -186,12 +186,12 @@ func (i *oidcIssuer) idToken(issuer, nonce string) string {
 		_, key, _ = ed25519.GenerateKey(nil)
 	}
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: key}, nil)
-	if !assert.NoError(i.f, err) {
-		return ""
+	var token string
+	if err == nil {
+		token, err = jwt.Signed(signer).Claims(claims).Serialize()
 	}
-	token, err := jwt.Signed(signer).Claims(claims).Serialize()
-	if !assert.NoError(i.f, err) {
-		return ""
+	if err != nil {
+		i.f.Errorf("sign an ID token: %v", err)
 	}
 	i.secrets = append(i.secrets, token)
 	return token
