@@ -123,6 +123,7 @@ func (s savedStore) write() {
 		f.Named("nf").Upgrade(ServerSide, Set("other=1"), func(r *kdumgrv1.UpgradeRequest) {
 			r.Options.HelmVersion, r.Options.Description, r.Options.ReleaseLabels = 4, "why", map[string]string{"team": "core"}
 		})
+		f.Named("nf").Rollback(2)
 		require.Error(s, ErrOf(f.Named("nf").TryUpgrade(Chart(f.ChartOf("{{ fail `no` }}")))))
 		f.Named("gone").Install(f.Pack(nil))
 		f.Named("gone").Uninstall()
@@ -217,8 +218,9 @@ func TestStoresOfEarlierReleasesOpenWhole(t *testing.T) {
 	require.NoError(t, err)
 	if *compatDir != "" {
 		dirs = []string{*compatDir}
+	} else {
+		require.Subset(t, dirs, []string{RepoPath("compat/1"), RepoPath("compat/2")})
 	}
-	require.NotEmpty(t, dirs)
 	for _, dir := range dirs {
 		for _, kind := range []string{"bbolt", "mongodb"} {
 			t.Run(filepath.Base(dir)+"/"+kind, func(t *testing.T) {
