@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	demoCluster   = "edge1"
+	demoCluster   = "central"
 	demoNamespace = "kdumgr-demo"
 	demoName      = "core"
 	demoChart     = "examples/nrf"
