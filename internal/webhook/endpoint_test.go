@@ -178,3 +178,14 @@ func TestEgressPolicyDecidesEachConnection(t *testing.T) {
 		require.EqualError(t, endpointAt(t, serve(t, http.NotFound), test.network).post(t.Context(), exampleEvent), test.want)
 	}
 }
+
+func TestFleetIsTheSubjectOnlyOfAnEventWithoutAnInstance(t *testing.T) {
+	for subject, event := range map[string]*kdumgrv1.ActivityEvent{
+		"upf":             {Fleet: "upf"},
+		"edge1/core/main": {Fleet: "upf", ClusterId: "edge1", Namespace: "core", Name: "main"},
+	} {
+		body, err := newBody(event)
+		require.NoError(t, err)
+		require.Contains(t, string(body), `"subject":"`+subject+`"`)
+	}
+}

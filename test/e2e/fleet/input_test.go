@@ -39,6 +39,15 @@ func TestBadRequestIsRefusedBeforeAnythingChanges(t *testing.T) {
 	require.EqualValues(t, 2, e.apply("request_id: first").GetFleet().GetRevision(), "a repeat must make no revision")
 }
 
+func TestFleetsValuesHaveALimitOfTheirOwn(t *testing.T) {
+	f := NewFixture(t)
+	server := f.StartServerOf(BinaryForLargeInput(), "--max-values-size=8MiB")
+	req := &kdumgrv1.ApplyFleetRequest{Name: f.Release, Selector: "a", Chart: Archive(f.ChartOf(ConfigMap))}
+	req.Values = Layers(SetLiteral("a=" + strings.Repeat("x", 8<<20-1000)))
+	req.PostRender = &kdumgrv1.PostRender{Annotations: map[string]string{"a": strings.Repeat("x", 2000)}}
+	f.RequireError(ErrOf(server.ApplyFleet(f.Ctx, req)), kdu.LimitExceeded.Code(), kdu.LimitExceeded, "values: together with post_render", "8MiB")
+}
+
 func TestFleetKeepsToItsCallersRoles(t *testing.T) {
 	f := NewFixture(t)
 	caller := func(name, role, clusters string) string {

@@ -143,6 +143,10 @@ func TestBadVersionStopsAtTheCanary(t *testing.T) {
 	require.True(t, first.Status().GetReady())
 	require.Empty(t, second.TakeWrites())
 	require.Empty(t, other.TakeWrites())
+
+	paused, err := e.Server.PauseFleet(e.Ctx, &kdumgrv1.PauseFleetRequest{Name: e.Release})
+	require.NoError(t, err)
+	require.Regexp(t, "^the fleet is also paused; .*site c1 has failed", paused.GetFleet().GetMessage())
 }
 
 func TestRollbackNeedsNoRepository(t *testing.T) {

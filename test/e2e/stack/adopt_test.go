@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,6 +26,9 @@ func TestRunningReleaseJoinsAStackUnderItsOwnName(t *testing.T) {
 	planned := f.ApplyStack(req).GetStack().GetApps()[0]
 	require.Equal(t, []string{"old"}, planned.GetLostValues())
 	require.Empty(t, planned.GetChanges())
+	file := f.WriteFile("stack.yaml", fmt.Appendf(nil, "{name: %s, adopt: true, apps: [{name: db, release_name: postgres, chart: %q}]}",
+		f.Release, f.WriteFile("db.tgz", chart)))
+	require.Contains(t, f.CLI("stack apply --dry-run -f", file), "values that would be lost: old, value\n")
 	req.ValidateOnly = false
 	require.Equal(t, "db upgraded, client installed", Outcomes(f.ApplyStack(req).GetStack()))
 	require.Equal(t, "1", running.Field("Deployment.apps", "main", "metadata", "generation"))
