@@ -44,7 +44,10 @@ func TestFleetsValuesHaveALimitOfTheirOwn(t *testing.T) {
 	server := f.StartServerOf(BinaryForLargeInput(), "--max-values-size=8MiB")
 	req := &kdumgrv1.ApplyFleetRequest{Name: f.Release, Selector: "a", Chart: Archive(f.ChartOf(ConfigMap))}
 	req.Values = Layers(SetLiteral("a=" + strings.Repeat("x", 8<<20-1000)))
-	req.PostRender = &kdumgrv1.PostRender{Annotations: map[string]string{"a": strings.Repeat("x", 2000)}}
+	req.PostRender = &kdumgrv1.PostRender{Labels: map[string]string{}}
+	for i := range 50 {
+		req.PostRender.Labels[fmt.Sprint("label", i)] = strings.Repeat("x", 60)
+	}
 	f.RequireError(ErrOf(server.ApplyFleet(f.Ctx, req)), kdu.LimitExceeded.Code(), kdu.LimitExceeded, "values: together with post_render", "8MiB")
 }
 
