@@ -49,7 +49,13 @@ func (c *change) finalObservation(ctx context.Context, verbErr error) connector.
 	case c.needsRecovery() || c.run.Abandoned() || kdu.Is(verbErr, kdu.ClusterUnreachable):
 		return c.assume(kdumgrv1.Condition_CONDITION_UNKNOWN, fmt.Sprintf("operation %s ended without seeing the release", c.run.ID()))
 	}
-	return c.check(ctx)
+	seen := c.check(ctx)
+	if seen.Revision == 0 && seen.Condition == kdumgrv1.Condition_CONDITION_UNKNOWN {
+		// The check has failed, but the operation knows which revision it has left.
+		left := c.assume(seen.Condition, seen.Message)
+		seen.Revision, seen.ChartVersion = left.Revision, left.ChartVersion
+	}
+	return seen
 }
 
 func (c *change) check(ctx context.Context) connector.Observation {
