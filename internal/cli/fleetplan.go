@@ -44,6 +44,7 @@ func (s *session) printFleetPlan(releaseName string, plan *kdumgrv1.FleetPlan) {
 	for _, list := range []siteList{
 		{"unchanged", "unchanged", plan.GetUnchanged()},
 		{"offline", "offline, and not planned", plan.GetOffline()},
+		{"failed", "failed, and not tried again", plan.GetFailed()},
 		{"held", "held", plan.GetHeld()},
 		{"unselected", "no longer selected, and the release stays", plan.GetUnselected()},
 	} {

@@ -263,6 +263,7 @@ func (p *plan) addFleetPlan(planned *kdumgrv1.FleetPlan) {
 		p.SiteGroups = append(p.SiteGroups, siteGroup{"To " + wordOf(group.GetAction()), group.GetClusterIds(), notes, group.GetChanges()})
 	}
 	p.addSites("Offline, and changed once back online", planned.GetOffline())
+	p.addSites("Failed, and not tried again", planned.GetFailed())
 	p.addSites("Held, and passed over", planned.GetHeld())
 	p.addSites("Unchanged", planned.GetUnchanged())
 }

@@ -62,7 +62,7 @@ func (s *Service) plan(ctx context.Context, w rollout.World, req planRequest) (*
 	}
 	plan := p.plan
 	plan.Groups = p.groups.sorted()
-	for _, ids := range [][]string{plan.Unchanged, plan.Offline, plan.Drifted, plan.Held, plan.Unselected} {
+	for _, ids := range [][]string{plan.Unchanged, plan.Offline, plan.Drifted, plan.Held, plan.Unselected, plan.Failed} {
 		slices.Sort(ids)
 	}
 	slices.SortFunc(plan.Failing, func(a, b *kdumgrv1.SiteFailure) int { return cmp.Compare(a.GetClusterId(), b.GetClusterId()) })
@@ -82,6 +82,8 @@ func (p *planner) addSite(ctx context.Context, site rollout.SitePreview) error {
 		p.list(&p.plan.Held, site)
 	case site.Intent == rollout.IsUnselected:
 		p.list(&p.plan.Unselected, site)
+	case site.Intent == rollout.HasFailed:
+		p.list(&p.plan.Failed, site)
 	case site.Intent == rollout.IsBlocked:
 		err = kdu.Errorf(kdu.InvalidArgument, "%s", site.Problem)
 	case monitor.IsDown(site.Connection):

@@ -54,7 +54,8 @@ func newHTTPServer(settings Settings, api *api, log *slog.Logger) *httpServer {
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerStream: int(streamWindow), WriteByteTimeout: sendTimeout,
 			// Go frees a part of the connection's window only when a handler reads it. With a smaller window, the calls
-			// that wait for memory would fill it, and the call that has the memory could not receive its body.
+			// that wait for memory would fill it, and the call that has the memory could not receive its body. Go accepts more than the
+			// 4 MiB that it documents, and a test relies on that.
 			MaxReceiveBufferPerConnection: int(maxStreams * streamWindow),
 		},
 	}}

@@ -24,6 +24,8 @@ const (
 	IsUnselected
 	// IsBlocked means that the site's labels, or the caller's roles, allow no change.
 	IsBlocked
+	// HasFailed means that the newest revision has failed on the site, and is not tried again.
+	HasFailed
 )
 
 // SitePreview is one site of a Preview.
@@ -81,6 +83,8 @@ func (s *state) preview(site *site) SitePreview {
 		preview.Intent = IsUnselected
 	case s.fleet.Deletion != nil:
 		preview.Intent = IsCurrent
+	case progress == blocked && site.isAttempted(g) && s.hasFailed(site):
+		preview.Intent = HasFailed
 	case progress == blocked:
 		preview.Intent, preview.Problem = IsBlocked, s.failureOf(site)
 	case progress == toDo, site.change.GetKind() == deploy && site.change.GetRevision() != numberOf(g.revision):

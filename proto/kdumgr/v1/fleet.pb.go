@@ -1452,7 +1452,9 @@ type FleetPlan struct {
 	// The revision that would be rolled out. Unset for a deletion.
 	Revision *FleetRevision `protobuf:"bytes,9,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The window that the changes would keep to, if any.
-	Window        *Window `protobuf:"bytes,10,opt,name=window,proto3" json:"window,omitempty"`
+	Window *Window `protobuf:"bytes,10,opt,name=window,proto3" json:"window,omitempty"`
+	// The sites on which this revision has already failed, and is not tried again.
+	Failed        []string `protobuf:"bytes,11,rep,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1553,6 +1555,13 @@ func (x *FleetPlan) GetRevision() *FleetRevision {
 func (x *FleetPlan) GetWindow() *Window {
 	if x != nil {
 		return x.Window
+	}
+	return nil
+}
+
+func (x *FleetPlan) GetFailed() []string {
+	if x != nil {
+		return x.Failed
 	}
 	return nil
 }
@@ -1913,7 +1922,7 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\x05start\x18\x02 \x01(\tR\x05start\x125\n" +
 	"\bduration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1b\n" +
 	"\ttime_zone\x18\x04 \x01(\tR\btimeZone\x12&\n" +
-	"\x0ftime_zone_label\x18\x05 \x01(\tR\rtimeZoneLabel\"\x80\x03\n" +
+	"\x0ftime_zone_label\x18\x05 \x01(\tR\rtimeZoneLabel\"\x98\x03\n" +
 	"\tFleetPlan\x12,\n" +
 	"\x06groups\x18\x01 \x03(\v2\x14.kdumgr.v1.SiteGroupR\x06groups\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x03(\tR\tunchanged\x12\x18\n" +
@@ -1927,7 +1936,8 @@ const file_kdumgr_v1_fleet_proto_rawDesc = "" +
 	"\x05waves\x18\b \x03(\v2\x16.kdumgr.v1.PlannedWaveR\x05waves\x124\n" +
 	"\brevision\x18\t \x01(\v2\x18.kdumgr.v1.FleetRevisionR\brevision\x12)\n" +
 	"\x06window\x18\n" +
-	" \x01(\v2\x11.kdumgr.v1.WindowR\x06window\"\xea\x01\n" +
+	" \x01(\v2\x11.kdumgr.v1.WindowR\x06window\x12\x16\n" +
+	"\x06failed\x18\v \x03(\tR\x06failed\"\xea\x01\n" +
 	"\tSiteGroup\x12\x1f\n" +
 	"\vcluster_ids\x18\x01 \x03(\tR\n" +
 	"clusterIds\x12-\n" +

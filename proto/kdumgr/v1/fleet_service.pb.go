@@ -1116,7 +1116,7 @@ type ResumeFleetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The fleet. Unset with `validate_only`.
 	Fleet *Fleet `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
-	// With `validate_only`: what the rest of the rollout would do. The sites that have failed are in `failing`.
+	// With `validate_only`: what the rest of the rollout would do.
 	Plan          *FleetPlan `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

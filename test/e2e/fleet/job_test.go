@@ -144,6 +144,12 @@ func TestBadVersionStopsAtTheCanary(t *testing.T) {
 	require.Empty(t, second.TakeWrites())
 	require.Empty(t, other.TakeWrites())
 
+	resumed, err := e.Server.ResumeFleet(e.Ctx, &kdumgrv1.ResumeFleetRequest{Name: e.Release, ValidateOnly: true})
+	require.NoError(t, err)
+	require.Equal(t, []string{"c1"}, resumed.GetPlan().GetFailed())
+	require.Empty(t, resumed.GetPlan().GetFailing())
+	require.Equal(t, []string{"c2", "s"}, resumed.GetPlan().GetGroups()[0].GetClusterIds())
+
 	paused, err := e.Server.PauseFleet(e.Ctx, &kdumgrv1.PauseFleetRequest{Name: e.Release})
 	require.NoError(t, err)
 	require.Regexp(t, "^the fleet is also paused; .*site c1 has failed", paused.GetFleet().GetMessage())
