@@ -67,18 +67,19 @@ func TestRestartInTheSoakRollsTheFleetBack(t *testing.T) {
 }
 
 func TestSiteThatDropsDuringItsChangeHaltsUntilItIsBack(t *testing.T) {
-	e := newEdge(t, Deployment)
+	e := newEdge(t, ConfigMap)
 	dropping, other := e.addSite("a"), e.addSite("b")
 	e.rollOut()
 	other.TakeWrites()
 	dropping.dropsAtWrite.Store(true)
-	e.apply(set("tag=2"), "options: {timeout: 4s}")
+	e.apply(set("value=2"), cutOffTimeout)
 	require.Contains(t, e.awaitState(halted).GetMessage(), "stopped answering")
 	require.Empty(t, other.TakeWrites())
 
 	dropping.offline.Store(false)
 	e.awaitState(complete)
 	require.Equal(t, "a CURRENT 2, b CURRENT 2", e.sites())
+	require.Equal(t, "2", dropping.value())
 }
 
 func TestDirectChangeLastsUntilTheNextRevisionAndDriftIsHealed(t *testing.T) {
@@ -152,12 +153,13 @@ func TestRollbackAlsoRestoresTheSitesThatWereChangedDirectly(t *testing.T) {
 }
 
 func TestFirstInstallThatIsCutOffIsMadeAgain(t *testing.T) {
-	e := newEdge(t, Deployment)
+	e := newEdge(t, ConfigMap)
 	s := e.addSite("a")
 	s.dropsAtWrite.Store(true)
-	e.apply("options: {timeout: 4s}")
+	e.apply(set("value=1"), cutOffTimeout)
 	e.awaitState(halted)
 	s.offline.Store(false)
 	e.awaitSites("a CURRENT 1")
 	require.True(t, s.Status().GetReady())
+	require.Equal(t, "1", s.value())
 }

@@ -87,11 +87,11 @@ func TestDeleteWaitsForHeldAndOfflineSites(t *testing.T) {
 }
 
 func TestSiteThatReturnsAfterItsFleetWasDeletedBelongsToNoFleet(t *testing.T) {
-	e := newEdge(t, Deployment)
+	e := newEdge(t, ConfigMap)
 	s := e.addSite("a")
 	e.rollOut()
 	s.dropsAtWrite.Store(true)
-	e.apply(set("tag=2"), "options: {timeout: 4s}")
+	e.apply(set("value=2"), cutOffTimeout)
 	e.awaitState(halted)
 	require.NoError(t, ErrOf(e.Server.DeleteFleet(e.Ctx, &kdumgrv1.DeleteFleetRequest{Name: e.Release})))
 

@@ -17,9 +17,13 @@ import (
 type site struct {
 	*Fixture
 	*Recorder
-	// offline makes the proxy drop each request. With dropsAtWrite, the site goes offline when a Deployment is next written.
+	// offline makes the proxy drop each request. With dropsAtWrite, the site goes offline when a ConfigMap is next written.
 	offline, dropsAtWrite atomic.Bool
 }
+
+// cutOffTimeout is how long a change tries to reach a site that has dropped. The next attempt must end within it on a busy machine,
+// so those tests' charts have no pods to wait for.
+const cutOffTimeout = "options: {timeout: 12s}"
 
 // addSite registers a site with the label tier=edge, and with the other labels, which are written as "key=value".
 func (e *edge) addSite(id string, labels ...string) *site {
@@ -28,7 +32,7 @@ func (e *edge) addSite(id string, labels ...string) *site {
 	s.ClusterID = id
 	s.Recorder = e.NewRecorderBehind(func(forward http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			isWrite := req.Method != http.MethodGet && strings.Contains(req.URL.Path, "/deployments") && !req.URL.Query().Has("dryRun")
+			isWrite := req.Method != http.MethodGet && strings.Contains(req.URL.Path, "/configmaps") && !req.URL.Query().Has("dryRun")
 			if isWrite && s.dropsAtWrite.CompareAndSwap(true, false) {
 				s.offline.Store(true)
 			}

@@ -13,6 +13,7 @@ import (
 
 // The scripts in this file have the command lines that the orchestrators run, in their order.
 
+// OSM's list has no --max. The tests' shared cluster can have more than the 256 releases that Helm lists by default.
 func TestCommandsOfOSM(t *testing.T) {
 	f := NewFixture(t)
 	web, _, _ := newRepository(f)
@@ -25,7 +26,7 @@ func TestCommandsOfOSM(t *testing.T) {
 		helm repo update stable
 		printf 'big: 12345678901\nhook: ok\nnested: {given: 1}\n' > params.yaml
 		helm install nf --atomic --output yaml -f params.yaml --timeout 1800s --namespace $NS --post-renderer ./post-renderer --post-renderer-args "$LABELS" stable/nf --version 1.0.0
-		helm list --all-namespaces --output yaml | grep -B3 -A3 "namespace: $NS"
+		helm list --all-namespaces --max 0 --output yaml | grep -B3 -A3 "namespace: $NS"
 		helm status nf --namespace=$NS --output yaml
 		helm get manifest nf --namespace=$NS
 		helm get values nf --namespace=$NS --output yaml

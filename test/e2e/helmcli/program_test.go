@@ -38,7 +38,7 @@ func TestProgramIsStaticAndHasNoServerCode(t *testing.T) {
 			own = append(own, name)
 		}
 	}
-	require.ElementsMatch(t, []string{"client", "helmcli", "helmcli/repos", "connector/local", "connector/chart/pack", "kdu"}, own)
+	require.ElementsMatch(t, []string{"client", "helmcli", "helmcli/repos", "connector/local", "connector/chart/pack", "kdu", "version"}, own)
 }
 
 func TestWhatIsNotSupportedIsAnError(t *testing.T) {
