@@ -47,6 +47,10 @@ func (c *Cluster) serveLog(w http.ResponseWriter, r *http.Request) {
 	for sent := -1; ; time.Sleep(50 * time.Millisecond) {
 		pod, err := c.Client.CoreV1().Pods(r.PathValue("namespace")).Get(r.Context(), r.PathValue("pod"), metav1.GetOptions{})
 		if err != nil {
+			// Once the response has begun, the pod's end is the end of its log.
+			if sent < 0 {
+				http.Error(w, err.Error(), http.StatusInternalServerError)
+			}
 			return
 		}
 		lines := strings.FieldsFunc(pod.Annotations[annotation+r.PathValue("container")], func(r rune) bool { return r == '\n' })

@@ -37,7 +37,6 @@ var kwokStages = []string{
 	"node/heartbeat-with-lease/node-heartbeat-with-lease.yaml",
 	"pod/fast/pod-ready.yaml",
 	"pod/fast/pod-complete.yaml",
-	"pod/fast/pod-delete.yaml",
 	"volume/fast/pv-bind.yaml",
 	"volume/fast/pv-delete.yaml",
 	"volume/fast/pvc-provision.yaml",
