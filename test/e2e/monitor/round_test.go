@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/kdumgr/kdumgr/internal/kdu"
 	"github.com/kdumgr/kdumgr/internal/store/mongodb"
@@ -167,9 +168,14 @@ func TestClusterWithACallersCredentialsIsMonitoredOnlyOnRequest(t *testing.T) {
 		require.Empty(t, log.take())
 	}
 	install := f.Request([]Option{Chart(f.ChartOf(ConfigMap)), Set("value=1")})
-	install.CredentialsId, install.InstallIfAbsent = connect(false), true
-	install.ClusterId = f.ClusterID
-	require.NoError(t, ErrOf(f.Server.Upgrade(f.Ctx, install)))
+	var err error
+	f.Eventually("the install is accepted before the credentials' short retention has passed", func() bool {
+		install.CredentialsId, install.InstallIfAbsent = connect(false), true
+		install.ClusterId = f.ClusterID
+		_, err = f.Server.Upgrade(f.Ctx, install)
+		return status.Code(err) != codes.NotFound
+	})
+	require.NoError(t, err)
 	requireNoRequests()
 	require.Contains(t, f.AwaitObserved(Unknown, false).GetMessage(), "not monitored")
 
