@@ -71,7 +71,7 @@ func inSandbox(run func(context.Context, *sandbox.Sandbox) error) func(*cobra.Co
 }
 
 func runShared(ctx context.Context, box *sandbox.Sandbox, args []string) error {
-	// Everything but the shared mongod gets a lower priority. Its storage engine yields the processor whenever it takes a lock, so
+	// Everything but the shared mongod gets a lower priority. mongod's storage engine often yields the processor, so
 	// among busy processes of its own priority it needs many seconds to create a collection, and meanwhile delays other requests.
 	const niceness = 15
 	box.ControlPlaneNiceness = niceness

@@ -25,7 +25,7 @@ func beginFleetPlan(r *request, p *plan, title string) (*kdumgrv1.Fleet, error) 
 	return fleet, nil
 }
 
-// addSitesByState lists the fleet's sites under the title of their state. It leaves out the states that have none.
+// addSitesByState lists the fleet's sites under the title of their state. It leaves out the states that have no title.
 func addSitesByState(r *request, p *plan, titles map[kdumgrv1.SiteState]string) error {
 	sites, truncated, err := r.sites(&kdumgrv1.ListSitesRequest{})
 	if truncated {

@@ -174,7 +174,8 @@ type instanceRevision struct {
 }
 
 // history returns the newest revisions, newest first.
-func (r *request) history(target *kdumgrv1.Instance) (revisions []*kdumgrv1.Instance, _ error) {
+func (r *request) history() (revisions []*kdumgrv1.Instance, _ error) {
+	target := r.target()
 	req := &kdumgrv1.HistoryRequest{ClusterId: target.GetClusterId(), Namespace: target.GetNamespace(), Name: target.GetName(), PageSize: maxPageSize}
 	for {
 		resp, err := r.API.History(r.Context(), req)
@@ -191,7 +192,7 @@ func (r *request) history(target *kdumgrv1.Instance) (revisions []*kdumgrv1.Inst
 }
 
 func readHistory(r *request, view *instanceView) error {
-	revisions, err := r.history(r.target())
+	revisions, err := r.history()
 	for i, revision := range revisions {
 		row := instanceRevision{Instance: revision}
 		if i > 0 && revision.GetState() != kdumgrv1.InstanceState_INSTANCE_STATE_FAILED && r.Rights.May(operator, view.Instance.GetClusterId()) {

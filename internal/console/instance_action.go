@@ -40,7 +40,7 @@ func planRollback(r *request, p *plan) error {
 	if _, err := beginInstancePlan(r, p, "Roll back"); err != nil {
 		return err
 	}
-	history, err := r.history(r.target())
+	history, err := r.history()
 	if err != nil {
 		return err
 	}

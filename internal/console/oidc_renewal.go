@@ -14,8 +14,8 @@ const (
 	maxRecentRenewals = 256
 )
 
-// renewals renews each session only once, because an issuer may accept a refresh token only once. A browser gets its new cookie with
-// the page, so it sends the old one again if another tab asks meanwhile, or if a click has aborted that page.
+// renewals keeps this server from sending a refresh token twice, because an issuer may accept the token only once. A browser gets its
+// new cookie with the page, so it sends the old cookie again if another tab asks meanwhile, or if a click has aborted that page.
 type renewals struct {
 	running singleflight.Group
 	recent  *lru.Cache[[sha256.Size]byte, renewal]

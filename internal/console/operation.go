@@ -98,7 +98,7 @@ func (v *operationView) readEvents(r *request) error {
 	timeout := pageTimeout
 	if v.Operation.GetEndTime() == nil {
 		timeout = firstEventTimeout
-		// Nobody waits for an update, and one that gave up early on a busy server would remove the progress from the page.
+		// A live update runs in the background, so it can wait longer. If it gave up on a busy server, the page would lose its progress.
 		if r.Header.Get(refreshHeader) != "" {
 			timeout = clusterRefreshTimeout
 		}

@@ -23,8 +23,7 @@ const (
 	// A controller reads the clusters again after minRefreshInterval, or after refreshCostFactor times as long as that last took.
 	minRefreshInterval = time.Second
 	refreshCostFactor  = 40
-	// After a decision, a controller pauses for pauseFactor times as long as the decision took, so that the next one handles more
-	// outcomes at once.
+	// After a decision, a controller pauses for pauseFactor times as long as the decision took.
 	pauseFactor = 2
 	// maxSiteWrites is how many sites' records are written at a time.
 	maxSiteWrites = 16

@@ -119,7 +119,7 @@ func (s *state) addRevision(revision *recordv1.FleetRevision, spec *Spec) {
 	var lastComplete *recordv1.FleetRevision
 	for _, earlier := range s.fleet.GetRevisions() {
 		earlier.Accepted, earlier.HaltedBy, earlier.Prune, earlier.ChangedDirectly = nil, nil, nil, nil
-		if isRollbackTarget(earlier) || outcomeOf(earlier) == complete && !isRollbackTarget(lastComplete) {
+		if hasCompletedOnASite(earlier) || outcomeOf(earlier) == complete && !hasCompletedOnASite(lastComplete) {
 			lastComplete = earlier
 		}
 	}
@@ -197,16 +197,17 @@ func (s *state) errNoRollbackTarget(requested int32) error {
 		s.fleet.GetFleet().GetName(), problem, kdu.Enumerate(completed, ", "))
 }
 
-// isRollbackTarget reports whether a revision has completed, and some site has passed it. A revision whose selector has a typo completes at
-// once, whatever its content.
-func isRollbackTarget(revision *recordv1.FleetRevision) bool {
+// hasCompletedOnASite reports whether a revision has completed, and some site has passed it. A revision whose selector has a typo
+// completes at once, whatever its content.
+func hasCompletedOnASite(revision *recordv1.FleetRevision) bool {
 	return outcomeOf(revision) == complete && revision.GetPassed()
 }
 
-// defaultTarget returns the last rollback target before the newest revision, or nil. With no sites, any revision that completed will do.
+// defaultTarget returns the last revision before the newest that has completed on a site, or nil. For a fleet with no sites, any
+// revision that has completed will do.
 func (s *state) defaultTarget() *recordv1.FleetRevision {
 	for _, revision := range slices.Backward(s.fleet.GetRevisions()) {
-		if revision != s.newest() && (isRollbackTarget(revision) || outcomeOf(revision) == complete && len(s.selected()) == 0) {
+		if revision != s.newest() && (hasCompletedOnASite(revision) || outcomeOf(revision) == complete && len(s.selected()) == 0) {
 			return revision
 		}
 	}
@@ -216,7 +217,7 @@ func (s *state) defaultTarget() *recordv1.FleetRevision {
 // lastGood returns the revision that the failure policy goes back to, or nil. The policy never brings back a withdrawn revision.
 func (s *state) lastGood() *recordv1.FleetRevision {
 	for _, revision := range s.standingRevisions() {
-		if isRollbackTarget(revision) {
+		if hasCompletedOnASite(revision) {
 			return revision
 		}
 	}

@@ -39,7 +39,8 @@ type Outcome struct {
 	// Wrote is whether the cluster got any write, and Changed whether an object did.
 	Wrote, Changed         bool
 	Namespace, OperationID string
-	// ReleaseRevision is the Helm revision that a successful deployment has left, or the earlier one that this only restores.
+	// ReleaseRevision is the Helm revision that a successful deployment has left. If that revision only restores an earlier
+	// revision, as after a heal, ReleaseRevision is the earlier one.
 	ReleaseRevision int32
 	// Message is the error, and Summary its reason.
 	Message, Summary string
